@@ -53,11 +53,11 @@ fn run(options: &Options) -> Result<()> {
         let label = format!("[{}/{}] {}", index + 1, jobs.len(), workload.name);
         let style = ProgressStyle::with_template("{msg:<24} {bar:32} {pos}/{len}  {eta} left")?;
         let progress = ProgressBar::new(0).with_style(style).with_message(label.clone());
-        let began = Instant::now();
+        let (began, ticks) = (Instant::now(), rig::Ticks::read()?);
         let measured = bench.measure(workload, servers, &progress);
         progress.finish_and_clear();
         eprintln!("{label} took {:.0?}", began.elapsed());
-        let section = results.add(workload, measured);
+        let section = results.add(workload, measured, rig::Ticks::read()?.stolen_since(ticks));
         println!("{}", report::table(section, &options.against));
         // An interrupted run keeps what it has finished.
         report::write(&results, &options.against, &options.out())?;

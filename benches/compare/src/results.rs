@@ -38,6 +38,8 @@ pub struct Machine {
 pub struct Section {
     pub workload: String,
     pub about: String,
+    /// The share of all CPU time that the host of a virtual machine took meanwhile.
+    pub stolen: f64,
     pub figures: Figures,
 }
 
@@ -130,11 +132,15 @@ impl Results {
         Ok(serde_json::from_value(json)?)
     }
 
-    pub fn add(&mut self, workload: &Workload, measured: Result<Figures>) -> &Section {
+    pub fn add(&mut self, workload: &Workload, measured: Result<Figures>, stolen: f64) -> &Section {
         let figures =
             measured.unwrap_or_else(|error| Figures::Failed { why: format!("{error:#}") });
-        let section =
-            Section { workload: workload.name.into(), about: workload.about.into(), figures };
+        let section = Section {
+            workload: workload.name.into(),
+            about: workload.about.into(),
+            stolen,
+            figures,
+        };
         self.sections.push_mut(section)
     }
 

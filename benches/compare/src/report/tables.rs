@@ -7,6 +7,9 @@ use crate::results::{
 
 type Row = Vec<String>;
 
+/// From this share on, the host's stalls show in latency and throughput.
+const NOTABLY_STOLEN: f64 = 0.01;
+
 pub fn document(results: &Results, against: &[String]) -> String {
     let Results { machine, rounds, seconds, .. } = results;
     let commit = machine.commit.as_ref().map(|it| format!(" Commit {it}.")).unwrap_or_default();
@@ -69,7 +72,12 @@ pub fn table(section: &Section, against: &[String]) -> String {
         }
         Figures::Failed { why } => format!("FAILED\n\n    {}\n", why.replace('\n', "\n    ")),
     };
-    format!("## {}: {}\n\n{body}", section.workload, section.about)
+    let mut text = format!("## {}: {}\n\n{body}", section.workload, section.about);
+    if section.stolen >= NOTABLY_STOLEN {
+        let percent = section.stolen * 100.0;
+        text += &format!("\nThe machine's host took {percent:.0}% of its CPU time meanwhile.\n");
+    }
+    text
 }
 
 fn cpu(costs: &[Cost], against: &[String]) -> String {

@@ -3,6 +3,7 @@
 mod namespace;
 mod place;
 mod running;
+mod ticks;
 
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use namespace::Namespace;
 pub use place::{Place, allowed_cpus};
 pub use running::Running;
+pub use ticks::Ticks;
 
 /// Where a server listens, in its own namespace.
 pub const LOOPBACK: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8080));
