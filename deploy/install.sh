@@ -123,6 +123,7 @@ install_files() {
     # It may come to hold secrets, and only systemd has to read it.
     put corelane.env $settings 600
     if [[ -n $socket ]] || is_installed $units/corelane.socket; then
+        socket=yes
         put corelane.socket $units/corelane.socket
     fi
     if [[ -n $no_seccomp || -e $root$drop_in ]]; then
@@ -135,7 +136,10 @@ install_files() {
     fi
 
     [[ -z $named ]] || touch "$root$state/own-program"
-    # An upgrade that --no-start has left pending keeps its way back.
+    # An upgrade that --no-start has left pending keeps its way back, until the program has run.
+    if [[ -z $root && $server -ef /proc/$(property MainPID)/exe ]]; then
+        rm -f "$server.old"
+    fi
     if ! cmp -s -- "$program" "$root$server"; then
         [[ ! -e $root$server || -e $root$server.old || -n $root ]] || ln "$server" "$server.old"
         put_binary "$program" "$server"
