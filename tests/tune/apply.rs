@@ -267,3 +267,15 @@ fn journal_of_version_1_stays_readable() {
     revert(&tree.system());
     assert_eq!((tree.affinity(101), tree.affinity(102)), ("2-3".to_owned(), "0-3".to_owned()));
 }
+
+#[test]
+fn revert_keeps_what_it_has_no_tool_for() {
+    let tree = busy_tree();
+    let (host, before) = (Simulator::new(&tree), tree.snapshot());
+    apply(&host, &only(Step::ALL));
+    host.answer("auditctl", Err(Miss::Lacking("auditctl is not installed".to_owned())));
+    assert_eq!(revert(&host).failed, 1);
+    host.answers.take();
+    assert_eq!(revert(&host).failed, 0);
+    assert_eq!(tree.changes_since(&before), [""; 0]);
+}

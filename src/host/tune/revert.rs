@@ -106,6 +106,13 @@ impl Run<'_> {
     fn restore(&mut self, Entry { key, original, state }: &Entry) -> Result<(), Miss> {
         let label = key.label(&self.access.nics);
         let present = match self.access.read(key) {
+            // Only the tool has gone: the setting is still in force.
+            Err(Miss::Lacking(why))
+                if matches!(key, Key::AuditRule | Key::Grubby)
+                    && self.access.machine.runs_commands() =>
+            {
+                return Err(Miss::Failed(why));
+            }
             // It went with its NIC or its queue, or somebody has replaced it with their own.
             Err(Miss::Lacking(why)) => {
                 let nic_is_gone = key.nic().is_some() && key.nic_among(&self.access.nics).is_none();
