@@ -61,7 +61,7 @@ struct Choice {
     #[arg(long, value_name = "LIST")]
     cpus: Option<Cpus>,
     /// The steps to start from [default: safe]
-    #[arg(long, value_enum)]
+    #[arg(long, value_parser = profile())]
     profile: Option<Profile>,
     /// Add these steps
     #[arg(long, value_name = "STEP", value_delimiter = ',', value_parser = step())]
@@ -74,6 +74,15 @@ struct Choice {
     #[arg(long, value_name = "STEP", value_delimiter = ',', value_parser = step())]
     #[arg(hide_possible_values = true)]
     skip: Vec<Step>,
+}
+
+fn profile() -> impl TypedValueParser<Value = Profile> {
+    let values = [
+        PossibleValue::new("safe").help("Steps that suit any server"),
+        PossibleValue::new("benchmark").help("Those, and steps that give something up for speed"),
+    ];
+    let choose = |name: String| if name == "safe" { Profile::Safe } else { Profile::Benchmark };
+    PossibleValuesParser::new(values).map(choose)
 }
 
 fn step() -> impl TypedValueParser<Value = Step> {

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::step::{Step, Tier};
 
 /// A set of steps to start from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Profile {
-    /// Steps that suit any server
+    /// Steps that suit any server.
     #[default]
     Safe,
-    /// Those, and steps that give something up for speed
+    /// Those, and steps that give something up for speed.
     Benchmark,
 }
 
