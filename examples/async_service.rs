@@ -14,7 +14,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use corelane::http::{HeaderValue, Request, Response, header};
-use corelane::{Body, Bytes, Error, RequestBody, RequestExt, Router, Server, ServerError};
+use corelane::{
+    Body, Bytes, Error, RequestBody, RequestExt, Router, Server, ServerError, response,
+};
 use futures_util::stream;
 use serde::Serialize;
 
@@ -33,24 +35,24 @@ fn main() -> Result<(), ServerError> {
         router
             .get_async("/", hello)
             .post_async("/", hello)
-            .get_async("/json", async |_req| Body::json(&Message { message: "Hello, World!" }))
-            .get_async("/plaintext", async |_req| Ok(Body::text("Hello, World!")))
+            .get_async("/json", async |_req| response::json(&Message { message: "Hello, World!" }))
+            .get_async("/plaintext", async |_req| Ok(response::text("Hello, World!")))
             .get_async("/sleep/{ms}", sleep)
             .get_async("/stream/{n}", zeros)
             .get_async("/events", events)
-            .merge(Router::new().post_async("/count", count).body_limit(u64::MAX))
+            .merge(Router::new().post_async("/count", count).max_body(usize::MAX))
     })
 }
 
 async fn hello(mut req: Request<RequestBody>) -> Result<Response<Body>, Error> {
     while req.body_mut().chunk().await?.is_some() {}
-    Ok(Body::text("Hello from corelane\n"))
+    Ok(response::text("Hello from corelane\n"))
 }
 
 async fn sleep(req: Request<RequestBody>) -> Result<Response<Body>, Error> {
     let ms = req.param_as("ms")?;
     tokio::time::sleep(Duration::from_millis(ms)).await;
-    Ok(Body::text(format!("slept {ms} ms")))
+    Ok(response::text(format!("slept {ms} ms")))
 }
 
 async fn zeros(req: Request<RequestBody>) -> Result<Response<Body>, Error> {
@@ -66,7 +68,7 @@ async fn count(mut req: Request<RequestBody>) -> Result<Response<Body>, Error> {
     while let Some(chunk) = req.body_mut().chunk().await? {
         total += chunk.len();
     }
-    Ok(Body::text(total.to_string()))
+    Ok(response::text(total.to_string()))
 }
 
 async fn events(_req: Request<RequestBody>) -> Result<Response<Body>, Error> {

@@ -60,7 +60,7 @@ fn inspect(req: &Request<'_>, reply: Reply<'_>) -> Result<Sent, Error> {
         "path": req.path(),
         "query": req.query(),
         "headers": headers,
-        "peer": req.peer(),
+        "peer": req.peer_addr(),
         "cpu": cpu,
         "pid": std::process::id(),
     }))

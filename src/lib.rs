@@ -26,6 +26,15 @@
 //!
 //! The crate logs through [`log`]. It installs no logger, allocator or signal handler, and reads
 //! no `CORELANE_` variable, unless it is asked to.
+//!
+//! # Stability
+//!
+//! A program that is written against one release keeps working in every later one. That does not
+//! cover the text of errors and log lines, `Debug` output, the hidden module `internal`, or the
+//! oldest Rust that builds the crate.
+//!
+//! The API has types and traits of http 1, http-body 1, bytes 1, serde 1, futures-core 0.3,
+//! tower-service 0.3 and rustls 0.23. Async handlers run on tokio 1.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -53,13 +62,11 @@ pub use bytes::Bytes;
 pub use files::Files;
 pub use h1::{Limits, TestClient};
 #[cfg(feature = "tokio")]
-pub use handler::{AsyncHandler, Body, BodyError, RequestBody, RequestExt};
+pub use handler::{AsyncHandler, Body, BodyError, RequestBody, RequestExt, response};
 pub use handler::{BoxError, Error, Next, Reply, Request, Router, Sent};
 pub use http::{self, Method, StatusCode};
 #[cfg(feature = "tokio")]
 pub use http_body;
-#[cfg(feature = "tls")]
-pub use rustls;
 pub use server::api::*;
 #[cfg(feature = "tls")]
 pub use transport::Tls;

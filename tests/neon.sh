@@ -9,4 +9,4 @@ cd "$(dirname "$0")/.."
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu"
 cargo test --target aarch64-unknown-linux-gnu --no-default-features --lib --test properties "$@" \
-    -- sys::scan heads::
+    -- sys::scan sys::header_value heads::

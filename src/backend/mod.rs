@@ -6,6 +6,7 @@ mod intake;
 pub(crate) mod sim;
 mod table;
 mod uring;
+mod write;
 
 use std::io;
 use std::net::SocketAddr;
@@ -94,6 +95,11 @@ pub(crate) trait Backend {
     /// The buffer comes back at once, or in [`Event::Sent`]. A send that does not stall is not
     /// worth a wake-up: that event comes with the next batch, whenever that is.
     fn send(&mut self, conn: ConnId, output: Output) -> Option<Output>;
+
+    /// Like [`send`](Self::send), for output that only the close will follow.
+    fn send_last(&mut self, conn: ConnId, output: Output) -> Option<Output> {
+        self.send(conn, output)
+    }
 
     /// Stops or resumes reading. Bytes that were on their way may still arrive.
     fn set_reading(&mut self, conn: ConnId, reading: bool);

@@ -11,3 +11,4 @@ pub mod websocket;
 pub(crate) use host::{Loop, host, runtime};
 #[cfg(feature = "http2")]
 pub(crate) use http2::with_http2;
+pub(crate) use tokio::runtime::LocalRuntime as Runtime;

@@ -15,12 +15,14 @@ use crate::handler::{
 };
 
 impl Router {
-    /// Lets `service` answer every request that no route takes, by its path or by its method. On a router without routes it is the
-    /// whole application.
+    /// Lets `service` answer every request that no route takes, by its path or by its method. On a
+    /// router without routes it is the whole application.
     ///
     /// It is cloned for each request, and sees bodies as they were sent, with their
-    /// `Content-Encoding`. The server's [limits](crate::Limits) hold for it too. Its errors give
-    /// a 500.
+    /// `Content-Encoding`. The server's [limits](crate::Limits) hold for it too, except that a body
+    /// which it collects is outside [`max_buffered`](crate::Limits::max_buffered). Unless
+    /// [`max_body`](Self::max_body) is lifted, a body has the time of one that is buffered. Its
+    /// errors give a 500.
     ///
     /// Call `.with_state(())` on an axum `Router` first, or it prepares its route for each request.
     ///
@@ -61,7 +63,7 @@ impl Router {
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
     {
         self.fallback_verbatim(AsyncHandler(Rc::new(move |request| {
-            let peer = request.peer().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+            let peer = request.peer_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
             let make = make.clone();
             Box::pin(async move { call(oneshot(make, peer).await?, request).await })
         })))

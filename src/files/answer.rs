@@ -8,9 +8,9 @@ use http::{Response, StatusCode};
 
 use super::disk::{Disk, FileBody};
 use super::range::Selection;
-use super::resource::{Content, Resource, Variant};
+use super::resource::{Resource, Variant, WORTH_SENDING};
 use super::wishes::Wishes;
-use crate::handler::{Body, Error, Reply, Sent};
+use crate::handler::{Body, Error, Piece, Reply, Sent};
 
 pub(super) struct Answer<'r> {
     resource: &'r Resource,
@@ -41,16 +41,28 @@ impl<'r> Answer<'r> {
         Self { resource, variant, coding, status, range, content_range }
     }
 
-    /// Sends it from memory. A variant on the disk takes [`response`](Self::response).
-    pub(super) fn reply(&self, reply: Reply<'_>) -> Result<Sent, Error> {
-        let Content::Memory(bytes) = &self.variant.content else {
-            return Err(Error::internal("a file that is not in memory was in the cache"));
-        };
+    /// The body, if it can be sent without waiting for the disk. If not, it takes a
+    /// [`response`](Self::response).
+    pub(super) fn piece(&self, takes_file: bool) -> Option<Piece> {
+        let Range { start, end } = self.range;
+        if takes_file
+            && end - start >= WORTH_SENDING
+            && let Some(file) = self.variant.file.upgrade()
+            && file.is_warm
+            && file.is_unchanged()
+        {
+            return Some(file.piece(start..end));
+        }
+        let bytes = self.variant.bytes.as_ref().map(|it| it.slice(start as usize..end as usize));
+        bytes.or((start == end).then(Bytes::new)).map(Piece::Memory)
+    }
+
+    pub(super) fn reply(&self, piece: Piece, reply: Reply<'_>) -> Result<Sent, Error> {
         let reply = reply.status(self.status);
         let reply = self.fields().fold(reply, |reply, (name, value)| reply.header(name, value));
         match self.complaint() {
             Some(line) => reply.text(line),
-            None => reply.shared(self.slice(bytes)),
+            None => reply.piece(piece),
         }
     }
 
@@ -61,15 +73,15 @@ impl<'r> Answer<'r> {
             response = response.header(CONTENT_LENGTH, 0);
         }
         let response = self.fields().fold(response, |it, (name, value)| it.header(name, value));
-        Ok(response.body(match (self.complaint(), &self.variant.content) {
+        Ok(response.body(match (self.complaint(), self.piece(false)) {
             (Some(line), _) => line.into(),
-            (_, Content::Memory(bytes)) => self.slice(bytes).into(),
-            (_, Content::Disk(file)) => Body::new(FileBody::new(disk, file, self.range.clone())),
+            (_, Some(Piece::Memory(bytes))) => bytes.into(),
+            _ => {
+                let file = self.variant.file.upgrade();
+                let file = file.ok_or_else(|| Error::internal("a file was closed too early"))?;
+                Body::pieces(FileBody::new(disk, file, self.range.clone()))
+            }
         })?)
-    }
-
-    fn slice(&self, bytes: &Bytes) -> Bytes {
-        bytes.slice(self.range.start as usize..self.range.end as usize)
     }
 
     /// The body of an error.

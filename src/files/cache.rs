@@ -1,13 +1,17 @@
-//! One worker's small files, each kept for a moment after it was read.
+//! One worker's files, each kept for a moment after it was read.
 //!
 //! An entry is never revalidated, only read again. That costs little more than a `stat`, since
 //! the kernel has the pages, and it also sees a change that leaves the size and the time alone.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::resource::{Content, Found};
+use tokio::sync::Semaphore;
+
+use super::open_file::OpenFile;
+use super::resource::Found;
 
 /// From the start of the read. It leaves a margin within the second that is promised.
 pub(super) const LIFETIME: Duration = Duration::from_millis(900);
@@ -15,9 +19,12 @@ pub(super) const LIFETIME: Duration = Duration::from_millis(900);
 /// More than an entry needs for each variant besides its bytes: header values, and table slots.
 const OVERHEAD: usize = 512;
 
+/// How many files are kept open, besides those that are being sent. Descriptors are scarce.
+const MOST_OPEN: usize = 64;
+
 struct Entry {
     name: Rc<[u8]>,
-    found: Rc<Found>,
+    found: Arc<Found>,
     expires: Instant,
     cost: usize,
 }
@@ -29,19 +36,34 @@ pub(super) struct Cache {
     by_age: VecDeque<Rc<Entry>>,
     used: usize,
     capacity: usize,
+    descriptors: Arc<Semaphore>,
 }
 
 impl Cache {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { by_name: foldhash::HashMap::default(), by_age: VecDeque::new(), used: 0, capacity }
+        let descriptors = Arc::new(Semaphore::new(if capacity > 0 { MOST_OPEN } else { 0 }));
+        let (by_name, by_age) = Default::default();
+        Self { by_name, by_age, used: 0, capacity, descriptors }
     }
 
     pub(super) fn get(&self, name: &[u8], now: Instant) -> Option<&Found> {
         self.by_name.get(name).filter(|entry| now < entry.expires).map(|entry| &*entry.found)
     }
 
-    /// Keeps what a read that began at `read_at` has found, if that is a small file.
-    pub(super) fn offer(&mut self, name: &Rc<[u8]>, found: &Rc<Found>, read_at: Instant) {
+    /// Keeps `file` open for as long as its entry is used, if there is room. A task holds it, so
+    /// that it is closed then even if no request comes.
+    pub(super) fn keep_open(&self, file: &Arc<OpenFile>) {
+        if let Ok(permit) = Arc::clone(&self.descriptors).try_acquire_owned() {
+            let held = (Arc::clone(file), permit);
+            tokio::spawn(async move {
+                tokio::time::sleep(LIFETIME).await;
+                drop(held);
+            });
+        }
+    }
+
+    /// Keeps what a read that began at `read_at` has found, if that is a file.
+    pub(super) fn offer(&mut self, name: &Rc<[u8]>, found: &Arc<Found>, read_at: Instant) {
         let Some(cost) = cost(name, found).filter(|&cost| cost <= self.capacity) else { return };
         while let Some(oldest) = self
             .by_age
@@ -52,7 +74,7 @@ impl Cache {
                 self.by_name.remove(&oldest.name);
             }
         }
-        let (name, found) = (Rc::clone(name), Rc::clone(found));
+        let (name, found) = (Rc::clone(name), Arc::clone(found));
         let entry = Rc::new(Entry { name, found, expires: read_at + LIFETIME, cost });
         self.used += cost;
         self.by_name.insert(Rc::clone(&entry.name), Rc::clone(&entry));
@@ -60,25 +82,23 @@ impl Cache {
     }
 }
 
-/// `None` for what is not to be cached. That includes open files: descriptors are scarce.
+/// `None` for what is not to be cached.
 fn cost(name: &[u8], found: &Found) -> Option<usize> {
     let Found::Resource(resource) = found else { return None };
-    resource.variants().try_fold(name.len(), |sum, variant| match &variant.content {
-        Content::Memory(bytes) => Some(sum + bytes.len() + OVERHEAD),
-        Content::Disk(_) => None,
-    })
+    let sizes = resource.variants().map(|it| it.bytes.as_ref().map_or(0, |bytes| bytes.len()));
+    Some(sizes.fold(name.len(), |sum, len| sum + len + OVERHEAD))
 }
 
 #[cfg(test)]
 mod tests {
     use super::super::folder::Folder;
-    use super::super::resource::Resource;
+    use super::super::resource::Loaded;
     use super::*;
 
-    fn file(len: usize) -> Rc<Found> {
+    fn file(len: usize) -> Arc<Found> {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("file"), vec![0; len]).unwrap();
-        Rc::new(Resource::load(&Folder::new(folder.path()).unwrap(), b"file").unwrap())
+        Loaded::new(&Folder::new(folder.path()).unwrap(), b"file", false).unwrap().found
     }
 
     #[test]
@@ -100,6 +120,6 @@ mod tests {
         assert!(cache.get(&[0], now + LIFETIME).is_none());
         cache.offer(&[2].into(), &small, now + LIFETIME);
         assert!(cache.get(&[1], now + LIFETIME).is_some(), "its replacement stays");
-        assert_eq!(Rc::strong_count(&small), 3);
+        assert_eq!(Arc::strong_count(&small), 3);
     }
 }

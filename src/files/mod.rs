@@ -4,6 +4,7 @@ mod answer;
 mod cache;
 mod disk;
 mod folder;
+mod open_file;
 pub(crate) mod path;
 pub(crate) mod range;
 mod resource;
@@ -57,7 +58,7 @@ impl Files {
     }
 
     /// Sets how many bytes each [router](Self::router) keeps in memory (16 MiB). With 0, every
-    /// request reads the disk.
+    /// request opens and reads the disk.
     pub fn cache_size(mut self, bytes: usize) -> Self {
         self.cache_size = bytes;
         self
@@ -66,7 +67,8 @@ impl Files {
     /// A router for one worker, with a cache of its own.
     ///
     /// The files are its [fallback](Router::fallback). So it can be served as it is, be given
-    /// routes, which win over files, or be [nested](Router::nest) under a prefix.
+    /// routes, which win over files, or be [nested](Router::nest) under a prefix. It takes no
+    /// second fallback.
     pub fn router(&self) -> Router {
         let site = Rc::new(Site::new(self.folder.clone(), self.cache_size));
         let mut router = Router::new();

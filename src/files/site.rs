@@ -16,7 +16,7 @@ use super::cache::{Cache, LIFETIME};
 use super::disk::Disk;
 use super::folder::Folder;
 use super::path;
-use super::resource::{Found, Resource};
+use super::resource::{Found, Loaded};
 use super::wishes::Wishes;
 use crate::handler::{AsyncHandler, Body, Error, Reply, Request, RequestBody, Sent};
 
@@ -31,7 +31,7 @@ pub(super) struct Site {
 
 struct Read {
     begun: Instant,
-    found: OnceCell<Rc<Found>>,
+    found: OnceCell<Rc<Loaded>>,
 }
 
 impl Site {
@@ -58,20 +58,26 @@ impl Site {
                 .empty();
         };
         let name = path::decode(raw).ok_or_else(not_found)?;
+        let direct = reply.takes_file();
         if let Some(Found::Resource(resource)) = self.cache.borrow().get(&name, Instant::now()) {
-            return Answer::new(resource, &Wishes::new(is_get, req.headers())).reply(reply);
+            let answer = Answer::new(resource, &Wishes::new(is_get, req.headers()));
+            if let Some(piece) = answer.piece(direct) {
+                return answer.reply(piece, reply);
+            }
         }
         let (site, name) = (Rc::clone(self), Rc::<[u8]>::from(name));
-        let miss = move |req| Box::pin(Rc::clone(&site).miss(Rc::clone(&name), req)) as _;
+        let miss = move |req| Box::pin(Rc::clone(&site).miss(Rc::clone(&name), direct, req)) as _;
         reply.pass(&AsyncHandler(Rc::new(miss)))
     }
 
     async fn miss(
         self: Rc<Self>,
         name: Rc<[u8]>,
+        direct: bool,
         req: http::Request<RequestBody>,
     ) -> Result<Response<Body>, Error> {
-        match &*self.read(&name).await.map_err(|error| failure(&name, &error))? {
+        let loaded = self.read(&name, direct).await.map_err(|error| failure(&name, &error))?;
+        match &*loaded.found {
             Found::Resource(resource) => {
                 let fields = req.headers().iter().map(|(name, it)| (name.as_str(), it.as_bytes()));
                 let wishes = Wishes::new(req.method() == Method::GET, fields);
@@ -85,14 +91,16 @@ impl Site {
         }
     }
 
-    async fn read(&self, name: &Rc<[u8]>) -> io::Result<Rc<Found>> {
+    async fn read(&self, name: &Rc<[u8]>, direct: bool) -> io::Result<Rc<Loaded>> {
         let waiter = Waiter::join(self, name);
         let load = async || {
             let (folder, owned, now) = (self.folder.clone(), name.to_vec(), Instant::now());
-            let found = self.disk.clone().run(move || Resource::load(&folder, &owned)).await?;
-            let found = Rc::new(found);
-            self.cache.borrow_mut().offer(name, &found, now);
-            Ok(found)
+            let job = move || Loaded::new(&folder, &owned, direct);
+            let loaded = self.disk.clone().run(job).await?;
+            let mut cache = self.cache.borrow_mut();
+            cache.offer(name, &loaded.found, now);
+            loaded.open.iter().filter(|file| file.is_warm).for_each(|file| cache.keep_open(file));
+            Ok(Rc::new(loaded))
         };
         // If the request that reads is dropped or fails, the next in line takes over.
         waiter.read.found.get_or_try_init(load).await.cloned()

@@ -1,5 +1,7 @@
 //! The state of one connection, and the order in which its requests are answered.
 
+use std::marker::PhantomData;
+
 use bytes::Bytes;
 
 use super::backlog::Backlog;
@@ -24,7 +26,7 @@ const READ_AHEAD: usize = 16 * 1024;
 
 /// An unfinished head up to this size is kept even when the worker's budget is spent, so that
 /// large bodies cannot lock out small requests.
-pub(super) const SMALL_HEAD: usize = 8 * 1024;
+pub(crate) const SMALL_HEAD: usize = 8 * 1024;
 
 /// How a connection ends, once its output has been sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -185,7 +187,9 @@ impl Connection {
                 if input.is_empty() && !self.ended {
                     return 0;
                 }
-                if !link.is_full() && fast::parse(input, &shared.limits, &mut head).is_some() {
+                if !link.is_full()
+                    && fast::parse(input, &shared.limits, shared.vectors, &mut head).is_some()
+                {
                     self.begin(&head, &mut input, routes, shared, link);
                     continue;
                 }
@@ -296,8 +300,14 @@ impl Connection {
         let (raw, rest) = (*input, &input[head.len()..]);
         let mut params = None;
         let route = routes.find(&head.method, head.path(raw), &mut params);
-        let mut request =
-            Request { raw, head, body: &[], params: params.as_ref(), peer: link.peer };
+        let mut request = Request {
+            raw,
+            head,
+            body: &[],
+            params: params.as_ref(),
+            peer: link.peer,
+            local: PhantomData,
+        };
         let mut body: &[u8] = &[];
         *input = rest;
         if head.body != BodyLength::Exactly(0) {
@@ -321,7 +331,7 @@ impl Connection {
         shared: &mut Shared,
         link: &mut Link<'_>,
     ) {
-        let mut framing = Framing::of(request.head);
+        let mut framing = Framing { direct: link.direct, ..Framing::of(request.head) };
         if shared.draining && is_last {
             framing.persistence = Persistence::Close;
         }
@@ -329,7 +339,7 @@ impl Connection {
             Some(handler) => self.pass(&handler, route, (request, body), is_last, shared, link),
             None if shared.draft.framing.persistence == Persistence::Close => {
                 // A client that asked for the close, and has sent nothing since, sends no more.
-                let agreed = !request.head.keep_alive && is_last;
+                let agreed = request.head.persistence == Persistence::Close && is_last;
                 self.phase = Phase::Over(if agreed { Ending::Close } else { Ending::Linger });
             }
             None => self.deadline = shared.idle_deadline,
@@ -356,7 +366,9 @@ impl Connection {
         let mut exchange = Exchange::new(handler, route, request, set_body, framing, shared);
         match exchange.first_step(is_last, shared, link) {
             exchange::Progress::Pending => self.phase = Phase::Async(Box::new(exchange)),
-            exchange::Progress::Over(Ending::Linger) if !request.head.keep_alive && is_last => {
+            exchange::Progress::Over(Ending::Linger)
+                if request.head.persistence == Persistence::Close && is_last =>
+            {
                 self.phase = Phase::Over(Ending::Close);
             }
             progress => _ = self.conclude(progress, shared, link.token),
@@ -395,6 +407,7 @@ impl Connection {
                 let Some(handler) = shared.call(route, request, closing, link.out) else {
                     return Phase::Over(Ending::Linger);
                 };
+                let framing = if shared.draft.asked_to_close { closing } else { framing };
                 let exchange =
                     Exchange::new(&handler, route, request, |it, _| *it = body, framing, shared);
                 Phase::Async(Box::new(exchange).with_upload(upload))
@@ -432,7 +445,14 @@ impl Connection {
                 let (head, mut params) = (&buffered.head, None);
                 let (raw, body) = buffered.bytes.split_at(head.len());
                 let route = routes.find(&head.method, head.path(raw), &mut params);
-                let request = Request { raw, head, body, params: params.as_ref(), peer: link.peer };
+                let request = Request {
+                    raw,
+                    head,
+                    body,
+                    params: params.as_ref(),
+                    peer: link.peer,
+                    local: PhantomData,
+                };
                 self.answer(route, (&request, body), input.is_empty(), shared, link);
             }
             Ok(false) if self.ended => {

@@ -1,17 +1,14 @@
 //! An async handler's response on its way to the connection.
 
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use http::{HeaderMap, Response, StatusCode, Version};
-use http_body::Body as _;
+use http::{HeaderMap, Response, Version};
 
 use super::Ending;
 use super::fields::decimal;
 use super::service::{Link, Shared};
-use crate::handler::{Body, BoxError, Error, Output, Persistence, is_framing_field};
+use crate::handler::{Body, BoxError, Error, Output, Persistence, Piece, is_framing_field};
 
 /// A body that is always ready, even with empty frames, still leaves others their turn.
 const FRAMES_PER_TURN: usize = 256;
@@ -59,13 +56,7 @@ impl Download {
         std::mem::swap(&mut shared.spares.headers, response.headers_mut());
         let body = response.body_mut();
 
-        // For HEAD, a handler may leave the body out, and then only it knows the length.
-        let exact = body.size_hint().exact();
-        let length = match draft.status {
-            StatusCode::RESET_CONTENT => Some(0),
-            _ if draft.framing.head_only => declared.or(exact.filter(|&len| len > 0)),
-            _ => exact.or(declared),
-        };
+        let length = body.length(draft.status, draft.framing.head_only, declared);
         let has_body = !draft.forbids_body() && !draft.framing.head_only;
         let delimiter = match length {
             Some(len) => Delimiter::Length(len),
@@ -120,7 +111,8 @@ impl Download {
             if link.is_full() {
                 return Poll::Pending;
             }
-            let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
+            let frame =
+                ready!(self.body.poll_piece(cx, link.out.takes_file(link.direct))).transpose()?;
             match frame.map(http_body::Frame::into_data) {
                 Some(Ok(data)) => {
                     *sent += data.len() as u64;
@@ -139,20 +131,20 @@ impl Download {
         if self.delimiter == Delimiter::Close { Ending::Abort } else { Ending::Linger }
     }
 
-    fn write(&mut self, data: Bytes, out: &mut Output) -> Result<(), BoxError> {
+    fn write(&mut self, data: Piece, out: &mut Output) -> Result<(), BoxError> {
         match &mut self.delimiter {
             Delimiter::Length(owed) => {
                 *owed = owed.checked_sub(data.len() as u64).ok_or("it is longer than it said")?;
-                out.push_shared(data);
+                out.push_piece(data);
             }
-            Delimiter::Chunks if data.is_empty() => {}
+            Delimiter::Chunks if data.len() == 0 => {}
             Delimiter::Chunks => {
                 use std::io::Write;
                 write!(out.buffer, "{:x}\r\n", data.len())?;
-                out.push_shared(data);
+                out.push_piece(data);
                 out.push(b"\r\n");
             }
-            Delimiter::Close => out.push_shared(data),
+            Delimiter::Close => out.push_piece(data),
         }
         Ok(())
     }

@@ -1,11 +1,13 @@
 //! One request that an async handler answers, from its first poll to the last byte both ways.
 
+use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Context, Poll, Waker};
 
 use http::{Method, Response, StatusCode, Version};
 
 use super::Ending;
+use super::connection::SMALL_HEAD;
 use super::download::Download;
 use super::refusal::{BODY_TIMEOUT, Refusal};
 use super::service::{Link, Shared};
@@ -13,10 +15,10 @@ use super::switch::Opener;
 use super::upload::Upload;
 use super::wake::Wakeup;
 use crate::handler::{
-    Answer, AsyncHandler, Body, Error, Framing, Passed, Persistence, Request, RequestBody, Route,
-    copy_head,
+    Answer, AsyncHandler, Body, Error, Framing, Passed, Persistence, Request, RequestBody,
+    Reservation, Route, copy_head,
 };
-use crate::metrics::{Record, TimedOut};
+use crate::metrics::{ABANDONED, Observer, Record, TimedOut};
 use crate::sys::Time;
 
 enum Stage {
@@ -52,8 +54,18 @@ pub(super) struct Exchange {
     wakeup: Option<Wakeup>,
     status: StatusCode,
     body_bytes: u64,
-    /// For the observer, if there is one: the method, the target and the start.
-    label: Option<Box<(Method, Vec<u8>, Time)>>,
+    /// Until the observer has been told, if there is one.
+    label: Option<Box<Label>>,
+    /// For the handler's copy of a large head.
+    _head: Option<Box<Reservation>>,
+}
+
+struct Label {
+    observer: Observer,
+    method: Method,
+    target: Vec<u8>,
+    peer: Option<SocketAddr>,
+    started: Time,
 }
 
 impl Exchange {
@@ -69,11 +81,20 @@ impl Exchange {
         let head = request.head;
         let mut passed = Passed::default();
         set_body(passed.body_mut(), shared);
-        let copied = copy_head(request, &mut passed, &mut shared.spares, route.decodes);
+        let is_large = head.len() > SMALL_HEAD;
+        let copied = if is_large && head.len() > shared.budget.available() {
+            shared.count_refusal(&Refusal::NO_MEMORY);
+            Err(Refusal::NO_MEMORY.into())
+        } else {
+            copy_head(request, &mut passed, &mut shared.spares, route.decodes)
+        };
         let call = || copied.map(|()| (handler.0)(passed));
         let answer =
             catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err(shared.panicked()));
-        let label = || (head.method.clone(), request.raw[head.target()].to_vec(), shared.now);
+        let label = |observer| {
+            let (method, target) = (head.method.clone(), request.raw[head.target()].to_vec());
+            Box::new(Label { observer, method, target, peer: *request.peer, started: shared.now })
+        };
         Self {
             stage: answer.map_or_else(Stage::Failed, Stage::Fresh),
             upload: None,
@@ -82,9 +103,10 @@ impl Exchange {
             fields: shared.draft.fields.clone(),
             handler_deadline: shared.now + route.timeout.unwrap_or(shared.limits.handler_timeout),
             wakeup: None,
-            status: StatusCode::OK,
+            status: ABANDONED,
             body_bytes: 0,
-            label: shared.observer.is_some().then(label).map(Box::new),
+            label: shared.observer.clone().map(label),
+            _head: is_large.then(|| Box::new(Reservation::of(head.len(), &shared.budget))),
         }
     }
 
@@ -120,7 +142,7 @@ impl Exchange {
         link: &mut Link<'_>,
     ) -> Progress {
         let broken = self.reply(is_last, Waker::noop(), shared, link);
-        self.progress(broken, shared, link)
+        self.progress(broken)
     }
 
     /// Does all that can be done now. Request body is consumed from the front of `input`.
@@ -135,7 +157,7 @@ impl Exchange {
         let progress = wakeup.run(|waker| {
             self.feed(input, ended, waker, shared, link);
             let broken = self.reply(self.upload.is_some() || input.is_empty(), waker, shared, link);
-            Some(self.progress(broken, shared, link)).filter(|it| !matches!(it, Progress::Pending))
+            Some(self.progress(broken)).filter(|it| !matches!(it, Progress::Pending))
         });
         self.wakeup = Some(wakeup);
         progress.unwrap_or(Progress::Pending)
@@ -165,10 +187,10 @@ impl Exchange {
         broken
     }
 
-    fn progress(&mut self, broken: Option<Ending>, shared: &Shared, link: &Link<'_>) -> Progress {
+    fn progress(&mut self, broken: Option<Ending>) -> Progress {
         match (broken, &self.stage, &self.upload, self.framing.persistence) {
             (Some(ending), ..) => {
-                self.observe(shared, link);
+                self.observe();
                 Progress::Over(ending)
             }
             (_, Stage::Switching(_), ..) => match std::mem::replace(&mut self.stage, Stage::Sent) {
@@ -219,7 +241,7 @@ impl Exchange {
         let Stage::Sending(download) = &mut self.stage else { return None };
         match download.poll(cx, link, &mut self.body_bytes) {
             Poll::Pending => {}
-            Poll::Ready(Ok(())) => self.finish(shared, link),
+            Poll::Ready(Ok(())) => self.finish(),
             Poll::Ready(Err(cause)) => {
                 log::warn!("a response body broke off: {:?}", cause.to_string());
                 return Some(download.broken());
@@ -275,7 +297,7 @@ impl Exchange {
             Download::switch(response, shared, link.out);
             (self.status, self.stage) = (response.status(), Stage::Switching(opener));
             shared.counters.replied(self.status);
-            return self.observe(shared, link);
+            return self.observe();
         }
         let started = match result {
             Ok(ref mut response) => Download::start(response, self.version, shared, link.out),
@@ -290,21 +312,20 @@ impl Exchange {
             Ok(Some(download)) => self.stage = Stage::Sending(download),
             Ok(None) | Err(_) => {
                 self.body_bytes = shared.draft.finished.unwrap_or(0);
-                self.finish(shared, link);
+                self.finish();
             }
         }
     }
 
-    fn finish(&mut self, shared: &Shared, link: &Link<'_>) {
+    fn finish(&mut self) {
         self.set_stage(Stage::Sent);
-        self.observe(shared, link);
+        self.observe();
     }
 
-    fn observe(&mut self, shared: &Shared, link: &Link<'_>) {
-        if let (Some(label), Some(observer)) = (self.label.take(), &shared.observer) {
-            let (method, target, started) = &*label;
+    fn observe(&mut self) {
+        if let Some(label) = self.label.take() {
+            let Label { ref observer, ref method, ref target, peer, started } = *label;
             let Self { version, status, body_bytes, .. } = *self;
-            let (peer, started) = (*link.peer, *started);
             observer(&Record { method, target, version, peer, status, body_bytes, started });
         }
     }
@@ -319,7 +340,7 @@ impl Exchange {
 impl Drop for Exchange {
     fn drop(&mut self) {
         if !matches!(self.stage, Stage::Sent) {
-            self.set_stage(Stage::Sent);
+            self.finish();
         }
     }
 }

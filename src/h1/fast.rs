@@ -4,91 +4,71 @@
 //! of letters, digits and hyphens, and CRLF. It refuses nothing itself: whatever it does not
 //! accept goes to httparse, and whatever it accepts, httparse would, with the same result.
 
+use std::hint::cold_path;
+
 use http::{Method, Version};
 
 use super::Limits;
 use super::fields::Findings;
-use crate::handler::{BodyLength, Coding, Head, Span};
-use crate::sys::scan::{Class, load, skip};
+use crate::handler::{BodyLength, Coding, Head, Persistence, Span};
+use crate::sys::scan::{Class, LEAST, Scan, Scanner, Vector, Vectors};
 
-/// Visible ASCII, without `#` and `?`.
-const PATH: Class<3> = [(b'!', b'"'), (b'$', b'>'), (b'@', b'~')];
+/// Visible ASCII, without `!`, `"`, `#` and `?`.
+const PATH: Class<2> = [(b'$', b'>'), (b'@', b'~')];
 const QUERY: Class<2> = [(b'!', b'"'), (b'$', b'~')];
 const NAME: Class<4> = [(b'a', b'z'), (b'A', b'Z'), (b'0', b'9'), (b'-', b'-')];
 const VALUE: Class<1> = [(b' ', b'~')];
-const HOST: Class<4> = [(b'a', b'z'), (b'A', b'Z'), (b'0', b'9'), (b'-', b'.')];
+const HOST: Class<3> = [(b'a', b'z'), (b'0', b'9'), (b'-', b'.')];
 const PORT: Class<1> = [(b'0', b'9')];
 
 /// Parses the head at the start of `input` into `head`, if it is whole, plain, valid and within
 /// `limits`. Otherwise `head` is left meaningless.
 // Returning the head would copy it in wide loads just after narrow stores, which stalls the CPU
 // for as long as all the rest takes.
-#[inline(never)]
-pub(super) fn parse(input: &[u8], limits: &Limits, head: &mut Head) -> Option<()> {
-    let input = input.get(..input.len().min(limits.max_head)).filter(|it| it.len() >= 16)?;
-    let target = if input.starts_with(b"GET /") {
-        head.method = Method::GET;
-        4
-    } else {
-        other_method(input, head)?
-    };
-    let path_end = skip(input, target, PATH);
-    let mut target_end = path_end;
-    if after(input, target_end, b" HTTP/1.").is_none() {
-        target_end = skip(input, after(input, path_end, b"?")?, QUERY);
-        after(input, target_end, b" HTTP/1.")?;
+#[inline(always)]
+pub(super) fn parse(
+    input: &[u8],
+    limits: &Limits,
+    vectors: Vectors,
+    head: &mut Head,
+) -> Option<()> {
+    let mut padded;
+    let mut bytes = input;
+    if input.len() < LEAST {
+        // No head goes on through a zero.
+        padded = [0; LEAST];
+        padded[..input.len()].copy_from_slice(input);
+        bytes = &padded;
     }
-    let fields = after(input, target_end + 7, b".1\r\n")?;
-    if fields as usize - 2 > limits.max_request_line {
+    let is_get = bytes.starts_with(b"GET ") && matches!(head.method, Method::GET);
+    let target = if is_get { 4 } else { set_method(bytes, head)? };
+    let tally = vectors.run(Plain { target, head }, bytes)?;
+    if head.fields.start() - 2 > limits.max_request_line
+        || head.len() > limits.max_head
+        || tally.fields > limits.max_headers
+    {
         return None;
     }
-    head.path = Span::from(target..path_end);
-    head.query = Span::from(path_end..target_end);
-
-    // Most requests have only these two fields that matter, in these spellings.
-    let (mut hosts, mut others) = (0, false);
-    let (mut at, mut allowed) = (fields, limits.max_headers);
-    while after(input, at, b"\r\n").is_none() {
-        allowed = allowed.checked_sub(1)?;
-        // The first eight bytes, with the first in lower case.
-        let start = u64::from_le_bytes(load(input, at)) | 0x20;
-        if start == u64::from_le_bytes(*b"connecti")
-            && let Some(next) = after(input, at + 8, b"on: keep-alive\r\n")
-        {
-            at = next;
-        } else if start << 16 == u64::from_le_bytes(*b"\0\0host: ")
-            && let Some(next) = after_host(input, at + 6)
-        {
-            (at, hosts) = (next, hosts + 1);
-        } else {
-            let (colon, line_end) = (skip(input, at, NAME), skip(input, at, VALUE));
-            after(input, colon, b":").filter(|_| colon > at)?;
-            others |= Findings::may_matter((colon - at) as usize, start as u8);
-            at = after(input, line_end, b"\r\n")?;
-        }
-    }
-
     head.authority = Span::default();
-    head.fields = Span::from(fields..at + 2);
-    head.version = Version::HTTP_11;
+    (head.version, head.persistence) = (Version::HTTP_11, Persistence::Implied);
     head.body = BodyLength::Exactly(0);
-    (head.coding, head.keep_alive, head.expects_continue) = (Coding::Identity, true, false);
-    if hosts == 1 && !others { Some(()) } else { interpret(input, head) }
+    (head.coding, head.expects_continue) = (Coding::Identity, false);
+    if tally.are_usual { Some(()) } else { interpret(input, head) }
 }
 
 /// Returns where the target starts.
 #[inline(never)]
-fn other_method(input: &[u8], head: &mut Head) -> Option<u32> {
-    let target;
-    (head.method, target) = match input {
-        [b'P', b'O', b'S', b'T', b' ', b'/', ..] => (Method::POST, 5),
-        [b'P', b'U', b'T', b' ', b'/', ..] => (Method::PUT, 4),
-        [b'H', b'E', b'A', b'D', b' ', b'/', ..] => (Method::HEAD, 5),
-        [b'P', b'A', b'T', b'C', b'H', b' ', b'/', ..] => (Method::PATCH, 6),
-        [b'D', b'E', b'L', b'E', b'T', b'E', b' ', b'/', ..] => (Method::DELETE, 7),
+fn set_method(input: &[u8], head: &mut Head) -> Option<usize> {
+    head.method = match input {
+        [b'G', b'E', b'T', b' ', ..] => Method::GET,
+        [b'P', b'O', b'S', b'T', b' ', ..] => Method::POST,
+        [b'P', b'U', b'T', b' ', ..] => Method::PUT,
+        [b'H', b'E', b'A', b'D', b' ', ..] => Method::HEAD,
+        [b'P', b'A', b'T', b'C', b'H', b' ', ..] => Method::PATCH,
+        [b'D', b'E', b'L', b'E', b'T', b'E', b' ', ..] => Method::DELETE,
         _ => return None,
     };
-    Some(target)
+    Some(head.method.as_str().len() + 1)
 }
 
 #[inline(never)]
@@ -96,16 +76,79 @@ fn interpret(input: &[u8], head: &mut Head) -> Option<()> {
     Findings::of(head.fields.of(input)).ok()?.conclude(head).ok()
 }
 
-/// The index after `expected`, if `input` has it at `at`.
-#[inline(always)]
-fn after<const N: usize>(input: &[u8], at: u32, expected: &[u8; N]) -> Option<u32> {
-    (input.get(at as usize..at as usize + N)? == expected).then_some(at + N as u32)
+/// Checks the syntax from the target on, and enters the spans in the head.
+struct Plain<'a> {
+    target: usize,
+    head: &'a mut Head,
 }
 
-/// The index after the line, if a host name with an optional port is all that is left of it.
+struct Tally {
+    fields: usize,
+    /// There is one `Host`, and besides `Connection: keep-alive` no field that the server acts on.
+    are_usual: bool,
+}
+
+impl Scan for Plain<'_> {
+    type Output = Option<Tally>;
+
+    #[inline(always)]
+    fn run(self, vector: impl Vector, input: &[u8]) -> Option<Tally> {
+        let Self { target, head } = self;
+        let mut scanner = Scanner::new(input, target)?;
+        scanner.peek().filter(|&first| first == b"/")?;
+        scanner.skip(PATH);
+        head.path = Span::new(target..scanner.at());
+        head.query = Span::new(scanner.at()..scanner.at());
+        if scanner.take(b" HTTP/1.").is_none() {
+            cold_path();
+            scanner.take(b"?")?;
+            scanner.skip_with(vector, QUERY);
+            head.query.end_at(scanner.at());
+            scanner.take(b" HTTP/1.")?;
+        }
+        scanner.take(b"1")?;
+        scanner.take(b"\r\n")?;
+        head.fields = Span::new(scanner.at()..scanner.at());
+
+        // Any other field that matters counts as two more hosts.
+        let (mut fields, mut hosts) = (0, 0usize);
+        while scanner.take(b"\r\n").is_none() {
+            let first = scanner.peek::<2>()?[0] | 0x20;
+            fields += 1;
+            if first == b'h'
+                && let Some(next) = after_host(scanner)
+            {
+                (scanner, hosts) = (next, hosts + 1);
+            } else if first != b'c'
+                || scanner.take_if::<24>(|it| it[1..] == *b"onnection: keep-alive\r\n").is_none()
+            {
+                let mut name = scanner;
+                name.skip(NAME);
+                let len = name.at() - scanner.at();
+                name.take(b":").filter(|()| len > 0)?;
+                if Findings::may_matter(len, first) {
+                    cold_path();
+                    hosts += 2;
+                }
+                // From the line's start, so that this scan need not wait for the name's.
+                scanner.skip_with(vector, VALUE);
+                scanner.take(b"\r\n")?;
+            }
+        }
+        head.fields.end_at(scanner.at());
+        Some(Tally { fields, are_usual: hosts == 1 })
+    }
+}
+
+/// The next line, if this one starts with an `H` and is that field, with a name and perhaps a port.
 #[inline(always)]
-fn after_host(input: &[u8], at: u32) -> Option<u32> {
-    let name_end = skip(input, at, HOST);
-    after(input, name_end, b"\r\n")
-        .or_else(|| after(input, skip(input, after(input, name_end, b":")?, PORT), b"\r\n"))
+fn after_host(mut line: Scanner<'_>) -> Option<Scanner<'_>> {
+    line.take_if::<6>(|it| it[1] == b'o' && it[2..] == *b"st: ")?;
+    line.skip(HOST);
+    if line.take(b"\r\n").is_none() {
+        line.take(b":")?;
+        line.skip(PORT);
+        line.take(b"\r\n")?;
+    }
+    Some(line)
 }

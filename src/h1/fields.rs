@@ -3,7 +3,7 @@
 use http::{StatusCode, Version};
 
 use super::refusal::{Refusal, malformed};
-use crate::handler::{BodyLength, Coding, Head, has_token, split_fields};
+use crate::handler::{BodyLength, Coding, Head, Persistence, has_token, split_fields};
 
 /// The findings in the fields seen so far.
 #[derive(Default)]
@@ -126,7 +126,11 @@ impl Findings {
             return Err(UNKNOWN_EXPECTATION);
         }
         head.expects_continue = modern && self.expects_continue;
-        head.keep_alive = !self.close && (modern || self.keep_alive);
+        head.persistence = match self {
+            Self { close: false, .. } if modern => Persistence::Implied,
+            Self { close: false, keep_alive: true, .. } => Persistence::KeepAlive,
+            _ => Persistence::Close,
+        };
         head.coding =
             if head.body == BodyLength::Exactly(0) { Coding::Identity } else { self.coding };
         Ok(())

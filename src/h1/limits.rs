@@ -14,14 +14,14 @@ pub(crate) enum Setting<'a> {
 
 macro_rules! limits {
     ($($(#[doc = $doc:literal])+ $name:ident: $kind:ident($type:ty) = $default:expr, $variable:literal;)*) => {
-        /// Limits and timeouts.
+        /// Limits and timeouts. `Duration::MAX` turns a timeout off.
         ///
         /// ```
         /// use std::time::Duration;
-        /// use corelane::{Limits, Server};
+        /// use corelane::Server;
         ///
-        /// let limits = Limits::new().max_body(8 << 20).idle_timeout(Duration::from_secs(620));
-        /// let server = Server::new().limits(limits);
+        /// let server = Server::new()
+        ///     .limits(|limits| limits.max_body(8 << 20).idle_timeout(Duration::from_secs(620)));
         /// ```
         #[derive(Clone, Debug, PartialEq, Eq)]
         #[must_use]

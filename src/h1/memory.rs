@@ -40,7 +40,13 @@ impl Session {
         if !self.service.shared.wakes.is_empty() {
             self.service.shared.wakes.drain_into(&mut Vec::new());
         }
-        let mut link = Link { out: &mut self.out, room: usize::MAX, peer: &self.peer, token: 0 };
+        let mut link = Link {
+            out: &mut self.out,
+            room: usize::MAX,
+            direct: false,
+            peer: &self.peer,
+            token: 0,
+        };
         if self.connection.deadline() <= self.service.shared.now {
             self.connection.expire(&mut self.service.shared, &mut link);
         }
@@ -100,7 +106,7 @@ impl TestClient {
         self.send(Request::get(target).body([]).expect("the target is not valid"))
     }
 
-    /// Sends `request`, with a `Host` and a `Content-Length` if it has none.
+    /// Sends `request`, with a `Host` and a `Content-Length` if it has none. For no body, give `""`.
     ///
     /// # Panics
     ///
@@ -118,7 +124,8 @@ impl TestClient {
         panic!("the handler has to wait: use `send_async`");
     }
 
-    /// Like [`send`](Self::send) for any handler, which runs on the caller's task.
+    /// Like [`send`](Self::send) for any handler, which runs on the caller's task. It returns when the
+    /// body has ended, so an endless stream takes a real server.
     pub async fn send_async(&mut self, request: Request<impl AsRef<[u8]>>) -> Response<Vec<u8>> {
         let session = &mut self.0;
         session.connection = Connection::new(&session.service.shared);

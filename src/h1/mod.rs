@@ -3,6 +3,7 @@
 //! Nothing here touches a socket or reads a clock.
 
 mod backlog;
+mod body_clock;
 mod buffered;
 mod chunked;
 mod connection;
@@ -33,4 +34,7 @@ pub(crate) use switch::Opener;
 #[cfg(any(feature = "http2", feature = "websocket"))]
 pub(crate) use switch::{Protocol, Turn};
 #[cfg(feature = "http2")]
-pub(crate) use {exchange::handler_timeout, fields::Findings, refusal::BODY_TIMEOUT};
+pub(crate) use {
+    body_clock::BodyClock, connection::SMALL_HEAD, exchange::handler_timeout, fields::Findings,
+    refusal::BODY_TIMEOUT,
+};

@@ -8,6 +8,7 @@ use super::fields::{Findings, is_host};
 use super::refusal::{Refusal, malformed, too_large};
 use super::{Limits, fast};
 use crate::handler::{Head, Span};
+use crate::sys::scan::Vectors;
 
 /// How far an unfinished head has been searched, so that one that trickles costs linear time.
 #[derive(Clone, Copy, Debug, Default)]
@@ -148,19 +149,23 @@ fn split_target(
 pub fn head_length(input: &[u8], limits: &Limits) -> Option<usize> {
     let slowly = || parse(input, &mut Progress::default(), limits).ok().flatten();
     let mut head = Head::default();
-    fast::parse(input, limits, &mut head).map(|()| head.len()).or_else(|| Some(slowly()?.len()))
+    let fast = fast::parse(input, limits, Vectors::widest(), &mut head);
+    fast.map(|()| head.len()).or_else(|| Some(slowly()?.len()))
 }
 
 /// Whether the vector parser accepts `input`.
 ///
 /// # Panics
 ///
-/// If it does, and httparse would not have given the same head and the same fields.
+/// If it does, and httparse would not have given the same head and the same fields, or if the
+/// width of the vectors makes a difference.
 pub fn check_fast_path(input: &[u8], limits: &Limits) -> bool {
-    let mut fast = Head::default();
-    if fast::parse(input, limits, &mut fast).is_none() {
-        return false;
-    }
+    let [widest, baseline] = [Vectors::widest(), Vectors::BASELINE].map(|vectors| {
+        let mut head = Head::default();
+        fast::parse(input, limits, vectors, &mut head).map(|()| head)
+    });
+    assert_eq!(widest, baseline);
+    let Some(fast) = widest else { return false };
     let of_record = parse(input, &mut Progress::default(), limits);
     assert_eq!(of_record.ok().flatten().as_ref(), Some(&fast));
 

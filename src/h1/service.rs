@@ -16,6 +16,7 @@ use crate::handler::{
 };
 use crate::metrics::{Counters, Observer, Record};
 use crate::sys::Time;
+use crate::sys::scan::Vectors;
 
 pub(super) const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 
@@ -40,6 +41,8 @@ pub(crate) struct Link<'a> {
     pub(crate) out: &'a mut Output,
     /// No new reply is begun, and no body is asked for more, while `out` is this long.
     pub(crate) room: usize,
+    /// `out` goes to a socket as it is.
+    pub(crate) direct: bool,
     pub(crate) peer: &'a Option<SocketAddr>,
     /// What stands for the connection in the [`WakeQueue`].
     pub(crate) token: u64,
@@ -60,6 +63,7 @@ pub(crate) struct Service {
 /// All of a [`Service`] that changes.
 pub(crate) struct Shared {
     pub(crate) limits: Limits,
+    pub(super) vectors: Vectors,
     pub(crate) draft: Draft,
     pub(crate) counters: Arc<Counters>,
     pub(crate) budget: Arc<Budget>,
@@ -78,6 +82,7 @@ pub(crate) struct Shared {
 impl Service {
     pub(crate) fn new(routes: Routes, limits: Limits, counters: Arc<Counters>, now: Time) -> Self {
         let shared = Shared {
+            vectors: Vectors::widest(),
             draft: Draft::new(),
             counters,
             budget: Budget::new(limits.max_buffered),
@@ -167,7 +172,7 @@ impl Shared {
         if self.observer.is_some() {
             let head = request.head;
             let target = &request.raw[head.target()];
-            self.observe(&head.method, target, head.version, request.peer());
+            self.observe(&head.method, target, head.version, request.peer_addr());
         }
     }
 
@@ -192,7 +197,7 @@ impl Shared {
     pub(super) fn refuse(&mut self, refusal: &Refusal, raw: &[u8], link: &mut Link<'_>) {
         self.count_refusal(refusal);
         let head_only = raw.starts_with(b"HEAD ");
-        self.draft.begin(Framing { head_only, persistence: Persistence::Close });
+        self.draft.begin(Framing { head_only, persistence: Persistence::Close, direct: false });
         if refusal.status() == StatusCode::UNSUPPORTED_MEDIA_TYPE {
             self.draft.add_field(b"Accept-Encoding", coding::ACCEPTED.as_bytes());
             self.draft.kept = self.draft.fields.len();

@@ -2,6 +2,7 @@
 
 use std::task::Waker;
 
+use super::body_clock::BodyClock;
 use super::decode::{Decoder, Piece};
 use super::refusal::Refusal;
 use super::service::{CONTINUE, Shared};
@@ -17,10 +18,7 @@ pub(super) struct Upload {
     writer: pipe::Writer,
     /// The client holds the body back until it gets a 100.
     awaits_continue: bool,
-    /// Since when the connection has been waiting for the client, if it is.
-    waiting_since: Option<Time>,
-    /// The end of the time for the whole body, once the handler buffers it.
-    last_chance: Time,
+    clock: BodyClock,
 }
 
 impl Upload {
@@ -34,22 +32,12 @@ impl Upload {
         let decoder = Decoder::new(head.body, limit)?;
         let (writer, reader) = pipe::pipe(&shared.budget);
         let body = RequestBody::streaming(reader, decoder.remaining(), inflater, &shared.budget);
-        let awaits_continue = head.expects_continue;
-        Ok((
-            Self {
-                decoder,
-                writer,
-                awaits_continue,
-                waiting_since: None,
-                last_chance: Time::NEVER,
-            },
-            body,
-        ))
+        let (awaits_continue, clock) = (head.expects_continue, BodyClock::new(route, shared));
+        Ok((Self { decoder, writer, awaits_continue, clock }, body))
     }
 
     pub(super) fn deadline(&self, shared: &Shared) -> Time {
-        let pause = self.waiting_since.map(|since| since + shared.limits.body_timeout);
-        pause.unwrap_or(Time::NEVER).min(self.last_chance)
+        self.clock.deadline(&shared.limits)
     }
 
     /// Moves body from the front of `input` to the handler, and returns whether it is now whole.
@@ -63,11 +51,9 @@ impl Upload {
         out: &mut Output,
     ) -> Result<bool, Refusal> {
         let (demand, mut room) = self.writer.poll_room(waker);
-        if demand == Demand::Buffering && self.last_chance == Time::NEVER {
-            self.last_chance = shared.now + shared.limits.body_total_timeout;
-        }
+        self.clock.note(demand, shared);
         if !input.is_empty() {
-            (self.awaits_continue, self.waiting_since) = (false, None);
+            (self.awaits_continue, self.clock.waiting_since) = (false, None);
         }
         if matches!(demand, Demand::Streaming | Demand::Buffering) {
             self.invite(out);
@@ -93,9 +79,9 @@ impl Upload {
         }
         // A client that is held up by the handler is not late.
         if room == 0 || self.awaits_continue {
-            self.waiting_since = None;
+            self.clock.waiting_since = None;
         } else {
-            self.waiting_since.get_or_insert(shared.now);
+            self.clock.waiting_since.get_or_insert(shared.now);
         }
         Ok(false)
     }

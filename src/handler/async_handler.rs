@@ -22,10 +22,10 @@ pub(crate) type Passed = http::Request<RequestBody>;
 ///
 /// ```
 /// # #[cfg(feature = "tokio")] {
-/// use corelane::{Body, Router};
+/// use corelane::{Router, response};
 ///
 /// let mut router = Router::new();
-/// let miss = router.async_handler(async |_req| Ok(Body::text("looked up")));
+/// let miss = router.async_handler(async |_req| Ok(response::text("looked up")));
 /// let router = router.get("/{key}", move |req, reply| match &*req.param("key")? {
 ///     "hot" => reply.text("cached"),
 ///     _ => reply.pass(&miss),
@@ -61,6 +61,8 @@ mod sealed {
 }
 
 /// Gives an async handler's request what an inline [`Request`](super::Request) has.
+///
+/// The parameters and the address travel with the body, so read them before you take or replace it.
 pub trait RequestExt: sealed::Sealed {
     /// See [`Request::param`](super::Request::param).
     fn param(&self, name: &str) -> Result<Cow<'_, str>, Error>;
@@ -71,8 +73,8 @@ pub trait RequestExt: sealed::Sealed {
     /// See [`Request::query_as`](super::Request::query_as).
     fn query_as<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error>;
 
-    /// See [`Request::peer`](super::Request::peer).
-    fn peer(&self) -> Option<SocketAddr>;
+    /// See [`Request::peer_addr`](super::Request::peer_addr).
+    fn peer_addr(&self) -> Option<SocketAddr>;
 }
 
 impl RequestExt for Passed {
@@ -88,7 +90,7 @@ impl RequestExt for Passed {
         parse::form(self.uri().query().unwrap_or("").as_bytes(), "query")
     }
 
-    fn peer(&self) -> Option<SocketAddr> {
+    fn peer_addr(&self) -> Option<SocketAddr> {
         self.body().origin.peer
     }
 }
@@ -117,9 +119,9 @@ mod routing {
 
     /// Async handlers run on the worker's own tokio runtime, and need not be `Send`.
     ///
-    /// A handler's future is dropped where it stands when its connection is reset, when its
-    /// [timeout](Router::timeout) passes, and when a shutdown runs out of time. Work that must
-    /// finish belongs in a task of its own.
+    /// A handler's future is dropped where it stands when its connection or its HTTP/2 stream is
+    /// reset, when its [timeout](Router::handler_timeout) passes, and when a shutdown runs out of
+    /// time. A task of its own survives a reset and a timeout, but not the end of the worker.
     impl Router {
         async_methods!(
             get_async GET, post_async POST, put_async PUT, patch_async PATCH, delete_async DELETE
@@ -146,7 +148,7 @@ mod routing {
             self.add(Selector::AnyMethod, path, route)
         }
 
-        /// Sets the async handler for paths that no route has.
+        /// Adds the async handler for paths that no route has. A second fallback fails the start.
         pub fn fallback_async(
             mut self,
             handler: impl AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error> + 'static,
@@ -156,6 +158,8 @@ mod routing {
         }
 
         /// Makes a handler for this router's inline ones to [pass](crate::Reply::pass) requests to.
+        ///
+        /// It is this router that asks the worker for a runtime, so serve it, or nest or merge it.
         pub fn async_handler(
             &mut self,
             handler: impl AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error> + 'static,

@@ -1,19 +1,25 @@
 //! The body of an async handler's response.
 
 use std::any::Any;
-use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::{fmt, io};
 
 use bytes::Bytes;
-use http::Response;
-use http::header::{CONTENT_TYPE, HeaderValue};
+use http::StatusCode;
 use http_body::{Frame, SizeHint};
-use serde::Serialize;
 
-use super::{BoxError, Error};
+use super::{BoxError, Piece};
 
 type Stream = Pin<Box<dyn http_body::Body<Data = Bytes, Error = BoxError>>>;
+
+/// A body of a known length whose parts may be sent straight from a file.
+pub(crate) trait Pieces {
+    /// The next piece, while any is left. It is in memory unless `takes_file`.
+    fn poll_piece(&mut self, cx: &mut Context<'_>, takes_file: bool) -> Poll<io::Result<Piece>>;
+
+    fn left(&self) -> u64;
+}
 
 /// The body of an async handler's response: bytes, or a stream of them.
 ///
@@ -27,6 +33,8 @@ pub struct Body(Kind);
 enum Kind {
     Whole(Bytes),
     Stream(Stream),
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    Pieces(Box<dyn Pieces>),
     /// No body, and for the connection, what it speaks after a 101.
     #[cfg_attr(not(feature = "websocket"), expect(dead_code))]
     Switching(Box<dyn Any>),
@@ -63,24 +71,52 @@ impl Body {
         Self(Kind::Stream(Box::pin(Items { stream })))
     }
 
-    /// A 200 response with `value` as `application/json`.
-    ///
-    /// # Errors
-    ///
-    /// A 500 if `value` does not serialise.
-    pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Response<Self>, Error> {
-        Ok(Self::from(serde_json::to_vec(value)?)
-            .typed(const { HeaderValue::from_static("application/json") }))
-    }
-
-    /// A 200 response with `text` as `text/plain; charset=utf-8`.
-    pub fn text(text: impl Into<Self>) -> Response<Self> {
-        text.into().typed(const { HeaderValue::from_static("text/plain; charset=utf-8") })
-    }
-
     #[cfg(feature = "websocket")]
     pub(crate) fn switching(protocol: Box<dyn Any>) -> Self {
         Self(Kind::Switching(protocol))
+    }
+
+    #[cfg(feature = "files")]
+    pub(crate) fn pieces(pieces: impl Pieces + 'static) -> Self {
+        Self(Kind::Pieces(Box::new(pieces)))
+    }
+
+    /// Like `poll_frame`, for a connection that may be able to send a file.
+    pub(crate) fn poll_piece(
+        &mut self,
+        cx: &mut Context<'_>,
+        takes_file: bool,
+    ) -> Poll<Option<Result<Frame<Piece>, BoxError>>> {
+        match &mut self.0 {
+            Kind::Whole(bytes) if !bytes.is_empty() => {
+                Poll::Ready(Some(Ok(Frame::data(Piece::Memory(std::mem::take(bytes))))))
+            }
+            Kind::Stream(stream) => {
+                stream.as_mut().poll_frame(cx).map_ok(|frame| frame.map_data(Piece::Memory))
+            }
+            Kind::Pieces(pieces) if pieces.left() > 0 => pieces
+                .poll_piece(cx, takes_file)
+                .map(|piece| Some(piece.map(Frame::data).map_err(Into::into))),
+            Kind::Whole(_) | Kind::Pieces(_) | Kind::Switching(_) => Poll::Ready(None),
+        }
+    }
+
+    /// The length that a response with this body and `status` has, if it is known. `declared` is
+    /// the handler's own `Content-Length`.
+    #[inline]
+    pub(crate) fn length(
+        &self,
+        status: StatusCode,
+        head_only: bool,
+        declared: Option<u64>,
+    ) -> Option<u64> {
+        let exact = http_body::Body::size_hint(self).exact();
+        match status {
+            StatusCode::RESET_CONTENT => Some(0),
+            // For HEAD, a handler may leave the body out, and then only it knows the length.
+            _ if head_only => declared.or(exact.filter(|&len| len > 0)),
+            _ => exact.or(declared),
+        }
     }
 
     #[inline]
@@ -94,12 +130,6 @@ impl Body {
             Kind::Switching(protocol) => protocol.downcast().ok().map(|protocol| *protocol),
             _ => None,
         }
-    }
-
-    fn typed(self, content_type: HeaderValue) -> Response<Self> {
-        let mut response = Response::new(self);
-        response.headers_mut().insert(CONTENT_TYPE, content_type);
-        response
     }
 }
 
@@ -123,17 +153,18 @@ impl http_body::Body for Body {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        match &mut self.get_mut().0 {
-            Kind::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
-            Kind::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
-            Kind::Switching(_) => Poll::Ready(None),
-            Kind::Stream(stream) => stream.as_mut().poll_frame(cx),
-        }
+        self.get_mut().poll_piece(cx, false).map_ok(|frame| {
+            frame.map_data(|piece| match piece {
+                Piece::Memory(bytes) => bytes,
+                Piece::File(_) => unreachable!("no file was asked for"),
+            })
+        })
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Kind::Whole(bytes) => bytes.is_empty(),
+            Kind::Pieces(pieces) => pieces.left() == 0,
             Kind::Switching(_) => true,
             Kind::Stream(stream) => stream.is_end_stream(),
         }
@@ -142,6 +173,7 @@ impl http_body::Body for Body {
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Kind::Pieces(pieces) => SizeHint::with_exact(pieces.left()),
             Kind::Switching(_) => SizeHint::with_exact(0),
             Kind::Stream(stream) => stream.size_hint(),
         }

@@ -2,10 +2,11 @@
 
 use std::time::SystemTime;
 
-use http::{Method, StatusCode, Version};
+use http::{Method, StatusCode};
 
 use super::head::split_fields;
 use super::{AsyncHandler, Error, Head, Output};
+use crate::sys::append;
 
 const STATUS_OK: &[u8] = b"HTTP/1.1 200 OK\r\n";
 const SERVER: &[u8] = b"Server: corelane\r\n";
@@ -23,22 +24,21 @@ pub(crate) enum Persistence {
     Close,
 }
 
-/// What the request decides about the form of its reply.
+/// What the request and its connection decide about the form of its reply.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Framing {
     pub(crate) head_only: bool,
     pub(crate) persistence: Persistence,
+    /// The reply goes to the socket as it is written: without TLS, and not into HTTP/2's frames.
+    #[cfg_attr(not(feature = "files"), expect(dead_code))]
+    pub(crate) direct: bool,
 }
 
 impl Framing {
     #[inline]
     pub(crate) fn of(head: &Head) -> Self {
-        let persistence = match (head.keep_alive, head.version) {
-            (false, _) => Persistence::Close,
-            (true, Version::HTTP_10) => Persistence::KeepAlive,
-            (true, _) => Persistence::Implied,
-        };
-        Self { head_only: matches!(head.method, Method::HEAD), persistence }
+        let head_only = matches!(head.method, Method::HEAD);
+        Self { head_only, persistence: head.persistence, direct: false }
     }
 }
 
@@ -55,6 +55,8 @@ pub(crate) struct Draft {
     /// Whether `fields` has one that replaces the server's own.
     has_server: bool,
     pub(super) has_content_type: bool,
+    /// A handler has set `Connection: close`.
+    pub(crate) asked_to_close: bool,
     /// The first misuse by the handler, which finishing the reply reports.
     pub(super) fault: Option<&'static str>,
     /// The length of the body, once the reply is finished.
@@ -73,6 +75,7 @@ impl Draft {
             kept: 0,
             has_server: false,
             has_content_type: false,
+            asked_to_close: false,
             fault: None,
             finished: None,
             passed: None,
@@ -103,6 +106,7 @@ impl Draft {
         self.fields.clear();
         self.kept = 0;
         (self.has_server, self.has_content_type) = (false, false);
+        self.asked_to_close = false;
         self.fault = None;
         self.finished = None;
     }
@@ -132,29 +136,25 @@ impl Draft {
         if !is_framing_field(name) {
             self.has_server |= is_named(name, b"server");
             self.has_content_type |= is_named(name, b"content-type");
-            self.fields.extend_from_slice(name);
-            self.fields.extend_from_slice(b": ");
-            self.fields.extend_from_slice(value);
-            self.fields.extend_from_slice(b"\r\n");
+            append(&mut self.fields, [name, b": ", value, b"\r\n"]);
         } else if is_named(name, b"connection") && has_token(value, b"close") {
-            self.framing.persistence = Persistence::Close;
+            (self.framing.persistence, self.asked_to_close) = (Persistence::Close, true);
         }
     }
 
     #[inline(always)]
     pub(crate) fn add_content_type(&mut self, value: &[u8]) {
         self.has_content_type = true;
-        self.fields.extend_from_slice(b"content-type: ");
-        self.fields.extend_from_slice(value);
-        self.fields.extend_from_slice(b"\r\n");
+        append(&mut self.fields, [b"content-type: ", value, b"\r\n"]);
     }
 
-    /// Whether [`preamble`](Self::preamble) is the whole head, but for the body's type and length.
+    /// Whether the reply is the [`preamble`](Self::preamble), the body's type and length, and the body.
     #[inline(always)]
     pub(super) fn is_plain(&self) -> bool {
         self.status == StatusCode::OK
             && self.fields.is_empty()
             && self.framing.persistence == Persistence::Implied
+            && !self.framing.head_only
             && self.fault.is_none()
     }
 

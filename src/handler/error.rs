@@ -11,7 +11,9 @@ pub type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// Why a handler gave no answer of its own. The client gets its status and one line of text.
 ///
-/// `?` turns any other error into a 500. Its text goes to the log, and not to the client.
+/// `?` turns any [`std::error::Error`] into a 500. Its text goes to the log, and not to the client.
+/// A boxed error or one of anyhow's takes `.map_err(Error::internal)?`, and an error that deserves
+/// another status a `map_err` of your own.
 ///
 /// ```
 /// use corelane::{Error, Router, StatusCode};
@@ -39,7 +41,8 @@ impl Error {
         Self(Box::new(Details { status, message: message.into(), source: None }))
     }
 
-    /// A 500 whose `cause` is logged, and hidden from the client.
+    /// A 500 whose `cause` is logged, and hidden from the client. If a `BodyError` is behind it,
+    /// the answer is that error's instead.
     pub fn internal(cause: impl Into<BoxError>) -> Self {
         let cause = cause.into();
         // A body that was too large is the client's fault, however many layers have wrapped it.

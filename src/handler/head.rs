@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use http::Method;
 
+use super::Persistence;
 use crate::sys::scan;
 
 /// A range of the head's bytes.
@@ -13,17 +14,20 @@ pub(crate) struct Span {
     end: u32,
 }
 
-impl From<Range<u32>> for Span {
-    #[inline]
-    fn from(Range { start, end }: Range<u32>) -> Self {
-        Self { start, end }
-    }
-}
-
 impl Span {
     #[inline]
     pub(crate) fn new(range: Range<usize>) -> Self {
         Self { start: range.start as u32, end: range.end as u32 }
+    }
+
+    #[inline]
+    pub(crate) fn start(self) -> usize {
+        self.start as usize
+    }
+
+    #[inline]
+    pub(crate) fn end_at(&mut self, end: usize) {
+        self.end = end as u32;
     }
 
     #[inline]
@@ -78,7 +82,8 @@ pub(crate) struct Head {
     pub(crate) version: http::Version,
     pub(crate) body: BodyLength,
     pub(crate) coding: Coding,
-    pub(crate) keep_alive: bool,
+    /// What the client asks for.
+    pub(crate) persistence: Persistence,
     pub(crate) expects_continue: bool,
 }
 

@@ -2,18 +2,22 @@
 
 use bytes::Bytes;
 
+use super::{FilePiece, Piece};
+
 /// Shorter than this, a shared body is cheaper to copy than to send from where it is.
 const WORTH_SHARING: usize = 16 * 1024;
 
 /// Room for two digits: right for a short body, and a long one has to move whatever is guessed.
 pub(super) const LENGTH: &[u8] = b"Content-Length: 00\r\n\r\n";
+pub(super) const LENGTH_NAME: &[u8] = b"Content-Length: ";
+pub(super) const HEAD_END: &[u8] = b"\r\n\r\n";
 
-/// A buffer of outgoing bytes, with at most one large shared body spliced into it.
+/// A buffer of outgoing bytes, with at most one large piece spliced into it.
 #[derive(Debug, Default)]
 pub struct Output {
     pub(crate) buffer: Vec<u8>,
-    /// Bytes that belong before this index of `buffer`.
-    splice: Option<Box<(usize, Bytes)>>,
+    /// A piece that belongs before this index of `buffer`.
+    splice: Option<Box<(usize, Piece)>>,
 }
 
 impl Output {
@@ -44,9 +48,14 @@ impl Output {
     }
 
     /// The bytes from `offset` on, in order. Any part may be empty.
+    ///
+    /// # Panics
+    ///
+    /// If it holds a file, which only output that goes straight to a socket does.
     pub fn parts(&self, mut offset: usize) -> [&[u8]; 3] {
         let parts: [&[u8]; 3] = match self.splice.as_deref() {
-            Some((at, shared)) => [&self.buffer[..*at], shared, &self.buffer[*at..]],
+            Some((at, Piece::Memory(shared))) => [&self.buffer[..*at], shared, &self.buffer[*at..]],
+            Some((_, Piece::File(_))) => unreachable!("a file has no bytes to lend"),
             None => [&self.buffer, &[], &[]],
         };
         parts.map(|part| {
@@ -54,6 +63,25 @@ impl Output {
             offset -= skipped;
             &part[skipped..]
         })
+    }
+
+    /// The file, if it holds one, with the bytes before and after it.
+    pub(crate) fn around_file(&self) -> Option<(&[u8], &FilePiece, &[u8])> {
+        let (at, Piece::File(file)) = self.splice.as_deref()? else { return None };
+        Some((&self.buffer[..*at], file, &self.buffer[*at..]))
+    }
+
+    /// Whether a [`Piece::File`] may be pushed now. `direct` says that the output goes to its
+    /// socket as it is.
+    pub(crate) fn takes_file(&self, direct: bool) -> bool {
+        direct && self.splice.is_none()
+    }
+
+    /// The buffer, if all the bytes lie in it. It moves without the stall that the whole would.
+    #[inline(always)]
+    pub(crate) fn into_buffer(self) -> Result<Vec<u8>, Self> {
+        let Self { buffer, splice } = self;
+        if splice.is_none() { Ok(buffer) } else { Err(Self { buffer, splice }) }
     }
 
     /// All the bytes, if they lie in one piece.
@@ -80,20 +108,42 @@ impl Output {
         if bytes.len() < WORTH_SHARING || self.splice.is_some() {
             self.push(&bytes);
         } else {
-            self.splice = Some(Box::new((self.buffer.len(), bytes)));
+            self.splice = Some(Box::new((self.buffer.len(), Piece::Memory(bytes))));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn push_piece(&mut self, piece: Piece) {
+        match piece {
+            Piece::Memory(bytes) => self.push_shared(bytes),
+            file => {
+                assert!(self.splice.is_none(), "the output has no place for a file");
+                self.splice = Some(Box::new((self.buffer.len(), file)));
+            }
         }
     }
 
     /// The buffer, and the shared body if there is one.
     #[cfg(feature = "http2")]
     pub(crate) fn into_parts(self) -> (Vec<u8>, Option<Bytes>) {
-        (self.buffer, self.splice.map(|splice| splice.1))
+        match self.splice.map(|splice| splice.1) {
+            Some(Piece::Memory(shared)) => (self.buffer, Some(shared)),
+            Some(Piece::File(_)) => unreachable!("a file has no bytes to give"),
+            None => (self.buffer, None),
+        }
     }
 
     /// Forgets what was pushed since `buffer` had this length.
     pub(crate) fn roll_back(&mut self, mark: usize) {
         self.buffer.truncate(mark);
         self.splice.take_if(|splice| splice.0 > mark);
+    }
+}
+
+impl From<Vec<u8>> for Output {
+    #[inline(always)]
+    fn from(buffer: Vec<u8>) -> Self {
+        Self { buffer, splice: None }
     }
 }
 
@@ -110,11 +160,15 @@ pub(super) fn set_length(buffer: &mut Vec<u8>, end: usize, len: u64) {
         buffer[at..at + digits.len()].copy_from_slice(digits);
         buffer.truncate(old_len + digits.len() - 2);
     }
-    let at = end - "00\r\n\r\n".len();
-    match len {
-        10..=99 => {
-            buffer[at..at + 2].copy_from_slice(&[b'0' + len as u8 / 10, b'0' + len as u8 % 10]);
-        }
-        _ => resize(buffer, at, len),
+    let at = end - HEAD_END.len() - 2;
+    match two_digits(len) {
+        Some(digits) => buffer[at..at + 2].copy_from_slice(&digits),
+        None => resize(buffer, at, len),
     }
+}
+
+/// The digits of a short body's length. As an array they are written without a call.
+#[inline(always)]
+pub(super) fn two_digits(len: u64) -> Option<[u8; 2]> {
+    (10..100).contains(&len).then(|| [b'0' + len as u8 / 10, b'0' + len as u8 % 10])
 }

@@ -63,7 +63,7 @@ pub(crate) fn copy_head(
     }
 
     let origin = &mut request.body_mut().origin;
-    origin.peer = req.peer();
+    origin.peer = req.peer_addr();
     if let Some(params) = req.params {
         origin.params = params.iter().map(|(key, value)| (key.into(), value.into())).collect();
     }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::error::Category;
 
 use super::Error;
+use super::culprit::faulty_field;
 
 pub(super) fn json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
     // RFC 8259, 8.1: a parser may ignore a byte order mark, and Windows tools write one.
@@ -41,7 +42,8 @@ pub(super) fn form<'a, T: Deserialize<'a>>(bytes: &'a [u8], what: &str) -> Resul
     }
     serde_urlencoded::from_bytes(bytes).map_err(|error| {
         let cause = without_input(&error.to_string());
-        Error::bad_request(format!("the {what} has the wrong shape: {cause}"))
+        let place = faulty_field::<T>(bytes).map(|it| format!(" in `{it}`")).unwrap_or_default();
+        Error::bad_request(format!("the {what} has the wrong shape{place}: {cause}"))
     })
 }
 

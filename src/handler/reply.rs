@@ -7,8 +7,9 @@ use bytes::Bytes;
 use http::StatusCode;
 use serde::Serialize;
 
-use super::output::{LENGTH, set_length};
-use super::{Draft, Error, Output};
+use super::output::{HEAD_END, LENGTH, LENGTH_NAME, set_length, two_digits};
+use super::{Draft, Error, Output, Piece};
+use crate::sys::append;
 
 const JSON: &[u8] = b"Content-Type: application/json\r\n";
 const TEXT: &[u8] = b"Content-Type: text/plain; charset=utf-8\r\n";
@@ -94,9 +95,19 @@ impl Reply<'_> {
     }
 
     /// Like [`bytes`](Self::bytes), but a large body is sent from where it is, without a copy.
-    pub fn shared(mut self, bytes: Bytes) -> Result<Sent, Error> {
-        if self.open_sized(BINARY, bytes.len())? {
-            self.out.push_shared(bytes);
+    pub fn shared(self, bytes: Bytes) -> Result<Sent, Error> {
+        self.piece(Piece::Memory(bytes))
+    }
+
+    /// Whether [`piece`](Self::piece) may be given a file.
+    #[cfg(feature = "files")]
+    pub(crate) fn takes_file(&self) -> bool {
+        self.out.takes_file(self.draft.framing.direct)
+    }
+
+    pub(crate) fn piece(mut self, piece: Piece) -> Result<Sent, Error> {
+        if self.open_sized(BINARY, piece.len())? {
+            self.out.push_piece(piece);
         }
         Ok(Sent(()))
     }
@@ -108,7 +119,7 @@ impl Reply<'_> {
 
     /// Hands the request to an async handler, which answers in this one's place.
     ///
-    /// Header fields that were set so far are added to its answer.
+    /// Header fields that were set so far are added to its answer. A status is not.
     #[cfg(feature = "tokio")]
     #[inline]
     pub fn pass(self, handler: &super::AsyncHandler) -> Result<Sent, Error> {
@@ -123,18 +134,8 @@ impl Reply<'_> {
     }
 
     /// Writes the head up to its length, and returns whether there is to be a length.
-    #[inline(always)]
-    fn open(&mut self, content_type: &[u8]) -> Result<bool, Error> {
-        if !self.draft.is_plain() {
-            return self.open_any(content_type);
-        }
-        self.out.push(self.draft.preamble());
-        self.out.push(content_type);
-        Ok(true)
-    }
-
     #[inline(never)]
-    fn open_any(&mut self, content_type: &[u8]) -> Result<bool, Error> {
+    fn open(&mut self, content_type: &[u8]) -> Result<bool, Error> {
         self.draft.check()?;
         self.draft.write_head(self.out);
         if self.draft.forbids_body() {
@@ -152,7 +153,7 @@ impl Reply<'_> {
     }
 
     /// Writes the whole head, and returns whether the body is to follow.
-    #[inline(always)]
+    #[inline(never)]
     fn open_sized(&mut self, content_type: &[u8], len: usize) -> Result<bool, Error> {
         if !self.open(content_type)? {
             return Ok(false);
@@ -164,7 +165,24 @@ impl Reply<'_> {
     }
 
     #[inline(always)]
-    fn finish_with(mut self, content_type: &[u8], body: &[u8]) -> Result<Sent, Error> {
+    fn finish_with(self, content_type: &[u8], body: &[u8]) -> Result<Sent, Error> {
+        if !self.draft.is_plain() {
+            return self.finish_with_any(content_type, body);
+        }
+        let (buffer, preamble) = (&mut self.out.buffer, self.draft.preamble());
+        if let Some(digits) = two_digits(body.len() as u64) {
+            append(buffer, [preamble, content_type, LENGTH_NAME, &digits, HEAD_END, body]);
+        } else {
+            let mut digits = itoa::Buffer::new();
+            let digits = digits.format(body.len()).as_bytes();
+            append(buffer, [preamble, content_type, LENGTH_NAME, digits, HEAD_END, body]);
+        }
+        self.draft.finished = Some(body.len() as u64);
+        Ok(Sent(()))
+    }
+
+    #[inline(never)]
+    fn finish_with_any(mut self, content_type: &[u8], body: &[u8]) -> Result<Sent, Error> {
         if self.open_sized(content_type, body.len())? {
             self.out.push(body);
         }
@@ -178,17 +196,23 @@ impl Reply<'_> {
         content_type: &[u8],
         write: impl FnOnce(&mut Vec<u8>) -> Result<(), Error>,
     ) -> Result<Sent, Error> {
-        if self.open(content_type)? {
-            let buffer = &mut self.out.buffer;
-            buffer.extend_from_slice(LENGTH);
-            let end = buffer.len();
-            write(buffer)?;
-            let len = buffer.len() - end;
-            let sent = if self.draft.framing.head_only { 0 } else { len };
-            buffer.truncate(end + sent);
-            set_length(buffer, end, len as u64);
-            self.draft.finished = Some(sent as u64);
+        if self.draft.is_plain() {
+            append(&mut self.out.buffer, [self.draft.preamble(), content_type, LENGTH]);
+        } else if self.open(content_type)? {
+            self.out.push(LENGTH);
+        } else {
+            return Ok(Sent(()));
         }
+        let buffer = &mut self.out.buffer;
+        let end = buffer.len();
+        write(buffer)?;
+        let len = (buffer.len() - end) as u64;
+        self.draft.finished = Some(len);
+        if self.draft.framing.head_only {
+            buffer.truncate(end);
+            self.draft.finished = Some(0);
+        }
+        set_length(buffer, end, len);
         Ok(Sent(()))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::str::FromStr;
 
@@ -18,6 +19,8 @@ pub struct Request<'a> {
     pub(crate) body: &'a [u8],
     pub(crate) params: Option<&'a matchit::Params<'a, 'a>>,
     pub(crate) peer: &'a Option<SocketAddr>,
+    /// It is not `Send` or `Sync`, so that it may come to hold what belongs to one worker.
+    pub(crate) local: PhantomData<*const ()>,
 }
 
 impl<'a> Request<'a> {
@@ -70,7 +73,8 @@ impl<'a> Request<'a> {
     }
 
     /// The first header field of this name, in any case, if its value is UTF-8.
-    pub fn header(&self, name: &str) -> Option<&'a str> {
+    pub fn header(&self, name: impl AsRef<str>) -> Option<&'a str> {
+        let name = name.as_ref();
         let named = |(found, _): &(&[u8], _)| found.eq_ignore_ascii_case(name.as_bytes());
         str::from_utf8(self.fields().find(named)?.1).ok()
     }
@@ -116,7 +120,7 @@ impl<'a> Request<'a> {
     /// The client's address: the socket's peer, or the one in a PROXY header.
     ///
     /// A Unix socket has none.
-    pub fn peer(&self) -> Option<SocketAddr> {
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
         *self.peer
     }
 }

@@ -96,7 +96,7 @@ impl Router {
         self.add(Selector::AnyMethod, path, Route::new(handler))
     }
 
-    /// Sets the inline handler for paths that no route has.
+    /// Adds the inline handler for paths that no route has. A second fallback fails the start.
     pub fn fallback(
         self,
         handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
@@ -130,7 +130,8 @@ impl Router {
     }
 
     /// Puts `wrapper` around the routes and the fallback added so far, inline and async, and around
-    /// the answer to another method on their paths. The wrapper added last runs first.
+    /// the answer to another method on a path whose routes it all covers. The wrapper added last
+    /// runs first.
     ///
     /// On the outermost router it also covers the 404. A nested or merged router guards only the
     /// paths that it has, so give it a [`fallback`](Self::fallback) to guard all under its prefix.
@@ -149,12 +150,17 @@ impl Router {
     /// );
     /// let router = Router::new().nest("/admin", admin);
     /// ```
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
     pub fn wrap(
         mut self,
         wrapper: impl Fn(&Request<'_>, Reply<'_>, Next<'_>) -> Result<Sent, Error> + 'static,
     ) -> Self {
         let wrapper: Wrapper = Rc::new(wrapper);
-        for entry in &mut self.entries {
+        for entry in self.so_far("wrap") {
             entry.wrappers.push(Rc::clone(&wrapper));
         }
         self.wrappers.push(wrapper);
@@ -162,21 +168,39 @@ impl Router {
     }
 
     /// Sets the largest request body, in bytes, for the routes added so far that have no limit of
-    /// their own. `u64::MAX` lifts it.
-    pub fn body_limit(mut self, bytes: u64) -> Self {
-        for entry in &mut self.entries {
-            entry.route.body_limit.get_or_insert(bytes);
+    /// their own. `usize::MAX` lifts it.
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn max_body(mut self, bytes: usize) -> Self {
+        for entry in self.so_far("max_body") {
+            entry.route.body_limit.get_or_insert(bytes as u64);
         }
         self
     }
 
     /// Sets how long an async handler may take to return its response, for the routes added so
     /// far that have no timeout of their own. Then its future is dropped and the client gets a 503.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        for entry in &mut self.entries {
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn handler_timeout(mut self, timeout: Duration) -> Self {
+        for entry in self.so_far("handler_timeout") {
             entry.route.timeout.get_or_insert(timeout);
         }
         self
+    }
+
+    /// A guard that is written before its routes would guard nothing, and nothing would show it.
+    #[track_caller]
+    fn so_far(&mut self, method: &str) -> &mut [Entry] {
+        let is_empty = self.entries.is_empty();
+        assert!(!is_empty, "`{method}` covers the routes added before it, and there are none");
+        &mut self.entries
     }
 
     pub(super) fn add(mut self, selector: Selector, path: &str, route: Route) -> Self {

@@ -1,7 +1,6 @@
 //! The router as a worker uses it: checked, wrapped and indexed.
 
 use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use http::{Method, StatusCode};
 use matchit::Params;
 
 use super::router::{Entry, Selector, Wrapper};
+use super::short_paths::{ShortPath, ShortPaths};
 use super::{Error, Next, Reply, Request, Router, Sent};
 
 pub(super) type Handler = dyn Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error>;
@@ -31,6 +31,11 @@ impl Route {
     ) -> Self {
         let handler = Rc::new(handler);
         Self { handler, streams: false, decodes: true, body_limit: None, timeout: None }
+    }
+
+    /// Whether it is a tower service: a whole application, which reads bodies in its own way.
+    pub(crate) fn is_service(&self) -> bool {
+        self.streams && !self.decodes
     }
 
     /// A route of the server's own, which has no use for a body.
@@ -112,43 +117,9 @@ impl Resource {
     }
 }
 
-/// A path of up to 16 bytes, as two words that may overlap: it is compared without a loop.
-#[derive(PartialEq, Eq)]
-struct ShortPath {
-    words: u128,
-    len: usize,
-}
-
-impl ShortPath {
-    #[inline(always)]
-    fn new(path: &[u8]) -> Option<Self> {
-        let (first, last) = match path.len() {
-            8..=16 => {
-                (u64::from_ne_bytes(*path.first_chunk()?), u64::from_ne_bytes(*path.last_chunk()?))
-            }
-            4..8 => (
-                u32::from_ne_bytes(*path.first_chunk()?).into(),
-                u32::from_ne_bytes(*path.last_chunk()?).into(),
-            ),
-            len @ 1..4 => {
-                (u16::from_ne_bytes([path[0], path[len / 2]]).into(), path[len - 1].into())
-            }
-            _ => return None,
-        };
-        Some(Self { words: u128::from(first) << 64 | u128::from(last), len: path.len() })
-    }
-}
-
-impl Hash for ShortPath {
-    #[inline(always)]
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u128(self.words);
-    }
-}
-
 pub(crate) struct Routes {
     /// Paths without parameters. Peers choose no key, so the hash need not resist them.
-    short: foldhash::HashMap<ShortPath, Resource>,
+    short: ShortPaths<Resource>,
     long: foldhash::HashMap<Box<[u8]>, Resource>,
     patterns: matchit::Router<Resource>,
     nested_fallbacks: matchit::Router<Route>,
@@ -167,7 +138,7 @@ impl Routes {
     pub(crate) fn new(router: Router) -> Result<Self, String> {
         let not_found = |reply: Reply<'_>| reply.error(StatusCode::NOT_FOUND, "no such path\n");
         let mut routes = Self {
-            short: foldhash::HashMap::default(),
+            short: ShortPaths::new(Vec::new()),
             long: foldhash::HashMap::default(),
             patterns: matchit::Router::new(),
             nested_fallbacks: matchit::Router::new(),
@@ -196,25 +167,27 @@ impl Routes {
                 _ => paths.entry(entry.path.clone()).or_default().push(entry),
             }
         }
+        let mut shorts = Vec::new();
         for (path, entries) in paths {
             let covers = |it: &&Entry| {
                 path.strip_prefix(&it.path)
                     .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
             };
             let behind = fallbacks.iter().filter(covers).max_by_key(|it| it.path.len());
-            let behind = behind.filter(|it| it.route.streams && !it.route.decodes);
+            let behind = behind.filter(|it| it.route.is_service());
             let resource = Resource::new(&path, entries, behind)?;
             if path.contains(['{', '}']) {
                 routes.has_others = true;
                 let inserted = routes.patterns.insert(&path, resource);
                 inserted.map_err(|error| format!("the route {path} is not valid: {error}"))?;
             } else if let Some(short) = ShortPath::new(path.as_bytes()) {
-                routes.short.insert(short, resource);
+                shorts.push((short, resource));
             } else {
                 routes.has_others = true;
                 routes.long.insert(path.into_bytes().into(), resource);
             }
         }
+        routes.short = ShortPaths::new(shorts);
         Ok(routes)
     }
 
@@ -235,7 +208,7 @@ impl Routes {
         path: &'p [u8],
         params: &mut Option<Params<'r, 'p>>,
     ) -> &'r Route {
-        match ShortPath::new(path).and_then(|short| self.short.get(&short)) {
+        match self.short.get(path) {
             Some(resource) => resource.route(method),
             None if !self.has_others && path != b"*" => &self.fallback,
             None => self.find_other(method, path, params),

@@ -11,6 +11,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::queue::Queue;
+use crate::sys;
 
 /// The longest that a line waits to be written.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -33,6 +34,7 @@ impl AccessLog {
         let sink = Sink::open(path)?;
         let ((running, orders), (end, ended)) = (mpsc::channel(), mpsc::channel());
         let thread = thread::Builder::new().name("corelane-log".into()).spawn(move || {
+            sys::block_file_size_signal();
             sink.run(&orders);
             drop(end);
         })?;

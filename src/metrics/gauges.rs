@@ -58,7 +58,8 @@ impl Gauges {
                 queue.push(line);
             }
         };
-        (self.histogram.is_some() || self.log.is_some()).then(|| Box::new(observe) as Observer)
+        (self.histogram.is_some() || self.log.is_some())
+            .then(|| std::rc::Rc::new(observe) as Observer)
     }
 
     pub(super) fn busy(&self) -> Duration {

@@ -9,6 +9,7 @@ mod prometheus;
 mod queue;
 
 use std::net::SocketAddr;
+use std::rc::Rc;
 
 use http::{Method, StatusCode, Version};
 
@@ -20,7 +21,13 @@ pub(crate) use prometheus::Page;
 
 use crate::sys::Time;
 
-/// One answered request.
+/// What is recorded for a request that ended before its answer began. nginx uses the same.
+pub(crate) const ABANDONED: StatusCode = match StatusCode::from_u16(499) {
+    Ok(status) => status,
+    Err(_) => unreachable!(),
+};
+
+/// One request, answered or abandoned.
 pub(crate) struct Record<'a> {
     pub(crate) method: &'a Method,
     /// The path and the query, as they were sent.
@@ -33,5 +40,6 @@ pub(crate) struct Record<'a> {
     pub(crate) started: Time,
 }
 
-/// Called on the worker's thread when the last byte of a reply has been made. It must not block.
-pub(crate) type Observer = Box<dyn Fn(&Record<'_>)>;
+/// Called on the worker's thread when the last byte of a reply has been made, or when the request
+/// is given up. It must not block.
+pub(crate) type Observer = Rc<dyn Fn(&Record<'_>)>;

@@ -54,6 +54,11 @@ impl Address {
         if let Self::Ip(address) = self { Some(*address) } else { None }
     }
 
+    /// Whether one may stand for the other, and so take its settings.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        self == other || self.port().is_some() && self.port() == other.port()
+    }
+
     pub(super) fn port(&self) -> Option<u16> {
         self.ip().map(|address| address.port())
     }

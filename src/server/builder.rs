@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::thread::Factory;
-use super::{Handle, LogFormat, ServerError, Worker};
+use super::{LogFormat, ServerError, ServerHandle, Worker};
 use crate::h1::Limits;
 use crate::handler::Router;
 #[cfg(feature = "tls")]
@@ -82,6 +82,9 @@ impl Listen {
 #[must_use]
 pub struct Server {
     pub(super) listen: Vec<Listen>,
+    /// The program's own list, if a variable has replaced it.
+    #[cfg(feature = "tls")]
+    pub(super) declared: Vec<Listen>,
     /// For the addresses that have none of their own.
     #[cfg(feature = "tls")]
     pub(super) tls: Option<Tls>,
@@ -122,6 +125,8 @@ impl Server {
         Self {
             listen: Vec::new(),
             #[cfg(feature = "tls")]
+            declared: Vec::new(),
+            #[cfg(feature = "tls")]
             tls: None,
             #[cfg(feature = "http2")]
             http2: None,
@@ -150,7 +155,7 @@ impl Server {
     }
 
     /// Adds an address to listen on, such as `0.0.0.0:80`, `[::1]:0`, `unix:/run/app.sock` or
-    /// `unix:@abstract`. With none, it is `127.0.0.1:8080`.
+    /// `unix:@abstract`. With none, it is `127.0.0.1:8080`. A host name is refused.
     ///
     /// `[::]` takes IPv4 too, unless an IPv4 address with the same port is listed.
     pub fn listen(mut self, address: impl ToString) -> Self {
@@ -158,7 +163,18 @@ impl Server {
         self
     }
 
-    /// Adds an address to listen on with TLS.
+    /// Has every address speak TLS, also one that a variable or a socket unit gives.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
+    /// Adds an address to listen on with TLS of its own, which wins over [`tls`](Self::tls).
+    ///
+    /// An address that `CORELANE_LISTEN` or a socket unit gives instead inherits it by its address
+    /// or port, or by its place if the variable has as many addresses as the program. Where that
+    /// leaves a doubt, the start fails.
     #[cfg(feature = "tls")]
     pub fn listen_tls(mut self, address: impl ToString, tls: Tls) -> Self {
         self.listen.push(Listen { address: address.to_string(), tls: Some(tls) });
@@ -236,16 +252,16 @@ impl Server {
         self
     }
 
-    /// Replaces all limits and timeouts. Call it before [`with_env`](Self::with_env), or it also
-    /// replaces those that variables have set.
-    pub fn limits(mut self, limits: Limits) -> Self {
-        self.limits = limits;
+    /// Changes limits and timeouts. `change` is given those that hold so far.
+    pub fn limits(mut self, change: impl FnOnce(Limits) -> Limits) -> Self {
+        self.limits = change(self.limits);
         self
     }
 
     /// Drains on SIGTERM and SIGINT. A second one closes what is left at once.
     ///
-    /// Without this, the server installs no handler for them.
+    /// Without this, the server installs no handler for them. With it, the handler stays for the
+    /// life of the process, so neither signal ends a program that goes on after the server.
     pub fn handle_signals(mut self) -> Self {
         self.handle_signals = true;
         self
@@ -271,7 +287,7 @@ impl Server {
     pub fn start(
         self,
         router: impl Fn(&Worker) -> Router + Send + Sync + 'static,
-    ) -> Result<Handle, ServerError> {
+    ) -> Result<ServerHandle, ServerError> {
         super::start::start(self, &Factory::Plain(Arc::new(router)))
     }
 
@@ -298,8 +314,8 @@ impl Server {
     pub fn start_async(
         self,
         router: impl AsyncFn(&Worker) -> Result<Router, crate::BoxError> + Send + Sync + 'static,
-    ) -> Result<Handle, ServerError> {
-        let build = move |worker: &Worker, runtime: &tokio::runtime::LocalRuntime| {
+    ) -> Result<ServerHandle, ServerError> {
+        let build = move |worker: &Worker, runtime: &crate::bridge::Runtime| {
             runtime.block_on(router(worker))
         };
         super::start::start(self, &Factory::Async(Arc::new(build)))

@@ -17,11 +17,17 @@ pub(super) fn limits(server: &Server) -> Result<(), ServerError> {
         return Err(ServerError::config(format!("{name} accepts 1 or more")));
     }
     let times = [
+        ("CORELANE_HEAD_TIMEOUT", limits.head_timeout),
+        ("CORELANE_BODY_TIMEOUT", limits.body_timeout),
+        ("CORELANE_BODY_TOTAL_TIMEOUT", limits.body_total_timeout),
+        ("CORELANE_HANDLER_TIMEOUT", limits.handler_timeout),
+        ("CORELANE_IDLE_TIMEOUT", limits.idle_timeout),
+        ("CORELANE_WRITE_TIMEOUT", limits.write_timeout),
         ("CORELANE_STALL_TIMEOUT", server.stall_timeout),
         ("CORELANE_UPGRADE_TIMEOUT", server.upgrade_timeout),
     ];
     if let Some((name, _)) = times.iter().find(|(_, time)| time.is_zero()) {
-        return Err(ServerError::config(format!("{name} accepts a time above zero")));
+        return Err(ServerError::config(format!("{name} accepts a time above zero, or off")));
     }
     if server.unix_socket_mode.is_some_and(|mode| mode > 0o777) {
         return Err(ServerError::config("CORELANE_UNIX_SOCKET_MODE accepts 0 to 777, in octal"));

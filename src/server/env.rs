@@ -184,6 +184,10 @@ pub fn with_variables(
         .map(|(name, value)| (name.to_string_lossy().into_owned(), value))
         .filter(|(name, _)| name.starts_with("CORELANE_") && name != handover::VARIABLE)
         .collect();
+    #[cfg(feature = "tls")]
+    if ours.contains_key("CORELANE_LISTEN") {
+        server.declared = server.listen.clone();
+    }
     for (name, value) in &ours {
         if let Some((_, feature, _)) = FEATURES.iter().find(|(it, _, built)| it == name && !built) {
             let cure = format!("this build of corelane lacks the feature `{feature}`");
@@ -204,6 +208,10 @@ pub fn with_variables(
             return Err(ServerError::config("CORELANE_TLS_KEY is set without CORELANE_TLS_CERT"));
         }
         (None, None) => {}
+    }
+    #[cfg(feature = "tls")]
+    if ours.contains_key("CORELANE_LISTEN") {
+        super::inherit::for_variable(&mut server)?;
     }
     Ok(server)
 }

@@ -8,7 +8,7 @@ use super::{Backend, ServerError, ServerErrorKind};
 
 /// A running server. Dropping it shuts the server down, and waits for that.
 #[must_use = "dropping the handle shuts the server down"]
-pub struct Handle {
+pub struct ServerHandle {
     addresses: Vec<SocketAddr>,
     admin: Option<SocketAddr>,
     backend: Backend,
@@ -16,7 +16,7 @@ pub struct Handle {
     supervisor: Option<JoinHandle<Result<(), ServerError>>>,
 }
 
-impl Handle {
+impl ServerHandle {
     pub(super) fn new(
         addresses: Vec<SocketAddr>,
         admin: Option<SocketAddr>,
@@ -31,7 +31,8 @@ impl Handle {
     ///
     /// # Panics
     ///
-    /// If it listens on Unix sockets only.
+    /// If it listens on Unix sockets only, as `CORELANE_LISTEN` can make it. Then use
+    /// [`local_addrs`](Self::local_addrs).
     pub fn local_addr(&self) -> SocketAddr {
         *self.addresses.first().expect("the server listens on no IP address")
     }
@@ -82,7 +83,7 @@ impl Handle {
     }
 }
 
-impl Drop for Handle {
+impl Drop for ServerHandle {
     fn drop(&mut self) {
         (self.begin_shutdown)();
         // The supervisor has logged it.
@@ -90,9 +91,9 @@ impl Drop for Handle {
     }
 }
 
-impl fmt::Debug for Handle {
+impl fmt::Debug for ServerHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut f = f.debug_struct("Handle");
+        let mut f = f.debug_struct("ServerHandle");
         f.field("addresses", &self.addresses)
             .field("backend", &self.backend)
             .finish_non_exhaustive()

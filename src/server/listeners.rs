@@ -36,10 +36,9 @@ impl Plan {
         let (replaced, kept): (Vec<_>, Vec<_>) =
             groups.into_iter().partition(|it| activated.iter().any(|unit| unit.role == it.role));
         groups = kept;
-        let alike = |a: &Address, b: &Address| a == b || a.port().is_some() && a.port() == b.port();
         for Group { address, role, .. } in &replaced {
             let was_named = *role == Role::Admin || !server.listen.is_empty();
-            if was_named && !activated.iter().any(|unit| alike(&unit.address, address)) {
+            if was_named && !activated.iter().any(|unit| unit.address.is_like(address)) {
                 log::info!("{address} is not opened, since a socket unit gives the addresses");
             }
         }
@@ -50,13 +49,16 @@ impl Plan {
                 *group = Group { layers: group.layers.clone(), ..stale.remove(at) };
             }
         }
-        groups.extend(activated.into_iter().map(|mut unit| {
+        for mut unit in activated {
             if unit.role == Role::Serve {
-                let named = replaced.iter().find(|it| alike(&it.address, &unit.address));
-                unit.layers = named.map_or(&for_all, |it| &it.layers).clone();
+                unit.layers = for_all.clone();
+                #[cfg(feature = "tls")]
+                if let Some(tls) = super::inherit::for_unit(server, &unit.address)? {
+                    unit.layers.tls = Some(tls.load().map_err(ServerError::config)?);
+                }
             }
-            unit
-        }));
+            groups.push(unit);
+        }
         // An NLB that sends PROXY headers sends them on health checks too, and a scraper does not.
         for admin in groups.iter_mut().filter(|group| group.role == Role::Admin) {
             admin.layers.proxy_optional = server.proxy_protocol;

@@ -11,6 +11,8 @@ mod error;
 mod group;
 mod handle;
 mod handover;
+#[cfg(feature = "tls")]
+mod inherit;
 mod label;
 mod listeners;
 mod operations;
@@ -31,7 +33,7 @@ use api::*;
 pub(crate) mod api {
     pub use super::builder::{Backend, Server, Steering};
     pub use super::error::{ServerError, ServerErrorKind};
-    pub use super::handle::Handle;
+    pub use super::handle::ServerHandle;
     pub use super::thread::Worker;
     pub use crate::metrics::LogFormat;
 }

@@ -43,7 +43,7 @@ impl Server {
     /// Sets how long the server keeps accepting after SIGTERM or [`shutdown`], while `/ready`
     /// answers 503, so that a load balancer can notice. By default it drains at once.
     ///
-    /// [`shutdown`]: super::Handle::shutdown
+    /// [`shutdown`]: super::ServerHandle::shutdown
     pub fn shutdown_delay(mut self, time: Duration) -> Self {
         self.shutdown_delay = time;
         self

@@ -17,7 +17,7 @@ use super::signals::Forwarder;
 use super::supervisor::{Message, Parts, Supervisor};
 use super::systemd::Systemd;
 use super::thread::{Factory, Launch, Report};
-use super::{Backend, Handle, Server, ServerError, ServerErrorKind, Worker};
+use super::{Backend, Server, ServerError, ServerErrorKind, ServerHandle, Worker};
 use super::{check, placement, steering, summary, upgrade};
 use crate::backend::{BusyPoll, Setup};
 use crate::metrics::{AccessLog, Gauges};
@@ -27,7 +27,7 @@ use crate::{host, sys};
 /// Descriptors for all that is not a connection.
 const SPARE_DESCRIPTORS: usize = 1024;
 
-pub(super) fn start(server: Server, factory: &Factory) -> Result<Handle, ServerError> {
+pub(super) fn start(server: Server, factory: &Factory) -> Result<ServerHandle, ServerError> {
     let systemd = Systemd::new(server.systemd).map_err(system("cannot reach systemd"))?;
     let predecessor = server.upgrade_on_signal.then(Predecessor::find).flatten();
     let assembled = assemble(server, factory, &systemd, predecessor.as_ref());
@@ -48,7 +48,7 @@ pub(super) fn start(server: Server, factory: &Factory) -> Result<Handle, ServerE
     let thread = thread::Builder::new().name("corelane".into()).spawn(|| supervisor.run());
     let thread = thread.map_err(system("cannot start a thread"))?;
     let shutdown = move || _ = messages.send(Message::Shutdown { delayed: true });
-    Ok(Handle::new(served, admin, backend, Box::new(shutdown), thread))
+    Ok(ServerHandle::new(served, admin, backend, Box::new(shutdown), thread))
 }
 
 fn assemble(

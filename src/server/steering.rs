@@ -4,11 +4,13 @@ use std::path::Path;
 
 use super::group::Group;
 use super::{ServerError, ServerErrorKind, Steering};
-use crate::{host, sys};
+use crate::host;
+use crate::sys::{self, Loopback};
 
 pub(super) struct Decision {
     /// The CPU of each worker, if connections go by it.
     cpus: Option<Vec<usize>>,
+    loopback: Loopback,
     workers: usize,
     /// What the start-up line says about it.
     pub(super) verdict: String,
@@ -39,14 +41,16 @@ pub(super) fn decide(
             }
         }
     };
-    Ok(Decision { cpus, workers: placement.len(), verdict })
+    // A proxy on this host may run on one CPU, and `auto` must leave no worker idle.
+    let loopback = if wanted == Steering::Cpu { Loopback::Steered } else { Loopback::Spread };
+    Ok(Decision { cpus, loopback, workers: placement.len(), verdict })
 }
 
 impl Decision {
     /// Attaches or detaches the program, once all of the group listens.
     pub(super) fn apply(&self, group: &Group) -> Result<(), ServerError> {
         let applied = match &self.cpus {
-            Some(cpus) => sys::steer_by_cpu(group.first(), cpus),
+            Some(cpus) => sys::steer_by_cpu(group.first(), cpus, self.loopback),
             // The kernel's hash would favour the workers that have a surplus listener too.
             None if group.listeners.len() > self.workers => {
                 sys::spread_over_first(group.first(), self.workers)

@@ -18,7 +18,7 @@ use crate::sys::{self, Time};
 use crate::worker::{self, Control, Options};
 
 #[cfg(feature = "tokio")]
-type Runtime = tokio::runtime::LocalRuntime;
+type Runtime = crate::bridge::Runtime;
 #[cfg(not(feature = "tokio"))]
 enum Runtime {}
 

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod append;
 mod clock;
 mod descriptors;
 mod epoll;
@@ -10,7 +11,6 @@ mod interfaces;
 mod process;
 pub(crate) mod scan;
 pub(crate) mod socket;
-mod spread;
 mod steering;
 mod successor;
 mod thread_clock;
@@ -19,6 +19,7 @@ mod wakeup;
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 
+pub(crate) use append::append;
 pub use clock::Time;
 pub(crate) use descriptors::{
     inode, receive_message, send_message, take_inherited_socket, take_passed_listeners,
@@ -29,10 +30,12 @@ pub(crate) use interfaces::interface_addresses;
 #[cfg(feature = "tokio")]
 pub(crate) use process::allow_cpus;
 pub(crate) use process::{
-    allowed_cpus, current_cpu, pin_to_cpu, raise_descriptor_limit, release_memory,
+    allowed_cpus, block_file_size_signal, current_cpu, pin_to_cpu, raise_descriptor_limit,
+    release_memory,
 };
-pub(crate) use spread::spread_over_first;
-pub(crate) use steering::{steer_by_cpu, stop_steering};
+#[cfg(feature = "files")]
+pub(crate) use process::{ignores_sigpipe, may_write_file_of};
+pub(crate) use steering::{Loopback, spread_over_first, steer_by_cpu, stop_steering};
 pub(crate) use successor::{Candidate, executed_path};
 pub(crate) use thread_clock::ThreadClock;
 #[cfg(feature = "tokio")]

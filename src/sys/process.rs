@@ -50,3 +50,32 @@ pub(crate) fn release_memory() {
         libc::malloc_trim(0);
     }
 }
+
+/// Makes the calling thread's writes past `RLIMIT_FSIZE` fail, where they would end the process.
+pub(crate) fn block_file_size_signal() {
+    // SAFETY: `sigemptyset` makes the zeros a valid set, which the last call only reads.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigemptyset(&raw mut set);
+        libc::sigaddset(&raw mut set, libc::SIGXFSZ);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut());
+    }
+}
+
+/// Whether `RLIMIT_FSIZE` allows it. A write past that limit ends the process with `SIGXFSZ`.
+#[cfg(feature = "files")]
+pub(crate) fn may_write_file_of(len: u64) -> bool {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is valid for writing.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) == 0 && len <= limit.rlim_cur }
+}
+
+#[cfg(feature = "files")]
+pub(crate) fn ignores_sigpipe() -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and without a new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGPIPE, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}

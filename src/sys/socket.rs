@@ -1,10 +1,10 @@
-//! The two system calls of a request on epoll.
+//! Reading and writing a socket.
 //!
-//! They go around libc's wrappers, which in a threaded program are cancellation points and pay
+//! `recv` and `send` go around libc's wrappers, which in a threaded program are cancellation points and pay
 //! two atomic operations each for it.
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 use socket2::Socket;
 
@@ -51,9 +51,25 @@ unsafe fn transfer(
                 options(nostack, preserves_flags),
             );
         }
-        usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result as i32))
+        usize::try_from(result).map_err(|_| {
+            std::hint::cold_path();
+            io::Error::from_raw_os_error(-result as i32)
+        })
     }
     #[cfg(not(target_arch = "x86_64"))]
     // SAFETY: the caller vouches for the memory.
     super::check(unsafe { libc::syscall(call, fd, at, len, flags, 0usize, 0usize) })
+}
+
+/// Sends up to `len` bytes of `file`, from `start` on, without copying them. It can raise SIGPIPE.
+pub(crate) fn send_file(
+    to: impl AsFd,
+    file: impl AsFd,
+    start: u64,
+    len: usize,
+) -> io::Result<usize> {
+    let (to, from) = (to.as_fd().as_raw_fd(), file.as_fd().as_raw_fd());
+    let mut start = libc::off_t::try_from(start).map_err(io::Error::other)?;
+    // SAFETY: `start` is valid for reading and writing.
+    super::check(unsafe { libc::sendfile(to, from, &raw mut start, len) } as i64)
 }

@@ -41,7 +41,7 @@ impl Tls {
         Self(Source::Files { chain: chain.into(), key: key.into() })
     }
 
-    /// A configuration of your own, for SNI or client certificates.
+    /// A configuration of your own, from rustls 0.23, for SNI or client certificates.
     ///
     /// If it lists no ALPN protocols, the server fills in those that it speaks.
     pub fn from_config(config: impl Into<Arc<ServerConfig>>) -> Self {

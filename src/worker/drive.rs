@@ -45,7 +45,13 @@ impl Slot {
             return self.advance_through_transport(input, common);
         }
         let room = common.service.shared.limits.max_unsent.saturating_sub(self.sending);
-        let mut link = Link { out: &mut self.out, room, peer: &self.peer, token: self.id.token() };
+        let mut link = Link {
+            out: &mut self.out,
+            room,
+            direct: true,
+            peer: &self.peer,
+            token: self.id.token(),
+        };
         self.http.advance(input, &mut common.service, &mut link);
         self.blocked = link.is_full();
         if let Some(ending) = self.http.ending() {
@@ -77,7 +83,8 @@ impl Slot {
         }
         let room = service.shared.limits.max_unsent.saturating_sub(self.sending + self.out.len());
         pool.fill(plain_out);
-        let mut link = Link { out: plain_out, room, peer: &self.peer, token: self.id.token() };
+        let mut link =
+            Link { out: plain_out, room, direct: false, peer: &self.peer, token: self.id.token() };
         self.http.advance(plain.bytes, service, &mut link);
         self.blocked = link.is_full();
         let ending = self.http.ending();
@@ -102,7 +109,13 @@ impl Slot {
             common.pool.put(self.out.take());
         } else if self.sending == 0 {
             let len = self.out.len();
-            match backend.send(self.id, self.out.take()) {
+            let sent = if self.stage == Stage::Finishing(Ending::Close) {
+                std::hint::cold_path();
+                backend.send_last(self.id, self.out.take())
+            } else {
+                backend.send(self.id, self.out.take())
+            };
+            match sent {
                 Some(output) => {
                     common.service.shared.counters.bytes_sent.add(len as u64);
                     common.pool.put(output);

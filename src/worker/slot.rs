@@ -103,17 +103,25 @@ impl Slot {
     pub(super) fn on_received(&mut self, backend: &mut impl Backend, common: &mut Common) {
         let input = backend.received();
         common.service.shared.counters.bytes_received.add(input.len() as u64);
+        if self.stage == Stage::Serving {
+            self.advance(input, common);
+        } else {
+            self.discard_input(common);
+        }
+        self.settle(backend, common);
+    }
+
+    #[cold]
+    fn discard_input(&mut self, common: &Common) {
         match self.stage {
-            Stage::Serving => self.advance(input, common),
             Stage::Lingering => {
                 let shared = &common.service.shared;
                 self.pause_deadline = shared.now + shared.limits.linger_timeout;
             }
             // The peer has not stopped after all.
             Stage::Finishing(Ending::Close) => self.stage = Stage::Finishing(Ending::Linger),
-            Stage::Finishing(_) | Stage::Closed => {}
+            Stage::Serving | Stage::Finishing(_) | Stage::Closed => {}
         }
-        self.settle(backend, common);
     }
 
     pub(super) fn on_ended(&mut self, backend: &mut impl Backend, common: &mut Common) {
@@ -181,8 +189,10 @@ impl Slot {
         }
         common.pool.fill(&mut self.out);
         let out = if self.transport.is_some() { &mut common.plain_out } else { &mut self.out };
-        self.http
-            .expire(shared, &mut Link { out, room: 0, peer: &self.peer, token: self.id.token() });
+        self.http.expire(
+            shared,
+            &mut Link { out, room: 0, direct: false, peer: &self.peer, token: self.id.token() },
+        );
         self.proceed(backend, common);
     }
 

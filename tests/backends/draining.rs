@@ -13,7 +13,7 @@ fn drain<T>(
     prepare: impl FnOnce(SocketAddr) -> T,
 ) -> (T, JoinHandle<()>) {
     let router = || Router::new().any("/", |req, reply| reply.bytes(req.body()));
-    let server = common::start(common::server(backend).limits(limits), router);
+    let server = common::start(common::server(backend).limits(|_| limits), router);
     let address = server.local_addr();
     let prepared = prepare(address);
     let stopping = thread::spawn(|| server.shutdown().unwrap());

@@ -1,11 +1,11 @@
 use std::io::Write;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Barrier};
 use std::thread;
 use std::time::Duration;
 
 use corelane::internal::with_tiny_buffers;
-use corelane::{Backend, Bytes, Handle, Router};
+use corelane::{Backend, Bytes, Router, ServerHandle};
 
 use crate::common::{self, Client, on_both_backends};
 
@@ -18,11 +18,11 @@ fn router() -> Router {
         .post("/echo", |req, reply| reply.bytes(req.body()))
         .post("/shared", |req, reply| reply.shared(Bytes::copy_from_slice(req.body())))
         .get("/tag/{tag}", |req, reply| reply.text(req.param("tag")?))
-        .body_limit(64 << 20)
+        .max_body(64 << 20)
 }
 
 /// The same server four ways: with usual and with tiny buffers, in its own loop and in tokio's.
-fn servers(backend: Backend) -> impl Iterator<Item = Handle> {
+fn servers(backend: Backend) -> impl Iterator<Item = ServerHandle> {
     let settings = [common::server(backend), with_tiny_buffers(common::server(backend))];
     let plain = settings.clone().into_iter().map(|server| common::start(server, router));
     #[cfg(feature = "tokio")]
@@ -32,6 +32,17 @@ fn servers(backend: Backend) -> impl Iterator<Item = Handle> {
 }
 
 on_both_backends! {
+    fn slot_of_a_busy_connection_serves_the_next_one_and_closes_each(backend) {
+        let router = || corelane::Router::new().get("/{tag}", |req, reply| reply.display(req.param("tag")?));
+        let server = crate::common::start(crate::common::server(backend), router);
+        for turn in 0..20 {
+            let mut client = Client::connect(server.local_addr());
+            (0..turn).for_each(|_| assert_eq!(client.get(&format!("/{turn}")).text(), turn.to_string()));
+            assert_eq!(client.send("GET /last HTTP/1.0\r\n\r\n").response().text(), "last");
+            client.expect_close();
+        }
+    }
+
     fn bodies_of_every_size_come_back_whole(backend) {
         for server in servers(backend) {
             assert_eq!(server.backend(), backend);
@@ -49,6 +60,36 @@ on_both_backends! {
         let mut client = Client::connect(server.local_addr());
         assert!(client.post("/echo", &body).body == body);
         assert!(client.post("/shared", &body).body == body);
+    }
+
+    fn a_last_reply_of_any_size_arrives_whole_before_the_close(backend) {
+        let server = common::start(common::server(backend), router);
+        for path in ["/echo", "/shared"] {
+            for body in [1, 70_000, 20_000_000].map(pattern) {
+                let mut client = Client::connect(server.local_addr());
+                client.send(format!("POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len()));
+                assert!(client.send(&body).response().body == body);
+                client.expect_close();
+            }
+        }
+    }
+
+    fn a_last_reply_leaves_although_more_input_has_come(backend) {
+        let gate = Arc::new(Barrier::new(2));
+        let handlers = Arc::clone(&gate);
+        let server = common::start(common::server(backend), move || {
+            let gate = Arc::clone(&handlers);
+            Router::new().get("/", move |_req, reply| {
+                (0..2).for_each(|_| _ = gate.wait());
+                reply.text("last")
+            })
+        });
+        let mut client = Client::connect(server.local_addr());
+        client.send("GET / HTTP/1.0\r\n\r\n");
+        gate.wait();
+        client.send("\r\n");
+        gate.wait();
+        assert_eq!(client.response().text(), "last");
     }
 
     fn deep_pipelines_on_many_connections_keep_their_order(backend) {

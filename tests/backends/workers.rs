@@ -3,18 +3,18 @@ use std::collections::BTreeSet;
 use std::net::{SocketAddr, TcpListener};
 
 use core_affinity::CoreId;
-use corelane::{Backend, Handle, Router, Server, ServerErrorKind, Steering};
+use corelane::{Backend, Router, Server, ServerErrorKind, ServerHandle, Steering};
 
 use crate::common::{self, Client, cannot_run, on_both_backends};
 
-fn start(server: Server) -> Result<Handle, corelane::ServerError> {
+fn start(server: Server) -> Result<ServerHandle, corelane::ServerError> {
     server.start(|worker| {
         let (index, calls) = (worker.index(), Cell::new(0));
         Router::new()
             .get("/worker", move |_req, reply| reply.display(index))
             .get("/calls", move |_req, reply| reply.display(calls.replace(calls.get() + 1)))
             .get("/cpus", |_req, reply| reply.display(format_args!("{:?}", allowed_cpus())))
-            .get("/peer", |req, reply| reply.json(&req.peer()))
+            .get("/peer", |req, reply| reply.json(&req.peer_addr()))
     })
 }
 
@@ -23,7 +23,7 @@ fn allowed_cpus() -> Vec<usize> {
 }
 
 fn bare(backend: Backend) -> Server {
-    Server::new().backend(backend).limits(common::limits())
+    Server::new().backend(backend).limits(|_| common::limits())
 }
 
 /// The distinct answers to connections from `cpu`, which on loopback is also where they arrive.

@@ -8,7 +8,7 @@ mod process;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Response};
-use corelane::{Backend, Handle, Limits, Router, Server};
+use corelane::{Backend, Limits, Router, Server, ServerHandle};
 pub use process::{Process, example};
 
 /// How long a test waits for something that should happen at once.
@@ -60,10 +60,10 @@ pub fn limits() -> Limits {
 
 /// One worker on a free port of loopback.
 pub fn server(backend: Backend) -> Server {
-    Server::new().listen("127.0.0.1:0").workers(1).backend(backend).limits(limits())
+    Server::new().listen("127.0.0.1:0").workers(1).backend(backend).limits(|_| limits())
 }
 
-pub fn start(server: Server, router: impl Fn() -> Router + Send + Sync + 'static) -> Handle {
+pub fn start(server: Server, router: impl Fn() -> Router + Send + Sync + 'static) -> ServerHandle {
     server.start(move |_| router()).expect("the server starts")
 }
 

@@ -9,7 +9,7 @@ mod replies;
 mod timeouts;
 
 use common::Client;
-use corelane::{Backend, Error, Handle, Limits, Router, StatusCode};
+use corelane::{Backend, Error, Limits, Router, ServerHandle, StatusCode};
 
 fn router() -> Router {
     let roomy = Router::new().post("/roomy", |req, reply| reply.display(req.body().len()));
@@ -35,10 +35,10 @@ fn router() -> Router {
         .get("/secret", |_req, _reply| Err(std::io::Error::other("the password").into()))
         .post("/json", |req, reply| reply.json(&req.json::<serde_json::Value>()?))
         .post("/number", |req, reply| reply.json(&req.json::<u8>()?))
-        .merge(roomy.body_limit(4 << 20))
+        .merge(roomy.max_body(4 << 20))
 }
 
-struct Site(Handle);
+struct Site(ServerHandle);
 
 impl Site {
     fn new(backend: Backend) -> Self {
@@ -46,7 +46,7 @@ impl Site {
     }
 
     fn with(backend: Backend, limits: Limits) -> Self {
-        Self(common::start(common::server(backend).limits(limits), router))
+        Self(common::start(common::server(backend).limits(|_| limits), router))
     }
 
     fn connect(&self) -> Client {

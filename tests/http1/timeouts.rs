@@ -84,7 +84,7 @@ on_both_backends! {
             sleep(SHORT * 6);
             reply.shared(vec![0; 20_000_000].into())
         });
-        let server = common::start(common::server(backend).limits(common::limits().write_timeout(SHORT * 5)), slow);
+        let server = common::start(common::server(backend).limits(|_| common::limits().write_timeout(SHORT * 5)), slow);
         let mut client = common::Client::connect(server.local_addr());
         client.send(GET).head();
         sleep(SHORT / 3);

@@ -99,6 +99,16 @@ fn a_full_disk_drops_lines_and_nothing_else() {
 }
 
 #[test]
+fn a_log_at_the_limit_on_file_sizes_drops_lines_and_nothing_else() {
+    let mut service = Service::new();
+    service.install(r#"ulimit -f 16 && exec "$ECHO""#);
+    service.start(service.command().env("CORELANE_ACCESS_LOG", service.path("access.log")));
+    (0..5).for_each(|_| _ = service.get(&format!("/?{}", "a".repeat(8000))));
+    service.await_log("File too large", 1);
+    assert_eq!(service.get("/").status, 200);
+}
+
+#[test]
 fn a_log_that_cannot_be_opened_fails_the_start() {
     let error = server(Backend::Epoll).access_log("/dev/null/log").start(|_| router()).unwrap_err();
     assert_eq!(error.kind(), ServerErrorKind::Config);

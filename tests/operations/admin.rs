@@ -88,7 +88,7 @@ fn it_answers_while_a_worker_is_blocked_and_says_so() {
 #[test]
 fn a_timeout_is_counted_by_its_reason() {
     let limits = common::limits().head_timeout(Duration::from_millis(20));
-    let handle = start(server(Backend::Epoll).limits(limits).admin("127.0.0.1:0"), router);
+    let handle = start(server(Backend::Epoll).limits(|_| limits).admin("127.0.0.1:0"), router);
     let series = "corelane_timeouts_total{worker=\"0\",reason=\"head\"}";
     let mut client = Client::connect(handle.local_addr());
     client.send("GET /");

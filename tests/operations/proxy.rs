@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corelane::internal::read_proxy_header;
-use corelane::{Backend, Handle, Limits, Router};
+use corelane::{Backend, Limits, Router, ServerHandle};
 
 use crate::common::{self, Client, limits, on_both_backends, server};
 use crate::service::{Service, assert_has, metric};
@@ -11,9 +11,9 @@ use crate::service::{Service, assert_has, metric};
 const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nHost: test\r\n\r\n";
 const V4: [u8; 12] = [192, 0, 2, 7, 192, 0, 2, 1, 0x0f, 0xa0, 0, 80];
 
-fn start(backend: Backend, limits: Limits) -> Handle {
-    let server = server(backend).limits(limits).proxy_protocol(true).admin("127.0.0.1:0");
-    common::start(server, || Router::new().get("/", |req, reply| reply.json(&req.peer())))
+fn start(backend: Backend, limits: Limits) -> ServerHandle {
+    let server = server(backend).limits(|_| limits).proxy_protocol(true).admin("127.0.0.1:0");
+    common::start(server, || Router::new().get("/", |req, reply| reply.json(&req.peer_addr())))
 }
 
 fn v2(command: u8, family: u8, rest: &[u8]) -> Vec<u8> {

@@ -6,18 +6,18 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::Path;
 
-use corelane::{Handle, Router, Server, ServerError, ServerErrorKind};
+use corelane::{Router, Server, ServerError, ServerErrorKind, ServerHandle};
 use tempfile::TempDir;
 
 use crate::common::{Client, PATIENCE, eventually, limits, on_both_backends};
 use crate::service::{Service, assert_has, is_alive};
 
 fn at(path: &Path) -> Server {
-    Server::new().listen(format!("unix:{}", path.display())).workers(2).limits(limits())
+    Server::new().listen(format!("unix:{}", path.display())).workers(2).limits(|_| limits())
 }
 
-fn start(server: Server) -> Result<Handle, ServerError> {
-    server.start(|_| Router::new().get("/", |req, reply| reply.json(&req.peer())))
+fn start(server: Server) -> Result<ServerHandle, ServerError> {
+    server.start(|_| Router::new().get("/", |req, reply| reply.json(&req.peer_addr())))
 }
 
 fn connect(path: &Path) -> Client<UnixStream> {

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use corelane::{Backend, Body, RequestExt, Router, Server};
+use corelane::{Backend, Body, RequestExt, Router, Server, response};
 
 use crate::common::{self, Client, Process};
 use crate::witness::Witness;
@@ -102,10 +102,10 @@ fn router() -> Router {
     router
         .get_async("/later/{tag}", async |req| {
             tokio::time::sleep(Duration::from_millis(1)).await;
-            Ok(Body::text(req.param("tag")?.into_owned()))
+            Ok(response::text(req.param("tag")?.into_owned()))
         })
         .post_async("/collect", async |mut req| {
-            Ok(Body::text(req.body_mut().bytes().await?.len().to_string()))
+            Ok(response::text(req.body_mut().bytes().await?.len().to_string()))
         })
         .post_async("/relay", async |req| Ok(http::Response::new(Body::new(req.into_body()))))
 }

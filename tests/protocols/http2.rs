@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use corelane::http::{HeaderMap, Request, Response, Version};
-use corelane::{Body, Bytes, Handle, Router, Server};
+use corelane::{Body, Bytes, Router, Server, ServerHandle, response};
 use futures_util::{StreamExt, stream};
 use h2::Reason;
 use h2::client::{ResponseFuture, SendRequest};
@@ -19,7 +19,7 @@ struct Probe {
     blocks: AtomicUsize,
 }
 
-fn start(server: Server) -> (Handle, Arc<Probe>) {
+fn start(server: Server) -> (ServerHandle, Arc<Probe>) {
     let probe = Arc::<Probe>::default();
     let shared = Arc::clone(&probe);
     let handle = common::start(server, move || {
@@ -33,7 +33,7 @@ fn start(server: Server) -> (Handle, Arc<Probe>) {
                 std::future::pending().await
             })
             .get_async("/late", async |_req| std::future::pending().await)
-            .timeout(Duration::from_millis(50))
+            .handler_timeout(Duration::from_millis(50))
             .get("/", |req, reply| {
                 let seen = (
                     req.header("host"),
@@ -48,7 +48,7 @@ fn start(server: Server) -> (Handle, Arc<Probe>) {
             .get_async("/panic", async |_req| panic!("on purpose"))
             .get_async("/sleep", async |_req| {
                 tokio::time::sleep(Duration::from_millis(300)).await;
-                Ok(Body::text("slept"))
+                Ok(response::text("slept"))
             })
             .get_async("/wait", async move |_req| {
                 let _alive = Arc::clone(&for_wait.alive);
@@ -123,6 +123,58 @@ async fn read(response: ResponseFuture) -> Result<Response<Vec<u8>>, h2::Error> 
 }
 
 on_both_backends! {
+    fn heads_and_bodies_of_many_streams_count_against_the_cap(backend) {
+        let (server, _) = start(common::server(backend).limits(|it| it.max_buffered(400_000)));
+        for (fields, body) in [(17, 0), (0, 60_000)] {
+            run(async {
+                let (peer, mut streams) = (Peer::connect(server.local_addr()).await, Vec::new());
+                for _ in 0..20 {
+                    let request = Request::post("http://site/inline");
+                    let request = (0..fields).fold(request, |it, _| it.header("x", "a".repeat(2000)));
+                    let mut sender = peer.0.clone().ready().await.unwrap();
+                    let (response, mut sending) = sender.send_request(request.body(()).unwrap(), false).unwrap();
+                    sending.send_data(vec![0; body].into(), false).unwrap();
+                    streams.push((response, sending));
+                }
+                let (first, ..) = futures_util::future::select_all(streams.iter_mut().map(|it| &mut it.0)).await;
+                assert_eq!(first.unwrap().status(), 503);
+            });
+        }
+    }
+
+    fn a_refused_upload_is_discarded_and_not_reset(backend) {
+        let (server, _) = start(common::server(backend));
+        run(async {
+            let peer = Peer::connect(server.local_addr()).await;
+            let (response, mut sending) = peer.open("POST", "/inline", false).await;
+            let mut left = 3 << 20;
+            while left > 0 {
+                sending.reserve_capacity(left);
+                let len = std::future::poll_fn(|cx| sending.poll_capacity(cx)).await.unwrap().unwrap();
+                left -= len;
+                sending.send_data(vec![0; len].into(), left == 0).unwrap();
+            }
+            assert_eq!(response.await.unwrap().status(), 413);
+        });
+    }
+
+    fn a_stream_that_is_reset_is_in_the_access_log(backend) {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let (server, probe) = start(common::server(backend).access_log(log.path()));
+        run(async {
+            let peer = Peer::connect(server.local_addr()).await;
+            let (_response, mut sending) = peer.open("GET", "/wait", true).await;
+            until(|| Arc::strong_count(&probe.alive) == 2).await;
+            sending.send_reset(Reason::CANCEL);
+            peer.ask("GET", "/", vec![]).await;
+            let _unfinished = peer.open("GET", "/endless", true).await.0.await.unwrap();
+        });
+        server.shutdown().unwrap();
+        let log = std::fs::read_to_string(log.path()).unwrap();
+        assert_eq!(log.lines().count(), 3, "{log}");
+        assert!(log.contains("/wait HTTP/2.0\" 499 0 ") && log.contains("/endless HTTP/2.0\" 200 "), "{log}");
+    }
+
     fn one_router_serves_both_versions_on_one_port(backend) {
         let (server, _) = start(common::server(backend));
         assert_eq!(Client::connect(server.local_addr()).post("/inline", "one").text(), "one");
@@ -130,6 +182,7 @@ on_both_backends! {
             let peer = Peer::connect(server.local_addr()).await;
             let get = peer.ask("GET", "/?q", vec![]).await;
             assert_eq!(get.body(), br#"["site","a=1; b=2","q",true]"#);
+            assert_eq!(get.headers().len(), get.headers().keys_len(), "no field is there twice");
             assert!(get.headers().contains_key("date") && !get.headers().contains_key("keep-alive"));
             let head = peer.ask("HEAD", "/?q", vec![]).await;
             assert_eq!((head.body().len(), &head.headers()["content-length"]), (0, &get.body().len().into()));
@@ -162,7 +215,7 @@ on_both_backends! {
 
     fn the_limits_and_timeouts_hold_for_a_stream(backend) {
         let limits = common::limits().max_body(1000).max_request_line(50).body_timeout(Duration::from_millis(500));
-        let (server, _) = start(common::server(backend).limits(limits));
+        let (server, _) = start(common::server(backend).limits(|_| limits));
         run(async {
             let peer = Peer::connect(server.local_addr()).await;
             assert_eq!(peer.ask("POST", "/inline", vec![0; 1000]).await.status(), 200);
@@ -200,7 +253,7 @@ on_both_backends! {
     }
 
     fn a_stream_that_is_not_read_is_not_made_and_times_out(backend) {
-        let (server, probe) = start(common::server(backend).limits(common::limits().write_timeout(Duration::from_millis(300))));
+        let (server, probe) = start(common::server(backend).limits(|_| common::limits().write_timeout(Duration::from_millis(300))));
         run(async {
             let peer = Peer::connect(server.local_addr()).await;
             let (_response, mut sending) = peer.open("GET", "/endless", true).await;
@@ -222,7 +275,7 @@ on_both_backends! {
     }
 
     fn draining_and_idleness_end_with_goaway_and_lose_nothing(backend) {
-        let (server, _) = start(common::server(backend).limits(corelane::Limits::new().idle_timeout(Duration::from_secs(1))));
+        let (server, _) = start(common::server(backend).limits(|_| corelane::Limits::new().idle_timeout(Duration::from_secs(1))));
         run(async {
             let idle = Peer::connect(server.local_addr()).await;
             idle.1.await.unwrap().unwrap();

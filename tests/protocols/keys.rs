@@ -4,9 +4,9 @@
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 
-use corelane::rustls::pki_types::CertificateDer;
-use corelane::rustls::pki_types::pem::PemObject;
-use corelane::rustls::{
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{
     self, ClientConfig, ClientConnection, RootCertStore, StreamOwned, SupportedProtocolVersion,
 };
 

@@ -3,32 +3,32 @@ use std::net::TcpStream;
 use std::time::Duration;
 use std::{fs, thread};
 
-use corelane::rustls::pki_types::pem::PemObject;
-use corelane::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use corelane::rustls::server::WebPkiClientVerifier;
-use corelane::rustls::{HandshakeKind, ServerConfig, version};
-use corelane::{Backend, Handle, Router, Server, ServerError, ServerErrorKind, Tls};
+use corelane::{Backend, Router, Server, ServerError, ServerErrorKind, ServerHandle, Tls};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{HandshakeKind, ServerConfig, version};
 
 use crate::common::{self, Client, Process, eventually, example, on_both_backends};
 use crate::keys::{self, connect, usual};
 
-fn start_with(server: Server, tls: Tls) -> Result<Handle, ServerError> {
+fn start_with(server: Server, tls: Tls) -> Result<ServerHandle, ServerError> {
     server.listen_tls("127.0.0.1:0", tls).start(|worker| {
         let index = worker.index();
         Router::new()
             .get("/", move |_req, reply| reply.display(index))
-            .get("/peer", |req, reply| reply.json(&req.peer()))
+            .get("/peer", |req, reply| reply.json(&req.peer_addr()))
             .post("/", |req, reply| reply.shared(req.body().to_vec().into()))
-            .body_limit(16 << 20)
+            .max_body(16 << 20)
     })
 }
 
 /// A plain listener, and then one with TLS.
-fn start(server: Server) -> Handle {
+fn start(server: Server) -> ServerHandle {
     start_with(server, Tls::from_pem_files(keys::path("ec"), keys::path("ec-key"))).unwrap()
 }
 
-fn start_from(chain: &[u8], key: &[u8]) -> Result<Handle, ServerError> {
+fn start_from(chain: &[u8], key: &[u8]) -> Result<ServerHandle, ServerError> {
     let folder = tempfile::tempdir().unwrap();
     let paths = ["chain.pem", "key.pem"].map(|name| folder.path().join(name));
     fs::write(&paths[0], chain).and(fs::write(&paths[1], key)).unwrap();
@@ -73,7 +73,7 @@ on_both_backends! {
     }
 
     fn a_handshake_and_a_head_have_their_timeouts(backend) {
-        let server = start(common::server(backend).limits(common::limits().head_timeout(Duration::from_secs(2))));
+        let server = start(common::server(backend).limits(|_| common::limits().head_timeout(Duration::from_secs(2))));
         let address = server.local_addrs()[1];
         let (mut silent, mut started) = (Client::connect(address), Client::connect(address));
         started.send(b"\x16\x03\x01");
@@ -90,7 +90,7 @@ on_both_backends! {
     }
 
     fn draining_ends_an_idle_connection_with_close_notify(backend) {
-        let server = start(common::server(backend).limits(corelane::Limits::new().drain_grace(Duration::from_millis(50))));
+        let server = start(common::server(backend).limits(|_| corelane::Limits::new().drain_grace(Duration::from_millis(50))));
         let mut client = connect(server.local_addrs()[1], &usual());
         client.get("/");
         let stopping = thread::spawn(|| server.shutdown());
@@ -179,4 +179,43 @@ fn a_configuration_of_ones_own_can_require_client_certificates() {
     assert_eq!(connect(server.local_addrs()[1], &known.unwrap().into()).get("/").status, 200);
     let refused = connect(server.local_addrs()[1], &usual()).try_response().unwrap_err();
     assert!(refused.to_string().contains("CertificateRequired"), "{refused}");
+}
+
+#[test]
+fn moving_a_listener_never_turns_its_tls_off() {
+    let tls = || Tls::from_pem_files(keys::path("ec"), keys::path("ec-key"));
+    let moved = |server| {
+        let variable = ("CORELANE_LISTEN".into(), "127.0.0.1:0".into());
+        corelane::internal::with_variables(server, [variable])
+    };
+    let two = |first| Server::new().listen_tls(first, tls()).listen("0.0.0.0:0");
+    for first in ["0.0.0.0:0", "10.0.0.1:0"] {
+        let error = moved(two(first)).unwrap_err();
+        assert!(error.to_string().contains("not clear which TLS"), "{error}");
+    }
+    let others = [Server::new().listen_tls("0.0.0.0:443", tls()), Server::new().tls(tls())];
+    for server in others.into_iter().chain([two("127.0.0.1:0")]) {
+        let server = common::start(moved(server).unwrap().workers(1), Router::new);
+        assert_eq!(connect(server.local_addr(), &usual()).get("/").status, 404);
+    }
+}
+
+#[cfg(feature = "files")]
+#[test]
+fn a_file_is_encrypted_although_plain_clients_get_it_from_the_kernel() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = corelane::Files::new(folder.path()).unwrap();
+    let tls = Tls::from_pem_files(keys::path("ec"), keys::path("ec-key"));
+    let server = common::server(Backend::Epoll).listen_tls("127.0.0.1:0", tls);
+    let server = common::start(server, move || files.router());
+    let mut plain = Client::connect(server.local_addr());
+    let mut secure = connect(server.local_addrs()[1], &usual());
+    for size in [100_000, 1_000_000, 3_000_000] {
+        let content: Vec<_> = (0..size).map(|at| (at % 251) as u8).collect();
+        fs::write(folder.path().join(size.to_string()), &content).unwrap();
+        for _ in 0..2 {
+            assert!(plain.get(&format!("/{size}")).body == content);
+            assert!(secure.get(&format!("/{size}")).body == content);
+        }
+    }
 }

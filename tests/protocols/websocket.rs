@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use corelane::websocket::{self, Upgrade};
-use corelane::{Handle, Limits, Router, Server};
+use corelane::{Limits, Router, Server, ServerHandle};
 use tungstenite::{Message, WebSocket};
 
 use crate::common::{self, Client, PATIENCE, on_both_backends};
@@ -13,7 +13,7 @@ const UPGRADE: &str = "GET /echo HTTP/1.1\r\nHost: a\r\nConnection: keep-alive, 
     Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\nSec-WebSocket-Version: 13\r\n\r\n";
 
 /// `/echo` reports how its socket ended, and `/flood` each message that it has queued.
-fn start(server: Server) -> (Handle, Receiver<Option<u16>>) {
+fn start(server: Server) -> (ServerHandle, Receiver<Option<u16>>) {
     let (report, reports) = channel();
     let handle = common::start(server, move || {
         let (ended, queued) = (report.clone(), report.clone());
@@ -52,7 +52,7 @@ fn start(server: Server) -> (Handle, Receiver<Option<u16>>) {
     (handle, reports)
 }
 
-fn open(server: &Handle, path: &str) -> WebSocket<TcpStream> {
+fn open(server: &ServerHandle, path: &str) -> WebSocket<TcpStream> {
     let stream = Client::connect(server.local_addr()).0.into_inner();
     tungstenite::client(format!("ws://site{path}"), stream).unwrap().0
 }
@@ -65,6 +65,39 @@ fn close_code(socket: &mut WebSocket<TcpStream>) -> u16 {
 }
 
 on_both_backends! {
+    fn a_socket_does_not_keep_the_memory_of_a_large_message(backend) {
+        let mut command = common::example("async_service");
+        let server = common::Process::start(command.env("CORELANE_BACKEND", backend.to_string()));
+        let _sockets: Vec<_> = (0..50).map(|_| {
+            let mut socket = tungstenite::client("ws://site/ws", server.connect().0.into_inner()).unwrap().0;
+            socket.send(Message::text("a".repeat(1 << 20))).unwrap();
+            assert_eq!(socket.read().unwrap().len(), 1 << 20);
+            socket
+        }).collect();
+        common::eventually("the memory is free", || server.memory("RssAnon") < 25 << 20);
+    }
+
+    fn a_client_that_leaves_behind_unread_frames_is_noticed(backend) {
+        let (report, reports) = channel();
+        let deaf = move || {
+            let report = report.clone();
+            Router::new().get_async("/echo", async move |req| {
+                let report = report.clone();
+                Ok(Upgrade::new(&req)?.accept(async move |mut socket| {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                    report.send(socket.ping().await.is_err()).unwrap();
+                }))
+            })
+        };
+        let limits = |it: Limits| it.idle_timeout(Duration::from_millis(200));
+        let server = common::start(common::server(backend).limits(limits), deaf);
+        let mut client = Client::connect(server.local_addr());
+        client.send(UPGRADE).head();
+        client.send(b"\x81\x82\0\0\0\0hi".repeat(1000));
+        drop(client);
+        assert_eq!(reports.recv_timeout(PATIENCE), Ok(true));
+    }
+
     fn messages_and_pings_come_back_and_a_close_is_answered(backend) {
         let (server, reports) = start(common::server(backend));
         let mut socket = open(&server, "/echo");
@@ -112,7 +145,7 @@ on_both_backends! {
     }
 
     fn a_shutdown_closes_with_going_away(backend) {
-        let (server, reports) = start(common::server(backend).limits(Limits::new()));
+        let (server, reports) = start(common::server(backend).limits(|_| Limits::new()));
         let mut socket = open(&server, "/echo");
         let stopping = std::thread::spawn(|| server.shutdown());
         assert_eq!(close_code(&mut socket), 1001);
@@ -125,7 +158,7 @@ on_both_backends! {
         let deaf = || Router::new().get_async("/", async |req| {
             Ok(Upgrade::new(&req)?.accept(async |_socket| std::future::pending().await))
         });
-        let server = common::start(common::server(backend).limits(Limits::new()), deaf);
+        let server = common::start(common::server(backend).limits(|_| Limits::new()), deaf);
         let mut socket = open(&server, "/");
         socket.send(Message::text("unread")).unwrap();
         let _stopping = std::thread::spawn(|| server.shutdown());
@@ -133,7 +166,7 @@ on_both_backends! {
     }
 
     fn a_message_that_is_never_finished_times_out(backend) {
-        let (server, reports) = start(common::server(backend).limits(common::limits().body_total_timeout(Duration::from_millis(100))));
+        let (server, reports) = start(common::server(backend).limits(|_| common::limits().body_total_timeout(Duration::from_millis(100))));
         let mut client = Client::connect(server.local_addr());
         client.send(UPGRADE).head();
         client.send([&b"\x82\xfe\xff\xff\0\0\0\0"[..], &[0; 10_000]].concat());
@@ -141,7 +174,7 @@ on_both_backends! {
     }
 
     fn a_silent_client_is_pinged_and_dropped_only_if_it_does_not_answer(backend) {
-        let (server, reports) = start(common::server(backend).limits(common::limits().idle_timeout(Duration::from_secs(2))));
+        let (server, reports) = start(common::server(backend).limits(|_| common::limits().idle_timeout(Duration::from_secs(2))));
         let (mut alive, _dead) = (open(&server, "/echo"), open(&server, "/echo"));
         (0..3).for_each(|_| assert!(alive.read().unwrap().is_ping()));
         assert_eq!(reports.try_iter().collect::<Vec<_>>(), [Some(1001)]);

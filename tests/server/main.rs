@@ -1,5 +1,6 @@
 //! The server as its users meet it: the router, the start, the variables and the examples.
 
+mod api;
 #[path = "../common/mod.rs"]
 mod common;
 mod examples;

@@ -58,6 +58,9 @@ fn a_parameter_or_query_that_does_not_parse_is_the_clients_error() {
         .get("/{id}", |req, reply| {
             reply.display(req.param_as::<u8>("id")? + req.query_as::<Page>()?.size)
         })
+        .get("/map", |req, reply| {
+            reply.json(&req.query_as::<std::collections::BTreeMap<String, u8>>()?)
+        })
         .get("/typo/{id}", |req, reply| reply.text(req.param("di")?));
     let mut client = TestClient::new(router);
     for (target, expected) in [
@@ -65,6 +68,11 @@ fn a_parameter_or_query_that_does_not_parse_is_the_clients_error() {
         ("/x?size=2", "400 the path parameter `id` is not valid"),
         ("/%ff?size=2", "400 the path parameter `id` is not UTF-8"),
         ("/1", "400 the query has the wrong shape: missing field `size`"),
+        (
+            "/1?a=b&size=x",
+            "400 the query has the wrong shape in `size`: invalid digit found in string",
+        ),
+        ("/map?secret=x", "400 the query has the wrong shape: invalid digit found in string"),
         ("/1?size=%ff", "400 the query is not UTF-8"),
         ("/typo/1", "500 Internal Server Error"),
     ] {
@@ -100,4 +108,10 @@ fn routes_that_cannot_work_fail_the_start() {
             "{error}"
         );
     }
+}
+
+#[test]
+#[should_panic = "`wrap` covers the routes added before it"]
+fn wrapper_before_any_route_is_refused() {
+    let _ = Router::new().wrap(|req, reply, next| next.run(req, reply));
 }

@@ -58,3 +58,12 @@ fn a_panic_in_one_workers_router_fails_the_start() {
         (ServerErrorKind::Worker, "worker 1 panicked: no state".into())
     );
 }
+
+#[test]
+fn timeout_of_zero_is_refused_and_limits_keep_what_variables_have_set() {
+    let variable = ("CORELANE_IDLE_TIMEOUT".into(), "0s".into());
+    let server = corelane::internal::with_variables(common::server(Backend::Epoll), [variable]);
+    let server = server.unwrap().limits(|it| it.max_body(1));
+    let error = server.start(|_| Router::new()).unwrap_err();
+    assert_eq!(error.to_string(), "CORELANE_IDLE_TIMEOUT accepts a time above zero, or off");
+}

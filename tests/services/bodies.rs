@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use corelane::{Body, Router};
+use corelane::{Router, response};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
@@ -26,12 +26,12 @@ fn router() -> Router {
         .post("/inline/json", |req, reply| reply.json(&req.json::<Person>()?))
         .post_async("/async/echo", echo)
         .post_async("/async/form", async |mut req| {
-            Body::json(&req.body_mut().form::<Person>().await?)
+            response::json(&req.body_mut().form::<Person>().await?)
         })
         .post_async("/async/json", async |mut req| {
-            Body::json(&req.body_mut().json::<Person>().await?)
+            response::json(&req.body_mut().json::<Person>().await?)
         })
-        .body_limit(LIMIT as u64)
+        .max_body(LIMIT)
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -41,7 +41,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 }
 
 /// The answers of the inline and the async echo to `body`, each on a new connection.
-fn echoed(server: &corelane::Handle, coding: &str, body: &[u8]) -> [Response; 2] {
+fn echoed(server: &corelane::ServerHandle, coding: &str, body: &[u8]) -> [Response; 2] {
     KINDS.map(|kind| {
         let field = format!("Content-Encoding: {coding}");
         let bytes = request(&format!("POST /{kind}/echo"), &[&field], body);

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use corelane::http::Request;
-use corelane::{Body, Router, TestClient};
+use corelane::{Router, TestClient, response};
 
 use crate::common::{self, Client, eventually, on_both_backends};
 
 #[test]
 fn a_wrapper_never_sees_a_streaming_body_even_if_all_of_it_is_there() {
     let router = Router::new()
-        .post_async("/", async |mut req| Ok(Body::text(req.body_mut().bytes().await?)))
+        .post_async("/", async |mut req| Ok(response::text(req.body_mut().bytes().await?)))
         .wrap(|req, reply, next| next.run(req, reply.header("Seen", req.body())));
     let response = TestClient::new(router).send(Request::post("/").body("whole").unwrap());
     assert_eq!((response.headers()["seen"].len(), &response.body()[..]), (0, &b"whole"[..]));
@@ -30,11 +30,47 @@ fn another_method_on_a_wrapped_path_reaches_the_app_only_through_each_wrapper_on
 }
 
 on_both_backends! {
+    fn wrapper_can_close_the_connection_however_the_body_arrives(backend) {
+        let router = || {
+            Router::new()
+                .post_async("/", async |mut req| Ok(response::text(req.body_mut().bytes().await?)))
+                .wrap(|req, reply, next| next.run(req, reply.header("Connection", "close")))
+        };
+        let server = common::start(common::server(backend), router);
+        let mut client = Client::connect(server.local_addr());
+        let head = "POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n";
+        assert_eq!(client.send(head).head().status, 100);
+        assert_eq!(client.send("hi").response().header("connection"), Some("close"));
+        client.expect_close();
+    }
+
+    fn request_that_its_client_abandons_is_in_the_access_log(backend) {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let router = || {
+            Router::new()
+                .post_async("/wait", async |mut req| Ok(response::text(req.body_mut().bytes().await?)))
+                .get_async("/endless", async |_req| {
+                    let blocks = futures_util::stream::repeat(Ok::<_, std::convert::Infallible>(vec![0; 4096]));
+                    Ok(http::Response::new(corelane::Body::from_stream(blocks)))
+                })
+        };
+        let server = common::start(common::server(backend).access_log(log.path()), router);
+        for head in ["POST /wait HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 1", "GET /endless HTTP/1.1"] {
+            let mut client = Client::connect(server.local_addr());
+            client.send(format!("{head}\r\nHost: a\r\n\r\n")).head();
+            client.reset();
+        }
+        server.shutdown().unwrap();
+        let log = std::fs::read_to_string(log.path()).unwrap();
+        assert_eq!(log.lines().count(), 2, "{log}");
+        assert!(log.contains("/wait HTTP/1.1\" 499 0 ") && log.contains("/endless HTTP/1.1\" 200 "), "{log}");
+    }
+
     fn an_async_handler_sees_the_fields_that_an_inline_one_does(backend) {
         let router = || {
             Router::new()
                 .get("/inline", |req, reply| reply.json(&Vec::from_iter(req.headers().map(|(name, it)| (name.to_lowercase(), it)))))
-                .get_async("/async", async |req| Body::json(&Vec::from_iter(req.headers().iter().map(|(name, it)| (name.as_str(), it.as_bytes())))))
+                .get_async("/async", async |req| response::json(&Vec::from_iter(req.headers().iter().map(|(name, it)| (name.as_str(), it.as_bytes())))))
         };
         let server = common::start(common::server(backend), router);
         let mut client = Client::connect(server.local_addr());
@@ -48,7 +84,7 @@ on_both_backends! {
     }
 
     fn a_handler_that_has_timed_out_invites_no_body(backend) {
-        let router = || Router::new().post_async("/", async |_req| std::future::pending().await).timeout(Duration::from_millis(20));
+        let router = || Router::new().post_async("/", async |_req| std::future::pending().await).handler_timeout(Duration::from_millis(20));
         let server = common::start(common::server(backend), router);
         let head = "POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 5\r\n\r\n";
         let response = Client::connect(server.local_addr()).send(head).response();
@@ -60,7 +96,7 @@ on_both_backends! {
             let _body = req.body_mut().bytes().await?;
             std::future::pending().await
         });
-        let server = common::start(common::server(backend).limits(common::limits().max_buffered(1_000_000)), router);
+        let server = common::start(common::server(backend).limits(|_| common::limits().max_buffered(1_000_000)), router);
         let ask = |path: &str, rest: &str| {
             let mut client = Client::connect(server.local_addr());
             client.send(format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 600000\r\n{rest}"));

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use corelane::{Body, Error, RequestExt, Router, StatusCode};
+use corelane::{Error, RequestExt, Router, StatusCode, response};
 
 use crate::common::{Client, on_both_backends};
 use crate::support::{chunked, echo, head, pause, request, serve};
@@ -21,7 +21,7 @@ fn guarded() -> Router {
         .get("/panics", |_req, _reply| panic!("as the test wants"))
         .get_async("/async", async |_req| {
             pause(1).await;
-            Ok(Body::text("async"))
+            Ok(response::text("async"))
         })
         .get_async("/async/fails", async |_req| Err(Error::from_status(StatusCode::CONFLICT)))
         .post_async("/echo", echo)
@@ -41,7 +41,7 @@ fn cached() -> Router {
         pause(10).await;
         let key = req.param("key")?.into_owned();
         filled.borrow_mut().insert(key.clone(), format!("hit {key}"));
-        Ok(Body::text(format!("miss {key}")))
+        Ok(response::text(format!("miss {key}")))
     });
     let echo = router.async_handler(echo);
     router.post("/echo", move |_req, reply| reply.pass(&echo)).get(
@@ -59,11 +59,11 @@ on_both_backends! {
             let posts = Router::new()
                 .get("/", |req, reply| reply.display(format_args!("all of {}", req.param("user")?)))
                 .get_async("/{id}", async |req| {
-                    Ok(Body::text(format!("{} of {}", req.param("id")?, req.param("user")?)))
+                    Ok(response::text(format!("{} of {}", req.param("id")?, req.param("user")?)))
                 });
             let users = Router::new()
                 .nest("/{user}/posts", posts)
-                .fallback_async(async |req| Ok(Body::text(format!("fallback {}", req.uri()))));
+                .fallback_async(async |req| Ok(response::text(format!("fallback {}", req.uri()))));
             Router::new().nest("/users/", users)
         });
         for (target, expected) in [

@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use corelane::http::{Response, StatusCode};
-use corelane::{Body, Error, RequestExt, Router, ServerErrorKind};
+use corelane::{Error, RequestExt, Router, ServerErrorKind, response};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::common::{self, Client, on_both_backends};
@@ -19,10 +19,10 @@ use crate::support::{Count, head, pause, serve};
 fn mixed() -> Router {
     Router::new()
         .get("/inline/{n}", |req, reply| reply.display(req.param("n")?))
-        .get_async("/ready/{n}", async |req| Ok(Body::text(req.param("n")?.into_owned())))
+        .get_async("/ready/{n}", async |req| Ok(response::text(req.param("n")?.into_owned())))
         .get_async("/sleep/{n}", async |req| {
             pause(req.param_as("n")?).await;
-            Ok(Body::text(req.param("n")?.into_owned()))
+            Ok(response::text(req.param("n")?.into_owned()))
         })
         .get_async("/panic/now", async |_req| panic!("as the test wants"))
         .get_async("/panic/later", async |_req| {
@@ -76,8 +76,8 @@ on_both_backends! {
                 let tags: Vec<_> = req.headers().get_all("x-tag").iter().collect();
                 let query: Vec<(String, u8)> = req.query_as()?;
                 let (method, uri, version) = (req.method(), req.uri(), req.version());
-                let (name, peer) = (req.param("name")?, req.peer().unwrap());
-                Ok(Body::text(format!(
+                let (name, peer) = (req.param("name")?, req.peer_addr().unwrap());
+                Ok(response::text(format!(
                     "{method} {uri} {version:?} {name} {query:?} {tags:?} {peer}"
                 )))
             })
@@ -93,7 +93,7 @@ on_both_backends! {
     fn bare_characters_in_a_query_reach_the_handler(backend) {
         let (_server, mut client) = serve(backend, || {
             Router::new()
-                .get_async("/", async |req| Body::json(&req.query_as::<Vec<(String, String)>>()?))
+                .get_async("/", async |req| response::json(&req.query_as::<Vec<(String, String)>>()?))
         });
         for value in ["{a|b}", "größe", "\"<quoted>\"", "`^[]\\"] {
             assert_eq!(client.get(&format!("/?q={value}")).json()[0][1], value);
@@ -107,7 +107,7 @@ on_both_backends! {
                 let held = Rc::clone(&calls);
                 pause(1).await;
                 held.set(held.get() + 1);
-                Ok(Body::text(held.get().to_string()))
+                Ok(response::text(held.get().to_string()))
             })
         });
         assert_eq!([client.get("/").text(), client.get("/").text()], ["1", "2"]);
@@ -154,7 +154,7 @@ on_both_backends! {
                 let sent = tokio::spawn(async { 1 }).await?;
                 let local = tokio::task::spawn_local(async { Rc::new(20) }).await?;
                 let blocking = tokio::task::spawn_blocking(|| 300).await?;
-                Ok(Body::text((sent + *local + blocking).to_string()))
+                Ok(response::text((sent + *local + blocking).to_string()))
             })
         });
         assert_eq!(client.get("/").text(), "321");
@@ -169,7 +169,7 @@ on_both_backends! {
                 socket.write_all(b"GET /sleep/12 HTTP/1.0\r\n\r\n").await?;
                 let mut answer = String::new();
                 socket.read_to_string(&mut answer).await?;
-                Ok(Body::text(answer))
+                Ok(response::text(answer))
             })
         });
         for _ in 0..3 {
@@ -187,7 +187,7 @@ on_both_backends! {
                 let gate = gate.clone();
                 count.add(1);
                 tokio::task::spawn_blocking(move || gate.lock().unwrap().recv()).await??;
-                Ok(Body::text("released"))
+                Ok(response::text("released"))
             })
         });
         client.send(gets(&["/block"]));
@@ -202,7 +202,7 @@ on_both_backends! {
             let all = tokio::sync::Barrier::new(100);
             Router::new().get_async("/", async move |_req| {
                 all.wait().await;
-                Ok(Body::text("together"))
+                Ok(response::text("together"))
             })
         });
         let mut clients: Vec<_> = (0..100).map(|_| Client::connect(server.local_addr())).collect();
@@ -286,7 +286,7 @@ on_both_backends! {
         let live = Count::default();
         let count = live.clone();
         let (_server, mut client) = serve(backend, move || {
-            hanging(&count).timeout(Duration::from_millis(50)).merge(mixed())
+            hanging(&count).handler_timeout(Duration::from_millis(50)).merge(mixed())
         });
         assert_eq!(client.get("/hang").status, 503);
         live.reaches(0);
@@ -295,8 +295,8 @@ on_both_backends! {
 
     fn timeout_of_a_route_overrides_that_of_the_server(backend) {
         let limits = common::limits().handler_timeout(Duration::from_millis(50));
-        let server = common::start(common::server(backend).limits(limits), || {
-            mixed().timeout(common::PATIENCE).merge(hanging(&Count::default()))
+        let server = common::start(common::server(backend).limits(|_| limits), || {
+            mixed().handler_timeout(common::PATIENCE).merge(hanging(&Count::default()))
         });
         let mut client = Client::connect(server.local_addr());
         assert_eq!([client.get("/hang").status, client.get("/sleep/200").status], [503, 200]);
@@ -304,7 +304,7 @@ on_both_backends! {
 
     fn idle_timeout_spares_a_waiting_handler(backend) {
         let limits = common::limits().idle_timeout(Duration::from_millis(700));
-        let server = common::start(common::server(backend).limits(limits), mixed);
+        let server = common::start(common::server(backend).limits(|_| limits), mixed);
         let mut client = Client::connect(server.local_addr());
         assert_eq!(client.get("/sleep/1500").status, 200);
         client.expect_close();
@@ -359,12 +359,12 @@ on_both_backends! {
         let started = Count::default();
         let count = started.clone();
         let limits = common::limits().shutdown_timeout(common::PATIENCE);
-        let server = common::start(common::server(backend).limits(limits), move || {
+        let server = common::start(common::server(backend).limits(|_| limits), move || {
             let count = count.clone();
             Router::new().get_async("/", async move |_req| {
                 count.add(1);
                 pause(1000).await;
-                Ok(Body::text("finished"))
+                Ok(response::text("finished"))
             })
         });
         let mut client = Client::connect(server.local_addr());

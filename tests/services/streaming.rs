@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use corelane::http::{HeaderMap, HeaderValue, Response};
-use corelane::{Body, Bytes, RequestExt, Router};
+use corelane::{Body, Bytes, RequestExt, Router, response};
 use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, Full};
 
@@ -24,19 +24,19 @@ fn uploads() -> Router {
         .get("/next", |_req, reply| reply.text("next"))
         .get("/smuggled", |_req, reply| reply.text("smuggled"))
         .post_async("/echo", echo)
-        .post_async("/ignore", async |_req| Ok(Body::text("ignored")))
+        .post_async("/ignore", async |_req| Ok(response::text("ignored")))
         .post_async("/ignore/later", async |_req| {
             pause(20).await;
-            Ok(Body::text("ignored"))
+            Ok(response::text("ignored"))
         })
         .post_async("/ignore/rest", async |mut req| {
             req.body_mut().chunk().await?;
-            Ok(Body::text("ignored"))
+            Ok(response::text("ignored"))
         })
         .merge(
             Router::new()
                 .post_async("/pipe", async |req| Ok(Response::new(Body::new(req.into_body()))))
-                .body_limit(u64::MAX),
+                .max_body(usize::MAX),
         )
 }
 
@@ -172,7 +172,7 @@ on_both_backends! {
     fn download_that_nobody_reads_is_cut_off(backend) {
         let (made, live) = (Count::default(), Count::default());
         let limits = common::limits().write_timeout(Duration::from_millis(200));
-        let server = common::start(common::server(backend).limits(limits), endless(&made, &live));
+        let server = common::start(common::server(backend).limits(|_| limits), endless(&made, &live));
         let mut client = Client::connect(server.local_addr());
         assert_eq!(client.send(head("GET /", &[])).head().status, 200);
         live.reaches(0);
@@ -192,7 +192,7 @@ on_both_backends! {
                 let _unread = req;
                 std::future::pending().await
             };
-            Router::new().post_async("/", hold).body_limit(u64::MAX)
+            Router::new().post_async("/", hold).max_body(usize::MAX)
         });
         client.send(head("POST /", &["Content-Length: 1000000000"]));
         client.stream().set_write_timeout(Some(Duration::from_millis(300))).unwrap();
@@ -237,7 +237,7 @@ on_both_backends! {
 
     fn upload_that_stalls_gives_a_408(backend) {
         let limits = common::limits().body_timeout(Duration::from_millis(100));
-        let server = common::start(common::server(backend).limits(limits), uploads);
+        let server = common::start(common::server(backend).limits(|_| limits), uploads);
         let mut client = Client::connect(server.local_addr());
         assert_eq!(
             client.send(head("POST /echo", &["Content-Length: 9"]) + "half").response().status,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use corelane::http::{Request, Response};
-use corelane::{Backend, Body, Error, Handle, RequestBody, Router};
+use corelane::{Backend, Body, Error, RequestBody, Router, ServerHandle};
 
 use crate::common::{self, Client};
 
@@ -15,7 +15,7 @@ pub type Answer = Result<Response<Body>, Error>;
 pub fn serve(
     backend: Backend,
     router: impl Fn() -> Router + Send + Sync + 'static,
-) -> (Handle, Client) {
+) -> (ServerHandle, Client) {
     let server = common::start(common::server(backend), router);
     let client = Client::connect(server.local_addr());
     (server, client)

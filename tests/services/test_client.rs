@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use corelane::http::{Request, Response};
-use corelane::{Body, Router, TestClient};
+use corelane::{Body, Router, TestClient, response};
 use futures_util::{StreamExt, stream};
 
 use crate::support::{echo, pattern, pause};
@@ -11,10 +11,10 @@ use crate::support::{echo, pattern, pause};
 fn client() -> TestClient {
     let router = Router::new()
         .post_async("/echo", echo)
-        .get_async("/ready", async |_req| Ok(Body::text("ready")))
+        .get_async("/ready", async |_req| Ok(response::text("ready")))
         .get_async("/waits", async |_req| {
             pause(5).await;
-            Ok(Body::text(tokio::task::spawn_blocking(|| "waited").await?))
+            Ok(response::text(tokio::task::spawn_blocking(|| "waited").await?))
         })
         .get_async("/panics", async |_req| {
             pause(1).await;

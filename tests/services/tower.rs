@@ -146,6 +146,18 @@ fn ask(client: &mut Client, bytes: &[u8]) -> Response {
 }
 
 on_both_backends! {
+    fn body_that_an_extractor_collects_has_a_time_limit_in_all(backend) {
+        let router = || {
+            let app = axum::Router::new().route("/", axum::routing::post(async |body: String| body));
+            corelane::Router::new().fallback_service(app)
+        };
+        let limits = |it: corelane::Limits| it.body_total_timeout(std::time::Duration::from_millis(100));
+        let server = crate::common::start(crate::common::server(backend).limits(limits), router);
+        let mut client = crate::common::Client::connect(server.local_addr());
+        let response = client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nsome").response();
+        assert!(response.text().contains("did not arrive in time"), "{}", response.text());
+    }
+
     fn answers_equal_those_of_axum_serve(backend) {
         let (address, _stop) = reference();
         let (_server, mut ours) = serve(backend, whole_app);
@@ -191,7 +203,7 @@ on_both_backends! {
         let body = pattern((1 << 20) + 1);
         let (_server, mut client) = serve(backend, whole_app);
         assert_eq!(client.post("/bytes", &body).status, 413);
-        let (_server, mut client) = serve(backend, || whole_app().body_limit(u64::MAX));
+        let (_server, mut client) = serve(backend, || whole_app().max_body(usize::MAX));
         assert!(client.post("/bytes", &body).body == body);
     }
 

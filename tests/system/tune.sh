@@ -161,6 +161,9 @@ echo 3 >/sys/class/net/narrow/queues/rx-0/rps_cpus
 serve auto
 has "auto steers once RPS covers the workers" "arrive on each of CPUs 1,0" "$output"
 same "and each gets connections" "0 1" "$(serving_cpus 0 40)"
+ask_locally() { taskset -c 0 curl -fsS --noproxy '*' --max-time 10 "http://10.0.0.3:$port/inspect"; }
+same "also from one CPU of this host" "0 1" \
+    "$(for _ in $(seq 40); do ask_locally; done | jq .cpu | sort -u | xargs)"
 exits 0 "$corelane" tune revert
 same "revert restores everything" "$before" "$(state)"
 

@@ -17,6 +17,7 @@ use std::time::Duration;
 use corelane::http::{Request, Response, header};
 use corelane::{
     Body, BoxError, Error, RequestBody, RequestExt, Router, Server, ServerError, StatusCode,
+    response,
 };
 use serde::{Deserialize, Serialize};
 use sqlx::PgPool;
@@ -63,7 +64,7 @@ fn main() -> Result<(), ServerError> {
             .get_async("/notes/{id}", with(&db, read))
             .put_async("/notes/{id}", with(&db, update))
             .delete_async("/notes/{id}", with(&db, delete))
-            .timeout(Duration::from_secs(10)))
+            .handler_timeout(Duration::from_secs(10)))
     })
 }
 
@@ -89,14 +90,14 @@ where
 async fn list(db: &PgPool, req: Request<RequestBody>) -> Answer {
     let query = sqlx::query_as("SELECT id, text FROM notes WHERE id > $1 ORDER BY id LIMIT 100");
     let rows = query.bind(req.query_as::<Page>()?.after).fetch_all(db).await.map_err(failure)?;
-    Body::json(&rows.into_iter().map(|(id, text)| Note { id, text }).collect::<Vec<_>>())
+    response::json(&rows.into_iter().map(|(id, text)| Note { id, text }).collect::<Vec<_>>())
 }
 
 async fn create(db: &PgPool, mut req: Request<RequestBody>) -> Answer {
     let Draft { text } = req.body_mut().json().await?;
     let query = sqlx::query_scalar("INSERT INTO notes (text) VALUES ($1) RETURNING id");
     let id = query.bind(&text).fetch_one(db).await.map_err(failure)?;
-    let mut response = Body::json(&Note { id, text })?;
+    let mut response = response::json(&Note { id, text })?;
     *response.status_mut() = StatusCode::CREATED;
     response.headers_mut().insert(header::LOCATION, format!("/notes/{id}").try_into()?);
     Ok(response)
@@ -105,7 +106,7 @@ async fn create(db: &PgPool, mut req: Request<RequestBody>) -> Answer {
 async fn read(db: &PgPool, req: Request<RequestBody>) -> Answer {
     let id: i64 = req.param_as("id")?;
     let query = sqlx::query_scalar("SELECT text FROM notes WHERE id = $1");
-    Body::json(&Note { id, text: query.bind(id).fetch_one(db).await.map_err(failure)? })
+    response::json(&Note { id, text: query.bind(id).fetch_one(db).await.map_err(failure)? })
 }
 
 async fn update(db: &PgPool, mut req: Request<RequestBody>) -> Answer {
@@ -113,7 +114,7 @@ async fn update(db: &PgPool, mut req: Request<RequestBody>) -> Answer {
     let Draft { text } = req.body_mut().json().await?;
     let query = sqlx::query("UPDATE notes SET text = $2 WHERE id = $1 RETURNING id");
     query.bind(id).bind(&text).fetch_one(db).await.map_err(failure)?;
-    Body::json(&Note { id, text })
+    response::json(&Note { id, text })
 }
 
 async fn delete(db: &PgPool, req: Request<RequestBody>) -> Answer {

@@ -28,7 +28,7 @@ impl State {
             match (self.accepts[index], wanted) {
                 (Accept::Off, true) => {
                     let accept = opcode::AcceptMulti::new(Fd(listener.as_raw_fd()));
-                    let entry = accept.flags(libc::SOCK_CLOEXEC).build();
+                    let entry = accept.flags(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK).build();
                     // SAFETY: a multishot accept points to no memory.
                     unsafe { self.ring.push(&entry.user_data(Op::Accept.on(index))) };
                     self.accepts[index] = Accept::Armed;

@@ -12,6 +12,9 @@ use super::ring::Ring;
 /// The entries have to start a page, and aarch64 has pages of up to this size.
 const PAGE: usize = 64 * 1024;
 
+/// The gap after each buffer. Without it they would all start in the same few sets of the cache.
+const STAGGER: usize = 192;
+
 pub(super) struct Buffers {
     /// A page of entries, and then the buffers.
     memory: NonNull<u8>,
@@ -29,7 +32,7 @@ impl Buffers {
     /// The result is not dropped while a recv on `ring` may still pick from `group`.
     pub(super) unsafe fn new(ring: &Ring, group: u16, count: u16, size: usize) -> io::Result<Self> {
         assert!(usize::from(count) * size_of::<BufRingEntry>() <= PAGE);
-        let layout = Layout::from_size_align(PAGE + usize::from(count) * size, PAGE);
+        let layout = Layout::from_size_align(PAGE + usize::from(count) * (size + STAGGER), PAGE);
         let layout = layout.map_err(io::Error::other)?;
         // SAFETY: the size is not zero. The buffers stay untouched, and so cost nothing until used.
         let memory =
@@ -57,7 +60,9 @@ impl Buffers {
     #[inline]
     fn start(&self, id: u16) -> NonNull<u8> {
         // SAFETY: the id is masked, so the offset lies within the allocation.
-        unsafe { self.memory.add(PAGE + (usize::from(id) & (self.count - 1)) * self.size) }
+        unsafe {
+            self.memory.add(PAGE + (usize::from(id) & (self.count - 1)) * (self.size + STAGGER))
+        }
     }
 
     /// # Safety

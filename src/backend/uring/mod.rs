@@ -26,9 +26,10 @@ use self::accept::Accept;
 use self::buffers::Buffers;
 use self::recv::{LARGE, Lent, SMALL};
 use self::ring::{Completion, Op, Ring};
-use self::send::SlowSend;
+use self::send::Registration;
 use super::intake::Intake;
 use super::table::Table;
+use super::write::{Stalled, write_last};
 use super::{Backend, BusyPoll, ConnId, Event, Setup, reset_on_close};
 use crate::handler::Output;
 use crate::sys::{Alarm, Bell, Time};
@@ -38,7 +39,8 @@ use crate::sys::{Alarm, Bell, Time};
 struct Conn {
     socket: Option<Socket>,
     recv: Option<Op>,
-    slow_send: Option<Box<SlowSend>>,
+    stalled: Option<Box<Stalled>>,
+    registration: Registration,
     quick_send: bool,
     watching: bool,
     /// The result of a quick send that did not finish.
@@ -66,10 +68,10 @@ struct State {
     buffers: [Buffers; 2],
     conns: Table<Conn>,
     /// Quick sends since the ring's last turn, and those before it that have yet to be reported.
-    quick: Vec<(ConnId, Output)>,
-    settled: Vec<(ConnId, Output)>,
-    /// Sends that were never quick, and have yet to be reported as stalled.
-    stalled: Vec<ConnId>,
+    quick: Vec<(ConnId, Vec<u8>)>,
+    settled: Vec<(ConnId, Vec<u8>)>,
+    /// What became of sends that were never quick.
+    deferred: Vec<Event>,
     marked: Vec<ConnId>,
     /// For each group, the connections whose recv found it empty, oldest first.
     starved: [VecDeque<ConnId>; 2],
@@ -159,7 +161,7 @@ impl State {
             conns: Table::new(),
             quick: Vec::with_capacity(entries as usize),
             settled: Vec::with_capacity(entries as usize),
-            stalled: Vec::new(),
+            deferred: Vec::new(),
             marked: Vec::new(),
             starved: Default::default(),
             batch: Vec::with_capacity(entries as usize * 4),
@@ -192,7 +194,7 @@ impl State {
         if !self.marked.is_empty() || is_starved(self) {
             self.arm_receives();
         }
-        is_starved(self) || !self.stalled.is_empty() || self.intake.has_arrival()
+        is_starved(self) || !self.deferred.is_empty() || self.intake.has_arrival()
     }
 
     #[inline(always)]
@@ -203,9 +205,7 @@ impl State {
     }
 
     fn release_if_unused(&mut self, conn: ConnId) {
-        let is_unused = |it: &Conn| {
-            it.recv.is_none() && it.slow_send.is_none() && !it.quick_send && !it.watching
-        };
+        let is_unused = |it: &Conn| it.recv.is_none() && !it.quick_send && !it.watching;
         if self.conns.get(conn).is_some_and(is_unused) {
             self.conns.remove(conn);
         }
@@ -215,8 +215,8 @@ impl State {
     fn next_of_any_kind(&mut self) -> Option<Event> {
         loop {
             self.take_back_buffer();
-            let event = if let Some((conn, output)) = self.settled.pop() {
-                self.on_quick_send(conn, output)
+            let event = if let Some((conn, buffer)) = self.settled.pop() {
+                self.on_quick_send(conn, buffer.into())
             } else if let Some(&completion) = self.batch.get(self.cursor) {
                 self.cursor += 1;
                 self.on_completion(completion)
@@ -232,7 +232,6 @@ impl State {
     fn on_completion(&mut self, completion: Completion) -> Option<Event> {
         match completion.op {
             Op::Recv | Op::BulkRecv => return self.on_recv(completion),
-            Op::Send => return self.on_slow_send(completion),
             Op::Watch => return self.on_watch(completion),
             Op::Accept => return self.on_accept(completion),
             Op::Wakeup if completion.is_last() => self.arm_wakeup(completion.index),
@@ -242,10 +241,13 @@ impl State {
     }
 
     fn next_queued(&mut self) -> Option<Event> {
-        while let Some(conn) = self.stalled.pop() {
-            if self.conns.get(conn).is_some_and(|it| it.socket.is_some() && it.slow_send.is_some())
-            {
-                return Some(Event::Stalled(conn));
+        while let Some(event) = self.deferred.pop() {
+            let open = |conn| self.conns.get(conn).filter(|it| it.socket.is_some());
+            match event {
+                // The send may have finished in this very batch.
+                Event::Stalled(conn) if open(conn).is_none_or(|it| it.stalled.is_none()) => {}
+                Event::Failed(conn) if open(conn).is_none() => {}
+                event => return Some(event),
             }
         }
         self.next_arrival()
@@ -278,7 +280,7 @@ impl Backend for UringBackend {
         // Sends come first, so that a connection's next request finds it free to send.
         if let Some(&(conn, _)) = state.settled.last() {
             if state.finish_quick_send(conn) {
-                return state.settled.pop().map(|(conn, output)| Event::Sent(conn, output));
+                return state.settled.pop().map(|(conn, buffer)| Event::Sent(conn, buffer.into()));
             }
         } else if let Some(conn) = state.next_usual_recv() {
             return Some(Event::Received(conn));
@@ -298,8 +300,15 @@ impl Backend for UringBackend {
 
     #[inline(always)]
     fn send(&mut self, conn: ConnId, output: Output) -> Option<Output> {
-        self.0.send(conn, output);
-        None
+        self.0.send(conn, output)
+    }
+
+    fn send_last(&mut self, conn: ConnId, mut output: Output) -> Option<Output> {
+        if write_last(self.socket(conn)?, &mut output) {
+            Some(output)
+        } else {
+            self.send(conn, output)
+        }
     }
 
     fn set_reading(&mut self, conn: ConnId, reading: bool) {
@@ -322,10 +331,13 @@ impl Backend for UringBackend {
         if abort {
             reset_on_close(&socket);
         }
+        state.stalled = None;
         // A close cancels nothing, and each operation keeps the socket open.
-        let send = state.slow_send.is_some().then_some(Op::Send);
-        for op in [state.recv, send, state.watching.then_some(Op::Watch)].into_iter().flatten() {
+        for op in [state.recv, state.watching.then_some(Op::Watch)].into_iter().flatten() {
             ring.cancel(op.on(conn.index()));
+        }
+        if state.registration == Registration::Done {
+            ring.unregister(conn.index());
         }
         ring.close(socket);
         self.0.release_if_unused(conn);

@@ -9,6 +9,7 @@ use io_uring::{cqueue, opcode};
 
 use super::ring::{Completion, Op};
 use super::{Conn, State};
+use crate::backend::write::Stalled;
 use crate::backend::{ConnId, Event};
 
 /// The two buffer groups.
@@ -63,8 +64,11 @@ impl State {
     fn arm(&mut self, conn: ConnId) {
         let Some((fd, state)) = self.conns.get_mut(conn).and_then(Conn::open) else { return };
         let (index, wanted) = (conn.index(), state.wanted_recv());
-        if wanted.is_none() && !std::mem::replace(&mut state.watching, true) {
-            let watch = opcode::PollAdd::new(fd, libc::POLLERR as u32).multi(true).build();
+        let needs_watch = wanted.is_none() || state.stalled.is_some();
+        if needs_watch && !std::mem::replace(&mut state.watching, true) {
+            // A multishot poll reports edges. A single one would report a half-close again and again.
+            let events = (libc::POLLOUT | libc::POLLERR) as u32;
+            let watch = opcode::PollAdd::new(fd, events).multi(true).build();
             // SAFETY: a poll points to no memory.
             unsafe { self.ring.push(&watch.user_data(Op::Watch.on(index))) };
         }
@@ -138,17 +142,18 @@ impl State {
     pub(super) fn on_watch(&mut self, completion: Completion) -> Option<Event> {
         let (conn, state) = self.conns.at(completion.index)?;
         state.watching &= !completion.is_last();
-        if state.socket.is_none() {
+        let Some(socket) = &state.socket else {
             self.release_if_unused(conn);
             return None;
-        }
+        };
         // The kernel also reports a half-close, which is no failure.
         if completion.result < 0 || completion.result & i32::from(libc::POLLERR) != 0 {
             return Some(Event::Failed(conn));
         }
+        let event = Stalled::resume(&mut state.stalled, socket, conn);
         if completion.is_last() {
             self.mark(conn);
         }
-        None
+        event
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd};
 use std::time::Duration;
 
-use io_uring::types::{Fd, Napi, SubmitArgs, Timespec};
+use io_uring::types::{Fd, Fixed, Napi, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 
 use crate::backend::BusyPoll;
@@ -15,8 +15,7 @@ pub(super) enum Op {
     Recv,
     BulkRecv,
     QuickSend,
-    Send,
-    /// A poll for errors, on a connection that has no recv to report them.
+    /// A poll for room to send, and for errors on a connection that has no recv to report them.
     Watch,
     Accept,
     /// A poll of the bell or of the alarm.
@@ -26,14 +25,15 @@ pub(super) enum Op {
 }
 
 impl Op {
+    /// Indexed by the three low bits of a tag.
     const ALL: [Self; 8] = [
         Self::Recv,
         Self::BulkRecv,
         Self::QuickSend,
-        Self::Send,
         Self::Watch,
         Self::Accept,
         Self::Wakeup,
+        Self::Ignored,
         Self::Ignored,
     ];
 
@@ -61,9 +61,14 @@ impl Completion {
     }
 }
 
+/// The table of registered sockets has this many for each entry of the ring, at 8 bytes each.
+const SLOTS_PER_ENTRY: u32 = 32;
+
 pub(super) struct Ring {
     pub(super) inner: IoUring,
     hosted: bool,
+    /// The size of the table of registered sockets.
+    registered: usize,
     enter_flags: EnterFlags,
     /// Completions that have been taken from the ring.
     pub(super) completions: Vec<Completion>,
@@ -94,7 +99,14 @@ impl Ring {
         let enter_flags = if no_iowait { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
         let completions = Vec::with_capacity(entries as usize * 4);
         let unfinished = Vec::new();
-        let mut ring = Self { inner, hosted, enter_flags, completions, unfinished, broken: None };
+        // Old kernels let go of a registered socket a second late, which would delay its close.
+        // This feature came with Linux 6.10, well after that was mended.
+        let size = entries * SLOTS_PER_ENTRY;
+        let has_table = inner.params().is_feature_recvsend_bundle()
+            && inner.submitter().register_files_sparse(size).is_ok();
+        let registered = if has_table { size as usize } else { 0 };
+        let mut ring =
+            Self { inner, hosted, registered, enter_flags, completions, unfinished, broken: None };
         // A seccomp filter may allow the set-up and deny this.
         ring.enter(Some(Duration::ZERO))?;
         Ok(ring)
@@ -129,6 +141,18 @@ impl Ring {
     /// Closes `fd` after all that is queued for it has started.
     pub(super) fn close(&mut self, fd: impl IntoRawFd) {
         self.push_ignored(opcode::Close::new(Fd(fd.into_raw_fd())).build());
+    }
+
+    /// Enters a socket in the table, and returns whether that has worked.
+    #[inline(never)]
+    pub(super) fn register(&self, slot: usize, Fd(fd): Fd) -> bool {
+        slot < self.registered
+            && matches!(self.inner.submitter().register_files_update(slot as u32, &[fd]), Ok(1))
+    }
+
+    /// Like [`close`](Self::close), for the table's hold on a socket.
+    pub(super) fn unregister(&mut self, slot: usize) {
+        self.push_ignored(opcode::Close::new(Fixed(slot as u32)).build());
     }
 
     fn push_ignored(&mut self, entry: squeue::Entry) {

@@ -1,72 +1,100 @@
 //! Sending.
 //!
-//! A send is first tried *quick*: it may not wait, so it is over when the enter that submits it
-//! returns, and it makes a completion only if it falls short. That saves the completion and, on a
-//! quiet server, a second system call. What is left then goes out as an ordinary send.
+//! A send on the ring may not wait, so it is over when the enter that submits it returns, and it
+//! makes a completion only if it falls short. That saves the completion and, on a quiet server, a
+//! second system call. What is left, and output that is not in one piece, is written with plain
+//! system calls whenever the connection's watch reports room. So the kernel never keeps a pointer
+//! to output.
 
+use io_uring::opcode;
 use io_uring::squeue::Flags;
-use io_uring::types::Fd;
-use io_uring::{opcode, squeue};
+use io_uring::types::{Fd, Fixed};
 
-use super::ring::{Completion, Op};
+use super::ring::{Op, Ring};
 use super::{Conn, State};
+use crate::backend::write::{Stalled, write};
 use crate::backend::{ConnId, Event};
 use crate::handler::Output;
 
-/// An ordinary send. It is boxed, so that what the kernel points to does not move.
-pub(super) struct SlowSend {
-    output: Output,
-    offset: usize,
-    parts: [libc::iovec; 3],
-    message: libc::msghdr,
+/// A connection that has sent this often is likely to repay a system call.
+///
+/// It is above zero, so the ring has been entered since the slot's last connection was closed.
+const SENDS_BEFORE_REGISTERING: u8 = 4;
+
+/// Whether the ring knows a connection's socket by its slot. That spares each send the kernel's
+/// look-up and two atomic operations. The descriptor stays, for all else.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Registration {
+    /// Not yet, after so many sends.
+    Pending(u8),
+    Done,
+    Refused,
 }
 
-impl SlowSend {
-    fn new(output: Output, offset: usize) -> Box<Self> {
-        // SAFETY: both are plain C structures, for which all zeros means empty.
-        let (parts, message) = unsafe { std::mem::zeroed() };
-        Box::new(Self { output, offset, parts, message })
+impl Default for Registration {
+    fn default() -> Self {
+        Self::Pending(0)
     }
+}
 
-    fn entry(&mut self, fd: Fd) -> squeue::Entry {
-        let iovec = |part: &[u8]| libc::iovec {
-            iov_base: part.as_ptr().cast_mut().cast(),
-            iov_len: part.len(),
+impl Registration {
+    #[inline]
+    fn count_send(&mut self, ring: &Ring, slot: usize, fd: Fd) {
+        *self = match *self {
+            Self::Pending(sends @ ..SENDS_BEFORE_REGISTERING) => Self::Pending(sends + 1),
+            Self::Pending(_) if ring.register(slot, fd) => Self::Done,
+            _ => Self::Refused,
         };
-        self.parts = self.output.parts(self.offset).map(iovec);
-        self.message.msg_iov = self.parts.as_mut_ptr();
-        self.message.msg_iovlen = 3;
-        opcode::SendMsg::new(fd, &raw const self.message).flags(libc::MSG_NOSIGNAL as u32).build()
     }
 }
 
 impl State {
     #[inline(always)]
-    pub(super) fn send(&mut self, conn: ConnId, output: Output) {
-        let Some((fd, state)) = self.conns.get_mut(conn).and_then(Conn::open) else { return };
-        let quick =
-            output.contiguous().and_then(|it| Some((it.as_ptr(), it.len().try_into().ok()?)));
-        let Some((at, len)) = quick.filter(|&(_, len): &(_, i32)| len > 0) else {
-            self.stalled.push(conn);
-            return self.send_slowly(conn, SlowSend::new(output, 0));
+    pub(super) fn send(&mut self, conn: ConnId, output: Output) -> Option<Output> {
+        let (fd, state) = self.conns.get_mut(conn).and_then(Conn::open)?;
+        let buffer = match output.into_buffer() {
+            Ok(buffer) if buffer.len() <= i32::MAX as usize => buffer,
+            Ok(buffer) => return self.send_directly(conn, buffer.into()),
+            Err(output) => return self.send_directly(conn, output),
         };
         // With `MSG_WAITALL` a short send counts as a failure, and so is reported.
         let flags = libc::MSG_DONTWAIT | libc::MSG_WAITALL | libc::MSG_NOSIGNAL;
-        let entry = opcode::Send::new(fd, at, len as u32).flags(flags).build();
+        let (at, len) = (buffer.as_ptr(), buffer.len() as u32);
+        let entry = match state.registration {
+            Registration::Done => opcode::Send::new(Fixed(conn.index() as u32), at, len),
+            _ => {
+                state.registration.count_send(&self.ring, conn.index(), fd);
+                opcode::Send::new(fd, at, len)
+            }
+        };
+        let entry = entry.flags(flags).build();
         state.quick_send = true;
-        self.quick.push((conn, output));
+        self.quick.push((conn, buffer));
         // SAFETY: `quick` keeps the bytes, on the heap, until a turn of the ring has submitted this.
         unsafe {
             self.ring
                 .push(&entry.flags(Flags::SKIP_SUCCESS).user_data(Op::QuickSend.on(conn.index())))
         };
+        None
     }
 
-    fn send_slowly(&mut self, conn: ConnId, send: Box<SlowSend>) {
-        let Some((fd, state)) = self.conns.get_mut(conn).and_then(Conn::open) else { return };
-        let entry = state.slow_send.insert(send).entry(fd).user_data(Op::Send.on(conn.index()));
-        // SAFETY: the slot keeps the box until this completes, even if it is closed meanwhile.
-        unsafe { self.ring.push(&entry) };
+    #[inline(never)]
+    fn send_directly(&mut self, conn: ConnId, output: Output) -> Option<Output> {
+        let event = match write(self.conns.get(conn)?.socket.as_ref()?, &output, 0) {
+            Ok(len) if len == output.len() => return Some(output),
+            Ok(len) => self.stall(conn, output, len),
+            Err(_) => Event::Failed(conn),
+        };
+        self.deferred.push(event);
+        None
+    }
+
+    fn stall(&mut self, conn: ConnId, output: Output, offset: usize) -> Event {
+        if let Some(state) = self.conns.get_mut(conn) {
+            state.stalled = Some(Stalled::new(output, offset));
+        }
+        self.mark(conn);
+        Event::Stalled(conn)
     }
 
     /// Notes which quick sends fell short. All of them have been submitted.
@@ -86,6 +114,7 @@ impl State {
         state.map(|state| state.quick_send = false).is_some()
     }
 
+    /// It comes before the batch's completions, so a report of room finds the send stalled.
     pub(super) fn on_quick_send(&mut self, conn: ConnId, output: Output) -> Option<Event> {
         let state = self.conns.get_mut(conn)?;
         state.quick_send = false;
@@ -93,33 +122,11 @@ impl State {
             self.release_if_unused(conn);
             return None;
         }
-        match state.fell_short.take() {
-            None => Some(Event::Sent(conn, output)),
-            Some(result) => self.go_on(conn, SlowSend::new(output, 0), result),
-        }
-    }
-
-    pub(super) fn on_slow_send(&mut self, completion: Completion) -> Option<Event> {
-        let (conn, state) = self.conns.at(completion.index)?;
-        let send = state.slow_send.take()?;
-        if state.socket.is_none() {
-            self.release_if_unused(conn);
-            return None;
-        }
-        self.go_on(conn, send, completion.result)
-    }
-
-    #[inline(never)]
-    fn go_on(&mut self, conn: ConnId, mut send: Box<SlowSend>, result: i32) -> Option<Event> {
-        match usize::try_from(result) {
-            Ok(len) => send.offset += len,
-            Err(_) if result == -libc::EAGAIN => {}
-            Err(_) => return Some(Event::Failed(conn)),
-        }
-        if send.offset >= send.output.len() {
-            return Some(Event::Sent(conn, send.output));
-        }
-        self.send_slowly(conn, send);
-        Some(Event::Stalled(conn))
+        Some(match state.fell_short.take() {
+            None => Event::Sent(conn, output),
+            Some(len @ 0..) => self.stall(conn, output, len as usize),
+            Some(error) if error == -libc::EAGAIN => self.stall(conn, output, 0),
+            Some(_) => Event::Failed(conn),
+        })
     }
 }

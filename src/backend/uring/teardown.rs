@@ -7,11 +7,11 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use io_uring::opcode::{Recv, SendMsg};
+use io_uring::opcode::{Recv, Send};
 
 use super::{UringBackend, probe_io_uring};
 use crate::backend::{Backend, Event, Setup};
@@ -25,25 +25,6 @@ fn waiting(ring: &OwnedFd, opcode: u8) -> usize {
     let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", ring.as_raw_fd())).unwrap();
     let (_, polls) = info.split_once("PollList:").expect("the kernel lists a ring's operations");
     polls.matches(&format!(" op={opcode},")).count()
-}
-
-/// A body that notes how many sends were waiting when it was freed.
-struct Body {
-    bytes: Vec<u8>,
-    ring: Arc<OwnedFd>,
-    sends_when_freed: Arc<OnceLock<usize>>,
-}
-
-impl AsRef<[u8]> for Body {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-impl Drop for Body {
-    fn drop(&mut self) {
-        self.sends_when_freed.get_or_init(|| waiting(&self.ring, SendMsg::CODE));
-    }
 }
 
 /// Leaves the rest of the event's batch untaken.
@@ -65,7 +46,7 @@ fn check(hosted: bool, end: impl FnOnce(UringBackend)) {
     let address = listener.local_addr().unwrap();
     let (listeners, bell) = (vec![Arc::new(listener.into())], Arc::new(Bell::new().unwrap()));
     let mut backend = UringBackend::new(&Setup { listeners, bell, hosted, tiny: false }).unwrap();
-    let ring = Arc::new(backend.as_fd().try_clone_to_owned().unwrap());
+    let ring = backend.as_fd().try_clone_to_owned().unwrap();
     backend.set_accepting(true);
     let mut clients = [(); 4].map(|()| {
         let client = TcpStream::connect(address).unwrap();
@@ -74,20 +55,13 @@ fn check(hosted: bool, end: impl FnOnce(UringBackend)) {
         (client, await_event(&mut backend, accepted))
     });
 
-    let sends_when_freed = Arc::new(OnceLock::new());
-    let body = Body {
-        bytes: vec![0; 64 << 20],
-        ring: ring.clone(),
-        sends_when_freed: sends_when_freed.clone(),
-    };
+    let body = Bytes::from(vec![0; 64 << 20]);
     let mut output = Output::default();
-    output.push_shared(Bytes::from_owner(body));
-    backend.send(clients[0].1, output);
-    while waiting(&ring, SendMsg::CODE) == 0 {
-        await_event(&mut backend, |event| matches!(event, Event::Stalled(_)).then_some(()));
-        std::iter::from_fn(|| backend.next()).for_each(drop);
-        backend.wait(Some(Duration::ZERO)).unwrap();
-    }
+    output.push_shared(body.clone());
+    assert!(backend.send(clients[0].1, output).is_none());
+    await_event(&mut backend, |event| matches!(event, Event::Stalled(_)).then_some(()));
+    std::iter::from_fn(|| backend.next()).for_each(drop);
+    backend.wait(Some(Duration::ZERO)).unwrap();
 
     // One buffer is lent out, more input is unseen, and a send has yet to be submitted.
     clients[1].0.write_all(&[0; 20_000]).unwrap();
@@ -103,8 +77,8 @@ fn check(hosted: bool, end: impl FnOnce(UringBackend)) {
     assert!(waiting(&ring, Recv::CODE) >= 2);
 
     end(backend);
-    assert_eq!(sends_when_freed.get(), Some(&0), "the body was leaked, or freed under a send");
-    assert_eq!((waiting(&ring, Recv::CODE), waiting(&ring, SendMsg::CODE)), (0, 0));
+    assert!(body.is_unique(), "the stalled send's body was leaked");
+    assert_eq!((waiting(&ring, Recv::CODE), waiting(&ring, Send::CODE)), (0, 0));
     // An operation that went on would keep its socket open.
     for (mut client, _) in clients {
         client.set_read_timeout(Some(PATIENCE)).unwrap();

@@ -6,7 +6,9 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Version};
 
 use crate::h1::{Findings, Limits};
-use crate::handler::{Body, BodyError, BodyLength, Coding, Head, Output, Span, split_fields};
+use crate::handler::{
+    Body, BodyError, BodyLength, Coding, Head, Output, Persistence, Span, split_fields,
+};
 
 /// Writes the target and the fields to `raw` as a [`Head`] describes them, whether or not the
 /// request is then refused.
@@ -39,7 +41,7 @@ pub(super) fn head(parts: &Parts, has_body: bool, raw: &mut Vec<u8>) -> Head {
         version: Version::HTTP_2,
         body: if has_body { BodyLength::Chunked } else { BodyLength::Exactly(0) },
         coding: Coding::Identity,
-        keep_alive: true,
+        persistence: Persistence::Implied,
         expects_continue: false,
     }
 }

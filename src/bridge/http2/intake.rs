@@ -7,26 +7,82 @@ use h2::RecvStream;
 use h2::server::SendResponse;
 use http::{Response, StatusCode};
 
-use crate::h1::{BODY_TIMEOUT, Limits, Shared};
+use crate::h1::{BODY_TIMEOUT, BodyClock, Limits, Shared};
 use crate::handler::pipe::{self, Demand};
 use crate::handler::{BodyError, BodyLength, Head, RequestBody, Route, coding};
 use crate::sys::Time;
 
 pub(super) struct Intake {
     stream: RecvStream,
+    state: State,
+}
+
+enum State {
+    Delivering(Delivery),
+    /// Nobody wants the rest. A reset would be legal, but some clients then lose the response.
+    Discarding {
+        pause_ends: Time,
+        all_ends: Time,
+    },
+}
+
+impl State {
+    fn discarding(Shared { now, limits, .. }: &Shared) -> Self {
+        let [pause_ends, all_ends] =
+            [limits.linger_timeout, limits.linger_total_timeout].map(|time| *now + time);
+        Self::Discarding { pause_ends, all_ends }
+    }
+}
+
+impl Intake {
+    pub(super) fn new(stream: RecvStream, delivery: Option<Delivery>, shared: &Shared) -> Self {
+        Self {
+            stream,
+            state: delivery.map_or_else(|| State::discarding(shared), State::Delivering),
+        }
+    }
+
+    pub(super) fn deadline(&self, limits: &Limits) -> Time {
+        match &self.state {
+            State::Delivering(delivery) => delivery.clock.deadline(limits),
+            State::Discarding { pause_ends, all_ends } => *pause_ends.min(all_ends),
+        }
+    }
+
+    /// Ready when the client has sent all that it will, or is no longer waited for.
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        respond: &mut SendResponse<Bytes>,
+        shared: &Shared,
+    ) -> Poll<()> {
+        if let State::Delivering(delivery) = &mut self.state {
+            ready!(delivery.poll(&mut self.stream, cx, respond, shared));
+            self.state = State::discarding(shared);
+        }
+        while let Poll::Ready(data) = self.stream.poll_data(cx) {
+            let (Some(Ok(data)), State::Discarding { pause_ends, .. }) = (data, &mut self.state)
+            else {
+                return Poll::Ready(());
+            };
+            *pause_ends = shared.now + shared.limits.linger_timeout;
+            let _ = self.stream.flow_control().release_capacity(data.len());
+        }
+        if self.deadline(&shared.limits) <= shared.now { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+/// The way to a handler that wants the body.
+pub(super) struct Delivery {
     writer: pipe::Writer,
     /// How much more the limit allows.
     allowed: u64,
     awaits_continue: bool,
-    /// Since when the stream has been waiting for the client, if it is.
-    waiting_since: Option<Time>,
-    /// The end of the time for the whole body, once it is buffered.
-    last_chance: Time,
+    clock: BodyClock,
 }
 
-impl Intake {
+impl Delivery {
     pub(super) fn new(
-        stream: RecvStream,
         head: &Head,
         route: &Route,
         shared: &Shared,
@@ -38,27 +94,21 @@ impl Intake {
         }
         let decoder = if route.decodes { coding::decoder(head.coding, allowed)? } else { None };
         let (writer, reader) = pipe::pipe(&shared.budget);
-        let (awaits_continue, last_chance) = (head.expects_continue, Time::NEVER);
-        let intake =
-            Self { stream, writer, allowed, awaits_continue, waiting_since: None, last_chance };
-        Ok((intake, RequestBody::streaming(reader, length, decoder, &shared.budget)))
-    }
-
-    pub(super) fn deadline(&self, limits: &Limits) -> Time {
-        self.waiting_since
-            .map_or(Time::NEVER, |since| since + limits.body_timeout)
-            .min(self.last_chance)
+        let (awaits_continue, clock) = (head.expects_continue, BodyClock::new(route, shared));
+        let delivery = Self { writer, allowed, awaits_continue, clock };
+        Ok((delivery, RequestBody::streaming(reader, length, decoder, &shared.budget)))
     }
 
     /// Ready when the body is whole, has failed or is no longer wanted.
-    pub(super) fn poll(
+    fn poll(
         &mut self,
+        stream: &mut RecvStream,
         cx: &mut Context<'_>,
         respond: &mut SendResponse<Bytes>,
         shared: &Shared,
     ) -> Poll<()> {
-        let result = match self.forward(cx, respond, shared) {
-            Poll::Pending if self.deadline(&shared.limits) <= shared.now => Err(BODY_TIMEOUT),
+        let result = match self.forward(stream, cx, respond, shared) {
+            Poll::Pending if self.clock.deadline(&shared.limits) <= shared.now => Err(BODY_TIMEOUT),
             polled => ready!(polled),
         };
         if let Err(error) = result {
@@ -70,6 +120,7 @@ impl Intake {
 
     fn forward(
         &mut self,
+        stream: &mut RecvStream,
         cx: &mut Context<'_>,
         respond: &mut SendResponse<Bytes>,
         shared: &Shared,
@@ -79,9 +130,7 @@ impl Intake {
             if demand == Demand::Gone {
                 return Poll::Ready(Ok(()));
             }
-            if demand == Demand::Buffering && self.last_chance == Time::NEVER {
-                self.last_chance = shared.now + shared.limits.body_total_timeout;
-            }
+            self.clock.note(demand, shared);
             if demand != Demand::Unasked && std::mem::take(&mut self.awaits_continue) {
                 let mut go_ahead = Response::new(());
                 *go_ahead.status_mut() = StatusCode::CONTINUE;
@@ -92,18 +141,22 @@ impl Intake {
                 return Poll::Pending;
             }
             if !self.awaits_continue {
-                self.waiting_since.get_or_insert(shared.now);
+                self.clock.waiting_since.get_or_insert(shared.now);
             }
-            let Some(data) = ready!(self.stream.poll_data(cx)) else { break };
+            let Some(data) = ready!(stream.poll_data(cx)) else { break };
             let data = data.map_err(|_| BodyError::CUT_SHORT)?;
+            // It fails only for more than was received.
+            let _ = stream.flow_control().release_capacity(data.len());
             self.allowed =
                 self.allowed.checked_sub(data.len() as u64).ok_or(BodyError::TOO_LARGE)?;
-            self.waiting_since = None;
+            self.clock.waiting_since = None;
+            // Each of a connection's many streams has a pipe to fill.
+            if data.len() > shared.budget.available() {
+                return Poll::Ready(Err(BodyError::NO_MEMORY));
+            }
             self.writer.write(&data);
-            // It fails only for more than was received.
-            let _ = self.stream.flow_control().release_capacity(data.len());
         }
-        let trailers = ready!(self.stream.poll_trailers(cx)).map_err(|_| BodyError::CUT_SHORT)?;
+        let trailers = ready!(stream.poll_trailers(cx)).map_err(|_| BodyError::CUT_SHORT)?;
         self.writer.finish(Ok(trailers));
         Poll::Ready(Ok(()))
     }

@@ -93,8 +93,10 @@ impl Http2 {
                 return Poll::Ready(Ok(()));
             };
             self.idle_since = None;
-            let mut stream = Stream::new(request, respond, turn);
+            let held = self.streams.iter().map(Stream::head_len).sum();
+            let mut stream = Stream::new(request, respond, held, turn);
             if stream.advance(turn).is_pending() {
+                stream.reserve(turn);
                 self.streams.push(stream);
             }
         }

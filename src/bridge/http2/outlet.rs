@@ -45,14 +45,11 @@ impl Outlet {
         let declared = headers.remove(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
         let forbids_body =
             matches!(parts.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
-        let owed = match parts.status {
-            _ if forbids_body => None,
-            StatusCode::RESET_CONTENT => Some(0),
-            _ if head_only => declared.or(body.size_hint().exact().filter(|&len| len > 0)),
-            _ => body.size_hint().exact().or(declared),
-        };
+        let owed = body.length(parts.status, head_only, declared).filter(|_| !forbids_body);
         headers.extend(owed.map(|length: u64| (CONTENT_LENGTH, length.into())));
-        headers.extend(HeaderValue::from_bytes(shared.draft.date()).ok().map(|date| (DATE, date)));
+        if let Ok(date) = HeaderValue::from_bytes(shared.draft.date()) {
+            headers.insert(DATE, date);
+        }
         headers.entry(SERVER).or_insert(const { HeaderValue::from_static("corelane") });
 
         let is_all = head_only

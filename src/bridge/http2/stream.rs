@@ -1,5 +1,7 @@
 //! One request on an HTTP/2 connection, from its head to the end of its response.
 
+use std::marker::PhantomData;
+use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -10,14 +12,18 @@ use h2::{Reason, RecvStream};
 use http::{Method, Response, StatusCode, Version};
 
 use super::convert;
-use super::intake::Intake;
+use super::intake::{Delivery, Intake};
 use super::outlet::Outlet;
-use crate::h1::{Limits, Turn, handler_timeout};
+use crate::h1::{Limits, SMALL_HEAD, Turn, handler_timeout};
 use crate::handler::{
-    Answer, Body, BodyError, Error, Framing, Head, Output, Passed, Request, RequestBody, copy_head,
+    Answer, Body, BodyError, Error, Framing, Head, Output, Passed, Request, RequestBody,
+    Reservation, copy_head, response,
 };
-use crate::metrics::{Record, TimedOut};
+use crate::metrics::{ABANDONED, Observer, Record, TimedOut};
 use crate::sys::Time;
+
+/// The heads that one connection's streams hold, so that it cannot use up the worker's budget.
+const MOST_HEAD_BYTES: usize = 1 << 20;
 
 enum Stage {
     /// The body is collected for an inline handler.
@@ -41,38 +47,74 @@ pub(super) struct Stream {
     /// The field lines that wrappers have set.
     fields: Bytes,
     handler_deadline: Time,
-    /// The start and the status of an async answer that the observer has yet to hear of.
+    /// For `raw` and the handler's copy of it, once the stream has to wait.
+    reservation: Option<Reservation>,
+    /// Who has yet to hear of the request, with what it is to be told.
+    observer: Option<(Observer, Option<SocketAddr>)>,
     started: Time,
-    status: Option<StatusCode>,
+    status: StatusCode,
 }
 
 impl Stream {
+    /// `held` is the sum of [`head_len`](Self::head_len) over the connection's other streams.
     pub(super) fn new(
         request: http::Request<RecvStream>,
         respond: SendResponse<Bytes>,
+        held: usize,
         turn: &Turn<'_, '_, '_>,
     ) -> Self {
         let (parts, input) = request.into_parts();
         let mut raw = Vec::with_capacity(256);
         let mut head = convert::head(&parts, !input.is_end_stream(), &mut raw);
-        let mut intake = None;
+        raw.shrink_to(raw.len().max(256));
+        let (has_body, mut delivery) = (!input.is_end_stream(), None);
         let stage = convert::check(&parts, &mut head, &raw, &turn.shared.limits).and_then(|()| {
-            if input.is_end_stream() {
+            // HPACK lets a few bytes stand for a large head, on each of many streams.
+            let room = match (held, turn.shared.budget.available()) {
+                (0, available) => available.max(SMALL_HEAD),
+                (_, available) => available.min(MOST_HEAD_BYTES.saturating_sub(held)),
+            };
+            if raw.len() > room {
+                return Err(BodyError::NO_MEMORY);
+            }
+            if !has_body {
                 return Ok(Stage::Calling(Bytes::new(), None));
             }
             let route = turn.routes.find(&head.method, head.path(&raw), &mut None);
-            let (arriving, mut body) = Intake::new(input, &head, route, turn.shared)?;
-            intake = Some(arriving);
+            let (arriving, mut body) = Delivery::new(&head, route, turn.shared)?;
+            delivery = Some(arriving);
             Ok(match route.streams {
                 true => Stage::Calling(Bytes::new(), Some(body)),
                 false => Stage::Collecting(Box::pin(async move { body.bytes().await })),
             })
         });
+        let intake = has_body.then(|| Intake::new(input, delivery, turn.shared));
         let stage = stage
             .inspect_err(|it| turn.shared.count_refusal(it))
             .unwrap_or_else(|it| Stage::Failed(it.into()));
-        let (fields, handler_deadline, started) = (Bytes::new(), Time::NEVER, turn.shared.now);
-        Self { respond, head, raw, intake, stage, fields, handler_deadline, started, status: None }
+        Self {
+            respond,
+            head,
+            raw,
+            intake,
+            stage,
+            fields: Bytes::new(),
+            handler_deadline: Time::NEVER,
+            reservation: None,
+            observer: turn.shared.observer.clone().map(|observer| (observer, *turn.link.peer)),
+            started: turn.shared.now,
+            status: ABANDONED,
+        }
+    }
+
+    pub(super) fn head_len(&self) -> usize {
+        self.raw.len()
+    }
+
+    /// Counts its head against the worker's budget, for as long as it lives.
+    pub(super) fn reserve(&mut self, turn: &Turn<'_, '_, '_>) {
+        self.reservation =
+            Some(Reservation::of(self.raw.capacity() + self.raw.len(), &turn.shared.budget));
     }
 
     pub(super) fn deadline(&self, limits: &Limits) -> Time {
@@ -108,7 +150,7 @@ impl Stream {
             }
             let next = ready!(next);
             if matches!(next, Stage::Done) {
-                self.observe(turn);
+                self.observe();
             }
             self.set_stage(next);
         }
@@ -168,13 +210,13 @@ impl Stream {
         let too_early = || Error::internal("a 1xx status cannot be the answer to a request");
         let result = result.and_then(|it| if is_final(&it) { Ok(it) } else { Err(too_early()) });
         let mut response = result.unwrap_or_else(|error| {
-            let mut response = Body::text(error.report());
+            let mut response = response::text(error.report());
             *response.status_mut() = error.status();
             response
         });
         convert::add_fields(response.headers_mut(), &self.fields);
         shared.counters.replied(response.status());
-        (self.status, self.handler_deadline) = (Some(response.status()), Time::NEVER);
+        (self.status, self.handler_deadline) = (response.status(), Time::NEVER);
         Poll::Ready(self.send(response, turn))
     }
 
@@ -187,13 +229,21 @@ impl Stream {
     ) -> Stage {
         let (head, raw, mut params) = (&self.head, &self.raw[..], None);
         let route = turn.routes.find(&head.method, head.path(raw), &mut params);
-        let request =
-            Request { raw, head, body: &whole, params: params.as_ref(), peer: turn.link.peer };
+        let request = Request {
+            raw,
+            head,
+            body: &whole,
+            params: params.as_ref(),
+            peer: turn.link.peer,
+            local: PhantomData,
+        };
         let (shared, mut written) = (&mut *turn.shared, Output::default());
         written.buffer.reserve(256);
         let Some(handler) = shared.call(route, &request, Framing::of(head), &mut written) else {
             let response = convert::response(shared.draft.status, written);
             drop(params);
+            // The call has told it.
+            self.observer = None;
             return self.send(response, turn);
         };
         self.fields = Bytes::copy_from_slice(&shared.draft.fields);
@@ -211,14 +261,14 @@ impl Stream {
             .map_or(Stage::Done, Stage::Sending)
     }
 
-    fn observe(&mut self, turn: &Turn<'_, '_, '_>) {
-        if let (Some(status), Some(observer)) = (self.status.take(), &turn.shared.observer) {
+    fn observe(&mut self) {
+        if let Some((observer, peer)) = self.observer.take() {
             observer(&Record {
                 method: &self.head.method,
                 target: &self.raw[self.head.target()],
                 version: Version::HTTP_2,
-                peer: *turn.link.peer,
-                status,
+                peer,
+                status: self.status,
                 body_bytes: if let Stage::Sending(outlet) = &self.stage { outlet.sent } else { 0 },
                 started: self.started,
             });
@@ -227,13 +277,13 @@ impl Stream {
 
     /// A future or a body runs its user's code when it is dropped, too.
     fn set_stage(&mut self, stage: Stage) {
-        let old = std::mem::replace(&mut self.stage, stage);
-        let _ = catch_unwind(AssertUnwindSafe(|| drop(old)));
+        let _ = catch_unwind(AssertUnwindSafe(|| self.stage = stage));
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        self.observe();
         self.set_stage(Stage::Done);
     }
 }

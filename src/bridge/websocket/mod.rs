@@ -18,6 +18,7 @@
 //! The server answers pings, and pings a client that has been silent for half of the
 //! [idle timeout](crate::Limits::idle_timeout). At shutdown it closes each socket with 1001.
 
+mod pipe;
 mod session;
 mod socket;
 mod upgrade;

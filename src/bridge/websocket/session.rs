@@ -3,15 +3,15 @@
 //! Either end may run tungstenite, over a bounded pipe in memory. So pings and closes are
 //! answered while the handler is busy, and a handler reads a burst of messages without a pause.
 
-use std::collections::VecDeque;
-use std::io::{self, Read, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-use tungstenite::protocol::frame::coding::CloseCode;
+use tungstenite::protocol::frame::Frame as RawFrame;
+use tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig, WebSocketContext};
 use tungstenite::{Error, Message as Frame};
 
+use super::pipe::Pipe;
 use super::{Closed, Message, WebSocket};
 use crate::h1::{Ending, Protocol, Shared, Turn};
 use crate::handler::Reservation;
@@ -21,38 +21,11 @@ use crate::sys::Time;
 /// What the pipe holds in each direction, besides the message that crosses it.
 const CAPACITY: usize = 64 * 1024;
 
-/// What tungstenite takes at a time, and so how far it may be ahead of the last message.
+/// What tungstenite takes at a time.
 const READ_SIZE: usize = 4096;
 
 /// The length of a masked ping or pong, besides its payload.
 const CONTROL_HEADER: usize = 6;
-
-#[derive(Default)]
-struct Pipe {
-    input: VecDeque<u8>,
-    output: Vec<u8>,
-    /// Bytes that tungstenite has read since it last gave a message.
-    unfinished: usize,
-}
-
-impl Read for Pipe {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.input.is_empty() {
-            return Err(io::ErrorKind::WouldBlock.into());
-        }
-        self.input.read(buffer).inspect(|len| self.unfinished += len)
-    }
-}
-
-impl Write for Pipe {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.output.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
 
 pub(super) struct State {
     context: WebSocketContext,
@@ -100,16 +73,28 @@ impl State {
                 }
                 Err(_) => return self.fail(CloseCode::Protocol, "a frame is not valid"),
             };
-            (self.pipe.unfinished, self.has_progressed) = (0, true);
+            let was_large = std::mem::take(&mut self.pipe.unfinished) > CAPACITY;
+            self.has_progressed = true;
             if self.closed.is_none() {
+                if was_large {
+                    // Its buffer never shrinks.
+                    let config = *self.context.get_config();
+                    self.context = WebSocketContext::new(Role::Server, Some(config));
+                }
                 self.inbox = Some(message);
             }
         }
     }
 
     pub(super) fn write(&mut self, frame: Frame) {
+        let kind = OpCode::Data(if frame.is_text() { Data::Text } else { Data::Binary });
         // The pipe takes everything, so this fails only once the socket is closed.
-        let _ = self.context.write(&mut self.pipe, frame);
+        let _ = if frame.is_text() || frame.is_binary() {
+            // Not through the context, whose buffer would keep the size of the largest message.
+            RawFrame::message(frame.into_data(), kind, true).format(&mut self.pipe.output)
+        } else {
+            self.context.write(&mut self.pipe, frame)
+        };
         self.flush();
     }
 
@@ -151,7 +136,7 @@ impl Channel {
 
 pub(super) struct Session {
     channel: Channel,
-    /// For the message that is arriving, which is at most `limit` bytes long.
+    /// For the message that is arriving or waiting, which is at most `limit` bytes long.
     reservation: Reservation,
     limit: usize,
     /// When that message has to be whole.
@@ -202,12 +187,20 @@ impl Protocol for Session {
         let room = CAPACITY.saturating_sub(state.pipe.input.len());
         let taken = turn.input.split_off(..room.min(turn.input.len())).unwrap_or_default();
         state.pipe.input.extend(taken);
-        // A client whose frames wait for us is not silent.
-        if !state.pipe.input.is_empty() {
+        state.read();
+        // A client whose frames wait for us is not silent. It is still pinged in between: that
+        // is what shows whether it has left.
+        let is_held_up =
+            !state.pipe.input.is_empty() && self.last_heard + limits.idle_timeout <= *now;
+        if !taken.is_empty() || state.has_progressed || is_held_up {
             (self.last_heard, self.has_pinged) = (*now, false);
         }
-        state.read();
-        self.reservation.set(state.pipe.unfinished.min(self.limit));
+        let waiting = match &state.inbox {
+            Some(Message::Text(text)) => text.len(),
+            Some(Message::Binary(bytes)) => bytes.len(),
+            None => 0,
+        };
+        self.reservation.set(state.pipe.unfinished.min(self.limit) + waiting);
         if std::mem::take(&mut state.has_progressed) || state.pipe.unfinished == 0 {
             self.message_deadline = Time::NEVER;
         }

@@ -67,7 +67,9 @@ impl Upgrade {
     /// than 13 gets a 426 instead.
     pub fn accept(self, talk: impl AsyncFnOnce(WebSocket) + 'static) -> Response<Body> {
         let Some(accept) = self.accept else {
-            let mut response = Body::text("the only WebSocket version that is supported is 13\n");
+            let mut response = crate::handler::response::text(
+                "the only WebSocket version that is supported is 13\n",
+            );
             *response.status_mut() = StatusCode::UPGRADE_REQUIRED;
             response.headers_mut().insert(SEC_WEBSOCKET_VERSION, 13.into());
             return response;

@@ -65,7 +65,7 @@ pub(super) fn router(clock: &Rc<Clock>, handler_timeout: Duration) -> Router {
     let clock = Rc::clone(clock);
     Router::new()
         .get_async("/Hang/{tag}/{size}/{nap}", async |_| std::future::pending().await)
-        .timeout(handler_timeout)
+        .handler_timeout(handler_timeout)
         .get("/Copy/{tag}/{size}/{nap}", move |req, reply| reply.bytes(wanted(req)?))
         .get("/Share/{tag}/{size}/{nap}", move |req, reply| reply.shared(wanted(req)?.into()))
         .get("/Panic/{tag}/{size}/{nap}", |_, reply| {

@@ -7,7 +7,7 @@
 mod pieces;
 
 use corelane::internal::Session;
-use corelane::{Body, Limits, Router};
+use corelane::{Limits, Router, response};
 
 const MAX_BODY: usize = 600;
 const MAX_TRAILERS: usize = 4;
@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     let router = Router::new()
         .post("/0", |req, reply| reply.bytes(req.body()))
-        .post_async("/1", async |mut req| Ok(Body::text(req.body_mut().bytes().await?)));
+        .post_async("/1", async |mut req| Ok(response::text(req.body_mut().bytes().await?)));
     let limits = Limits::new().max_body(MAX_BODY).max_headers(MAX_TRAILERS);
     let mut session = Session::new(router, limits);
     let head =

@@ -10,7 +10,7 @@ mod pieces;
 use std::time::Duration;
 
 use corelane::internal::Session;
-use corelane::{Body, Limits, RequestExt, Router};
+use corelane::{Limits, RequestExt, Router, response};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [mode, split, stream @ ..] = input else { return };
@@ -71,7 +71,7 @@ fn router() -> Router {
         .any_async("/a/{*rest}", async move |mut req| {
             let body = req.body_mut().bytes().await?;
             let seen = (req.method(), req.uri(), req.param("rest")?, req.headers(), body);
-            Ok(Body::text(quoted(format!("{seen:?}"))))
+            Ok(response::text(quoted(format!("{seen:?}"))))
         })
         .fallback(move |req, reply| {
             let fields: Vec<_> = req.headers().collect();

@@ -106,6 +106,19 @@ fn lack_of_descriptors_gives_a_503_and_passes() {
     common::eventually("files are served again", || server.connect().get("/").status == 200);
 }
 
+#[test]
+fn limit_on_the_size_of_written_files_stops_no_download() {
+    let site = Site::new();
+    let content = "0123456789".repeat(10_000);
+    site.write("medium", &content);
+    let mut command = Command::new("/bin/sh");
+    command.env_clear().args(["-c", r#"ulimit -f 64 && exec "$@""#, "sh", CORELANE, "serve"]);
+    command.arg(site.path("")).args(["--listen", "127.0.0.1:0", "--workers", "1"]);
+    let server = Process::start(&mut command);
+    let mut client = server.connect();
+    (0..2).for_each(|_| assert_eq!(client.get("/medium").text(), content));
+}
+
 on_both_backends! {
     fn it_serves_until_a_signal(backend) {
         let site = Site::new();

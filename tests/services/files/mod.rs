@@ -10,13 +10,13 @@ mod serving;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use corelane::{Backend, Files, Handle};
+use corelane::{Backend, Files, ServerHandle};
 use tempfile::TempDir;
 
 use crate::common::{Client, Response};
 use crate::support::{head, serve};
 
-/// Too large for the cache.
+/// Too large to be kept in memory.
 const LARGE: usize = 1_000_003;
 
 /// A folder to serve, inside another that holds `secret.txt`.
@@ -49,12 +49,12 @@ impl Site {
         Files::new(self.path("")).unwrap()
     }
 
-    fn serve(&self, backend: Backend) -> (Handle, Client) {
+    fn serve(&self, backend: Backend) -> (ServerHandle, Client) {
         let files = self.files();
         serve(backend, move || files.router())
     }
 
-    fn serve_uncached(&self, backend: Backend) -> (Handle, Client) {
+    fn serve_uncached(&self, backend: Backend) -> (ServerHandle, Client) {
         let files = self.files().cache_size(0);
         serve(backend, move || files.router())
     }

@@ -55,6 +55,49 @@ fn only_a_miss_needs_a_blocking_thread() {
 }
 
 on_both_backends! {
+    fn pipelined_files_and_ranges_arrive_intact_through_a_slow_client(backend) {
+        let (site, sizes) = (Site::new(), [40_000, 600, LARGE, 100_000, 5_000_000]);
+        let content: Vec<_> = (0..5_000_000).map(|at| (at % 251) as u8).collect();
+        sizes.iter().for_each(|size| _ = site.write(size.to_string(), &content[..*size]));
+        let (_server, mut client) = site.serve(backend);
+        let asked = sizes.repeat(2).into_iter().flat_map(|size| [(size, 0), (size, 7)]);
+        for (size, from) in asked.clone() {
+            let range = format!("Range: bytes={from}-");
+            client.send(head(&format!("GET /{size}"), &[&*range][..from.min(1)]));
+        }
+        client.half_close();
+        std::thread::sleep(Duration::from_millis(50));
+        for (size, from) in asked {
+            assert!(client.response().body == content[from..size], "{size} from {from}");
+        }
+    }
+
+    fn file_that_is_rewritten_in_place_is_never_sent_with_its_old_length(backend) {
+        let site = Site::new();
+        let (_server, mut client) = site.serve(backend);
+        for size in [100_000, LARGE] {
+            let name = size.to_string();
+            site.write(&name, vec![1; size]);
+            (0..2).for_each(|_| assert!(client.get(&format!("/{name}")).body == vec![1; size]));
+            site.write(&name, vec![2; size - 1]);
+            let body = client.get(&format!("/{name}")).body;
+            assert!(body == vec![1; size] || body == vec![2; size - 1]);
+        }
+    }
+
+    fn few_files_stay_open_and_none_for_long(backend) {
+        let site = Site::new();
+        let (_server, mut client) = site.serve(backend);
+        let open = || {
+            let targets = fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|it| fs::read_link(it.path()));
+            targets.filter(|target| target.starts_with(site.path(""))).count()
+        };
+        (0..200).for_each(|name| _ = site.write(name.to_string(), vec![0; 300_000]));
+        (0..200).for_each(|name| assert_eq!(client.get(&format!("/{name}")).status, 200));
+        assert!(open() < 100);
+        crate::common::eventually("the files are closed", || open() == 0);
+    }
+
     fn folder_gives_its_index_and_redirects_without_its_slash(backend) {
         let site = Site::new();
         site.write("docs/index.html", "docs").write("a b/c/x", "").write("odd/index.html/x", "");

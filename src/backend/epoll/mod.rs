@@ -3,8 +3,10 @@
 //! A connection is registered once, edge-triggered for both directions, so a request costs one
 //! recv and one send and the registration never changes.
 
+mod round;
+
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice};
+use std::io::{self, ErrorKind};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
@@ -12,8 +14,10 @@ use std::time::Duration;
 use libc::{EPOLLERR, EPOLLET, EPOLLEXCLUSIVE, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP};
 use socket2::Socket;
 
+use self::round::Round;
 use super::intake::{Arrival, Intake};
 use super::table::Table;
+use super::write::{Stalled, write, write_last};
 use super::{Backend, BusyPoll, ConnId, Event, Setup, reset_on_close};
 use crate::handler::Output;
 use crate::sys::{self, Alarm, Epoll, Readiness, Time};
@@ -26,8 +30,7 @@ const LISTENER: u32 = u32::MAX - 1;
 
 struct Conn {
     socket: Socket,
-    /// A send that has stalled, and how much of it is out.
-    sending: Option<Box<(Output, usize)>>,
+    stalled: Option<Box<Stalled>>,
     reading: bool,
     /// An edge has come, and no read has reached the end of the input since.
     readable: bool,
@@ -52,8 +55,7 @@ pub(crate) struct EpollBackend {
     due: usize,
     /// What became of sends and registrations outside of `next`.
     deferred: VecDeque<Event>,
-    buffer: Box<[u8]>,
-    filled: usize,
+    round: Round,
 }
 
 impl EpollBackend {
@@ -61,7 +63,7 @@ impl EpollBackend {
         let (epoll, alarm) = (Epoll::new()?, Alarm::new()?);
         epoll.add(&alarm, EPOLLIN | EPOLLET, WAKEUP.into())?;
         epoll.add(&*setup.bell, EPOLLIN | EPOLLET, WAKEUP.into())?;
-        let (batch, buffer) = if setup.tiny { (1, 64) } else { (256, 64 * 1024) };
+        let (batch, read_size) = if setup.tiny { (1, 64) } else { (256, 64 * 1024) };
         Ok(Self {
             epoll,
             alarm,
@@ -72,8 +74,7 @@ impl EpollBackend {
             unread: VecDeque::new(),
             due: 0,
             deferred: VecDeque::new(),
-            buffer: vec![0; buffer].into(),
-            filled: 0,
+            round: Round::new(read_size),
         })
     }
 
@@ -88,7 +89,7 @@ impl EpollBackend {
     fn admit(&mut self, Arrival { socket, listener, peer }: Arrival) -> Event {
         let conn = self.conns.insert(Conn {
             socket,
-            sending: None,
+            stalled: None,
             reading: true,
             readable: false,
             read_to_the_end: false,
@@ -132,29 +133,31 @@ impl EpollBackend {
         }
         state.readable |= ready.has(EPOLLIN | EPOLLPRI | EPOLLRDHUP | EPOLLHUP);
         state.read_to_the_end |= ready.has(EPOLLPRI | EPOLLRDHUP | EPOLLHUP);
-        if state.sending.is_some() && ready.has(EPOLLOUT | EPOLLHUP) {
-            let event = state.resume_send(conn);
+        if state.stalled.is_some() && ready.has(EPOLLOUT | EPOLLHUP) {
+            let event = Stalled::resume(&mut state.stalled, &state.socket, conn);
             self.queue_if_unread(conn);
             return event;
         }
         if state.queued { None } else { self.read(conn) }
     }
 
+    /// Adds a read to the round, which is not full, or returns what has happened instead.
     #[inline(always)]
     fn read(&mut self, conn: ConnId) -> Option<Event> {
         let state = self.conns.get_mut(conn).filter(|state| state.wants_read())?;
-        match sys::socket::recv(&state.socket, &mut self.buffer) {
+        let space = self.round.space();
+        match sys::socket::recv(&state.socket, space) {
             Ok(0) => {
                 state.ended = true;
                 Some(Event::Ended(conn))
             }
             Ok(len) => {
-                self.filled = len;
-                state.readable = len == self.buffer.len() || state.read_to_the_end;
+                state.readable = len == space.len() || state.read_to_the_end;
                 if state.readable {
                     self.queue_if_unread(conn);
                 }
-                Some(Event::Received(conn))
+                self.round.add_read(conn, len);
+                None
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 state.readable = false;
@@ -171,6 +174,38 @@ impl EpollBackend {
         }
     }
 
+    /// Fills the round with reads, until it is full or something else happens.
+    #[inline(always)]
+    fn gather(&mut self) -> Option<Event> {
+        while let Some(&ready) = self.ready.get(self.cursor.0).filter(|_| !self.round.is_full()) {
+            if ready.token() as u32 == LISTENER
+                && let Some(event) = self.on_listener((ready.token() >> 32) as usize)
+            {
+                return Some(event);
+            }
+            self.cursor = (self.cursor.0 + 1, 0);
+            if let Some(event) = self.on_connection(ready) {
+                return Some(event);
+            }
+        }
+        if self.round.has_unreported() || !self.has_work() { None } else { self.next_queued() }
+    }
+
+    /// Returns `output` if the socket has taken all of it.
+    #[inline(always)]
+    fn send_now(&mut self, conn: ConnId, output: Output) -> Option<Output> {
+        let state = self.conns.get_mut(conn)?;
+        self.deferred.push_back(match write(&state.socket, &output, 0) {
+            Ok(len) if len == output.len() => return Some(output),
+            Ok(len) => {
+                state.stalled = Some(Stalled::new(output, len));
+                Event::Stalled(conn)
+            }
+            Err(_) => Event::Failed(conn),
+        });
+        None
+    }
+
     /// The events that no entry of `ready` stands for.
     #[inline(never)]
     fn next_queued(&mut self) -> Option<Event> {
@@ -178,12 +213,12 @@ impl EpollBackend {
             match event {
                 // The send may have finished in this very batch.
                 Event::Stalled(conn)
-                    if self.conns.get(conn).is_none_or(|it| it.sending.is_none()) => {}
+                    if self.conns.get(conn).is_none_or(|it| it.stalled.is_none()) => {}
                 Event::Failed(conn) if self.conns.get(conn).is_none() => {}
                 event => return Some(event),
             }
         }
-        while self.due > 0 {
+        while self.due > 0 && !self.round.is_full() {
             self.due -= 1;
             let conn = self.unread.pop_front()?;
             self.conns.get_mut(conn).into_iter().for_each(|state| state.queued = false);
@@ -199,32 +234,6 @@ impl Conn {
     #[inline]
     fn wants_read(&self) -> bool {
         self.readable && self.reading && !self.ended
-    }
-
-    /// Returns how much the socket took, which may be nothing.
-    #[inline(always)]
-    fn write(&self, output: &Output, offset: usize) -> io::Result<usize> {
-        let result = match output.contiguous() {
-            Some(bytes) => sys::socket::send(&self.socket, &bytes[offset..]),
-            None => {
-                let parts = output.parts(offset).map(IoSlice::new);
-                self.socket.send_vectored_with_flags(&parts, libc::MSG_NOSIGNAL)
-            }
-        };
-        result
-            .or_else(|error| if error.kind() == ErrorKind::WouldBlock { Ok(0) } else { Err(error) })
-    }
-
-    #[inline(never)]
-    fn resume_send(&mut self, conn: ConnId) -> Option<Event> {
-        let mut sending = self.sending.take()?;
-        let Ok(len) = self.write(&sending.0, sending.1) else { return Some(Event::Failed(conn)) };
-        sending.1 += len;
-        if sending.1 == sending.0.len() {
-            return Some(Event::Sent(conn, sending.0));
-        }
-        self.sending = Some(sending);
-        (len > 0).then_some(Event::Stalled(conn))
     }
 }
 
@@ -247,23 +256,28 @@ impl Backend for EpollBackend {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Event> {
-        while let Some(&ready) = self.ready.get(self.cursor.0) {
-            if ready.token() as u32 == LISTENER
-                && let Some(event) = self.on_listener((ready.token() >> 32) as usize)
-            {
-                return Some(event);
-            }
-            self.cursor = (self.cursor.0 + 1, 0);
-            if let Some(event) = self.on_connection(ready) {
-                return Some(event);
+        loop {
+            if let Some(conn) = self.round.next_read() {
+                if self.conns.get(conn).is_some() {
+                    return Some(Event::Received(conn));
+                }
+            } else if let Some((conn, buffer)) = self.round.next_send() {
+                if let Some(output) = self.send_now(conn, buffer.into()) {
+                    return Some(Event::Sent(conn, output));
+                }
+            } else {
+                self.round.restart();
+                let event = self.gather();
+                if event.is_some() || !self.round.has_unreported() {
+                    return event;
+                }
             }
         }
-        if self.has_work() { self.next_queued() } else { None }
     }
 
     #[inline]
     fn received(&self) -> &[u8] {
-        &self.buffer[..self.filled]
+        self.round.received()
     }
 
     fn set_alarm(&mut self, at: Time) {
@@ -272,16 +286,20 @@ impl Backend for EpollBackend {
 
     #[inline(always)]
     fn send(&mut self, conn: ConnId, output: Output) -> Option<Output> {
-        let state = self.conns.get_mut(conn)?;
-        self.deferred.push_back(match state.write(&output, 0) {
-            Ok(len) if len == output.len() => return Some(output),
-            Ok(len) => {
-                state.sending = Some(Box::new((output, len)));
-                Event::Stalled(conn)
+        let output = match output.into_buffer() {
+            Ok(buffer) if self.round.takes_send() => {
+                self.round.add_send(conn, buffer);
+                return None;
             }
-            Err(_) => Event::Failed(conn),
-        });
-        None
+            Ok(buffer) => buffer.into(),
+            Err(output) => output,
+        };
+        self.send_now(conn, output)
+    }
+
+    fn send_last(&mut self, conn: ConnId, mut output: Output) -> Option<Output> {
+        let socket = &self.conns.get(conn)?.socket;
+        if write_last(socket, &mut output) { Some(output) } else { self.send_now(conn, output) }
     }
 
     fn set_reading(&mut self, conn: ConnId, reading: bool) {
@@ -350,14 +368,36 @@ mod tests {
 
     use super::*;
 
+    fn backend() -> EpollBackend {
+        let bell = sys::Bell::new().unwrap().into();
+        EpollBackend::new(&Setup { listeners: vec![], bell, hosted: false, tiny: false }).unwrap()
+    }
+
+    fn pair() -> (Socket, Socket) {
+        Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap()
+    }
+
+    #[test]
+    fn sends_that_lead_to_more_sends_do_not_hold_the_turn() {
+        let mut backend = backend();
+        let _peers = [(); 3].map(|()| {
+            let (socket, peer) = pair();
+            peer.send(b"request").unwrap();
+            backend.admit(Arrival { socket, listener: 0, peer: None });
+            peer
+        });
+        backend.wait(None).unwrap();
+        let mut events = 0;
+        while let Some(Event::Received(conn) | Event::Sent(conn, _)) = backend.next() {
+            backend.send(conn, b"more".to_vec().into());
+            events += 1;
+        }
+        assert_eq!(events, 6);
+    }
+
     #[test]
     fn a_send_that_has_finished_is_not_reported_as_stalled() {
-        let bell = sys::Bell::new().unwrap().into();
-        let mut backend =
-            EpollBackend::new(&Setup { listeners: vec![], bell, hosted: false, tiny: false })
-                .unwrap();
-        let (socket, mut peer) =
-            Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
+        let (mut backend, (socket, mut peer)) = (backend(), pair());
         while socket.send(&[0; 4096]).is_ok() {}
         let Event::Accepted { conn, .. } =
             backend.admit(Arrival { socket, listener: 0, peer: None })

@@ -1,0 +1,101 @@
+//! Connections that are ready together are served in rounds: all the reads, then all the handlers,
+//! then all the sends. Each kind of code then finds itself in the CPU's caches.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::backend::ConnId;
+
+/// A round ends with the read that takes it to one of these. They keep its input in the first-level
+/// cache, and bound how long a reply waits for the handlers of others.
+const MOST_READS: usize = 32;
+const MOST_BYTES: usize = 16 * 1024;
+
+pub(super) struct Round {
+    /// The round's input, with room for one whole read after [`MOST_BYTES`].
+    buffer: Box<[u8]>,
+    filled: usize,
+    /// Each read's connection, and where it ends in `buffer`.
+    reads: Vec<(ConnId, usize)>,
+    /// How many of them have been reported, and where the latest of those lies.
+    reported: usize,
+    latest: Range<usize>,
+    sends: VecDeque<(ConnId, Vec<u8>)>,
+    /// The sends have begun, and no more may join: each can make another, without end.
+    is_sending: bool,
+}
+
+impl Round {
+    pub(super) fn new(read_size: usize) -> Self {
+        Self {
+            buffer: vec![0; MOST_BYTES + read_size].into(),
+            reads: Vec::with_capacity(MOST_READS),
+            filled: 0,
+            is_sending: false,
+            reported: 0,
+            latest: 0..0,
+            sends: VecDeque::with_capacity(MOST_READS),
+        }
+    }
+
+    /// Starts the next round. All the reads of this one have been reported.
+    #[inline(always)]
+    pub(super) fn restart(&mut self) {
+        self.reads.clear();
+        self.is_sending = false;
+        (self.filled, self.reported, self.latest) = (0, 0, 0..0);
+    }
+
+    #[inline(always)]
+    pub(super) fn is_full(&self) -> bool {
+        self.reads.len() == MOST_READS || self.filled >= MOST_BYTES
+    }
+
+    /// Where the next read goes, while the round is not full.
+    #[inline(always)]
+    pub(super) fn space(&mut self) -> &mut [u8] {
+        let (start, len) = (self.filled, self.buffer.len() - MOST_BYTES);
+        &mut self.buffer[start..start + len]
+    }
+
+    #[inline(always)]
+    pub(super) fn add_read(&mut self, conn: ConnId, len: usize) {
+        self.filled += len;
+        self.reads.push((conn, self.filled));
+    }
+
+    /// Makes the next read the one that is [`received`](Self::received).
+    #[inline(always)]
+    pub(super) fn next_read(&mut self) -> Option<ConnId> {
+        let &(conn, end) = self.reads.get(self.reported)?;
+        (self.reported, self.latest) = (self.reported + 1, self.latest.end..end);
+        Some(conn)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_unreported(&self) -> bool {
+        self.reported < self.reads.len()
+    }
+
+    /// Whether a send has others to wait for, or to go with.
+    #[inline(always)]
+    pub(super) fn takes_send(&self) -> bool {
+        self.has_unreported() || !self.sends.is_empty() && !self.is_sending
+    }
+
+    #[inline(always)]
+    pub(super) fn add_send(&mut self, conn: ConnId, buffer: Vec<u8>) {
+        self.sends.push_back((conn, buffer));
+    }
+
+    #[inline(always)]
+    pub(super) fn next_send(&mut self) -> Option<(ConnId, Vec<u8>)> {
+        self.is_sending = true;
+        self.sends.pop_front()
+    }
+
+    #[inline(always)]
+    pub(super) fn received(&self) -> &[u8] {
+        &self.buffer[self.latest.clone()]
+    }
+}

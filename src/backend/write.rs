@@ -1,0 +1,96 @@
+//! Writing output to a non-blocking socket. Both backends do so for a send that has stalled, for
+//! one that is not in one piece, and for a connection's last.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::Shutdown;
+
+use socket2::Socket;
+
+use super::{ConnId, Event};
+use crate::handler::Output;
+use crate::sys;
+
+/// Writes from `offset` on until the socket is full, and returns how far that got. If it is not
+/// the end, the socket reports when it has room again.
+#[inline(always)]
+pub(super) fn write(socket: &Socket, output: &Output, mut offset: usize) -> io::Result<usize> {
+    let result = match output.contiguous() {
+        Some(bytes) => sys::socket::send(socket, &bytes[offset..]).map(|len| offset += len),
+        None => write_parts(socket, output, &mut offset),
+    };
+    match result {
+        Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error),
+        _ => Ok(offset),
+    }
+}
+
+#[inline(never)]
+fn write_parts(socket: &Socket, output: &Output, offset: &mut usize) -> io::Result<()> {
+    let Some((before, file, after)) = output.around_file() else {
+        let parts = output.parts(*offset).map(IoSlice::new);
+        *offset += socket.send_vectored_with_flags(&parts, libc::MSG_NOSIGNAL)?;
+        return Ok(());
+    };
+    // A short `sendfile` does not prove that the socket is full, so go on until it says so.
+    while *offset < output.len() {
+        let len = match offset.checked_sub(before.len()) {
+            None => socket.send_with_flags(&before[*offset..], libc::MSG_NOSIGNAL | libc::MSG_MORE),
+            Some(done) if done < file.len => sys::socket::send_file(
+                socket,
+                &file.file,
+                file.start + done as u64,
+                file.len - done,
+            ),
+            Some(done) => sys::socket::send(socket, &after[done - file.len..]),
+        };
+        // Nothing means that the file has become shorter than its reply said.
+        *offset += Some(len?).filter(|&len| len > 0).ok_or(ErrorKind::UnexpectedEof)?;
+    }
+    Ok(())
+}
+
+/// Tries to put the last bytes and the FIN into one segment, and returns whether all is sent. If
+/// not, `output` keeps the rest.
+pub(super) fn write_last(socket: &Socket, output: &mut Output) -> bool {
+    let Some(bytes) = output.contiguous() else { return false };
+    let len = socket.send_with_flags(bytes, libc::MSG_NOSIGNAL | libc::MSG_MORE).unwrap_or(0);
+    if len < bytes.len() {
+        output.buffer.drain(..len);
+        return false;
+    }
+    // A close alone would drop what is held back, if more input had come. If this fails, the
+    // connection is dead.
+    let _ = socket.shutdown(Shutdown::Write);
+    true
+}
+
+/// A send that waits for the peer.
+pub(super) struct Stalled {
+    output: Output,
+    offset: usize,
+}
+
+impl Stalled {
+    pub(super) fn new(output: Output, offset: usize) -> Box<Self> {
+        Box::new(Self { output, offset })
+    }
+
+    /// Goes on with the send in `slot`, if there is one. Returns what has come of it, if anything.
+    #[inline(never)]
+    pub(super) fn resume(
+        slot: &mut Option<Box<Self>>,
+        socket: &Socket,
+        conn: ConnId,
+    ) -> Option<Event> {
+        let mut send = slot.take()?;
+        let Ok(offset) = write(socket, &send.output, send.offset) else {
+            return Some(Event::Failed(conn));
+        };
+        if offset == send.output.len() {
+            return Some(Event::Sent(conn, send.output));
+        }
+        let has_moved = std::mem::replace(&mut send.offset, offset) < offset;
+        *slot = Some(send);
+        has_moved.then_some(Event::Stalled(conn))
+    }
+}

@@ -1,0 +1,38 @@
+//! Ready-made responses for async handlers.
+//!
+//! ```
+//! use corelane::{Router, StatusCode, response};
+//!
+//! let router = Router::new().post_async("/notes", async |_req| {
+//!     let mut created = response::json(&7)?;
+//!     *created.status_mut() = StatusCode::CREATED;
+//!     Ok(created)
+//! });
+//! ```
+
+use http::Response;
+use http::header::{CONTENT_TYPE, HeaderValue};
+use serde::Serialize;
+
+use super::{Body, Error};
+
+/// A 200 with `value` as `application/json`.
+///
+/// # Errors
+///
+/// A 500 if `value` does not serialise.
+pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Response<Body>, Error> {
+    let body = serde_json::to_vec(value)?.into();
+    Ok(typed(body, const { HeaderValue::from_static("application/json") }))
+}
+
+/// A 200 with `text` as `text/plain; charset=utf-8`.
+pub fn text(text: impl Into<Body>) -> Response<Body> {
+    typed(text.into(), const { HeaderValue::from_static("text/plain; charset=utf-8") })
+}
+
+fn typed(body: Body, content_type: HeaderValue) -> Response<Body> {
+    let mut response = Response::new(body);
+    response.headers_mut().insert(CONTENT_TYPE, content_type);
+    response
+}

@@ -1,0 +1,53 @@
+//! Which TLS an address speaks when it stands in for those that the program lists. Moving a
+//! listener must not turn its TLS off.
+
+use super::address::Address;
+use super::builder::Listen;
+use super::{Server, ServerError};
+use crate::Tls;
+
+/// Gives TLS to the addresses of `CORELANE_LISTEN`, which have replaced `server.declared`.
+pub(super) fn for_variable(server: &mut Server) -> Result<(), ServerError> {
+    let is_one_for_one = server.listen.len() == server.declared.len();
+    for at in 0..server.listen.len() {
+        let Ok(address) = Address::parse(&server.listen[at].address) else { continue };
+        let in_place = || server.declared.get(at).filter(|_| is_one_for_one);
+        let counterpart = counterpart(&server.declared, &address).or_else(in_place);
+        server.listen[at].tls = settle(server, counterpart, "CORELANE_LISTEN", &address)?;
+    }
+    Ok(())
+}
+
+/// The TLS of its own that a socket unit's address has.
+pub(super) fn for_unit(server: &Server, address: &Address) -> Result<Option<Tls>, ServerError> {
+    let found =
+        [&server.listen, &server.declared].into_iter().find_map(|it| counterpart(it, address));
+    settle(server, found, "the socket unit", address)
+}
+
+/// The entry with this address, or else the one with its port. There may be no doubt which.
+fn counterpart<'a>(listed: &'a [Listen], address: &Address) -> Option<&'a Listen> {
+    let only = |fits: fn(&Address, &Address) -> bool| {
+        let fits = |it: &&Listen| Address::parse(&it.address).is_ok_and(|it| fits(&it, address));
+        let found: Vec<_> = listed.iter().filter(fits).collect();
+        let is_clear = found.len() == 1 || found.iter().all(|it| it.tls.is_none());
+        found.first().copied().filter(|_| is_clear)
+    };
+    only(Address::eq).or_else(|| only(Address::is_like))
+}
+
+fn settle(
+    server: &Server,
+    counterpart: Option<&Listen>,
+    source: &str,
+    address: &Address,
+) -> Result<Option<Tls>, ServerError> {
+    match counterpart {
+        Some(listed) => Ok(listed.tls.clone()),
+        None if server.listen.iter().chain(&server.declared).all(|it| it.tls.is_none()) => Ok(None),
+        None => Err(ServerError::config(format!(
+            "{source} gives {address}, and it is not clear which TLS that is to speak: use an \
+             address that the program lists, or give CORELANE_LISTEN one for each of those, in order"
+        ))),
+    }
+}
