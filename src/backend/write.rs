@@ -10,10 +10,29 @@ use super::{ConnId, Event};
 use crate::handler::Output;
 use crate::sys;
 
+/// Starts a send, and returns `output` if the socket has taken all of it. If not, returns what is
+/// to be reported, and a send that has stalled is in `slot`.
+#[inline(always)]
+pub(super) fn write_or_stall(
+    slot: &mut Option<Box<Stalled>>,
+    socket: &Socket,
+    conn: ConnId,
+    output: Output,
+) -> Result<Output, Event> {
+    match write(socket, &output, 0) {
+        Ok(len) if len == output.len() => Ok(output),
+        Ok(len) => {
+            *slot = Some(Stalled::new(output, len));
+            Err(Event::Stalled(conn))
+        }
+        Err(_) => Err(Event::Failed(conn)),
+    }
+}
+
 /// Writes from `offset` on until the socket is full, and returns how far that got. If it is not
 /// the end, the socket reports when it has room again.
 #[inline(always)]
-pub(super) fn write(socket: &Socket, output: &Output, mut offset: usize) -> io::Result<usize> {
+fn write(socket: &Socket, output: &Output, mut offset: usize) -> io::Result<usize> {
     let result = match output.contiguous() {
         Some(bytes) => sys::socket::send(socket, &bytes[offset..]).map(|len| offset += len),
         None => write_parts(socket, output, &mut offset),

@@ -1,7 +1,7 @@
 //! Reading and writing a socket.
 //!
-//! `recv` and `send` go around libc's wrappers, which in a threaded program are cancellation points and pay
-//! two atomic operations each for it.
+//! `recv` and `send` go around libc's wrappers, which in a threaded program are cancellation
+//! points and pay two atomic operations each for it.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};

@@ -17,7 +17,7 @@ use socket2::Socket;
 use self::round::Round;
 use super::intake::{Arrival, Intake};
 use super::table::Table;
-use super::write::{Stalled, write, write_last};
+use super::write::{Stalled, write_last, write_or_stall};
 use super::{Backend, BusyPoll, ConnId, Event, Setup, reset_on_close};
 use crate::handler::Output;
 use crate::sys::{self, Alarm, Epoll, Readiness, Time};
@@ -195,15 +195,8 @@ impl EpollBackend {
     #[inline(always)]
     fn send_now(&mut self, conn: ConnId, output: Output) -> Option<Output> {
         let state = self.conns.get_mut(conn)?;
-        self.deferred.push_back(match write(&state.socket, &output, 0) {
-            Ok(len) if len == output.len() => return Some(output),
-            Ok(len) => {
-                state.stalled = Some(Stalled::new(output, len));
-                Event::Stalled(conn)
-            }
-            Err(_) => Event::Failed(conn),
-        });
-        None
+        let written = write_or_stall(&mut state.stalled, &state.socket, conn, output);
+        written.map_err(|event| self.deferred.push_back(event)).ok()
     }
 
     /// The events that no entry of `ready` stands for.

@@ -12,7 +12,7 @@ use io_uring::types::{Fd, Fixed};
 
 use super::ring::{Op, Ring};
 use super::{Conn, State};
-use crate::backend::write::{Stalled, write};
+use crate::backend::write::{Stalled, write_or_stall};
 use crate::backend::{ConnId, Event};
 use crate::handler::Output;
 
@@ -80,13 +80,12 @@ impl State {
 
     #[inline(never)]
     fn send_directly(&mut self, conn: ConnId, output: Output) -> Option<Output> {
-        let event = match write(self.conns.get(conn)?.socket.as_ref()?, &output, 0) {
-            Ok(len) if len == output.len() => return Some(output),
-            Ok(len) => self.stall(conn, output, len),
-            Err(_) => Event::Failed(conn),
-        };
-        self.deferred.push(event);
-        None
+        let state = self.conns.get_mut(conn)?;
+        let written = write_or_stall(&mut state.stalled, state.socket.as_ref()?, conn, output);
+        if matches!(written, Err(Event::Stalled(_))) {
+            self.mark(conn);
+        }
+        written.map_err(|event| self.deferred.push(event)).ok()
     }
 
     fn stall(&mut self, conn: ConnId, output: Output, offset: usize) -> Event {
