@@ -1,7 +1,5 @@
 //! The state of one connection, and the order in which its requests are answered.
 
-use std::marker::PhantomData;
-
 use bytes::Bytes;
 
 use super::backlog::Backlog;
@@ -300,14 +298,7 @@ impl Connection {
         let (raw, rest) = (*input, &input[head.len()..]);
         let mut params = None;
         let route = routes.find(&head.method, head.path(raw), &mut params);
-        let mut request = Request {
-            raw,
-            head,
-            body: &[],
-            params: params.as_ref(),
-            peer: link.peer,
-            local: PhantomData,
-        };
+        let mut request = Request::new(raw, head, &[], params.as_ref(), link.peer);
         let mut body: &[u8] = &[];
         *input = rest;
         if head.body != BodyLength::Exactly(0) {
@@ -445,14 +436,7 @@ impl Connection {
                 let (head, mut params) = (&buffered.head, None);
                 let (raw, body) = buffered.bytes.split_at(head.len());
                 let route = routes.find(&head.method, head.path(raw), &mut params);
-                let request = Request {
-                    raw,
-                    head,
-                    body,
-                    params: params.as_ref(),
-                    peer: link.peer,
-                    local: PhantomData,
-                };
+                let request = Request::new(raw, head, body, params.as_ref(), link.peer);
                 self.answer(route, (&request, body), input.is_empty(), shared, link);
             }
             Ok(false) if self.ended => {

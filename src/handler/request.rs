@@ -20,10 +20,21 @@ pub struct Request<'a> {
     pub(crate) params: Option<&'a matchit::Params<'a, 'a>>,
     pub(crate) peer: &'a Option<SocketAddr>,
     /// It is not `Send` or `Sync`, so that it may come to hold what belongs to one worker.
-    pub(crate) local: PhantomData<*const ()>,
+    local: PhantomData<*const ()>,
 }
 
 impl<'a> Request<'a> {
+    #[inline(always)]
+    pub(crate) fn new(
+        raw: &'a [u8],
+        head: &'a Head,
+        body: &'a [u8],
+        params: Option<&'a matchit::Params<'a, 'a>>,
+        peer: &'a Option<SocketAddr>,
+    ) -> Self {
+        Self { raw, head, body, params, peer, local: PhantomData }
+    }
+
     /// The method. A `GET` route also sees `HEAD`.
     #[inline]
     pub fn method(&self) -> &'a Method {

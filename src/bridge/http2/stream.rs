@@ -1,6 +1,5 @@
 //! One request on an HTTP/2 connection, from its head to the end of its response.
 
-use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
@@ -65,9 +64,10 @@ impl Stream {
     ) -> Self {
         let (parts, input) = request.into_parts();
         let mut raw = Vec::with_capacity(256);
-        let mut head = convert::head(&parts, !input.is_end_stream(), &mut raw);
+        let has_body = !input.is_end_stream();
+        let mut head = convert::head(&parts, has_body, &mut raw);
         raw.shrink_to(raw.len().max(256));
-        let (has_body, mut delivery) = (!input.is_end_stream(), None);
+        let mut delivery = None;
         let stage = convert::check(&parts, &mut head, &raw, &turn.shared.limits).and_then(|()| {
             // HPACK lets a few bytes stand for a large head, on each of many streams.
             let room = match (held, turn.shared.budget.available()) {
@@ -229,14 +229,7 @@ impl Stream {
     ) -> Stage {
         let (head, raw, mut params) = (&self.head, &self.raw[..], None);
         let route = turn.routes.find(&head.method, head.path(raw), &mut params);
-        let request = Request {
-            raw,
-            head,
-            body: &whole,
-            params: params.as_ref(),
-            peer: turn.link.peer,
-            local: PhantomData,
-        };
+        let request = Request::new(raw, head, &whole, params.as_ref(), turn.link.peer);
         let (shared, mut written) = (&mut *turn.shared, Output::default());
         written.buffer.reserve(256);
         let Some(handler) = shared.call(route, &request, Framing::of(head), &mut written) else {
