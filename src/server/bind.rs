@@ -49,20 +49,34 @@ impl Recipe {
 
     fn try_claim(&self, address: &Address) -> io::Result<Socket> {
         let socket = match address {
-            Address::Ip(address) => self.bind_tcp(*address, false)?,
+            Address::Ip(address) => self.bind_first_tcp(*address)?,
             _ => self.bind_unix(address)?,
         };
         socket.listen(self.backlog)?;
         Ok(socket)
     }
 
-    fn bind_tcp(&self, address: SocketAddr, join: bool) -> io::Result<Socket> {
+    /// Binds a socket that others can join later, to an address on which nobody listens.
+    ///
+    /// Linux reads SO_REUSEPORT again at `listen`, and gVisor only at `bind`. So the option is on
+    /// for the `bind` alone. Under gVisor that would join another server's group, which a probe
+    /// without the option rules out first.
+    fn bind_first_tcp(&self, address: SocketAddr) -> io::Result<Socket> {
+        let probe = self.bind_tcp(address, false)?;
+        // For port 0 the probe chooses: with the option, the kernel may give another group's port.
+        let address = probe.local_addr()?.as_socket().unwrap_or(address);
+        let socket = self.bind_tcp(address, true)?;
+        socket.set_reuse_port(false)?;
+        Ok(socket)
+    }
+
+    fn bind_tcp(&self, address: SocketAddr, reuse_port: bool) -> io::Result<Socket> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
         if address.is_ipv6() {
             socket.set_only_v6(self.only_v6)?;
         }
         socket.set_reuse_address(true)?;
-        socket.set_reuse_port(join)?;
+        socket.set_reuse_port(reuse_port)?;
         // Connections inherit it.
         socket.set_tcp_nodelay(true)?;
         socket.bind(&address.into())?;
