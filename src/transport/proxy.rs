@@ -5,7 +5,10 @@ use std::net::SocketAddr;
 use ppp::{v1, v2};
 
 const V1_PREFIX: &[u8] = b"PROXY ";
+const V1_UNKNOWN: &[u8] = b"PROXY UNKNOWN ";
 const V1_MAX: usize = 107;
+/// The byte behind the signature, for version 2 and the command LOCAL.
+const V2_LOCAL: u8 = 0x20;
 /// The signature, the version, the family and the length of the rest.
 const V2_FIXED: usize = 16;
 /// The format allows 64 KiB. Balancers send a few hundred bytes, with all their extensions.
@@ -35,7 +38,8 @@ fn missing(seen: &[u8]) -> Result<usize, ()> {
     let fits = |prefix: &[u8]| seen.iter().zip(prefix).all(|(seen, wanted)| seen == wanted);
     if fits(V1_PREFIX) {
         match seen {
-            [.., b'\n'] => Ok(0),
+            [.., b'\r', b'\n'] => Ok(0),
+            [.., b'\n'] if !seen.starts_with(V1_UNKNOWN) => Err(()),
             _ if seen.len() < V1_MAX => Ok(1),
             _ => Err(()),
         }
@@ -48,9 +52,18 @@ fn missing(seen: &[u8]) -> Result<usize, ()> {
     }
 }
 
+/// Whether the specification has the receiver skip the rest of this header, whatever it holds.
+fn ignores_addresses(header: &[u8]) -> bool {
+    header.starts_with(V1_UNKNOWN)
+        || matches!(header.strip_prefix(v2::PROTOCOL_PREFIX), Some([V2_LOCAL, ..]))
+}
+
 fn parse(header: &[u8]) -> Result<Option<SocketAddr>, ()> {
+    if ignores_addresses(header) {
+        return Ok(None);
+    }
     let client: SocketAddr = if header.starts_with(V1_PREFIX) {
-        let text = str::from_utf8(header).ok().filter(|it| it.is_ascii() && it.ends_with("\r\n"));
+        let text = str::from_utf8(header).ok().filter(|it| it.is_ascii());
         match v1::Header::try_from(text.ok_or(())?).map_err(drop)?.addresses {
             v1::Addresses::Tcp4(it) => (it.source_address, it.source_port).into(),
             v1::Addresses::Tcp6(it) => (it.source_address, it.source_port).into(),
@@ -59,7 +72,6 @@ fn parse(header: &[u8]) -> Result<Option<SocketAddr>, ()> {
     } else {
         let header = v2::Header::try_from(header).map_err(drop)?;
         match header.addresses {
-            _ if header.command == v2::Command::Local => return Ok(None),
             v2::Addresses::IPv4(it) => (it.source_address, it.source_port).into(),
             v2::Addresses::IPv6(it) => (it.source_address, it.source_port).into(),
             v2::Addresses::Unix(_) | v2::Addresses::Unspecified => return Ok(None),

@@ -34,6 +34,16 @@ fn good_headers() -> Vec<(Vec<u8>, Option<&'static str>)> {
         (v2(0x21, 0x11, &[&V4[..], &extensions].concat()), Some("192.0.2.7:4000")),
         (v2(0x21, 0x21, &[&v6[..], &v6, &V4[8..]].concat()), Some("[2001:db8::7]:4000")),
         (v2(0x20, 0x00, &[]), None),
+        // What follows UNKNOWN or LOCAL is ignored, whatever it is.
+        (b"PROXY UNKNOWN 192.0.2.7 192.0.2.1 4000 80\r\n".into(), None),
+        (b"PROXY UNKNOWN a b c d e f g  \r\n".into(), None),
+        (b"PROXY UNKNOWN \xff\0 \r \n \xc3\xa9\r\r\n".into(), None),
+        ([&b"PROXY UNKNOWN "[..], &[b'f'; 91], b"\r\n"].concat(), None),
+        (v2(0x20, 0x11, &[]), None),
+        (v2(0x20, 0x11, &V4), None),
+        (v2(0x20, 0x21, &V4[..5]), None),
+        (v2(0x20, 0x31, &V4), None),
+        (v2(0x20, 0xff, &[0xff; 300]), None),
     ]
 }
 
@@ -58,6 +68,12 @@ on_both_backends! {
             b"PROXY TCP4 2001:db8::7 192.0.2.1 4000 80\r\n".into(),
             b"PROXY TCP4 192.0.2.7 192.0.2.1 4000 80\n".into(),
             [&b"PROXY "[..], &[b'A'; 200]].concat(),
+            [&b"PROXY UNKNOWN "[..], &[b'f'; 92], b"\r\n"].concat(),
+            b"PROXY UNKNOWN\n".into(),
+            b"PROXY UNKNOWN4 a\r\n".into(),
+            v2(0x30, 0x11, &V4),
+            v2(0x22, 0x11, &V4),
+            v2(0x21, 0xff, &V4),
             v2(0x31, 0x11, &V4),
             v2(0x21, 0x11, &V4[..5]),
             v2(0x21, 0x11, &[0; 5000]),
@@ -82,7 +98,7 @@ on_both_backends! {
 #[test]
 fn a_health_check_may_come_with_a_header_or_without() {
     let handle = start(Backend::Epoll, limits());
-    for header in [Vec::new(), v2(0x20, 0x00, &[]), v2(0x21, 0x11, &V4)] {
+    for header in [Vec::new(), v2(0x20, 0x00, &[]), v2(0x20, 0x11, &[]), v2(0x21, 0x11, &V4)] {
         let mut probe = Client::connect(handle.admin_addr().unwrap());
         assert_eq!(probe.send(header).get("/ready").status, 200);
     }

@@ -17,8 +17,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert_eq!(read_proxy_header([&stream[..len - 1]]), None);
 
     if let Some(line) = stream[..len].strip_prefix(b"PROXY ") {
-        let line = str::from_utf8(line).unwrap().strip_suffix("\r\n").unwrap();
-        assert!(len <= 107 && !line.contains('\n'));
+        let line = line.strip_suffix(b"\r\n").unwrap();
+        assert!(len <= 107 && !line.windows(2).any(|pair| pair == b"\r\n"));
+        if line.starts_with(b"UNKNOWN") {
+            assert_eq!(client, None);
+            return;
+        }
+        let line = str::from_utf8(line).unwrap();
+        assert!(!line.contains('\n'));
         if let Some(client) = client {
             let words: Vec<_> = line.split(' ').collect();
             assert_eq!(words.len(), 5, "{line:?}");
