@@ -1,9 +1,9 @@
 //! The thread that writes the access log, so that no worker waits for a disk or a pipe.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
@@ -17,6 +17,8 @@ use crate::sys;
 const PAUSE: Duration = Duration::from_millis(100);
 /// How long a server that ends waits for a log that does not take its last lines.
 const LAST_FLUSH: Duration = Duration::from_secs(2);
+/// How long to wait for another process's turn at the file. It may be stopped, or not be a server.
+const LOCK_PATIENCE: Duration = Duration::from_millis(50);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Dropping it writes what is left.
@@ -59,6 +61,10 @@ struct Sink {
     file: File,
     /// For a regular file, the path that log rotation may give to another.
     rotating: Option<PathBuf>,
+    /// For a regular file that may be read, its end.
+    tail: Option<Tail>,
+    /// Whether the latest write stopped inside a line. That is all there is to go by without `tail`.
+    wrote_part_of_line: bool,
     /// Why the latest write failed.
     failure: Option<io::Error>,
 }
@@ -74,7 +80,8 @@ impl Sink {
             _ => None,
         };
         if let Some(fd) = standard {
-            return Ok(Self { file: fd.into(), rotating: None, failure: None });
+            let path = format!("/proc/self/fd/{}", fd.as_raw_fd());
+            return Ok(Self::new(fd.into(), path.as_ref(), None));
         }
         // Without the flag, opening a FIFO would wait for its reader.
         let mut options = File::options();
@@ -85,7 +92,12 @@ impl Sink {
             .custom_flags(libc::O_NONBLOCK)
             .open(path)?;
         let rotating = file.metadata()?.is_file().then(|| std::path::absolute(path)).transpose()?;
-        Ok(Self { file, rotating, failure: None })
+        Ok(Self::new(file, path, rotating))
+    }
+
+    fn new(file: File, path: &Path, rotating: Option<PathBuf>) -> Self {
+        let tail = Tail::open(&file, path);
+        Self { file, rotating, tail, wrote_part_of_line: false, failure: None }
     }
 
     fn run(mut self, orders: &Receiver<Vec<Arc<Queue>>>) {
@@ -94,12 +106,14 @@ impl Sink {
         loop {
             let is_last = matches!(orders.try_recv(), Err(TryRecvError::Disconnected));
             self.follow_rotation();
-            for queue in &queues {
-                lines.clear();
-                queue.take(&mut lines);
-                let unwritten = self.write(&lines);
-                queue.count_dropped(memchr::memchr_iter(b'\n', unwritten).count() as u64);
-            }
+            self.with_lock(|sink| {
+                for queue in &queues {
+                    lines.clear();
+                    queue.take(&mut lines);
+                    let unwritten = sink.append(&lines);
+                    queue.count_dropped(memchr::memchr_iter(b'\n', unwritten).count() as u64);
+                }
+            });
             let dropped: u64 = queues.iter().map(|queue| queue.dropped()).sum();
             if dropped > reported && (is_last || Instant::now() >= quiet_until) {
                 let why = self.failure.take().map_or("it is too slow".into(), |it| it.to_string());
@@ -116,12 +130,39 @@ impl Sink {
     /// Opens the path again if it has been renamed or removed. Until that works, the old file stays.
     fn follow_rotation(&mut self) {
         let Some(path) = &self.rotating else { return };
-        let identity = |it: io::Result<fs::Metadata>| it.ok().map(|it| (it.dev(), it.ino()));
         if identity(fs::metadata(path)) != identity(self.file.metadata())
             && let Ok(sink) = Self::open(path)
         {
             *self = sink;
         }
+    }
+
+    /// Keeps other servers from writing between a look at the file's end and the write that follows.
+    fn with_lock(&mut self, work: impl FnOnce(&mut Self)) {
+        if let Some(tail) = &self.tail {
+            tail.lock();
+        }
+        work(self);
+        if let Some(tail) = &self.tail {
+            tail.unlock();
+        }
+    }
+
+    /// Writes `lines` from the start of a line, and returns what could not be written.
+    fn append<'a>(&mut self, lines: &'a [u8]) -> &'a [u8] {
+        if lines.is_empty() || !self.end_torn_line() {
+            return lines;
+        }
+        self.write(lines)
+    }
+
+    /// Ends a line that a full disk has torn. Returns whether the log is now at the start of a line.
+    fn end_torn_line(&mut self) -> bool {
+        let is_torn = match &self.tail {
+            Some(tail) => tail.last_of_torn_line().is_some(),
+            None => self.wrote_part_of_line,
+        };
+        !is_torn || self.write(b"\n").is_empty()
     }
 
     /// Returns what could not be written.
@@ -134,7 +175,10 @@ impl Sink {
                 .map_or(lines.len(), |at| at + 1);
             match self.file.write(&lines[..end]) {
                 Ok(0) => break,
-                Ok(written) => lines = &lines[written..],
+                Ok(written) => {
+                    self.wrote_part_of_line = lines[written - 1] != b'\n';
+                    lines = &lines[written..];
+                }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => thread::sleep(PAUSE / 20),
                 Err(error) => {
@@ -145,4 +189,67 @@ impl Sink {
         }
         lines
     }
+}
+
+impl Drop for Sink {
+    /// Leaves the file with a newline at its end, since rotated files are read one after another.
+    fn drop(&mut self) {
+        self.with_lock(|sink| {
+            if !sink.end_torn_line()
+                && let Some(tail) = &sink.tail
+            {
+                tail.end_torn_line_in_place();
+            }
+        });
+    }
+}
+
+/// The end of a log file, where this process, an earlier one or a successor may have torn a line.
+///
+/// It opens the file a second time, because the log's own descriptor can only append, and may share
+/// its lock with the process that it was inherited from.
+struct Tail(File);
+
+impl Tail {
+    fn open(log: &File, path: &Path) -> Option<Self> {
+        if !log.metadata().ok()?.is_file() {
+            return None;
+        }
+        let open = |write| File::options().read(true).write(write).open(path);
+        // A file with the append-only attribute refuses the first.
+        let file = open(true).or_else(|_| open(false)).ok()?;
+        (identity(file.metadata()) == identity(log.metadata())).then_some(Self(file))
+    }
+
+    /// Gives up after [`LOCK_PATIENCE`], or at once where the file system has no locks.
+    fn lock(&self) {
+        let give_up = Instant::now() + LOCK_PATIENCE;
+        while matches!(self.0.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < give_up
+        {
+            thread::sleep(LOCK_PATIENCE / 50);
+        }
+    }
+
+    fn unlock(&self) {
+        let _ = self.0.unlock();
+    }
+
+    /// The offset of the file's last byte, unless that is a newline.
+    fn last_of_torn_line(&self) -> Option<u64> {
+        let offset = self.0.metadata().ok()?.len().checked_sub(1)?;
+        let mut last = [0];
+        self.0.read_exact_at(&mut last, offset).ok()?;
+        (last != *b"\n").then_some(offset)
+    }
+
+    /// Turns a torn line's last byte into a newline, which takes no more space.
+    fn end_torn_line_in_place(&self) {
+        if let Some(offset) = self.last_of_torn_line() {
+            let _ = self.0.write_at(b"\n", offset);
+        }
+    }
+}
+
+fn identity(metadata: io::Result<fs::Metadata>) -> Option<(u64, u64)> {
+    metadata.ok().map(|it| (it.dev(), it.ino()))
 }

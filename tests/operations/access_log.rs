@@ -1,9 +1,9 @@
 //! The access log.
 
-use std::fs;
-use std::io::Read;
+use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use corelane::{Backend, LogFormat, Router, ServerErrorKind};
 use tempfile::TempDir;
@@ -106,6 +106,95 @@ fn a_log_at_the_limit_on_file_sizes_drops_lines_and_nothing_else() {
     (0..5).for_each(|_| _ = service.get(&format!("/?{}", "a".repeat(8000))));
     service.await_log("File too large", 1);
     assert_eq!(service.get("/").status, 200);
+}
+
+/// A service whose log ends inside its second line. A limit on file sizes stands in for the disk.
+///
+/// `setting` is `access.log`, or `stdout`, which goes to that file too.
+fn service_with_a_torn_log(setting: &str) -> Service {
+    let mut service = Service::new();
+    service.install(r#"ulimit -S -f 16 && exec "$ECHO" >>access.log"#);
+    let folder = service.path("");
+    service.start(service.command().current_dir(folder).env("CORELANE_ACCESS_LOG", setting));
+    for _ in 0..2 {
+        service.get(&format!("/?{}", "a".repeat(8150)));
+    }
+    eventually("the torn line is counted", || metric(service.admin(), DROPPED) == 1.0);
+    let log = fs::read(service.path("access.log")).unwrap();
+    assert_eq!((log.len(), log.last()), (16 << 10, Some(&b'a')));
+    service
+}
+
+/// Checks that the log has one line for each target, and that each line has one request.
+#[track_caller]
+fn assert_separate_lines(path: &Path, targets: &[&str]) {
+    let lines = lines(path);
+    assert_eq!(lines.len(), targets.len());
+    for (line, target) in lines.iter().zip(targets) {
+        assert_eq!(line.matches("GET ").count(), 1);
+        assert_has(line, target);
+    }
+    assert!(fs::read(path).unwrap().ends_with(b"\n"));
+}
+
+#[test]
+fn a_torn_line_is_ended_when_there_is_space_again() {
+    for setting in ["access.log", "stdout"] {
+        let mut service = service_with_a_torn_log(setting);
+        service.get("/?lost");
+        eventually("the lost line is counted", || metric(service.admin(), DROPPED) == 2.0);
+        let lift = ["--fsize=unlimited", "--pid", &service.pid.to_string()];
+        assert!(Command::new("prlimit").args(lift).status().unwrap().success());
+        service.get("/?next");
+        service.signal("TERM");
+        assert!(service.wait().success());
+        assert_separate_lines(&service.path("access.log"), &["/?a", "/?a", "/?next"]);
+    }
+}
+
+#[test]
+fn a_torn_line_is_ended_at_rotation_although_the_disk_is_still_full() {
+    let mut service = service_with_a_torn_log("access.log");
+    let (path, rotated) = (service.path("access.log"), service.path("access.log.1"));
+    fs::rename(&path, &rotated).unwrap();
+    eventually("the file is made again", || path.exists());
+    service.get("/?next");
+    service.signal("TERM");
+    assert!(service.wait().success());
+    assert_separate_lines(&rotated, &["/?a", "/?a"]);
+    assert_separate_lines(&path, &["/?next"]);
+}
+
+#[test]
+fn a_torn_line_is_ended_by_the_next_process() {
+    for setting in ["access.log", "stdout"] {
+        let mut service = service_with_a_torn_log(setting);
+        service.kill();
+        service.install(r#"exec "$ECHO" >>access.log"#);
+        let folder = service.path("");
+        service.start(service.command().current_dir(folder).env("CORELANE_ACCESS_LOG", setting));
+        service.get("/?next");
+        service.signal("TERM");
+        assert!(service.wait().success());
+        assert_separate_lines(&service.path("access.log"), &["/?a", "/?a", "/?next"]);
+    }
+}
+
+#[test]
+fn a_line_torn_by_a_process_that_shares_the_file_is_ended_even_if_it_keeps_the_lock() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("access.log");
+    let handle = start(server(Backend::Epoll).access_log(&path), router);
+    let mut client = Client::connect(handle.local_addr());
+    client.get("/?first");
+    eventually("the line is written", || lines(&path).len() == 1);
+
+    let mut other = File::options().append(true).open(&path).unwrap();
+    other.lock().unwrap();
+    other.write_all(b"\"GET /?torn").unwrap();
+    client.get("/?next");
+    handle.shutdown().unwrap();
+    assert_separate_lines(&path, &["/?first", "/?torn", "/?next"]);
 }
 
 #[test]
