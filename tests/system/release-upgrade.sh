@@ -1,0 +1,81 @@
+#!/bin/bash
+# packages: curl git iproute2 jq util-linux wrk
+# A running release 0.1.0 is upgraded to this checkout and back, twice, under load on connections
+# that are kept and on new ones. No request may fail.
+set -euo pipefail
+source tests/fixtures/check.sh
+source tests/common/release.sh
+
+if [[ ${1:-} != inside ]]; then
+    ((EUID == 0)) || fail "this needs root, to make namespaces"
+    unpack_release "$released/source"
+    cargo_in "$released/source" build --locked --all-features --example echo
+    # Under sudo, the user's next build has to be able to replace what this one made.
+    if [[ -n ${SUDO_UID:-} ]]; then
+        chown -R --from=root --reference="$target" "$target"
+    fi
+    # When this shell ends as PID 1, all that it has started ends too.
+    exec unshare --net --mount-proc --pid --fork --kill-child "$0" inside
+fi
+(($$ == 1)) || fail "this is not a PID namespace of its own"
+ip link set lo up
+work=$(mktemp -d)
+trap '(($? == 0)) || tail -n 20 "$work"/*.log; rm -rf "$work"' EXIT
+
+url=http://127.0.0.1:8080
+admin=http://127.0.0.1:9090
+current=$(sed -n 's/^version = "\(.*\)"$/\1/p' Cargo.toml)
+declare -A programs=([0.1.0]=$released/out/debug/examples/echo [$current]=$target/debug/examples/echo)
+
+get() { curl --silent --fail --noproxy '*' --max-time 20 "$@"; }
+has_ended() { ! grep -qsv ') Z ' "/proc/$1/stat"; }
+
+# serves VERSION: that version runs, and has answered enough requests to be under load.
+serves() {
+    get $admin/metrics | awk -v info="corelane_build_info{version=\"$1\"}" '
+        $1 == info { runs = 1 }
+        /^corelane_requests_total/ { requests += $2 }
+        END { exit !(runs && requests >= 1000) }'
+}
+
+# upgrade_to VERSION
+upgrade_to() {
+    local old
+    old=$(get $url/inspect | jq .pid)
+    ln -sfn "${programs[$1]}" "$work/server"
+    kill -USR2 "$old"
+    soon "the old process has ended" 30 has_ended "$old"
+    soon "$1 serves the load" 30 serves "$1"
+    get --unix-socket "$work/socket" http://localhost/ || fail "$1 has lost the Unix socket"
+}
+
+for backend in epoll io_uring; do
+    echo "-- $backend"
+    ln -sfn "${programs[0.1.0]}" "$work/server"
+    CORELANE_LISTEN=127.0.0.1:8080,unix:$work/socket CORELANE_ADMIN=127.0.0.1:9090 \
+        CORELANE_BACKEND=$backend CORELANE_WORKERS=2 "$work/server" 2>"$work/server.log" &
+    soon "0.1.0 is ready" 20 get $admin/ready
+
+    loads=()
+    for connection in keep-alive close; do
+        wrk -t1 -c8 -d180s --timeout 20s -H "Connection: $connection" $url/bytes/2000 \
+            >"$work/$connection.log" &
+        loads+=($!)
+    done
+    soon "0.1.0 serves the load" 30 serves 0.1.0
+    for version in "$current" 0.1.0 "$current" 0.1.0; do
+        upgrade_to "$version"
+    done
+    kill -INT "${loads[@]}"
+    wait "${loads[@]}"
+
+    for report in "$work"/{keep-alive,close}.log; do
+        grep -E '^ *[1-9][0-9]* requests in' "$report" || fail "$backend: a load made no request"
+        if grep -E 'Socket errors|Non-2xx' "$report"; then
+            fail "$backend: requests have failed"
+        fi
+    done
+    last=$(get $url/inspect | jq .pid)
+    kill "$last"
+    soon "the last process has ended" 30 has_ended "$last"
+done
