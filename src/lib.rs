@@ -24,8 +24,9 @@
 //! | `websocket` | WebSocket |
 //! | `cli` (default) | the `corelane` command; a library turns it off with `default-features = false` |
 //!
-//! The crate logs through [`log`]. It installs no logger, allocator or signal handler, and reads
-//! no `CORELANE_` variable, unless it is asked to.
+//! The crate logs through [`log`], from a thread of its own, so that a logger that blocks holds up
+//! no worker. It installs no logger, allocator or signal handler, and reads no `CORELANE_`
+//! variable, unless it is asked to.
 //!
 //! # Stability
 //!
@@ -49,6 +50,7 @@ mod files;
 mod h1;
 mod handler;
 mod host;
+mod logging;
 mod metrics;
 mod server;
 mod sys;

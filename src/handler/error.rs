@@ -6,6 +6,8 @@ use std::fmt;
 
 use http::StatusCode;
 
+use crate::logging;
+
 /// Any error that can cross threads.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
 
@@ -83,7 +85,7 @@ impl Error {
     /// Logs the cause, and returns the body of the reply: one line, whatever the message holds.
     pub(crate) fn report(&self) -> String {
         if let Some(cause) = self.source().filter(|_| self.status().is_server_error()) {
-            log::error!("a handler failed with {}: {:?}", self.status(), cause.to_string());
+            logging::error!("a handler failed with {}: {:?}", self.status(), cause.to_string());
         }
         self.0.message.replace(char::is_control, " ") + "\n"
     }

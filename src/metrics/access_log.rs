@@ -11,7 +11,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::queue::Queue;
-use crate::sys;
+use crate::{logging, sys};
 
 /// The longest that a line waits to be written.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -52,7 +52,7 @@ impl Drop for AccessLog {
         self.running = None;
         self.thread.unpark();
         if self.ended.recv_timeout(LAST_FLUSH) == Err(mpsc::RecvTimeoutError::Timeout) {
-            log::warn!("the access log is blocked, and its last lines are lost");
+            logging::warn!("the access log is blocked, and its last lines are lost");
         }
     }
 }
@@ -117,7 +117,7 @@ impl Sink {
             let dropped: u64 = queues.iter().map(|queue| queue.dropped()).sum();
             if dropped > reported && (is_last || Instant::now() >= quiet_until) {
                 let why = self.failure.take().map_or("it is too slow".into(), |it| it.to_string());
-                log::warn!("the access log has dropped {} lines: {why}", dropped - reported);
+                logging::warn!("the access log has dropped {} lines: {why}", dropped - reported);
                 (reported, quiet_until) = (dropped, Instant::now() + COMPLAINT_INTERVAL);
             }
             if is_last {

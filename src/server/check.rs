@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Server, ServerError};
 use crate::backend::BusyPoll;
+use crate::logging;
 
 pub(super) fn limits(server: &Server) -> Result<(), ServerError> {
     let limits = &server.limits;
@@ -47,7 +48,7 @@ pub(super) fn busy_poll(server: &Server) -> Result<BusyPoll, ServerError> {
         ));
     }
     if time.is_zero() && (budget > 0 || prefer) {
-        log::warn!("the busy-poll budget and preference do nothing without CORELANE_BUSY_POLL");
+        logging::warn!("the busy-poll budget and preference do nothing without CORELANE_BUSY_POLL");
         return Ok(BusyPoll::default());
     }
     Ok(BusyPoll { micros: time.as_micros() as u32, budget, prefer })

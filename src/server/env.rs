@@ -8,7 +8,7 @@ use super::address::Address;
 use super::builder::Listen;
 use super::{Backend, LogFormat, Server, ServerError, Steering, handover};
 use crate::h1::{Limits, Setting};
-use crate::host;
+use crate::{host, logging};
 
 /// Sets a value, or says what the variable accepts.
 type Apply = fn(&mut Server, &str) -> Result<(), String>;
@@ -224,7 +224,9 @@ fn apply(server: &mut Server, name: &str, value: &str) -> Result<(), String> {
         Some((.., Setting::Time(limit))) => *limit = time_limit(value)?,
         Some((.., Setting::Bytes(limit))) => *limit = size(value)?,
         Some((.., Setting::Count(limit))) => *limit = count(value)?,
-        None => log::warn!("{} is not a setting of corelane, and is ignored", name.escape_debug()),
+        None => {
+            logging::warn!("{} is not a setting of corelane, and is ignored", name.escape_debug())
+        }
     }
     Ok(())
 }

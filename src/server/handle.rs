@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::thread::JoinHandle;
 
 use super::{Backend, ServerError, ServerErrorKind};
+use crate::logging;
 
 /// A running server. Dropping it shuts the server down, and waits for that.
 #[must_use = "dropping the handle shuts the server down"]
@@ -79,7 +80,10 @@ impl ServerHandle {
     fn join(&mut self) -> Result<(), ServerError> {
         let panicked =
             |_| Err(ServerError::new(ServerErrorKind::Worker, "the supervisor panicked"));
-        self.supervisor.take().map_or(Ok(()), |thread| thread.join().unwrap_or_else(panicked))
+        let Some(supervisor) = self.supervisor.take() else { return Ok(()) };
+        let outcome = supervisor.join().unwrap_or_else(panicked);
+        logging::flush();
+        outcome
     }
 }
 

@@ -10,6 +10,7 @@ use super::builder::Listen;
 use super::group::Group;
 use super::label::{Origin, Role};
 use super::{Server, ServerError, ServerErrorKind};
+use crate::logging;
 use crate::transport::Layers;
 
 /// The ring of a process that has just died holds its port for some milliseconds more.
@@ -39,7 +40,7 @@ impl Plan {
         for Group { address, role, .. } in &replaced {
             let was_named = *role == Role::Admin || !server.listen.is_empty();
             if was_named && !activated.iter().any(|unit| unit.address.is_like(address)) {
-                log::info!("{address} is not opened, since a socket unit gives the addresses");
+                logging::info!("{address} is not opened, since a socket unit gives the addresses");
             }
         }
 

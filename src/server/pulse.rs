@@ -5,6 +5,7 @@
 use std::time::{Duration, Instant};
 
 use super::crew::Running;
+use crate::logging;
 
 /// The longest time between two beats.
 const SLOWEST: Duration = Duration::from_secs(1);
@@ -46,7 +47,9 @@ impl Pulse {
             let stalled = now - state.moved;
             worker.gauges.set_stalled(stalled);
             if stalled >= self.complain_after && !std::mem::replace(&mut state.reported, true) {
-                log::warn!("worker {index} has not turned for {stalled:.1?}: a handler blocks it");
+                logging::warn!(
+                    "worker {index} has not turned for {stalled:.1?}: a handler blocks it"
+                );
             }
             worker.control.bell.ring();
         }

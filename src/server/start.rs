@@ -22,12 +22,19 @@ use super::{check, placement, steering, summary, upgrade};
 use crate::backend::{BusyPoll, Setup};
 use crate::metrics::{AccessLog, Gauges};
 use crate::worker::{Control, Options};
-use crate::{host, sys};
+use crate::{host, logging, sys};
 
 /// Descriptors for all that is not a connection.
 const SPARE_DESCRIPTORS: usize = 1024;
 
 pub(super) fn start(server: Server, factory: &Factory) -> Result<ServerHandle, ServerError> {
+    logging::start().map_err(system("cannot start a thread"))?;
+    let started = launch(server, factory);
+    logging::flush();
+    started
+}
+
+fn launch(server: Server, factory: &Factory) -> Result<ServerHandle, ServerError> {
     let systemd = Systemd::new(server.systemd).map_err(system("cannot reach systemd"))?;
     let predecessor = server.upgrade_on_signal.then(Predecessor::find).flatten();
     let assembled = assemble(server, factory, &systemd, predecessor.as_ref());
@@ -35,7 +42,7 @@ pub(super) fn start(server: Server, factory: &Factory) -> Result<ServerHandle, S
         Some(predecessor) => predecessor.report_failure(error),
         None => systemd.report(&[], &format!("cannot start: {error}")),
     })?;
-    log::info!("{}", parts.status);
+    logging::info!("{}", parts.status);
     systemd.report(&[NotifyState::Ready], &parts.status);
 
     let addresses = |role| {
@@ -122,7 +129,7 @@ fn system(what: &'static str) -> impl Fn(io::Error) -> ServerError {
 
 fn discard_stale(plan: &mut Plan, systemd: &Systemd) {
     for group in &plan.stale {
-        log::info!(
+        logging::info!(
             "closing the inherited listeners of {}, which do not fit the settings",
             group.address
         );

@@ -7,7 +7,7 @@ use super::label::Role;
 use super::steering::Decision;
 use super::thread::Report;
 use crate::backend::BusyPoll;
-use crate::host;
+use crate::{host, logging};
 
 /// Logs each distinct warning once, and returns the start-up line.
 pub(super) fn summarize(
@@ -21,7 +21,7 @@ pub(super) fn summarize(
         Vec::from_iter(items.collect::<BTreeSet<_>>()).join(between)
     }
     for warning in reports.iter().flat_map(|report| &report.warnings).collect::<BTreeSet<_>>() {
-        log::warn!("{warning}");
+        logging::warn!("{warning}");
     }
     let addresses = |role| {
         let groups = groups.iter().filter(|group| group.role == role);

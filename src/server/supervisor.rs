@@ -18,6 +18,7 @@ use super::systemd::{Systemd, extend_timeout};
 use super::thread::Report;
 use super::upgrade::Trial;
 use super::{Server, ServerError, ServerErrorKind};
+use crate::logging;
 use crate::metrics::AccessLog;
 use crate::sys::Candidate;
 use crate::worker::Order;
@@ -94,7 +95,7 @@ impl Supervisor {
             match self.next_message() {
                 Some(Message::Exited(role, result)) => {
                     running -= usize::from(role == Role::Serve);
-                    outcome = outcome.and(result.inspect_err(|error| log::error!("{error}")));
+                    outcome = outcome.and(result.inspect_err(|error| logging::error!("{error}")));
                     self.enter(Phase::Draining);
                 }
                 Some(Message::Shutdown { delayed }) => {
@@ -165,7 +166,7 @@ impl Supervisor {
             }
             Phase::Stopping => ("stopping".into(), STUCK_AFTER, Some(Order::Stop)),
         };
-        log::info!("{status}");
+        logging::info!("{status}");
         self.report(&[NotifyState::Stopping, extend_timeout(time)], &status);
         self.deadline = Instant::now().checked_add(time);
         if let Some(order) = order {
@@ -174,7 +175,7 @@ impl Supervisor {
             self.parts.workers.order(order);
         }
         if self.trial.take().is_some() {
-            log::warn!("the upgrade is called off, since the server is stopping");
+            logging::warn!("the upgrade is called off, since the server is stopping");
         }
     }
 
@@ -185,12 +186,12 @@ impl Supervisor {
             } else {
                 "this process is ending"
             };
-            return log::warn!("SIGUSR2 is ignored: {why}");
+            return logging::warn!("SIGUSR2 is ignored: {why}");
         }
         let Parts { program, groups, messages, server, .. } = &self.parts;
         let time = server.upgrade_timeout;
         let status = format!("upgrading to {program:?}");
-        log::info!("{status}");
+        logging::info!("{status}");
         let mut states = vec![NotifyState::Reloading, extend_timeout(time)];
         states.extend(NotifyState::monotonic_usec_now());
         self.report(&states, &status);
@@ -213,7 +214,7 @@ impl Supervisor {
         if let Err(error) = trial.commit() {
             return self.serve_on(&format!("the new process {pid} died as it took over: {error}"));
         }
-        log::info!("upgraded: process {pid} has taken over");
+        logging::info!("upgraded: process {pid} has taken over");
         self.systemd = None;
         self.parts.groups.drain(..).for_each(|mut group| group.own_file(false));
         self.parts.admin.order(Order::Drain);
@@ -223,7 +224,7 @@ impl Supervisor {
     /// `systemctl reload` succeeds either way, so the status has to tell.
     fn serve_on(&self, why: &str) {
         let status = format!("upgrade failed: {why}; the old process serves on");
-        log::error!("{status}");
+        logging::error!("{status}");
         self.report(&[NotifyState::Ready], &status);
     }
 }

@@ -14,7 +14,7 @@ use super::address::Address;
 use super::group::{Group, Listener};
 use super::label::{Label, Origin, Role};
 use super::{ServerError, ServerErrorKind};
-use crate::sys;
+use crate::{logging, sys};
 
 /// A service has one state, so one server speaks for it at a time.
 static SPOKEN_FOR: AtomicBool = AtomicBool::new(false);
@@ -60,7 +60,9 @@ impl Systemd {
             let label = match Label::parse(&name) {
                 Some(label) => label,
                 None if Label::resembles(&name) => {
-                    log::warn!("closing the stored listener {name:?}, which another version named");
+                    logging::warn!(
+                        "closing the stored listener {name:?}, which another version named"
+                    );
                     self.forget(&name);
                     continue;
                 }
@@ -109,7 +111,7 @@ impl Systemd {
         // It connects each time, because `systemctl daemon-reexec` replaces the other end.
         let connected = address.to_kernel().and_then(|address| socket.connect(&address));
         if let Err(error) = connected.and_then(|()| sys::send_message(socket, message, fd)) {
-            log::warn!("cannot notify systemd at {address}: {error}");
+            logging::warn!("cannot notify systemd at {address}: {error}");
         }
     }
 }

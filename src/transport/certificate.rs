@@ -11,6 +11,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
+use crate::logging;
+
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
@@ -67,9 +69,9 @@ impl Files {
             match current.and_then(|contents| self.parse(&contents)) {
                 Ok(renewed) => {
                     *certificate.0.write().unwrap_or_else(PoisonError::into_inner) = renewed;
-                    log::info!("loaded the renewed certificate in {:?}", self.chain);
+                    logging::info!("loaded the renewed certificate in {:?}", self.chain);
                 }
-                Err(error) => log::error!("{error}; the old certificate stays in service"),
+                Err(error) => logging::error!("{error}; the old certificate stays in service"),
             }
         }
     }

@@ -8,6 +8,7 @@ use rustls::{ServerConfig, ServerConnection};
 
 use super::certificate::Certificate;
 use crate::handler::Output;
+use crate::logging;
 
 /// The type of the record that every TLS connection starts with.
 const HANDSHAKE: u8 = 0x16;
@@ -114,9 +115,10 @@ impl Session {
         }
         let Self::Open(tls) = self else { return Ok(false) };
         while !input.is_empty() {
-            let read = tls.read_tls(&mut input).map_err(|error| log::debug!("TLS failed: {error}"));
+            let read =
+                tls.read_tls(&mut input).map_err(|error| logging::debug!("TLS failed: {error}"));
             let processed =
-                tls.process_new_packets().map_err(|error| log::debug!("TLS failed: {error}"));
+                tls.process_new_packets().map_err(|error| logging::debug!("TLS failed: {error}"));
             flush(tls, wire);
             processed.and(read)?;
             let mut reader = tls.reader();

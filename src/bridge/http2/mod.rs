@@ -16,6 +16,7 @@ use h2::server::{Builder, Connection, Handshake};
 use self::pipe::Pipe;
 use self::stream::Stream;
 use crate::h1::{Ending, Protocol, Service, Shared, Turn};
+use crate::logging;
 use crate::metrics::{Refused, TimedOut};
 use crate::sys::Time;
 
@@ -139,7 +140,7 @@ impl Protocol for Http2 {
         if let Err(error) = result
             && error.is_library()
         {
-            log::debug!("an HTTP/2 client broke the protocol: {error}");
+            logging::debug!("an HTTP/2 client broke the protocol: {error}");
             turn.shared.counters.refused(Refused::Malformed);
         }
         Some(Ending::Linger)

@@ -18,6 +18,7 @@ use crate::handler::{
     Answer, Body, BodyError, Error, Framing, Head, Output, Passed, Request, RequestBody,
     Reservation, copy_head, response,
 };
+use crate::logging;
 use crate::metrics::{ABANDONED, Observer, Record, TimedOut};
 use crate::sys::Time;
 
@@ -178,7 +179,7 @@ impl Stream {
                 match outlet.poll(cx, shared.now) {
                     Poll::Ready(Ok(())) => {}
                     Poll::Ready(Err(cause)) => {
-                        log::warn!("a response body broke off: {:?}", cause.to_string());
+                        logging::warn!("a response body broke off: {:?}", cause.to_string());
                         outlet.reset(Reason::INTERNAL_ERROR);
                     }
                     Poll::Pending => {
