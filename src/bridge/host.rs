@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::Response;
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
@@ -40,21 +40,23 @@ pub(crate) fn runtime(cpus: Vec<usize>) -> io::Result<LocalRuntime> {
 /// Serves until the worker has drained.
 ///
 /// The kernel busy-polls only inside a wait on the backend, so with a `busy_poll` time the loop
-/// waits there for that long before it lets the runtime sleep.
+/// waits there for that long before it lets the runtime sleep. It does so a `slice` at a time, and
+/// the runtime gets a turn after each.
 pub(crate) fn host(
     runtime: &LocalRuntime,
     worker: impl Loop + 'static,
     busy_poll: Duration,
+    slice: Duration,
 ) -> io::Result<()> {
     // As a task, and not as the future of `block_on`, it gives handlers that are polled in place
     // a `tokio::task::id()`.
-    match runtime.block_on(runtime.spawn_local(drive(worker, busy_poll))) {
+    match runtime.block_on(runtime.spawn_local(drive(worker, busy_poll, slice))) {
         Ok(result) => result,
         Err(error) => std::panic::resume_unwind(error.into_panic()),
     }
 }
 
-async fn drive(mut worker: impl Loop, busy_poll: Duration) -> io::Result<()> {
+async fn drive(mut worker: impl Loop, busy_poll: Duration, slice: Duration) -> io::Result<()> {
     let descriptor = sys::watch_readable(worker.descriptor())?;
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let shared = &mut worker.service().shared;
@@ -63,13 +65,23 @@ async fn drive(mut worker: impl Loop, busy_poll: Duration) -> io::Result<()> {
     shared.wakes.set_worker(waker);
 
     let mut timeout = Duration::ZERO;
+    let mut poll_until = Instant::now();
     loop {
         let had_events = worker.turn(timeout)?;
         if worker.is_finished() {
             return Ok(());
         }
         let is_due = worker.flush()?;
-        timeout = if had_events && !is_due { busy_poll } else { Duration::ZERO };
+        timeout = Duration::ZERO;
+        if !busy_poll.is_zero() {
+            let now = Instant::now();
+            if had_events {
+                poll_until = now + busy_poll;
+            }
+            if !is_due {
+                timeout = poll_until.saturating_duration_since(now).min(slice);
+            }
+        }
         if is_due || !timeout.is_zero() {
             // Every other task, and the runtime's own sockets and timers, get their turn first.
             tokio::task::yield_now().await;

@@ -6,6 +6,7 @@ use std::fmt;
 
 use http::StatusCode;
 
+use super::panic::{self, Panicked};
 use crate::logging;
 
 /// Any error that can cross threads.
@@ -33,26 +34,53 @@ pub struct Error(Box<Details>);
 struct Details {
     status: StatusCode,
     message: Cow<'static, str>,
-    source: Option<BoxError>,
+    source: Cause,
+}
+
+/// An error of the program's, if there is one. Its `Display` and its `Drop` may panic.
+struct Cause(Option<BoxError>);
+
+impl Cause {
+    fn describe(&self) -> Result<Option<String>, Panicked> {
+        panic::contain(|| self.0.as_ref().map(BoxError::to_string))
+    }
+}
+
+impl Drop for Cause {
+    fn drop(&mut self) {
+        if let Some(error) = self.0.take() {
+            let _ = panic::contain(|| drop(error));
+        }
+    }
+}
+
+/// Logs why a response's body has failed.
+#[cold]
+#[cfg_attr(not(feature = "http2"), expect(dead_code))]
+pub(crate) fn report_broken_body(cause: BoxError) {
+    match Cause(Some(cause)).describe() {
+        Ok(text) => logging::warn!("a response body broke off: {:?}", text.unwrap_or_default()),
+        Err(Panicked) => logging::warn!("a response body broke off, and its error panicked"),
+    }
 }
 
 impl Error {
     /// An error whose `message` the client sees. A status below 400 counts as 500.
     pub fn new(status: StatusCode, message: impl Into<Cow<'static, str>>) -> Self {
         let status = if status.as_u16() < 400 { StatusCode::INTERNAL_SERVER_ERROR } else { status };
-        Self(Box::new(Details { status, message: message.into(), source: None }))
+        Self(Box::new(Details { status, message: message.into(), source: Cause(None) }))
     }
 
     /// A 500 whose `cause` is logged, and hidden from the client. If a `BodyError` is behind it,
     /// the answer is that error's instead.
     pub fn internal(cause: impl Into<BoxError>) -> Self {
-        let cause = cause.into();
+        let error = Self::from_status(StatusCode::INTERNAL_SERVER_ERROR).with_source(cause);
         // A body that was too large is the client's fault, however many layers have wrapped it.
-        let first: &(dyn StdError + 'static) = &*cause;
-        let mut chain = std::iter::successors(Some(first), |&error| error.source());
+        let first = error.source().map(|first| first as &(dyn StdError + 'static));
+        let mut chain = std::iter::successors(first, |&error| error.source());
         match chain.find_map(|error| error.downcast_ref::<BodyError>()) {
             Some(body) => Self::new(body.status, body.message),
-            None => Self::from_status(StatusCode::INTERNAL_SERVER_ERROR).with_source(cause),
+            None => error,
         }
     }
 
@@ -64,7 +92,7 @@ impl Error {
     /// Adds a cause, which is logged if the status is 500 or above.
     #[must_use]
     pub fn with_source(mut self, cause: impl Into<BoxError>) -> Self {
-        self.0.source = Some(cause.into());
+        self.0.source = Cause(Some(cause.into()));
         self
     }
 
@@ -75,19 +103,33 @@ impl Error {
 
     /// The cause, if there is one.
     pub fn source(&self) -> Option<&(dyn StdError + Send + Sync + 'static)> {
-        self.0.source.as_deref()
+        self.0.source.0.as_deref()
     }
 
     pub(crate) fn bad_request(message: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    /// Logs the cause, and returns the body of the reply: one line, whatever the message holds.
-    pub(crate) fn report(&self) -> String {
-        if let Some(cause) = self.source().filter(|_| self.status().is_server_error()) {
-            logging::error!("a handler failed with {}: {:?}", self.status(), cause.to_string());
+    /// Logs the cause, and returns the status and the body of the reply. The body is one line,
+    /// whatever the message holds.
+    pub(crate) fn reply(&self) -> (StatusCode, String) {
+        let status = self.status();
+        if status.is_server_error() {
+            match self.0.source.describe() {
+                Ok(Some(text)) => logging::error!("a handler failed with {status}: {text:?}"),
+                Ok(None) => {}
+                Err(Panicked) => {
+                    logging::error!("a handler failed with {status}, and its error panicked");
+                    return Self::from_status(StatusCode::INTERNAL_SERVER_ERROR).reply();
+                }
+            }
         }
-        self.0.message.replace(char::is_control, " ") + "\n"
+        (status, self.0.message.replace(char::is_control, " ") + "\n")
+    }
+
+    /// The body of [`reply`](Self::reply).
+    pub(crate) fn report(&self) -> String {
+        self.reply().1
     }
 }
 
@@ -105,7 +147,7 @@ impl fmt::Display for Error {
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { status, message, source } = &*self.0;
+        let Details { status, message, source: Cause(source) } = &*self.0;
         let mut f = f.debug_struct("Error");
         f.field("status", status).field("message", message).field("source", source).finish()
     }

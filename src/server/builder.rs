@@ -93,6 +93,7 @@ pub struct Server {
     pub(super) proxy_protocol: bool,
     pub(super) workers: Option<usize>,
     pub(super) cpus: Option<Vec<usize>>,
+    pub(super) pin: bool,
     pub(super) backend: Backend,
     pub(super) steering: Steering,
     pub(super) busy_poll: Duration,
@@ -133,6 +134,7 @@ impl Server {
             proxy_protocol: false,
             workers: None,
             cpus: None,
+            pin: true,
             backend: Backend::Auto,
             steering: Steering::Auto,
             busy_poll: Duration::ZERO,
@@ -220,6 +222,16 @@ impl Server {
         self
     }
 
+    /// Sets whether workers may be pinned, as they are by default.
+    ///
+    /// A worker is pinned after its router is built. Threads and child processes that a handler
+    /// starts inherit its one CPU. With `false`, every worker may run on all of the process's CPUs,
+    /// [`cpus`](Self::cpus) gives only their number, and nothing is steered.
+    pub fn pin(mut self, enabled: bool) -> Self {
+        self.pin = enabled;
+        self
+    }
+
     /// Chooses the backend.
     pub fn backend(mut self, backend: Backend) -> Self {
         self.backend = backend;
@@ -233,7 +245,10 @@ impl Server {
     }
 
     /// Has a worker poll the NIC for this long before it sleeps, in whole microseconds. Zero, the
-    /// default, turns that off. It needs Linux 6.9; an older kernel gets a warning.
+    /// default, turns that off.
+    ///
+    /// Before Linux 6.9 it needs the epoll backend and the sysctl `net.core.busy_poll` too, and a
+    /// warning says what is missing.
     pub fn busy_poll(mut self, time: Duration) -> Self {
         self.busy_poll = time;
         self
@@ -258,10 +273,14 @@ impl Server {
         self
     }
 
-    /// Drains on SIGTERM and SIGINT. A second one closes what is left at once.
+    /// Drains on SIGTERM and SIGINT. A second one closes what is left at once. A process that
+    /// has [handed over](Self::upgrade_on_signal) ignores SIGTERM, and finishes its drain.
     ///
     /// Without this, the server installs no handler for them. With it, the handler stays for the
     /// life of the process, so neither signal ends a program that goes on after the server.
+    ///
+    /// There is one exception. If the server ends with an error while stderr is blocked, `main`
+    /// could never print that error. Either signal then makes the process exit with status 1.
     pub fn handle_signals(mut self) -> Self {
         self.handle_signals = true;
         self

@@ -1,20 +1,29 @@
 //! The threads of the workers.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use super::thread::Launch;
+use super::thread::{Gates, Launch};
 use super::{ServerError, ServerErrorKind};
 use crate::metrics::Gauges;
 use crate::worker::{Control, Order};
 
+/// How far a worker's thread has come, by what it has reported.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stage {
+    Serving,
+    /// Its loop has ended, and its runtime may still run.
+    Drained,
+    Ended,
+}
+
 pub(super) struct Running {
     pub(super) control: Arc<Control>,
     pub(super) gauges: Arc<Gauges>,
-    pub(super) thread: JoinHandle<()>,
-    /// Lets it accept. Hanging up instead ends it.
-    go: Option<Sender<()>>,
+    pub(super) stage: Stage,
+    thread: JoinHandle<()>,
+    gates: Arc<Gates>,
 }
 
 /// Dropping it stops the workers, and waits for them.
@@ -24,19 +33,20 @@ pub(super) struct Crew(pub(super) Vec<Running>);
 impl Crew {
     pub(super) fn hire(&mut self, name: String, launch: Launch) -> Result<(), ServerError> {
         let (control, gauges) = (Arc::clone(&launch.control), Arc::clone(&launch.gauges));
-        let (go, waiting) = mpsc::channel();
-        let thread = thread::Builder::new().name(name).spawn(move || launch.run(&waiting));
+        let gates = Arc::new(Gates::default());
+        let theirs = Arc::clone(&gates);
+        let thread = thread::Builder::new().name(name).spawn(move || launch.run(&theirs));
         let thread = thread.map_err(|it| {
             ServerError::caused(ServerErrorKind::System, "cannot start a worker", it)
         })?;
-        self.0.push(Running { control, gauges, thread, go: Some(go) });
+        self.0.push(Running { control, gauges, stage: Stage::Serving, thread, gates });
         Ok(())
     }
 
     /// Lets every worker accept.
-    pub(super) fn go(&mut self) {
-        for go in self.0.iter_mut().filter_map(|worker| worker.go.take()) {
-            let _ = go.send(());
+    pub(super) fn go(&self) {
+        for worker in &self.0 {
+            worker.gates.start.open(true);
         }
     }
 
@@ -44,12 +54,34 @@ impl Crew {
         self.0.iter().for_each(|worker| worker.control.order(order));
     }
 
+    pub(super) fn count(&self, stage: Stage) -> usize {
+        self.0.iter().filter(|worker| worker.stage == stage).count()
+    }
+
+    /// How many connections the workers have ever closed.
+    pub(super) fn closed(&self) -> u64 {
+        self.0.iter().map(|worker| worker.gauges.counters.closed.get()).sum()
+    }
+
+    /// Lets every thread end once its loop has. Blocking tasks get no more than `time` to finish.
+    pub(super) fn release(&self, time: Duration) {
+        for worker in &self.0 {
+            worker.gates.start.open(false);
+            worker.gates.end.open(time);
+        }
+    }
+
+    /// Gives up on the threads that have not ended, so that nothing waits for them.
+    pub(super) fn abandon_unfinished(&mut self) {
+        self.0.retain(|worker| worker.stage == Stage::Ended);
+    }
+
     /// Waits until all have ended.
     pub(super) fn join(&mut self) {
-        for Running { thread, go, .. } in self.0.drain(..) {
-            drop(go);
+        self.release(Duration::MAX);
+        for worker in self.0.drain(..) {
             // A worker catches its own panic, and has reported it.
-            let _ = thread.join();
+            let _ = worker.thread.join();
         }
     }
 }

@@ -33,6 +33,9 @@ const VARIABLES: &[(&str, &str, Apply)] = &[
             .map_err(|why| format!("a list of CPUs such as 0-3,8 ({why})"));
         cpus.map(|cpus| server.cpus = Some(cpus))
     }),
+    ("CORELANE_PIN", "Pin workers to their CPUs: on or off (on).", |server, value| {
+        switch(value).map(|enabled| server.pin = enabled)
+    }),
     ("CORELANE_BACKEND", "auto, epoll or io_uring (auto).", |server, value| {
         let choices =
             [("auto", Backend::Auto), ("epoll", Backend::Epoll), ("io_uring", Backend::IoUring)];

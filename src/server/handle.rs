@@ -58,7 +58,8 @@ impl ServerHandle {
     /// It waits for the [delay](crate::Server::shutdown_delay) first, if there is one.
     /// A connection's next reply says `Connection: close`. One that stays idle is closed after
     /// the [grace](crate::Limits::drain_grace), and all that is left after the
-    /// [timeout](crate::Limits::shutdown_timeout).
+    /// [timeout](crate::Limits::shutdown_timeout). A moment after that it returns, even if a
+    /// worker is stuck. That worker's thread is left behind.
     ///
     /// # Errors
     ///

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::crew::Running;
+use super::crew::{Running, Stage};
 use crate::logging;
 
 /// The longest time between two beats.
@@ -41,7 +41,7 @@ impl Pulse {
         self.next = now + (self.complain_after / 4).clamp(FASTEST, SLOWEST);
         for (index, (state, worker)) in self.loops.iter_mut().zip(workers).enumerate() {
             let turns = worker.gauges.counters.turns.get();
-            if turns != state.turns || worker.thread.is_finished() {
+            if turns != state.turns || worker.stage != Stage::Serving {
                 *state = Loop { turns, moved: now, vouched: true, reported: false };
             }
             let stalled = now - state.moved;

@@ -3,12 +3,24 @@
 use std::io;
 use std::sync::mpsc::Sender;
 use std::thread;
+use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::iterator::{Handle, Signals};
 
 use super::Server;
 use super::supervisor::Message;
+use crate::sys;
+
+/// How long the program gets to print an error and exit, and stderr then to take more.
+const EXIT_GRACE: Duration = Duration::from_millis(500);
+
+/// A signal that asks the server to end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Signal {
+    Terminate,
+    Interrupt,
+}
 
 /// Dropping it ends its thread.
 pub(super) struct Forwarder(Handle);
@@ -25,13 +37,11 @@ impl Forwarder {
         let mut signals = Signals::new(wanted)?;
         let this = Self(signals.handle());
         let forward = move || {
-            let mut is_first = true;
             signals.forever().try_for_each(|signal| {
                 messages.send(match signal {
                     SIGUSR2 => Message::Upgrade,
-                    _ if !std::mem::take(&mut is_first) => Message::Stop,
-                    // Someone at a terminal has no balancer to wait for.
-                    _ => Message::Shutdown { delayed: signal == SIGTERM },
+                    SIGTERM => Message::Signal(Signal::Terminate),
+                    _ => Message::Signal(Signal::Interrupt),
                 })
             })
         };
@@ -44,4 +54,26 @@ impl Drop for Forwarder {
     fn drop(&mut self) {
         self.0.close();
     }
+}
+
+/// Keeps the process within reach of SIGTERM and SIGINT after its server has failed.
+///
+/// A `main` that returns the error prints it. On a full stderr that blocks for ever, and our
+/// handlers have taken the signals' power to end the process. `is_asked_to_end` says that no
+/// further signal is needed.
+pub(super) fn exit_if_stderr_blocks(is_asked_to_end: bool) -> io::Result<()> {
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let watch = move || {
+        thread::sleep(EXIT_GRACE);
+        if !is_asked_to_end {
+            if !sys::stderr_stays_full(EXIT_GRACE) {
+                return;
+            }
+            signals.forever().next();
+        }
+        if sys::stderr_stays_full(EXIT_GRACE) {
+            signal_hook::low_level::exit(1);
+        }
+    };
+    thread::Builder::new().name("corelane-exit".into()).spawn(watch).map(drop)
 }

@@ -54,7 +54,7 @@ fn launch(server: Server, factory: &Factory) -> Result<ServerHandle, ServerError
     let supervisor = Supervisor::new(parts, systemd);
     let thread = thread::Builder::new().name("corelane".into()).spawn(|| supervisor.run());
     let thread = thread.map_err(system("cannot start a thread"))?;
-    let shutdown = move || _ = messages.send(Message::Shutdown { delayed: true });
+    let shutdown = move || _ = messages.send(Message::Shutdown);
     Ok(ServerHandle::new(served, admin, backend, Box::new(shutdown), thread))
 }
 
@@ -67,8 +67,11 @@ fn assemble(
     check::limits(&server)?;
     let busy_poll = check::busy_poll(&server)?;
     let quota = host::cpu_quota(Path::new("/"));
-    let placement =
+    let mut placement =
         placement::place(server.workers, server.cpus.as_deref(), &sys::allowed_cpus(), quota)?;
+    if !server.pin {
+        placement.fill(None);
+    }
     let connections = server.limits.max_connections.saturating_mul(placement.len());
     sys::raise_descriptor_limit(connections.saturating_add(SPARE_DESCRIPTORS) as u64)
         .map_err(system("cannot read the limit on descriptors"))?;
@@ -88,7 +91,7 @@ fn assemble(
     let (access_log, health) = instruments(&server, placement.len())?;
     let (messages, inbox) = mpsc::channel();
     let site = Site { server: &server, groups: &groups, health: &health, messages: &messages };
-    let (mut workers, mut admin) = (site.workers(factory, &placement, busy_poll)?, site.admin()?);
+    let (workers, admin) = (site.workers(factory, &placement, busy_poll)?, site.admin()?);
     let reports = await_reports(&inbox, workers.0.len() + admin.0.len())?;
     let signals =
         Forwarder::start(&server, messages.clone()).map_err(system("cannot handle signals"))?;
@@ -111,7 +114,7 @@ fn assemble(
         workers,
         admin,
         groups,
-        _access_log: access_log,
+        access_log,
         _signals: signals,
         health,
         server,
@@ -161,7 +164,7 @@ fn instruments(
 fn await_reports(inbox: &Receiver<Message>, threads: usize) -> Result<Vec<Report>, ServerError> {
     let report = |message| match message {
         Message::Ready(role, report) => (role == Role::Serve).then_some(Ok(report)),
-        Message::Exited(_, Err(error)) => Some(Err(error)),
+        Message::Drained(_, _, Err(error)) => Some(Err(error)),
         _ => Some(Err(ServerError::new(
             ServerErrorKind::Worker,
             "a worker ended before it was ready",

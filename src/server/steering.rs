@@ -27,7 +27,7 @@ pub(super) fn decide(
         (Steering::Off, ..) => (None, "off".to_owned()),
         (_, None, _) => (None, "off (one listener takes every connection)".to_owned()),
         (Steering::Cpu, _, None) => {
-            let cure = "name their CPUs in CORELANE_CPUS";
+            let cure = "name their CPUs in CORELANE_CPUS, and leave CORELANE_PIN on";
             return Err(ServerError::config(format!(
                 "CORELANE_STEERING=cpu needs pinned workers: {cure}"
             )));

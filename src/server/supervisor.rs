@@ -2,18 +2,19 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use humantime::format_duration;
 use sd_notify::NotifyState;
 
 use super::admin::Health;
-use super::crew::Crew;
+use super::crew::{Crew, Stage};
 use super::group::Group;
 use super::label::Role;
 use super::pulse::Pulse;
-use super::signals::Forwarder;
+use super::signals::{self, Forwarder, Signal};
 use super::systemd::{Systemd, extend_timeout};
 use super::thread::Report;
 use super::upgrade::Trial;
@@ -23,18 +24,20 @@ use crate::metrics::AccessLog;
 use crate::sys::Candidate;
 use crate::worker::Order;
 
-/// How long after the end of a drain a worker counts as stuck in a handler.
-const STUCK_AFTER: Duration = Duration::from_secs(3);
+/// How long a worker that is told to stop may close nothing, before it counts as stuck.
+const STUCK_AFTER: Duration = Duration::from_millis(500);
+/// How long runtimes and the access log get to end, once the shutdown timeout has passed.
+const LAST_MOMENT: Duration = Duration::from_millis(250);
 
 pub(super) enum Message {
     Ready(Role, Report),
-    Exited(Role, Result<(), ServerError>),
-    /// Drain, after the shutdown delay if `delayed`.
-    Shutdown {
-        delayed: bool,
-    },
-    /// Close everything now.
-    Stop,
+    /// The loop of the worker with this index has ended.
+    Drained(Role, usize, Result<(), ServerError>),
+    /// So has its runtime, and its thread is about to.
+    Ended(Role, usize),
+    /// Drain, after the shutdown delay.
+    Shutdown,
+    Signal(Signal),
     Upgrade,
     /// How a trial has ended.
     Successor(Result<Candidate, String>),
@@ -56,7 +59,7 @@ pub(super) struct Parts {
     pub(super) admin: Crew,
     /// Held for a successor, until they are handed over or are to close.
     pub(super) groups: Vec<Group>,
-    pub(super) _access_log: Option<AccessLog>,
+    pub(super) access_log: Option<AccessLog>,
     pub(super) _signals: Option<Forwarder>,
     pub(super) health: Arc<Health>,
     pub(super) server: Server,
@@ -77,6 +80,12 @@ pub(super) struct Supervisor {
     phase: Phase,
     /// When the phase is over.
     deadline: Option<Instant>,
+    /// A signal has asked this process to end, so the next one closes everything.
+    is_signalled: bool,
+    /// The connections that had been closed when [`Phase::Stopping`] last got more time.
+    closed: u64,
+    /// The first failure.
+    error: Option<ServerError>,
 }
 
 impl Supervisor {
@@ -85,40 +94,146 @@ impl Supervisor {
         let limit = systemd.watchdog.into_iter().chain(stall_timeout).min();
         let pulse = limit.map(|limit| Pulse::new(parts.workers.0.len(), limit));
         let systemd = Some(systemd);
-        Self { trial: None, parts, systemd, pulse, phase: Phase::Serving, deadline: None }
+        Self {
+            trial: None,
+            parts,
+            systemd,
+            pulse,
+            phase: Phase::Serving,
+            deadline: None,
+            is_signalled: false,
+            closed: 0,
+            error: None,
+        }
     }
 
-    /// Returns when the last worker has ended. A server never serves on without one of them.
+    /// Returns when the last worker has ended, or is stuck. A server never serves on without one.
     pub(super) fn run(mut self) -> Result<(), ServerError> {
-        let (mut running, mut outcome) = (self.parts.workers.0.len(), Ok(()));
-        while running > 0 {
+        self.supervise_while_any(Stage::Serving);
+        let stuck = self.parts.workers.count(Stage::Serving);
+        if stuck > 0 {
+            let message = format!("{stuck} workers are stuck in a handler, and did not stop");
+            self.fail(ServerError::new(ServerErrorKind::Worker, message));
+        }
+        self.end_runtimes();
+        let admin = &mut self.parts.admin;
+        admin.order(if self.phase == Phase::Stopping { Order::Stop } else { Order::Drain });
+        admin.join();
+        self.close_access_log();
+
+        if self.error.is_some() && self.parts.server.handle_signals {
+            // The error that is being returned matters more than this one.
+            let _ = signals::exit_if_stderr_blocks(self.is_signalled || self.has_handed_over());
+        }
+        self.error.map_or(Ok(()), Err)
+    }
+
+    /// Acts on messages until no worker is at `stage`, or until the last phase is over.
+    fn supervise_while_any(&mut self, stage: Stage) {
+        while self.parts.workers.count(stage) > 0 {
             match self.next_message() {
-                Some(Message::Exited(role, result)) => {
-                    running -= usize::from(role == Role::Serve);
-                    outcome = outcome.and(result.inspect_err(|error| logging::error!("{error}")));
-                    self.enter(Phase::Draining);
-                }
-                Some(Message::Shutdown { delayed }) => {
-                    let waits = delayed && !self.parts.server.shutdown_delay.is_zero();
-                    self.enter(if waits { Phase::Leaving } else { Phase::Draining });
-                }
-                Some(Message::Stop) => self.enter(Phase::Stopping),
-                Some(Message::Upgrade) => self.begin_upgrade(),
-                Some(Message::Successor(result)) => self.end_upgrade(result),
-                Some(Message::Ready(..)) => {}
+                Some(message) => self.handle(message),
                 None if self.phase == Phase::Leaving => self.enter(Phase::Draining),
-                None => {
-                    self.parts.workers.0.clear();
-                    let message =
-                        format!("{running} workers are stuck in a handler, and did not stop");
-                    outcome = outcome.and(Err(ServerError::new(ServerErrorKind::Worker, message)));
-                    break;
+                None if self.phase == Phase::Draining => self.enter(Phase::Stopping),
+                // Closing very many connections takes a while.
+                None if self.parts.workers.closed() > self.closed => {
+                    self.closed = self.parts.workers.closed();
+                    self.deadline = Some(Instant::now() + STUCK_AFTER);
                 }
+                None => return,
             }
         }
-        self.parts.admin.order(Order::Drain);
-        self.parts.admin.join();
-        outcome
+    }
+
+    fn handle(&mut self, message: Message) {
+        match message {
+            Message::Drained(role, index, result) => {
+                self.set_stage(role, index, Stage::Drained);
+                if let Err(error) = result {
+                    self.fail(error);
+                }
+                self.enter(Phase::Draining);
+            }
+            Message::Ended(role, index) => self.set_stage(role, index, Stage::Ended),
+            Message::Shutdown => self.leave(),
+            Message::Signal(signal) => self.handle_signal(signal),
+            Message::Upgrade => self.begin_upgrade(),
+            Message::Successor(result) => self.end_upgrade(result),
+            Message::Ready(..) => {}
+        }
+    }
+
+    fn handle_signal(&mut self, signal: Signal) {
+        // To stop a service, systemd sends SIGTERM to each of its processes, and again to those
+        // that outlive the main one. It then waits for them. Neither means that we should hurry.
+        if signal == Signal::Terminate && self.has_handed_over() {
+            return logging::info!("SIGTERM is ignored: this process has handed over, and drains");
+        }
+        if self.is_signalled {
+            return self.enter(Phase::Stopping);
+        }
+        self.is_signalled = true;
+        match signal {
+            Signal::Terminate => self.leave(),
+            // Someone at a terminal has no balancer to wait for.
+            Signal::Interrupt => self.enter(Phase::Draining),
+        }
+    }
+
+    /// Begins to shut down, with the delay if there is one.
+    fn leave(&mut self) {
+        let has_delay = !self.parts.server.shutdown_delay.is_zero();
+        self.enter(if has_delay { Phase::Leaving } else { Phase::Draining });
+    }
+
+    fn has_handed_over(&self) -> bool {
+        self.systemd.is_none()
+    }
+
+    fn set_stage(&mut self, role: Role, index: usize, stage: Stage) {
+        if role == Role::Serve {
+            self.parts.workers.0[index].stage = stage;
+        }
+    }
+
+    fn fail(&mut self, error: ServerError) {
+        logging::error!("{error}");
+        self.error.get_or_insert(error);
+    }
+
+    /// The time until the shutdown timeout.
+    fn time_left(&self) -> Duration {
+        match self.deadline {
+            _ if self.phase == Phase::Stopping => Duration::ZERO,
+            Some(deadline) => deadline.saturating_duration_since(Instant::now()),
+            None => Duration::MAX,
+        }
+    }
+
+    /// They have run until now, because a worker's requests may depend on another's runtime.
+    fn end_runtimes(&mut self) {
+        self.parts.workers.release(self.time_left());
+        if self.phase == Phase::Stopping {
+            self.deadline = Some(Instant::now() + LAST_MOMENT);
+        }
+        self.supervise_while_any(Stage::Drained);
+        let stuck = self.parts.workers.count(Stage::Drained);
+        if stuck > 0 {
+            logging::warn!("{stuck} workers have drained, but a task keeps their runtimes running");
+        }
+        self.parts.workers.abandon_unfinished();
+    }
+
+    /// Its last lines are worth a wait, but not one beyond the shutdown timeout.
+    fn close_access_log(&mut self) {
+        let Some(log) = self.parts.access_log.take() else { return };
+        let (closing, closed) = mpsc::channel::<()>();
+        // If there is no thread to be had, the failed call drops both here.
+        let _ = thread::Builder::new().name("corelane-close".into()).spawn(|| drop((log, closing)));
+        if closed.recv_timeout(self.time_left().max(LAST_MOMENT)) == Err(RecvTimeoutError::Timeout)
+        {
+            logging::warn!("the access log is blocked, and its last lines are lost");
+        }
     }
 
     /// Keeps the pulse while it waits. `None` means that the phase is over.
@@ -152,7 +267,7 @@ impl Supervisor {
         }
         self.phase = phase;
         // After a handover the service is as ready as before, whichever process is asked.
-        if self.systemd.is_some() {
+        if !self.has_handed_over() {
             self.parts.health.set_stopping();
         }
         let (delay, timeout) =
@@ -161,14 +276,13 @@ impl Supervisor {
             Phase::Serving | Phase::Leaving => {
                 (format!("not ready; draining in {}", format_duration(delay)), delay, None)
             }
-            Phase::Draining => {
-                ("draining".into(), timeout.saturating_add(STUCK_AFTER), Some(Order::Drain))
-            }
+            Phase::Draining => ("draining".into(), timeout, Some(Order::Drain)),
             Phase::Stopping => ("stopping".into(), STUCK_AFTER, Some(Order::Stop)),
         };
         logging::info!("{status}");
         self.report(&[NotifyState::Stopping, extend_timeout(time)], &status);
         self.deadline = Instant::now().checked_add(time);
+        self.closed = self.parts.workers.closed();
         if let Some(order) = order {
             // Each worker has to be the last to hold its listeners, to close them as it empties them.
             self.parts.groups.retain(|group| group.role == Role::Admin);

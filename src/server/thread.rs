@@ -1,26 +1,28 @@
 //! A worker's thread: pin it, build its router and its backend, report, and serve.
 
-use std::io;
+use std::any::Any;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender};
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
+use super::busy_poll::{self, Polling};
+use super::gate::Gate;
 use super::label::Role;
 use super::supervisor::Message;
 use super::{Backend, ServerError, ServerErrorKind};
 use crate::backend::{self, BusyPoll, EpollBackend, Setup, UringBackend};
 use crate::h1::{Limits, Service};
-use crate::handler::{Router, Routes};
+use crate::handler::{Router, Routes, panic};
 use crate::metrics::Gauges;
 use crate::sys::{self, Time};
 use crate::worker::{self, Control, Options};
 
 #[cfg(feature = "tokio")]
-type Runtime = crate::bridge::Runtime;
+pub(super) type Runtime = crate::bridge::Runtime;
 #[cfg(not(feature = "tokio"))]
-enum Runtime {}
+pub(super) enum Runtime {}
 
 /// The worker that a router is built for.
 #[derive(Clone, Debug)]
@@ -41,7 +43,7 @@ impl Worker {
         self.count
     }
 
-    /// The CPU that it is pinned to, if it is.
+    /// The CPU that it is pinned to once its router is built, if there is one.
     pub fn cpu(&self) -> Option<usize> {
         self.cpu
     }
@@ -63,6 +65,22 @@ pub(super) struct Report {
     pub(super) backend: Backend,
     pub(super) busy_polls: bool,
     pub(super) warnings: Vec<String>,
+}
+
+impl Report {
+    fn new(backend: Backend, mut warnings: Vec<String>, polling: &Polling) -> Self {
+        warnings.extend(polling.warning.clone());
+        Self { backend, busy_polls: polling.is_enabled, warnings }
+    }
+}
+
+/// Where a worker's thread waits for the others.
+#[derive(Default)]
+pub(super) struct Gates {
+    /// Opens with `true` when every worker is ready, and with `false` if one has failed.
+    pub(super) start: Gate<bool>,
+    /// Opens when every worker has drained, with the time that is left for blocking tasks.
+    pub(super) end: Gate<Duration>,
 }
 
 /// All that a worker's thread starts from.
@@ -87,15 +105,19 @@ pub(super) struct Launch {
 }
 
 impl Launch {
-    /// `go` speaks when every worker is ready, and hangs up if one has failed.
-    pub(super) fn run(self, go: &Receiver<()>) {
-        let (role, name, messages) = (self.role, self.name(), self.messages.clone());
-        let result = catch_unwind(AssertUnwindSafe(|| self.prepare(go))).unwrap_or_else(|panic| {
-            let text = panic.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-            Err(ServerError::new(ServerErrorKind::Worker, format!("{name} panicked: {text}")))
-        });
-        let _ = messages.send(Message::Exited(role, result));
+    pub(super) fn run(self, gates: &Gates) {
+        let (role, index, name) = (self.role, self.worker.index, self.name());
+        let (messages, grace) = (self.messages.clone(), self.limits.drain_grace);
+        // It is kept out here, to outlive a loop that fails or panics too.
+        let mut runtime = None;
+        let result = catch_unwind(AssertUnwindSafe(|| self.prepare(&mut runtime, gates)))
+            .unwrap_or_else(|payload| Err(panicked(&name, payload)));
+        let _ = messages.send(Message::Drained(role, index, result));
+        if let Some(runtime) = runtime {
+            let time_left = gates.end.wait(Some(&runtime));
+            shut_down(runtime, grace.min(time_left));
+        }
+        let _ = messages.send(Message::Ended(role, index));
     }
 
     fn name(&self) -> String {
@@ -105,16 +127,15 @@ impl Launch {
         }
     }
 
-    fn prepare(mut self, go: &Receiver<()>) -> Result<(), ServerError> {
-        // Pinning comes first, so that all memory and the ring belong to this CPU's node.
-        if let Some(cpu) = self.worker.cpu.filter(|&cpu| !sys::pin_to_cpu(cpu)) {
-            return Err(ServerError::config(format!(
-                "cannot pin a worker to CPU {cpu}: CORELANE_CPUS accepts CPUs that are online and \
-                 in the process's cpuset, and sched_setaffinity has to be allowed"
-            )));
-        }
-        let (service, runtime) = self.build_service()?;
-        self.setup.hosted = runtime.is_some();
+    fn prepare(mut self, runtime: &mut Option<Runtime>, gates: &Gates) -> Result<(), ServerError> {
+        panic::count_in(Arc::clone(&self.gauges.counters));
+        // Threads that are started with the router would inherit the one CPU, so pinning comes
+        // after it. It comes before the buffers and the ring, which belong on that CPU's node.
+        let router = self.build_router(runtime)?;
+        self.pin()?;
+        let service = self.build_service(router, runtime)?;
+        let (runtime, hosted) = (runtime.as_ref(), runtime.is_some());
+        self.setup.hosted = hosted;
 
         let mut warnings = Vec::new();
         if self.backend != Backend::Epoll {
@@ -123,9 +144,11 @@ impl Launch {
                     if self.busy_poll.budget > 0 {
                         warnings.push("io_uring has no busy-poll budget, so it is ignored".into());
                     }
-                    let report =
-                        self.report(Backend::IoUring, warnings, |it| backend.busy_poll(it))?;
-                    return self.serve(backend, service, runtime, report, go);
+                    let apply = |settings| backend.busy_poll(settings);
+                    let polling =
+                        busy_poll::enable(self.busy_poll, Backend::IoUring, hosted, apply)?;
+                    let report = Report::new(Backend::IoUring, warnings, &polling);
+                    return self.serve(backend, service, runtime, report, &polling, gates);
                 }
                 Err(why) if self.backend == Backend::Auto => {
                     warnings.push(format!("{why}; using epoll"))
@@ -141,25 +164,43 @@ impl Launch {
         let backend = EpollBackend::new(&self.setup).map_err(|error| {
             ServerError::caused(ServerErrorKind::Backend, "cannot set up epoll", error)
         })?;
-        let report = self.report(Backend::Epoll, warnings, |it| backend.busy_poll(it))?;
-        self.serve(backend, service, runtime, report, go)
+        let apply = |settings| backend.busy_poll(settings);
+        let polling = busy_poll::enable(self.busy_poll, Backend::Epoll, hosted, apply)?;
+        let report = Report::new(Backend::Epoll, warnings, &polling);
+        self.serve(backend, service, runtime, report, &polling, gates)
     }
 
-    /// Also returns a runtime, if anything needs one.
-    fn build_service(&mut self) -> Result<(Service, Option<Runtime>), ServerError> {
-        let (router, runtime) = match &self.factory {
-            Factory::Plain(build) => (build(&self.worker), None),
+    /// Also starts the runtime, if the router is built on one.
+    #[cfg_attr(not(feature = "tokio"), expect(unused_variables))]
+    fn build_router(&self, runtime: &mut Option<Runtime>) -> Result<Router, ServerError> {
+        match &self.factory {
+            Factory::Plain(build) => Ok(build(&self.worker)),
             #[cfg(feature = "tokio")]
             Factory::Async(build) => {
-                let runtime = self.runtime()?;
                 let what = format!("worker {} cannot build its router", self.worker.index);
-                let router = build(&self.worker, &runtime);
-                (
-                    router.map_err(|it| ServerError::caused(ServerErrorKind::Router, &what, it))?,
-                    Some(runtime),
-                )
+                build(&self.worker, runtime.insert(self.runtime()?))
+                    .map_err(|it| ServerError::caused(ServerErrorKind::Router, &what, it))
             }
-        };
+        }
+    }
+
+    fn pin(&self) -> Result<(), ServerError> {
+        match self.worker.cpu {
+            Some(cpu) if !sys::pin_to_cpu(cpu) => Err(ServerError::config(format!(
+                "cannot pin a worker to CPU {cpu}: CORELANE_CPUS accepts CPUs that are online and \
+                 in the process's cpuset, and unless CORELANE_PIN=off, sched_setaffinity has to be \
+                 allowed"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Also starts the runtime, if there is none yet and anything needs one.
+    fn build_service(
+        &mut self,
+        router: Router,
+        runtime: &mut Option<Runtime>,
+    ) -> Result<Service, ServerError> {
         let routes =
             Routes::new(router).map_err(|why| ServerError::new(ServerErrorKind::Router, why))?;
         let is_async = routes.is_async || runtime.is_some();
@@ -175,79 +216,66 @@ impl Launch {
         service.shared.observer = self.gauges.observer();
         #[cfg(feature = "http2")]
         let service = if http2 { crate::bridge::with_http2(service) } else { service };
-        match runtime {
-            None if is_async || http2 => Ok((service, Some(self.runtime()?))),
-            runtime => Ok((service, runtime)),
+        if runtime.is_none() && (is_async || http2) {
+            *runtime = Some(self.runtime()?);
         }
+        Ok(service)
     }
 
     fn runtime(&self) -> Result<Runtime, ServerError> {
         #[cfg(feature = "tokio")]
         let runtime = crate::bridge::runtime(self.allowed_cpus.clone());
         #[cfg(not(feature = "tokio"))]
-        let runtime = Err(io::Error::from(io::ErrorKind::Unsupported));
+        let runtime = Err(std::io::Error::from(std::io::ErrorKind::Unsupported));
         runtime.map_err(|error| {
             ServerError::caused(ServerErrorKind::System, "cannot start tokio", error)
         })
     }
 
-    /// Turns busy polling on, if it is wanted, and sums up.
-    fn report(
-        &self,
-        backend: Backend,
-        mut warnings: Vec<String>,
-        enable: impl FnOnce(BusyPoll) -> io::Result<()>,
-    ) -> Result<Report, ServerError> {
-        let enabled = (self.busy_poll.micros > 0).then(|| enable(self.busy_poll));
-        match &enabled {
-            Some(Err(error)) if error.raw_os_error() == Some(libc::EPERM) && self.busy_poll.budget > 64 => {
-                let message = "CORELANE_BUSY_POLL_BUDGET accepts at most 64 without CAP_NET_ADMIN";
-                return Err(ServerError::config(message));
-            }
-            Some(Err(error)) => warnings.push(format!(
-                "this kernel cannot busy-poll for one process on {backend} ({error}; it needs Linux \
-                 6.9): set the sysctl net.core.busy_poll and CORELANE_BACKEND=epoll instead"
-            )),
-            _ => {}
-        }
-        Ok(Report { backend, busy_polls: matches!(enabled, Some(Ok(()))), warnings })
-    }
-
+    #[cfg_attr(not(feature = "tokio"), expect(unused_variables))]
     fn serve(
         self,
         backend: impl backend::Backend + AsFd + 'static,
         service: Service,
-        runtime: Option<Runtime>,
+        runtime: Option<&Runtime>,
         report: Report,
-        go: &Receiver<()>,
+        polling: &Polling,
+        gates: &Gates,
     ) -> Result<(), ServerError> {
         let name = self.name();
         self.gauges.introduce(report.backend.to_string(), self.worker.cpu);
         let Self { role, setup, options, control, messages, .. } = self;
         // The backend has to be the last holder here, for a drain to close the listeners.
         drop(setup);
-        let busy_poll =
-            Duration::from_micros(if report.busy_polls { self.busy_poll.micros.into() } else { 0 });
         // No connection is taken before all workers are ready, or a failed start would lose it.
-        if messages.send(Message::Ready(role, report)).is_err() || go.recv().is_err() {
+        if messages.send(Message::Ready(role, report)).is_err() || !gates.start.wait(runtime) {
             return Ok(());
         }
         let mut worker = worker::Worker::new(backend, service, options, control);
         let result = match runtime {
             #[cfg(feature = "tokio")]
-            Some(runtime) => {
-                let result = crate::bridge::host(&runtime, worker, busy_poll);
-                // Dropping it would wait for blocking tasks without a limit.
-                runtime.shutdown_timeout(self.limits.drain_grace);
-                result
-            }
-            _ => {
-                let _ = busy_poll;
-                worker.run()
-            }
+            Some(runtime) => crate::bridge::host(runtime, worker, polling.time, polling.slice()),
+            _ => worker.run(),
         };
         result.map_err(|error| {
             ServerError::caused(ServerErrorKind::Worker, &format!("{name} failed"), error)
         })
     }
 }
+
+fn panicked(name: &str, payload: Box<dyn Any + Send>) -> ServerError {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    let error = ServerError::new(ServerErrorKind::Worker, format!("{name} panicked: {text}"));
+    panic::discard(payload);
+    error
+}
+
+/// Dropping a runtime would wait for its blocking tasks without a limit.
+#[cfg(feature = "tokio")]
+fn shut_down(runtime: Runtime, time: Duration) {
+    runtime.shutdown_timeout(time);
+}
+
+#[cfg(not(feature = "tokio"))]
+fn shut_down(_: Runtime, _: Duration) {}

@@ -31,7 +31,7 @@ pub(crate) use interfaces::interface_addresses;
 pub(crate) use process::allow_cpus;
 pub(crate) use process::{
     allowed_cpus, block_file_size_signal, current_cpu, pin_to_cpu, raise_descriptor_limit,
-    release_memory,
+    release_memory, stderr_stays_full,
 };
 #[cfg(feature = "files")]
 pub(crate) use process::{ignores_sigpipe, may_write_file_of};

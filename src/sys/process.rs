@@ -1,6 +1,7 @@
 //! What this process may use.
 
 use std::io;
+use std::time::Duration;
 
 use super::check;
 
@@ -77,5 +78,18 @@ pub(crate) fn ignores_sigpipe() -> bool {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(libc::SIGPIPE, std::ptr::null(), &raw mut action) == 0
             && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Whether stderr has no room for a write, and gets none within `time`.
+pub(crate) fn stderr_stays_full(time: Duration) -> bool {
+    let mut stderr = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };
+    let millis = time.as_millis().try_into().unwrap_or(libc::c_int::MAX);
+    loop {
+        // SAFETY: `stderr` is one entry that is valid for writing.
+        match check(unsafe { libc::poll(&raw mut stderr, 1, millis) }) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return matches!(result, Ok(0)),
+        }
     }
 }

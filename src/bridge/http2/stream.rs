@@ -1,7 +1,6 @@
 //! One request on an HTTP/2 connection, from its head to the end of its response.
 
 use std::net::SocketAddr;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -16,9 +15,8 @@ use super::outlet::Outlet;
 use crate::h1::{Limits, SMALL_HEAD, Turn, handler_timeout};
 use crate::handler::{
     Answer, Body, BodyError, Error, Framing, Head, Output, Passed, Request, RequestBody,
-    Reservation, copy_head, response,
+    Reservation, copy_head, panic, report_broken_body, response,
 };
-use crate::logging;
 use crate::metrics::{ABANDONED, Observer, Record, TimedOut};
 use crate::sys::Time;
 
@@ -137,9 +135,7 @@ impl Stream {
                 return if self.intake.is_some() { Poll::Pending } else { Poll::Ready(()) };
             }
             let mut next = Poll::Pending;
-            if catch_unwind(AssertUnwindSafe(|| in_place(&mut || next = self.step(cx, turn))))
-                .is_err()
-            {
+            if panic::catch(|| in_place(&mut || next = self.step(cx, turn))).is_err() {
                 let error = turn.shared.panicked();
                 next = Poll::Ready(match &mut self.stage {
                     Stage::Sending(outlet) => {
@@ -179,7 +175,7 @@ impl Stream {
                 match outlet.poll(cx, shared.now) {
                     Poll::Ready(Ok(())) => {}
                     Poll::Ready(Err(cause)) => {
-                        logging::warn!("a response body broke off: {:?}", cause.to_string());
+                        report_broken_body(cause);
                         outlet.reset(Reason::INTERNAL_ERROR);
                     }
                     Poll::Pending => {
@@ -211,8 +207,9 @@ impl Stream {
         let too_early = || Error::internal("a 1xx status cannot be the answer to a request");
         let result = result.and_then(|it| if is_final(&it) { Ok(it) } else { Err(too_early()) });
         let mut response = result.unwrap_or_else(|error| {
-            let mut response = response::text(error.report());
-            *response.status_mut() = error.status();
+            let (status, text) = error.reply();
+            let mut response = response::text(text);
+            *response.status_mut() = status;
             response
         });
         convert::add_fields(response.headers_mut(), &self.fields);
@@ -271,7 +268,7 @@ impl Stream {
 
     /// A future or a body runs its user's code when it is dropped, too.
     fn set_stage(&mut self, stage: Stage) {
-        let _ = catch_unwind(AssertUnwindSafe(|| self.stage = stage));
+        let _ = panic::contain(|| self.stage = stage);
     }
 }
 

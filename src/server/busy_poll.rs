@@ -1,0 +1,129 @@
+//! Turns busy polling on for one worker, in the way that its kernel and its runtime allow.
+
+use std::time::Duration;
+use std::{fs, io};
+
+use super::{Backend, ServerError};
+use crate::backend::BusyPoll;
+use crate::sys::Epoll;
+
+/// The longest that a worker polls the NIC without a look at its runtime's timers and sockets.
+const SLICE_MICROS: u32 = 50;
+
+/// How busy polling has turned out.
+#[derive(Default)]
+pub(super) struct Polling {
+    /// The kernel has taken this worker's own settings.
+    pub(super) is_enabled: bool,
+    /// How long a loop on tokio keeps waiting in its backend before it lets the runtime sleep.
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+    pub(super) time: Duration,
+    pub(super) warning: Option<String>,
+}
+
+#[cfg(feature = "tokio")]
+impl Polling {
+    /// The timeout of each of those waits.
+    pub(super) fn slice(&self) -> Duration {
+        self.time.min(Duration::from_micros(SLICE_MICROS.into()))
+    }
+}
+
+/// `apply` gives settings to the backend. `hosted` says that the worker runs on tokio.
+pub(super) fn enable(
+    wanted: BusyPoll,
+    backend: Backend,
+    hosted: bool,
+    apply: impl FnOnce(BusyPoll) -> io::Result<()>,
+) -> Result<Polling, ServerError> {
+    if wanted.micros == 0 {
+        return Ok(Polling::default());
+    }
+    let time = Duration::from_micros(wanted.micros.into());
+    // epoll polls for the whole of this time, however short the timeout of the wait is.
+    let micros = if hosted { wanted.micros.min(SLICE_MICROS) } else { wanted.micros };
+    let error = match apply(BusyPoll { micros, ..wanted }) {
+        Ok(()) => return Ok(Polling { is_enabled: true, time, warning: None }),
+        Err(error) => error,
+    };
+    if error.raw_os_error() == Some(libc::EPERM) && wanted.budget > 64 {
+        let message = "CORELANE_BUSY_POLL_BUDGET accepts at most 64 without CAP_NET_ADMIN";
+        return Err(ServerError::config(message));
+    }
+    let fallback = Fallback::choose(backend, hosted, has_short_waits(), read_sysctl());
+    let warning = format!(
+        "this kernel cannot busy-poll for one process on {backend} ({error}; it needs Linux 6.9): \
+         {}",
+        fallback.advice()
+    );
+    let time = if matches!(fallback, Fallback::Sysctl(_)) { time } else { Duration::ZERO };
+    Ok(Polling { is_enabled: false, time, warning: Some(warning) })
+}
+
+/// What the host's `net.core.busy_poll` can do for a worker whose own settings were refused.
+#[derive(Debug, PartialEq, Eq)]
+enum Fallback {
+    /// It applies. Its value is not known outside the host's own network namespace.
+    Sysctl(Option<u32>),
+    NeedsSysctl,
+    NeedsEpoll,
+    /// Each wait would hold up tokio for the whole of the sysctl's time.
+    TooLong,
+    /// A loop on tokio cannot wait in epoll for less than a millisecond.
+    Impossible,
+}
+
+impl Fallback {
+    fn choose(backend: Backend, hosted: bool, has_short_waits: bool, sysctl: Option<u32>) -> Self {
+        match sysctl {
+            _ if hosted && !has_short_waits => Self::Impossible,
+            _ if backend != Backend::Epoll => Self::NeedsEpoll,
+            Some(0) => Self::NeedsSysctl,
+            Some(micros) if hosted && micros > SLICE_MICROS => Self::TooLong,
+            _ => Self::Sysctl(sysctl),
+        }
+    }
+
+    fn advice(&self) -> String {
+        let set_sysctl = format!("set the sysctl net.core.busy_poll to 1 to {SLICE_MICROS}");
+        let restart = "keep CORELANE_BUSY_POLL, and restart";
+        match self {
+            Self::Sysctl(Some(micros)) => format!("net.core.busy_poll={micros} applies instead"),
+            Self::Sysctl(None) => "the host's net.core.busy_poll applies instead, if set".into(),
+            Self::NeedsSysctl => format!("{set_sysctl}, {restart}"),
+            Self::NeedsEpoll => format!("{set_sysctl} and CORELANE_BACKEND=epoll, {restart}"),
+            Self::TooLong => format!("so that tokio is not held up, {set_sysctl}, {restart}"),
+            Self::Impossible => "on tokio, even net.core.busy_poll needs Linux 5.11".into(),
+        }
+    }
+}
+
+fn read_sysctl() -> Option<u32> {
+    fs::read_to_string("/proc/sys/net/core/busy_poll").ok()?.trim().parse().ok()
+}
+
+fn has_short_waits() -> bool {
+    let wait = |epoll: Epoll| epoll.wait(&mut Vec::with_capacity(1), Some(Duration::from_nanos(1)));
+    Epoll::new().and_then(wait).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Backend::{Epoll, IoUring};
+    use super::Fallback;
+
+    #[test]
+    fn the_sysctl_serves_only_epoll() {
+        assert_eq!(Fallback::choose(Epoll, true, true, Some(1)), Fallback::Sysctl(Some(1)));
+        assert_eq!(Fallback::choose(Epoll, true, true, None), Fallback::Sysctl(None));
+        assert_eq!(Fallback::choose(Epoll, true, true, Some(0)), Fallback::NeedsSysctl);
+        assert_eq!(Fallback::choose(IoUring, true, true, Some(1)), Fallback::NeedsEpoll);
+    }
+
+    #[test]
+    fn only_a_loop_on_tokio_needs_short_waits() {
+        assert_eq!(Fallback::choose(Epoll, true, true, Some(900)), Fallback::TooLong);
+        assert_eq!(Fallback::choose(Epoll, true, false, Some(1)), Fallback::Impossible);
+        assert_eq!(Fallback::choose(Epoll, false, false, Some(900)), Fallback::Sysctl(Some(900)));
+    }
+}

@@ -1,0 +1,62 @@
+//! A place where a worker's thread waits for the others, while its runtime keeps running.
+//!
+//! What one worker has opened, such as a pooled connection, lives on that worker's runtime, and
+//! another worker may be using it.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
+
+use super::thread::Runtime;
+
+/// It opens once, and gives its one waiter a value.
+#[derive(Default)]
+pub(super) struct Gate<T> {
+    state: Mutex<State<T>>,
+    opened: Condvar,
+}
+
+#[derive(Default)]
+struct State<T> {
+    value: Option<T>,
+    /// That of a waiter with a runtime.
+    waker: Option<Waker>,
+}
+
+impl<T: Copy> Gate<T> {
+    /// Only the first call counts.
+    pub(super) fn open(&self, value: T) {
+        let mut state = self.lock();
+        state.value.get_or_insert(value);
+        if let Some(waker) = state.waker.take() {
+            waker.wake();
+        }
+        self.opened.notify_one();
+    }
+
+    /// Drives `runtime`, if there is one, until the gate is open.
+    pub(super) fn wait(&self, runtime: Option<&Runtime>) -> T {
+        match runtime {
+            #[cfg(feature = "tokio")]
+            Some(runtime) => runtime.block_on(std::future::poll_fn(|cx| {
+                let mut state = self.lock();
+                state.waker = Some(cx.waker().clone());
+                state.value.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
+            })),
+            _ => self.block(),
+        }
+    }
+
+    fn block(&self) -> T {
+        let mut state = self.lock();
+        loop {
+            if let Some(value) = state.value {
+                return value;
+            }
+            state = self.opened.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State<T>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
