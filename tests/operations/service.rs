@@ -117,6 +117,11 @@ impl Service {
         assert!(kill(name, &self.pid.to_string()));
     }
 
+    /// Signals the process that was started first, whichever serves now.
+    pub fn signal_first(&self, name: &str) {
+        assert!(kill(name, &self.first.as_ref().unwrap().id().to_string()));
+    }
+
     /// Upgrades, and returns when the new process serves.
     #[track_caller]
     pub fn upgrade(&mut self) {

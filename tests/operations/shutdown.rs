@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use corelane::Backend;
+
 use crate::common::{Client, eventually, on_both_backends};
 use crate::service::{Service, metric};
 
@@ -38,7 +40,52 @@ fn sigint_skips_the_delay() {
     assert!(service.wait().success());
 }
 
+/// A service with a request under way, which ends when the client sends two more bytes.
+fn with_open_request(backend: Backend) -> (Service, Client) {
+    let backend = backend.to_string();
+    let service =
+        Service::with(&[("CORELANE_BACKEND", &backend), ("CORELANE_SHUTDOWN_TIMEOUT", "1h")]);
+    let mut client = Client::connect(service.address());
+    client.send("POST / HTTP/1.1\r\nHost: test\r\nExpect: 100-continue\r\n");
+    assert_eq!(client.send("Content-Length: 2\r\n\r\n").head().status, 100);
+    (service, client)
+}
+
 on_both_backends! {
+    fn a_process_that_has_handed_over_outlasts_two_sigterms(backend) {
+        let (mut service, mut client) = with_open_request(backend);
+        service.upgrade();
+        for count in 1..=2 {
+            service.signal_first("TERM");
+            service.await_log("SIGTERM is ignored", count);
+        }
+        assert_eq!(client.send("hi").response().text(), "hi");
+        drop(client);
+        assert!(service.wait().success());
+    }
+
+    fn a_second_sigint_closes_everything_after_a_handover_too(backend) {
+        let (mut service, mut client) = with_open_request(backend);
+        service.upgrade();
+        // Two signals that are close together can arrive as one.
+        eventually("the old process stops", || {
+            service.signal_first("INT");
+            std::thread::sleep(Duration::from_millis(100));
+            service.log().contains("stopping")
+        });
+        assert!(client.try_response().is_err());
+        assert!(service.wait().success());
+    }
+
+    fn without_a_handover_a_second_sigterm_closes_everything(backend) {
+        let (mut service, mut client) = with_open_request(backend);
+        service.signal("TERM");
+        service.await_log("draining", 1);
+        service.signal("TERM");
+        assert!(service.wait().success());
+        assert!(client.try_response().is_err());
+    }
+
     fn a_drain_closes_the_port_and_finishes_what_is_under_way(backend) {
         let mut service = Service::with(&[("CORELANE_BACKEND", &backend.to_string())]);
         let mut client = Client::connect(service.address());

@@ -4,6 +4,7 @@ mod api;
 #[path = "../common/mod.rs"]
 mod common;
 mod examples;
+mod pinning;
 mod router;
 mod seccomp;
 mod start;
