@@ -17,6 +17,8 @@ has_replaced() { [[ $(show MainPID) != @(0|"$1") && $(show ActiveState) == activ
 is_alone() { [[ $(wc -l </sys/fs/cgroup/system.slice/corelane.service/cgroup.procs) == 1 ]]; }
 stores() { [[ $(show NFileDescriptorStore) == "$1" ]]; }
 says() { [[ $(show StatusText) == *"$1"* ]]; }
+is_in_state() { [[ $(show SubState) == "$1" ]]; }
+has_ignored_two() { journalctl --sync && [[ $(journalctl -o cat _PID="$1" | grep -c "SIGTERM is ignored") == 2 ]]; }
 not_ready() { [[ $(curl --silent http://127.0.0.1:9090/ready) == stopping ]]; }
 
 # set_unit SETTING...
@@ -147,6 +149,83 @@ reload_and_restart() {
     sed -i '/^CORELANE_\(CPUS\|LISTEN=\[\|SHUTDOWN_DELAY\|ACCESS_LOG\|STEERING\)/d' $settings
 }
 
+restart_after_reload() {
+    local old new line earlier
+    echo "# a restart while the old process of a reload still drains"
+    exits 0 deploy/install.sh $echo
+    echo CORELANE_SHUTDOWN_TIMEOUT=60s >>$settings
+    systemctl restart corelane
+    earlier=$(journal | wc -l)
+    old=$(show MainPID)
+    exec 4<>/dev/tcp/127.0.0.1/80
+    printf 'POST /echo HTTP/1.1\r\nHost: guest\r\nExpect: 100-continue\r\nContent-Length: 3\r\n\r\n' >&4
+    read -r -t 30 line <&4
+    has "a request is under way" "100 Continue" "$line"
+    reload
+    new=$(show MainPID)
+    systemctl restart --no-block corelane
+    soon "systemd signals what outlives the main process" 30 is_in_state final-sigterm
+    soon "the old process has had two SIGTERMs" 30 has_ignored_two "$old"
+    printf 'hi\n' >&4
+    has "and finishes its request" $'\r\nhi' "$(timeout 30 cat <&4)"
+    exec 4<&-
+    soon "the restart goes on" 90 has_replaced "$new"
+    exits 1 grep -E "SIGKILL|timed out|left-over" <(journal | tail -n "+$earlier")
+    sed -i '/^CORELANE_SHUTDOWN_TIMEOUT=60s/d' $settings
+    systemctl stop corelane
+}
+
+# polled EXAMPLE VARIABLE=VALUE...: leaves the packets that were busy-polled in $packets, and the
+# server's log in $output.
+polled() {
+    local pid
+    env CORELANE_LISTEN=198.51.100.1:8080 CORELANE_WORKERS=1 "${@:2}" "target/debug/examples/$1" 2>/run/polled.log &
+    pid=$!
+    soon "$1 starts" 60 grep -q "listening on" /run/polled.log
+    nstat -n
+    ip netns exec client curl --silent --fail --max-time 90 'http://198.51.100.1:8080/json?[1-300]' >/dev/null
+    packets=$(nstat -z TcpExtBusyPollRxPackets | awk '/BusyPoll/ { print $2 }')
+    kill "$pid"
+    wait "$pid"
+    output=$(</run/polled.log)
+    rm /run/polled.log
+}
+
+busy_polling() {
+    local before example packets
+    echo "# busy polling before Linux 6.9"
+    before=$(sysctl -n net.core.busy_poll)
+    # A veth has NAPI with GRO at the receiver and no TSO at the sender.
+    ip netns add client
+    ip link add server type veth peer name client netns client
+    ip address add 198.51.100.1/24 dev server
+    ip link set server up
+    ethtool -K server gro on
+    ip -n client address add 198.51.100.2/24 dev client
+    ip -n client link set client up
+    ip netns exec client ethtool -K client tso off >/dev/null
+    echo 2 >/sys/class/net/server/napi_defer_hard_irqs
+    echo 20000000 >/sys/class/net/server/gro_flush_timeout
+
+    sysctl -q net.core.busy_poll=0
+    polled async_service CORELANE_BUSY_POLL=10ms
+    same "without the sysctl nothing is polled" 0 "$packets"
+    has "and the log gives advice" "net.core.busy_poll to 1 to 50 and CORELANE_BACKEND=epoll" "$output"
+    sysctl -q net.core.busy_poll=50
+    for example in json_server async_service; do
+        polled $example CORELANE_BUSY_POLL=10ms CORELANE_BACKEND=epoll
+        ((packets > 0)) || fail "$example polled no packet"
+        has "with that advice, $example polls $packets packets" "net.core.busy_poll=50 applies" "$output"
+    done
+    sysctl -q net.core.busy_poll=5000
+    polled async_service CORELANE_BUSY_POLL=10ms CORELANE_BACKEND=epoll
+    same "a time that would hold up tokio is not used" 0 "$packets"
+    has "and the log says so" "tokio is not held up" "$output"
+    sysctl -q net.core.busy_poll="$before"
+    ip link delete server
+    ip netns delete client
+}
+
 watchdog() {
     local pid
     echo "# the watchdog"
@@ -197,9 +276,16 @@ after_a_reboot() {
     echo "All passed."
 }
 
+if (($#)); then
+    for part; do "$part"; done
+    echo "All passed."
+    exit 0
+fi
 if ((GUEST_BOOT == 1)); then
     install_and_sandbox
     reload_and_restart
+    restart_after_reload
+    busy_polling
     watchdog
     options
     exit 75

@@ -1,7 +1,15 @@
 #!/bin/bash
 # The service under real systemd, as docs/deployment.md describes it.
-# Run it as root after `cargo build --bins --examples`. It takes about ten minutes on two cores.
+#
+#     tests/guest/service.sh [PART...]
+#
+# Run it as root after `cargo build --bins --examples`. All of it takes about ten
+# minutes on two cores. A PART is a function of service-job.sh. These can run alone:
+# install_and_sandbox, restart_after_reload and busy_polling. The others build on the first.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-exec tests/guest/run.sh --timeout 1500 tests/guest/service-job.sh \
-    deploy tests/fixtures/check.sh target/debug/corelane target/debug/examples/{echo,json_server}
+job=$(mktemp)
+trap 'rm -f "$job"' EXIT
+printf '#!/bin/bash\nexec tests/guest/service-job.sh %s\n' "${*@Q}" >"$job"
+tests/guest/run.sh --timeout 1500 "$job" tests/guest/service-job.sh deploy tests/fixtures/check.sh \
+    target/debug/corelane target/debug/examples/{async_service,echo,json_server}

@@ -1,5 +1,5 @@
 #!/bin/bash
-# packages: iproute2 ethtool wrk util-linux
+# packages: iproute2 ethtool wrk util-linux curl
 # The kernel's own counter shows that busy polling happens, over a veth pair between two network
 # namespaces. Loopback has no NAPI; a veth has, with GRO at the receiver and no TSO at the sender.
 if [[ ${1:-} != inside ]]; then
@@ -50,4 +50,14 @@ for backend in epoll io_uring; do
         ((packets > 0)) || fail "$example on $backend polled no packet"
         echo "ok: $example on $backend busy-polled $packets packets"
     done
+done
+
+# A timer that had to wait for the end of a poll could never be sooner than that.
+unshare --mount sh -c 'mount -t sysfs sysfs /sys && echo 0 >/sys/class/net/server/gro_flush_timeout'
+for backend in epoll io_uring; do
+    start async_service CORELANE_LISTEN=192.0.2.1:0 CORELANE_BACKEND=$backend CORELANE_BUSY_POLL=10ms
+    sooner=$(in_client curl --silent --fail --write-out '\n%{time_total}\n' "http://192.0.2.1:$port/sleep/1?[1-50]" |
+        awk '/^0\.00/ { count++ } END { print count + 0 }')
+    ((sooner > 0)) || fail "on $backend, every timer of 1 ms waited for a poll of 10 ms"
+    echo "ok: on $backend, $sooner of 50 timers ended during the poll"
 done
