@@ -47,14 +47,11 @@ macro_rules! info {
     ($($format:tt)+) => { $crate::logging::emit!(Info, $($format)+) };
 }
 
-#[allow(unused_macros, reason = "only some features log at this level")]
 macro_rules! debug {
     ($($format:tt)+) => { $crate::logging::emit!(Debug, $($format)+) };
 }
 
-#[allow(unused_imports, reason = "only some features log at this level")]
-pub(crate) use debug;
-pub(crate) use {emit, error, info, warning as warn};
+pub(crate) use {debug, emit, error, info, warning as warn};
 
 /// Where in the crate a line comes from.
 #[derive(Clone, Copy)]

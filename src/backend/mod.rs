@@ -1,7 +1,7 @@
 //! The kernel's side of a worker, behind one trait that is shaped like completions.
 
 mod epoll;
-mod intake;
+mod listeners;
 #[cfg(test)]
 pub(crate) mod sim;
 mod table;
@@ -9,24 +9,23 @@ mod uring;
 mod write;
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use epoll::EpollBackend;
+pub(crate) use listeners::{Arrival, Listener, NewSocket, is_listener_dead};
 use socket2::Socket;
 pub(crate) use table::ConnId;
 pub(crate) use uring::UringBackend;
 pub use uring::probe_io_uring;
 
 use crate::handler::Output;
-use crate::sys::{Bell, Time};
+use crate::sys::{Bell, Time, queues};
 
 /// What a backend is made from.
 #[derive(Clone)]
 pub(crate) struct Setup {
-    /// Non-blocking. Other workers may have the same ones.
-    pub(crate) listeners: Vec<Arc<Socket>>,
+    pub(crate) listeners: Vec<Listener>,
     /// Ends a wait from another thread.
     pub(crate) bell: Arc<Bell>,
     /// The thread sleeps in a runtime that watches the backend's descriptor, not in the backend.
@@ -47,14 +46,9 @@ pub(crate) struct BusyPoll {
 // A tag of a whole word keeps the fields in whole words, which the loop then holds in registers.
 #[repr(u64)]
 pub(crate) enum Event {
-    Accepted {
-        conn: ConnId,
-        /// An index into [`Setup::listeners`].
-        listener: usize,
-        peer: Option<SocketAddr>,
-    },
-    /// Accepting has stopped, until it is turned on again.
-    AcceptFailed(io::Error),
+    /// This listener has connections to [accept](Backend::accept). It is reported in each batch
+    /// for as long as it has.
+    Incoming(usize),
     /// The bytes are in [`Backend::received`].
     Received(ConnId),
     /// The peer will send no more.
@@ -63,12 +57,17 @@ pub(crate) enum Event {
     Stalled(ConnId),
     /// A send is finished, and this is its buffer.
     Sent(ConnId, Output),
+    /// A send is given up half-way, because its file has become shorter. The socket is sound.
+    Truncated(ConnId),
     /// The connection is broken. It still has to be closed.
     Failed(ConnId),
 }
 
 /// No event names a connection after [`close`](Self::close).
 pub(crate) trait Backend {
+    /// A connection that belongs to no backend, and so can move to another worker.
+    type Socket: NewSocket;
+
     /// Starts what was queued, and collects a batch of events. With no timeout it may block.
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()>;
 
@@ -110,17 +109,51 @@ pub(crate) trait Backend {
     /// Closes the connection, with a reset if `abort`, and gives up a send that is under way.
     fn close(&mut self, conn: ConnId, abort: bool);
 
-    /// Stops or resumes accepting, at once. It starts stopped.
-    fn set_accepting(&mut self, accepting: bool);
+    /// Takes the next connection of the listener that [`Event::Incoming`] has named.
+    fn accept(&mut self, listener: usize) -> io::Result<Option<Arrival<Self::Socket>>>;
+
+    /// Starts to read from a new connection.
+    fn adopt(&mut self, socket: Self::Socket) -> io::Result<ConnId>;
+
+    /// Stops or resumes [`Event::Incoming`], at once. It starts stopped.
+    fn set_accepting(&mut self, accepting: bool) -> io::Result<()>;
 
     /// Takes the connections that wait in the listeners' queues, and lets go of the listeners.
     fn stop_listening(&mut self);
 
-    /// Whether [`Event::Accepted`] may still come.
+    /// Whether [`Event::Incoming`] may still come.
     fn is_listening(&self) -> bool;
 
-    /// The CPU that last received a packet for this connection.
-    fn incoming_cpu(&self, conn: ConnId) -> Option<usize>;
+    /// The kernel's socket, which the methods below ask.
+    fn socket(&self, conn: ConnId) -> Option<&Socket>;
+
+    /// How much of the output that the socket has taken the peer has yet to acknowledge. A FIN
+    /// counts as one byte.
+    fn unacknowledged(&self, conn: ConnId) -> usize {
+        self.socket(conn).map_or(0, queues::unacknowledged)
+    }
+
+    /// How much of that has not even been transmitted.
+    fn untransmitted(&self, conn: ConnId) -> usize {
+        self.socket(conn).map_or(0, queues::untransmitted)
+    }
+
+    /// How much input waits in the socket.
+    fn unread(&self, conn: ConnId) -> usize {
+        self.socket(conn).map_or(0, queues::unread)
+    }
+
+    /// Has the kernel probe a silent peer. One that has gone leads to [`Event::Failed`].
+    fn start_probes(&mut self, conn: ConnId, interval: Duration) {
+        if let Some(socket) = self.socket(conn) {
+            queues::start_probes(socket, interval);
+        }
+    }
+
+    /// Whether the peer has closed both directions. Only a Unix socket can tell without a probe.
+    fn has_hung_up(&self, conn: ConnId) -> bool {
+        self.socket(conn).is_some_and(queues::has_hung_up)
+    }
 }
 
 /// Makes the next close of `socket` send a reset.

@@ -36,6 +36,14 @@ impl<T> Table<T> {
         self.free.len() == self.slots.len()
     }
 
+    /// The id that [`insert`](Self::insert) will give.
+    pub(super) fn next_id(&self) -> ConnId {
+        match self.free.last() {
+            Some(&index) => self.slots[index as usize].0,
+            None => ConnId(self.slots.len() as u64),
+        }
+    }
+
     pub(super) fn insert(&mut self, value: T) -> ConnId {
         let index = self.free.pop().map_or(self.slots.len(), |index| index as usize);
         if index == self.slots.len() {

@@ -25,7 +25,15 @@ pub(super) fn write_or_stall(
             *slot = Some(Stalled::new(output, len));
             Err(Event::Stalled(conn))
         }
-        Err(_) => Err(Event::Failed(conn)),
+        Err(error) => Err(failure(conn, &error)),
+    }
+}
+
+#[cold]
+fn failure(conn: ConnId, error: &io::Error) -> Event {
+    match error.kind() {
+        ErrorKind::UnexpectedEof => Event::Truncated(conn),
+        _ => Event::Failed(conn),
     }
 }
 
@@ -102,8 +110,9 @@ impl Stalled {
         conn: ConnId,
     ) -> Option<Event> {
         let mut send = slot.take()?;
-        let Ok(offset) = write(socket, &send.output, send.offset) else {
-            return Some(Event::Failed(conn));
+        let offset = match write(socket, &send.output, send.offset) {
+            Ok(offset) => offset,
+            Err(error) => return Some(failure(conn, &error)),
         };
         if offset == send.output.len() {
             return Some(Event::Sent(conn, send.output));

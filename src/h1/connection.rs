@@ -29,6 +29,8 @@ pub(crate) const SMALL_HEAD: usize = 8 * 1024;
 /// How a connection ends, once its output has been sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
+    /// The client has asked for the close, and has sent nothing since. So it sends no more.
+    Requested,
     Close,
     /// Shut down the write side and discard input for a while. A close with unread input sends a
     /// reset, which would destroy the last reply on its way out.
@@ -92,6 +94,30 @@ impl Connection {
         self.ended = true;
     }
 
+    /// Whether the peer has said that it will send no more.
+    pub(crate) fn has_input_ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Whether a handler has yet to return, and is to go on if its client has left.
+    pub(crate) fn has_handler_to_finish(&self) -> bool {
+        matches!(&self.phase, Phase::Async(exchange) if exchange.has_handler_to_finish())
+    }
+
+    /// Whether a close now would pass for the end of a body.
+    pub(crate) fn needs_reset_if_cut(&self) -> bool {
+        matches!(&self.phase, Phase::Async(exchange) if exchange.ending_if_cut() == Ending::Abort)
+    }
+
+    /// Notes that the peer is taking output that was made earlier, and so is not silent.
+    /// [`advance`](Self::advance) has to follow.
+    pub(crate) fn note_peer_is_reading(&mut self, shared: &Shared) {
+        match &mut self.phase {
+            Phase::Switched(switched) => switched.protocol.note_peer_is_reading(shared.now),
+            _ => self.restart_idle_time(shared),
+        }
+    }
+
     /// Starts the idle time anew: a slow reader has only now got its reply, or draining has begun.
     pub(crate) fn restart_idle_time(&mut self, shared: &Shared) {
         if self.is_idle() {
@@ -132,7 +158,11 @@ impl Connection {
                 exchange.expire(shared);
                 self.phase = Phase::Async(exchange);
             }
-            phase @ (Phase::Switched(_) | Phase::Over(_)) => self.phase = phase,
+            Phase::Switched(mut switched) => {
+                switched.expired = shared.now;
+                self.phase = Phase::Switched(switched);
+            }
+            Phase::Over(ending) => self.phase = Phase::Over(ending),
         }
     }
 
@@ -153,7 +183,7 @@ impl Connection {
 
     fn switch(&mut self, protocol: Box<dyn Protocol>, shared: &Shared, token: u64) {
         let wakeup = Wakeup::new(&shared.wakes, token);
-        self.phase = Phase::Switched(Box::new(Switched { protocol, wakeup }));
+        self.phase = Phase::Switched(Box::new(Switched { protocol, wakeup, expired: Time::ZERO }));
     }
 
     /// Looks for HTTP/2's preface. Returns whether the protocol is now known.
@@ -214,9 +244,18 @@ impl Connection {
             Phase::Idle | Phase::Head(_) => self.read_head(input, routes, shared, link),
             Phase::Undecided => self.decide(input, shared, link.token),
             Phase::Switched(switched) => {
-                let (Switched { protocol, wakeup }, ended) = (&mut **switched, self.ended);
+                let (ended, expired) = (self.ended, switched.expired);
+                let Switched { protocol, wakeup, .. } = &mut **switched;
                 let ending = wakeup.run(|waker| {
-                    protocol.advance(&mut Turn { input, ended, waker, routes, shared, link })
+                    protocol.advance(&mut Turn {
+                        input,
+                        ended,
+                        expired,
+                        waker,
+                        routes,
+                        shared,
+                        link,
+                    })
                 });
                 self.deadline = protocol.deadline();
                 ending.map(|ending| self.phase = Phase::Over(ending)).is_some()
@@ -329,9 +368,8 @@ impl Connection {
         match shared.call(route, request, framing, link.out) {
             Some(handler) => self.pass(&handler, route, (request, body), is_last, shared, link),
             None if shared.draft.framing.persistence == Persistence::Close => {
-                // A client that asked for the close, and has sent nothing since, sends no more.
                 let agreed = request.head.persistence == Persistence::Close && is_last;
-                self.phase = Phase::Over(if agreed { Ending::Close } else { Ending::Linger });
+                self.phase = Phase::Over(if agreed { Ending::Requested } else { Ending::Linger });
             }
             None => self.deadline = shared.idle_deadline,
         }
@@ -360,7 +398,7 @@ impl Connection {
             exchange::Progress::Over(Ending::Linger)
                 if request.head.persistence == Persistence::Close && is_last =>
             {
-                self.phase = Phase::Over(Ending::Close);
+                self.phase = Phase::Over(Ending::Requested);
             }
             progress => _ = self.conclude(progress, shared, link.token),
         }

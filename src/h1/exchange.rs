@@ -18,6 +18,7 @@ use crate::handler::{
     Answer, AsyncHandler, Body, Error, Framing, Passed, Persistence, Request, RequestBody,
     Reservation, Route, copy_head,
 };
+use crate::logging;
 use crate::metrics::{ABANDONED, Observer, Record, TimedOut};
 use crate::sys::Time;
 
@@ -51,6 +52,7 @@ pub(super) struct Exchange {
     /// The field lines that wrappers have set.
     fields: Vec<u8>,
     handler_deadline: Time,
+    cancel_on_close: bool,
     wakeup: Option<Wakeup>,
     status: StatusCode,
     body_bytes: u64,
@@ -102,6 +104,7 @@ impl Exchange {
             version: head.version,
             fields: shared.draft.fields.clone(),
             handler_deadline: shared.now + route.timeout.unwrap_or(shared.limits.handler_timeout),
+            cancel_on_close: route.cancel_on_close.unwrap_or(shared.cancel_on_close),
             wakeup: None,
             status: ABANDONED,
             body_bytes: 0,
@@ -160,7 +163,24 @@ impl Exchange {
             Some(self.progress(broken)).filter(|it| !matches!(it, Progress::Pending))
         });
         self.wakeup = Some(wakeup);
-        progress.unwrap_or(Progress::Pending)
+        match progress {
+            Some(progress) => progress,
+            None if ended && self.cancel_on_close => Progress::Over(self.ending_if_cut()),
+            None => Progress::Pending,
+        }
+    }
+
+    /// Whether the handler has yet to return, and is to go on if its client has left.
+    pub(super) fn has_handler_to_finish(&self) -> bool {
+        matches!(self.stage, Stage::Fresh(_) | Stage::Waiting(_)) && !self.cancel_on_close
+    }
+
+    /// How to end the connection now, so that the client cannot take its reply for complete.
+    pub(super) fn ending_if_cut(&self) -> Ending {
+        match &self.stage {
+            Stage::Sending(download) => download.broken(),
+            _ => Ending::Linger,
+        }
     }
 
     /// [`poll_reply`](Self::poll_reply), safe from panics in the handler and in its body.
@@ -243,7 +263,7 @@ impl Exchange {
             Poll::Pending => {}
             Poll::Ready(Ok(())) => self.finish(),
             Poll::Ready(Err(cause)) => {
-                log::warn!("a response body broke off: {:?}", cause.to_string());
+                logging::warn!("a response body broke off: {:?}", cause.to_string());
                 return Some(download.broken());
             }
         }

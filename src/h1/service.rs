@@ -77,6 +77,8 @@ pub(crate) struct Shared {
     /// When a connection that falls idle now is closed.
     pub(crate) idle_deadline: Time,
     pub(crate) draining: bool,
+    /// Drop a handler when its client closes, where the route does not say.
+    pub(crate) cancel_on_close: bool,
 }
 
 impl Service {
@@ -94,6 +96,7 @@ impl Service {
             now,
             idle_deadline: now + limits.idle_timeout,
             draining: false,
+            cancel_on_close: false,
             limits,
         };
         Self { routes, shared }

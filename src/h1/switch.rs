@@ -17,6 +17,9 @@ pub(crate) struct Turn<'a, 'input, 'link> {
     pub(crate) input: &'a mut &'input [u8],
     /// No more input will come.
     pub(crate) ended: bool,
+    /// Deadlines up to this have passed. A later one has not, whatever the clock says: the input
+    /// that meets it may be waiting in the socket.
+    pub(crate) expired: Time,
     pub(crate) waker: &'a Waker,
     pub(crate) routes: &'a Routes,
     pub(crate) shared: &'a mut Shared,
@@ -31,6 +34,9 @@ pub(crate) trait Protocol {
     fn advance(&mut self, turn: &mut Turn<'_, '_, '_>) -> Option<Ending>;
 
     fn deadline(&self) -> Time;
+
+    /// The peer is taking output that was made earlier, so it cannot yet answer what came later.
+    fn note_peer_is_reading(&mut self, now: Time);
 }
 
 /// Makes the protocol of a connection that switches now.
@@ -39,4 +45,5 @@ pub(crate) type Opener = Box<dyn FnOnce(&Shared) -> Box<dyn Protocol>>;
 pub(super) struct Switched {
     pub(super) protocol: Box<dyn Protocol>,
     pub(super) wakeup: Wakeup,
+    pub(super) expired: Time,
 }

@@ -195,6 +195,20 @@ impl Router {
         self
     }
 
+    /// Overrides [`Server::cancel_on_close`](crate::Server::cancel_on_close) for the routes added so
+    /// far that have no such setting of their own.
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn cancel_on_close(mut self, enabled: bool) -> Self {
+        for entry in self.so_far("cancel_on_close") {
+            entry.route.cancel_on_close.get_or_insert(enabled);
+        }
+        self
+    }
+
     /// A guard that is written before its routes would guard nothing, and nothing would show it.
     #[track_caller]
     fn so_far(&mut self, method: &str) -> &mut [Entry] {

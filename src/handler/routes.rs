@@ -23,6 +23,7 @@ pub(crate) struct Route {
     pub(crate) decodes: bool,
     pub(crate) body_limit: Option<u64>,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) cancel_on_close: Option<bool>,
 }
 
 impl Route {
@@ -30,7 +31,14 @@ impl Route {
         handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
     ) -> Self {
         let handler = Rc::new(handler);
-        Self { handler, streams: false, decodes: true, body_limit: None, timeout: None }
+        Self {
+            handler,
+            streams: false,
+            decodes: true,
+            body_limit: None,
+            timeout: None,
+            cancel_on_close: None,
+        }
     }
 
     /// Whether it is a tower service: a whole application, which reads bodies in its own way.

@@ -77,6 +77,10 @@ pub(crate) struct Counters {
     /// Connections that arrived on the CPU that the worker runs on, if the worker looks.
     pub(crate) accepted_locally: Counter,
     pub(crate) closed: Counter,
+    /// How often the worker has come to have as many connections as it may.
+    pub(crate) limit_reached: Counter,
+    /// Half-closed connections that have given way to new ones.
+    pub(crate) evicted: Counter,
     pub(crate) panics: Counter,
     pub(crate) refusals: [Counter; Refused::LABELS.len()],
     pub(crate) timeouts: [Counter; TimedOut::LABELS.len()],

@@ -18,11 +18,17 @@ pub(crate) struct Page<'a> {
 type Read = fn(&Counters) -> u64;
 
 /// The counters that have one value for each worker.
-const TOTALS: [(&str, &str, Read); 7] = [
+const TOTALS: [(&str, &str, Read); 9] = [
     ("requests", "Requests answered.", |it| it.replies.iter().map(Counter::get).sum()),
     ("connections_accepted", "Connections accepted.", |it| it.accepted.get()),
     ("connections_local", "Connections that arrived on their worker's own CPU.", |it| {
         it.accepted_locally.get()
+    }),
+    ("connection_limit_reached", "Times that the limit on connections was reached.", |it| {
+        it.limit_reached.get()
+    }),
+    ("connections_evicted", "Half-closed connections that gave way to new ones.", |it| {
+        it.evicted.get()
     }),
     ("received_bytes", "Bytes read from connections.", |it| it.bytes_received.get()),
     ("sent_bytes", "Bytes written to connections.", |it| it.bytes_sent.get()),

@@ -45,7 +45,8 @@ pub enum Steering {
     Auto,
     /// It goes to the worker that is pinned to the CPU that received it.
     Cpu,
-    /// The kernel's hash of its addresses decides.
+    /// It goes to a worker that has the fewest, or without [`balance`](Server::balance) by the
+    /// kernel's hash of its addresses.
     Off,
 }
 
@@ -96,6 +97,8 @@ pub struct Server {
     pub(super) pin: bool,
     pub(super) backend: Backend,
     pub(super) steering: Steering,
+    pub(super) balance: bool,
+    pub(super) cancel_on_close: bool,
     pub(super) busy_poll: Duration,
     pub(super) busy_poll_budget: u16,
     pub(super) busy_poll_prefer: bool,
@@ -137,6 +140,8 @@ impl Server {
             pin: true,
             backend: Backend::Auto,
             steering: Steering::Auto,
+            balance: true,
+            cancel_on_close: false,
             busy_poll: Duration::ZERO,
             busy_poll_budget: 0,
             busy_poll_prefer: false,
@@ -241,6 +246,24 @@ impl Server {
     /// Chooses how a new connection finds its worker.
     pub fn steering(mut self, steering: Steering) -> Self {
         self.steering = steering;
+        self
+    }
+
+    /// Sets whether a connection that is not steered goes to a worker that has the fewest, and
+    /// whether any new connection avoids a worker that is blocked. Both are on by default.
+    /// Otherwise the kernel's choice stands.
+    pub fn balance(mut self, enabled: bool) -> Self {
+        self.balance = enabled;
+        self
+    }
+
+    /// Sets whether an async handler, or the body that it streams, is dropped when its client
+    /// closes the connection. [A route](Router::cancel_on_close) can have its own setting.
+    ///
+    /// It is off by default, because a client that has only half-closed looks the same, and still
+    /// wants its answer.
+    pub fn cancel_on_close(mut self, enabled: bool) -> Self {
+        self.cancel_on_close = enabled;
         self
     }
 

@@ -46,6 +46,16 @@ const VARIABLES: &[(&str, &str, Apply)] = &[
         one_of(value, choices).map(|steering| server.steering = steering)
     }),
     (
+        "CORELANE_BALANCE",
+        "Give a new connection to a worker that has the fewest: on or off (on).",
+        |server, value| switch(value).map(|enabled| server.balance = enabled),
+    ),
+    (
+        "CORELANE_CANCEL_ON_CLOSE",
+        "Drop an async handler when its client closes: on or off (off).",
+        |server, value| switch(value).map(|enabled| server.cancel_on_close = enabled),
+    ),
+    (
         "CORELANE_BUSY_POLL",
         "How long to poll the NIC before sleeping, such as 50us (off).",
         |server, value| {

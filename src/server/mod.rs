@@ -20,6 +20,7 @@ mod listeners;
 mod operations;
 mod placement;
 mod pulse;
+mod sharing;
 mod signals;
 mod start;
 mod steering;

@@ -13,6 +13,7 @@ use super::group::Group;
 use super::handover::Predecessor;
 use super::label::Role;
 use super::listeners::{self, Plan};
+use super::sharing::Team;
 use super::signals::Forwarder;
 use super::supervisor::{Message, Parts, Supervisor};
 use super::systemd::Systemd;
@@ -21,7 +22,7 @@ use super::{Backend, Server, ServerError, ServerErrorKind, ServerHandle, Worker}
 use super::{check, placement, steering, summary, upgrade};
 use crate::backend::{BusyPoll, Setup};
 use crate::metrics::{AccessLog, Gauges};
-use crate::worker::{Control, Options};
+use crate::worker::{Options, Rescuer, Reserve, ReserveUse};
 use crate::{host, logging, sys};
 
 /// Descriptors for all that is not a connection.
@@ -90,8 +91,21 @@ fn assemble(
 
     let (access_log, health) = instruments(&server, placement.len())?;
     let (messages, inbox) = mpsc::channel();
-    let site = Site { server: &server, groups: &groups, health: &health, messages: &messages };
-    let (workers, admin) = (site.workers(factory, &placement, busy_poll)?, site.admin()?);
+    let has_admin = groups.iter().any(|group| group.role == Role::Admin);
+    let reserve = (has_admin || server.upgrade_on_signal).then(Reserve::new).transpose();
+    let reserve = reserve.map_err(system("cannot set descriptors aside"))?.map(Arc::new);
+    let steered: Vec<_> = steering.iter().map(steering::Decision::steered).collect();
+    let team = Team::new(&server, &groups, Role::Serve, &steered, placement.len())
+        .map_err(system("cannot make an eventfd"))?;
+    let site = Site {
+        server: &server,
+        groups: &groups,
+        health: &health,
+        messages: &messages,
+        reserve: reserve.as_ref(),
+    };
+    let workers = site.workers(&team, factory, &placement, busy_poll)?;
+    let admin = site.admin()?;
     let reports = await_reports(&inbox, workers.0.len() + admin.0.len())?;
     let signals =
         Forwarder::start(&server, messages.clone()).map_err(system("cannot handle signals"))?;
@@ -102,6 +116,11 @@ fn assemble(
     predecessor.map(Predecessor::take_over).transpose()?;
     workers.go();
     admin.go();
+    // The service is this process's now, so it serves on even without a rescuer.
+    let rescuer = team.into_rescue(&health.workers, reserve.clone()).and_then(|rescue| {
+        let warn = |error| logging::warn!("nothing relieves a blocked worker: {error}");
+        Rescuer::spawn(rescue).map_err(warn).ok()
+    });
 
     discard_stale(&mut plan, systemd);
     for group in &mut groups {
@@ -111,6 +130,8 @@ fn assemble(
     }
     let status = summary::summarize(&groups, &placement, &reports, &steering, busy_poll);
     let parts = Parts {
+        rescuer,
+        reserve,
         workers,
         admin,
         groups,
@@ -179,11 +200,13 @@ struct Site<'a> {
     groups: &'a [Group],
     health: &'a Arc<Health>,
     messages: &'a Sender<Message>,
+    reserve: Option<&'a Arc<Reserve>>,
 }
 
 impl Site<'_> {
     fn workers(
         &self,
+        team: &Team,
         factory: &Factory,
         placement: &[Option<usize>],
         busy_poll: BusyPoll,
@@ -198,7 +221,8 @@ impl Site<'_> {
                 gauges: Arc::clone(&self.health.workers[index]),
                 #[cfg(feature = "http2")]
                 http2: self.server.http2,
-                ..self.plain(Role::Serve, worker, factory.clone())?
+                cancel_on_close: self.server.cancel_on_close,
+                ..self.plain(team, Role::Serve, worker, factory.clone())
             };
             launch.setup.tiny = self.server.tiny_buffers;
             launch.options.count_local = self.has_admin();
@@ -213,7 +237,9 @@ impl Site<'_> {
             let health = Arc::clone(self.health);
             let factory = Factory::Plain(Arc::new(move |_| admin::router(&health)));
             let worker = Worker { index: 0, count: 1, cpu: None };
-            crew.hire("corelane-admin".into(), self.plain(Role::Admin, worker, factory)?)?;
+            let team = Team::new(self.server, self.groups, Role::Admin, &[], 1)
+                .map_err(system("cannot make an eventfd"))?;
+            crew.hire("corelane-admin".into(), self.plain(&team, Role::Admin, worker, factory))?;
         }
         Ok(crew)
     }
@@ -223,16 +249,16 @@ impl Site<'_> {
     }
 
     /// A worker for the listeners of `role`, with none of the server's settings.
-    fn plain(&self, role: Role, worker: Worker, factory: Factory) -> Result<Launch, ServerError> {
-        let control = Control::new().map_err(system("cannot make an eventfd"))?;
-        let groups = self.groups.iter().filter(|group| group.role == role);
-        let (listeners, layers) = groups
-            .flat_map(|group| {
-                let sockets = group.share(worker.index, worker.count);
-                sockets.map(|socket| (Arc::clone(socket), group.layers.clone()))
-            })
-            .unzip();
-        Ok(Launch {
+    fn plain(&self, team: &Team, role: Role, worker: Worker, factory: Factory) -> Launch {
+        let control = Arc::clone(&team.controls[worker.index]);
+        let listeners = team.listeners(worker.index);
+        let membership = team.membership(worker.index);
+        let reserve = match (self.reserve.cloned(), role) {
+            (None, _) => ReserveUse::None,
+            (Some(reserve), Role::Serve) => ReserveUse::Respects(reserve),
+            (Some(reserve), Role::Admin) => ReserveUse::Draws(reserve),
+        };
+        Launch {
             role,
             worker,
             factory,
@@ -240,7 +266,9 @@ impl Site<'_> {
             setup: Setup { listeners, bell: Arc::clone(&control.bell), hosted: false, tiny: false },
             busy_poll: BusyPoll::default(),
             limits: admin::limits(),
-            options: Options { layers, count_local: false },
+            options: Options { endpoints: team.endpoints.clone(), count_local: false, reserve },
+            membership,
+            cancel_on_close: false,
             control,
             gauges: Gauges::new(false, None),
             #[cfg(feature = "http2")]
@@ -248,6 +276,6 @@ impl Site<'_> {
             #[cfg(feature = "tokio")]
             allowed_cpus: sys::allowed_cpus(),
             messages: self.messages.clone(),
-        })
+        }
     }
 }

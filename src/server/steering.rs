@@ -6,6 +6,7 @@ use super::group::Group;
 use super::{ServerError, ServerErrorKind, Steering};
 use crate::host;
 use crate::sys::{self, Loopback};
+use crate::worker::Steered;
 
 pub(super) struct Decision {
     /// The CPU of each worker, if connections go by it.
@@ -47,6 +48,14 @@ pub(super) fn decide(
 }
 
 impl Decision {
+    pub(super) fn steered(&self) -> Steered {
+        match (&self.cpus, self.loopback) {
+            (None, _) => Steered::None,
+            (Some(_), Loopback::Spread) => Steered::Remote,
+            (Some(_), Loopback::Steered) => Steered::All,
+        }
+    }
+
     /// Attaches or detaches the program, once all of the group listens.
     pub(super) fn apply(&self, group: &Group) -> Result<(), ServerError> {
         let applied = match &self.cpus {

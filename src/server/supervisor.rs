@@ -22,7 +22,7 @@ use super::{Server, ServerError, ServerErrorKind};
 use crate::logging;
 use crate::metrics::AccessLog;
 use crate::sys::Candidate;
-use crate::worker::Order;
+use crate::worker::{Order, Rescuer, Reserve};
 
 /// How long a worker that is told to stop may close nothing, before it counts as stuck.
 const STUCK_AFTER: Duration = Duration::from_millis(500);
@@ -55,6 +55,8 @@ enum Phase {
 
 /// What a start leaves behind. Its fields are dropped in this order.
 pub(super) struct Parts {
+    pub(super) rescuer: Option<Rescuer>,
+    pub(super) reserve: Option<Arc<Reserve>>,
     pub(super) workers: Crew,
     pub(super) admin: Crew,
     /// Held for a successor, until they are handed over or are to close.
@@ -285,6 +287,7 @@ impl Supervisor {
         self.closed = self.parts.workers.closed();
         if let Some(order) = order {
             // Each worker has to be the last to hold its listeners, to close them as it empties them.
+            self.parts.rescuer = None;
             self.parts.groups.retain(|group| group.role == Role::Admin);
             self.parts.workers.order(order);
         }
@@ -302,14 +305,14 @@ impl Supervisor {
             };
             return logging::warn!("SIGUSR2 is ignored: {why}");
         }
-        let Parts { program, groups, messages, server, .. } = &self.parts;
+        let Parts { program, groups, messages, server, reserve, .. } = &self.parts;
         let time = server.upgrade_timeout;
         let status = format!("upgrading to {program:?}");
         logging::info!("{status}");
         let mut states = vec![NotifyState::Reloading, extend_timeout(time)];
         states.extend(NotifyState::monotonic_usec_now());
         self.report(&states, &status);
-        match Trial::begin(program, groups, time, messages.clone()) {
+        match Trial::begin(program, groups, time, messages.clone(), reserve.as_deref()) {
             Ok(trial) => self.trial = Some(trial),
             Err(why) => self.serve_on(&why),
         }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
+use socket2::Socket;
+
 use super::busy_poll::{self, Polling};
 use super::gate::Gate;
 use super::label::Role;
@@ -17,7 +19,7 @@ use crate::h1::{Limits, Service};
 use crate::handler::{Router, Routes, panic};
 use crate::metrics::Gauges;
 use crate::sys::{self, Time};
-use crate::worker::{self, Control, Options};
+use crate::worker::{self, Control, Membership, Options};
 
 #[cfg(feature = "tokio")]
 pub(super) type Runtime = crate::bridge::Runtime;
@@ -93,6 +95,8 @@ pub(super) struct Launch {
     pub(super) busy_poll: BusyPoll,
     pub(super) limits: Limits,
     pub(super) options: Options,
+    pub(super) membership: Option<Membership<Socket>>,
+    pub(super) cancel_on_close: bool,
     pub(super) control: Arc<Control>,
     pub(super) gauges: Arc<Gauges>,
     /// Whether to speak HTTP/2, if the user has said.
@@ -209,10 +213,13 @@ impl Launch {
         #[cfg(not(feature = "http2"))]
         let http2 = false;
         #[cfg(feature = "tls")]
-        self.options.layers.iter_mut().for_each(|layers| layers.offer(http2));
+        for endpoint in &mut self.options.endpoints {
+            endpoint.layers.offer(http2);
+        }
 
         let counters = Arc::clone(&self.gauges.counters);
         let mut service = Service::new(routes, self.limits.clone(), counters, Time::now());
+        service.shared.cancel_on_close = self.cancel_on_close;
         service.shared.observer = self.gauges.observer();
         #[cfg(feature = "http2")]
         let service = if http2 { crate::bridge::with_http2(service) } else { service };
@@ -235,7 +242,7 @@ impl Launch {
     #[cfg_attr(not(feature = "tokio"), expect(unused_variables))]
     fn serve(
         self,
-        backend: impl backend::Backend + AsFd + 'static,
+        backend: impl backend::Backend<Socket = Socket> + AsFd + 'static,
         service: Service,
         runtime: Option<&Runtime>,
         report: Report,
@@ -244,14 +251,14 @@ impl Launch {
     ) -> Result<(), ServerError> {
         let name = self.name();
         self.gauges.introduce(report.backend.to_string(), self.worker.cpu);
-        let Self { role, setup, options, control, messages, .. } = self;
+        let Self { role, setup, options, membership, control, messages, .. } = self;
         // The backend has to be the last holder here, for a drain to close the listeners.
         drop(setup);
         // No connection is taken before all workers are ready, or a failed start would lose it.
         if messages.send(Message::Ready(role, report)).is_err() || !gates.start.wait(runtime) {
             return Ok(());
         }
-        let mut worker = worker::Worker::new(backend, service, options, control);
+        let mut worker = worker::Worker::new(backend, service, options, membership, control);
         let result = match runtime {
             #[cfg(feature = "tokio")]
             Some(runtime) => crate::bridge::host(runtime, worker, polling.time, polling.slice()),

@@ -18,6 +18,7 @@ use super::group::{Group, Listener};
 use super::handover::{self, Failure};
 use super::supervisor::Message;
 use crate::sys::{self, Candidate};
+use crate::worker::Reserve;
 
 /// How long a successor that has failed gets to exit, and so to print why.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -46,6 +47,7 @@ impl Trial {
         groups: &[Group],
         time: Duration,
         messages: Sender<Message>,
+        reserve: Option<&Reserve>,
     ) -> Result<Self, String> {
         if std::process::id() == 1 {
             return Err("this is PID 1, whose exit would end the container and the new process \
@@ -56,9 +58,15 @@ impl Trial {
         let listeners: Vec<_> = listeners
             .map(|it| Listener { label: it.label, socket: Arc::clone(&it.socket) })
             .collect();
-        let begin = || {
+        let spawn = || {
             let (ours, theirs) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
-            let candidate = Candidate::spawn(command(program, &theirs)?, theirs.as_fd())?;
+            Ok((ours, Candidate::spawn(command(program, &theirs)?, theirs.as_fd())?))
+        };
+        let begin = || {
+            let (ours, candidate) = match reserve {
+                Some(reserve) => reserve.lend_to_upgrade(spawn)?,
+                None => spawn()?,
+            };
             let channel = Arc::new(ours);
             let ours = Arc::clone(&channel);
             let thread = thread::Builder::new().name("corelane-trial".into()).spawn(move || {

@@ -9,6 +9,7 @@ mod epoll;
 mod header_value;
 mod interfaces;
 mod process;
+pub(crate) mod queues;
 pub(crate) mod scan;
 pub(crate) mod socket;
 mod steering;

@@ -1,6 +1,6 @@
 //! Descriptors that end a wait: one for other threads, and one for deadlines.
 //!
-//! Both are watched edge-triggered, so neither is ever read.
+//! A backend watches both edge-triggered, so it never reads either.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -23,6 +23,13 @@ impl Bell {
     pub(crate) fn ring(&self) {
         // SAFETY: the call takes no pointer. It fails only after 2^64 rings.
         unsafe { libc::eventfd_write(self.0.as_raw_fd(), 1) };
+    }
+
+    /// Makes it unreadable until the next ring.
+    pub(crate) fn silence(&self) {
+        let mut rings = 0;
+        // SAFETY: `rings` is valid for writing. The call fails only if there has been no ring.
+        unsafe { libc::eventfd_read(self.0.as_raw_fd(), &raw mut rings) };
     }
 }
 

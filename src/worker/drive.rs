@@ -1,7 +1,9 @@
 //! Moves a connection's input through the transport and HTTP, and its output to the backend.
 
+use std::collections::BTreeSet;
+
 use super::pool::Pool;
-use super::slot::{Slot, Stage};
+use super::slot::{Slot, SlotState};
 use super::timers::Timers;
 use crate::backend::Backend;
 use crate::h1::{Ending, Link, Service};
@@ -13,6 +15,8 @@ pub(super) struct Common {
     pub(super) service: Service,
     pub(super) timers: Timers,
     pub(super) pool: Pool,
+    /// The connections that give way to new ones, by the time since when they would.
+    pub(super) half_closed: BTreeSet<(Time, u64)>,
     /// Connections that have more to do in the next turn.
     pub(super) again: Vec<u64>,
     /// Something waits for a send that will finish without a wake-up, so the next turn must not sleep.
@@ -28,6 +32,7 @@ impl Common {
             service,
             timers: Timers::new(),
             pool: Pool::default(),
+            half_closed: BTreeSet::new(),
             again: Vec::new(),
             hurry: false,
             plain_in: Vec::new(),
@@ -55,7 +60,7 @@ impl Slot {
         self.http.advance(input, &mut common.service, &mut link);
         self.blocked = link.is_full();
         if let Some(ending) = self.http.ending() {
-            self.stage = Stage::Finishing(ending);
+            self.state = SlotState::Finishing(ending);
         }
     }
 
@@ -67,15 +72,15 @@ impl Slot {
             Ok(plain) => plain,
             Err(reason) => {
                 service.shared.counters.refused(reason);
-                (self.stage, self.stage_deadline) = (Stage::Finishing(Ending::Linger), Time::NEVER);
+                self.state = SlotState::Finishing(Ending::Linger);
                 return plain_out.clear();
             }
         };
         if plain.ended {
             self.http.end_input();
         }
-        if self.stage_deadline != Time::NEVER && !transport.is_handshaking() {
-            self.stage_deadline = Time::NEVER;
+        if matches!(self.state, SlotState::Handshaking { .. }) && !transport.is_handshaking() {
+            self.state = SlotState::Serving;
             #[cfg(feature = "http2")]
             if let Some(http2) = transport.chose_http2() {
                 self.http.negotiated(http2, &service.shared, self.id.token());
@@ -91,15 +96,18 @@ impl Slot {
         transport.send(plain_out, ending.is_some_and(|it| it != Ending::Abort), &mut self.out);
         pool.put(plain_out.take());
         self.transport.take_if(|transport| transport.is_transparent());
-        if let Some(ending) = ending {
-            (self.stage, self.stage_deadline) = (Stage::Finishing(ending), Time::NEVER);
+        match ending {
+            // A TLS client has its own last word to send, whatever it has said in HTTP.
+            Some(Ending::Requested) => self.state = SlotState::Finishing(Ending::Close),
+            Some(ending) => self.state = SlotState::Finishing(ending),
+            None => {}
         }
     }
 
     /// Whether anything has to happen as soon as the send under way is finished.
     #[inline(always)]
     pub(super) fn is_waiting_for_send(&self) -> bool {
-        self.blocked || self.stage != Stage::Serving || !self.out.is_empty()
+        self.blocked || !matches!(self.state, SlotState::Serving) || !self.out.is_empty()
     }
 
     /// Sends what there is, and brings reading and the timer in line with the connection's state.
@@ -109,7 +117,8 @@ impl Slot {
             common.pool.put(self.out.take());
         } else if self.sending == 0 {
             let len = self.out.len();
-            let sent = if self.stage == Stage::Finishing(Ending::Close) {
+            self.delivery.add_written(len);
+            let sent = if matches!(self.state, SlotState::Finishing(Ending::Requested)) {
                 std::hint::cold_path();
                 backend.send_last(self.id, self.out.take())
             } else {
@@ -125,34 +134,34 @@ impl Slot {
         }
         if self.is_waiting_for_send() || !self.reading || !self.http.is_idle() {
             self.settle_the_rest(backend, common);
+        } else if self.http.deadline() < self.timer {
+            self.arm_timer(common);
         }
-        self.arm_timer(common);
     }
 
     #[inline(never)]
     fn settle_the_rest(&mut self, backend: &mut impl Backend, common: &mut Common) {
-        let shared = &common.service.shared;
-        match self.stage {
+        match self.state {
             _ if self.sending > 0 => common.hurry |= !self.stalled && self.is_waiting_for_send(),
-            Stage::Serving if self.blocked && !self.queued => {
+            SlotState::Handshaking { .. } | SlotState::Serving if self.blocked && !self.queued => {
                 self.queued = true;
                 common.again.push(self.id.token());
             }
-            Stage::Finishing(Ending::Linger) if !self.ended => {
-                backend.shutdown(self.id);
-                (self.stage, self.blocked) = (Stage::Lingering, false);
-                self.pause_deadline = shared.now + shared.limits.linger_timeout;
-                self.stage_deadline = shared.now + shared.limits.linger_total_timeout;
-            }
-            Stage::Finishing(ending) => return self.close(backend, ending == Ending::Abort),
-            Stage::Lingering if self.ended => return self.close(backend, false),
-            Stage::Serving | Stage::Lingering | Stage::Closed => {}
+            SlotState::Finishing(ending) => self.finish(ending, backend, common),
+            _ => {}
+        }
+        if self.is_closed() {
+            return;
         }
         // Input can make output below HTTP too, so a peer that reads nothing is not read either.
-        let is_jammed = self.stalled && self.out.len() > shared.limits.max_unsent;
-        let reading = self.stage != Stage::Serving || self.http.wants_input() && !is_jammed;
+        let is_jammed = self.stalled && self.out.len() > common.service.shared.limits.max_unsent;
+        let reading = !self.is_serving() || self.http.wants_input() && !is_jammed;
         if std::mem::replace(&mut self.reading, reading) != reading {
             backend.set_reading(self.id, reading);
         }
+        if !reading || self.http.has_input_ended() {
+            self.watch_for_departure(common);
+        }
+        self.arm_timer(common);
     }
 }

@@ -1,28 +1,40 @@
 //! The loop that joins a backend to HTTP and the handlers.
 
+mod accept;
+mod balancer;
+mod closing;
+mod deadlines;
+mod delivery;
 mod drive;
+mod orphans;
 mod pool;
+mod rescuer;
+mod reserve;
 #[cfg(test)]
 mod simulation;
 mod slot;
 mod timers;
+mod warnings;
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, SystemTime};
 
+use self::accept::Accepting;
+pub(crate) use self::accept::{Endpoint, Membership, ReserveUse, Steered};
+pub(crate) use self::balancer::Balancer;
 use self::drive::Common;
+use self::orphans::Orphans;
+pub(crate) use self::rescuer::{Rescue, Rescuer, Watched};
+pub(crate) use self::reserve::Reserve;
 use self::slot::Slot;
+use self::warnings::Warnings;
 use crate::backend::{Backend, ConnId, Event};
 use crate::h1::Service;
+use crate::logging;
 use crate::metrics::TimedOut;
 use crate::sys::{self, Bell, Time};
-use crate::transport::Layers;
-
-/// How soon accepting is tried again when descriptors ran out and none of ours has closed.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// After this much memory has been freed, and once a second passes in which no more than that is,
 /// it goes back to the kernel. Under steady load it would only be taken again.
@@ -62,33 +74,45 @@ impl Control {
 }
 
 /// What sets a worker apart, besides its backend and its routes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Options {
-    /// One for each of the backend's listeners.
-    pub(crate) layers: Vec<Layers>,
+    /// One for each of the server's addresses.
+    pub(crate) endpoints: Vec<Endpoint>,
     /// Count the connections that arrive on this worker's CPU, at one system call each.
     pub(crate) count_local: bool,
+    pub(crate) reserve: ReserveUse,
 }
 
-pub(crate) struct Worker<B> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum RunState {
+    Serving,
+    Draining {
+        until: Time,
+    },
+    /// Everything has been closed.
+    Stopped,
+}
+
+pub(crate) struct Worker<B: Backend> {
     backend: B,
     /// Indexed like the backend's own table.
     slots: Vec<Option<Slot>>,
+    orphans: Orphans,
     common: Common,
     options: Options,
+    /// `None` if connections stay where the kernel puts them.
+    membership: Option<Membership<B::Socket>>,
     control: Arc<Control>,
     /// The last order that was acted on.
     order: u8,
+    run_state: RunState,
     open: usize,
-    accepting: bool,
-    /// The times at which accepting is tried again, a drain gives up and `Date` changes.
-    accept_retry: Time,
-    give_up: Time,
+    accepting: Accepting,
+    /// When `Date` changes.
     next_second: Time,
     /// When freed memory is next looked at.
-    release: Time,
-    /// Failures to accept are not logged again before this.
-    quiet_until: Time,
+    release_at: Option<Time>,
+    warnings: Warnings,
     /// What the backend's alarm is set to.
     alarm: Time,
     /// The spare half of `common.again`.
@@ -98,30 +122,34 @@ pub(crate) struct Worker<B> {
 impl<B: Backend> Worker<B> {
     /// A worker that accepts from its first turn on.
     pub(crate) fn new(
-        mut backend: B,
+        backend: B,
         service: Service,
         options: Options,
+        membership: Option<Membership<B::Socket>>,
         control: Arc<Control>,
     ) -> Self {
         service.shared.wakes.set_worker(Arc::clone(&control.bell).into());
-        backend.set_accepting(true);
-        Self {
+        let mut worker = Self {
             backend,
             slots: Vec::new(),
+            orphans: Orphans::default(),
             common: Common::new(service),
             options,
+            membership,
             control,
             order: Order::Serve as u8,
+            run_state: RunState::Serving,
             open: 0,
-            accepting: true,
-            accept_retry: Time::NEVER,
-            give_up: Time::NEVER,
+            accepting: Accepting::No,
             next_second: Time::ZERO,
-            release: Time::NEVER,
-            quiet_until: Time::ZERO,
+            release_at: None,
+            warnings: Warnings::default(),
             alarm: Time::NEVER,
             due: Vec::new(),
-        }
+        };
+        worker.regulate_accepting();
+        worker.set_alarm();
+        worker
     }
 
     /// Serves until it has drained, and sleeps in the backend.
@@ -133,9 +161,21 @@ impl<B: Backend> Worker<B> {
     }
 
     pub(crate) fn is_finished(&self) -> bool {
-        self.common.service.shared.draining
-            && self.open == 0
-            && (!self.backend.is_listening() || self.give_up == Time::ZERO)
+        match self.run_state {
+            RunState::Serving => false,
+            RunState::Draining { .. } => {
+                self.open == 0
+                    && self.orphans.is_empty()
+                    && !self.backend.is_listening()
+                    && !self.has_mail()
+            }
+            RunState::Stopped => true,
+        }
+    }
+
+    #[inline]
+    fn has_mail(&self) -> bool {
+        self.membership.as_ref().is_some_and(Membership::has_mail)
     }
 
     /// Whether there is work that no event will announce.
@@ -178,21 +218,30 @@ impl<B: Backend> Worker<B> {
         if now >= self.alarm {
             self.run_timers(now);
         }
-        if self.release == Time::NEVER && self.take_freed() {
-            self.release = now + RELEASE_AFTER;
+        if self.release_at.is_none() && self.take_freed() {
+            self.release_at = Some(now + RELEASE_AFTER);
         }
-        let next = self
-            .common
-            .timers
-            .earliest()
-            .min(self.accept_retry)
-            .min(self.give_up)
-            .min(self.release);
+        if self.has_mail() {
+            self.receive_mail();
+        }
+        self.regulate_accepting();
+        self.set_alarm();
+        Ok(had_events)
+    }
+
+    #[inline]
+    fn set_alarm(&mut self) {
+        let mut next = self.common.timers.earliest().min(self.release_at.unwrap_or(Time::NEVER));
+        if let Accepting::RetryAt(at) = self.accepting {
+            next = next.min(at);
+        }
+        if let RunState::Draining { until } = self.run_state {
+            next = next.min(until);
+        }
         if next < self.alarm {
             self.alarm = next;
             self.backend.set_alarm(next);
         }
-        Ok(had_events)
     }
 
     #[inline(always)]
@@ -206,9 +255,9 @@ impl<B: Backend> Worker<B> {
             }
             Event::Ended(conn) => self.with(conn, Slot::on_ended),
             Event::Stalled(conn) => self.with(conn, Slot::on_stalled),
-            Event::Failed(conn) => self.with(conn, |slot, backend, _| slot.close(backend, false)),
-            Event::Accepted { conn, listener, peer } => self.admit(conn, listener, peer),
-            Event::AcceptFailed(error) => return self.on_accept_failed(error),
+            Event::Truncated(conn) => self.with(conn, Slot::on_truncated),
+            Event::Failed(conn) => self.with(conn, |slot, backend, _| slot.on_failed(backend)),
+            Event::Incoming(listener) => return self.accept(listener),
         }
         Ok(())
     }
@@ -227,56 +276,20 @@ impl<B: Backend> Worker<B> {
     }
 
     #[inline(never)]
-    fn admit(&mut self, conn: ConnId, listener: usize, peer: Option<std::net::SocketAddr>) {
-        let counters = &self.common.service.shared.counters;
-        counters.accepted.add(1);
-        if self.options.count_local && self.backend.incoming_cpu(conn) == sys::current_cpu() {
-            counters.accepted_locally.add(1);
-        }
-        if self.slots.len() <= conn.index() {
-            self.slots.resize_with(conn.index() + 1, || None);
-        }
-        let layers = &self.options.layers[listener];
-        self.slots[conn.index()] = Some(Slot::new(conn, peer, layers, &mut self.common));
-        self.open += 1;
-        self.regulate_accepting();
-    }
-
-    #[inline(never)]
     fn remove(&mut self, conn: ConnId) {
-        if let Some(slot) = self.slots[conn.index()].take() {
-            slot.release(&mut self.common);
-            self.common.service.shared.counters.closed.add(1);
-            self.open -= 1;
-            self.accept_retry = Time::NEVER;
-            self.regulate_accepting();
+        let Some(slot) = self.slots[conn.index()].take() else { return };
+        self.common.service.shared.counters.closed.add(1);
+        self.open -= 1;
+        self.note_close();
+        if let Some(orphan) = slot.release(&mut self.common)
+            && self.orphans.adopt(orphan, &mut self.common)
+            && self.warnings.orphans.is_due(self.common.service.shared.now)
+        {
+            logging::warn!(
+                "more handlers have outlived their clients than there may be connections, so the \
+                 oldest are dropped; CORELANE_CANCEL_ON_CLOSE=on drops each when its client closes"
+            );
         }
-    }
-
-    fn regulate_accepting(&mut self) {
-        let has_room = self.open < self.common.service.shared.limits.max_connections;
-        let wanted = has_room && self.accept_retry == Time::NEVER && self.give_up != Time::ZERO;
-        if std::mem::replace(&mut self.accepting, wanted) != wanted {
-            self.backend.set_accepting(wanted);
-        }
-    }
-
-    #[cold]
-    fn on_accept_failed(&mut self, error: io::Error) -> io::Result<()> {
-        if matches!(error.raw_os_error(), Some(libc::EBADF | libc::EINVAL | libc::ENOTSOCK)) {
-            return Err(io::Error::new(error.kind(), format!("a listener is dead: {error}")));
-        }
-        let now = self.common.service.shared.now;
-        if now >= self.quiet_until {
-            self.quiet_until = now + COMPLAINT_INTERVAL;
-            let cure = match error.raw_os_error() {
-                Some(libc::EMFILE) => "; raise the limit with `ulimit -n` or LimitNOFILE=",
-                _ => "",
-            };
-            log::warn!("new connections have to wait, with {} open: {error}{cure}", self.open);
-        }
-        (self.accepting, self.accept_retry) = (false, now + ACCEPT_RETRY);
-        Ok(())
     }
 
     /// Looks at the connections that were put off, and at those that a future has woken.
@@ -287,7 +300,9 @@ impl<B: Backend> Worker<B> {
             self.common.service.shared.wakes.drain_into(&mut due);
         }
         for token in due.drain(..) {
-            self.with(ConnId::from_token(token), Slot::on_due);
+            let conn = ConnId::from_token(token);
+            self.with(conn, Slot::on_due);
+            self.orphans.advance(conn, &mut self.common);
         }
         self.due = due;
     }
@@ -299,17 +314,18 @@ impl<B: Backend> Worker<B> {
         let due: Vec<_> = std::iter::from_fn(|| self.common.timers.pop_due(now)).collect();
         for conn in due {
             self.with(conn, Slot::on_timer);
+            self.orphans.advance(conn, &mut self.common);
         }
-        if now >= self.accept_retry {
-            self.accept_retry = Time::NEVER;
-            self.regulate_accepting();
+        self.warnings.report_write_timeouts(&self.common.service.shared);
+        if matches!(self.accepting, Accepting::RetryAt(at) if at <= now) {
+            self.accepting = Accepting::No;
         }
-        if now >= self.give_up {
-            self.close_all();
+        if matches!(self.run_state, RunState::Draining { until } if until <= now) {
+            self.stop();
         }
-        if now >= self.release {
-            self.release = if self.take_freed() { now + RELEASE_AFTER } else { Time::NEVER };
-            if self.release == Time::NEVER {
+        if self.release_at.is_some_and(|at| at <= now) {
+            self.release_at = self.take_freed().then(|| now + RELEASE_AFTER);
+            if self.release_at.is_none() {
                 sys::release_memory();
             }
         }
@@ -338,30 +354,39 @@ impl<B: Backend> Worker<B> {
     #[cold]
     fn obey(&mut self, now: Time) {
         self.order = self.control.order.load(Ordering::Acquire);
-        let shared = &mut self.common.service.shared;
-        if !std::mem::replace(&mut shared.draining, true) {
-            self.give_up = now + shared.limits.shutdown_timeout;
-            self.common.service.shared.set_time(now);
-            self.backend.stop_listening();
-            for conn in self.ids() {
-                self.with(conn, Slot::on_drain);
-            }
+        if self.run_state == RunState::Serving {
+            self.drain(now);
         }
         if self.order == Order::Stop as u8 {
-            self.close_all();
+            self.stop();
         }
     }
 
-    fn close_all(&mut self) {
-        self.give_up = Time::ZERO;
+    fn drain(&mut self, now: Time) {
+        let shared = &mut self.common.service.shared;
+        self.run_state = RunState::Draining { until: now + shared.limits.shutdown_timeout };
+        shared.draining = true;
+        shared.set_time(now);
+        self.backend.stop_listening();
+        if let Some(membership) = &self.membership {
+            membership.leave();
+        }
+        for conn in self.ids() {
+            self.with(conn, Slot::on_drain);
+        }
+    }
+
+    fn stop(&mut self) {
+        self.run_state = RunState::Stopped;
         self.regulate_accepting();
         if self.open > 0 {
-            log::warn!("closing {} connections that did not finish in time", self.open);
+            logging::warn!("closing {} connections that did not finish in time", self.open);
         }
         for conn in self.ids() {
             self.common.service.shared.counters.timed_out(TimedOut::Shutdown);
             self.with(conn, |slot, backend, _| slot.cut_off(backend));
         }
+        self.orphans.clear(&mut self.common);
     }
 
     fn ids(&self) -> Vec<ConnId> {

@@ -2,22 +2,52 @@
 
 use std::net::SocketAddr;
 
+use super::deadlines::{Probing, Reprieve};
+use super::delivery::Delivery;
 use super::drive::Common;
+use super::orphans::Orphan;
 use crate::backend::{Backend, ConnId};
-use crate::h1::{Connection, Ending, Link};
+use crate::h1::{Connection, Ending};
 use crate::handler::Output;
-use crate::metrics::TimedOut;
+use crate::logging;
 use crate::sys::Time;
 use crate::transport::{Layers, Transport};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stage {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum SlotState {
+    /// The PROXY header or the TLS handshake is not complete.
+    Handshaking {
+        deadline: Time,
+    },
     Serving,
-    /// The last of the output is on its way.
+    /// The socket has yet to take the last of the output.
     Finishing(Ending),
-    /// The write side is shut, and input is discarded.
-    Lingering,
-    Closed,
+    /// The peer has yet to acknowledge the last of the output. Input is discarded.
+    Flushing(Ending),
+    /// The write side is shut, and input is discarded until it pauses or ends.
+    Lingering {
+        pause_ends: Time,
+        all_ends: Time,
+    },
+    Closed(Cause),
+}
+
+/// Why a socket was closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// The protocol has ended the connection in good order.
+    Finished,
+    /// A body without framing has broken off.
+    Aborted,
+    /// The peer has reset the connection, or cannot be reached.
+    Broken,
+    /// A probe has found that the peer has closed.
+    Departed,
+    /// It was half-closed, and has given way to a new connection.
+    Evicted,
+    HandshakeTimeout,
+    WriteTimeout,
+    Shutdown,
 }
 
 pub(super) struct Slot {
@@ -25,17 +55,20 @@ pub(super) struct Slot {
     pub(super) http: Connection,
     pub(super) transport: Option<Box<Transport>>,
     pub(super) peer: Option<SocketAddr>,
-    pub(super) stage: Stage,
+    pub(super) state: SlotState,
     /// Output that waits for the send under way.
     pub(super) out: Output,
     /// The length of the send under way, or zero.
     pub(super) sending: usize,
-    /// When that send times out, or when lingering ends for lack of input.
-    pub(super) pause_deadline: Time,
-    /// When the handshake or the lingering ends, whatever the peer does.
-    pub(super) stage_deadline: Time,
+    pub(super) delivery: Delivery,
+    /// All the bytes that have been read.
+    pub(super) received: u64,
     /// This connection's entry in the timers.
     pub(super) timer: Time,
+    pub(super) reprieve: Option<Box<Reprieve>>,
+    pub(super) probing: Probing,
+    /// Its entry in [`Common::half_closed`].
+    pub(super) half_closed_since: Option<Time>,
     /// The send under way has had to wait for the peer.
     pub(super) stalled: bool,
     /// HTTP has stopped for lack of room in the output.
@@ -43,6 +76,7 @@ pub(super) struct Slot {
     /// It is in the list for the next turn.
     pub(super) queued: bool,
     pub(super) reading: bool,
+    /// The peer's FIN has been read.
     pub(super) ended: bool,
 }
 
@@ -55,18 +89,24 @@ impl Slot {
     ) -> Self {
         let shared = &common.service.shared;
         let transport = Transport::new(layers);
-        let handshake = transport.as_ref().map(|_| shared.now + shared.limits.head_timeout);
+        let state = match transport {
+            Some(_) => SlotState::Handshaking { deadline: shared.now + shared.limits.head_timeout },
+            None => SlotState::Serving,
+        };
         let mut slot = Self {
             id,
             http: Connection::new(shared),
             transport,
             peer,
-            stage: Stage::Serving,
+            state,
             out: Output::default(),
             sending: 0,
-            pause_deadline: Time::NEVER,
-            stage_deadline: handshake.unwrap_or(Time::NEVER),
+            delivery: Delivery::default(),
+            received: 0,
             timer: Time::NEVER,
+            reprieve: None,
+            probing: Probing::Off,
+            half_closed_since: None,
             stalled: false,
             blocked: false,
             queued: false,
@@ -77,33 +117,37 @@ impl Slot {
         slot
     }
 
+    /// Whether input still goes to the transport and to HTTP.
+    #[inline(always)]
+    pub(super) fn is_serving(&self) -> bool {
+        matches!(self.state, SlotState::Handshaking { .. } | SlotState::Serving)
+    }
+
     #[inline]
     pub(super) fn is_closed(&self) -> bool {
-        self.stage == Stage::Closed
+        matches!(self.state, SlotState::Closed(_))
     }
 
-    pub(super) fn close(&mut self, backend: &mut impl Backend, abort: bool) {
-        backend.close(self.id, abort);
-        self.stage = Stage::Closed;
-    }
-
-    /// Closes, with a reset if a reply is unfinished: that cannot pass for its end, and it frees
-    /// what the kernel holds for a peer that does not read.
-    pub(super) fn cut_off(&mut self, backend: &mut impl Backend) {
-        let is_replying = self.stage == Stage::Serving && !self.http.is_idle();
-        self.close(backend, is_replying || self.stalled);
-    }
-
-    pub(super) fn release(mut self, common: &mut Common) {
+    /// Gives back what a closed connection holds. Returns what is to outlive it, if anything.
+    pub(super) fn release(mut self, common: &mut Common) -> Option<Orphan> {
         common.timers.set(self.id, &mut self.timer, Time::NEVER);
-        common.pool.put(self.out);
+        self.stop_giving_way(common);
+        let Self { id, mut http, peer, state, out, .. } = self;
+        common.pool.put(out);
+        logging::debug!("the connection of {peer:?} has ended: {state:?}");
+        let has_left = matches!(state, SlotState::Closed(Cause::Departed | Cause::Evicted));
+        (has_left && http.has_handler_to_finish()).then(|| {
+            http.end_input();
+            Orphan { id, http, peer, timer: Time::NEVER }
+        })
     }
 
     #[inline(always)]
     pub(super) fn on_received(&mut self, backend: &mut impl Backend, common: &mut Common) {
         let input = backend.received();
+        self.received += input.len() as u64;
         common.service.shared.counters.bytes_received.add(input.len() as u64);
-        if self.stage == Stage::Serving {
+        if self.is_serving() {
             self.advance(input, common);
         } else {
             self.discard_input(common);
@@ -113,21 +157,46 @@ impl Slot {
 
     #[cold]
     fn discard_input(&mut self, common: &Common) {
-        match self.stage {
-            Stage::Lingering => {
-                let shared = &common.service.shared;
-                self.pause_deadline = shared.now + shared.limits.linger_timeout;
+        let shared = &common.service.shared;
+        match &mut self.state {
+            SlotState::Lingering { pause_ends, .. } => {
+                *pause_ends = shared.now + shared.limits.linger_timeout;
             }
             // The peer has not stopped after all.
-            Stage::Finishing(Ending::Close) => self.stage = Stage::Finishing(Ending::Linger),
-            Stage::Serving | Stage::Finishing(_) | Stage::Closed => {}
+            SlotState::Finishing(ending @ (Ending::Requested | Ending::Close)) => {
+                *ending = Ending::Linger;
+            }
+            _ => {}
         }
     }
 
     pub(super) fn on_ended(&mut self, backend: &mut impl Backend, common: &mut Common) {
         self.ended = true;
         self.http.end_input();
-        self.proceed(backend, common);
+        match self.state {
+            SlotState::Flushing(_) => self.check_delivery(backend, common),
+            SlotState::Lingering { .. } => {
+                self.close_once_delivered(Ending::Close, backend, common)
+            }
+            _ => {}
+        }
+        if !self.is_closed() {
+            self.proceed(backend, common);
+        }
+    }
+
+    pub(super) fn on_failed(&mut self, backend: &mut impl Backend) {
+        let cause = if self.may_have_left_unnoticed() { Cause::Departed } else { Cause::Broken };
+        self.close(backend, cause);
+    }
+
+    /// The reply is shorter than its head has said, which the client will see.
+    pub(super) fn on_truncated(&mut self, backend: &mut impl Backend, common: &mut Common) {
+        self.sending = 0;
+        self.stalled = false;
+        self.out.clear();
+        self.state = SlotState::Finishing(Ending::Linger);
+        self.settle(backend, common);
     }
 
     #[inline(always)]
@@ -139,25 +208,34 @@ impl Slot {
     ) {
         common.service.shared.counters.bytes_sent.add(self.sending as u64);
         common.pool.put(output);
-        (self.sending, self.pause_deadline) = (0, Time::NEVER);
-        if self.stalled || self.is_waiting_for_send() {
+        self.sending = 0;
+        if self.stalled || self.is_waiting_for_send() || self.http.has_input_ended() {
             self.resume(backend, common);
         }
     }
 
     #[inline(never)]
     fn resume(&mut self, backend: &mut impl Backend, common: &mut Common) {
-        if std::mem::take(&mut self.stalled) {
-            self.http.restart_idle_time(&common.service.shared);
+        let was_stalled = std::mem::take(&mut self.stalled);
+        if was_stalled {
+            self.note_progress(backend, common);
         }
         if self.blocked { self.proceed(backend, common) } else { self.settle(backend, common) }
     }
 
     pub(super) fn on_stalled(&mut self, backend: &mut impl Backend, common: &mut Common) {
-        // Not the turn's clock: the time that it took to make a large reply is not the peer's.
-        let deadline = backend.now() + common.service.shared.limits.write_timeout;
-        (self.stalled, self.pause_deadline) = (true, deadline);
+        self.stalled = true;
+        self.note_progress(backend, common);
         self.arm_timer(common);
+    }
+
+    /// The socket has taken output, and is full or nearly so.
+    fn note_progress(&mut self, backend: &impl Backend, common: &mut Common) {
+        let shared = &common.service.shared;
+        self.delivery.sample(self.unacknowledged(backend));
+        // Not the turn's clock: the time that it took to make a large reply is not the peer's.
+        self.delivery.restart_watch(backend.now(), shared.limits.write_timeout);
+        self.http.note_peer_is_reading(shared);
     }
 
     pub(super) fn on_due(&mut self, backend: &mut impl Backend, common: &mut Common) {
@@ -170,53 +248,12 @@ impl Slot {
         self.proceed(backend, common);
     }
 
-    pub(super) fn on_timer(&mut self, backend: &mut impl Backend, common: &mut Common) {
-        self.timer = Time::NEVER;
-        let shared = &mut common.service.shared;
-        if self.pause_deadline.min(self.stage_deadline) <= shared.now {
-            if self.stage != Stage::Lingering {
-                let is_write = self.pause_deadline <= shared.now;
-                shared.counters.timed_out(if is_write {
-                    TimedOut::Write
-                } else {
-                    TimedOut::Handshake
-                });
-            }
-            return self.close(backend, self.stalled);
-        }
-        if self.http_deadline() > shared.now {
-            return self.arm_timer(common);
-        }
-        common.pool.fill(&mut self.out);
-        let out = if self.transport.is_some() { &mut common.plain_out } else { &mut self.out };
-        self.http.expire(
-            shared,
-            &mut Link { out, room: 0, direct: false, peer: &self.peer, token: self.id.token() },
-        );
-        self.proceed(backend, common);
-    }
-
     /// Lets HTTP go on without new input.
     #[inline(never)]
-    fn proceed(&mut self, backend: &mut impl Backend, common: &mut Common) {
-        if self.stage == Stage::Serving {
+    pub(super) fn proceed(&mut self, backend: &mut impl Backend, common: &mut Common) {
+        if self.is_serving() {
             self.advance(&[], common);
         }
         self.settle(backend, common);
-    }
-
-    /// A connection whose peer is still reading its last reply is not idle.
-    #[inline(always)]
-    fn http_deadline(&self) -> Time {
-        let counts = self.stage == Stage::Serving && !(self.stalled && self.http.is_idle());
-        if counts { self.http.deadline() } else { Time::NEVER }
-    }
-
-    #[inline(always)]
-    pub(super) fn arm_timer(&mut self, common: &mut Common) {
-        let deadline = self.http_deadline().min(self.pause_deadline).min(self.stage_deadline);
-        if deadline < self.timer {
-            common.timers.set(self.id, &mut self.timer, deadline);
-        }
     }
 }

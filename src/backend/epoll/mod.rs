@@ -11,18 +11,16 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use libc::{EPOLLERR, EPOLLET, EPOLLEXCLUSIVE, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP};
+use libc::{EPOLLERR, EPOLLET, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP};
 use socket2::Socket;
 
 use self::round::Round;
-use super::intake::{Arrival, Intake};
+use super::listeners::{Arrival, Listeners};
 use super::table::Table;
 use super::write::{Stalled, write_last, write_or_stall};
 use super::{Backend, BusyPoll, ConnId, Event, Setup, reset_on_close};
 use crate::handler::Output;
 use crate::sys::{self, Alarm, Epoll, Readiness, Time};
-
-const ACCEPTS_PER_TURN: usize = 64;
 
 /// Tokens below 2^32 in their low half are connections'. These two halves are not.
 const WAKEUP: u32 = u32::MAX;
@@ -44,16 +42,16 @@ struct Conn {
 pub(crate) struct EpollBackend {
     epoll: Epoll,
     alarm: Alarm,
-    intake: Intake,
+    listeners: Listeners,
     conns: Table<Conn>,
     ready: Vec<Readiness>,
-    /// The entry of `ready` that is next, and how many connections it has given, if a listener.
-    cursor: (usize, usize),
+    /// The entry of `ready` that is next.
+    cursor: usize,
     /// Connections that have input and no edge to come. Each gets one read in a turn.
     unread: VecDeque<ConnId>,
     /// How many of them belong to this turn.
     due: usize,
-    /// What became of sends and registrations outside of `next`.
+    /// What became of sends outside of `next`.
     deferred: VecDeque<Event>,
     round: Round,
 }
@@ -67,10 +65,10 @@ impl EpollBackend {
         Ok(Self {
             epoll,
             alarm,
-            intake: Intake::new(&setup.listeners),
+            listeners: Listeners::new(&setup.listeners),
             conns: Table::new(),
             ready: Vec::with_capacity(batch),
-            cursor: (0, 0),
+            cursor: 0,
             unread: VecDeque::new(),
             due: 0,
             deferred: VecDeque::new(),
@@ -83,44 +81,13 @@ impl EpollBackend {
     }
 
     fn has_work(&self) -> bool {
-        !self.unread.is_empty() || !self.deferred.is_empty() || self.intake.has_arrival()
+        !self.unread.is_empty() || !self.deferred.is_empty() || self.listeners.has_leftovers()
     }
 
-    fn admit(&mut self, Arrival { socket, listener, peer }: Arrival) -> Event {
-        let conn = self.conns.insert(Conn {
-            socket,
-            stalled: None,
-            reading: true,
-            readable: false,
-            read_to_the_end: false,
-            ended: false,
-            queued: false,
-        });
-        let flags = EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET;
-        match self.conns.get(conn).map(|state| self.epoll.add(&state.socket, flags, conn.token())) {
-            Some(Err(error)) => {
-                self.conns.remove(conn);
-                self.accept_failed(error)
-            }
-            _ => Event::Accepted { conn, listener, peer },
-        }
-    }
-
-    fn accept_failed(&mut self, error: io::Error) -> Event {
-        self.set_accepting(false);
-        Event::AcceptFailed(error)
-    }
-
-    #[inline(never)]
-    fn on_listener(&mut self, listener: usize) -> Option<Event> {
-        let open = self.intake.accepting && listener < self.intake.listeners.len();
-        if !open || self.cursor.1 == ACCEPTS_PER_TURN {
-            return None;
-        }
-        self.cursor.1 += 1;
-        match self.intake.accept(listener) {
-            Ok(arrival) => arrival.map(|arrival| self.admit(arrival)),
-            Err(error) => Some(self.accept_failed(error)),
+    fn unwatch_listeners(&self) {
+        for listener in &self.listeners.watched {
+            // It fails only for a listener that is not watched.
+            let _ = self.epoll.remove(&*listener.socket);
         }
     }
 
@@ -177,13 +144,11 @@ impl EpollBackend {
     /// Fills the round with reads, until it is full or something else happens.
     #[inline(always)]
     fn gather(&mut self) -> Option<Event> {
-        while let Some(&ready) = self.ready.get(self.cursor.0).filter(|_| !self.round.is_full()) {
-            if ready.token() as u32 == LISTENER
-                && let Some(event) = self.on_listener((ready.token() >> 32) as usize)
-            {
-                return Some(event);
+        while let Some(&ready) = self.ready.get(self.cursor).filter(|_| !self.round.is_full()) {
+            self.cursor += 1;
+            if ready.token() as u32 == LISTENER && self.listeners.accepting {
+                return Some(Event::Incoming((ready.token() >> 32) as usize));
             }
-            self.cursor = (self.cursor.0 + 1, 0);
             if let Some(event) = self.on_connection(ready) {
                 return Some(event);
             }
@@ -207,19 +172,22 @@ impl EpollBackend {
                 // The send may have finished in this very batch.
                 Event::Stalled(conn)
                     if self.conns.get(conn).is_none_or(|it| it.stalled.is_none()) => {}
-                Event::Failed(conn) if self.conns.get(conn).is_none() => {}
+                Event::Failed(conn) | Event::Truncated(conn) if self.conns.get(conn).is_none() => {}
+                Event::Incoming(_) if !self.listeners.accepting => {}
                 event => return Some(event),
             }
         }
         while self.due > 0 && !self.round.is_full() {
             self.due -= 1;
             let conn = self.unread.pop_front()?;
-            self.conns.get_mut(conn).into_iter().for_each(|state| state.queued = false);
+            if let Some(state) = self.conns.get_mut(conn) {
+                state.queued = false;
+            }
             if let Some(event) = self.read(conn) {
                 return Some(event);
             }
         }
-        self.intake.next_arrival().map(|arrival| self.admit(arrival))
+        None
     }
 }
 
@@ -231,9 +199,15 @@ impl Conn {
 }
 
 impl Backend for EpollBackend {
+    type Socket = Socket;
+
     #[inline]
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        (self.cursor, self.due) = ((0, 0), self.unread.len());
+        self.cursor = 0;
+        self.due = self.unread.len();
+        if self.listeners.has_leftovers() {
+            self.deferred.push_back(Event::Incoming(0));
+        }
         let timeout = if self.has_work() { Some(Duration::ZERO) } else { timeout };
         self.epoll.wait(&mut self.ready, timeout)
     }
@@ -296,7 +270,9 @@ impl Backend for EpollBackend {
     }
 
     fn set_reading(&mut self, conn: ConnId, reading: bool) {
-        self.conns.get_mut(conn).into_iter().for_each(|state| state.reading = reading);
+        if let Some(state) = self.conns.get_mut(conn) {
+            state.reading = reading;
+        }
         self.queue_if_unread(conn);
     }
 
@@ -313,37 +289,50 @@ impl Backend for EpollBackend {
         }
     }
 
-    fn set_accepting(&mut self, accepting: bool) {
-        if std::mem::replace(&mut self.intake.accepting, accepting) == accepting {
-            return;
+    fn accept(&mut self, listener: usize) -> io::Result<Option<Arrival>> {
+        self.listeners.accept(listener)
+    }
+
+    fn adopt(&mut self, socket: Socket) -> io::Result<ConnId> {
+        let flags = EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET;
+        self.epoll.add(&socket, flags, self.conns.next_id().token())?;
+        Ok(self.conns.insert(Conn {
+            socket,
+            stalled: None,
+            reading: true,
+            readable: false,
+            read_to_the_end: false,
+            ended: false,
+            queued: false,
+        }))
+    }
+
+    fn set_accepting(&mut self, accepting: bool) -> io::Result<()> {
+        if std::mem::replace(&mut self.listeners.accepting, accepting) == accepting {
+            return Ok(());
         }
-        let watched = self.intake.listeners.iter().enumerate().try_for_each(|(index, listener)| {
-            if accepting {
-                let token = (index as u64) << 32 | u64::from(LISTENER);
-                return self.epoll.add(&**listener, EPOLLIN | EPOLLEXCLUSIVE, token);
-            }
-            // It fails only for a listener that could not be added.
-            self.epoll.remove(&**listener).or(Ok(()))
-        });
-        if let Err(error) = watched {
-            let event = self.accept_failed(error);
-            self.deferred.push_back(event);
+        if !accepting {
+            self.unwatch_listeners();
+            return Ok(());
         }
+        for (index, listener) in self.listeners.watched.iter().enumerate() {
+            let token = (index as u64) << 32 | u64::from(LISTENER);
+            self.epoll.add(&*listener.socket, listener.interest(), token)?;
+        }
+        Ok(())
     }
 
     fn stop_listening(&mut self) {
-        let accepting = self.intake.accepting;
-        self.set_accepting(false);
-        self.intake.close();
-        self.intake.accepting = accepting;
+        self.unwatch_listeners();
+        self.listeners.close();
     }
 
     fn is_listening(&self) -> bool {
-        !self.intake.listeners.is_empty() || !self.intake.waiting.is_empty()
+        !self.listeners.is_empty()
     }
 
-    fn incoming_cpu(&self, conn: ConnId) -> Option<usize> {
-        self.conns.get(conn)?.socket.cpu_affinity().ok()
+    fn socket(&self, conn: ConnId) -> Option<&Socket> {
+        Some(&self.conns.get(conn)?.socket)
     }
 }
 
@@ -376,7 +365,7 @@ mod tests {
         let _peers = [(); 3].map(|()| {
             let (socket, peer) = pair();
             peer.send(b"request").unwrap();
-            backend.admit(Arrival { socket, listener: 0, peer: None });
+            backend.adopt(socket).unwrap();
             peer
         });
         backend.wait(None).unwrap();
@@ -392,11 +381,7 @@ mod tests {
     fn a_send_that_has_finished_is_not_reported_as_stalled() {
         let (mut backend, (socket, mut peer)) = (backend(), pair());
         while socket.send(&[0; 4096]).is_ok() {}
-        let Event::Accepted { conn, .. } =
-            backend.admit(Arrival { socket, listener: 0, peer: None })
-        else {
-            panic!("the connection is not admitted");
-        };
+        let conn = backend.adopt(socket).unwrap();
         let mut output = Output::default();
         output.push(b"reply");
         assert!(backend.send(conn, output).is_none());

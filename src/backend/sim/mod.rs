@@ -15,7 +15,7 @@ use fastrand::Rng;
 pub(crate) use wire::{Closure, Transfer, Wire};
 
 use super::table::Table;
-use super::{Backend, ConnId, Event};
+use super::{Arrival, Backend, ConnId, Event, NewSocket};
 use crate::handler::Output;
 use crate::sys::Time;
 
@@ -193,20 +193,6 @@ impl<W: World> SimBackend<W> {
         self.batch.len() > unannounced
     }
 
-    fn on_listener(&mut self) -> Option<Event> {
-        let wire = *self.network.queue.front().filter(|_| self.accepting)?;
-        if self.open.len() >= self.kernel.descriptors {
-            self.accepting = false;
-            return Some(Event::AcceptFailed(io::Error::from_raw_os_error(libc::EMFILE)));
-        }
-        self.network.queue.pop_front();
-        self.network.wires[wire].accepted = self.network.now;
-        let conn = self.conns.insert(Conn { wire, sending: None, reading: true, stragglers: 0 });
-        self.open.push(conn);
-        self.trace(conn, format_args!("accepted in slot {}", conn.index()));
-        Some(Event::Accepted { conn, listener: 0, peer: None })
-    }
-
     fn on_input(&mut self, conn: ConnId) -> Option<Event> {
         let state = self.conns.get_mut(conn).filter(|it| it.reading || it.stragglers > 0)?;
         let (wire, now) = (&mut self.network.wires[state.wire], self.network.now);
@@ -244,7 +230,22 @@ fn text(bytes: &[u8]) -> impl std::fmt::Display {
     std::fmt::from_fn(|f| f.pad(&format!("{}: {}", bytes.len(), bytes.escape_ascii())))
 }
 
+/// The index of a wire that has been accepted.
+pub(crate) struct SimSocket(usize);
+
+impl NewSocket for SimSocket {
+    fn arrives_on_this_cpu(&self) -> bool {
+        false
+    }
+
+    fn is_from_this_host(&self, _: std::net::IpAddr) -> bool {
+        false
+    }
+}
+
 impl<W: World> Backend for SimBackend<W> {
+    type Socket = SimSocket;
+
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         assert!(self.batch.is_empty(), "the worker waits with events left in its batch");
         self.empty_turns += 1;
@@ -283,7 +284,7 @@ impl<W: World> Backend for SimBackend<W> {
         self.received.clear();
         loop {
             let event = match self.batch.pop()? {
-                Ready::Listener => self.on_listener(),
+                Ready::Listener => self.accepting.then_some(Event::Incoming(0)),
                 Ready::Input(conn) => self.on_input(conn),
                 Ready::Output(conn) => self.on_output(conn),
                 Ready::Broken(conn) => self.conns.get(conn).map(|_| Event::Failed(conn)),
@@ -365,8 +366,25 @@ impl<W: World> Backend for SimBackend<W> {
         self.open.retain(|open| *open != conn);
     }
 
-    fn set_accepting(&mut self, accepting: bool) {
+    fn accept(&mut self, _: usize) -> io::Result<Option<Arrival<SimSocket>>> {
+        if self.open.len() >= self.kernel.descriptors {
+            return Err(io::Error::from_raw_os_error(libc::EMFILE));
+        }
+        let arrival = |wire| Arrival { socket: SimSocket(wire), address: 0, peer: None };
+        Ok(self.network.queue.pop_front().map(arrival))
+    }
+
+    fn adopt(&mut self, SimSocket(wire): SimSocket) -> io::Result<ConnId> {
+        self.network.wires[wire].accepted = self.network.now;
+        let conn = self.conns.insert(Conn { wire, sending: None, reading: true, stragglers: 0 });
+        self.open.push(conn);
+        self.trace(conn, format_args!("accepted in slot {}", conn.index()));
+        Ok(conn)
+    }
+
+    fn set_accepting(&mut self, accepting: bool) -> io::Result<()> {
         self.accepting = accepting;
+        Ok(())
     }
 
     fn stop_listening(&mut self) {
@@ -377,7 +395,7 @@ impl<W: World> Backend for SimBackend<W> {
         !self.network.refusing || !self.network.queue.is_empty()
     }
 
-    fn incoming_cpu(&self, _: ConnId) -> Option<usize> {
+    fn socket(&self, _: ConnId) -> Option<&socket2::Socket> {
         None
     }
 }

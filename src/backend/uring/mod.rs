@@ -1,4 +1,4 @@
-//! The io_uring backend: multishot accept and recv, provided buffers, and one enter per turn.
+//! The io_uring backend: multishot recv, provided buffers, and one enter per turn.
 
 #![allow(unsafe_code)]
 
@@ -22,16 +22,17 @@ use io_uring::opcode;
 use io_uring::types::Fd;
 use socket2::Socket;
 
-use self::accept::Accept;
+use self::accept::ListenerPoll;
 use self::buffers::Buffers;
 use self::recv::{LARGE, Lent, SMALL};
 use self::ring::{Completion, Op, Ring};
 use self::send::Registration;
-use super::intake::Intake;
+use super::listeners::{Arrival, Listeners};
 use super::table::Table;
 use super::write::{Stalled, write_last};
 use super::{Backend, BusyPoll, ConnId, Event, Setup, reset_on_close};
 use crate::handler::Output;
+use crate::logging;
 use crate::sys::{Alarm, Bell, Time};
 
 /// A slot stays taken after its close, until the last of its operations is over.
@@ -79,9 +80,8 @@ struct State {
     batch: Vec<Completion>,
     cursor: usize,
     lent: Option<Lent>,
-    intake: Intake,
-    accepts: Vec<Accept>,
-    accept_error: Option<io::Error>,
+    listeners: Listeners,
+    listener_polls: Vec<ListenerPoll>,
     unlistening: bool,
     bell: Arc<Bell>,
     alarm: Alarm,
@@ -167,9 +167,8 @@ impl State {
             batch: Vec::with_capacity(entries as usize * 4),
             cursor: 0,
             lent: None,
-            intake: Intake::new(&setup.listeners),
-            accepts: vec![Accept::Off; setup.listeners.len()],
-            accept_error: None,
+            listeners: Listeners::new(&setup.listeners),
+            listener_polls: vec![ListenerPoll::Off; setup.listeners.len()],
             unlistening: false,
             bell: Arc::clone(&setup.bell),
             alarm: Alarm::new()?,
@@ -194,7 +193,7 @@ impl State {
         if !self.marked.is_empty() || is_starved(self) {
             self.arm_receives();
         }
-        is_starved(self) || !self.deferred.is_empty() || self.intake.has_arrival()
+        is_starved(self) || !self.deferred.is_empty() || self.listeners.has_leftovers()
     }
 
     #[inline(always)]
@@ -233,7 +232,7 @@ impl State {
         match completion.op {
             Op::Recv | Op::BulkRecv => return self.on_recv(completion),
             Op::Watch => return self.on_watch(completion),
-            Op::Accept => return self.on_accept(completion),
+            Op::Listen => return self.on_listener(completion),
             Op::Wakeup if completion.is_last() => self.arm_wakeup(completion.index),
             Op::Wakeup | Op::QuickSend | Op::Ignored => {}
         }
@@ -246,15 +245,18 @@ impl State {
             match event {
                 // The send may have finished in this very batch.
                 Event::Stalled(conn) if open(conn).is_none_or(|it| it.stalled.is_none()) => {}
-                Event::Failed(conn) if open(conn).is_none() => {}
+                Event::Failed(conn) | Event::Truncated(conn) if open(conn).is_none() => {}
+                Event::Incoming(_) if !self.listeners.accepting => {}
                 event => return Some(event),
             }
         }
-        self.next_arrival()
+        None
     }
 }
 
 impl Backend for UringBackend {
+    type Socket = Socket;
+
     #[inline]
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         let state = &mut *self.0;
@@ -264,6 +266,9 @@ impl Backend for UringBackend {
         state.batch.clear();
         std::mem::swap(&mut state.batch, &mut state.ring.completions);
         state.cursor = 0;
+        if state.listeners.has_leftovers() {
+            state.deferred.push(Event::Incoming(0));
+        }
         Ok(())
     }
 
@@ -312,7 +317,9 @@ impl Backend for UringBackend {
     }
 
     fn set_reading(&mut self, conn: ConnId, reading: bool) {
-        self.0.conns.get_mut(conn).into_iter().for_each(|state| state.reading = reading);
+        if let Some(state) = self.0.conns.get_mut(conn) {
+            state.reading = reading;
+        }
         self.0.mark(conn);
     }
 
@@ -343,33 +350,42 @@ impl Backend for UringBackend {
         self.0.release_if_unused(conn);
     }
 
-    fn set_accepting(&mut self, accepting: bool) {
-        self.0.intake.accepting = accepting;
-        self.0.arm_accepts();
+    fn accept(&mut self, listener: usize) -> io::Result<Option<Arrival>> {
+        self.0.listeners.accept(listener)
+    }
+
+    fn adopt(&mut self, socket: Socket) -> io::Result<ConnId> {
+        let state = Conn { socket: Some(socket), reading: true, ..Conn::default() };
+        let conn = self.0.conns.insert(state);
+        self.0.mark(conn);
+        Ok(conn)
+    }
+
+    fn set_accepting(&mut self, accepting: bool) -> io::Result<()> {
+        self.0.listeners.accepting = accepting;
+        self.0.arm_listeners();
+        Ok(())
     }
 
     fn stop_listening(&mut self) {
         self.0.unlistening = true;
-        self.0.arm_accepts();
+        self.0.arm_listeners();
     }
 
     fn is_listening(&self) -> bool {
-        !self.0.intake.listeners.is_empty() || !self.0.intake.waiting.is_empty()
+        !self.0.listeners.is_empty()
     }
 
-    fn incoming_cpu(&self, conn: ConnId) -> Option<usize> {
-        self.socket(conn)?.cpu_affinity().ok()
+    fn socket(&self, conn: ConnId) -> Option<&Socket> {
+        self.0.conns.get(conn)?.socket.as_ref()
     }
 }
 
 impl UringBackend {
-    fn socket(&self, conn: ConnId) -> Option<&Socket> {
-        self.0.conns.get(conn)?.socket.as_ref()
-    }
-
     /// Ends every operation that points to memory, and returns whether the kernel has confirmed it.
     fn quiesce(&mut self) -> bool {
-        self.set_accepting(false);
+        self.0.listeners.accepting = false;
+        self.0.arm_listeners();
         for conn in self.0.conns.ids() {
             self.close(conn, false);
         }
@@ -378,8 +394,7 @@ impl UringBackend {
         loop {
             // A panic may have left a batch half taken.
             while self.next().is_some() {}
-            let is_accepting = self.0.accepts.iter().any(|accept| *accept != Accept::Off);
-            if !timeout.is_zero() && self.0.conns.is_empty() && !is_accepting {
+            if !timeout.is_zero() && self.0.conns.is_empty() && !self.0.polls_a_listener() {
                 return true;
             }
             if Time::now() > give_up || self.wait(Some(timeout)).is_err() {
@@ -397,7 +412,7 @@ impl Drop for UringBackend {
             // SAFETY: the state is not used again, and the kernel points into none of it.
             unsafe { ManuallyDrop::drop(&mut self.0) };
         } else {
-            log::error!("io_uring did not let go of its buffers, so they are not freed");
+            logging::error!("io_uring did not let go of its buffers, so they are not freed");
         }
     }
 }

@@ -17,7 +17,8 @@ pub(super) enum Op {
     QuickSend,
     /// A poll for room to send, and for errors on a connection that has no recv to report them.
     Watch,
-    Accept,
+    /// A poll of a listener.
+    Listen,
     /// A poll of the bell or of the alarm.
     Wakeup,
     /// A cancel or a close, whose result changes nothing.
@@ -31,7 +32,7 @@ impl Op {
         Self::BulkRecv,
         Self::QuickSend,
         Self::Watch,
-        Self::Accept,
+        Self::Listen,
         Self::Wakeup,
         Self::Ignored,
         Self::Ignored,

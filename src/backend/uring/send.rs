@@ -71,6 +71,10 @@ impl State {
         state.quick_send = true;
         self.quick.push((conn, buffer));
         // SAFETY: `quick` keeps the bytes, on the heap, until a turn of the ring has submitted this.
+        // The buffer is used again after that, so the send must be over by then. It is: with
+        // `MSG_DONTWAIT` the kernel fails a send that finds no room, and never defers it to a poll
+        // or to one of its threads. A kernel that did would transmit a recycled buffer, which is
+        // what `send_to_a_full_socket_is_never_deferred` looks for.
         unsafe {
             self.ring
                 .push(&entry.flags(Flags::SKIP_SUCCESS).user_data(Op::QuickSend.on(conn.index())))

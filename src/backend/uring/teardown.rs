@@ -4,7 +4,7 @@
 //! backend and not the ring's close, and the kernel can be asked afterwards what it still holds.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use bytes::Bytes;
 use io_uring::opcode::{Recv, Send};
 
 use super::{UringBackend, probe_io_uring};
-use crate::backend::{Backend, Event, Setup};
+use crate::backend::{Backend, ConnId, Event, Listener, Setup};
 use crate::handler::Output;
 use crate::sys::Bell;
 
@@ -39,21 +39,30 @@ fn await_event<T>(backend: &mut UringBackend, wanted: impl Fn(Event) -> Option<T
     }
 }
 
-/// Gives `end` a backend with every kind of operation under way, in the middle of a batch.
-fn check(hosted: bool, end: impl FnOnce(UringBackend)) {
+fn listening_backend(hosted: bool) -> (UringBackend, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let address = listener.local_addr().unwrap();
-    let (listeners, bell) = (vec![Arc::new(listener.into())], Arc::new(Bell::new().unwrap()));
+    let socket = Arc::new(listener.into());
+    let listeners = vec![Listener { socket, address: 0, wakes_one: false }];
+    let bell = Arc::new(Bell::new().unwrap());
     let mut backend = UringBackend::new(&Setup { listeners, bell, hosted, tiny: false }).unwrap();
+    backend.set_accepting(true).unwrap();
+    (backend, address)
+}
+
+fn connect(backend: &mut UringBackend, address: SocketAddr) -> (TcpStream, ConnId) {
+    let client = TcpStream::connect(address).unwrap();
+    await_event(backend, |event| matches!(event, Event::Incoming(0)).then_some(()));
+    let arrival = backend.accept(0).unwrap().unwrap();
+    (client, backend.adopt(arrival.socket).unwrap())
+}
+
+/// Gives `end` a backend with every kind of operation under way, in the middle of a batch.
+fn check(hosted: bool, end: impl FnOnce(UringBackend)) {
+    let (mut backend, address) = listening_backend(hosted);
     let ring = backend.as_fd().try_clone_to_owned().unwrap();
-    backend.set_accepting(true);
-    let mut clients = [(); 4].map(|()| {
-        let client = TcpStream::connect(address).unwrap();
-        let accepted =
-            |event| if let Event::Accepted { conn, .. } = event { Some(conn) } else { None };
-        (client, await_event(&mut backend, accepted))
-    });
+    let mut clients = [(); 4].map(|()| connect(&mut backend, address));
 
     let body = Bytes::from(vec![0; 64 << 20]);
     let mut output = Output::default();
@@ -111,5 +120,41 @@ fn panic_ends_every_operation_before_it_frees_a_buffer() {
             });
             assert!(catch_unwind::<_, ()>(worker).is_err());
         });
+    }
+}
+
+#[test]
+fn send_to_a_full_socket_is_never_deferred() {
+    // The second length is more than a socket holds, so that send falls short part-way.
+    let cases = [false, true].into_iter().flat_map(|hosted| [(hosted, 100), (hosted, 16 << 20)]);
+    for (hosted, len) in cases.filter(|_| can_run()) {
+        let (mut backend, address) = listening_backend(hosted);
+        let ring = backend.as_fd().try_clone_to_owned().unwrap();
+        let (mut client, conn) = connect(&mut backend, address);
+        let mut expected = Vec::new();
+        for letter in (b'a'..=b'z').cycle() {
+            expected.resize(expected.len() + len, letter);
+            std::iter::from_fn(|| backend.next()).for_each(drop);
+            assert!(backend.send(conn, vec![letter; len].into()).is_none());
+            backend.wait(Some(Duration::ZERO)).unwrap();
+            let outcome = await_event(&mut backend, |event| match event {
+                Event::Sent(_, output) => Some(Some(output)),
+                Event::Stalled(_) => Some(None),
+                _ => None,
+            });
+            // A send that the kernel had kept for later would transmit these instead.
+            let Some(mut output) = outcome else { break };
+            output.buffer.fill(b'!');
+            assert!(expected.len() < 64 << 20, "a full socket does not make the send stall");
+        }
+        assert_eq!(waiting(&ring, Send::CODE), 0);
+
+        let total = expected.len();
+        let reader = std::thread::spawn(move || {
+            let mut received = vec![0; total];
+            client.read_exact(&mut received).map(|()| received)
+        });
+        await_event(&mut backend, |event| matches!(event, Event::Sent(..)).then_some(()));
+        assert!(reader.join().unwrap().unwrap() == expected);
     }
 }

@@ -55,9 +55,10 @@ impl Intake {
         cx: &mut Context<'_>,
         respond: &mut SendResponse<Bytes>,
         shared: &Shared,
+        expired: Time,
     ) -> Poll<()> {
         if let State::Delivering(delivery) = &mut self.state {
-            ready!(delivery.poll(&mut self.stream, cx, respond, shared));
+            ready!(delivery.poll(&mut self.stream, cx, respond, shared, expired));
             self.state = State::discarding(shared);
         }
         while let Poll::Ready(data) = self.stream.poll_data(cx) {
@@ -68,7 +69,7 @@ impl Intake {
             *pause_ends = shared.now + shared.limits.linger_timeout;
             let _ = self.stream.flow_control().release_capacity(data.len());
         }
-        if self.deadline(&shared.limits) <= shared.now { Poll::Ready(()) } else { Poll::Pending }
+        if self.deadline(&shared.limits) <= expired { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 
@@ -106,9 +107,10 @@ impl Delivery {
         cx: &mut Context<'_>,
         respond: &mut SendResponse<Bytes>,
         shared: &Shared,
+        expired: Time,
     ) -> Poll<()> {
         let result = match self.forward(stream, cx, respond, shared) {
-            Poll::Pending if self.clock.deadline(&shared.limits) <= shared.now => Err(BODY_TIMEOUT),
+            Poll::Pending if self.clock.deadline(&shared.limits) <= expired => Err(BODY_TIMEOUT),
             polled => ready!(polled),
         };
         if let Err(error) = result {

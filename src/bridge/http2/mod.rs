@@ -81,7 +81,7 @@ impl Http2 {
                 State::Open(connection) => break connection,
                 State::Opening(handshake) => match Pin::new(handshake).poll(cx)? {
                     Poll::Ready(connection) => self.state = State::Open(connection),
-                    Poll::Pending if self.deadline > turn.shared.now => return Poll::Pending,
+                    Poll::Pending if self.deadline > turn.expired => return Poll::Pending,
                     Poll::Pending => {
                         turn.shared.counters.timed_out(TimedOut::Handshake);
                         return Poll::Ready(Ok(()));
@@ -105,7 +105,7 @@ impl Http2 {
 
         let Shared { now, limits, counters, draining, .. } = &*turn.shared;
         let idle_since = self.streams.is_empty().then(|| *self.idle_since.get_or_insert(*now));
-        let is_stale = idle_since.is_some_and(|since| since + limits.idle_timeout <= *now);
+        let is_stale = idle_since.is_some_and(|since| since + limits.idle_timeout <= turn.expired);
         if (*draining || is_stale) && self.leaving_since.is_none() {
             if is_stale {
                 counters.timed_out(TimedOut::Idle);
@@ -127,7 +127,11 @@ impl Http2 {
             }
             (Some(idle), Some(left)) => idle.max(left) + limits.linger_timeout,
         };
-        if idle_since.is_some() && self.deadline <= *now { Poll::Ready(Ok(())) } else { closed }
+        if idle_since.is_some() && self.deadline <= turn.expired {
+            Poll::Ready(Ok(()))
+        } else {
+            closed
+        }
     }
 }
 
@@ -148,5 +152,14 @@ impl Protocol for Http2 {
 
     fn deadline(&self) -> Time {
         self.deadline
+    }
+
+    fn note_peer_is_reading(&mut self, now: Time) {
+        if let Some(since) = &mut self.idle_since {
+            *since = now;
+        }
+        for stream in &mut self.streams {
+            stream.restart_write_timeout(now);
+        }
     }
 }

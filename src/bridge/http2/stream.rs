@@ -126,11 +126,18 @@ impl Stream {
         reply.min(self.intake.as_ref().map_or(Time::NEVER, |intake| intake.deadline(limits)))
     }
 
+    pub(super) fn restart_write_timeout(&mut self, now: Time) {
+        if let Stage::Sending(Outlet { stalled_since: Some(since), .. }) = &mut self.stage {
+            *since = now;
+        }
+    }
+
     /// Ready when the stream is over.
     pub(super) fn advance(&mut self, turn: &mut Turn<'_, '_, '_>) -> Poll<()> {
         let (cx, in_place) = (&mut Context::from_waker(turn.waker), turn.shared.executor.in_place);
         loop {
-            self.intake.take_if(|it| it.poll(cx, &mut self.respond, turn.shared).is_ready());
+            self.intake
+                .take_if(|it| it.poll(cx, &mut self.respond, turn.shared, turn.expired).is_ready());
             if matches!(self.stage, Stage::Done) {
                 return if self.intake.is_some() { Poll::Pending } else { Poll::Ready(()) };
             }
@@ -180,7 +187,7 @@ impl Stream {
                     }
                     Poll::Pending => {
                         let stalled = outlet.stalled_since.unwrap_or(Time::NEVER);
-                        if stalled + shared.limits.write_timeout > shared.now {
+                        if stalled + shared.limits.write_timeout > turn.expired {
                             return Poll::Pending;
                         }
                         shared.counters.timed_out(TimedOut::Write);

@@ -142,7 +142,7 @@ pub(super) struct Session {
     /// When that message has to be whole.
     message_deadline: Time,
     last_heard: Time,
-    has_pinged: bool,
+    pinged_at: Option<Time>,
     leave_at: Time,
     closing_since: Option<Time>,
     deadline: Time,
@@ -168,7 +168,7 @@ impl Session {
             limit,
             message_deadline: Time::NEVER,
             last_heard: shared.now,
-            has_pinged: false,
+            pinged_at: None,
             leave_at: Time::NEVER,
             closing_since: None,
             deadline: Time::NEVER,
@@ -181,6 +181,7 @@ impl Protocol for Session {
     fn advance(&mut self, turn: &mut Turn<'_, '_, '_>) -> Option<Ending> {
         let state = &mut *self.channel.lock();
         let Shared { now, limits, counters, budget, draining, .. } = &*turn.shared;
+        let expired = turn.expired;
         state.connection = None;
         let was_full = state.is_full();
 
@@ -193,7 +194,8 @@ impl Protocol for Session {
         let is_held_up =
             !state.pipe.input.is_empty() && self.last_heard + limits.idle_timeout <= *now;
         if !taken.is_empty() || state.has_progressed || is_held_up {
-            (self.last_heard, self.has_pinged) = (*now, false);
+            self.last_heard = *now;
+            self.pinged_at = None;
         }
         let waiting = match &state.inbox {
             Some(Message::Text(text)) => text.len(),
@@ -207,7 +209,7 @@ impl Protocol for Session {
         if state.pipe.unfinished > READ_SIZE {
             self.message_deadline = self.message_deadline.min(*now + limits.body_total_timeout);
         }
-        if self.message_deadline <= *now {
+        if self.message_deadline <= expired {
             counters.timed_out(TimedOut::Body);
             state.fail(CloseCode::Policy, "the message did not arrive in time");
         } else if budget.available() == 0 && state.pipe.unfinished > CAPACITY {
@@ -218,13 +220,16 @@ impl Protocol for Session {
         if *draining {
             self.leave_at = self.leave_at.min(*now + limits.drain_grace);
         }
-        if *draining && (state.inbox.is_none() || self.leave_at <= *now) {
+        if *draining && (state.inbox.is_none() || self.leave_at <= expired) {
             state.close(CloseCode::Away, "the server is shutting down", true);
-        } else if self.last_heard + limits.idle_timeout <= *now && state.closed.is_none() {
+        } else if self.pinged_at.is_some_and(|at| at + limits.idle_timeout / 2 <= expired)
+            && state.closed.is_none()
+        {
             counters.timed_out(TimedOut::Idle);
             state.fail(CloseCode::Away, "no answer to a ping");
-        } else if self.last_heard + limits.idle_timeout / 2 <= *now && !self.has_pinged {
-            self.has_pinged = true;
+        } else if self.last_heard + limits.idle_timeout / 2 <= *now && self.pinged_at.is_none() {
+            // The ping may be late, after a pause. The client still has half of the time to answer.
+            self.pinged_at = Some(*now);
             state.write(Frame::Ping(Default::default()));
         }
 
@@ -235,10 +240,10 @@ impl Protocol for Session {
             None => self
                 .leave_at
                 .min(self.message_deadline)
-                .min(self.last_heard + limits.idle_timeout / if self.has_pinged { 1 } else { 2 }),
+                .min(self.pinged_at.unwrap_or(self.last_heard) + limits.idle_timeout / 2),
         };
         let is_over = state.is_over
-            || closing.is_some() && self.deadline <= *now
+            || closing.is_some() && self.deadline <= expired
             || turn.ended && turn.input.is_empty() && is_read_out;
         if is_over || !turn.link.is_full() {
             let is_stuck = state.is_full();
@@ -257,6 +262,12 @@ impl Protocol for Session {
 
     fn deadline(&self) -> Time {
         self.deadline
+    }
+
+    fn note_peer_is_reading(&mut self, now: Time) {
+        for since in [&mut self.pinged_at, &mut self.closing_since].into_iter().flatten() {
+            *since = now;
+        }
     }
 }
 

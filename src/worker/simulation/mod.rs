@@ -22,12 +22,11 @@ use fastrand::Rng;
 use self::clients::Outside;
 use self::scenario::Scenario;
 use self::verdict::{Case, Fate};
-use super::{Options, Worker};
+use super::{Endpoint, Options, Worker};
 use crate::backend::sim::SimBackend;
 use crate::h1::Service;
 use crate::handler::Routes;
 use crate::sys::Time;
-use crate::transport::Layers;
 
 type Simulated = Worker<SimBackend<Outside>>;
 
@@ -106,12 +105,12 @@ fn start(seed: u64, trace: bool) -> Simulated {
     let Outside { scenario, clock, bell, control, .. } = &world;
     let routes = Routes::new(routes::router(clock, scenario.handler_timeout())).unwrap();
     let service = Service::new(routes, scenario.limits.clone(), Arc::default(), Time::ZERO);
-    let mut layers = [Layers::default()];
-    layers[0].proxy = scenario.proxy;
-    let options = Options { layers: layers.into(), ..Options::default() };
+    let mut endpoint = Endpoint::default();
+    endpoint.layers.proxy = scenario.proxy;
+    let options = Options { endpoints: vec![endpoint], ..Options::default() };
 
     let (kernel, bell, control) = (scenario.kernel.clone(), Arc::clone(bell), Arc::clone(control));
-    let worker = Worker::new(SimBackend::new(world, kernel, rng), service, options, control);
+    let worker = Worker::new(SimBackend::new(world, kernel, rng), service, options, None, control);
     worker.common.service.shared.wakes.set_worker(bell.into());
     worker
 }

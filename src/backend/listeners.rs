@@ -1,0 +1,159 @@
+//! Listening sockets, and the connections that come from them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use socket2::Socket;
+
+use crate::sys;
+
+/// Ends the last sweep of a listener that another process keeps busy.
+const MOST_SWEPT: usize = 65_536;
+
+/// A connection that has been accepted, and that no worker serves yet.
+pub(crate) struct Arrival<S = Socket> {
+    pub(crate) socket: S,
+    /// Which of the server's addresses it came to.
+    pub(crate) address: usize,
+    pub(crate) peer: Option<SocketAddr>,
+}
+
+/// What a worker asks of a connection before it chooses who serves it.
+pub(crate) trait NewSocket {
+    /// Whether its packets are received by the CPU that the calling thread runs on.
+    fn arrives_on_this_cpu(&self) -> bool;
+
+    /// Whether `peer`, which is its own, is on this host.
+    fn is_from_this_host(&self, peer: IpAddr) -> bool;
+}
+
+impl NewSocket for Socket {
+    fn arrives_on_this_cpu(&self) -> bool {
+        self.cpu_affinity().ok() == sys::current_cpu()
+    }
+
+    fn is_from_this_host(&self, peer: IpAddr) -> bool {
+        let local = || Some(self.local_addr().ok()?.as_socket()?.ip().to_canonical());
+        peer.is_loopback() || local() == Some(peer)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Listener {
+    /// Non-blocking. Other workers may have the same one.
+    pub(crate) socket: Arc<Socket>,
+    /// Which of the server's addresses it listens on.
+    pub(crate) address: usize,
+    /// A connection wakes just one of the workers that share the socket. That one may be blocked,
+    /// so this needs a rescuer.
+    pub(crate) wakes_one: bool,
+}
+
+impl Listener {
+    /// The next connection in the queue, if there is one.
+    pub(crate) fn accept(&self) -> io::Result<Option<Arrival>> {
+        loop {
+            match self.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) {
+                Ok((socket, peer)) => {
+                    let peer = peer.as_socket().map(canonical);
+                    return Ok(Some(Arrival { socket, address: self.address, peer }));
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+                Err(error) if concerns_one_connection(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// The `EPOLL*` flags to wait for a connection with. io_uring's poll takes them too.
+    pub(super) fn interest(&self) -> libc::c_int {
+        if self.wakes_one { libc::EPOLLIN | libc::EPOLLEXCLUSIVE } else { libc::EPOLLIN }
+    }
+}
+
+/// The listeners of one backend.
+pub(super) struct Listeners {
+    /// Those that the backend watches while it is `accepting`.
+    pub(super) watched: Vec<Listener>,
+    pub(super) accepting: bool,
+    /// Those that close as soon as their queues are empty, and what has been taken from them.
+    closing: Vec<Listener>,
+    swept: VecDeque<Arrival>,
+}
+
+impl Listeners {
+    pub(super) fn new(listeners: &[Listener]) -> Self {
+        Self {
+            watched: listeners.to_vec(),
+            accepting: false,
+            closing: Vec::new(),
+            swept: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.watched.is_empty() && self.closing.is_empty() && self.swept.is_empty()
+    }
+
+    /// Whether [`accept`](Self::accept) has work that no listener will announce.
+    #[inline]
+    pub(super) fn has_leftovers(&self) -> bool {
+        self.accepting && !(self.swept.is_empty() && self.closing.is_empty())
+    }
+
+    /// The next connection of a watched listener, or else of those that are closing.
+    pub(super) fn accept(&mut self, index: usize) -> io::Result<Option<Arrival>> {
+        if let Some(listener) = self.watched.get(index) {
+            return listener.accept();
+        }
+        let outcome = self.sweep();
+        match self.swept.pop_front() {
+            Some(arrival) => Ok(Some(arrival)),
+            None => outcome.map(|()| None),
+        }
+    }
+
+    /// Lets go of the listeners, which the backend no longer watches.
+    pub(super) fn close(&mut self) {
+        self.closing.append(&mut self.watched);
+        // If descriptors run out, `accept` tries again, and reports it.
+        let _ = self.sweep();
+    }
+
+    /// Closing a listener resets all that is in its queue, so this takes that first.
+    fn sweep(&mut self) -> io::Result<()> {
+        while let Some(listener) = self.closing.last() {
+            for _ in 0..MOST_SWEPT {
+                match listener.accept() {
+                    Ok(Some(arrival)) => self.swept.push_back(arrival),
+                    Err(error) if !is_listener_dead(&error) => return Err(error),
+                    Ok(None) | Err(_) => break,
+                }
+            }
+            self.closing.pop();
+        }
+        Ok(())
+    }
+}
+
+/// Whether this error of accept(2) is final. Any other is a shortage, which may pass.
+pub(crate) fn is_listener_dead(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EBADF | libc::EINVAL | libc::ENOTSOCK))
+}
+
+/// accept(2) passes on the errors of a connection that died in the queue. They use it up.
+fn concerns_one_connection(error: &io::Error) -> bool {
+    use libc::{ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, EINTR, ENETDOWN, ENETUNREACH, EPROTO};
+    let codes = [ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, EINTR, ENETDOWN, ENETUNREACH, EPROTO];
+    error.raw_os_error().is_some_and(|code| codes.contains(&code))
+}
+
+/// A dual-stack listener reports an IPv4 client as ::ffff:a.b.c.d.
+fn canonical(peer: SocketAddr) -> SocketAddr {
+    match peer.ip().to_canonical() {
+        ip if ip.is_ipv4() => SocketAddr::new(ip, peer.port()),
+        _ => peer,
+    }
+}

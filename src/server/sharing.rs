@@ -1,0 +1,91 @@
+//! What the workers of one server share: their listeners, the balancer and its rescuer.
+
+use std::io;
+use std::sync::Arc;
+use std::task::Waker;
+
+use socket2::Socket;
+
+use super::Server;
+use super::group::Group;
+use super::label::Role;
+use crate::backend::Listener;
+use crate::metrics::Gauges;
+use crate::sys::Bell;
+use crate::worker::{Balancer, Control, Endpoint, Membership, Rescue, Reserve, Steered, Watched};
+
+/// The workers that serve the addresses of one role.
+pub(super) struct Team {
+    /// One for each worker.
+    pub(super) controls: Vec<Arc<Control>>,
+    /// One for each address.
+    pub(super) endpoints: Vec<Endpoint>,
+    /// Each worker's.
+    listeners: Vec<Vec<Listener>>,
+    /// The balancer, and the bell of its rescuer.
+    balancing: Option<(Arc<Balancer<Socket>>, Arc<Bell>)>,
+}
+
+impl Team {
+    /// `steered` has an entry for each group of `role`, or none if that role is never steered.
+    pub(super) fn new(
+        server: &Server,
+        groups: &[Group],
+        role: Role,
+        steered: &[Steered],
+        workers: usize,
+    ) -> io::Result<Self> {
+        let groups: Vec<_> = groups.iter().filter(|group| group.role == role).collect();
+        let controls = (0..workers).map(|_| Control::new()).collect::<io::Result<Vec<_>>>()?;
+        let mut balancing = None;
+        if server.balance && workers > 1 {
+            let bell = Arc::new(Bell::new()?);
+            let wakers = controls.iter().map(|it| Waker::from(Arc::clone(&it.bell))).collect();
+            let limit = server.limits.max_connections;
+            let balancer = Balancer::new(wakers, Arc::clone(&bell).into(), limit);
+            balancing = Some((Arc::new(balancer), bell));
+        }
+        let mut endpoints = Vec::new();
+        let mut listeners = vec![Vec::new(); workers];
+        for (address, group) in groups.iter().enumerate() {
+            let steered = steered.get(address).copied().unwrap_or_default();
+            endpoints.push(Endpoint { layers: group.layers.clone(), steered });
+            let wakes_one = balancing.is_some() && group.listeners.len() < workers;
+            for (worker, listeners) in listeners.iter_mut().enumerate() {
+                let sockets = group.share(worker, workers).cloned();
+                listeners.extend(sockets.map(|socket| Listener { socket, address, wakes_one }));
+            }
+        }
+        Ok(Self { controls, endpoints, listeners, balancing })
+    }
+
+    pub(super) fn listeners(&self, worker: usize) -> Vec<Listener> {
+        self.listeners[worker].clone()
+    }
+
+    pub(super) fn membership(&self, worker: usize) -> Option<Membership<Socket>> {
+        let (balancer, _) = self.balancing.as_ref()?;
+        Some(Membership::new(Arc::clone(balancer), worker))
+    }
+
+    /// What a rescuer needs, if connections are balanced.
+    pub(super) fn into_rescue(
+        self,
+        gauges: &[Arc<Gauges>],
+        reserve: Option<Arc<Reserve>>,
+    ) -> Option<Rescue> {
+        let (balancer, bell) = self.balancing?;
+        let mut watched = Vec::<Watched>::new();
+        for (owner, listeners) in self.listeners.into_iter().enumerate() {
+            for listener in listeners {
+                let is_shared = |it: &Watched| Arc::ptr_eq(&it.listener.socket, &listener.socket);
+                if !watched.iter().any(is_shared) {
+                    let is_steered = self.endpoints[listener.address].steered != Steered::None;
+                    watched.push(Watched { listener, owner, is_steered });
+                }
+            }
+        }
+        let counters = gauges.iter().map(|gauges| Arc::clone(&gauges.counters)).collect();
+        Some(Rescue { balancer, bell, listeners: watched, counters, reserve })
+    }
+}

@@ -1,0 +1,63 @@
+//! What the kernel holds for a connection, and whether its peer is still there.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+use socket2::{Socket, TcpKeepalive};
+
+/// The output that the peer has yet to acknowledge. A FIN counts as one byte.
+///
+/// For a Unix socket it is the memory of what the peer has yet to read, which is somewhat more.
+pub(crate) fn unacknowledged(socket: &Socket) -> usize {
+    queue_length(socket, libc::TIOCOUTQ)
+}
+
+/// The output that has not been transmitted even once. A Unix socket has none.
+pub(crate) fn untransmitted(socket: &Socket) -> usize {
+    queue_length(socket, libc::SIOCOUTQNSD as _)
+}
+
+/// The input that waits to be read.
+pub(crate) fn unread(socket: &Socket) -> usize {
+    queue_length(socket, libc::FIONREAD)
+}
+
+/// Zero for a socket that has no such queue.
+fn queue_length(socket: &Socket, request: libc::Ioctl) -> usize {
+    let mut len: libc::c_int = 0;
+    // SAFETY: each of the three requests writes one `int`, or fails and writes nothing.
+    unsafe { libc::ioctl(socket.as_raw_fd(), request, &raw mut len) };
+    len.try_into().unwrap_or(0)
+}
+
+/// Has TCP probe the peer after each `interval` of silence. A peer that has gone then breaks the
+/// connection.
+pub(crate) fn start_probes(socket: &Socket, interval: Duration) {
+    // The kernel counts whole seconds.
+    let interval = interval.max(Duration::from_secs(1));
+    let keepalive = TcpKeepalive::new().with_time(interval).with_interval(interval);
+    // It fails for a Unix socket, which needs no probe: see `has_hung_up`.
+    let _ = socket.set_tcp_keepalive(&keepalive);
+}
+
+/// Whether both directions are shut, as they are when a Unix socket's peer has closed it.
+pub(crate) fn has_hung_up(socket: &Socket) -> bool {
+    let mut entry = [libc::pollfd { fd: socket.as_raw_fd(), events: 0, revents: 0 }];
+    poll(&mut entry, 0);
+    entry[0].revents & libc::POLLHUP != 0
+}
+
+/// Whether each of `fds` is readable. With `wait`, it returns when one is, or at a signal.
+pub(crate) fn readable(fds: &[BorrowedFd<'_>], wait: bool) -> Vec<bool> {
+    let entry =
+        |fd: &BorrowedFd<'_>| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let mut entries: Vec<_> = fds.iter().map(entry).collect();
+    poll(&mut entries, if wait { -1 } else { 0 });
+    entries.iter().map(|entry| entry.revents != 0).collect()
+}
+
+/// A failure leaves every entry without events.
+fn poll(entries: &mut [libc::pollfd], timeout_millis: libc::c_int) {
+    // SAFETY: the kernel reads and writes as many entries as the slice has.
+    unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as _, timeout_millis) };
+}

@@ -1,0 +1,277 @@
+//! New connections: accepting them, choosing their worker, and making room for them.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::slot::Slot;
+use super::{Balancer, Reserve, RunState, Worker};
+use crate::backend::{Arrival, Backend, ConnId, NewSocket, is_listener_dead};
+use crate::logging;
+use crate::sys::Time;
+use crate::transport::Layers;
+
+const ACCEPTS_PER_TURN: usize = 64;
+
+/// How soon accepting is tried again when descriptors ran out and none of ours has closed.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// What applies to the connections of one of the server's addresses.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Endpoint {
+    pub(crate) layers: Layers,
+    pub(crate) steered: Steered,
+}
+
+/// Which connections the kernel gives to the worker on the CPU that received them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Steered {
+    #[default]
+    None,
+    /// Those from other hosts.
+    Remote,
+    All,
+}
+
+/// What a worker may do with the process's [`Reserve`].
+#[derive(Clone, Default)]
+pub(crate) enum ReserveUse {
+    /// There is none.
+    #[default]
+    None,
+    /// It accepts only while the reserve is full.
+    Respects(Arc<Reserve>),
+    /// It accepts from the reserve when no other descriptor is left.
+    Draws(Arc<Reserve>),
+}
+
+/// A worker's place among those that share new connections.
+pub(crate) struct Membership<S> {
+    balancer: Arc<Balancer<S>>,
+    index: usize,
+    /// The part of its load in the balancer that is not in its mailbox.
+    counted: usize,
+}
+
+impl<S> Membership<S> {
+    pub(crate) fn new(balancer: Arc<Balancer<S>>, index: usize) -> Self {
+        Self { balancer, index, counted: 0 }
+    }
+
+    #[inline]
+    pub(super) fn has_mail(&self) -> bool {
+        self.balancer.has_mail(self.index)
+    }
+
+    pub(super) fn leave(&self) {
+        self.balancer.close(self.index);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Accepting {
+    Yes,
+    /// The worker has no room, or has stopped.
+    No,
+    /// The kernel has refused a descriptor or memory.
+    RetryAt(Time),
+}
+
+impl<B: Backend> Worker<B> {
+    /// Takes what a listener has, as far as there is room.
+    #[inline(never)]
+    pub(super) fn accept(&mut self, listener: usize) -> io::Result<()> {
+        self.publish_load();
+        for accepted in 0..ACCEPTS_PER_TURN {
+            if self.accepting != Accepting::Yes || !self.has_room() {
+                break;
+            }
+            match self.accept_one(listener) {
+                Ok(None) => break,
+                Ok(Some(arrival)) => self.assign(arrival),
+                Err(error) if is_listener_dead(&error) => {
+                    let message = format!("a listener is dead: {error}");
+                    return Err(io::Error::new(error.kind(), message));
+                }
+                Err(error) => {
+                    self.pause_accepting(&error);
+                    // accept(2) lacks a descriptor even when the queue is empty. Only the first
+                    // call is sure to have a connection to make room for.
+                    if accepted == 0 {
+                        self.evict_half_closed();
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn accept_one(&mut self, listener: usize) -> io::Result<Option<Arrival<B::Socket>>> {
+        match &self.options.reserve {
+            ReserveUse::None => self.backend.accept(listener),
+            ReserveUse::Respects(reserve) => {
+                reserve.refill()?;
+                self.backend.accept(listener)
+            }
+            ReserveUse::Draws(reserve) => reserve.lend_to_admin(|| self.backend.accept(listener)),
+        }
+    }
+
+    /// Serves a new connection here, or posts it to a worker that has fewer.
+    fn assign(&mut self, mut arrival: Arrival<B::Socket>) {
+        let stays = self.membership.is_none()
+            || self.run_state != RunState::Serving
+            || self.is_steered(&arrival);
+        if let Some(Membership { balancer, index, counted }) = &mut self.membership {
+            balancer.wake_rescuer();
+            if !stays {
+                let chosen = balancer.claim_least_loaded(*index);
+                if chosen == *index {
+                    *counted += 1;
+                } else if let Err(returned) = balancer.send(chosen, arrival) {
+                    arrival = returned;
+                } else {
+                    return;
+                }
+            }
+        }
+        self.admit(arrival);
+    }
+
+    fn is_steered(&self, arrival: &Arrival<B::Socket>) -> bool {
+        let may_be = match self.options.endpoints[arrival.address].steered {
+            Steered::None => false,
+            Steered::Remote => {
+                arrival.peer.is_some_and(|peer| !arrival.socket.is_from_this_host(peer.ip()))
+            }
+            Steered::All => true,
+        };
+        // A connection that arrives on a CPU without a worker goes by the kernel's hash.
+        may_be && arrival.socket.arrives_on_this_cpu()
+    }
+
+    /// Takes the connections that others have accepted for this worker, as far as there is room.
+    #[inline(never)]
+    pub(super) fn receive_mail(&mut self) {
+        while self.has_room()
+            && let Some(membership) = &mut self.membership
+            && let Some(arrival) = membership.balancer.receive(membership.index)
+        {
+            membership.counted += 1;
+            self.admit(arrival);
+        }
+    }
+
+    fn admit(&mut self, Arrival { socket, address, peer }: Arrival<B::Socket>) {
+        let limit = self.common.service.shared.limits.max_connections;
+        if self.open >= limit {
+            self.evict_half_closed();
+        }
+        let is_local = self.options.count_local && socket.arrives_on_this_cpu();
+        let conn = match self.backend.adopt(socket) {
+            Ok(conn) => conn,
+            Err(error) => return self.pause_accepting(&error),
+        };
+        let counters = &self.common.service.shared.counters;
+        counters.accepted.add(1);
+        counters.accepted_locally.add(is_local.into());
+        if self.slots.len() <= conn.index() {
+            self.slots.resize_with(conn.index() + 1, || None);
+        }
+        let layers = &self.options.endpoints[address].layers;
+        self.slots[conn.index()] = Some(Slot::new(conn, peer, layers, &mut self.common));
+        self.open += 1;
+        debug_assert!(self.open <= limit, "a connection was admitted without room");
+        if self.open == limit {
+            self.note_limit_reached();
+        }
+    }
+
+    #[cold]
+    fn note_limit_reached(&mut self) {
+        let shared = &self.common.service.shared;
+        shared.counters.limit_reached.add(1);
+        if self.warnings.connection_limit.is_due(shared.now) {
+            logging::warn!(
+                "a worker has reached its limit of {} connections (CORELANE_MAX_CONNECTIONS): \
+                 half-closed ones give way to new ones, and otherwise those wait",
+                self.open
+            );
+        }
+    }
+
+    /// Closes the connection that has been half-closed and quiet for longest.
+    fn evict_half_closed(&mut self) {
+        if let Some(&(_, token)) = self.common.half_closed.first() {
+            self.common.service.shared.counters.evicted.add(1);
+            self.with(ConnId::from_token(token), |slot, backend, _| slot.evict(backend));
+        }
+    }
+
+    /// The connections that cannot be made to give way.
+    #[inline]
+    fn load(&self) -> usize {
+        self.open - self.common.half_closed.len()
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.load() < self.common.service.shared.limits.max_connections
+            && self.run_state != RunState::Stopped
+    }
+
+    /// Brings the balancer and the listeners in line with the worker's connections.
+    #[inline]
+    pub(super) fn regulate_accepting(&mut self) {
+        self.publish_load();
+        match (self.accepting, self.has_room()) {
+            (Accepting::Yes, false) => self.stop_accepting(Accepting::No),
+            (Accepting::No, true) => match self.backend.set_accepting(true) {
+                Ok(()) => self.accepting = Accepting::Yes,
+                Err(error) => self.pause_accepting(&error),
+            },
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn publish_load(&mut self) {
+        let load = self.load();
+        if let Some(Membership { balancer, index, counted }) = &mut self.membership
+            && *counted != load
+        {
+            balancer.add_load(*index, load as i32 - *counted as i32);
+            *counted = load;
+        }
+    }
+
+    fn stop_accepting(&mut self, state: Accepting) {
+        self.accepting = state;
+        // Only a start can fail.
+        let _ = self.backend.set_accepting(false);
+    }
+
+    /// A descriptor has become free.
+    pub(super) fn note_close(&mut self) {
+        if let Accepting::RetryAt(_) = self.accepting {
+            self.accepting = Accepting::No;
+        }
+        if let ReserveUse::Draws(reserve) = &self.options.reserve {
+            // If it stays short, the next close or accept tries again.
+            let _ = reserve.refill();
+        }
+    }
+
+    #[cold]
+    fn pause_accepting(&mut self, error: &io::Error) {
+        let now = self.common.service.shared.now;
+        if self.warnings.accept.is_due(now) {
+            let cure = match error.raw_os_error() {
+                Some(libc::EMFILE) => "; raise the limit with `ulimit -n` or LimitNOFILE=",
+                _ => "",
+            };
+            logging::warn!("new connections have to wait, with {} open: {error}{cure}", self.open);
+        }
+        self.stop_accepting(Accepting::RetryAt(now + ACCEPT_RETRY));
+    }
+}

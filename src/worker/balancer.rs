@@ -1,0 +1,145 @@
+//! Gives each new connection to a worker that has the fewest.
+//!
+//! This is all that workers share, and only the start and the end of a connection touch it.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
+
+use crate::backend::Arrival;
+
+/// Bits of a load, which put it above that of every worker that can take a connection.
+const BLOCKED: u32 = 1 << 31;
+const CLOSED: u32 = 1 << 30;
+
+pub(crate) struct Balancer<S> {
+    /// Each worker's connections, with those in its mailbox. They lie side by side, so that a
+    /// look at all of them takes few cache lines.
+    loads: Box<[AtomicU32]>,
+    mailboxes: Box<[Mailbox<S>]>,
+    /// The load at which a worker takes no more.
+    limit: u32,
+    rescuer: Waker,
+    is_rescuer_asleep: AtomicBool,
+}
+
+/// The connections that others have accepted for one worker.
+#[repr(align(128))]
+struct Mailbox<S> {
+    /// Spares the worker's loop the lock.
+    has_mail: AtomicBool,
+    arrivals: Mutex<VecDeque<Arrival<S>>>,
+    worker: Waker,
+}
+
+impl<S> Mailbox<S> {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<Arrival<S>>> {
+        self.arrivals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<S> Balancer<S> {
+    /// Each of `workers` makes that worker's loop turn.
+    pub(crate) fn new(workers: Vec<Waker>, rescuer: Waker, max_connections: usize) -> Self {
+        let mailbox =
+            |worker| Mailbox { has_mail: false.into(), arrivals: Mutex::default(), worker };
+        Self {
+            loads: workers.iter().map(|_| AtomicU32::new(0)).collect(),
+            mailboxes: workers.into_iter().map(mailbox).collect(),
+            limit: max_connections.min(CLOSED as usize) as u32,
+            rescuer,
+            is_rescuer_asleep: false.into(),
+        }
+    }
+
+    /// Counts one more connection for a worker that has the fewest, and returns that worker. It is
+    /// `preferred` if no other has fewer and can take one.
+    pub(super) fn claim_least_loaded(&self, preferred: usize) -> usize {
+        loop {
+            let (mut chosen, mut fewest) = (preferred, self.loads[preferred].load(Relaxed));
+            for (worker, load) in self.loads.iter().enumerate() {
+                let load = load.load(Relaxed);
+                if load < fewest.min(self.limit) {
+                    chosen = worker;
+                    fewest = load;
+                }
+            }
+            // Two workers that accept at the same moment must not both choose by the same count.
+            if self.loads[chosen].compare_exchange(fewest, fewest + 1, Relaxed, Relaxed).is_ok() {
+                return chosen;
+            }
+        }
+    }
+
+    pub(super) fn add_load(&self, worker: usize, change: i32) {
+        self.loads[worker].fetch_add(change.cast_unsigned(), Relaxed);
+    }
+
+    /// Whether the worker can take a connection now.
+    pub(super) fn has_room(&self, worker: usize) -> bool {
+        self.loads[worker].load(Relaxed) < self.limit
+    }
+
+    /// Posts a connection that is already in the worker's load. It comes back, and leaves that
+    /// load, if the worker has begun to drain.
+    pub(super) fn send(&self, worker: usize, arrival: Arrival<S>) -> Result<(), Arrival<S>> {
+        let mailbox = &self.mailboxes[worker];
+        let mut arrivals = mailbox.lock();
+        if self.loads[worker].load(Relaxed) & CLOSED != 0 {
+            self.add_load(worker, -1);
+            return Err(arrival);
+        }
+        arrivals.push_back(arrival);
+        let had_mail = mailbox.has_mail.swap(true, SeqCst);
+        drop(arrivals);
+        if !had_mail {
+            self.wake(worker);
+            self.wake_rescuer();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn has_mail(&self, worker: usize) -> bool {
+        self.mailboxes[worker].has_mail.load(SeqCst)
+    }
+
+    /// The oldest connection in the worker's mailbox. It stays in that worker's load.
+    pub(super) fn receive(&self, worker: usize) -> Option<Arrival<S>> {
+        let mailbox = &self.mailboxes[worker];
+        let mut arrivals = mailbox.lock();
+        mailbox.has_mail.store(arrivals.len() > 1, SeqCst);
+        arrivals.pop_front()
+    }
+
+    /// Lets no more into the worker's mailbox.
+    pub(super) fn close(&self, worker: usize) {
+        let _arrivals = self.mailboxes[worker].lock();
+        self.loads[worker].fetch_or(CLOSED, Relaxed);
+    }
+
+    pub(super) fn set_blocked(&self, worker: usize, is_blocked: bool) {
+        if is_blocked {
+            self.loads[worker].fetch_or(BLOCKED, Relaxed);
+        } else {
+            self.loads[worker].fetch_and(!BLOCKED, Relaxed);
+        }
+    }
+
+    pub(super) fn wake(&self, worker: usize) {
+        self.mailboxes[worker].worker.wake_by_ref();
+    }
+
+    /// Has the next [`wake_rescuer`](Self::wake_rescuer) wake it.
+    pub(super) fn note_rescuer_sleeps(&self) {
+        self.is_rescuer_asleep.store(true, SeqCst);
+    }
+
+    pub(super) fn wake_rescuer(&self) {
+        if self.is_rescuer_asleep.load(SeqCst) && self.is_rescuer_asleep.swap(false, SeqCst) {
+            self.rescuer.wake_by_ref();
+        }
+    }
+}

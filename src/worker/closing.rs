@@ -1,0 +1,118 @@
+//! How a connection ends.
+//!
+//! Input that reaches a closed socket draws a reset, and a reset drops all the output that the
+//! kernel still holds. So the socket stays open until the peer has acknowledged that output.
+
+use super::drive::Common;
+use super::slot::{Cause, Slot, SlotState};
+use crate::backend::Backend;
+use crate::h1::Ending;
+
+impl Slot {
+    /// The socket has taken the last of the output.
+    pub(super) fn finish(
+        &mut self,
+        ending: Ending,
+        backend: &mut impl Backend,
+        common: &mut Common,
+    ) {
+        self.blocked = false;
+        match ending {
+            // Waiting for the acknowledgement would cost each short connection one more wake-up.
+            // No reset threatens, since this client sends no more. If its reply is on the wire,
+            // the kernel can do the rest, unless the process and its network are about to go.
+            Ending::Requested
+                if !common.service.shared.draining && backend.untransmitted(self.id) == 0 =>
+            {
+                self.close(backend, Cause::Finished);
+            }
+            Ending::Linger if !self.ended => {
+                backend.shutdown(self.id);
+                self.linger(common);
+            }
+            _ => self.close_once_delivered(ending, backend, common),
+        }
+    }
+
+    fn linger(&mut self, common: &Common) {
+        let shared = &common.service.shared;
+        self.state = SlotState::Lingering {
+            pause_ends: shared.now + shared.limits.linger_timeout,
+            all_ends: shared.now + shared.limits.linger_total_timeout,
+        };
+    }
+
+    pub(super) fn close_once_delivered(
+        &mut self,
+        ending: Ending,
+        backend: &mut impl Backend,
+        common: &Common,
+    ) {
+        let unacknowledged = self.unacknowledged(backend);
+        if unacknowledged == 0 {
+            let cause = if ending == Ending::Abort { Cause::Aborted } else { Cause::Finished };
+            return self.close(backend, cause);
+        }
+        if ending != Ending::Abort && matches!(self.state, SlotState::Finishing(_)) {
+            backend.shutdown(self.id);
+        }
+        self.state = SlotState::Flushing(ending);
+        let shared = &common.service.shared;
+        if self.delivery.sample(unacknowledged) {
+            self.delivery.end_watch();
+        }
+        self.delivery.watch_closely(shared.now);
+    }
+
+    /// The peer has acknowledged all that a close was waiting for.
+    pub(super) fn on_flushed(
+        &mut self,
+        ending: Ending,
+        backend: &mut impl Backend,
+        common: &Common,
+    ) {
+        match ending {
+            Ending::Abort => self.close(backend, Cause::Aborted),
+            _ if self.ended => self.close(backend, Cause::Finished),
+            // A slow client has yet to read the end, and may send while it does.
+            _ => self.linger(common),
+        }
+    }
+
+    /// The bytes that the peer has yet to acknowledge, without our FIN.
+    pub(super) fn unacknowledged(&self, backend: &impl Backend) -> usize {
+        let has_sent_fin = match self.state {
+            SlotState::Flushing(ending) => ending != Ending::Abort,
+            SlotState::Lingering { .. } => true,
+            _ => false,
+        };
+        backend.unacknowledged(self.id).saturating_sub(has_sent_fin.into())
+    }
+
+    /// Closes a half-closed connection, to make room for a new one.
+    pub(super) fn evict(&mut self, backend: &mut impl Backend) {
+        self.close(backend, Cause::Evicted);
+    }
+
+    /// Closes at the end of a shutdown.
+    pub(super) fn cut_off(&mut self, backend: &mut impl Backend) {
+        self.close(backend, Cause::Shutdown);
+    }
+
+    pub(super) fn close(&mut self, backend: &mut impl Backend, cause: Cause) {
+        // A reset cannot pass for the end of a reply, and it frees what the kernel holds for a
+        // peer that does not read.
+        let reset = match cause {
+            Cause::Aborted | Cause::WriteTimeout => true,
+            Cause::Evicted => self.http.needs_reset_if_cut(),
+            Cause::Shutdown => match self.state {
+                SlotState::Finishing(Ending::Abort) | SlotState::Flushing(Ending::Abort) => true,
+                _ => self.stalled || self.is_serving() && !self.http.is_idle(),
+            },
+            Cause::HandshakeTimeout => self.stalled,
+            Cause::Finished | Cause::Broken | Cause::Departed => false,
+        };
+        backend.close(self.id, reset);
+        self.state = SlotState::Closed(cause);
+    }
+}

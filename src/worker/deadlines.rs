@@ -1,0 +1,224 @@
+//! What a connection's timer is set to, and what happens when it goes off.
+
+use std::time::Duration;
+
+use super::drive::Common;
+use super::slot::{Cause, Slot, SlotState};
+use crate::backend::Backend;
+use crate::h1::{Ending, Limits, Link};
+use crate::metrics::TimedOut;
+use crate::sys::Time;
+
+/// A worker that comes late to a deadline has been stopped or blocked, and the peer may have been
+/// waiting for it. The peer gets as long again to react, up to this.
+const LONGEST_GRACE: Duration = Duration::from_secs(1);
+
+/// How often a deadline waits for input that has come meanwhile. A TLS handshake and its first
+/// request take three flights, and a peer that floods must not put it off for ever.
+const MOST_REPRIEVES: u8 = 3;
+
+const LONGEST_PROBE_INTERVAL: Duration = Duration::from_secs(30);
+
+/// A deadline that has passed, and is not judged until the input that was waiting has been read.
+pub(super) struct Reprieve {
+    deadline: Time,
+    /// The connection's count of received bytes, once that input is read.
+    received: u64,
+    grace_ends: Time,
+    count: u8,
+}
+
+/// How a connection that waits for a handler finds out that its peer has gone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Probing {
+    Off,
+    StartsAt(Time),
+    /// The kernel sends probes. A Unix socket has none, and is looked at again at this time.
+    On {
+        next_look: Time,
+    },
+}
+
+impl Slot {
+    /// When the peer is late with its input, or a handler with its answer.
+    #[inline]
+    fn deadline(&self) -> Time {
+        match self.state {
+            SlotState::Handshaking { deadline } => deadline.min(self.http.deadline()),
+            // A connection whose peer is still reading its last reply is not idle.
+            SlotState::Serving if self.delivery.is_watched() && self.http.is_idle() => Time::NEVER,
+            SlotState::Serving => self.http.deadline(),
+            SlotState::Lingering { pause_ends, all_ends } => pause_ends.min(all_ends),
+            SlotState::Finishing(_) | SlotState::Flushing(_) | SlotState::Closed(_) => Time::NEVER,
+        }
+    }
+
+    /// When the deadline may be judged. It is never while input has yet to be read for it.
+    fn judged_at(&self) -> Time {
+        let deadline = self.deadline();
+        match self.reprieve.as_deref().filter(|reprieve| reprieve.deadline == deadline) {
+            Some(reprieve) if self.reading && self.received < reprieve.received => Time::NEVER,
+            Some(reprieve) => reprieve.grace_ends,
+            None => deadline,
+        }
+    }
+
+    fn next_probe(&self) -> Time {
+        match self.probing {
+            Probing::StartsAt(at) | Probing::On { next_look: at } if self.is_busy() => at,
+            _ => Time::NEVER,
+        }
+    }
+
+    fn is_busy(&self) -> bool {
+        matches!(self.state, SlotState::Serving) && !self.http.is_idle()
+    }
+
+    #[inline(never)]
+    pub(super) fn arm_timer(&mut self, common: &mut Common) {
+        let at = self.judged_at().min(self.delivery.next_sample()).min(self.next_probe());
+        if at < self.timer {
+            common.timers.set(self.id, &mut self.timer, at);
+        }
+    }
+
+    pub(super) fn on_timer(&mut self, backend: &mut impl Backend, common: &mut Common) {
+        self.timer = Time::NEVER;
+        let now = common.service.shared.now;
+        if self.delivery.next_sample() <= now {
+            self.check_delivery(backend, common);
+        }
+        if self.is_busy() {
+            self.probe(backend, common);
+        }
+        if self.judged_at() <= now && !self.grant_reprieve(backend, now) {
+            self.reprieve = None;
+            self.expire(backend, common);
+        }
+        if !self.is_closed() {
+            self.arm_timer(common);
+        }
+    }
+
+    /// Returns whether the deadline, which has passed, has to wait.
+    ///
+    /// It always waits for one turn, since a backend may hold input that has left the socket.
+    fn grant_reprieve(&mut self, backend: &impl Backend, now: Time) -> bool {
+        let deadline = self.deadline();
+        let earlier = self.reprieve.take().filter(|reprieve| reprieve.deadline == deadline);
+        let waiting = if self.reading { backend.unread(self.id) } else { 0 };
+        let (count, due) = match earlier {
+            None => (1, deadline),
+            Some(it) if waiting > 0 && it.count < MOST_REPRIEVES => (it.count + 1, it.grace_ends),
+            Some(_) => return false,
+        };
+        self.reprieve = Some(Box::new(Reprieve {
+            deadline,
+            received: self.received + waiting as u64,
+            grace_ends: now + now.since(due).min(LONGEST_GRACE),
+            count,
+        }));
+        true
+    }
+
+    fn expire(&mut self, backend: &mut impl Backend, common: &mut Common) {
+        let shared = &mut common.service.shared;
+        match self.state {
+            SlotState::Handshaking { deadline } if deadline <= shared.now => {
+                shared.counters.timed_out(TimedOut::Handshake);
+                return self.close(backend, Cause::HandshakeTimeout);
+            }
+            SlotState::Lingering { .. } => {
+                return self.close_once_delivered(Ending::Close, backend, common);
+            }
+            _ => {}
+        }
+        if !self.delivery.is_watched() {
+            let unacknowledged = self.unacknowledged(backend);
+            if self.delivery.sample(unacknowledged) && unacknowledged > 0 {
+                // The peer may only seem silent because it is still reading. If the deadline is
+                // of another kind, it stays, and is judged in the next turn.
+                self.delivery.restart_watch(shared.now, shared.limits.write_timeout);
+                self.http.note_peer_is_reading(shared);
+                return self.proceed(backend, common);
+            }
+        }
+        common.pool.fill(&mut self.out);
+        let out = if self.transport.is_some() { &mut common.plain_out } else { &mut self.out };
+        let token = self.id.token();
+        self.http
+            .expire(shared, &mut Link { out, room: 0, direct: false, peer: &self.peer, token });
+        self.proceed(backend, common);
+    }
+
+    /// Samples the output that waits for the peer, and applies the write timeout.
+    pub(super) fn check_delivery(&mut self, backend: &mut impl Backend, common: &mut Common) {
+        let shared = &common.service.shared;
+        let unacknowledged = self.unacknowledged(backend);
+        let has_moved = self.delivery.sample(unacknowledged);
+        let is_delivered = unacknowledged == 0 && !self.stalled;
+        if is_delivered {
+            self.delivery.end_watch();
+        } else if !self.delivery.keep_waiting(has_moved, shared.now, shared.limits.write_timeout) {
+            shared.counters.timed_out(TimedOut::Write);
+            return self.close(backend, Cause::WriteTimeout);
+        }
+        match self.state {
+            SlotState::Flushing(ending) if is_delivered => self.on_flushed(ending, backend, common),
+            SlotState::Serving if has_moved || is_delivered => {
+                self.http.note_peer_is_reading(shared);
+                self.proceed(backend, common);
+            }
+            _ => {}
+        }
+    }
+
+    /// The peer has half-closed, or is not being read. Either way its close would go unnoticed.
+    pub(super) fn watch_for_departure(&mut self, common: &mut Common) {
+        let shared = &common.service.shared;
+        if self.probing == Probing::Off {
+            self.probing = Probing::StartsAt(shared.now + probe_interval(&shared.limits));
+        }
+        // Output that is on its way shows by itself whether the peer is there.
+        let gives_way =
+            self.http.has_input_ended() && self.is_busy() && self.sending == 0 && !self.blocked;
+        match (self.half_closed_since, gives_way) {
+            (None, true) => {
+                self.half_closed_since = Some(shared.now);
+                common.half_closed.insert((shared.now, self.id.token()));
+            }
+            (Some(_), false) => self.stop_giving_way(common),
+            _ => {}
+        }
+    }
+
+    pub(super) fn stop_giving_way(&mut self, common: &mut Common) {
+        if let Some(since) = self.half_closed_since.take() {
+            common.half_closed.remove(&(since, self.id.token()));
+        }
+    }
+
+    fn probe(&mut self, backend: &mut impl Backend, common: &Common) {
+        let shared = &common.service.shared;
+        let interval = probe_interval(&shared.limits);
+        match self.probing {
+            Probing::Off => return self.probing = Probing::StartsAt(shared.now + interval),
+            Probing::StartsAt(at) if at <= shared.now => backend.start_probes(self.id, interval),
+            Probing::On { next_look } if next_look <= shared.now => {}
+            _ => return,
+        }
+        self.probing = Probing::On { next_look: shared.now + interval };
+        if self.may_have_left_unnoticed() && backend.has_hung_up(self.id) {
+            self.close(backend, Cause::Departed);
+        }
+    }
+
+    pub(super) fn may_have_left_unnoticed(&self) -> bool {
+        matches!(self.probing, Probing::On { .. }) && (self.ended || !self.reading)
+    }
+}
+
+/// A peer that has gone is found within two of these, and so within the idle timeout.
+pub(super) fn probe_interval(limits: &Limits) -> Duration {
+    (limits.idle_timeout / 2).min(LONGEST_PROBE_INTERVAL)
+}
