@@ -1,7 +1,6 @@
 //! One request that an async handler answers, from its first poll to the last byte both ways.
 
 use std::net::SocketAddr;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::{Context, Poll, Waker};
 
 use http::{Method, Response, StatusCode, Version};
@@ -16,9 +15,8 @@ use super::upload::Upload;
 use super::wake::Wakeup;
 use crate::handler::{
     Answer, AsyncHandler, Body, Error, Framing, Passed, Persistence, Request, RequestBody,
-    Reservation, Route, copy_head,
+    Reservation, Route, copy_head, panic, report_broken_body,
 };
-use crate::logging;
 use crate::metrics::{ABANDONED, Observer, Record, TimedOut};
 use crate::sys::Time;
 
@@ -91,8 +89,7 @@ impl Exchange {
             copy_head(request, &mut passed, &mut shared.spares, route.decodes)
         };
         let call = || copied.map(|()| (handler.0)(passed));
-        let answer =
-            catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| Err(shared.panicked()));
+        let answer = panic::catch(call).unwrap_or_else(|_| Err(shared.panicked()));
         let label = |observer| {
             let (method, target) = (head.method.clone(), request.raw[head.target()].to_vec());
             Box::new(Label { observer, method, target, peer: *request.peer, started: shared.now })
@@ -193,7 +190,7 @@ impl Exchange {
     ) -> Option<Ending> {
         let (in_place, mut broken) = (shared.executor.in_place, None);
         let mut poll = || broken = self.poll_reply(is_last, waker, shared, link);
-        if catch_unwind(AssertUnwindSafe(|| in_place(&mut poll))).is_err() {
+        if panic::catch(|| in_place(&mut poll)).is_err() {
             let error = shared.panicked();
             match &self.stage {
                 Stage::Sending(download) => broken = Some(download.broken()),
@@ -263,7 +260,7 @@ impl Exchange {
             Poll::Pending => {}
             Poll::Ready(Ok(())) => self.finish(),
             Poll::Ready(Err(cause)) => {
-                logging::warn!("a response body broke off: {:?}", cause.to_string());
+                report_broken_body(cause);
                 return Some(download.broken());
             }
         }
@@ -353,7 +350,7 @@ impl Exchange {
     /// A future or a body runs its user's code when it is dropped, too.
     #[inline]
     fn set_stage(&mut self, stage: Stage) {
-        let _ = catch_unwind(AssertUnwindSafe(|| self.stage = stage));
+        let _ = panic::contain(|| self.stage = stage);
     }
 }
 

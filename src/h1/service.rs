@@ -1,7 +1,6 @@
 //! What the connections of one worker share, and how they call an inline handler.
 
 use std::net::SocketAddr;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use http::{Method, StatusCode, Version};
@@ -12,7 +11,7 @@ use super::switch::Protocol;
 use super::wake::WakeQueue;
 use crate::handler::{
     Answer, AsyncHandler, Budget, Draft, Error, Framing, Output, Persistence, Reply, Request,
-    Route, Routes, Spares, coding,
+    Route, Routes, Spares, coding, panic,
 };
 use crate::metrics::{Counters, Observer, Record};
 use crate::sys::Time;
@@ -128,7 +127,7 @@ impl Shared {
         let mark = out.buffer.len();
         self.draft.begin(framing);
         let reply = Reply { draft: &mut self.draft, out };
-        match catch_unwind(AssertUnwindSafe(|| (route.handler)(request, reply))) {
+        match panic::catch(|| (route.handler)(request, reply)) {
             Ok(Ok(_)) if self.draft.finished.is_some() => {}
             Ok(Ok(_)) if self.draft.passed.is_some() => return self.draft.passed.take(),
             failure => {
@@ -160,8 +159,9 @@ impl Shared {
     #[cold]
     pub(super) fn write_error(&mut self, error: &Error, out: &mut Output) {
         self.draft.roll_back();
+        let (status, text) = error.reply();
         // With the draft rolled back, nothing is left that could fail.
-        let _ = Reply { draft: &mut self.draft, out }.error(error.status(), &error.report());
+        let _ = Reply { draft: &mut self.draft, out }.error(status, &text);
     }
 
     /// Accounts for the inline reply in the draft.

@@ -56,7 +56,6 @@ impl Drop for Cause {
 
 /// Logs why a response's body has failed.
 #[cold]
-#[cfg_attr(not(feature = "http2"), expect(dead_code))]
 pub(crate) fn report_broken_body(cause: BoxError) {
     match Cause(Some(cause)).describe() {
         Ok(text) => logging::warn!("a response body broke off: {:?}", text.unwrap_or_default()),
@@ -125,11 +124,6 @@ impl Error {
             }
         }
         (status, self.0.message.replace(char::is_control, " ") + "\n")
-    }
-
-    /// The body of [`reply`](Self::reply).
-    pub(crate) fn report(&self) -> String {
-        self.reply().1
     }
 }
 

@@ -37,7 +37,6 @@ pub use body::Body;
 pub(crate) use body::Pieces;
 pub(crate) use budget::{Budget, Reservation};
 pub(crate) use draft::{Draft, Framing, Persistence, has_token, is_framing_field};
-#[cfg_attr(not(feature = "http2"), expect(unused_imports))]
 pub(crate) use error::report_broken_body;
 pub use error::{BodyError, BoxError, Error};
 pub(crate) use head::{BodyLength, Coding, Head, Span, split_fields};

@@ -10,6 +10,7 @@ mod proxy;
 mod service;
 mod settings;
 mod shutdown;
+mod stderr;
 mod systemd;
 mod unix;
 mod upgrade;

@@ -11,6 +11,7 @@ mod examples;
 mod files;
 mod groups;
 mod handlers;
+mod panics;
 mod runtimes;
 mod streaming;
 mod support;
