@@ -24,9 +24,10 @@ impl Warnings {
     pub(super) fn report_write_timeouts(&mut self, shared: &Shared) {
         let total = shared.counters.timeouts[TimedOut::Write as usize].get();
         if total > self.write_timeouts && self.write_timeout.is_due(shared.now) {
+            let count = total - self.write_timeouts;
             logging::warn!(
-                "cut off {} replies of which the client took nothing for {} (CORELANE_WRITE_TIMEOUT)",
-                total - self.write_timeouts,
+                "cut off {count} {} of which the client took nothing for {} (CORELANE_WRITE_TIMEOUT)",
+                if count == 1 { "reply" } else { "replies" },
                 humantime::format_duration(shared.limits.write_timeout),
             );
             self.write_timeouts = total;
