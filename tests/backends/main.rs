@@ -2,6 +2,9 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[cfg(feature = "tokio")]
+mod departures;
 mod draining;
 mod flow;
+mod rescue;
 mod workers;

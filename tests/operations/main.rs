@@ -5,12 +5,17 @@ mod common;
 
 mod access_log;
 mod admin;
+mod balance;
+#[cfg(feature = "tokio")]
+mod cancelling;
 mod load;
 mod proxy;
 mod service;
 mod settings;
+mod shortage;
 mod shutdown;
 mod stderr;
 mod systemd;
+mod timeouts;
 mod unix;
 mod upgrade;

@@ -6,6 +6,12 @@ mod common;
 mod http2;
 #[cfg(feature = "tls")]
 mod keys;
+#[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
+mod pauses;
+#[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
+mod peers;
+#[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
+mod slow_clients;
 #[cfg(feature = "tls")]
 mod tls;
 #[cfg(feature = "websocket")]

@@ -1,0 +1,335 @@
+//! One server and one blocking client for every protocol on every kind of socket.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Barrier};
+use std::thread;
+use std::time::Duration;
+
+use corelane::websocket::{Message, Upgrade};
+use corelane::{Backend, Bytes, Limits, Router, ServerHandle, Tls};
+use socket2::{Domain, Socket, Type};
+use tempfile::TempDir;
+
+use crate::common::{self, Client, PATIENCE};
+use crate::keys;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Tcp,
+    Tls,
+    Unix,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Http1,
+    Http2,
+    WebSocket,
+}
+
+pub const EVERY_PROTOCOL: &[Protocol] = &[Protocol::Http1, Protocol::Http2, Protocol::WebSocket];
+
+/// The types of HTTP/2's frames.
+const DATA: u8 = 0;
+const HEADERS: u8 = 1;
+const RST_STREAM: u8 = 3;
+const SETTINGS: u8 = 4;
+const WINDOW_UPDATE: u8 = 8;
+/// Their flags.
+const END_STREAM: u8 = 1;
+const ACK: u8 = 1;
+const END_HEADERS: u8 = 4;
+
+/// The opcodes of WebSocket.
+const TEXT: u8 = 1;
+const BINARY: u8 = 2;
+const PONG: u8 = 10;
+
+/// A server with one worker, which sends as many bytes as it is asked for.
+pub struct Site {
+    pub handle: ServerHandle,
+    folder: TempDir,
+    /// `/block` waits here twice.
+    gate: Arc<Barrier>,
+}
+
+impl Site {
+    pub fn start(backend: Backend, limits: Limits) -> Self {
+        let folder = TempDir::new().unwrap();
+        let tls = Tls::from_pem_files(keys::path("ec"), keys::path("ec-key"));
+        let server = common::server(backend)
+            .listen_tls("127.0.0.1:0", tls)
+            .listen(format!("unix:{}", folder.path().join("socket").display()))
+            .admin("127.0.0.1:0")
+            .limits(|_| limits);
+        let gate = Arc::new(Barrier::new(2));
+        let shared = Arc::clone(&gate);
+        let handle = common::start(server, move || router(Arc::clone(&shared)));
+        Self { handle, folder, gate }
+    }
+
+    /// A peer for each of `protocols` on each transport.
+    pub fn peers(&self, protocols: &[Protocol]) -> Vec<Peer> {
+        let mut peers = Vec::new();
+        for transport in [Transport::Tcp, Transport::Tls, Transport::Unix] {
+            peers.extend(protocols.iter().map(|&protocol| self.connect(transport, protocol)));
+        }
+        peers
+    }
+
+    fn connect(&self, transport: Transport, protocol: Protocol) -> Peer {
+        let addresses = self.handle.local_addrs();
+        let stream: Box<dyn Stream> = match transport {
+            Transport::Tcp => Box::new(narrow(addresses[0])),
+            Transport::Tls => {
+                let alpn = if protocol == Protocol::Http2 { "h2" } else { "http/1.1" };
+                let config = keys::config(&rustls::version::TLS13, &[alpn]);
+                Box::new(keys::over(narrow(addresses[1]), &config).0.into_inner())
+            }
+            Transport::Unix => {
+                let stream = UnixStream::connect(self.folder.path().join("socket")).unwrap();
+                stream.set_read_timeout(Some(PATIENCE)).unwrap();
+                Box::new(stream)
+            }
+        };
+        let client = Client::over(Paced { stream, pace: None });
+        let mut peer = Peer { client, transport, protocol, next_stream: 1 };
+        peer.open();
+        peer
+    }
+
+    /// Runs `meanwhile` while a handler blocks the worker.
+    pub fn while_blocked(&self, meanwhile: impl FnOnce()) {
+        struct Release<'a>(&'a Barrier);
+        impl Drop for Release<'_> {
+            fn drop(&mut self) {
+                self.0.wait();
+            }
+        }
+        let mut blocker = Client::connect(self.handle.local_addr());
+        blocker.send("GET /block HTTP/1.1\r\nHost: a\r\n\r\n");
+        self.gate.wait();
+        let _release = Release(&self.gate);
+        meanwhile();
+    }
+
+    pub fn metric(&self, series: &str) -> usize {
+        let page = Client::connect(self.handle.admin_addr().unwrap()).get("/metrics");
+        let value = page.text().lines().find_map(|line| line.strip_prefix(series));
+        value.expect(series).trim().parse().unwrap()
+    }
+}
+
+fn router(gate: Arc<Barrier>) -> Router {
+    let filler = |len| Bytes::from(vec![b'x'; len]);
+    Router::new()
+        .get("/bytes/{len}", move |req, reply| reply.shared(filler(req.param("len")?.parse()?)))
+        .get("/block", move |_req, reply| {
+            gate.wait();
+            gate.wait();
+            reply.empty()
+        })
+        .get_async("/socket", async move |req| {
+            Ok(Upgrade::new(&req)?.accept(async move |mut socket| {
+                while let Ok(Some(Message::Text(text))) = socket.recv().await {
+                    let Ok(len) = text.parse() else { return socket.close(1000, "as asked") };
+                    let _ = socket.send(Message::Binary(filler(len))).await;
+                }
+            }))
+        })
+}
+
+/// A connection with a small window, so that what it has not read stays in the server's kernel.
+fn narrow(address: SocketAddr) -> TcpStream {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_recv_buffer_size(8 << 10).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_tcp_nodelay(true).unwrap();
+    socket.connect(&address.into()).unwrap();
+    socket.into()
+}
+
+/// Runs `test` for all of the peers at once, each on a thread that is named after it.
+pub fn side_by_side(peers: Vec<Peer>, test: impl Fn(Peer) + Sync) {
+    thread::scope(|scope| {
+        for peer in peers {
+            let name = format!("{:?} over {:?}", peer.protocol, peer.transport);
+            thread::Builder::new().name(name).spawn_scoped(scope, || test(peer)).unwrap();
+        }
+    });
+}
+
+trait Stream: Read + Write + Send {}
+impl<S: Read + Write + Send> Stream for S {}
+
+struct Pace {
+    /// For how many more bytes it applies.
+    bytes: usize,
+    /// What is sent ahead of each read.
+    chatter: Vec<u8>,
+}
+
+struct Paced {
+    stream: Box<dyn Stream>,
+    pace: Option<Pace>,
+}
+
+impl Read for Paced {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some(pace) = self.pace.as_mut().filter(|pace| pace.bytes > 0) else {
+            return self.stream.read(buffer);
+        };
+        // A Unix socket that was closed refuses this, and still has all of its output.
+        let _ = self.stream.write_all(&pace.chatter);
+        let most = buffer.len().min(4096);
+        let len = self.stream.read(&mut buffer[..most])?;
+        pace.bytes = pace.bytes.saturating_sub(len);
+        thread::sleep(Duration::from_micros(10) * len as u32);
+        Ok(len)
+    }
+}
+
+impl Write for Paced {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.stream.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
+    }
+}
+
+pub struct Peer {
+    client: Client<Paced>,
+    transport: Transport,
+    protocol: Protocol,
+    next_stream: u32,
+}
+
+impl Peer {
+    fn open(&mut self) {
+        match self.protocol {
+            Protocol::Http1 => {}
+            Protocol::Http2 => {
+                // With windows of 1 GiB, only the socket holds the server back.
+                self.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
+                self.send(http2_frame(SETTINGS, 0, 0, &[0, 4, 0x40, 0, 0, 0]));
+                self.send(http2_frame(WINDOW_UPDATE, 0, 0, &[0x40, 0, 0, 0]));
+                assert_eq!(self.read_http2_frame().unwrap().0, SETTINGS);
+                self.send(http2_frame(SETTINGS, ACK, 0, &[]));
+            }
+            Protocol::WebSocket => {
+                self.send(
+                    "GET /socket HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
+                     Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\nSec-WebSocket-Version: 13\r\n\r\n",
+                );
+                assert_eq!(self.client.head().status, 101);
+            }
+        }
+        self.ask_for(1);
+        assert_eq!(self.receive().unwrap(), 1);
+    }
+
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        self.client.send(bytes);
+    }
+
+    pub fn send_text(&mut self, text: &str) {
+        self.send(websocket_frame(TEXT, text.as_bytes()));
+    }
+
+    pub fn ask_for(&mut self, len: usize) {
+        let path = format!("/bytes/{len}");
+        match self.protocol {
+            Protocol::Http1 => self.send(format!("GET {path} HTTP/1.1\r\nHost: a\r\n\r\n")),
+            Protocol::Http2 => {
+                // In HPACK: GET, http, the authority "a", and the path.
+                let fields = [&[0x82, 0x86, 1, 1, b'a', 4, path.len() as u8], path.as_bytes()];
+                let flags = END_STREAM | END_HEADERS;
+                self.send(http2_frame(HEADERS, flags, self.next_stream, &fields.concat()));
+                self.next_stream += 2;
+            }
+            Protocol::WebSocket => self.send_text(&len.to_string()),
+        }
+    }
+
+    /// Reads the next `bytes` at 100 KB/s at most.
+    pub fn slow_down(&mut self, bytes: usize) {
+        self.client.0.get_mut().pace = Some(Pace { bytes, chatter: Vec::new() });
+    }
+
+    /// Like [`slow_down`](Self::slow_down), and sends something harmless ahead of each read.
+    pub fn slow_down_and_chatter(&mut self, bytes: usize) {
+        let chatter = match self.protocol {
+            Protocol::Http1 => b"GET /bytes/0 HTTP/1.1\r\nHost: a\r\n\r\n".to_vec(),
+            Protocol::Http2 => http2_frame(WINDOW_UPDATE, 0, 0, &4096_u32.to_be_bytes()),
+            Protocol::WebSocket => websocket_frame(PONG, &[]),
+        };
+        self.client.0.get_mut().pace = Some(Pace { bytes, chatter });
+    }
+
+    /// Reads a whole answer, and returns the length of its content.
+    pub fn receive(&mut self) -> io::Result<usize> {
+        match self.protocol {
+            Protocol::Http1 => Ok(self.client.try_response()?.body.len()),
+            Protocol::Http2 => self.receive_stream(),
+            Protocol::WebSocket => self.receive_message(),
+        }
+    }
+
+    fn receive_stream(&mut self) -> io::Result<usize> {
+        let mut total = 0;
+        loop {
+            match self.read_http2_frame()? {
+                (DATA, flags, len) if flags & END_STREAM != 0 => return Ok(total + len),
+                (DATA, _, len) => total += len,
+                (RST_STREAM, ..) => return Err(ErrorKind::ConnectionAborted.into()),
+                _ => {}
+            }
+        }
+    }
+
+    /// Returns the frame's type, flags and length.
+    fn read_http2_frame(&mut self) -> io::Result<(u8, u8, usize)> {
+        let len = self.read_number(3)?;
+        let head = self.read(6)?;
+        self.read(len)?;
+        Ok((head[0], head[1], len))
+    }
+
+    fn receive_message(&mut self) -> io::Result<usize> {
+        loop {
+            let head = self.read(2)?;
+            let len = match head[1] {
+                126 => self.read_number(2)?,
+                127 => self.read_number(8)?,
+                len => len.into(),
+            };
+            self.read(len)?;
+            if head[0] == 0x80 | BINARY {
+                return Ok(len);
+            }
+        }
+    }
+
+    fn read_number(&mut self, len: usize) -> io::Result<usize> {
+        Ok(self.read(len)?.into_iter().fold(0, |number, byte| number << 8 | usize::from(byte)))
+    }
+
+    fn read(&mut self, len: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        self.client.0.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+fn http2_frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    [&[0, 0, payload.len() as u8, kind, flags][..], &stream.to_be_bytes(), payload].concat()
+}
+
+/// A short frame, whose mask of zeros changes nothing.
+fn websocket_frame(opcode: u8, payload: &[u8]) -> Vec<u8> {
+    [&[0x80 | opcode, 0x80 | payload.len() as u8, 0, 0, 0, 0], payload].concat()
+}
