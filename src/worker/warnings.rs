@@ -15,22 +15,46 @@ pub(super) struct Warnings {
     pub(super) connection_limit: Throttle,
     pub(super) orphans: Throttle,
     write_timeout: Throttle,
-    /// How many write timeouts the log has been told of.
-    write_timeouts: u64,
+    cut_replies: CutReplies,
 }
 
 impl Warnings {
     /// Logs the replies that any protocol has cut off since the last report.
     pub(super) fn report_write_timeouts(&mut self, shared: &Shared) {
-        let total = shared.counters.timeouts[TimedOut::Write as usize].get();
-        if total > self.write_timeouts && self.write_timeout.is_due(shared.now) {
-            let count = total - self.write_timeouts;
-            logging::warn!(
-                "cut off {count} {} of which the client took nothing for {} (CORELANE_WRITE_TIMEOUT)",
-                if count == 1 { "reply" } else { "replies" },
-                humantime::format_duration(shared.limits.write_timeout),
-            );
-            self.write_timeouts = total;
+        let cut = &mut self.cut_replies;
+        cut.total = shared.counters.timeouts[TimedOut::Write as usize].get();
+        cut.timeout = shared.limits.write_timeout;
+        if cut.total > cut.logged && self.write_timeout.is_due(shared.now) {
+            cut.log();
+        }
+    }
+}
+
+/// The replies that the write timeout has cut off.
+#[derive(Default)]
+struct CutReplies {
+    total: u64,
+    logged: u64,
+    timeout: Duration,
+}
+
+impl CutReplies {
+    fn log(&mut self) {
+        let count = self.total - self.logged;
+        self.logged = self.total;
+        logging::warn!(
+            "cut off {count} {} of which the client took nothing for {} (CORELANE_WRITE_TIMEOUT)",
+            if count == 1 { "reply" } else { "replies" },
+            humantime::format_duration(self.timeout),
+        );
+    }
+}
+
+impl Drop for CutReplies {
+    /// A worker that ends within the quiet time still reports them all.
+    fn drop(&mut self) {
+        if self.total > self.logged {
+            self.log();
         }
     }
 }

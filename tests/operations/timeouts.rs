@@ -53,9 +53,14 @@ fn stuck_download(service: &Service, len: usize) -> Client {
 }
 
 fn write_timeout(backend: Backend) {
-    let service = start(backend, &[("CORELANE_WRITE_TIMEOUT", "200ms")]);
+    let mut service = start(backend, &[("CORELANE_WRITE_TIMEOUT", "200ms")]);
     let _client = stuck_download(&service, 64 << 20);
     assert_has(&service.await_log("cut off 1 reply", 1), "CORELANE_WRITE_TIMEOUT");
+    // These fall into the quiet time, and are reported when the worker ends.
+    let _clients = [(); 2].map(|()| stuck_download(&service, 64 << 20));
+    service.signal("TERM");
+    service.wait();
+    service.await_log("cut off 2 replies", 1);
 }
 
 fn shutdown_timeout(backend: Backend) {
