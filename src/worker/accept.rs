@@ -93,13 +93,12 @@ impl<B: Backend> Worker<B> {
                     let message = format!("a listener is dead: {error}");
                     return Err(io::Error::new(error.kind(), message));
                 }
+                // accept(2) lacks a descriptor even when the queue is empty. Only the first call is
+                // sure to have a connection to make room for. If another waits, the next turn says so.
+                Err(_) if accepted > 0 => break,
                 Err(error) => {
                     self.pause_accepting(&error);
-                    // accept(2) lacks a descriptor even when the queue is empty. Only the first
-                    // call is sure to have a connection to make room for.
-                    if accepted == 0 {
-                        self.evict_half_closed();
-                    }
+                    self.free_a_descriptor();
                 }
             }
         }
@@ -146,7 +145,7 @@ impl<B: Backend> Worker<B> {
             }
             Steered::All => true,
         };
-        // A connection that arrives on a CPU without a worker goes by the kernel's hash.
+        // A connection that arrives on a CPU without a worker has come here by the kernel's hash.
         may_be && arrival.socket.arrives_on_this_cpu()
     }
 
@@ -200,6 +199,14 @@ impl<B: Backend> Worker<B> {
         }
     }
 
+    /// Descriptors belong to the whole process, so any worker's half-closed connection will do.
+    fn free_a_descriptor(&mut self) {
+        match &self.membership {
+            Some(it) if self.common.half_closed.is_empty() => it.balancer.ask_for_descriptor(),
+            _ => self.evict_half_closed(),
+        }
+    }
+
     /// Closes the connection that has been half-closed and quiet for longest.
     fn evict_half_closed(&mut self) {
         if let Some(&(_, token)) = self.common.half_closed.first() {
@@ -223,14 +230,27 @@ impl<B: Backend> Worker<B> {
     /// Brings the balancer and the listeners in line with the worker's connections.
     #[inline]
     pub(super) fn regulate_accepting(&mut self) {
+        if !self.common.half_closed.is_empty()
+            && self.membership.as_ref().is_some_and(|it| it.balancer.take_descriptor_request())
+        {
+            self.evict_half_closed();
+        }
         self.publish_load();
         match (self.accepting, self.has_room()) {
             (Accepting::Yes, false) => self.stop_accepting(Accepting::No),
-            (Accepting::No, true) => match self.backend.set_accepting(true) {
-                Ok(()) => self.accepting = Accepting::Yes,
-                Err(error) => self.pause_accepting(&error),
-            },
+            (Accepting::No, true) => self.start_accepting(),
             _ => {}
+        }
+    }
+
+    fn start_accepting(&mut self) {
+        if let Some(membership) = &self.membership {
+            // A request that nobody could meet must not cost a connection after the shortage.
+            membership.balancer.take_descriptor_request();
+        }
+        match self.backend.set_accepting(true) {
+            Ok(()) => self.accepting = Accepting::Yes,
+            Err(error) => self.pause_accepting(&error),
         }
     }
 

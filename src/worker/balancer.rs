@@ -23,6 +23,8 @@ pub(crate) struct Balancer<S> {
     limit: u32,
     rescuer: Waker,
     is_rescuer_asleep: AtomicBool,
+    /// A worker lacks a descriptor for a new connection, and has none that could give way.
+    is_descriptor_wanted: AtomicBool,
 }
 
 /// The connections that others have accepted for one worker.
@@ -51,6 +53,7 @@ impl<S> Balancer<S> {
             limit: max_connections.min(CLOSED as usize) as u32,
             rescuer,
             is_rescuer_asleep: false.into(),
+            is_descriptor_wanted: false.into(),
         }
     }
 
@@ -130,6 +133,19 @@ impl<S> Balancer<S> {
 
     pub(super) fn wake(&self, worker: usize) {
         self.mailboxes[worker].worker.wake_by_ref();
+    }
+
+    /// Asks that one worker close a half-closed connection.
+    pub(super) fn ask_for_descriptor(&self) {
+        self.is_descriptor_wanted.store(true, SeqCst);
+        for worker in 0..self.mailboxes.len() {
+            self.wake(worker);
+        }
+    }
+
+    /// Whether a descriptor was asked for. Only one caller is told so.
+    pub(super) fn take_descriptor_request(&self) -> bool {
+        self.is_descriptor_wanted.load(SeqCst) && self.is_descriptor_wanted.swap(false, SeqCst)
     }
 
     /// Has the next [`wake_rescuer`](Self::wake_rescuer) wake it.

@@ -7,7 +7,7 @@ mod access_log;
 mod admin;
 mod balance;
 #[cfg(feature = "tokio")]
-mod cancelling;
+mod departures;
 mod load;
 mod proxy;
 mod service;
