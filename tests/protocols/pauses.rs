@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use corelane::{Backend, Limits};
 
-use crate::common::{self, eventually, on_both_backends};
+use crate::common::{self, Client, eventually, on_both_backends};
 use crate::keys;
 use crate::peers::{EVERY_PROTOCOL, Site};
 
@@ -24,8 +24,13 @@ fn limits() -> Limits {
 
 fn requests(backend: Backend) {
     let site = Site::start(backend, limits());
-    let mut peers: Vec<_> = (0..5).flat_map(|_| site.peers(EVERY_PROTOCOL)).collect();
+    let mut peers = site.peers(EVERY_PROTOCOL);
+    // More than one turn reads, and ahead of the peers.
+    let mut crowd: Vec<_> = (0..1200).map(|_| Client::connect(site.handle.local_addr())).collect();
     site.while_blocked(|| {
+        for client in &mut crowd {
+            client.send("GET /bytes/7 HTTP/1.1\r\nHost: a\r\n\r\n");
+        }
         for peer in &mut peers {
             peer.ask_for(7);
         }
@@ -33,6 +38,9 @@ fn requests(backend: Backend) {
     });
     for peer in &mut peers {
         assert_eq!(peer.receive().unwrap(), 7);
+    }
+    for client in &mut crowd {
+        assert_eq!(client.response().status, 200);
     }
 }
 

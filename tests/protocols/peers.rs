@@ -125,6 +125,9 @@ impl Site {
 fn router(gate: Arc<Barrier>) -> Router {
     let filler = |len| Bytes::from(vec![b'x'; len]);
     Router::new()
+        .get_async("/wait/until-close", async |_req| std::future::pending().await)
+        .cancel_on_close(true)
+        .get_async("/wait", async |_req| std::future::pending().await)
         .get("/bytes/{len}", move |req, reply| reply.shared(filler(req.param("len")?.parse()?)))
         .get("/block", move |_req, reply| {
             gate.wait();
