@@ -43,33 +43,39 @@
 compile_error!("corelane runs only on Linux, on x86-64 and aarch64");
 
 mod backend;
-#[cfg(feature = "tokio")]
-mod bridge;
+mod buffer;
 #[cfg(feature = "files")]
 mod files;
-mod h1;
 mod handler;
 mod host;
 mod logging;
+mod message;
 mod metrics;
+mod proto;
+mod router;
+#[cfg(feature = "tokio")]
+mod runtime;
 mod server;
 mod sys;
+mod testing;
 mod transport;
 mod worker;
 
-#[cfg(feature = "websocket")]
-pub use bridge::websocket;
 pub use bytes::Bytes;
 #[cfg(feature = "files")]
 pub use files::Files;
-pub use h1::{Limits, TestClient};
 #[cfg(feature = "tokio")]
 pub use handler::{AsyncHandler, Body, BodyError, RequestBody, RequestExt, response};
-pub use handler::{BoxError, Error, Next, Reply, Request, Router, Sent};
+pub use handler::{BoxError, Error, Reply, Request, Sent};
 pub use http::{self, Method, StatusCode};
 #[cfg(feature = "tokio")]
 pub use http_body;
+pub use proto::h1::Limits;
+pub use router::{Next, Router};
+#[cfg(feature = "websocket")]
+pub use runtime::websocket;
 pub use server::api::*;
+pub use testing::TestClient;
 #[cfg(feature = "tls")]
 pub use transport::Tls;
 
@@ -77,9 +83,9 @@ pub use transport::Tls;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backend::probe_io_uring;
-    pub use crate::h1::{Session, check_fast_path, head_length};
-    pub use crate::handler::{RouteTable, write_reply};
+    pub use crate::proto::h1::{check_fast_path, head_length};
     pub use crate::server::internal::*;
+    pub use crate::testing::{RouteTable, Session, write_reply};
     pub use crate::transport::read_proxy_header;
 
     /// Static files' parsers.

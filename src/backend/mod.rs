@@ -19,7 +19,7 @@ pub(crate) use table::ConnId;
 pub(crate) use uring::UringBackend;
 pub use uring::probe_io_uring;
 
-use crate::handler::Output;
+use crate::buffer::Output;
 use crate::sys::{Bell, Time, queues};
 
 /// What a backend is made from.

@@ -7,7 +7,7 @@ use std::net::Shutdown;
 use socket2::Socket;
 
 use super::{ConnId, Event};
-use crate::handler::Output;
+use crate::buffer::Output;
 use crate::sys;
 
 /// Starts a send, and returns `output` if the socket has taken all of it. If not, returns what is

@@ -9,7 +9,8 @@ use std::task::{Context, Poll};
 use tokio::sync::Semaphore;
 
 use super::open_file::OpenFile;
-use crate::handler::{Piece, Pieces};
+use crate::buffer::BodyChunk;
+use crate::handler::FileSource;
 
 /// How many blocking threads one worker's files may occupy.
 const JOBS: usize = 16;
@@ -43,7 +44,7 @@ impl Disk {
     }
 }
 
-type Job = Pin<Box<dyn Future<Output = io::Result<Piece>>>>;
+type Job = Pin<Box<dyn Future<Output = io::Result<BodyChunk>>>>;
 
 /// A range of a file as a response's body.
 pub(super) struct FileBody {
@@ -65,20 +66,24 @@ impl FileBody {
             if takes_file && file.warm(next(SENT_PIECE)) {
                 return Ok(file.piece(next(SENT_PIECE)));
             }
-            file.read(next(READ_PIECE)).map(Piece::Memory)
+            file.read(next(READ_PIECE)).map(BodyChunk::Memory)
         }))
     }
 }
 
-impl Pieces for FileBody {
-    fn poll_piece(&mut self, cx: &mut Context<'_>, takes_file: bool) -> Poll<io::Result<Piece>> {
+impl FileSource for FileBody {
+    fn poll_chunk(
+        &mut self,
+        cx: &mut Context<'_>,
+        takes_file: bool,
+    ) -> Poll<io::Result<BodyChunk>> {
         loop {
             let mut job = self.job.take().unwrap_or_else(|| self.start_job(takes_file));
             let Poll::Ready(piece) = job.as_mut().poll(cx)? else {
                 self.job = Some(job);
                 return Poll::Pending;
             };
-            if takes_file || matches!(piece, Piece::Memory(_)) {
+            if takes_file || matches!(piece, BodyChunk::Memory(_)) {
                 self.left.start += piece.len() as u64;
                 return Poll::Ready(Ok(piece));
             }

@@ -1,15 +1,15 @@
 //! Static files: inline from a cache, and otherwise from the disk, on other threads.
 
-mod answer;
 mod cache;
+mod conditions;
 mod disk;
+mod file_reply;
 mod folder;
 mod open_file;
 pub(crate) mod path;
 pub(crate) mod range;
 mod resource;
 mod site;
-mod wishes;
 
 use std::io;
 use std::path::Path;
@@ -17,7 +17,7 @@ use std::rc::Rc;
 
 use self::folder::Folder;
 use self::site::Site;
-use crate::handler::Router;
+use crate::router::Router;
 
 /// The files in a folder, served for `GET` and `HEAD`.
 ///

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::handler::{FilePiece, Piece};
+use crate::buffer::{BodyChunk, FileChunk};
 use crate::sys;
 
 /// What any change to a file changes: its length, and its times of modification and change.
@@ -78,9 +78,9 @@ impl OpenFile {
     }
 
     /// `range` has just been warmed.
-    pub(super) fn piece(self: Arc<Self>, range: Range<u64>) -> Piece {
+    pub(super) fn piece(self: Arc<Self>, range: Range<u64>) -> BodyChunk {
         let len = (range.end - range.start) as usize;
-        Piece::File(FilePiece { file: self, start: range.start, len })
+        BodyChunk::File(FileChunk { file: self, start: range.start, len })
     }
 }
 

@@ -11,13 +11,13 @@ use http::{Method, Response, StatusCode};
 use rustix::io::Errno;
 use tokio::sync::OnceCell;
 
-use super::answer::Answer;
 use super::cache::{Cache, LIFETIME};
+use super::conditions::Conditions;
 use super::disk::Disk;
+use super::file_reply::FileReply;
 use super::folder::Folder;
 use super::path;
 use super::resource::{Found, Loaded};
-use super::wishes::Wishes;
 use crate::handler::{AsyncHandler, Body, Error, Reply, Request, RequestBody, Sent};
 
 pub(super) struct Site {
@@ -60,7 +60,7 @@ impl Site {
         let name = path::decode(raw).ok_or_else(not_found)?;
         let direct = reply.takes_file();
         if let Some(Found::Resource(resource)) = self.cache.borrow().get(&name, Instant::now()) {
-            let answer = Answer::new(resource, &Wishes::new(is_get, req.headers()));
+            let answer = FileReply::new(resource, &Conditions::new(is_get, req.headers()));
             if let Some(piece) = answer.piece(direct) {
                 return answer.reply(piece, reply);
             }
@@ -80,8 +80,8 @@ impl Site {
         match &*loaded.found {
             Found::Resource(resource) => {
                 let fields = req.headers().iter().map(|(name, it)| (name.as_str(), it.as_bytes()));
-                let wishes = Wishes::new(req.method() == Method::GET, fields);
-                Answer::new(resource, &wishes).response(&self.disk)
+                let conditions = Conditions::new(req.method() == Method::GET, fields);
+                FileReply::new(resource, &conditions).response(&self.disk)
             }
             Found::Folder => Ok(Response::builder()
                 .status(StatusCode::MOVED_PERMANENTLY)

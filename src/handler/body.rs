@@ -9,14 +9,16 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body::{Frame, SizeHint};
 
-use super::{BoxError, Piece};
+use super::BoxError;
+use crate::buffer::BodyChunk;
 
 type Stream = Pin<Box<dyn http_body::Body<Data = Bytes, Error = BoxError>>>;
 
 /// A body of a known length whose parts may be sent straight from a file.
-pub(crate) trait Pieces {
+pub(crate) trait FileSource {
     /// The next piece, while any is left. It is in memory unless `takes_file`.
-    fn poll_piece(&mut self, cx: &mut Context<'_>, takes_file: bool) -> Poll<io::Result<Piece>>;
+    fn poll_chunk(&mut self, cx: &mut Context<'_>, takes_file: bool)
+    -> Poll<io::Result<BodyChunk>>;
 
     fn left(&self) -> u64;
 }
@@ -34,7 +36,7 @@ enum Kind {
     Whole(Bytes),
     Stream(Stream),
     #[cfg_attr(not(feature = "files"), expect(dead_code))]
-    Pieces(Box<dyn Pieces>),
+    FileSource(Box<dyn FileSource>),
     /// No body, and for the connection, what it speaks after a 101.
     #[cfg_attr(not(feature = "websocket"), expect(dead_code))]
     Switching(Box<dyn Any>),
@@ -77,27 +79,27 @@ impl Body {
     }
 
     #[cfg(feature = "files")]
-    pub(crate) fn pieces(pieces: impl Pieces + 'static) -> Self {
-        Self(Kind::Pieces(Box::new(pieces)))
+    pub(crate) fn pieces(pieces: impl FileSource + 'static) -> Self {
+        Self(Kind::FileSource(Box::new(pieces)))
     }
 
     /// Like `poll_frame`, for a connection that may be able to send a file.
-    pub(crate) fn poll_piece(
+    pub(crate) fn poll_chunk(
         &mut self,
         cx: &mut Context<'_>,
         takes_file: bool,
-    ) -> Poll<Option<Result<Frame<Piece>, BoxError>>> {
+    ) -> Poll<Option<Result<Frame<BodyChunk>, BoxError>>> {
         match &mut self.0 {
             Kind::Whole(bytes) if !bytes.is_empty() => {
-                Poll::Ready(Some(Ok(Frame::data(Piece::Memory(std::mem::take(bytes))))))
+                Poll::Ready(Some(Ok(Frame::data(BodyChunk::Memory(std::mem::take(bytes))))))
             }
             Kind::Stream(stream) => {
-                stream.as_mut().poll_frame(cx).map_ok(|frame| frame.map_data(Piece::Memory))
+                stream.as_mut().poll_frame(cx).map_ok(|frame| frame.map_data(BodyChunk::Memory))
             }
-            Kind::Pieces(pieces) if pieces.left() > 0 => pieces
-                .poll_piece(cx, takes_file)
+            Kind::FileSource(pieces) if pieces.left() > 0 => pieces
+                .poll_chunk(cx, takes_file)
                 .map(|piece| Some(piece.map(Frame::data).map_err(Into::into))),
-            Kind::Whole(_) | Kind::Pieces(_) | Kind::Switching(_) => Poll::Ready(None),
+            Kind::Whole(_) | Kind::FileSource(_) | Kind::Switching(_) => Poll::Ready(None),
         }
     }
 
@@ -153,10 +155,10 @@ impl http_body::Body for Body {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        self.get_mut().poll_piece(cx, false).map_ok(|frame| {
+        self.get_mut().poll_chunk(cx, false).map_ok(|frame| {
             frame.map_data(|piece| match piece {
-                Piece::Memory(bytes) => bytes,
-                Piece::File(_) => unreachable!("no file was asked for"),
+                BodyChunk::Memory(bytes) => bytes,
+                BodyChunk::File(_) => unreachable!("no file was asked for"),
             })
         })
     }
@@ -164,7 +166,7 @@ impl http_body::Body for Body {
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Kind::Whole(bytes) => bytes.is_empty(),
-            Kind::Pieces(pieces) => pieces.left() == 0,
+            Kind::FileSource(pieces) => pieces.left() == 0,
             Kind::Switching(_) => true,
             Kind::Stream(stream) => stream.is_end_stream(),
         }
@@ -173,7 +175,7 @@ impl http_body::Body for Body {
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Kind::Pieces(pieces) => SizeHint::with_exact(pieces.left()),
+            Kind::FileSource(pieces) => SizeHint::with_exact(pieces.left()),
             Kind::Switching(_) => SizeHint::with_exact(0),
             Kind::Stream(stream) => stream.size_hint(),
         }

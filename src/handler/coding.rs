@@ -2,7 +2,8 @@
 
 use http::StatusCode;
 
-use super::{BodyError, Coding};
+use super::BodyError;
+use crate::message::Coding;
 
 #[cfg(feature = "gzip")]
 pub(crate) use gzip::Decoder;

@@ -4,8 +4,9 @@ use std::time::SystemTime;
 
 use http::{Method, StatusCode};
 
-use super::head::split_fields;
-use super::{AsyncHandler, Error, Head, Output};
+use super::{AsyncHandler, Error};
+use crate::buffer::Output;
+use crate::message::{RequestHead, split_lines};
 use crate::sys::append;
 
 const STATUS_OK: &[u8] = b"HTTP/1.1 200 OK\r\n";
@@ -36,7 +37,7 @@ pub(crate) struct Framing {
 
 impl Framing {
     #[inline]
-    pub(crate) fn of(head: &Head) -> Self {
+    pub(crate) fn of(head: &RequestHead) -> Self {
         let head_only = matches!(head.method, Method::HEAD);
         Self { head_only, persistence: head.persistence, direct: false }
     }
@@ -125,15 +126,15 @@ impl Draft {
     #[inline]
     pub(crate) fn restore(&mut self, lines: &[u8]) {
         if !lines.is_empty() {
-            split_fields(lines).for_each(|(name, value)| self.add_field(name, value));
+            split_lines(lines).for_each(|(name, value)| self.add_header(name, value));
             self.kept = self.fields.len();
         }
     }
 
     /// Adds a field whose name and value are known to be valid.
     #[inline]
-    pub(crate) fn add_field(&mut self, name: &[u8], value: &[u8]) {
-        if !is_framing_field(name) {
+    pub(crate) fn add_header(&mut self, name: &[u8], value: &[u8]) {
+        if !is_framing_header(name) {
             self.has_server |= is_named(name, b"server");
             self.has_content_type |= is_named(name, b"content-type");
             append(&mut self.fields, [name, b": ", value, b"\r\n"]);
@@ -201,7 +202,7 @@ impl Draft {
 
 /// Whether the server writes this field itself.
 #[inline]
-pub(crate) fn is_framing_field(name: &[u8]) -> bool {
+pub(crate) fn is_framing_header(name: &[u8]) -> bool {
     is_named(name, b"content-length")
         || is_named(name, b"transfer-encoding")
         || is_named(name, b"connection")

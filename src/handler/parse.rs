@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::error::Category;
 
 use super::Error;
-use super::culprit::faulty_field;
+use super::form_error::faulty_field;
 
 pub(super) fn json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
     // RFC 8259, 8.1: a parser may ignore a byte order mark, and Windows tools write one.

@@ -7,12 +7,13 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Frame;
 
-use super::{BodyError, Budget, Reservation};
+use super::BodyError;
+use crate::buffer::{MemoryAccount, Reservation};
 
 /// The connection stops reading while this much waits for the reader.
 const CAPACITY: usize = 64 * 1024;
 
-pub(crate) fn pipe(budget: &Arc<Budget>) -> (Writer, Reader) {
+pub(crate) fn pipe(budget: &Arc<MemoryAccount>) -> (Writer, Reader) {
     let shared = Shared(Arc::new(Mutex::new(State {
         data: Vec::new(),
         reservation: Reservation::new(budget),

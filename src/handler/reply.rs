@@ -7,8 +7,8 @@ use bytes::Bytes;
 use http::StatusCode;
 use serde::Serialize;
 
-use super::output::{HEAD_END, LENGTH, LENGTH_NAME, set_length, two_digits};
-use super::{Draft, Error, Output, Piece};
+use super::{Draft, Error};
+use crate::buffer::{BodyChunk, HEAD_END, LENGTH, LENGTH_NAME, Output, set_length, two_digits};
 use crate::sys::append;
 
 const JSON: &[u8] = b"Content-Type: application/json\r\n";
@@ -61,7 +61,7 @@ impl Reply<'_> {
         } else if value.iter().fold(false, control) {
             self.draft.fault = Some("a reply's header value holds a control character");
         } else {
-            self.draft.add_field(name, value);
+            self.draft.add_header(name, value);
         }
         self
     }
@@ -96,7 +96,7 @@ impl Reply<'_> {
 
     /// Like [`bytes`](Self::bytes), but a large body is sent from where it is, without a copy.
     pub fn shared(self, bytes: Bytes) -> Result<Sent, Error> {
-        self.piece(Piece::Memory(bytes))
+        self.piece(BodyChunk::Memory(bytes))
     }
 
     /// Whether [`piece`](Self::piece) may be given a file.
@@ -105,9 +105,9 @@ impl Reply<'_> {
         self.out.takes_file(self.draft.framing.direct)
     }
 
-    pub(crate) fn piece(mut self, piece: Piece) -> Result<Sent, Error> {
+    pub(crate) fn piece(mut self, piece: BodyChunk) -> Result<Sent, Error> {
         if self.open_sized(BINARY, piece.len())? {
-            self.out.push_piece(piece);
+            self.out.push_chunk(piece);
         }
         Ok(Sent(()))
     }

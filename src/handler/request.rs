@@ -9,13 +9,14 @@ use std::str::FromStr;
 use http::{Method, Version};
 use serde::Deserialize;
 
-use super::head::{Head, split_fields};
-use super::{Error, parse};
+use super::Error;
+use super::parse;
+use crate::message::{RequestHead, split_lines};
 
 /// A request, borrowed from the buffer that it arrived in.
 pub struct Request<'a> {
     pub(crate) raw: &'a [u8],
-    pub(crate) head: &'a Head,
+    pub(crate) head: &'a RequestHead,
     pub(crate) body: &'a [u8],
     pub(crate) params: Option<&'a matchit::Params<'a, 'a>>,
     pub(crate) peer: &'a Option<SocketAddr>,
@@ -27,7 +28,7 @@ impl<'a> Request<'a> {
     #[inline(always)]
     pub(crate) fn new(
         raw: &'a [u8],
-        head: &'a Head,
+        head: &'a RequestHead,
         body: &'a [u8],
         params: Option<&'a matchit::Params<'a, 'a>>,
         peer: &'a Option<SocketAddr>,
@@ -98,7 +99,7 @@ impl<'a> Request<'a> {
     #[inline]
     fn fields(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
         let (raw, head) = (self.raw, self.head);
-        split_fields(head.fields.of(raw))
+        split_lines(head.fields.of(raw))
             .map(move |(name, it)| (name, head.effective_value(raw, name, it)))
     }
 

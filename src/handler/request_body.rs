@@ -11,7 +11,9 @@ use http_body::{Body, Frame, SizeHint};
 use serde::de::DeserializeOwned;
 
 use super::coding::Decoder;
-use super::{BodyError, Budget, Error, Origin, Reservation, parse, pipe};
+use super::parse;
+use super::{BodyError, Error, Origin, pipe};
+use crate::buffer::{MemoryAccount, Reservation};
 
 /// A body up to this size is not worth accounting for.
 const TRIFLING: usize = 4096;
@@ -34,7 +36,7 @@ pub struct RequestBody {
 
 struct Stream {
     reader: pipe::Reader,
-    budget: Arc<Budget>,
+    budget: Arc<MemoryAccount>,
     /// How much the reader has yet to deliver, if that is known.
     remaining: Option<u64>,
     decoder: Option<Box<Decoder>>,
@@ -46,7 +48,7 @@ struct Stream {
 
 impl RequestBody {
     #[inline]
-    pub(crate) fn whole(ready: Bytes, budget: &Arc<Budget>) -> Self {
+    pub(crate) fn whole(ready: Bytes, budget: &Arc<MemoryAccount>) -> Self {
         let held = (ready.len() > TRIFLING).then(|| Box::new(Reservation::of(ready.len(), budget)));
         Self { ready, held, ..Self::default() }
     }
@@ -55,7 +57,7 @@ impl RequestBody {
         reader: pipe::Reader,
         length: Option<u64>,
         decoder: Option<Box<Decoder>>,
-        budget: &Arc<Budget>,
+        budget: &Arc<MemoryAccount>,
     ) -> Self {
         let remaining = length.filter(|_| decoder.is_none());
         let budget = Arc::clone(budget);

@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 
-use crate::h1::Limits;
-use crate::handler::{Error, Reply, Router, Sent};
+use crate::handler::{Error, Reply, Sent};
 use crate::metrics::{Gauges, Page};
+use crate::proto::h1::Limits;
+use crate::router::Router;
 
 /// What the admin listener tells.
 pub(super) struct Health {

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::thread::Factory;
 use super::{LogFormat, ServerError, ServerHandle, Worker};
-use crate::h1::Limits;
-use crate::handler::Router;
+use crate::proto::h1::Limits;
+use crate::router::Router;
 #[cfg(feature = "tls")]
 use crate::transport::Tls;
 
@@ -357,7 +357,7 @@ impl Server {
         self,
         router: impl AsyncFn(&Worker) -> Result<Router, crate::BoxError> + Send + Sync + 'static,
     ) -> Result<ServerHandle, ServerError> {
-        let build = move |worker: &Worker, runtime: &crate::bridge::Runtime| {
+        let build = move |worker: &Worker, runtime: &crate::runtime::Runtime| {
             runtime.block_on(router(worker))
         };
         super::start::start(self, &Factory::Async(Arc::new(build)))

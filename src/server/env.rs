@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::address::Address;
 use super::builder::Listen;
 use super::{Backend, LogFormat, Server, ServerError, Steering, handover};
-use crate::h1::{Limits, Setting};
+use crate::proto::h1::{Limits, Setting};
 use crate::{host, logging};
 
 /// Sets a value, or says what the variable accepts.

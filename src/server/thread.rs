@@ -15,14 +15,15 @@ use super::label::Role;
 use super::supervisor::Message;
 use super::{Backend, ServerError, ServerErrorKind};
 use crate::backend::{self, BusyPoll, EpollBackend, Setup, UringBackend};
-use crate::h1::{Limits, Service};
-use crate::handler::{Router, Routes, panic};
+use crate::handler::panic;
 use crate::metrics::Gauges;
+use crate::proto::h1::{Limits, Service};
+use crate::router::{Router, Routes};
 use crate::sys::{self, Time};
 use crate::worker::{self, Control, Membership, Options};
 
 #[cfg(feature = "tokio")]
-pub(super) type Runtime = crate::bridge::Runtime;
+pub(super) type Runtime = crate::runtime::Runtime;
 #[cfg(not(feature = "tokio"))]
 pub(super) enum Runtime {}
 
@@ -222,7 +223,7 @@ impl Launch {
         service.shared.cancel_on_close = self.cancel_on_close;
         service.shared.observer = self.gauges.observer();
         #[cfg(feature = "http2")]
-        let service = if http2 { crate::bridge::with_http2(service) } else { service };
+        let service = if http2 { crate::runtime::with_http2(service) } else { service };
         if runtime.is_none() && (is_async || http2) {
             *runtime = Some(self.runtime()?);
         }
@@ -231,7 +232,7 @@ impl Launch {
 
     fn runtime(&self) -> Result<Runtime, ServerError> {
         #[cfg(feature = "tokio")]
-        let runtime = crate::bridge::runtime(self.allowed_cpus.clone());
+        let runtime = crate::runtime::runtime(self.allowed_cpus.clone());
         #[cfg(not(feature = "tokio"))]
         let runtime = Err(std::io::Error::from(std::io::ErrorKind::Unsupported));
         runtime.map_err(|error| {
@@ -261,7 +262,7 @@ impl Launch {
         let mut worker = worker::Worker::new(backend, service, options, membership, control);
         let result = match runtime {
             #[cfg(feature = "tokio")]
-            Some(runtime) => crate::bridge::host(runtime, worker, polling.time, polling.slice()),
+            Some(runtime) => crate::runtime::host(runtime, worker, polling.time, polling.slice()),
             _ => worker.run(),
         };
         result.map_err(|error| {

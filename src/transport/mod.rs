@@ -11,7 +11,7 @@ use std::net::SocketAddr;
 #[cfg(feature = "tls")]
 pub use tls::Tls;
 
-use crate::handler::Output;
+use crate::buffer::Output;
 use crate::metrics::Refused;
 
 /// What the connections of one listener go through.

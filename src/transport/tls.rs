@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustls::{ServerConfig, ServerConnection};
 
 use super::certificate::Certificate;
-use crate::handler::Output;
+use crate::buffer::Output;
 use crate::logging;
 
 /// The type of the record that every TLS connection starts with.

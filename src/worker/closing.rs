@@ -6,7 +6,7 @@
 use super::drive::Common;
 use super::slot::{Cause, Slot, SlotState};
 use crate::backend::Backend;
-use crate::h1::Ending;
+use crate::proto::h1::Ending;
 
 impl Slot {
     /// The socket has taken the last of the output.

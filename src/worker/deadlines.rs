@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::drive::Common;
 use super::slot::{Cause, Slot, SlotState};
 use crate::backend::Backend;
-use crate::h1::{Ending, Limits, Link};
 use crate::metrics::TimedOut;
+use crate::proto::h1::{Ending, Limits, Link};
 use crate::sys::Time;
 
 /// A worker that comes late to a deadline has been stopped or blocked, and the peer may have been

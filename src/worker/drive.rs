@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::pool::Pool;
 use super::slot::{Slot, SlotState};
 use super::timers::Timers;
 use crate::backend::Backend;
-use crate::h1::{Ending, Link, Service};
-use crate::handler::Output;
+use crate::buffer::{Output, Pool};
+use crate::proto::h1::{Ending, Link, Service};
 use crate::sys::Time;
 
 /// All of a worker that its connections use.

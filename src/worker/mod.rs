@@ -7,7 +7,6 @@ mod deadlines;
 mod delivery;
 mod drive;
 mod orphans;
-mod pool;
 mod rescuer;
 mod reserve;
 #[cfg(test)]
@@ -31,9 +30,9 @@ pub(crate) use self::reserve::Reserve;
 use self::slot::Slot;
 use self::warnings::Warnings;
 use crate::backend::{Backend, ConnId, Event};
-use crate::h1::Service;
 use crate::logging;
 use crate::metrics::TimedOut;
+use crate::proto::h1::Service;
 use crate::sys::{self, Bell, Time};
 
 /// After this much memory has been freed, and once a second passes in which no more than that is,
@@ -395,7 +394,7 @@ impl<B: Backend> Worker<B> {
 }
 
 #[cfg(feature = "tokio")]
-impl<B: Backend + std::os::fd::AsFd> crate::bridge::Loop for Worker<B> {
+impl<B: Backend + std::os::fd::AsFd> crate::runtime::Loop for Worker<B> {
     fn descriptor(&self) -> std::os::fd::BorrowedFd<'_> {
         self.backend.as_fd()
     }

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 
 use super::drive::Common;
 use crate::backend::ConnId;
-use crate::h1::{Connection, Link};
+use crate::proto::h1::{Connection, Link};
 use crate::sys::Time;
 
 pub(super) struct Orphan {

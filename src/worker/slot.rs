@@ -7,9 +7,9 @@ use super::delivery::Delivery;
 use super::drive::Common;
 use super::orphans::Orphan;
 use crate::backend::{Backend, ConnId};
-use crate::h1::{Connection, Ending};
-use crate::handler::Output;
+use crate::buffer::Output;
 use crate::logging;
+use crate::proto::h1::{Connection, Ending};
 use crate::sys::Time;
 use crate::transport::{Layers, Transport};
 

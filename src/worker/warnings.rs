@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::h1::Shared;
 use crate::logging;
 use crate::metrics::TimedOut;
+use crate::proto::h1::Shared;
 use crate::sys::Time;
 
 const INTERVAL: Duration = Duration::from_secs(60);

@@ -19,7 +19,7 @@ use super::listeners::{Arrival, Listeners};
 use super::table::Table;
 use super::write::{Stalled, write_last, write_or_stall};
 use super::{Backend, BusyPoll, ConnId, Event, Setup, reset_on_close};
-use crate::handler::Output;
+use crate::buffer::Output;
 use crate::sys::{self, Alarm, Epoll, Readiness, Time};
 
 /// Tokens below 2^32 in their low half are connections'. These two halves are not.

@@ -16,7 +16,7 @@ pub(crate) use wire::{Closure, Transfer, Wire};
 
 use super::table::Table;
 use super::{Arrival, Backend, ConnId, Event, NewSocket};
-use crate::handler::Output;
+use crate::buffer::Output;
 use crate::sys::Time;
 
 /// A worker that turns this often with no event and no send is spinning.

@@ -31,7 +31,7 @@ use super::listeners::{Arrival, Listeners};
 use super::table::Table;
 use super::write::{Stalled, write_last};
 use super::{Backend, BusyPoll, ConnId, Event, Setup, reset_on_close};
-use crate::handler::Output;
+use crate::buffer::Output;
 use crate::logging;
 use crate::sys::{Alarm, Bell, Time};
 

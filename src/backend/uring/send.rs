@@ -14,7 +14,7 @@ use super::ring::{Op, Ring};
 use super::{Conn, State};
 use crate::backend::write::{Stalled, write_or_stall};
 use crate::backend::{ConnId, Event};
-use crate::handler::Output;
+use crate::buffer::Output;
 
 /// A connection that has sent this often is likely to repay a system call.
 ///

@@ -15,7 +15,7 @@ use io_uring::opcode::{Recv, Send};
 
 use super::{UringBackend, probe_io_uring};
 use crate::backend::{Backend, ConnId, Event, Listener, Setup};
-use crate::handler::Output;
+use crate::buffer::Output;
 use crate::sys::Bell;
 
 const PATIENCE: Duration = Duration::from_secs(20);

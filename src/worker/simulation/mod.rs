@@ -24,8 +24,8 @@ use self::scenario::Scenario;
 use self::verdict::{Case, Fate};
 use super::{Endpoint, Options, Worker};
 use crate::backend::sim::SimBackend;
-use crate::h1::Service;
-use crate::handler::Routes;
+use crate::proto::h1::Service;
+use crate::router::Routes;
 use crate::sys::Time;
 
 type Simulated = Worker<SimBackend<Outside>>;

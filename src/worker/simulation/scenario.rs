@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::backend::sim::Kernel;
-use crate::h1::Limits;
+use crate::proto::h1::Limits;
 use crate::sys::Time;
 
 #[derive(Debug)]

@@ -1,0 +1,52 @@
+//! Input that a connection could not use at once.
+
+use std::sync::Arc;
+
+use super::{MemoryAccount, Reservation};
+
+/// Spare capacity up to this is not worth giving back.
+const SLACK: usize = 16 * 1024;
+
+#[derive(Debug)]
+pub(crate) struct Backlog {
+    bytes: Vec<u8>,
+    /// How many of them are used up.
+    start: usize,
+    reservation: Reservation,
+}
+
+impl Backlog {
+    pub(crate) fn new(bytes: &[u8], budget: &Arc<MemoryAccount>) -> Box<Self> {
+        let reservation = Reservation::new(budget);
+        let mut backlog = Box::new(Self { bytes: Vec::new(), start: 0, reservation });
+        backlog.push(bytes);
+        backlog
+    }
+
+    pub(crate) fn unused(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+
+    /// Returns all that is then unused.
+    pub(crate) fn push(&mut self, bytes: &[u8]) -> &[u8] {
+        // Moving no more than was used keeps the work linear.
+        if !bytes.is_empty() && self.start >= self.unused().len() {
+            self.bytes.drain(..std::mem::take(&mut self.start));
+        }
+        // Doubling would nearly double what a client that never reads can make us hold.
+        let (len, needed) = (self.bytes.len(), self.bytes.len() + bytes.len());
+        if needed > self.bytes.capacity() {
+            self.bytes.reserve_exact(bytes.len().max(len / 4));
+        } else if self.bytes.capacity() > 2 * needed + SLACK {
+            self.bytes.shrink_to(needed + SLACK);
+        }
+        self.bytes.extend_from_slice(bytes);
+        self.reservation.set(self.bytes.capacity());
+        self.unused()
+    }
+
+    /// Marks all but the last `len` bytes as used.
+    pub(crate) fn keep_last(&mut self, len: usize) {
+        self.start = self.bytes.len() - len;
+    }
+}

@@ -1,0 +1,103 @@
+//! Copies a borrowed request into the `http::Request` that an async handler takes.
+
+use bytes::{Buf, Bytes, BytesMut};
+use http::header::{self, CONTENT_ENCODING, CONTENT_LENGTH};
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
+use percent_encoding::{AsciiSet, percent_encode};
+
+use super::{AsyncRequest, Error, Request};
+use crate::message::{Coding, split_lines};
+use crate::sys;
+
+/// A head larger than this is not worth keeping room for.
+const USUAL_HEAD: usize = 4096;
+
+/// Memory that one request leaves for the next.
+#[derive(Default)]
+pub(crate) struct Spares {
+    /// The last response's map, emptied.
+    pub(crate) headers: HeaderMap,
+    /// Its room is used again once the requests before have let go of it.
+    heads: BytesMut,
+}
+
+/// Gives `request` the head of `req`, copied once: the URI and the field values share that copy.
+/// It is filled in where it lies, since moving it costs as much as a field does.
+///
+/// `decoded` says that the body has lost its content coding.
+#[inline]
+pub(crate) fn copy_head(
+    req: &Request<'_>,
+    request: &mut AsyncRequest,
+    spares: &mut Spares,
+    decoded: bool,
+) -> Result<(), Error> {
+    let (head, headers) = (req.head, request.headers_mut());
+    std::mem::swap(headers, &mut spares.headers);
+    let mut raw = if head.len() <= USUAL_HEAD {
+        spares.heads.extend_from_slice(&req.raw[..head.len()]);
+        spares.heads.split().freeze()
+    } else {
+        Bytes::copy_from_slice(&req.raw[..head.len()])
+    };
+    // The fields are read where they arrived: the copy is still on its way to the cache.
+    for (name, value) in split_lines(head.fields.of(req.raw)) {
+        let value = head.effective_value(req.raw, name, value);
+        let at = value.as_ptr().addr() - req.raw.as_ptr().addr();
+        append(headers, name, value, || raw.slice(at..at + value.len()))
+            .ok_or_else(|| Error::from_status(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE))?;
+    }
+    if decoded && head.coding != Coding::Identity {
+        headers.remove(CONTENT_ENCODING);
+        headers.remove(CONTENT_LENGTH);
+    }
+    raw.truncate(head.target().end);
+    raw.advance(head.target().start);
+    match PathAndQuery::from_maybe_shared(raw) {
+        Ok(target) if !head.path.is_empty() => *request.uri_mut() = target.into(),
+        _ => *request.uri_mut() = escaped_uri(&req.raw[head.target()], head.path.is_empty())?,
+    }
+    // `Request::new` has these two, which most requests have.
+    if (&head.method, head.version) != (&Method::GET, Version::HTTP_11) {
+        (*request.method_mut(), *request.version_mut()) = (head.method.clone(), head.version);
+    }
+
+    let origin = &mut request.body_mut().origin;
+    origin.peer = req.peer_addr();
+    if let Some(params) = req.params {
+        origin.params = params.iter().map(|(key, value)| (key.into(), value.into())).collect();
+    }
+    Ok(())
+}
+
+/// Knows the fields that nearly every client sends, in their two usual spellings.
+#[inline(always)]
+fn append(
+    headers: &mut HeaderMap,
+    name: &[u8],
+    value: &[u8],
+    copy: impl FnOnce() -> Bytes,
+) -> Option<bool> {
+    if matches!(name, b"Connection" | b"connection") && value == b"keep-alive" {
+        return headers
+            .try_append(header::CONNECTION, const { HeaderValue::from_static("keep-alive") })
+            .ok();
+    }
+    let value = sys::header_value(copy())?;
+    let appended = match name {
+        b"Host" | b"host" => headers.try_append(header::HOST, value),
+        b"Accept" | b"accept" => headers.try_append(header::ACCEPT, value),
+        b"User-Agent" | b"user-agent" => headers.try_append(header::USER_AGENT, value),
+        _ => headers.try_append(HeaderName::from_bytes(name).ok()?, value),
+    };
+    appended.ok()
+}
+
+#[cold]
+fn escaped_uri(target: &[u8], lacks_path: bool) -> Result<Uri, Error> {
+    /// Clients send these bare, and `Uri` holds them only escaped.
+    const UNFIT: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
+    let escaped = format!("{}{}", if lacks_path { "/" } else { "" }, percent_encode(target, UNFIT));
+    escaped.parse().map_err(|_| Error::from_status(StatusCode::URI_TOO_LONG))
+}

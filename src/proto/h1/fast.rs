@@ -1,0 +1,155 @@
+//! A vector parser for plain request heads, ahead of httparse.
+//!
+//! Plain means HTTP/1.1, a common method, an ASCII target that starts with a slash, field names
+//! of letters, digits and hyphens, and CRLF. It refuses nothing itself: whatever it does not
+//! accept goes to httparse, and whatever it accepts, httparse would, with the same result.
+
+use std::hint::cold_path;
+
+use http::{Method, Version};
+
+use super::Limits;
+use super::fields::ControlHeaders;
+use crate::handler::Persistence;
+use crate::message::{BodyLength, Coding, RequestHead, Span};
+use crate::sys::scan::{Class, LEAST, Scan, Scanner, Vector, Vectors};
+
+/// Visible ASCII, without `!`, `"`, `#` and `?`.
+const PATH: Class<2> = [(b'$', b'>'), (b'@', b'~')];
+const QUERY: Class<2> = [(b'!', b'"'), (b'$', b'~')];
+const NAME: Class<4> = [(b'a', b'z'), (b'A', b'Z'), (b'0', b'9'), (b'-', b'-')];
+const VALUE: Class<1> = [(b' ', b'~')];
+const HOST: Class<3> = [(b'a', b'z'), (b'0', b'9'), (b'-', b'.')];
+const PORT: Class<1> = [(b'0', b'9')];
+
+/// Parses the head at the start of `input` into `head`, if it is whole, plain, valid and within
+/// `limits`. Otherwise `head` is left meaningless.
+// Returning the head would copy it in wide loads just after narrow stores, which stalls the CPU
+// for as long as all the rest takes.
+#[inline(always)]
+pub(super) fn parse(
+    input: &[u8],
+    limits: &Limits,
+    vectors: Vectors,
+    head: &mut RequestHead,
+) -> Option<()> {
+    let mut padded;
+    let mut bytes = input;
+    if input.len() < LEAST {
+        // No head goes on through a zero.
+        padded = [0; LEAST];
+        padded[..input.len()].copy_from_slice(input);
+        bytes = &padded;
+    }
+    let is_get = bytes.starts_with(b"GET ") && matches!(head.method, Method::GET);
+    let target = if is_get { 4 } else { set_method(bytes, head)? };
+    let tally = vectors.run(Plain { target, head }, bytes)?;
+    if head.fields.start() - 2 > limits.max_request_line
+        || head.len() > limits.max_head
+        || tally.fields > limits.max_headers
+    {
+        return None;
+    }
+    head.authority = Span::default();
+    (head.version, head.persistence) = (Version::HTTP_11, Persistence::Implied);
+    head.body = BodyLength::Exactly(0);
+    (head.coding, head.expects_continue) = (Coding::Identity, false);
+    if tally.are_usual { Some(()) } else { interpret(input, head) }
+}
+
+/// Returns where the target starts.
+#[inline(never)]
+fn set_method(input: &[u8], head: &mut RequestHead) -> Option<usize> {
+    head.method = match input {
+        [b'G', b'E', b'T', b' ', ..] => Method::GET,
+        [b'P', b'O', b'S', b'T', b' ', ..] => Method::POST,
+        [b'P', b'U', b'T', b' ', ..] => Method::PUT,
+        [b'H', b'E', b'A', b'D', b' ', ..] => Method::HEAD,
+        [b'P', b'A', b'T', b'C', b'H', b' ', ..] => Method::PATCH,
+        [b'D', b'E', b'L', b'E', b'T', b'E', b' ', ..] => Method::DELETE,
+        _ => return None,
+    };
+    Some(head.method.as_str().len() + 1)
+}
+
+#[inline(never)]
+fn interpret(input: &[u8], head: &mut RequestHead) -> Option<()> {
+    ControlHeaders::of(head.fields.of(input)).ok()?.conclude(head).ok()
+}
+
+/// Checks the syntax from the target on, and enters the spans in the head.
+struct Plain<'a> {
+    target: usize,
+    head: &'a mut RequestHead,
+}
+
+struct Tally {
+    fields: usize,
+    /// There is one `Host`, and besides `Connection: keep-alive` no field that the server acts on.
+    are_usual: bool,
+}
+
+impl Scan for Plain<'_> {
+    type Output = Option<Tally>;
+
+    #[inline(always)]
+    fn run(self, vector: impl Vector, input: &[u8]) -> Option<Tally> {
+        let Self { target, head } = self;
+        let mut scanner = Scanner::new(input, target)?;
+        scanner.peek().filter(|&first| first == b"/")?;
+        scanner.skip(PATH);
+        head.path = Span::new(target..scanner.at());
+        head.query = Span::new(scanner.at()..scanner.at());
+        if scanner.take(b" HTTP/1.").is_none() {
+            cold_path();
+            scanner.take(b"?")?;
+            scanner.skip_with(vector, QUERY);
+            head.query.end_at(scanner.at());
+            scanner.take(b" HTTP/1.")?;
+        }
+        scanner.take(b"1")?;
+        scanner.take(b"\r\n")?;
+        head.fields = Span::new(scanner.at()..scanner.at());
+
+        // Any other field that matters counts as two more hosts.
+        let (mut fields, mut hosts) = (0, 0usize);
+        while scanner.take(b"\r\n").is_none() {
+            let first = scanner.peek::<2>()?[0] | 0x20;
+            fields += 1;
+            if first == b'h'
+                && let Some(next) = after_host(scanner)
+            {
+                (scanner, hosts) = (next, hosts + 1);
+            } else if first != b'c'
+                || scanner.take_if::<24>(|it| it[1..] == *b"onnection: keep-alive\r\n").is_none()
+            {
+                let mut name = scanner;
+                name.skip(NAME);
+                let len = name.at() - scanner.at();
+                name.take(b":").filter(|()| len > 0)?;
+                if ControlHeaders::may_matter(len, first) {
+                    cold_path();
+                    hosts += 2;
+                }
+                // From the line's start, so that this scan need not wait for the name's.
+                scanner.skip_with(vector, VALUE);
+                scanner.take(b"\r\n")?;
+            }
+        }
+        head.fields.end_at(scanner.at());
+        Some(Tally { fields, are_usual: hosts == 1 })
+    }
+}
+
+/// The next line, if this one starts with an `H` and is that field, with a name and perhaps a port.
+#[inline(always)]
+fn after_host(mut line: Scanner<'_>) -> Option<Scanner<'_>> {
+    line.take_if::<6>(|it| it[1] == b'o' && it[2..] == *b"st: ")?;
+    line.skip(HOST);
+    if line.take(b"\r\n").is_none() {
+        line.take(b":")?;
+        line.skip(PORT);
+        line.take(b"\r\n")?;
+    }
+    Some(line)
+}

@@ -1,0 +1,3 @@
+//! Framing, without I/O or a clock.
+
+pub(crate) mod h1;

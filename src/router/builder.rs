@@ -1,0 +1,253 @@
+//! The router as its user builds it.
+
+use std::fmt;
+use std::rc::Rc;
+use std::time::Duration;
+
+use http::Method;
+
+use super::table::{Handler, Route};
+use crate::handler::{Error, Reply, Request, Sent};
+
+pub(super) type Middleware = Rc<dyn Fn(&Request<'_>, Reply<'_>, Next<'_>) -> Result<Sent, Error>>;
+
+/// Which requests an entry takes.
+#[derive(Clone)]
+pub(super) enum Selector {
+    Method(Method),
+    AnyMethod,
+    /// All that no route takes, under the entry's path.
+    Fallback,
+}
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub(super) selector: Selector,
+    pub(super) path: String,
+    pub(super) route: Route,
+    /// Innermost first.
+    pub(super) middleware: Vec<Middleware>,
+}
+
+/// Maps a method and a path to a handler.
+///
+/// A path is literal text with parameters: `{name}` matches one segment, and a final `{*name}`
+/// all the rest. Literal text wins over a parameter, and is compared without percent-decoding.
+/// A `GET` route also answers `HEAD`. An unknown path gets a 404, and a known path with another
+/// method a 405. Routes that conflict, or a path that is not valid, fail the server's start.
+///
+/// Each worker builds its own router, so handlers need not be `Send`. Those added with the
+/// plain methods are *inline*: they run on the worker's loop, and must not block.
+///
+/// ```
+/// use corelane::Router;
+///
+/// let router = Router::new()
+///     .get("/hello/{name}", |req, reply| reply.display(req.param("name")?))
+///     .post("/echo", |req, reply| reply.bytes(req.body()));
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Router {
+    pub(super) entries: Vec<Entry>,
+    /// The wrappers around the 404 that stands in for a missing fallback.
+    pub(super) middleware: Vec<Middleware>,
+    /// Whether anything in it has to run on tokio.
+    pub(super) is_async: bool,
+}
+
+macro_rules! inline_methods {
+    ($($name:ident $method:ident),*) => {$(
+        #[doc = concat!("Adds an inline handler for `", stringify!($method), "`.")]
+        pub fn $name(
+            self,
+            path: &str,
+            handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
+        ) -> Self {
+            self.route(Method::$method, path, handler)
+        }
+    )*};
+}
+
+impl Router {
+    /// A router without routes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    inline_methods!(get GET, post POST, put PUT, patch PATCH, delete DELETE);
+
+    /// Adds an inline handler for `method`.
+    pub fn route(
+        self,
+        method: Method,
+        path: &str,
+        handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
+    ) -> Self {
+        self.add(Selector::Method(method), path, Route::new(handler))
+    }
+
+    /// Adds an inline handler for every method that has none of its own on this path.
+    pub fn any(
+        self,
+        path: &str,
+        handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
+    ) -> Self {
+        self.add(Selector::AnyMethod, path, Route::new(handler))
+    }
+
+    /// Adds the inline handler for paths that no route has. A second fallback fails the start.
+    pub fn fallback(
+        self,
+        handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
+    ) -> Self {
+        self.add(Selector::Fallback, "", Route::new(handler))
+    }
+
+    /// Adds the routes of `other` under `prefix`, with their wrappers and limits.
+    ///
+    /// Its route `/` answers the prefix with and without a final slash, and its fallback all
+    /// other paths under the prefix. Handlers still see the whole path.
+    pub fn nest(mut self, prefix: &str, other: Router) -> Self {
+        let prefix = prefix.trim_end_matches('/');
+        self.is_async |= other.is_async;
+        for mut entry in other.entries {
+            if entry.path == "/" && !prefix.is_empty() {
+                self.entries.push(Entry { path: prefix.to_owned(), ..entry.clone() });
+            }
+            // A path without its slash stays as it is, for the start to refuse.
+            if entry.path.starts_with('/') || matches!(entry.selector, Selector::Fallback) {
+                entry.path.insert_str(0, prefix);
+            }
+            self.entries.push(entry);
+        }
+        self
+    }
+
+    /// Adds the routes of `other`, with their wrappers and limits.
+    pub fn merge(self, other: Router) -> Self {
+        self.nest("", other)
+    }
+
+    /// Puts `wrapper` around the routes and the fallback added so far, inline and async, and around
+    /// the answer to another method on a path whose routes it all covers. The wrapper added last
+    /// runs first.
+    ///
+    /// On the outermost router it also covers the 404. A nested or merged router guards only the
+    /// paths that it has, so give it a [`fallback`](Self::fallback) to guard all under its prefix.
+    ///
+    /// It either answers, or calls [`Next::run`]. Header fields that it has set by then go out
+    /// even if the handler fails.
+    ///
+    /// ```
+    /// use corelane::{Error, Router, StatusCode};
+    ///
+    /// let admin = Router::new().get("/stats", |_req, reply| reply.text("fine")).wrap(
+    ///     |req, reply, next| match req.header("authorization") {
+    ///         Some(_) => next.run(req, reply.header("Cache-Control", "no-store")),
+    ///         None => Err(Error::from_status(StatusCode::FORBIDDEN)),
+    ///     },
+    /// );
+    /// let router = Router::new().nest("/admin", admin);
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn wrap(
+        mut self,
+        wrapper: impl Fn(&Request<'_>, Reply<'_>, Next<'_>) -> Result<Sent, Error> + 'static,
+    ) -> Self {
+        let wrapper: Middleware = Rc::new(wrapper);
+        for entry in self.so_far("wrap") {
+            entry.middleware.push(Rc::clone(&wrapper));
+        }
+        self.middleware.push(wrapper);
+        self
+    }
+
+    /// Sets the largest request body, in bytes, for the routes added so far that have no limit of
+    /// their own. `usize::MAX` lifts it.
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn max_body(mut self, bytes: usize) -> Self {
+        for entry in self.so_far("max_body") {
+            entry.route.body_limit.get_or_insert(bytes as u64);
+        }
+        self
+    }
+
+    /// Sets how long an async handler may take to return its response, for the routes added so
+    /// far that have no timeout of their own. Then its future is dropped and the client gets a 503.
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn handler_timeout(mut self, timeout: Duration) -> Self {
+        for entry in self.so_far("handler_timeout") {
+            entry.route.timeout.get_or_insert(timeout);
+        }
+        self
+    }
+
+    /// Overrides [`Server::cancel_on_close`](crate::Server::cancel_on_close) for the routes added so
+    /// far that have no such setting of their own.
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn cancel_on_close(mut self, enabled: bool) -> Self {
+        for entry in self.so_far("cancel_on_close") {
+            entry.route.cancel_on_close.get_or_insert(enabled);
+        }
+        self
+    }
+
+    /// A guard that is written before its routes would guard nothing, and nothing would show it.
+    #[track_caller]
+    fn so_far(&mut self, method: &str) -> &mut [Entry] {
+        let is_empty = self.entries.is_empty();
+        assert!(!is_empty, "`{method}` covers the routes added before it, and there are none");
+        &mut self.entries
+    }
+
+    pub(super) fn add(mut self, selector: Selector, path: &str, route: Route) -> Self {
+        self.entries.push(Entry { selector, path: path.to_owned(), route, middleware: Vec::new() });
+        self
+    }
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.entries.iter().map(|entry| &entry.path)).finish()
+    }
+}
+
+/// The handler inside a [wrapper](Router::wrap).
+pub struct Next<'a>(pub(super) &'a Handler);
+
+impl Next<'_> {
+    /// Lets the handler answer.
+    ///
+    /// # Errors
+    ///
+    /// Those of an inline handler. An async one runs later, when the wrapper has returned.
+    #[inline]
+    pub fn run(self, req: &Request<'_>, reply: Reply<'_>) -> Result<Sent, Error> {
+        reply.draft.check()?;
+        reply.draft.kept = reply.draft.fields.len();
+        (self.0)(req, reply)
+    }
+}
+
+impl fmt::Debug for Next<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Next").finish_non_exhaustive()
+    }
+}

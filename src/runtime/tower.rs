@@ -1,0 +1,113 @@
+//! tower services, such as an axum `Router`, as a router's fallback.
+
+use std::future::poll_fn;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use tower_service::Service;
+
+use crate::handler::{
+    AsyncHandler, Body, BoxError, Error, RequestBody, RequestExt, ResponseFuture,
+};
+use crate::router::Router;
+
+impl Router {
+    /// Lets `service` answer every request that no route takes, by its path or by its method. On a
+    /// router without routes it is the whole application.
+    ///
+    /// It is cloned for each request, and sees bodies as they were sent, with their
+    /// `Content-Encoding`. The server's [limits](crate::Limits) hold for it too, except that a body
+    /// which it collects is outside [`max_buffered`](crate::Limits::max_buffered). Unless
+    /// [`max_body`](Self::max_body) is lifted, a body has the time of one that is buffered. Its
+    /// errors give a 500.
+    ///
+    /// Call `.with_state(())` on an axum `Router` first, or it prepares its route for each request.
+    ///
+    /// ```
+    /// use axum::routing::get;
+    ///
+    /// let app = axum::Router::new().route("/", get(async || "hello"));
+    /// let router = corelane::Router::new().fallback_service(app.with_state(()));
+    /// ```
+    pub fn fallback_service<S, B>(self, service: S) -> Self
+    where
+        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
+            + Clone
+            + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+    {
+        self.fallback_verbatim(AsyncHandler(Rc::new(move |request| call(service.clone(), request))))
+    }
+
+    /// Like [`fallback_service`](Self::fallback_service), with a service that `make` makes for
+    /// each request from the client's address. A client without one is `0.0.0.0:0`.
+    ///
+    /// It takes what `axum::serve` takes: `app.into_make_service()`, or for `ConnectInfo`:
+    ///
+    /// ```
+    /// use std::net::SocketAddr;
+    /// use axum::{extract::ConnectInfo, routing::get};
+    ///
+    /// let app = axum::Router::new()
+    ///     .route("/", get(async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.to_string()));
+    /// let make = app.into_make_service_with_connect_info::<SocketAddr>();
+    /// let router = corelane::Router::new().fallback_make_service(make);
+    /// ```
+    pub fn fallback_make_service<M, S, B>(self, make: M) -> Self
+    where
+        M: Service<SocketAddr, Response = S, Error: Into<BoxError>> + Clone + 'static,
+        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>> + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+    {
+        self.fallback_verbatim(AsyncHandler(Rc::new(move |request| {
+            let peer = request.peer_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+            let make = make.clone();
+            Box::pin(async move { call(oneshot(make, peer).await?, request).await })
+        })))
+    }
+}
+
+fn call<S, B>(mut service: S, request: Request<RequestBody>) -> ResponseFuture
+where
+    S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>> + 'static,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+{
+    // Most services are always ready, and then the future need not hold the request as well.
+    match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(Ok(())) => Box::pin(Responding { future: service.call(request) }),
+        Poll::Ready(Err(error)) => Box::pin(std::future::ready(Err(Error::internal(error)))),
+        Poll::Pending => Box::pin(async { Ok(oneshot(service, request).await?.map(Body::new)) }),
+    }
+}
+
+pin_project_lite::pin_project! {
+    struct Responding<F> {
+        #[pin]
+        future: F,
+    }
+}
+
+impl<F, B, E> Future for Responding<F>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+    E: Into<BoxError>,
+{
+    type Output = Result<Response<Body>, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().future.poll(cx).map_ok(|it| it.map(Body::new)).map_err(Error::internal)
+    }
+}
+
+async fn oneshot<S: Service<T, Error: Into<BoxError>>, T>(
+    mut service: S,
+    input: T,
+) -> Result<S::Response, Error> {
+    poll_fn(|cx| service.poll_ready(cx)).await.map_err(Error::internal)?;
+    service.call(input).await.map_err(Error::internal)
+}

@@ -1,0 +1,43 @@
+//! Routing and reply writing by themselves, for the benchmarks.
+
+use std::fmt;
+
+use http::Method;
+
+use crate::buffer::Output;
+use crate::handler::{Draft, Error, Framing, Reply, Sent};
+use crate::router::{Router, Routes};
+
+/// A router, ready for look-ups.
+pub struct RouteTable(Routes);
+
+impl RouteTable {
+    /// # Panics
+    ///
+    /// If the routes are not valid.
+    pub fn new(router: Router) -> Self {
+        Self(Routes::new(router).unwrap_or_else(|error| panic!("{error}")))
+    }
+
+    /// Whether a `GET` for `path` finds a handler of the user's.
+    #[inline]
+    pub fn has(&self, path: &str) -> bool {
+        self.0.find(&Method::GET, path.as_bytes(), &mut None).decodes
+    }
+}
+
+impl fmt::Debug for RouteTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RouteTable").finish_non_exhaustive()
+    }
+}
+
+/// A function that lets `finish` write a reply, and returns its length on the wire.
+pub fn write_reply(finish: impl Fn(Reply<'_>) -> Result<Sent, Error>) -> impl FnMut() -> usize {
+    let (mut draft, mut out) = (Draft::new(), Output::default());
+    move || {
+        out.clear();
+        draft.begin(Framing::default());
+        finish(Reply { draft: &mut draft, out: &mut out }).map_or(0, |_| out.len())
+    }
+}

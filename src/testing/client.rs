@@ -1,0 +1,187 @@
+//! A connection without a socket.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
+
+use crate::buffer::Output;
+use crate::message::BodyLength;
+use crate::proto::h1::decode::{Decoded, Decoder};
+use crate::proto::h1::{Connection, Limits, Link, Service};
+use crate::router::{Router, Routes};
+use crate::sys::Time;
+
+/// The real state machine on a clock that stands still until it is told to move.
+pub struct Session {
+    service: Service,
+    connection: Connection,
+    peer: Option<SocketAddr>,
+    out: Output,
+}
+
+impl Session {
+    /// # Panics
+    ///
+    /// If the routes are not valid.
+    pub fn new(router: Router, limits: Limits) -> Self {
+        let routes = Routes::new(router).unwrap_or_else(|error| panic!("{error}"));
+        let service = Service::new(routes, limits, Default::default(), Time::ZERO);
+        let connection = Connection::new(&service.shared);
+        let peer = Some((Ipv4Addr::LOCALHOST, 49152).into());
+        Self { service, connection, peer, out: Output::default() }
+    }
+
+    /// Delivers `input`, and returns what that adds to the output.
+    pub fn feed(&mut self, input: &[u8]) -> &Output {
+        self.out.clear();
+        if !self.service.shared.wakes.is_empty() {
+            self.service.shared.wakes.drain_into(&mut Vec::new());
+        }
+        let mut link = Link {
+            out: &mut self.out,
+            room: usize::MAX,
+            direct: false,
+            peer: &self.peer,
+            token: 0,
+        };
+        if self.connection.deadline() <= self.service.shared.now {
+            self.connection.expire(&mut self.service.shared, &mut link);
+        }
+        self.connection.advance(input, &mut self.service, &mut link);
+        &self.out
+    }
+
+    /// Half-closes the connection, and returns what that adds to the output.
+    pub fn end(&mut self) -> &Output {
+        self.connection.end_input();
+        self.feed(&[])
+    }
+
+    /// Lets time pass, and returns what that adds to the output.
+    pub fn wait(&mut self, time: Duration) -> &Output {
+        self.service.shared.set_time(self.service.shared.now + time);
+        self.feed(&[])
+    }
+
+    /// Whether the server has ended the connection.
+    pub fn is_over(&self) -> bool {
+        self.connection.ending().is_some()
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").finish_non_exhaustive()
+    }
+}
+
+/// Sends requests to a router in memory, through the same HTTP code that a server runs.
+///
+/// Each request has a connection of its own, from 127.0.0.1. The default limits apply, and no
+/// timeout does. It is made for tests, so it panics where something is wrong.
+///
+/// ```
+/// use corelane::{Router, TestClient};
+///
+/// let mut client = TestClient::new(Router::new().get("/", |_req, reply| reply.text("hi")));
+/// assert_eq!(client.get("/").body(), b"hi");
+/// assert_eq!(client.get("/elsewhere").status(), 404);
+/// ```
+#[derive(Debug)]
+pub struct TestClient(Session);
+
+impl TestClient {
+    /// # Panics
+    ///
+    /// If the routes conflict or are not valid.
+    pub fn new(router: Router) -> Self {
+        Self(Session::new(router, Limits::new()))
+    }
+
+    /// Sends a `GET` for `target`, like [`send`](Self::send).
+    pub fn get(&mut self, target: &str) -> Response<Vec<u8>> {
+        self.send(Request::get(target).body([]).expect("the target is not valid"))
+    }
+
+    /// Sends `request`, with a `Host` and a `Content-Length` if it has none. For no body, give `""`.
+    ///
+    /// # Panics
+    ///
+    /// If the handler has to wait, which takes [`send_async`](Self::send_async), or if its body
+    /// breaks off.
+    pub fn send(&mut self, request: Request<impl AsRef<[u8]>>) -> Response<Vec<u8>> {
+        let mut response = std::pin::pin!(self.send_async(request));
+        // A body that is always ready still yields now and then.
+        for _ in 0..1024 {
+            if let Poll::Ready(it) = response.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            {
+                return it;
+            }
+        }
+        panic!("the handler has to wait: use `send_async`");
+    }
+
+    /// Like [`send`](Self::send) for any handler, which runs on the caller's task. It returns when the
+    /// body has ended, so an endless stream takes a real server.
+    pub async fn send_async(&mut self, request: Request<impl AsRef<[u8]>>) -> Response<Vec<u8>> {
+        let session = &mut self.0;
+        session.connection = Connection::new(&session.service.shared);
+        let mut wire = session.feed(&serialise(&request)).parts(0).concat();
+        poll_fn(|cx| {
+            session.service.shared.wakes.set_worker(cx.waker().clone());
+            wire.extend(session.feed(&[]).parts(0).concat());
+            if session.is_over() || session.connection.is_idle() {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await;
+        parse_response(&wire, request.method()).expect("the response is incomplete")
+    }
+}
+
+fn serialise(request: &Request<impl AsRef<[u8]>>) -> Vec<u8> {
+    let body = request.body().as_ref();
+    let mut headers = request.headers().clone();
+    headers.entry(HOST).or_insert(const { http::HeaderValue::from_static("localhost") });
+    if !body.is_empty() && !headers.contains_key(TRANSFER_ENCODING) {
+        headers.entry(CONTENT_LENGTH).or_insert(body.len().into());
+    }
+    let mut wire = format!("{} {} HTTP/1.1\r\n", request.method(), request.uri()).into_bytes();
+    for (name, value) in &headers {
+        wire.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
+    }
+    [&wire, &b"\r\n"[..], body].concat()
+}
+
+fn parse_response(wire: &[u8], method: &Method) -> Option<Response<Vec<u8>>> {
+    let wire = wire.strip_prefix(crate::proto::h1::service::CONTINUE).unwrap_or(wire);
+    let (head, mut rest) = wire.split_at(memchr::memmem::find(wire, b"\r\n\r\n")? + 4);
+    let mut headers = HeaderMap::new();
+    for (name, value) in crate::message::split_lines(&head[memchr::memchr(b'\n', head)? + 1..]) {
+        headers.append(http::HeaderName::from_bytes(name).ok()?, value.try_into().ok()?);
+    }
+    let length = match headers.get(CONTENT_LENGTH) {
+        _ if method == Method::HEAD => BodyLength::Exactly(0),
+        Some(length) => BodyLength::Exactly(crate::proto::h1::fields::decimal(length.as_bytes())?),
+        None if headers.contains_key(TRANSFER_ENCODING) => BodyLength::Chunked,
+        None => BodyLength::Exactly(0),
+    };
+    let mut response = Response::new(Vec::new());
+    *response.status_mut() = StatusCode::from_bytes(head.get(9..12)?).ok()?;
+    *response.headers_mut() = headers;
+    let mut decoder = Decoder::new(length, u64::MAX).ok()?;
+    loop {
+        match decoder.next(&mut rest, usize::MAX, &Limits::new()).ok()? {
+            Decoded::Data(data) => response.body_mut().extend_from_slice(data),
+            Decoded::End(_) => return Some(response),
+            Decoded::NeedMore => return None,
+        }
+    }
+}
