@@ -353,7 +353,7 @@ impl<W: World> Backend for SimBackend<W> {
 
     fn close(&mut self, conn: ConnId, abort: bool) {
         self.trace(conn, format_args!("close, abort: {abort}"));
-        let at = self.network.now;
+        let (at, open) = (self.network.now, self.open.len());
         let (state, wire) = self.parts(conn);
         let unfinished = state.sending.as_ref().filter(|it| it.offset < it.output.len());
         let stuck_since = unfinished.map(|sending| sending.progress_at);
@@ -361,7 +361,7 @@ impl<W: World> Backend for SimBackend<W> {
         if unread_since.is_none() {
             wire.end_silence(at);
         }
-        wire.closure = Some(Closure { at, abort, stuck_since, unread_since });
+        wire.closure = Some(Closure { at, abort, stuck_since, unread_since, open });
         self.conns.remove(conn);
         self.open.retain(|open| *open != conn);
     }
@@ -393,6 +393,10 @@ impl<W: World> Backend for SimBackend<W> {
 
     fn is_listening(&self) -> bool {
         !self.network.refusing || !self.network.queue.is_empty()
+    }
+
+    fn unread(&self, conn: ConnId) -> usize {
+        self.network.wires[self.conns.get(conn).unwrap().wire].unread()
     }
 
     fn socket(&self, _: ConnId) -> Option<&socket2::Socket> {

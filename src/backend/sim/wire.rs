@@ -23,6 +23,8 @@ pub(crate) struct Closure {
     pub(crate) stuck_since: Option<Time>,
     /// Since when input had been waiting to be read, if any was.
     pub(crate) unread_since: Option<Time>,
+    /// How many connections were open, with this one.
+    pub(crate) open: usize,
 }
 
 /// A time is [`Time::NEVER`] until its event.

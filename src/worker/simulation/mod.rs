@@ -131,7 +131,8 @@ fn check_bounds(worker: &Simulated) {
     let allowance = |client: &clients::Client| {
         let wire = &worker.backend.network.wires[client.wire?];
         let is_open = wire.accepted != Time::NEVER && wire.closure.is_none();
-        is_open.then_some(3 * client.script.largest + 4 * ahead)
+        let may_be_orphan = wire.ended.min(wire.reset) != Time::NEVER && !worker.orphans.is_empty();
+        (is_open || may_be_orphan).then_some(3 * client.script.largest + 4 * ahead)
     };
     let allowed: usize = worker.backend.world.clients.iter().filter_map(allowance).sum();
     let held = limits.max_buffered - worker.common.service.shared.budget.available();

@@ -9,6 +9,7 @@ use super::scenario::Scenario;
 use super::script::{Kind, Request, Script};
 use crate::backend::sim::{Closure, Transfer, Wire};
 use crate::sys::Time;
+use crate::worker::delivery::longest_interval;
 
 /// What a few turns of the loop may take.
 const SLACK: Duration = Duration::from_millis(2);
@@ -19,6 +20,7 @@ pub(super) enum Fate {
     NeverAccepted,
     Reset,
     HalfClosed,
+    Evicted,
     AskedToClose,
     Refused,
     BrokeOff,
@@ -79,9 +81,20 @@ impl<'a> Case<'a> {
             assert!(stall + SLACK >= limits.write_timeout, "it was cut off for no reason");
             assert!(closure.abort, "a reply that was cut off could pass for whole");
             Fate::WriteTimeout
+        } else if self.has_given_way(&account, closure) {
+            Fate::Evicted
         } else {
             self.check_ending(&account, closure)
         }
+    }
+
+    /// Whether it was half-closed and waiting for a handler when the worker had no room.
+    fn has_given_way(&self, account: &Account<'_>, closure: Closure) -> bool {
+        let Scenario { limits, kernel, .. } = self.scenario;
+        let answered = account.last.map_or(self.script.preface, |request| request.end);
+        let is_waiting = !account.is_whole || self.wire.delivered() > answered;
+        let is_full = closure.open >= limits.max_connections.min(kernel.descriptors);
+        is_waiting && is_full && self.wire.ended <= closure.at && self.wire.shut == Time::NEVER
     }
 
     /// The send that holds the byte at `offset`, and when the one before it was done.
@@ -309,7 +322,18 @@ impl<'a> Case<'a> {
         let is_tie = is_near(*drain, idle_due) && closure.at > idle_due + SLACK;
         let dues = dues.into_iter().filter(|due| !is_tie || due.1 != Fate::IdleTimeout);
         let (due, fate) = dues.min().unwrap();
-        assert!(is_near(closure.at, due), "closed at {:?}, but {fate:?} is at {due:?}", closure.at);
+        // After a stall, the idle time starts with the sample that finds the output delivered.
+        let has_stalled = wire.transfers.iter().any(|transfer| transfer.done > transfer.queued);
+        let sample =
+            if has_stalled { longest_interval(limits.write_timeout) } else { Duration::ZERO };
+        let latest =
+            (due + sample).max(if *drain < due + sample { drain_due + sample } else { due });
+        let latest = latest.min(wire.ended.max(sent));
+        assert!(
+            due <= closure.at + SLACK && closure.at <= latest + SLACK,
+            "closed at {:?}, but {fate:?} is at {due:?}",
+            closure.at
+        );
         fate
     }
 }
