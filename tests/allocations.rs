@@ -50,8 +50,8 @@ fn router() -> Router {
         .get("/allocations", |_req, reply| reply.display(ALLOCATIONS.get()))
 }
 
-on_both_backends! {
-    fn an_inline_request_allocates_nothing(backend) {
+on_both_backends!(
+    fn an_inline_request_allocates_nothing(backend: Backend) {
         let server = common::start(common::server(backend), router);
         let mut client = Client::connect(server.local_addr());
         let mut round = || {
@@ -68,4 +68,4 @@ on_both_backends! {
         assert!(warm > 0, "the allocator counts");
         assert_eq!((0..200).map(|_| round()).last(), Some(warm));
     }
-}
+);

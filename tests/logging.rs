@@ -64,8 +64,8 @@ fn start(backend: Backend) -> ServerHandle {
     })
 }
 
-on_both_backends! {
-    fn a_server_starts_serves_and_ends_while_the_logger_blocks(backend) {
+on_both_backends!(
+    fn a_server_starts_serves_and_ends_while_the_logger_blocks(backend: Backend) {
         let _turn = take_turn();
         let blocked = lines();
         let server = start(backend);
@@ -80,7 +80,7 @@ on_both_backends! {
         assert_eq!(line.file, "src/handler/error.rs");
     }
 
-    fn every_line_is_either_logged_in_order_or_counted(backend) {
+    fn every_line_is_either_logged_in_order_or_counted(backend: Backend) {
         const REQUESTS: usize = 100;
         let _turn = take_turn();
         let server = start(backend);
@@ -99,7 +99,7 @@ on_both_backends! {
         assert_eq!(logged, Vec::from_iter(0..REQUESTS - dropped));
     }
 
-    fn lines_are_logged_by_the_time_that_start_and_shutdown_return(backend) {
+    fn lines_are_logged_by_the_time_that_start_and_shutdown_return(backend: Backend) {
         let _turn = take_turn();
         let server = start(backend);
         assert!(find("listening on").is_some());
@@ -108,11 +108,11 @@ on_both_backends! {
         assert!(find("last words").is_some() && find("draining").is_some());
     }
 
-    fn a_logger_that_panics_loses_only_that_line(backend) {
+    fn a_logger_that_panics_loses_only_that_line(backend: Backend) {
         let _turn = take_turn();
         let server = start(backend);
         let mut client = Client::connect(server.local_addr());
         assert_eq!(["unloggable", "next"].map(|cause| client.post("/", cause).status), [500; 2]);
         eventually("the next line arrives", || find("next").is_some());
     }
-}
+);

@@ -19,16 +19,32 @@ use tempfile::TempDir;
 
 use crate::common::{self, Client, PATIENCE, eventually, on_both_backends};
 
-on_both_backends! {
-    fn cancel_on_close_drops_a_handler_and_a_stream(backend) { cancelled(backend) }
-    fn a_route_overrides_cancel_on_close_either_way(backend) { overridden(backend) }
-    fn a_half_closed_client_outlasts_the_probes(backend) { half_closed(backend) }
-    fn probes_find_a_client_that_has_gone(backend) { departed(backend) }
-    fn half_closed_connections_give_way_at_the_limit(backend) { evicted(backend) }
-    fn handlers_without_a_client_are_bounded(backend) { bounded(backend) }
-    fn a_waiting_client_does_not_give_way(backend) { not_evicted(backend) }
-    fn a_drain_waits_for_handlers_without_a_client(backend) { drained(backend) }
-}
+on_both_backends!(
+    fn cancel_on_close_drops_a_handler_and_a_stream(backend: Backend) {
+        cancelled(backend)
+    }
+    fn a_route_overrides_cancel_on_close_either_way(backend: Backend) {
+        overridden(backend)
+    }
+    fn a_half_closed_client_outlasts_the_probes(backend: Backend) {
+        half_closed(backend)
+    }
+    fn probes_find_a_client_that_has_gone(backend: Backend) {
+        departed(backend)
+    }
+    fn half_closed_connections_give_way_at_the_limit(backend: Backend) {
+        evicted(backend)
+    }
+    fn handlers_without_a_client_are_bounded(backend: Backend) {
+        bounded(backend)
+    }
+    fn a_waiting_client_does_not_give_way(backend: Backend) {
+        not_evicted(backend)
+    }
+    fn a_drain_waits_for_handlers_without_a_client(backend: Backend) {
+        drained(backend)
+    }
+);
 
 /// What has become of the work that the handlers and streams do.
 #[derive(Default)]

@@ -31,19 +31,21 @@ fn servers(backend: Backend) -> impl Iterator<Item = ServerHandle> {
     plain
 }
 
-on_both_backends! {
-    fn slot_of_a_busy_connection_serves_the_next_one_and_closes_each(backend) {
-        let router = || corelane::Router::new().get("/{tag}", |req, reply| reply.display(req.param("tag")?));
+on_both_backends!(
+    fn slot_of_a_busy_connection_serves_the_next_one_and_closes_each(backend: Backend) {
+        let router =
+            || corelane::Router::new().get("/{tag}", |req, reply| reply.display(req.param("tag")?));
         let server = crate::common::start(crate::common::server(backend), router);
         for turn in 0..20 {
             let mut client = Client::connect(server.local_addr());
-            (0..turn).for_each(|_| assert_eq!(client.get(&format!("/{turn}")).text(), turn.to_string()));
+            (0..turn)
+                .for_each(|_| assert_eq!(client.get(&format!("/{turn}")).text(), turn.to_string()));
             assert_eq!(client.send("GET /last HTTP/1.0\r\n\r\n").response().text(), "last");
             client.expect_close();
         }
     }
 
-    fn bodies_of_every_size_come_back_whole(backend) {
+    fn bodies_of_every_size_come_back_whole(backend: Backend) {
         for server in servers(backend) {
             assert_eq!(server.backend(), backend);
             let mut client = Client::connect(server.local_addr());
@@ -55,26 +57,29 @@ on_both_backends! {
         }
     }
 
-    fn a_send_that_the_socket_cannot_take_at_once_arrives_whole(backend) {
+    fn a_send_that_the_socket_cannot_take_at_once_arrives_whole(backend: Backend) {
         let (server, body) = (common::start(common::server(backend), router), pattern(20_000_000));
         let mut client = Client::connect(server.local_addr());
         assert!(client.post("/echo", &body).body == body);
         assert!(client.post("/shared", &body).body == body);
     }
 
-    fn a_last_reply_of_any_size_arrives_whole_before_the_close(backend) {
+    fn a_last_reply_of_any_size_arrives_whole_before_the_close(backend: Backend) {
         let server = common::start(common::server(backend), router);
         for path in ["/echo", "/shared"] {
             for body in [1, 70_000, 20_000_000].map(pattern) {
                 let mut client = Client::connect(server.local_addr());
-                client.send(format!("POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len()));
+                client.send(format!(
+                    "POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n",
+                    body.len()
+                ));
                 assert!(client.send(&body).response().body == body);
                 client.expect_close();
             }
         }
     }
 
-    fn a_last_reply_leaves_although_more_input_has_come(backend) {
+    fn a_last_reply_leaves_although_more_input_has_come(backend: Backend) {
         let gate = Arc::new(Barrier::new(2));
         let handlers = Arc::clone(&gate);
         let server = common::start(common::server(backend), move || {
@@ -92,12 +97,15 @@ on_both_backends! {
         assert_eq!(client.response().text(), "last");
     }
 
-    fn deep_pipelines_on_many_connections_keep_their_order(backend) {
+    fn deep_pipelines_on_many_connections_keep_their_order(backend: Backend) {
         for server in servers(backend) {
             let tags = |id| (0..300).map(move |n| format!("{id}-{n}"));
-            let mut clients: Vec<_> = (0..20).map(|_| Client::connect(server.local_addr())).collect();
+            let mut clients: Vec<_> =
+                (0..20).map(|_| Client::connect(server.local_addr())).collect();
             for (id, client) in clients.iter_mut().enumerate() {
-                client.send(String::from_iter(tags(id).map(|tag| format!("GET /tag/{tag} HTTP/1.1\r\nHost: a\r\n\r\n"))));
+                client.send(String::from_iter(
+                    tags(id).map(|tag| format!("GET /tag/{tag} HTTP/1.1\r\nHost: a\r\n\r\n")),
+                ));
             }
             for (id, client) in clients.iter_mut().enumerate() {
                 tags(id).for_each(|tag| assert_eq!(client.response().text(), tag));
@@ -105,9 +113,10 @@ on_both_backends! {
         }
     }
 
-    fn more_ready_connections_than_buffers_are_all_served(backend) {
+    fn more_ready_connections_than_buffers_are_all_served(backend: Backend) {
         for server in servers(backend) {
-            let mut clients: Vec<_> = (0..300).map(|_| Client::connect(server.local_addr())).collect();
+            let mut clients: Vec<_> =
+                (0..300).map(|_| Client::connect(server.local_addr())).collect();
             for _ in 0..3 {
                 for (id, client) in clients.iter_mut().enumerate() {
                     client.send(format!("GET /tag/{id} HTTP/1.1\r\nHost: a\r\n\r\n"));
@@ -119,14 +128,16 @@ on_both_backends! {
         }
     }
 
-    fn a_client_that_does_not_read_stops_its_handlers_and_loses_nothing(backend) {
+    fn a_client_that_does_not_read_stops_its_handlers_and_loses_nothing(backend: Backend) {
         const REQUESTS: usize = 2000;
         let calls = Arc::new(AtomicUsize::new(0));
         let counted = Arc::clone(&calls);
         let server = common::start(common::server(backend), move || {
             let calls = Arc::clone(&counted);
             Router::new().get("/", move |_req, reply| {
-                reply.header("Call", calls.fetch_add(1, Ordering::Relaxed).to_string()).bytes([0; 50_000])
+                reply
+                    .header("Call", calls.fetch_add(1, Ordering::Relaxed).to_string())
+                    .bytes([0; 50_000])
             })
         });
         let mut client = Client::connect(server.local_addr());
@@ -141,22 +152,25 @@ on_both_backends! {
         writing.join().unwrap().unwrap();
     }
 
-    fn a_slot_that_is_used_again_carries_nothing_over(backend) {
+    fn a_slot_that_is_used_again_carries_nothing_over(backend: Backend) {
         for server in servers(backend) {
             for id in 0..100 {
                 let mut rude = Client::connect(server.local_addr());
                 rude.send("GET /tag/rude HTTP/1.1\r\nHost: a\r\n\r\nGET /tag/hal");
                 rude.reset();
-                assert_eq!(Client::connect(server.local_addr()).get(&format!("/tag/{id}")).text(), id.to_string());
+                assert_eq!(
+                    Client::connect(server.local_addr()).get(&format!("/tag/{id}")).text(),
+                    id.to_string()
+                );
             }
         }
     }
 
-    fn urgent_data_does_not_hide_the_bytes_behind_it(backend) {
+    fn urgent_data_does_not_hide_the_bytes_behind_it(backend: Backend) {
         let server = common::start(common::server(backend), router);
         let mut client = Client::connect(server.local_addr());
         client.send("GET /tag/a HTTP/1.1\r\n");
         socket2::SockRef::from(client.stream()).send_out_of_band(b"!").unwrap();
         assert_eq!(client.send("Host: a\r\n\r\n").response().text(), "a");
     }
-}
+);

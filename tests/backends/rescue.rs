@@ -12,13 +12,23 @@ use tempfile::TempDir;
 
 use crate::common::{self, Client, PATIENCE, cannot_run, eventually, on_both_backends};
 
-on_both_backends! {
-    fn tcp_connections_avoid_a_blocked_worker(backend) { over_tcp(backend) }
-    fn unix_connections_avoid_a_blocked_worker(backend) { over_unix(backend) }
-    fn steered_connections_avoid_a_blocked_worker(backend) { steered(backend) }
-    fn connections_avoid_a_worker_that_is_at_its_limit(backend) { at_the_limit(backend) }
-    fn without_balancing_connections_wait_for_their_worker(backend) { unbalanced(backend) }
-}
+on_both_backends!(
+    fn tcp_connections_avoid_a_blocked_worker(backend: Backend) {
+        over_tcp(backend)
+    }
+    fn unix_connections_avoid_a_blocked_worker(backend: Backend) {
+        over_unix(backend)
+    }
+    fn steered_connections_avoid_a_blocked_worker(backend: Backend) {
+        steered(backend)
+    }
+    fn connections_avoid_a_worker_that_is_at_its_limit(backend: Backend) {
+        at_the_limit(backend)
+    }
+    fn without_balancing_connections_wait_for_their_worker(backend: Backend) {
+        unbalanced(backend)
+    }
+);
 
 struct Site {
     handle: ServerHandle,

@@ -37,8 +37,8 @@ fn answers_from(cpu: usize, address: SocketAddr, path: &'static str) -> Vec<Stri
     std::thread::spawn(connect).join().unwrap().into_iter().collect()
 }
 
-on_both_backends! {
-    fn steering_serves_a_connection_on_the_cpu_that_received_it(backend) {
+on_both_backends!(
+    fn steering_serves_a_connection_on_the_cpu_that_received_it(backend: Backend) {
         let mut cpus = allowed_cpus();
         cpus.truncate(8);
         if cpus.len() < 2 {
@@ -47,22 +47,29 @@ on_both_backends! {
         for order in [cpus.clone(), cpus.iter().rev().copied().collect()] {
             let server = bare(backend).listen("127.0.0.1:0").listen("127.0.0.2:0").cpus(order);
             let server = start(server.steering(Steering::Cpu)).unwrap();
-            for (&cpu, &address) in cpus.iter().flat_map(|cpu| server.local_addrs().iter().map(move |it| (cpu, it))) {
+            for (&cpu, &address) in
+                cpus.iter().flat_map(|cpu| server.local_addrs().iter().map(move |it| (cpu, it)))
+            {
                 assert_eq!(answers_from(cpu, address, "/cpus"), [format!("[{cpu}]")]);
             }
         }
     }
 
-    fn without_steering_every_worker_gets_connections_from_one_cpu(backend) {
+    fn without_steering_every_worker_gets_connections_from_one_cpu(backend: Backend) {
         let cpus = allowed_cpus();
         let count = cpus.len().min(2);
         for steering in [Steering::Off, Steering::Auto] {
-            let server = common::server(backend).workers(count).cpus(cpus.clone()).steering(steering);
-            assert_eq!(answers_from(cpus[0], start(server).as_ref().unwrap().local_addr(), "/worker").len(), count);
+            let server =
+                common::server(backend).workers(count).cpus(cpus.clone()).steering(steering);
+            assert_eq!(
+                answers_from(cpus[0], start(server).as_ref().unwrap().local_addr(), "/worker")
+                    .len(),
+                count
+            );
         }
     }
 
-    fn each_worker_has_state_of_its_own(backend) {
+    fn each_worker_has_state_of_its_own(backend: Backend) {
         let server = start(common::server(backend).workers(3)).unwrap();
         let mut calls = [0; 3];
         for _ in 0..90 {
@@ -74,7 +81,7 @@ on_both_backends! {
         assert!(!calls.contains(&0));
     }
 
-    fn a_second_server_on_the_same_port_gets_address_in_use(backend) {
+    fn a_second_server_on_the_same_port_gets_address_in_use(backend: Backend) {
         let first = start(common::server(backend).workers(2)).unwrap();
         let address = first.local_addr();
         let error = start(bare(backend).listen(address).workers(2)).unwrap_err();
@@ -85,21 +92,26 @@ on_both_backends! {
         assert_eq!(start(bare(backend).listen(address)).unwrap().local_addr(), address);
     }
 
-    fn ipv4_and_ipv6_clients_are_seen_with_their_own_address(backend) {
+    fn ipv4_and_ipv6_clients_are_seen_with_their_own_address(backend: Backend) {
         if TcpListener::bind("[::1]:0").is_err() {
             return cannot_run("loopback has no IPv6");
         }
         let expect_peers = |port: u16| {
             for host in ["127.0.0.1", "[::1]"] {
                 let mut client = Client::connect(format!("{host}:{port}").parse().unwrap());
-                assert_eq!(client.get("/peer").json(), client.stream().local_addr().unwrap().to_string());
+                assert_eq!(
+                    client.get("/peer").json(),
+                    client.stream().local_addr().unwrap().to_string()
+                );
             }
         };
         let dual = start(bare(backend).listen("[::]:0").workers(2)).unwrap();
         let port = dual.local_addr().port();
         expect_peers(port);
         drop(dual);
-        let _both = start(bare(backend).listen(format!("0.0.0.0:{port}")).listen(format!("[::]:{port}"))).unwrap();
+        let _both =
+            start(bare(backend).listen(format!("0.0.0.0:{port}")).listen(format!("[::]:{port}")))
+                .unwrap();
         expect_peers(port);
     }
-}
+);

@@ -29,8 +29,10 @@ pub fn has(backend: Backend) -> bool {
 }
 
 /// Makes two tests of each `fn name(backend: Backend)`: `name::epoll` and `name::io_uring`.
+///
+/// Call it with parentheses: rustfmt skips a macro call that has braces.
 macro_rules! on_both_backends {
-    ($($(#[$attribute:meta])* fn $name:ident($backend:ident) $body:block)*) => {$(
+    ($($(#[$attribute:meta])* fn $name:ident($backend:ident $(: Backend)?) $body:block)*) => {$(
         fn $name($backend: corelane::Backend) $body
 
         mod $name {

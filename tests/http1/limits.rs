@@ -15,33 +15,49 @@ fn fields(count: usize) -> String {
     "X: y\r\n".repeat(count)
 }
 
-on_both_backends! {
-    fn the_size_limits_are_exact_by_default_and_when_set(backend) {
-        let set = common::limits().max_request_line(100).max_head(2000).max_headers(200).max_body(50);
-        for (limits, line, head, count, body) in [(common::limits(), 16 << 10, 72 << 10, 128, 1 << 20), (set, 100, 2000, 200, 50)] {
+on_both_backends!(
+    fn the_size_limits_are_exact_by_default_and_when_set(backend: Backend) {
+        let set =
+            common::limits().max_request_line(100).max_head(2000).max_headers(200).max_body(50);
+        for (limits, line, head, count, body) in
+            [(common::limits(), 16 << 10, 72 << 10, 128, 1 << 20), (set, 100, 2000, 200, 50)]
+        {
             let site = Site::with(backend, limits);
             let chunked = format!("{POST}Transfer-Encoding: chunked\r\n\r\n");
-            expect_limit(&site, line, 414, |n| format!("GET /?{} HTTP/1.1\r\nHost: a\r\n\r\n", "q".repeat(n - 15)));
-            expect_limit(&site, head, 431, |n| format!("{POST}X: {}\r\n\r\n", "y".repeat(n - POST.len() - 7)));
+            expect_limit(&site, line, 414, |n| {
+                format!("GET /?{} HTTP/1.1\r\nHost: a\r\n\r\n", "q".repeat(n - 15))
+            });
+            expect_limit(&site, head, 431, |n| {
+                format!("{POST}X: {}\r\n\r\n", "y".repeat(n - POST.len() - 7))
+            });
             expect_limit(&site, count, 431, |n| format!("{POST}{}\r\n", fields(n - 1)));
             expect_limit(&site, count, 431, |n| format!("{chunked}0\r\n{}\r\n", fields(n)));
-            expect_limit(&site, body, 413, |n| format!("{POST}Content-Length: {n}\r\n\r\n{}", "b".repeat(n)));
-            expect_limit(&site, body, 413, |n| format!("{chunked}1\r\nb\r\n{:x}\r\n{}\r\n0\r\n\r\n", n - 1, "b".repeat(n - 1)));
+            expect_limit(&site, body, 413, |n| {
+                format!("{POST}Content-Length: {n}\r\n\r\n{}", "b".repeat(n))
+            });
+            expect_limit(&site, body, 413, |n| {
+                format!("{chunked}1\r\nb\r\n{:x}\r\n{}\r\n0\r\n\r\n", n - 1, "b".repeat(n - 1))
+            });
         }
     }
 
-    fn a_route_can_raise_the_body_limit(backend) {
-        let request = |n| format!("POST /roomy HTTP/1.1\r\nHost: a\r\nContent-Length: {n}\r\n\r\n{}", "b".repeat(n));
+    fn a_route_can_raise_the_body_limit(backend: Backend) {
+        let request = |n| {
+            format!(
+                "POST /roomy HTTP/1.1\r\nHost: a\r\nContent-Length: {n}\r\n\r\n{}",
+                "b".repeat(n)
+            )
+        };
         expect_limit(&Site::new(backend), 4 << 20, 413, request);
     }
 
-    fn a_line_or_head_is_refused_before_its_end_arrives(backend) {
+    fn a_line_or_head_is_refused_before_its_end_arrives(backend: Backend) {
         let site = Site::new(backend);
         assert_eq!(site.ask(format!("GET /{}", "a".repeat(17 << 10))).status, 414);
         assert_eq!(site.ask(format!("{POST}X: {}", "a".repeat(73 << 10))).status, 431);
     }
 
-    fn a_body_that_the_worker_has_no_room_for_gets_503(backend) {
+    fn a_body_that_the_worker_has_no_room_for_gets_503(backend: Backend) {
         let site = Site::with(backend, common::limits().max_buffered(300_000));
         let head = |n| format!("{POST}Expect: 100-continue\r\nContent-Length: {n}\r\n\r\n");
         let statuses = [299_999, 300_000, 300_001].map(|n| site.ask(head(n)).status);
@@ -56,7 +72,7 @@ on_both_backends! {
         assert_eq!(site.connect().post("/echo", "b".repeat(200_000)).status, 200);
     }
 
-    fn connections_past_the_limit_wait_until_one_closes(backend) {
+    fn connections_past_the_limit_wait_until_one_closes(backend: Backend) {
         let site = Site::with(backend, common::limits().max_connections(3));
         let mut clients: Vec<_> = (0..5).map(|_| site.connect()).collect();
         for client in &mut clients {
@@ -74,4 +90,4 @@ on_both_backends! {
             assert_eq!(clients[2].response().status, 200);
         }
     }
-}
+);

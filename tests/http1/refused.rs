@@ -15,8 +15,8 @@ fn expect_refusal(site: &Site, status: u16, request: impl AsRef<[u8]>) {
     client.expect_close();
 }
 
-on_both_backends! {
-    fn doubtful_framing_is_refused(backend) {
+on_both_backends!(
+    fn doubtful_framing_is_refused(backend: Backend) {
         let site = Site::new(backend);
         for (status, fields) in [
             (400, "Content-Length: 5\r\nTransfer-Encoding: chunked"),
@@ -42,12 +42,27 @@ on_both_backends! {
         ] {
             expect_refusal(&site, status, format!("{POST}{fields}\r\n\r\n0\r\n\r\n"));
         }
-        expect_refusal(&site, 400, "POST /echo HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n");
+        expect_refusal(
+            &site,
+            400,
+            "POST /echo HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+        );
     }
 
-    fn a_bad_head_is_refused(backend) {
+    fn a_bad_head_is_refused(backend: Backend) {
         let site = Site::new(backend);
-        for fields in ["", "Host: a\r\nHost: a\r\n", "Host: a b\r\n", "Host: a/zzz\r\n", "Host: a:b\r\n", "Host: a\r\nzzz\r\n", "Host: a\r\nX: \0\r\n", "Host: a\r\nX: a\rb\r\n", " Host: a\r\n", "Host: a\r\n: x\r\n"] {
+        for fields in [
+            "",
+            "Host: a\r\nHost: a\r\n",
+            "Host: a b\r\n",
+            "Host: a/zzz\r\n",
+            "Host: a:b\r\n",
+            "Host: a\r\nzzz\r\n",
+            "Host: a\r\nX: \0\r\n",
+            "Host: a\r\nX: a\rb\r\n",
+            " Host: a\r\n",
+            "Host: a\r\n: x\r\n",
+        ] {
             expect_refusal(&site, 400, format!("GET / HTTP/1.1\r\n{fields}\r\n"));
         }
         for (status, line) in [
@@ -69,7 +84,7 @@ on_both_backends! {
         expect_refusal(&site, 431, format!("{POST}X: {}\r\n\r\n", "z".repeat(80_000)));
     }
 
-    fn a_bad_chunk_is_refused(backend) {
+    fn a_bad_chunk_is_refused(backend: Backend) {
         let site = Site::new(backend);
         let long_extension = format!("1;{}\r\na\r\n0\r\n\r\n", "z".repeat(5000));
         for (status, body) in [
@@ -90,11 +105,15 @@ on_both_backends! {
             (400, &long_extension),
             (413, "10000000000000000\r\n\r\n"),
         ] {
-            expect_refusal(&site, status, format!("{POST}Transfer-Encoding: chunked\r\n\r\n{body}"));
+            expect_refusal(
+                &site,
+                status,
+                format!("{POST}Transfer-Encoding: chunked\r\n\r\n{body}"),
+            );
         }
     }
 
-    fn a_request_that_is_cut_short_is_not_served(backend) {
+    fn a_request_that_is_cut_short_is_not_served(backend: Backend) {
         let site = Site::new(backend);
         for request in [POST.to_owned(), format!("{POST}Content-Length: 5\r\n\r\nab")] {
             let mut client = site.connect();
@@ -103,10 +122,10 @@ on_both_backends! {
         }
     }
 
-    fn a_refusal_of_head_has_no_body(backend) {
+    fn a_refusal_of_head_has_no_body(backend: Backend) {
         let site = Site::new(backend);
         let mut client = site.connect();
         assert_eq!(client.send("HEAD / HTTP/1.1\r\n\r\n").head().status, 400);
         client.expect_close();
     }
-}
+);

@@ -40,8 +40,8 @@ fn the_default_timeouts_are_exact() {
     assert!(is_408(expire(&[(&post, 60), ("a", 60), ("a", 60), ("a", 60), ("a", 50), ("a", 10)])));
 }
 
-on_both_backends! {
-    fn a_slow_head_or_body_gets_408(backend) {
+on_both_backends!(
+    fn a_slow_head_or_body_gets_408(backend: Backend) {
         let site = Site::with(backend, common::limits().head_timeout(SHORT).body_timeout(SHORT));
         for request in [POST.to_owned(), format!("{POST}Content-Length: 9\r\n\r\nabc")] {
             let (mut client, start) = (site.connect(), Instant::now());
@@ -51,7 +51,7 @@ on_both_backends! {
         }
     }
 
-    fn an_idle_connection_is_closed_without_a_word(backend) {
+    fn an_idle_connection_is_closed_without_a_word(backend: Backend) {
         let site = Site::with(backend, common::limits().idle_timeout(SHORT));
         let start = Instant::now();
         let (mut silent, mut used) = (site.connect(), site.connect());
@@ -61,15 +61,16 @@ on_both_backends! {
         assert!(start.elapsed() >= SHORT);
     }
 
-    fn a_peer_that_reads_nothing_is_cut_off(backend) {
+    fn a_peer_that_reads_nothing_is_cut_off(backend: Backend) {
         let site = Site::with(backend, common::limits().write_timeout(SHORT));
         let mut client = site.connect();
         client.send("GET /bytes/30000000 HTTP/1.1\r\nHost: a\r\n\r\n");
         eventually("a reset", || client.stream().take_error().unwrap().is_some());
     }
 
-    fn a_peer_that_reads_slowly_is_neither_stuck_nor_idle(backend) {
-        let site = Site::with(backend, common::limits().write_timeout(SHORT * 5).idle_timeout(SHORT * 5));
+    fn a_peer_that_reads_slowly_is_neither_stuck_nor_idle(backend: Backend) {
+        let site =
+            Site::with(backend, common::limits().write_timeout(SHORT * 5).idle_timeout(SHORT * 5));
         let mut client = site.connect();
         client.send("GET /bytes/40000000 HTTP/1.1\r\nHost: a\r\n\r\n").head();
         for _ in 0..10 {
@@ -79,20 +80,28 @@ on_both_backends! {
         assert_eq!(client.get("/").status, 200);
     }
 
-    fn the_time_of_a_slow_handler_does_not_count_against_its_reader(backend) {
-        let slow = || corelane::Router::new().get("/", |_req, reply| {
-            sleep(SHORT * 6);
-            reply.shared(vec![0; 20_000_000].into())
-        });
-        let server = common::start(common::server(backend).limits(|_| common::limits().write_timeout(SHORT * 5)), slow);
+    fn the_time_of_a_slow_handler_does_not_count_against_its_reader(backend: Backend) {
+        let slow = || {
+            corelane::Router::new().get("/", |_req, reply| {
+                sleep(SHORT * 6);
+                reply.shared(vec![0; 20_000_000].into())
+            })
+        };
+        let server = common::start(
+            common::server(backend).limits(|_| common::limits().write_timeout(SHORT * 5)),
+            slow,
+        );
         let mut client = common::Client::connect(server.local_addr());
         client.send(GET).head();
         sleep(SHORT / 3);
         client.0.read_exact(&mut vec![0; 20_000_000]).unwrap();
     }
 
-    fn lingering_ends_after_a_pause_and_after_its_total(backend) {
-        let limits = [common::limits().linger_total_timeout(SHORT), common::limits().linger_timeout(SHORT / 3)];
+    fn lingering_ends_after_a_pause_and_after_its_total(backend: Backend) {
+        let limits = [
+            common::limits().linger_total_timeout(SHORT),
+            common::limits().linger_timeout(SHORT / 3),
+        ];
         for (limits, pause) in limits.into_iter().zip([SHORT / 30, SHORT]) {
             let site = Site::with(backend, limits);
             let mut client = site.connect();
@@ -101,7 +110,10 @@ on_both_backends! {
                 sleep(pause);
                 client.stream().write(b"more").err()
             });
-            assert!(matches!(refused.unwrap().kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset));
+            assert!(matches!(
+                refused.unwrap().kind(),
+                ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+            ));
         }
     }
-}
+);

@@ -14,8 +14,8 @@ fn router() -> Router {
         .get("/panic", |_, _| std::panic::resume_unwind(Box::new(())))
 }
 
-on_both_backends! {
-    fn counts_are_exact_and_leave_out_the_admin_listener(backend) {
+on_both_backends!(
+    fn counts_are_exact_and_leave_out_the_admin_listener(backend: Backend) {
         let handle = start(server(backend).admin("127.0.0.1:0"), router);
         let admin = handle.admin_addr().unwrap();
         let mut clients = [(); 3].map(|()| Client::connect(handle.local_addr()));
@@ -47,7 +47,7 @@ on_both_backends! {
         assert!(samples(admin, "corelane_request_duration").is_empty());
     }
 
-    fn steered_connections_count_as_local(backend) {
+    fn steered_connections_count_as_local(backend: Backend) {
         let cpus = core_affinity::get_core_ids().unwrap();
         let [a, b, ..] = cpus[..] else { return common::cannot_run("it needs two CPUs") };
         let local = |server: corelane::Server, from| {
@@ -64,7 +64,7 @@ on_both_backends! {
         assert_eq!(local(steered, b), [0.0, 10.0]);
         assert_eq!(local(server(backend).cpus([a.id]), b), [0.0]);
     }
-}
+);
 
 #[test]
 fn it_answers_while_a_worker_is_blocked_and_says_so() {

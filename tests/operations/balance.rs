@@ -10,14 +10,26 @@ use socket2::{SockAddr, Socket, Type};
 use crate::common::{Client, PATIENCE, eventually, on_both_backends};
 use crate::service::{Service, metric, samples};
 
-on_both_backends! {
-    fn shares_are_even_over_tcp(backend) { even_shares(backend, Listener::Tcp) }
-    fn shares_are_even_on_a_unix_socket(backend) { even_shares(backend, Listener::Unix) }
-    fn shares_are_even_under_socket_activation(backend) { even_shares(backend, Listener::Activated) }
-    fn a_worker_whose_clients_have_left_gets_the_next(backend) { refill(backend) }
-    fn with_balance_off_the_kernel_chooses(backend) { unbalanced(backend) }
-    fn new_connections_avoid_a_stuck_predecessor(backend) { stuck_predecessor(backend) }
-}
+on_both_backends!(
+    fn shares_are_even_over_tcp(backend: Backend) {
+        even_shares(backend, Listener::Tcp)
+    }
+    fn shares_are_even_on_a_unix_socket(backend: Backend) {
+        even_shares(backend, Listener::Unix)
+    }
+    fn shares_are_even_under_socket_activation(backend: Backend) {
+        even_shares(backend, Listener::Activated)
+    }
+    fn a_worker_whose_clients_have_left_gets_the_next(backend: Backend) {
+        refill(backend)
+    }
+    fn with_balance_off_the_kernel_chooses(backend: Backend) {
+        unbalanced(backend)
+    }
+    fn new_connections_avoid_a_stuck_predecessor(backend: Backend) {
+        stuck_predecessor(backend)
+    }
+);
 
 #[derive(Clone, Copy, Debug)]
 enum Listener {

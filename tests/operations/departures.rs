@@ -5,11 +5,17 @@ use corelane::Backend;
 use crate::common::{Client, Process, cannot_run, eventually, example, on_both_backends};
 use crate::service::{Service, metric};
 
-on_both_backends! {
-    fn the_variable_decides_whether_a_half_closed_client_is_answered(backend) { half_close(backend) }
-    fn half_closed_connections_give_way_when_descriptors_run_out(backend) { crowd(backend) }
-    fn they_also_give_way_to_the_clients_of_another_worker(backend) { other_worker(backend) }
-}
+on_both_backends!(
+    fn the_variable_decides_whether_a_half_closed_client_is_answered(backend: Backend) {
+        half_close(backend)
+    }
+    fn half_closed_connections_give_way_when_descriptors_run_out(backend: Backend) {
+        crowd(backend)
+    }
+    fn they_also_give_way_to_the_clients_of_another_worker(backend: Backend) {
+        other_worker(backend)
+    }
+);
 
 fn half_close(backend: Backend) {
     for (value, path, status) in [("off", "/sleep/200", Some(200)), ("on", "/sleep/10000", None)] {

@@ -47,8 +47,8 @@ fn good_headers() -> Vec<(Vec<u8>, Option<&'static str>)> {
     ]
 }
 
-on_both_backends! {
-    fn the_handler_sees_the_client_that_the_header_names(backend) {
+on_both_backends!(
+    fn the_handler_sees_the_client_that_the_header_names(backend: Backend) {
         let handle = start(backend, limits());
         for (header, named) in good_headers() {
             let mut client = Client::connect(handle.local_addr());
@@ -59,7 +59,7 @@ on_both_backends! {
         }
     }
 
-    fn a_connection_without_a_valid_header_is_refused(backend) {
+    fn a_connection_without_a_valid_header_is_refused(backend: Backend) {
         let handle = start(backend, limits());
         let bad = [
             Vec::new(),
@@ -89,11 +89,11 @@ on_both_backends! {
         assert_eq!(metric(handle.admin_addr().unwrap(), series), bad.len() as f64);
     }
 
-    fn a_header_that_never_ends_times_out(backend) {
+    fn a_header_that_never_ends_times_out(backend: Backend) {
         let handle = start(backend, limits().head_timeout(Duration::from_millis(500)));
         Client::connect(handle.local_addr()).send("PROXY TCP4 192.").expect_close();
     }
-}
+);
 
 #[test]
 fn a_health_check_may_come_with_a_header_or_without() {

@@ -5,11 +5,17 @@ use corelane::Backend;
 use crate::common::{Client, on_both_backends};
 use crate::service::{Service, assert_has, metric};
 
-on_both_backends! {
-    fn reaching_the_connection_limit_is_logged_and_counted(backend) { connection_limit(backend) }
-    fn health_checks_work_without_descriptors(backend) { health_checks(backend) }
-    fn an_upgrade_works_without_descriptors(backend) { upgrade(backend) }
-}
+on_both_backends!(
+    fn reaching_the_connection_limit_is_logged_and_counted(backend: Backend) {
+        connection_limit(backend)
+    }
+    fn health_checks_work_without_descriptors(backend: Backend) {
+        health_checks(backend)
+    }
+    fn an_upgrade_works_without_descriptors(backend: Backend) {
+        upgrade(backend)
+    }
+);
 
 fn connection_limit(backend: Backend) {
     let backend = backend.to_string();

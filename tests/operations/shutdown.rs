@@ -51,8 +51,8 @@ fn with_open_request(backend: Backend) -> (Service, Client) {
     (service, client)
 }
 
-on_both_backends! {
-    fn a_process_that_has_handed_over_outlasts_two_sigterms(backend) {
+on_both_backends!(
+    fn a_process_that_has_handed_over_outlasts_two_sigterms(backend: Backend) {
         let (mut service, mut client) = with_open_request(backend);
         service.upgrade();
         for count in 1..=2 {
@@ -64,7 +64,7 @@ on_both_backends! {
         assert!(service.wait().success());
     }
 
-    fn a_second_sigint_closes_everything_after_a_handover_too(backend) {
+    fn a_second_sigint_closes_everything_after_a_handover_too(backend: Backend) {
         let (mut service, mut client) = with_open_request(backend);
         service.upgrade();
         // Two signals that are close together can arrive as one.
@@ -77,7 +77,7 @@ on_both_backends! {
         assert!(service.wait().success());
     }
 
-    fn without_a_handover_a_second_sigterm_closes_everything(backend) {
+    fn without_a_handover_a_second_sigterm_closes_everything(backend: Backend) {
         let (mut service, mut client) = with_open_request(backend);
         service.signal("TERM");
         service.await_log("draining", 1);
@@ -86,7 +86,7 @@ on_both_backends! {
         assert!(client.try_response().is_err());
     }
 
-    fn a_drain_closes_the_port_and_finishes_what_is_under_way(backend) {
+    fn a_drain_closes_the_port_and_finishes_what_is_under_way(backend: Backend) {
         let mut service = Service::with(&[("CORELANE_BACKEND", &backend.to_string())]);
         let mut client = Client::connect(service.address());
         client.send("POST / HTTP/1.1\r\nHost: test\r\nExpect: 100-continue\r\n");
@@ -100,4 +100,4 @@ on_both_backends! {
         drop(client);
         assert!(service.wait().success());
     }
-}
+);

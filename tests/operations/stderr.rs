@@ -55,8 +55,8 @@ impl Drop for Muted {
     }
 }
 
-on_both_backends! {
-    fn sigterm_ends_a_process_whose_worker_has_something_to_warn_of(backend) {
+on_both_backends!(
+    fn sigterm_ends_a_process_whose_worker_has_something_to_warn_of(backend: Backend) {
         let mut server = Muted::start(backend);
         let mut client = Client::connect(server.address);
         assert_eq!(client.get("/").status, 200);
@@ -66,7 +66,7 @@ on_both_backends! {
         assert!(server.terminate().success());
     }
 
-    fn sigterm_ends_a_process_whose_main_cannot_print_its_error(backend) {
+    fn sigterm_ends_a_process_whose_main_cannot_print_its_error(backend: Backend) {
         let mut server = Muted::start(backend);
         let mut client = Client::connect(server.address);
         assert_eq!(client.get("/").status, 200);
@@ -74,4 +74,4 @@ on_both_backends! {
         client.send("GET /panic HTTP/1.1\r\nHost: test\r\n\r\n");
         assert_eq!(server.terminate().code(), Some(1));
     }
-}
+);

@@ -186,8 +186,8 @@ fn a_listener_that_a_later_version_has_stored_is_given_up() {
     assert!(manager.store.iter().all(|(name, _)| name.starts_with("corelane.1.")));
 }
 
-on_both_backends! {
-    fn a_connection_waits_out_a_crash(backend) {
+on_both_backends!(
+    fn a_connection_waits_out_a_crash(backend: Backend) {
         let backend = backend.to_string();
         let (mut service, mut manager) = managed(&[("CORELANE_BACKEND", &backend)]);
         let address = service.address();
@@ -199,7 +199,7 @@ on_both_backends! {
         assert_eq!(manager.store.len(), 2);
     }
 
-    fn activated_sockets_are_served_and_survive_an_upgrade(backend) {
+    fn activated_sockets_are_served_and_survive_an_upgrade(backend: Backend) {
         let mut service = Service::new();
         let mut manager = Manager::new(&service);
         let (address, admin) = (manager.activate("corelane.socket"), manager.activate("admin"));
@@ -217,7 +217,7 @@ on_both_backends! {
         assert_eq!(manager.store.len(), 2, "a unit's sockets are not stored");
     }
 
-    fn a_dead_listener_ends_the_process_with_an_error(backend) {
+    fn a_dead_listener_ends_the_process_with_an_error(backend: Backend) {
         let backend = backend.to_string();
         let variables = [("CORELANE_BACKEND", &*backend), ("CORELANE_WORKERS", "2")];
         let (mut service, manager) = managed(&variables);
@@ -225,4 +225,4 @@ on_both_backends! {
         assert_eq!(service.wait().code(), Some(1));
         assert_has(&service.log(), "a listener is dead");
     }
-}
+);

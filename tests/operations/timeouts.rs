@@ -8,11 +8,17 @@ use corelane::Backend;
 use crate::common::{Client, eventually, on_both_backends};
 use crate::service::{Service, assert_has, metric};
 
-on_both_backends! {
-    fn input_that_waited_for_a_stopped_process_is_answered(backend) { stopped(backend) }
-    fn a_reply_that_the_write_timeout_cuts_is_logged(backend) { write_timeout(backend) }
-    fn a_reply_that_the_shutdown_timeout_cuts_is_logged(backend) { shutdown_timeout(backend) }
-}
+on_both_backends!(
+    fn input_that_waited_for_a_stopped_process_is_answered(backend: Backend) {
+        stopped(backend)
+    }
+    fn a_reply_that_the_write_timeout_cuts_is_logged(backend: Backend) {
+        write_timeout(backend)
+    }
+    fn a_reply_that_the_shutdown_timeout_cuts_is_logged(backend: Backend) {
+        shutdown_timeout(backend)
+    }
+);
 
 const REQUEST: &str = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\nabcd";
 

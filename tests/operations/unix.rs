@@ -26,8 +26,8 @@ fn connect(path: &Path) -> Client<UnixStream> {
     Client::over(stream)
 }
 
-on_both_backends! {
-    fn a_socket_serves_with_its_mode_and_is_removed_at_the_end(backend) {
+on_both_backends!(
+    fn a_socket_serves_with_its_mode_and_is_removed_at_the_end(backend: Backend) {
         let folder = TempDir::new().unwrap();
         let (path, admin) = (folder.path().join("http"), folder.path().join("admin"));
         let server = at(&path).backend(backend).admin(format!("unix:{}", admin.display()));
@@ -39,7 +39,7 @@ on_both_backends! {
         handle.shutdown().unwrap();
         assert!(!path.exists() && !admin.exists());
     }
-}
+);
 
 #[test]
 fn an_abstract_socket_serves() {

@@ -9,8 +9,8 @@ use crate::service::{Service, assert_has, echo, is_alive, samples};
 /// Long enough that a client which the machine starves is not taken for an idle one.
 const LONG_GRACE: (&str, &str) = ("CORELANE_DRAIN_GRACE", "15s");
 
-on_both_backends! {
-    fn twenty_upgrades_under_load_lose_no_request(backend) {
+on_both_backends!(
+    fn twenty_upgrades_under_load_lose_no_request(backend: Backend) {
         let backend = backend.to_string();
         let variables = [("CORELANE_BACKEND", &*backend), ("CORELANE_WORKERS", "2"), LONG_GRACE];
         let mut service = Service::with(&variables);
@@ -30,7 +30,7 @@ on_both_backends! {
         assert!(!service.log().contains("WARN") && !service.log().contains("ERROR"));
     }
 
-    fn the_number_of_workers_may_change(backend) {
+    fn the_number_of_workers_may_change(backend: Backend) {
         let backend = backend.to_string();
         let mut service = Service::new();
         service.start(service.command().envs([("CORELANE_BACKEND", &*backend), LONG_GRACE]));
@@ -47,7 +47,7 @@ on_both_backends! {
         }
         load.expect_no_failure();
     }
-}
+);
 
 #[test]
 fn fewer_workers_than_listeners_get_even_shares() {

@@ -14,8 +14,8 @@ use crate::common::{self, Client, eventually, on_both_backends};
 use crate::scaled;
 use crate::subject::{self, cpu_time, descriptors, get, has_descriptors, resident, take_turn};
 
-on_both_backends! {
-    fn idle_connection_takes_at_most_400_bytes_and_no_cpu(backend) {
+on_both_backends!(
+    fn idle_connection_takes_at_most_400_bytes_and_no_cpu(backend: Backend) {
         let (_turn, count) = (take_turn(), scaled(2500, 10_000));
         if !has_descriptors(count) {
             return;
@@ -46,7 +46,7 @@ on_both_backends! {
         }
     }
 
-    fn head_that_trickles_gets_408_on_time(backend) {
+    fn head_that_trickles_gets_408_on_time(backend: Backend) {
         let (_turn, count) = (take_turn(), scaled(300, 10_000));
         if !has_descriptors(count) {
             return;
@@ -91,7 +91,7 @@ on_both_backends! {
         witness.finish();
     }
 
-    fn light_client_is_answered_in_every_turn_beside_a_flood(backend) {
+    fn light_client_is_answered_in_every_turn_beside_a_flood(backend: Backend) {
         // The flood's own handler sends each light request, so the server's work is the only clock.
         const EVERY: usize = 5000;
         let (_turn, rounds) = (take_turn(), scaled(20, 400));
@@ -142,7 +142,7 @@ on_both_backends! {
         assert!(usual < 4 * 700, "{overtaken:?}");
     }
 
-    fn no_answer_reaches_the_wrong_client_in_a_storm_of_resets(backend) {
+    fn no_answer_reaches_the_wrong_client_in_a_storm_of_resets(backend: Backend) {
         let (_turn, rounds) = (take_turn(), scaled(250, 10_000));
         let (server, witness) = subject::start(backend, &[("SUBJECT_ASYNC", "1")]);
         let (address, before) = (server.address, descriptors(server.id()));
@@ -174,4 +174,4 @@ on_both_backends! {
         println!("{} connections were reset", 8 * rounds);
         witness.finish();
     }
-}
+);

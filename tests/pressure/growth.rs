@@ -49,8 +49,8 @@ fn assert_linear(what: &str, usual: usize, measure: impl Fn(usize) -> (Duration,
     assert!(more_memory <= memory * 20 + 4 * MIB, "memory grows faster than {what}");
 }
 
-on_both_backends! {
-    fn cost_is_linear_in_connections(backend) {
+on_both_backends!(
+    fn cost_is_linear_in_connections(backend: Backend) {
         let usual = scaled(90, 1000);
         if !has_descriptors(10 * usual) {
             return;
@@ -67,7 +67,7 @@ on_both_backends! {
         });
     }
 
-    fn cost_is_linear_in_routes(backend) {
+    fn cost_is_linear_in_routes(backend: Backend) {
         assert_linear("routes", scaled(200, 1000), |count| {
             // The start is a part of the work.
             let (server, witness) =
@@ -80,7 +80,7 @@ on_both_backends! {
         });
     }
 
-    fn cost_is_linear_in_header_fields(backend) {
+    fn cost_is_linear_in_header_fields(backend: Backend) {
         assert_linear("header fields", scaled(500, 1000), |count| {
             let fields: String =
                 (1..count).map(|index| format!("Field-{index}: value\r\n")).collect();
@@ -95,14 +95,14 @@ on_both_backends! {
         });
     }
 
-    fn cost_is_linear_in_the_size_of_a_body(backend) {
+    fn cost_is_linear_in_the_size_of_a_body(backend: Backend) {
         assert_linear("bytes of body", MIB, |size| {
             let body = vec![b'x'; size];
             cost(backend, &[], |server| assert!(server.connect().post("/echo", &body).body == body))
         });
     }
 
-    fn cost_is_linear_in_the_size_of_a_head_that_trickles(backend) {
+    fn cost_is_linear_in_the_size_of_a_head_that_trickles(backend: Backend) {
         assert_linear("bytes of a head in small reads", scaled(30, 200) * KIB, |size| {
             // Tiny buffers cut the head into pieces, however fast it is sent.
             let head =
@@ -112,4 +112,4 @@ on_both_backends! {
             })
         });
     }
-}
+);

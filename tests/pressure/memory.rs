@@ -11,23 +11,23 @@ use crate::subject::{self, get, post, resident, take_turn};
 use crate::witness::Witness;
 use crate::{KIB, MIB, scaled};
 
-on_both_backends! {
-    fn client_that_pipelines_and_never_reads_takes_at_most_256_kib(backend) {
+on_both_backends!(
+    fn client_that_pipelines_and_never_reads_takes_at_most_256_kib(backend: Backend) {
         for size in scaled(&[1000, 20_000][..], &[10, 1000, 15_000, 20_000]) {
             // The allocator's holes depend on timing, which a busy machine may spoil once or twice.
             assert!((0..scaled(3, 1)).any(|_| never_read(backend, *size) <= 256 * KIB));
         }
     }
 
-    fn burst_of_bodies_for_inline_handlers_stays_under_the_cap_and_is_given_back(backend) {
+    fn burst_of_bodies_for_inline_handlers_stays_under_the_cap_and_is_given_back(backend: Backend) {
         burst(backend, "/length");
     }
 
-    fn burst_of_bodies_for_async_handlers_stays_under_the_cap_and_is_given_back(backend) {
+    fn burst_of_bodies_for_async_handlers_stays_under_the_cap_and_is_given_back(backend: Backend) {
         burst(backend, "/collect");
     }
 
-    fn each_limit_is_refused_at_once_under_a_memory_cap(backend) {
+    fn each_limit_is_refused_at_once_under_a_memory_cap(backend: Backend) {
         let _turn = take_turn();
         let server = Process::start(
             subject::command(backend, "ulimit -d 49152; exec").env("SUBJECT_ASYNC", "1"),
@@ -75,7 +75,7 @@ on_both_backends! {
         println!("under a cap of 48 MiB, the slowest refusal took {slowest:.1?}");
         witness.finish();
     }
-}
+);
 
 /// Returns the most memory that each client took.
 fn never_read(backend: Backend, size: usize) -> usize {

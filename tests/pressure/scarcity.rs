@@ -13,8 +13,8 @@ use crate::subject::{self, cpu_time, get, post, take_turn};
 use crate::witness::Witness;
 use crate::{KIB, scaled};
 
-on_both_backends! {
-    fn server_out_of_descriptors_waits_quietly_and_recovers(backend) {
+on_both_backends!(
+    fn server_out_of_descriptors_waits_quietly_and_recovers(backend: Backend) {
         let _turn = take_turn();
         if !subject::has_descriptors(200) {
             return;
@@ -44,7 +44,7 @@ on_both_backends! {
         assert_eq!(server.log()[quiet..].lines().count(), 1);
     }
 
-    fn tiny_rings_and_buffer_pools_lose_nothing(backend) {
+    fn tiny_rings_and_buffer_pools_lose_nothing(backend: Backend) {
         let _turn = take_turn();
         for host in ["SUBJECT", "SUBJECT_ASYNC"] {
             let (server, witness) = subject::start(backend, &[("SUBJECT_TINY", "1"), (host, "1")]);
@@ -52,7 +52,7 @@ on_both_backends! {
             witness.finish();
         }
     }
-}
+);
 
 #[test]
 fn low_memlock_costs_at_most_a_fallback_that_names_its_cause() {

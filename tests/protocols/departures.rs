@@ -5,10 +5,14 @@ use corelane::Backend;
 use crate::common::{self, eventually, on_both_backends};
 use crate::peers::{Protocol, Site};
 
-on_both_backends! {
-    fn cancel_on_close_ends_the_connection(backend) { cancelled(backend) }
-    fn abandoned_connections_give_way_at_the_limit(backend) { evicted(backend) }
-}
+on_both_backends!(
+    fn cancel_on_close_ends_the_connection(backend: Backend) {
+        cancelled(backend)
+    }
+    fn abandoned_connections_give_way_at_the_limit(backend: Backend) {
+        evicted(backend)
+    }
+);
 
 fn abandon_requests(site: &Site, path: &str) {
     for mut peer in site.peers(&[Protocol::Http1]) {

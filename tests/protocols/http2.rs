@@ -122,27 +122,30 @@ async fn read(response: ResponseFuture) -> Result<Response<Vec<u8>>, h2::Error> 
     Ok(Response::from_parts(parts, all))
 }
 
-on_both_backends! {
-    fn heads_and_bodies_of_many_streams_count_against_the_cap(backend) {
+on_both_backends!(
+    fn heads_and_bodies_of_many_streams_count_against_the_cap(backend: Backend) {
         let (server, _) = start(common::server(backend).limits(|it| it.max_buffered(400_000)));
         for (fields, body) in [(17, 0), (0, 60_000)] {
             run(async {
                 let (peer, mut streams) = (Peer::connect(server.local_addr()).await, Vec::new());
                 for _ in 0..20 {
                     let request = Request::post("http://site/inline");
-                    let request = (0..fields).fold(request, |it, _| it.header("x", "a".repeat(2000)));
+                    let request =
+                        (0..fields).fold(request, |it, _| it.header("x", "a".repeat(2000)));
                     let mut sender = peer.0.clone().ready().await.unwrap();
-                    let (response, mut sending) = sender.send_request(request.body(()).unwrap(), false).unwrap();
+                    let (response, mut sending) =
+                        sender.send_request(request.body(()).unwrap(), false).unwrap();
                     sending.send_data(vec![0; body].into(), false).unwrap();
                     streams.push((response, sending));
                 }
-                let (first, ..) = futures_util::future::select_all(streams.iter_mut().map(|it| &mut it.0)).await;
+                let (first, ..) =
+                    futures_util::future::select_all(streams.iter_mut().map(|it| &mut it.0)).await;
                 assert_eq!(first.unwrap().status(), 503);
             });
         }
     }
 
-    fn a_refused_upload_is_discarded_and_not_reset(backend) {
+    fn a_refused_upload_is_discarded_and_not_reset(backend: Backend) {
         let (server, _) = start(common::server(backend));
         run(async {
             let peer = Peer::connect(server.local_addr()).await;
@@ -150,7 +153,8 @@ on_both_backends! {
             let mut left = 3 << 20;
             while left > 0 {
                 sending.reserve_capacity(left);
-                let len = std::future::poll_fn(|cx| sending.poll_capacity(cx)).await.unwrap().unwrap();
+                let len =
+                    std::future::poll_fn(|cx| sending.poll_capacity(cx)).await.unwrap().unwrap();
                 left -= len;
                 sending.send_data(vec![0; len].into(), left == 0).unwrap();
             }
@@ -158,7 +162,7 @@ on_both_backends! {
         });
     }
 
-    fn a_stream_that_is_reset_is_in_the_access_log(backend) {
+    fn a_stream_that_is_reset_is_in_the_access_log(backend: Backend) {
         let log = tempfile::NamedTempFile::new().unwrap();
         let (server, probe) = start(common::server(backend).access_log(log.path()));
         run(async {
@@ -172,10 +176,13 @@ on_both_backends! {
         server.shutdown().unwrap();
         let log = std::fs::read_to_string(log.path()).unwrap();
         assert_eq!(log.lines().count(), 3, "{log}");
-        assert!(log.contains("/wait HTTP/2.0\" 499 0 ") && log.contains("/endless HTTP/2.0\" 200 "), "{log}");
+        assert!(
+            log.contains("/wait HTTP/2.0\" 499 0 ") && log.contains("/endless HTTP/2.0\" 200 "),
+            "{log}"
+        );
     }
 
-    fn one_router_serves_both_versions_on_one_port(backend) {
+    fn one_router_serves_both_versions_on_one_port(backend: Backend) {
         let (server, _) = start(common::server(backend));
         assert_eq!(Client::connect(server.local_addr()).post("/inline", "one").text(), "one");
         run(async {
@@ -183,17 +190,31 @@ on_both_backends! {
             let get = peer.ask("GET", "/?q", vec![]).await;
             assert_eq!(get.body(), br#"["site","a=1; b=2","q",true]"#);
             assert_eq!(get.headers().len(), get.headers().keys_len(), "no field is there twice");
-            assert!(get.headers().contains_key("date") && !get.headers().contains_key("keep-alive"));
+            assert!(
+                get.headers().contains_key("date") && !get.headers().contains_key("keep-alive")
+            );
             let head = peer.ask("HEAD", "/?q", vec![]).await;
-            assert_eq!((head.body().len(), &head.headers()["content-length"]), (0, &get.body().len().into()));
-            for (path, status) in [("/missing", 404), ("/inline", 405), ("/panic", 500), ("/late", 503), ("/sleep", 200)] {
+            assert_eq!(
+                (head.body().len(), &head.headers()["content-length"]),
+                (0, &get.body().len().into())
+            );
+            for (path, status) in [
+                ("/missing", 404),
+                ("/inline", 405),
+                ("/panic", 500),
+                ("/late", 503),
+                ("/sleep", 200),
+            ] {
                 let response = peer.ask("GET", path, vec![]).await;
-                assert_eq!((response.status().as_u16(), &response.headers()["x-wrapped"]), (status, &"yes".parse().unwrap()));
+                assert_eq!(
+                    (response.status().as_u16(), &response.headers()["x-wrapped"]),
+                    (status, &"yes".parse().unwrap())
+                );
             }
         });
     }
 
-    fn bodies_and_trailers_cross_many_streams_at_once(backend) {
+    fn bodies_and_trailers_cross_many_streams_at_once(backend: Backend) {
         let (server, _) = start(common::server(backend));
         run(async {
             let peer = Peer::connect(server.local_addr()).await;
@@ -202,8 +223,17 @@ on_both_backends! {
                 let (response, mut sending) = peer.open("POST", path, false).await;
                 let body: Vec<_> = (0..300_000).map(|at| (at % 251) as u8 ^ id).collect();
                 sending.send_data(body.clone().into(), false).unwrap();
-                sending.send_trailers(HeaderMap::from_iter([("id".parse().unwrap(), u32::from(id).into())])).unwrap();
-                streams.push((tokio::spawn(read(response)), body, (path == "/stream").then_some(u32::from(id).into())));
+                sending
+                    .send_trailers(HeaderMap::from_iter([(
+                        "id".parse().unwrap(),
+                        u32::from(id).into(),
+                    )]))
+                    .unwrap();
+                streams.push((
+                    tokio::spawn(read(response)),
+                    body,
+                    (path == "/stream").then_some(u32::from(id).into()),
+                ));
             }
             for (response, body, trailer) in streams {
                 let response = response.await.unwrap().unwrap();
@@ -213,8 +243,11 @@ on_both_backends! {
         });
     }
 
-    fn the_limits_and_timeouts_hold_for_a_stream(backend) {
-        let limits = common::limits().max_body(1000).max_request_line(50).body_timeout(Duration::from_millis(500));
+    fn the_limits_and_timeouts_hold_for_a_stream(backend: Backend) {
+        let limits = common::limits()
+            .max_body(1000)
+            .max_request_line(50)
+            .body_timeout(Duration::from_millis(500));
         let (server, _) = start(common::server(backend).limits(|_| limits));
         run(async {
             let peer = Peer::connect(server.local_addr()).await;
@@ -227,7 +260,7 @@ on_both_backends! {
         });
     }
 
-    fn a_reset_drops_the_handler_and_a_broken_body_resets(backend) {
+    fn a_reset_drops_the_handler_and_a_broken_body_resets(backend: Backend) {
         let (server, probe) = start(common::server(backend));
         run(async {
             let peer = Peer::connect(server.local_addr()).await;
@@ -240,7 +273,7 @@ on_both_backends! {
         });
     }
 
-    fn a_reset_with_the_body_unread_leaves_no_deadline_behind(backend) {
+    fn a_reset_with_the_body_unread_leaves_no_deadline_behind(backend: Backend) {
         let (server, _) = start(common::server(backend));
         run(async {
             let peer = Peer::connect(server.local_addr()).await;
@@ -252,30 +285,46 @@ on_both_backends! {
         });
     }
 
-    fn a_stream_that_is_not_read_is_not_made_and_times_out(backend) {
-        let (server, probe) = start(common::server(backend).limits(|_| common::limits().write_timeout(Duration::from_millis(300))));
+    fn a_stream_that_is_not_read_is_not_made_and_times_out(backend: Backend) {
+        let (server, probe) = start(
+            common::server(backend)
+                .limits(|_| common::limits().write_timeout(Duration::from_millis(300))),
+        );
         run(async {
             let peer = Peer::connect(server.local_addr()).await;
             let (_response, mut sending) = peer.open("GET", "/endless", true).await;
-            assert_eq!(std::future::poll_fn(|cx| sending.poll_reset(cx)).await.unwrap(), Reason::CANCEL);
+            assert_eq!(
+                std::future::poll_fn(|cx| sending.poll_reset(cx)).await.unwrap(),
+                Reason::CANCEL
+            );
             assert!((1..20).contains(&probe.blocks.load(SeqCst)));
         });
     }
 
-    fn a_flood_of_resets_ends_the_connection(backend) {
+    fn a_flood_of_resets_ends_the_connection(backend: Backend) {
         let (server, _) = start(common::server(backend));
         let mut frames = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0".to_vec();
         for id in (1..200u32).step_by(2).map(u32::to_be_bytes) {
             // HEADERS with GET http / from the static table, and RST_STREAM with CANCEL.
-            frames.extend([&b"\0\0\x03\x01\x05"[..], &id, b"\x82\x86\x84\0\0\x04\x03\0", &id, b"\0\0\0\x08"].concat());
+            frames.extend(
+                [&b"\0\0\x03\x01\x05"[..], &id, b"\x82\x86\x84\0\0\x04\x03\0", &id, b"\0\0\0\x08"]
+                    .concat(),
+            );
         }
         let mut said = Vec::new();
-        std::io::Read::read_to_end(&mut Client::connect(server.local_addr()).send(frames).0, &mut said).unwrap();
+        std::io::Read::read_to_end(
+            &mut Client::connect(server.local_addr()).send(frames).0,
+            &mut said,
+        )
+        .unwrap();
         assert!(said.ends_with(b"\0\0\0\x0btoo_many_resets"), "{}", said.escape_ascii());
     }
 
-    fn draining_and_idleness_end_with_goaway_and_lose_nothing(backend) {
-        let (server, _) = start(common::server(backend).limits(|_| corelane::Limits::new().idle_timeout(Duration::from_secs(1))));
+    fn draining_and_idleness_end_with_goaway_and_lose_nothing(backend: Backend) {
+        let (server, _) = start(
+            common::server(backend)
+                .limits(|_| corelane::Limits::new().idle_timeout(Duration::from_secs(1))),
+        );
         run(async {
             let idle = Peer::connect(server.local_addr()).await;
             idle.1.await.unwrap().unwrap();
@@ -289,11 +338,22 @@ on_both_backends! {
         });
     }
 
-    fn an_inline_router_speaks_it_only_when_asked(backend) {
+    fn an_inline_router_speaks_it_only_when_asked(backend: Backend) {
         let router = || Router::new().get("/", |_req, reply| reply.text("inline"));
         let plain = common::start(common::server(backend), router);
-        assert_eq!(Client::connect(plain.local_addr()).send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").response().status, 505);
+        assert_eq!(
+            Client::connect(plain.local_addr())
+                .send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+                .response()
+                .status,
+            505
+        );
         let asked = common::start(common::server(backend).http2(true), router);
-        run(async { assert_eq!(Peer::connect(asked.local_addr()).await.ask("GET", "/", vec![]).await.body(), b"inline") });
+        run(async {
+            assert_eq!(
+                Peer::connect(asked.local_addr()).await.ask("GET", "/", vec![]).await.body(),
+                b"inline"
+            )
+        });
     }
-}
+);

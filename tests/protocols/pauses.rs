@@ -13,10 +13,14 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// Long enough for a late worker to give its peers the longest grace.
 const PAUSE: Duration = Duration::from_secs(3);
 
-on_both_backends! {
-    fn requests_that_waited_for_a_blocked_worker_are_answered(backend) { requests(backend) }
-    fn handshakes_that_waited_for_a_blocked_worker_are_completed(backend) { handshakes(backend) }
-}
+on_both_backends!(
+    fn requests_that_waited_for_a_blocked_worker_are_answered(backend: Backend) {
+        requests(backend)
+    }
+    fn handshakes_that_waited_for_a_blocked_worker_are_completed(backend: Backend) {
+        handshakes(backend)
+    }
+);
 
 fn limits() -> Limits {
     common::limits().idle_timeout(TIMEOUT).head_timeout(TIMEOUT)

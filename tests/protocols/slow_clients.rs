@@ -15,18 +15,36 @@ const HUGE: usize = 5 << 20;
 
 const WRITE_TIMEOUTS: &str = r#"corelane_timeouts_total{worker="0",reason="write"}"#;
 
-on_both_backends! {
-    fn a_drain_destroys_no_output(backend) { drain(backend) }
-    fn the_idle_timeout_destroys_no_output(backend) { idle_timeout(backend) }
-    fn a_close_that_the_client_asks_for_destroys_no_output(backend) { requested_close(backend) }
-    fn a_refusal_destroys_no_earlier_output(backend) { refusal(backend) }
-    fn a_websocket_close_destroys_no_output(backend) { websocket_close(backend) }
-    fn a_steady_reader_outlasts_the_write_timeout(backend) { steady_reader(backend) }
-    fn a_client_that_reads_nothing_is_cut_off_and_counted(backend) { stuck_reader(backend) }
-    fn a_client_that_reads_nothing_cannot_hold_up_a_close(backend) { stuck_close(backend) }
+on_both_backends!(
+    fn a_drain_destroys_no_output(backend: Backend) {
+        drain(backend)
+    }
+    fn the_idle_timeout_destroys_no_output(backend: Backend) {
+        idle_timeout(backend)
+    }
+    fn a_close_that_the_client_asks_for_destroys_no_output(backend: Backend) {
+        requested_close(backend)
+    }
+    fn a_refusal_destroys_no_earlier_output(backend: Backend) {
+        refusal(backend)
+    }
+    fn a_websocket_close_destroys_no_output(backend: Backend) {
+        websocket_close(backend)
+    }
+    fn a_steady_reader_outlasts_the_write_timeout(backend: Backend) {
+        steady_reader(backend)
+    }
+    fn a_client_that_reads_nothing_is_cut_off_and_counted(backend: Backend) {
+        stuck_reader(backend)
+    }
+    fn a_client_that_reads_nothing_cannot_hold_up_a_close(backend: Backend) {
+        stuck_close(backend)
+    }
     #[ignore = "the stream's write timeout and then the connection's can both count it"]
-    fn an_http2_download_that_is_cut_off_is_counted_once(backend) { stuck_stream(backend) }
-}
+    fn an_http2_download_that_is_cut_off_is_counted_once(backend: Backend) {
+        stuck_stream(backend)
+    }
+);
 
 /// No grace lasts long enough to save a download.
 fn hasty() -> Limits {

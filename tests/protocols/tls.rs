@@ -35,12 +35,13 @@ fn start_from(chain: &[u8], key: &[u8]) -> Result<ServerHandle, ServerError> {
     start_with(common::server(Backend::Epoll), Tls::from_pem_files(&paths[0], &paths[1]))
 }
 
-on_both_backends! {
-    fn both_versions_carry_bodies_of_every_size_beside_a_plain_listener(backend) {
+on_both_backends!(
+    fn both_versions_carry_bodies_of_every_size_beside_a_plain_listener(backend: Backend) {
         let server = start(common::server(backend));
         assert_eq!(Client::connect(server.local_addr()).get("/").status, 200);
         for version in [&version::TLS12, &version::TLS13] {
-            let mut client = connect(server.local_addrs()[1], &keys::config(version, &["h2", "http/1.1"]));
+            let mut client =
+                connect(server.local_addrs()[1], &keys::config(version, &["h2", "http/1.1"]));
             for size in [0, 1, 16_384, 100_000, 8_000_000] {
                 let body: Vec<_> = (0..size).map(|at| (at % 251) as u8).collect();
                 assert!(client.post("/", &body).body == body);
@@ -53,27 +54,34 @@ on_both_backends! {
         }
     }
 
-    fn a_session_is_resumed_on_any_worker(backend) {
+    fn a_session_is_resumed_on_any_worker(backend: Backend) {
         let server = start(common::server(backend).workers(3));
         for version in [&version::TLS12, &version::TLS13] {
-            let (config, mut workers) = (keys::config(version, &[]), std::collections::BTreeSet::new());
+            let (config, mut workers) =
+                (keys::config(version, &[]), std::collections::BTreeSet::new());
             for round in 0..40 {
                 let mut client = connect(server.local_addrs()[1], &config);
                 workers.insert(client.get("/").body);
-                assert_eq!(client.0.get_ref().conn.handshake_kind() == Some(HandshakeKind::Resumed), round > 0);
+                assert_eq!(
+                    client.0.get_ref().conn.handshake_kind() == Some(HandshakeKind::Resumed),
+                    round > 0
+                );
             }
             assert!(workers.len() > 1);
         }
     }
 
-    fn plain_http_on_the_tls_port_gets_a_readable_400(backend) {
+    fn plain_http_on_the_tls_port_gets_a_readable_400(backend: Backend) {
         let server = start(common::server(backend));
         let response = Client::connect(server.local_addrs()[1]).get("/");
         assert_eq!((response.status, response.text()), (400, "this port speaks TLS: use https\n"));
     }
 
-    fn a_handshake_and_a_head_have_their_timeouts(backend) {
-        let server = start(common::server(backend).limits(|_| common::limits().head_timeout(Duration::from_secs(2))));
+    fn a_handshake_and_a_head_have_their_timeouts(backend: Backend) {
+        let server = start(
+            common::server(backend)
+                .limits(|_| common::limits().head_timeout(Duration::from_secs(2))),
+        );
         let address = server.local_addrs()[1];
         let (mut silent, mut started) = (Client::connect(address), Client::connect(address));
         started.send(b"\x16\x03\x01");
@@ -82,22 +90,25 @@ on_both_backends! {
         started.expect_close();
     }
 
-    fn a_proxy_header_comes_before_the_handshake(backend) {
+    fn a_proxy_header_comes_before_the_handshake(backend: Backend) {
         let server = start(common::server(backend).proxy_protocol(true));
         let mut stream = TcpStream::connect(server.local_addrs()[1]).unwrap();
         stream.write_all(b"PROXY TCP4 192.0.2.7 192.0.2.1 5555 443\r\n").unwrap();
         assert_eq!(keys::over(stream, &usual()).get("/peer").json(), "192.0.2.7:5555");
     }
 
-    fn draining_ends_an_idle_connection_with_close_notify(backend) {
-        let server = start(common::server(backend).limits(|_| corelane::Limits::new().drain_grace(Duration::from_millis(50))));
+    fn draining_ends_an_idle_connection_with_close_notify(backend: Backend) {
+        let server = start(
+            common::server(backend)
+                .limits(|_| corelane::Limits::new().drain_grace(Duration::from_millis(50))),
+        );
         let mut client = connect(server.local_addrs()[1], &usual());
         client.get("/");
         let stopping = thread::spawn(|| server.shutdown());
         client.expect_close();
         stopping.join().unwrap().unwrap();
     }
-}
+);
 
 #[test]
 fn pem_files_load_as_tools_and_editors_leave_them() {

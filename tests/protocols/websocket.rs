@@ -64,20 +64,23 @@ fn close_code(socket: &mut WebSocket<TcpStream>) -> u16 {
     frame.code.into()
 }
 
-on_both_backends! {
-    fn a_socket_does_not_keep_the_memory_of_a_large_message(backend) {
+on_both_backends!(
+    fn a_socket_does_not_keep_the_memory_of_a_large_message(backend: Backend) {
         let mut command = common::example("async_service");
         let server = common::Process::start(command.env("CORELANE_BACKEND", backend.to_string()));
-        let _sockets: Vec<_> = (0..50).map(|_| {
-            let mut socket = tungstenite::client("ws://site/ws", server.connect().0.into_inner()).unwrap().0;
-            socket.send(Message::text("a".repeat(1 << 20))).unwrap();
-            assert_eq!(socket.read().unwrap().len(), 1 << 20);
-            socket
-        }).collect();
+        let _sockets: Vec<_> = (0..50)
+            .map(|_| {
+                let mut socket =
+                    tungstenite::client("ws://site/ws", server.connect().0.into_inner()).unwrap().0;
+                socket.send(Message::text("a".repeat(1 << 20))).unwrap();
+                assert_eq!(socket.read().unwrap().len(), 1 << 20);
+                socket
+            })
+            .collect();
         common::eventually("the memory is free", || server.memory("RssAnon") < 25 << 20);
     }
 
-    fn a_client_that_leaves_behind_unread_frames_is_noticed(backend) {
+    fn a_client_that_leaves_behind_unread_frames_is_noticed(backend: Backend) {
         let (report, reports) = channel();
         let deaf = move || {
             let report = report.clone();
@@ -98,10 +101,12 @@ on_both_backends! {
         assert_eq!(reports.recv_timeout(PATIENCE), Ok(true));
     }
 
-    fn messages_and_pings_come_back_and_a_close_is_answered(backend) {
+    fn messages_and_pings_come_back_and_a_close_is_answered(backend: Backend) {
         let (server, reports) = start(common::server(backend));
         let mut socket = open(&server, "/echo");
-        for message in [Message::text("héllo"), Message::binary(vec![]), Message::binary(vec![7; 1 << 20])] {
+        for message in
+            [Message::text("héllo"), Message::binary(vec![]), Message::binary(vec![7; 1 << 20])]
+        {
             socket.send(message.clone()).unwrap();
             assert!(socket.read().unwrap() == message);
         }
@@ -114,11 +119,14 @@ on_both_backends! {
         assert_eq!(reports.recv_timeout(PATIENCE), Ok(None));
     }
 
-    fn a_frame_in_the_same_read_as_the_request_is_not_lost(backend) {
+    fn a_frame_in_the_same_read_as_the_request_is_not_lost(backend: Backend) {
         let (server, reports) = start(common::server(backend));
         let mut client = Client::connect(server.local_addr());
         let head = client.send([UPGRADE.as_bytes(), b"\x81\x82\0\0\0\0hi"].concat()).head();
-        assert_eq!((head.status, head.header("sec-websocket-accept")), (101, Some("s3pPLMBiTxaQ9kYGzzhZRbK+xOo=")));
+        assert_eq!(
+            (head.status, head.header("sec-websocket-accept")),
+            (101, Some("s3pPLMBiTxaQ9kYGzzhZRbK+xOo="))
+        );
         let mut frame = [0; 4];
         client.0.read_exact(&mut frame).unwrap();
         assert_eq!(&frame, b"\x81\x02hi");
@@ -126,17 +134,26 @@ on_both_backends! {
         assert_eq!(reports.recv_timeout(PATIENCE), Ok(Some(1006)));
     }
 
-    fn a_request_that_is_no_upgrade_is_refused(backend) {
+    fn a_request_that_is_no_upgrade_is_refused(backend: Backend) {
         let (server, _) = start(common::server(backend));
         let mut client = Client::connect(server.local_addr());
-        for (old, new, status) in [("WebSocket\r", "h2c\r", 400), (", Upgrade", "", 400), ("ZQ==", "", 400), (": 13", ": 8", 426)] {
+        for (old, new, status) in [
+            ("WebSocket\r", "h2c\r", 400),
+            (", Upgrade", "", 400),
+            ("ZQ==", "", 400),
+            (": 13", ": 8", 426),
+        ] {
             assert_eq!(client.send(UPGRADE.replace(old, new)).response().status, status);
         }
     }
 
-    fn each_end_has_its_close_code(backend) {
+    fn each_end_has_its_close_code(backend: Backend) {
         let (server, _) = start(common::server(backend));
-        let messages = [Message::text("leave"), Message::text("panic"), Message::binary(vec![0; (1 << 20) + 1])];
+        let messages = [
+            Message::text("leave"),
+            Message::text("panic"),
+            Message::binary(vec![0; (1 << 20) + 1]),
+        ];
         for (message, code) in messages.into_iter().zip([4000, 1011, 1009]) {
             let mut socket = open(&server, "/echo");
             socket.send(message).unwrap();
@@ -144,7 +161,7 @@ on_both_backends! {
         }
     }
 
-    fn a_shutdown_closes_with_going_away(backend) {
+    fn a_shutdown_closes_with_going_away(backend: Backend) {
         let (server, reports) = start(common::server(backend).limits(|_| Limits::new()));
         let mut socket = open(&server, "/echo");
         let stopping = std::thread::spawn(|| server.shutdown());
@@ -154,10 +171,12 @@ on_both_backends! {
         assert_eq!(reports.recv_timeout(PATIENCE), Ok(None));
     }
 
-    fn a_shutdown_closes_a_socket_whose_handler_reads_nothing(backend) {
-        let deaf = || Router::new().get_async("/", async |req| {
-            Ok(Upgrade::new(&req)?.accept(async |_socket| std::future::pending().await))
-        });
+    fn a_shutdown_closes_a_socket_whose_handler_reads_nothing(backend: Backend) {
+        let deaf = || {
+            Router::new().get_async("/", async |req| {
+                Ok(Upgrade::new(&req)?.accept(async |_socket| std::future::pending().await))
+            })
+        };
         let server = common::start(common::server(backend).limits(|_| Limits::new()), deaf);
         let mut socket = open(&server, "/");
         socket.send(Message::text("unread")).unwrap();
@@ -165,26 +184,32 @@ on_both_backends! {
         assert_eq!(close_code(&mut socket), 1001);
     }
 
-    fn a_message_that_is_never_finished_times_out(backend) {
-        let (server, reports) = start(common::server(backend).limits(|_| common::limits().body_total_timeout(Duration::from_millis(100))));
+    fn a_message_that_is_never_finished_times_out(backend: Backend) {
+        let (server, reports) = start(
+            common::server(backend)
+                .limits(|_| common::limits().body_total_timeout(Duration::from_millis(100))),
+        );
         let mut client = Client::connect(server.local_addr());
         client.send(UPGRADE).head();
         client.send([&b"\x82\xfe\xff\xff\0\0\0\0"[..], &[0; 10_000]].concat());
         assert_eq!(reports.recv_timeout(PATIENCE), Ok(Some(1008)));
     }
 
-    fn a_silent_client_is_pinged_and_dropped_only_if_it_does_not_answer(backend) {
-        let (server, reports) = start(common::server(backend).limits(|_| common::limits().idle_timeout(Duration::from_secs(2))));
+    fn a_silent_client_is_pinged_and_dropped_only_if_it_does_not_answer(backend: Backend) {
+        let (server, reports) = start(
+            common::server(backend)
+                .limits(|_| common::limits().idle_timeout(Duration::from_secs(2))),
+        );
         let (mut alive, _dead) = (open(&server, "/echo"), open(&server, "/echo"));
         (0..3).for_each(|_| assert!(alive.read().unwrap().is_ping()));
         assert_eq!(reports.try_iter().collect::<Vec<_>>(), [Some(1001)]);
     }
 
-    fn a_client_that_does_not_read_holds_up_the_sender(backend) {
+    fn a_client_that_does_not_read_holds_up_the_sender(backend: Backend) {
         let (server, reports) = start(common::server(backend));
         let mut socket = open(&server, "/flood");
         std::thread::sleep(Duration::from_millis(300));
         assert!(reports.try_iter().count() < 300);
         (0..400).for_each(|_| assert_eq!(socket.read().unwrap().len(), 100_000));
     }
-}
+);

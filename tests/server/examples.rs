@@ -1,8 +1,9 @@
 use crate::common::{Process, example, on_both_backends};
 
-on_both_backends! {
-    fn json_server_follows_techempowers_rules(backend) {
-        let server = Process::start(example("json_server").env("CORELANE_BACKEND", backend.to_string()));
+on_both_backends!(
+    fn json_server_follows_techempowers_rules(backend: Backend) {
+        let server =
+            Process::start(example("json_server").env("CORELANE_BACKEND", backend.to_string()));
         let mut client = server.connect();
         for (path, kind, body) in [
             ("/json", "application/json", r#"{"message":"Hello, World!"}"#),
@@ -11,24 +12,30 @@ on_both_backends! {
             let response = client.get(path);
             assert_eq!(response.text(), body);
             assert!(response.header("content-type").unwrap().starts_with(kind));
-            assert!(["server", "date", "content-length"].iter().all(|it| response.header(it).is_some()));
+            assert!(
+                ["server", "date", "content-length"].iter().all(|it| response.header(it).is_some())
+            );
         }
     }
 
-    fn an_example_drains_on_sigterm_and_on_ctrl_c(backend) {
+    fn an_example_drains_on_sigterm_and_on_ctrl_c(backend: Backend) {
         for signal in ["TERM", "INT"] {
-            let mut server = Process::start(example("echo").env("CORELANE_BACKEND", backend.to_string()));
+            let mut server =
+                Process::start(example("echo").env("CORELANE_BACKEND", backend.to_string()));
             let mut client = server.connect();
-            let head = "POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n";
+            let head =
+                "POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n";
             assert_eq!(client.send(head).response().status, 100);
             server.signal(signal);
-            crate::common::eventually("the drain", || std::net::TcpStream::connect(server.address).is_err());
+            crate::common::eventually("the drain", || {
+                std::net::TcpStream::connect(server.address).is_err()
+            });
             assert_eq!(client.send("ok").response().text(), "ok");
             drop(client);
             assert!(server.wait().success());
         }
     }
-}
+);
 
 #[test]
 fn echo_has_its_routes() {

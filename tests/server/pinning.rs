@@ -33,14 +33,14 @@ fn observe(server: Server) -> Value {
     Client::connect(server.local_addr()).get("/").json()
 }
 
-on_both_backends! {
-    fn a_worker_is_pinned_after_its_router_is_built(backend) {
+on_both_backends!(
+    fn a_worker_is_pinned_after_its_router_is_built(backend: Backend) {
         let Some(all) = several_cpus() else { return };
         let seen = observe(common::server(backend).cpus([all[1]]));
         assert_eq!(seen, json!({ "router": all, "handler": [all[1]], "cpu": all[1] }));
     }
 
-    fn with_pinning_off_a_handlers_threads_get_every_cpu(backend) {
+    fn with_pinning_off_a_handlers_threads_get_every_cpu(backend: Backend) {
         let Some(all) = several_cpus() else { return };
         let server = common::server(backend).workers(all.len());
         let by_variable = with_variables(server.clone(), [("CORELANE_PIN".into(), "off".into())]);
@@ -49,9 +49,9 @@ on_both_backends! {
         }
     }
 
-    fn steering_by_cpu_is_refused_with_pinning_off(backend) {
+    fn steering_by_cpu_is_refused_with_pinning_off(backend: Backend) {
         let server = common::server(backend).workers(2).cpus([0, 1]).pin(false);
         let error = server.steering(Steering::Cpu).start(|_| Router::new()).unwrap_err();
         assert!(error.to_string().contains("CORELANE_PIN"), "{error}");
     }
-}
+);

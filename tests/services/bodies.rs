@@ -49,8 +49,8 @@ fn echoed(server: &corelane::ServerHandle, coding: &str, body: &[u8]) -> [Respon
     })
 }
 
-on_both_backends! {
-    fn form_and_json_are_decoded(backend) {
+on_both_backends!(
+    fn form_and_json_are_decoded(backend: Backend) {
         let (_server, mut client) = serve(backend, router);
         let person = r#"{"name":"Zoë & co","age":7}"#;
         for kind in KINDS {
@@ -65,7 +65,7 @@ on_both_backends! {
         }
     }
 
-    fn bad_form_gives_a_400_that_names_the_cause(backend) {
+    fn bad_form_gives_a_400_that_names_the_cause(backend: Backend) {
         let (_server, mut client) = serve(backend, router);
         for kind in KINDS {
             for (body, cause) in [
@@ -79,7 +79,7 @@ on_both_backends! {
         }
     }
 
-    fn unknown_coding_gives_a_415(backend) {
+    fn unknown_coding_gives_a_415(backend: Backend) {
         let (server, _) = serve(backend, router);
         let accepted = if cfg!(feature = "gzip") { "gzip" } else { "identity" };
         let refused = ["br", "deflate", "zstd", "gzip, gzip", "gzip, br"];
@@ -96,7 +96,7 @@ on_both_backends! {
             .iter()
             .for_each(|response| assert_eq!(response.text(), "hi"));
     }
-}
+);
 
 #[cfg(feature = "gzip")]
 mod gzip {
@@ -104,8 +104,8 @@ mod gzip {
     use crate::common::on_both_backends;
     use crate::support::{chunked, head, pattern, serve};
 
-    on_both_backends! {
-        fn body_is_decoded(backend) {
+    on_both_backends!(
+        fn body_is_decoded(backend: Backend) {
             let (server, mut client) = serve(backend, router);
             let body = pattern(LIMIT / 2);
             for coding in ["gzip", "GZIP", "x-gzip"] {
@@ -124,7 +124,7 @@ mod gzip {
             }
         }
 
-        fn limit_applies_to_the_decoded_size(backend) {
+        fn limit_applies_to_the_decoded_size(backend: Backend) {
             let (server, _) = serve(backend, router);
             for (len, status) in
                 [(LIMIT - 1, 200), (LIMIT, 200), (LIMIT + 1, 413), (LIMIT * 50, 413)]
@@ -134,7 +134,7 @@ mod gzip {
             }
         }
 
-        fn damaged_body_gives_a_400(backend) {
+        fn damaged_body_gives_a_400(backend: Backend) {
             let (server, _) = serve(backend, router);
             let good = gzip(b"a body that is worth having whole");
             let mut wrong_sum = good.clone();
@@ -145,5 +145,5 @@ mod gzip {
                 assert_eq!(echoed(&server, "gzip", body).map(|it| it.status), [400; 2], "{body:?}");
             }
         }
-    }
+    );
 }

@@ -29,8 +29,8 @@ fn another_method_on_a_wrapped_path_reaches_the_app_only_through_each_wrapper_on
     assert_eq!(Vec::from_iter(response.headers().get_all("via")), ["outer", "inner"]);
 }
 
-on_both_backends! {
-    fn wrapper_can_close_the_connection_however_the_body_arrives(backend) {
+on_both_backends!(
+    fn wrapper_can_close_the_connection_however_the_body_arrives(backend: Backend) {
         let router = || {
             Router::new()
                 .post_async("/", async |mut req| Ok(response::text(req.body_mut().bytes().await?)))
@@ -38,24 +38,33 @@ on_both_backends! {
         };
         let server = common::start(common::server(backend), router);
         let mut client = Client::connect(server.local_addr());
-        let head = "POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n";
+        let head =
+            "POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n";
         assert_eq!(client.send(head).head().status, 100);
         assert_eq!(client.send("hi").response().header("connection"), Some("close"));
         client.expect_close();
     }
 
-    fn request_that_its_client_abandons_is_in_the_access_log(backend) {
+    fn request_that_its_client_abandons_is_in_the_access_log(backend: Backend) {
         let log = tempfile::NamedTempFile::new().unwrap();
-        let router = || {
-            Router::new()
-                .post_async("/wait", async |mut req| Ok(response::text(req.body_mut().bytes().await?)))
-                .get_async("/endless", async |_req| {
-                    let blocks = futures_util::stream::repeat(Ok::<_, std::convert::Infallible>(vec![0; 4096]));
-                    Ok(http::Response::new(corelane::Body::from_stream(blocks)))
-                })
-        };
+        let router =
+            || {
+                Router::new()
+                    .post_async("/wait", async |mut req| {
+                        Ok(response::text(req.body_mut().bytes().await?))
+                    })
+                    .get_async("/endless", async |_req| {
+                        let blocks = futures_util::stream::repeat(
+                            Ok::<_, std::convert::Infallible>(vec![0; 4096]),
+                        );
+                        Ok(http::Response::new(corelane::Body::from_stream(blocks)))
+                    })
+            };
         let server = common::start(common::server(backend).access_log(log.path()), router);
-        for head in ["POST /wait HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 1", "GET /endless HTTP/1.1"] {
+        for head in [
+            "POST /wait HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 1",
+            "GET /endless HTTP/1.1",
+        ] {
             let mut client = Client::connect(server.local_addr());
             client.send(format!("{head}\r\nHost: a\r\n\r\n")).head();
             client.reset();
@@ -63,43 +72,82 @@ on_both_backends! {
         server.shutdown().unwrap();
         let log = std::fs::read_to_string(log.path()).unwrap();
         assert_eq!(log.lines().count(), 2, "{log}");
-        assert!(log.contains("/wait HTTP/1.1\" 499 0 ") && log.contains("/endless HTTP/1.1\" 200 "), "{log}");
+        assert!(
+            log.contains("/wait HTTP/1.1\" 499 0 ") && log.contains("/endless HTTP/1.1\" 200 "),
+            "{log}"
+        );
     }
 
-    fn an_async_handler_sees_the_fields_that_an_inline_one_does(backend) {
+    fn an_async_handler_sees_the_fields_that_an_inline_one_does(backend: Backend) {
         let router = || {
             Router::new()
-                .get("/inline", |req, reply| reply.json(&Vec::from_iter(req.headers().map(|(name, it)| (name.to_lowercase(), it)))))
-                .get_async("/async", async |req| response::json(&Vec::from_iter(req.headers().iter().map(|(name, it)| (name.as_str(), it.as_bytes())))))
+                .get("/inline", |req, reply| {
+                    reply.json(&Vec::from_iter(
+                        req.headers().map(|(name, it)| (name.to_lowercase(), it)),
+                    ))
+                })
+                .get_async("/async", async |req| {
+                    response::json(&Vec::from_iter(
+                        req.headers().iter().map(|(name, it)| (name.as_str(), it.as_bytes())),
+                    ))
+                })
         };
         let server = common::start(common::server(backend), router);
         let mut client = Client::connect(server.local_addr());
-        for odd in ["X:v\r\n", "X: v \r\n", "X:  v\r\n", "X: a\tb\r\n", "X: é\r\n", "X: aé\r\n", "X:\n", "X: \r\n", "X: v\n", "X: a: b\r\n"] {
+        for odd in [
+            "X:v\r\n",
+            "X: v \r\n",
+            "X:  v\r\n",
+            "X: a\tb\r\n",
+            "X: é\r\n",
+            "X: aé\r\n",
+            "X:\n",
+            "X: \r\n",
+            "X: v\n",
+            "X: a: b\r\n",
+        ] {
             for base in ["", "http://other"] {
                 let fields = format!("Host: a\r\nconnection: keep-alive\r\n{odd}Last: z\r\n\r\n");
-                let [inline, not] = ["inline", "async"].map(|it| client.send(format!("GET {base}/{it} HTTP/1.1\r\n{fields}")).response().json());
+                let [inline, not] = ["inline", "async"].map(|it| {
+                    client.send(format!("GET {base}/{it} HTTP/1.1\r\n{fields}")).response().json()
+                });
                 assert_eq!((inline.as_array().unwrap().len(), &inline), (4, &not), "{odd:?}");
             }
         }
     }
 
-    fn a_handler_that_has_timed_out_invites_no_body(backend) {
-        let router = || Router::new().post_async("/", async |_req| std::future::pending().await).handler_timeout(Duration::from_millis(20));
+    fn a_handler_that_has_timed_out_invites_no_body(backend: Backend) {
+        let router = || {
+            Router::new()
+                .post_async("/", async |_req| std::future::pending().await)
+                .handler_timeout(Duration::from_millis(20))
+        };
         let server = common::start(common::server(backend), router);
-        let head = "POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 5\r\n\r\n";
+        let head =
+            "POST / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 5\r\n\r\n";
         let response = Client::connect(server.local_addr()).send(head).response();
         assert_eq!((response.status, response.header("connection")), (503, Some("close")));
     }
 
-    fn a_body_counts_against_the_worker_while_its_handler_waits(backend) {
-        let router = || Router::new().post("/inline", |_req, reply| reply.empty()).post_async("/wait", async |mut req| {
-            let _body = req.body_mut().bytes().await?;
-            std::future::pending().await
-        });
-        let server = common::start(common::server(backend).limits(|_| common::limits().max_buffered(1_000_000)), router);
+    fn a_body_counts_against_the_worker_while_its_handler_waits(backend: Backend) {
+        let router = || {
+            Router::new().post("/inline", |_req, reply| reply.empty()).post_async(
+                "/wait",
+                async |mut req| {
+                    let _body = req.body_mut().bytes().await?;
+                    std::future::pending().await
+                },
+            )
+        };
+        let server = common::start(
+            common::server(backend).limits(|_| common::limits().max_buffered(1_000_000)),
+            router,
+        );
         let ask = |path: &str, rest: &str| {
             let mut client = Client::connect(server.local_addr());
-            client.send(format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 600000\r\n{rest}"));
+            client.send(format!(
+                "POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 600000\r\n{rest}"
+            ));
             client
         };
         let has_room = || ask("/inline", "Expect: 100-continue\r\n\r\n").response().status == 100;
@@ -109,4 +157,4 @@ on_both_backends! {
         waiting.reset();
         eventually("the body is let go", has_room);
     }
-}
+);

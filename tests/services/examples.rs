@@ -14,8 +14,8 @@ fn start(name: &str, backend: Backend) -> Process {
     Process::start(example(name).env("CORELANE_BACKEND", backend.to_string()))
 }
 
-on_both_backends! {
-    fn async_service_has_its_routes(backend) {
+on_both_backends!(
+    fn async_service_has_its_routes(backend: Backend) {
         let service = start("async_service", backend);
         let mut client = service.connect();
         assert_eq!(client.get("/json").text(), r#"{"message":"Hello, World!"}"#);
@@ -38,7 +38,7 @@ on_both_backends! {
         }
     }
 
-    fn dynamic_counts_calls_over_all_workers_and_escapes_html(backend) {
+    fn dynamic_counts_calls_over_all_workers_and_escapes_html(backend: Backend) {
         let mut command = example("dynamic");
         command.env("CORELANE_BACKEND", backend.to_string()).env("CORELANE_WORKERS", "2");
         let service = Process::start(&mut command);
@@ -65,7 +65,7 @@ on_both_backends! {
         }
     }
 
-    fn upload_of_500_mb_stays_under_64_mb(backend) {
+    fn upload_of_500_mb_stays_under_64_mb(backend: Backend) {
         let service = start("async_service", backend);
         let mut client = service.connect();
         client.send(head("POST /count", &["Content-Length: 500000000"]));
@@ -75,7 +75,7 @@ on_both_backends! {
         assert!(service.memory("VmHWM") < MOST_MEMORY, "{} bytes", service.memory("VmHWM"));
     }
 
-    fn unread_download_of_4_gb_stays_under_64_mb(backend) {
+    fn unread_download_of_4_gb_stays_under_64_mb(backend: Backend) {
         let service = start("async_service", backend);
         let mut client = service.connect();
         assert_eq!(client.send(head("GET /stream/4000000000", &[])).head().status, 200);
@@ -84,11 +84,11 @@ on_both_backends! {
         assert_eq!(read.unwrap(), 100_000_000, "the download goes on");
         assert!(service.memory("VmHWM") < MOST_MEMORY, "{} bytes", service.memory("VmHWM"));
     }
-}
+);
 
 #[cfg(feature = "tower")]
-on_both_backends! {
-    fn axum_app_has_its_routes(backend) {
+on_both_backends!(
+    fn axum_app_has_its_routes(backend: Backend) {
         let app = start("axum_app", backend);
         let mut client = app.connect();
         assert_eq!(client.get("/json").text(), r#"{"message":"Hello, World!"}"#);
@@ -99,4 +99,4 @@ on_both_backends! {
         let note = client.get("/notes/1");
         assert_eq!((note.text(), note.header("access-control-allow-origin")), ("milk", Some("*")));
     }
-}
+);

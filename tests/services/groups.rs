@@ -53,8 +53,8 @@ fn cached() -> Router {
     )
 }
 
-on_both_backends! {
-    fn nested_routes_answer_under_their_prefix_alone(backend) {
+on_both_backends!(
+    fn nested_routes_answer_under_their_prefix_alone(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
             let posts = Router::new()
                 .get("/", |req, reply| reply.display(format_args!("all of {}", req.param("user")?)))
@@ -79,7 +79,7 @@ on_both_backends! {
         }
     }
 
-    fn wrapper_guards_its_whole_group_and_nothing_else(backend) {
+    fn wrapper_guards_its_whole_group_and_nothing_else(backend: Backend) {
         let (_server, mut client) = serve(backend, guarded);
         for (line, status) in [
             ("GET /admin/inline", 200),
@@ -99,7 +99,7 @@ on_both_backends! {
         assert_eq!((open.status, open.header("x-order")), (200, None));
     }
 
-    fn headers_of_wrappers_go_out_in_order_even_after_a_failure(backend) {
+    fn headers_of_wrappers_go_out_in_order_even_after_a_failure(backend: Backend) {
         let (_server, mut client) = serve(backend, guarded);
         for (path, status) in
             [("inline", 200), ("async", 200), ("fails", 409), ("async/fails", 409), ("panics", 500)]
@@ -111,7 +111,7 @@ on_both_backends! {
         }
     }
 
-    fn wrapper_refuses_an_upload_before_it_is_sent(backend) {
+    fn wrapper_refuses_an_upload_before_it_is_sent(backend: Backend) {
         let (server, mut client) = serve(backend, guarded);
         let fields = ["Expect: 100-continue", "Content-Length: 2", KEY];
         assert_eq!(client.send(head("POST /admin/echo", &fields[..2])).response().status, 401);
@@ -123,7 +123,7 @@ on_both_backends! {
         assert_eq!((response.text(), response.header("connection")), ("hi", None));
     }
 
-    fn only_a_miss_is_passed_on(backend) {
+    fn only_a_miss_is_passed_on(backend: Backend) {
         let (_server, mut client) = serve(backend, cached);
         client
             .send(["a", "a", "b", "a"].map(|key| head(&format!("GET /keys/{key}"), &[])).concat());
@@ -134,7 +134,7 @@ on_both_backends! {
         }
     }
 
-    fn passed_request_keeps_its_body(backend) {
+    fn passed_request_keeps_its_body(backend: Backend) {
         let (_server, mut client) = serve(backend, cached);
         assert_eq!(client.send(request("POST /echo", &[], "sized")).response().text(), "sized");
         client
@@ -142,4 +142,4 @@ on_both_backends! {
             .send(chunked(b"in chunks", 2));
         assert_eq!(client.response().text(), "in chunks");
     }
-}
+);

@@ -69,8 +69,8 @@ fn under_flood(address: std::net::SocketAddr, target: &str, test: impl FnOnce())
     });
 }
 
-on_both_backends! {
-    fn handler_sees_the_whole_request(backend) {
+on_both_backends!(
+    fn handler_sees_the_whole_request(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
             Router::new().put_async("/users/{name}", async |req| {
                 let tags: Vec<_> = req.headers().get_all("x-tag").iter().collect();
@@ -90,17 +90,18 @@ on_both_backends! {
         assert_eq!(response.text(), expected);
     }
 
-    fn bare_characters_in_a_query_reach_the_handler(backend) {
+    fn bare_characters_in_a_query_reach_the_handler(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
-            Router::new()
-                .get_async("/", async |req| response::json(&req.query_as::<Vec<(String, String)>>()?))
+            Router::new().get_async("/", async |req| {
+                response::json(&req.query_as::<Vec<(String, String)>>()?)
+            })
         });
         for value in ["{a|b}", "größe", "\"<quoted>\"", "`^[]\\"] {
             assert_eq!(client.get(&format!("/?q={value}")).json()[0][1], value);
         }
     }
 
-    fn state_need_not_be_send(backend) {
+    fn state_need_not_be_send(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
             let calls = Rc::new(Cell::new(0));
             Router::new().get_async("/", async move |_req| {
@@ -113,7 +114,7 @@ on_both_backends! {
         assert_eq!([client.get("/").text(), client.get("/").text()], ["1", "2"]);
     }
 
-    fn each_worker_builds_its_state_asynchronously(backend) {
+    fn each_worker_builds_its_state_asynchronously(backend: Backend) {
         let built = Count::default();
         let count = built.clone();
         let server = common::server(backend).workers(2).start_async(async move |worker| {
@@ -137,7 +138,7 @@ on_both_backends! {
         });
     }
 
-    fn failure_to_build_state_fails_the_start_with_its_cause(backend) {
+    fn failure_to_build_state_fails_the_start_with_its_cause(backend: Backend) {
         let started = common::server(backend).workers(2).start_async(async |worker| {
             pause(1).await;
             if worker.index() == 1 { Err("the database is away".into()) } else { Ok(mixed()) }
@@ -147,7 +148,7 @@ on_both_backends! {
         assert!(error.to_string().contains("the database is away"), "{error}");
     }
 
-    fn tasks_and_blocking_threads_work(backend) {
+    fn tasks_and_blocking_threads_work(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
             Router::new().get_async("/", async |_req| {
                 let _ = tokio::task::id();
@@ -160,7 +161,7 @@ on_both_backends! {
         assert_eq!(client.get("/").text(), "321");
     }
 
-    fn handler_can_call_another_server(backend) {
+    fn handler_can_call_another_server(backend: Backend) {
         let (upstream, _) = serve(backend, mixed);
         let address = upstream.local_addr();
         let (_server, mut client) = serve(backend, move || {
@@ -177,7 +178,7 @@ on_both_backends! {
         }
     }
 
-    fn blocked_thread_does_not_stall_the_worker(backend) {
+    fn blocked_thread_does_not_stall_the_worker(backend: Backend) {
         let (release, gate) = mpsc::channel::<()>();
         let (gate, waiting) = (std::sync::Arc::new(Mutex::new(gate)), Count::default());
         let count = waiting.clone();
@@ -197,7 +198,7 @@ on_both_backends! {
         assert_eq!(client.response().text(), "released");
     }
 
-    fn waiting_handlers_run_side_by_side(backend) {
+    fn waiting_handlers_run_side_by_side(backend: Backend) {
         let (server, _) = serve(backend, || {
             let all = tokio::sync::Barrier::new(100);
             Router::new().get_async("/", async move |_req| {
@@ -210,7 +211,7 @@ on_both_backends! {
         clients.iter_mut().for_each(|client| assert_eq!(client.response().text(), "together"));
     }
 
-    fn pipelined_answers_keep_their_order(backend) {
+    fn pipelined_answers_keep_their_order(backend: Backend) {
         let (_server, mut client) = serve(backend, mixed);
         let targets = ["/sleep/40", "/inline/a", "/ready/b", "/sleep/1", "/sleep/20", "/inline/c"];
         client.send(gets(&targets));
@@ -219,7 +220,7 @@ on_both_backends! {
         }
     }
 
-    fn long_pipeline_behind_a_waiting_handler_is_answered(backend) {
+    fn long_pipeline_behind_a_waiting_handler_is_answered(backend: Backend) {
         let (_server, mut client) = serve(backend, mixed);
         let mut stream = client.stream().try_clone().unwrap();
         let line = |n: usize| format!("GET /{}/{n}", ["inline", "ready"][n % 2]);
@@ -231,12 +232,12 @@ on_both_backends! {
         writer.join().unwrap();
     }
 
-    fn earlier_answer_does_not_wait_for_a_later_handler(backend) {
+    fn earlier_answer_does_not_wait_for_a_later_handler(backend: Backend) {
         let (_server, mut client) = serve(backend, || mixed().merge(hanging(&Count::default())));
         assert_eq!(client.send(gets(&["/inline/a", "/hang"])).response().text(), "a");
     }
 
-    fn half_closed_client_gets_every_answer(backend) {
+    fn half_closed_client_gets_every_answer(backend: Backend) {
         let (_server, mut client) = serve(backend, mixed);
         client.send(gets(&["/sleep/30", "/ready/a", "/sleep/10"])).half_close();
         for expected in ["30", "a", "10"] {
@@ -245,13 +246,13 @@ on_both_backends! {
         client.expect_close();
     }
 
-    fn panic_gives_a_500_and_the_connection_goes_on(backend) {
+    fn panic_gives_a_500_and_the_connection_goes_on(backend: Backend) {
         let (_server, mut client) = serve(backend, mixed);
         client.send(gets(&["/sleep/5", "/panic/now", "/panic/later", "/ready/a"]));
         assert_eq!([(); 4].map(|()| client.response().status), [200, 500, 500, 200]);
     }
 
-    fn error_gives_its_status_and_hides_its_cause(backend) {
+    fn error_gives_its_status_and_hides_its_cause(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
             Router::new()
                 .get_async("/gone", async |_req| Err(Error::new(StatusCode::GONE, "it has left")))
@@ -263,7 +264,7 @@ on_both_backends! {
         assert_eq!((failed.status, failed.text()), (500, "Internal Server Error\n"));
     }
 
-    fn server_owns_the_framing(backend) {
+    fn server_owns_the_framing(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
             Router::new().get_async("/{status}", async |req| {
                 let response = Response::builder().status(req.param_as::<u16>("status")?);
@@ -282,7 +283,7 @@ on_both_backends! {
         assert_eq!(client.get("/200").text(), "hello");
     }
 
-    fn timeout_drops_the_future_and_gives_a_503(backend) {
+    fn timeout_drops_the_future_and_gives_a_503(backend: Backend) {
         let live = Count::default();
         let count = live.clone();
         let (_server, mut client) = serve(backend, move || {
@@ -293,7 +294,7 @@ on_both_backends! {
         assert_eq!(client.get("/sleep/200").status, 200, "a later route has no timeout");
     }
 
-    fn timeout_of_a_route_overrides_that_of_the_server(backend) {
+    fn timeout_of_a_route_overrides_that_of_the_server(backend: Backend) {
         let limits = common::limits().handler_timeout(Duration::from_millis(50));
         let server = common::start(common::server(backend).limits(|_| limits), || {
             mixed().handler_timeout(common::PATIENCE).merge(hanging(&Count::default()))
@@ -302,7 +303,7 @@ on_both_backends! {
         assert_eq!([client.get("/hang").status, client.get("/sleep/200").status], [503, 200]);
     }
 
-    fn idle_timeout_spares_a_waiting_handler(backend) {
+    fn idle_timeout_spares_a_waiting_handler(backend: Backend) {
         let limits = common::limits().idle_timeout(Duration::from_millis(700));
         let server = common::start(common::server(backend).limits(|_| limits), mixed);
         let mut client = Client::connect(server.local_addr());
@@ -310,7 +311,7 @@ on_both_backends! {
         client.expect_close();
     }
 
-    fn reset_drops_the_future(backend) {
+    fn reset_drops_the_future(backend: Backend) {
         let live = Count::default();
         let count = live.clone();
         let (server, _) = serve(backend, move || hanging(&count));
@@ -333,7 +334,7 @@ on_both_backends! {
         }
     }
 
-    fn spawned_task_outlives_a_reset(backend) {
+    fn spawned_task_outlives_a_reset(backend: Backend) {
         let steps = Count::default();
         let count = steps.clone();
         let (_server, mut client) = serve(backend, move || {
@@ -355,7 +356,7 @@ on_both_backends! {
         steps.reaches(2);
     }
 
-    fn shutdown_waits_for_a_handler(backend) {
+    fn shutdown_waits_for_a_handler(backend: Backend) {
         let started = Count::default();
         let count = started.clone();
         let limits = common::limits().shutdown_timeout(common::PATIENCE);
@@ -378,7 +379,7 @@ on_both_backends! {
         shutdown.join().unwrap().unwrap();
     }
 
-    fn shutdown_that_runs_out_of_time_drops_the_future(backend) {
+    fn shutdown_that_runs_out_of_time_drops_the_future(backend: Backend) {
         let live = Count::default();
         let count = live.clone();
         let (server, mut client) = serve(backend, move || hanging(&count));
@@ -389,21 +390,21 @@ on_both_backends! {
         assert!(client.try_response().is_err());
     }
 
-    fn inline_flood_does_not_starve_async_routes(backend) {
+    fn inline_flood_does_not_starve_async_routes(backend: Backend) {
         let (server, mut client) = serve(backend, mixed);
         under_flood(server.local_addr(), "/inline/a", || {
             (0..5).for_each(|_| assert_eq!(client.get("/sleep/1").text(), "1"));
         });
     }
 
-    fn async_flood_does_not_starve_inline_routes(backend) {
+    fn async_flood_does_not_starve_inline_routes(backend: Backend) {
         let (server, mut client) = serve(backend, mixed);
         under_flood(server.local_addr(), "/ready/a", || {
             (0..5).for_each(|_| assert_eq!(client.get("/inline/b").text(), "b"));
         });
     }
 
-    fn handler_that_is_always_ready_does_not_starve_others(backend) {
+    fn handler_that_is_always_ready_does_not_starve_others(backend: Backend) {
         let live = Count::default();
         let count = live.clone();
         let (server, mut client) = serve(backend, move || {
@@ -422,4 +423,4 @@ on_both_backends! {
         client.reset();
         live.reaches(0);
     }
-}
+);

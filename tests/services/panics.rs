@@ -100,8 +100,8 @@ fn expect_panics(server: &ServerHandle, expected: u64, target: &str, request: im
     eventually(&format!("{expected} panics for {target}"), || count() == before + expected);
 }
 
-on_both_backends! {
-    fn an_error_that_panics_gives_a_500_over_http1(backend) {
+on_both_backends!(
+    fn an_error_that_panics_gives_a_500_over_http1(backend: Backend) {
         let server = start(backend);
         let mut client = Client::connect(server.local_addr());
         for handler in HANDLERS {
@@ -116,7 +116,7 @@ on_both_backends! {
         server.shutdown().unwrap();
     }
 
-    fn a_bodys_error_that_panics_ends_only_its_connection(backend) {
+    fn a_bodys_error_that_panics_ends_only_its_connection(backend: Backend) {
         let server = start(backend);
         for (how, panics) in BODY_FAILURES {
             expect_panics(&server, panics, how, || {
@@ -128,7 +128,7 @@ on_both_backends! {
         assert_eq!(Client::connect(server.local_addr()).get("/").status, 200);
         server.shutdown().unwrap();
     }
-}
+);
 
 #[cfg(feature = "http2")]
 mod http2 {
@@ -171,8 +171,8 @@ mod http2 {
         }
     }
 
-    on_both_backends! {
-        fn an_error_that_panics_gives_a_500(backend) {
+    on_both_backends!(
+        fn an_error_that_panics_gives_a_500(backend: Backend) {
             let server = start(backend);
             let peer = Peer::connect(&server);
             for handler in HANDLERS {
@@ -186,7 +186,7 @@ mod http2 {
             assert_eq!(peer.get("/").unwrap(), 200);
         }
 
-        fn a_bodys_error_that_panics_resets_only_its_stream(backend) {
+        fn a_bodys_error_that_panics_resets_only_its_stream(backend: Backend) {
             let server = start(backend);
             let peer = Peer::connect(&server);
             for (how, panics) in BODY_FAILURES {
@@ -197,5 +197,5 @@ mod http2 {
             }
             assert_eq!(peer.get("/").unwrap(), 200);
         }
-    }
+    );
 }

@@ -43,8 +43,8 @@ fn trap() -> (mpsc::Sender<()>, Count, impl Fn() + Clone + Send + Sync) {
     (release, caught, block)
 }
 
-on_both_backends! {
-    fn every_runtime_runs_until_the_last_worker_has_drained(backend) {
+on_both_backends!(
+    fn every_runtime_runs_until_the_last_worker_has_drained(backend: Backend) {
         let runtimes = Arc::new([const { OnceLock::new() }; 2]);
         let (routers, requests) = (Count::default(), Count::default());
         let (alive, begun) = (routers.clone(), requests.clone());
@@ -76,7 +76,7 @@ on_both_backends! {
         assert_eq!(routers.get(), 0);
     }
 
-    fn a_runtime_runs_while_another_worker_builds_its_router(backend) {
+    fn a_runtime_runs_while_another_worker_builds_its_router(backend: Backend) {
         let first = OnceLock::new();
         let server = common::server(backend).workers(2).start_async(async move |worker| {
             if worker.index() == 0 {
@@ -91,7 +91,7 @@ on_both_backends! {
         server.unwrap().shutdown().unwrap();
     }
 
-    fn shutdown_returns_although_a_handler_is_stuck(backend) {
+    fn shutdown_returns_although_a_handler_is_stuck(backend: Backend) {
         let (_release, caught, block) = trap();
         let server = common::start(common::server(backend).workers(2), move || {
             let block = block.clone();
@@ -106,7 +106,7 @@ on_both_backends! {
         assert_eq!(shut_down(server).unwrap_err().kind(), ServerErrorKind::Worker);
     }
 
-    fn a_blocking_task_gets_no_time_beyond_the_shutdown_timeout(backend) {
+    fn a_blocking_task_gets_no_time_beyond_the_shutdown_timeout(backend: Backend) {
         let (_release, caught, block) = trap();
         let server = common::server(backend).limits(|it| it.drain_grace(PATIENCE * 10));
         let server = server.start_async(async move |_worker| {
@@ -117,7 +117,7 @@ on_both_backends! {
         shut_down(server.unwrap()).unwrap();
     }
 
-    fn the_runtime_gets_turns_throughout_a_long_busy_poll(backend) {
+    fn the_runtime_gets_turns_throughout_a_long_busy_poll(backend: Backend) {
         const ROUNDS: u32 = 50;
         const BUSY_POLL: Duration = Duration::from_millis(10);
         let server = common::start(common::server(backend).busy_poll(BUSY_POLL), || {
@@ -131,4 +131,4 @@ on_both_backends! {
         let mut client = Client::connect(server.local_addr());
         assert!((0..ROUNDS).any(|_| client.get("/").text() == "true"));
     }
-}
+);

@@ -77,8 +77,8 @@ fn endless(made: &Count, live: &Count) -> impl Fn() -> Router + Send + Sync + us
     }
 }
 
-on_both_backends! {
-    fn each_piece_of_a_body_goes_through_before_the_next_exists(backend) {
+on_both_backends!(
+    fn each_piece_of_a_body_goes_through_before_the_next_exists(backend: Backend) {
         let (_server, mut client) = serve(backend, uploads);
         assert_eq!(client.send(head("POST /pipe", &[CHUNKED])).head().status, 200);
         for event in ["data: one\n\n", "data: two\n\n"] {
@@ -88,7 +88,7 @@ on_both_backends! {
         assert_eq!(client.send("0\r\n\r\n").chunk().unwrap(), None);
     }
 
-    fn large_body_streams_both_ways_intact(backend) {
+    fn large_body_streams_both_ways_intact(backend: Backend) {
         let (_server, mut client) = serve(backend, uploads);
         let body = pattern(8 << 20);
         let in_chunks =
@@ -102,7 +102,7 @@ on_both_backends! {
         assert_eq!(client.get("/next").text(), "next");
     }
 
-    fn body_that_trickles_arrives_whole(backend) {
+    fn body_that_trickles_arrives_whole(backend: Backend) {
         let (_server, mut client) = serve(backend, uploads);
         for byte in
             [head("POST /echo", &[CHUNKED]).into_bytes(), chunked(b"drop by drop", 5)].concat()
@@ -113,7 +113,7 @@ on_both_backends! {
         assert_eq!(client.response().text(), "drop by drop");
     }
 
-    fn body_can_be_read_on_another_thread(backend) {
+    fn body_can_be_read_on_another_thread(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
             Router::new().post_async("/", async |req| {
                 let runtime = tokio::runtime::Handle::current();
@@ -125,7 +125,7 @@ on_both_backends! {
         assert!(client.post("/", &body).body == body);
     }
 
-    fn trailers_go_both_ways(backend) {
+    fn trailers_go_both_ways(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
             uploads().get_async("/", async |_req| {
                 let mut trailers = HeaderMap::new();
@@ -144,7 +144,7 @@ on_both_backends! {
         assert_eq!((response.text(), response.header("x-sum")), ("hi", Some("9")));
     }
 
-    fn empty_piece_does_not_end_a_stream(backend) {
+    fn empty_piece_does_not_end_a_stream(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
             Router::new().get_async("/", async |_req| {
                 let pieces = ["a"].into_iter().chain([""; 1000]).chain(["b"]);
@@ -156,7 +156,7 @@ on_both_backends! {
         assert_eq!((old.text(), old.header("transfer-encoding")), ("ab", None));
     }
 
-    fn download_waits_for_its_reader_and_ends_with_it(backend) {
+    fn download_waits_for_its_reader_and_ends_with_it(backend: Backend) {
         let (made, live) = (Count::default(), Count::default());
         let (server, mut client) = serve(backend, endless(&made, &live));
         client.send(head("GET /", &[]));
@@ -169,16 +169,17 @@ on_both_backends! {
         live.reaches(0);
     }
 
-    fn download_that_nobody_reads_is_cut_off(backend) {
+    fn download_that_nobody_reads_is_cut_off(backend: Backend) {
         let (made, live) = (Count::default(), Count::default());
         let limits = common::limits().write_timeout(Duration::from_millis(200));
-        let server = common::start(common::server(backend).limits(|_| limits), endless(&made, &live));
+        let server =
+            common::start(common::server(backend).limits(|_| limits), endless(&made, &live));
         let mut client = Client::connect(server.local_addr());
         assert_eq!(client.send(head("GET /", &[])).head().status, 200);
         live.reaches(0);
     }
 
-    fn head_does_not_run_a_stream(backend) {
+    fn head_does_not_run_a_stream(backend: Backend) {
         let (made, live) = (Count::default(), Count::default());
         let (_server, mut client) = serve(backend, endless(&made, &live));
         assert_eq!(client.send(head("HEAD /", &[])).head().status, 200);
@@ -186,7 +187,7 @@ on_both_backends! {
         assert_eq!((made.get(), live.get()), (0, 0));
     }
 
-    fn upload_waits_for_its_handler(backend) {
+    fn upload_waits_for_its_handler(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
             let hold = async |req| {
                 let _unread = req;
@@ -200,7 +201,7 @@ on_both_backends! {
         assert_eq!(sent.unwrap_err().kind(), ErrorKind::WouldBlock);
     }
 
-    fn body_that_breaks_off_cannot_pass_for_complete(backend) {
+    fn body_that_breaks_off_cannot_pass_for_complete(backend: Backend) {
         let (server, _) = serve(backend, breaking);
         for target in ["/error", "/error?sized", "/panic", "/panic?sized", "/short", "/long?sized"]
         {
@@ -211,13 +212,13 @@ on_both_backends! {
         }
     }
 
-    fn body_that_breaks_off_resets_an_http_1_0_client(backend) {
+    fn body_that_breaks_off_resets_an_http_1_0_client(backend: Backend) {
         let (_server, mut client) = serve(backend, breaking);
         let error = client.send("GET /error HTTP/1.0\r\n\r\n").try_response().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::ConnectionReset);
     }
 
-    fn upload_that_is_cut_short_is_an_error_for_the_handler(backend) {
+    fn upload_that_is_cut_short_is_an_error_for_the_handler(backend: Backend) {
         let (server, _) = serve(backend, uploads);
         for (field, part) in [("Content-Length: 9", "half"), (CHUNKED, "4\r\nhalf\r\n")] {
             let mut client = Client::connect(server.local_addr());
@@ -227,7 +228,7 @@ on_both_backends! {
         }
     }
 
-    fn malformed_chunk_gives_a_400_and_ends_the_connection(backend) {
+    fn malformed_chunk_gives_a_400_and_ends_the_connection(backend: Backend) {
         let (_server, mut client) = serve(backend, uploads);
         client
             .send(head("POST /echo", &[CHUNKED]) + "2\r\nhi\r\n\r\n" + &head("GET /smuggled", &[]));
@@ -235,7 +236,7 @@ on_both_backends! {
         client.expect_close();
     }
 
-    fn upload_that_stalls_gives_a_408(backend) {
+    fn upload_that_stalls_gives_a_408(backend: Backend) {
         let limits = common::limits().body_timeout(Duration::from_millis(100));
         let server = common::start(common::server(backend).limits(|_| limits), uploads);
         let mut client = Client::connect(server.local_addr());
@@ -246,7 +247,7 @@ on_both_backends! {
         client.expect_close();
     }
 
-    fn streamed_body_has_the_default_limit(backend) {
+    fn streamed_body_has_the_default_limit(backend: Backend) {
         let (server, _) = serve(backend, uploads);
         for (len, status) in [((1 << 20) - 1, 200), (1 << 20, 200), ((1 << 20) + 1, 413)] {
             let body = vec![b'x'; len];
@@ -260,7 +261,7 @@ on_both_backends! {
         }
     }
 
-    fn unread_body_never_becomes_the_next_request(backend) {
+    fn unread_body_never_becomes_the_next_request(backend: Backend) {
         let (server, _) = serve(backend, uploads);
         for target in ["POST /ignore", "POST /ignore/later", "POST /ignore/rest"] {
             for copies in [1, 500, 10_000] {
@@ -283,7 +284,7 @@ on_both_backends! {
         }
     }
 
-    fn short_unread_body_keeps_the_connection(backend) {
+    fn short_unread_body_keeps_the_connection(backend: Backend) {
         let (_server, mut client) = serve(backend, uploads);
         assert_eq!(
             client.send(head("POST /ignore", &["Content-Length: 4"])).response().text(),
@@ -292,7 +293,7 @@ on_both_backends! {
         assert_eq!(client.send("body").get("/next").text(), "next");
     }
 
-    fn continue_is_sent_when_the_handler_reads(backend) {
+    fn continue_is_sent_when_the_handler_reads(backend: Backend) {
         let (_server, mut client) = serve(backend, uploads);
         for (target, field, body) in [
             ("POST /echo", "Content-Length: 2", "hi"),
@@ -304,7 +305,7 @@ on_both_backends! {
         }
     }
 
-    fn continue_is_not_sent_for_a_body_that_is_not_wanted(backend) {
+    fn continue_is_not_sent_for_a_body_that_is_not_wanted(backend: Backend) {
         let (server, _) = serve(backend, uploads);
         for (target, len, status) in
             [("/ignore", 2, 200), ("/ignore/later", 2, 200), ("/echo", 2 << 20, 413)]
@@ -319,4 +320,4 @@ on_both_backends! {
             client.expect_close();
         }
     }
-}
+);

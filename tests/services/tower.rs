@@ -145,20 +145,23 @@ fn ask(client: &mut Client, bytes: &[u8]) -> Response {
     response
 }
 
-on_both_backends! {
-    fn body_that_an_extractor_collects_has_a_time_limit_in_all(backend) {
+on_both_backends!(
+    fn body_that_an_extractor_collects_has_a_time_limit_in_all(backend: Backend) {
         let router = || {
-            let app = axum::Router::new().route("/", axum::routing::post(async |body: String| body));
+            let app =
+                axum::Router::new().route("/", axum::routing::post(async |body: String| body));
             corelane::Router::new().fallback_service(app)
         };
-        let limits = |it: corelane::Limits| it.body_total_timeout(std::time::Duration::from_millis(100));
+        let limits =
+            |it: corelane::Limits| it.body_total_timeout(std::time::Duration::from_millis(100));
         let server = crate::common::start(crate::common::server(backend).limits(limits), router);
         let mut client = crate::common::Client::connect(server.local_addr());
-        let response = client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nsome").response();
+        let response =
+            client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nsome").response();
         assert!(response.text().contains("did not arrive in time"), "{}", response.text());
     }
 
-    fn answers_equal_those_of_axum_serve(backend) {
+    fn answers_equal_those_of_axum_serve(backend: Backend) {
         let (address, _stop) = reference();
         let (_server, mut ours) = serve(backend, whole_app);
         for (bytes, status) in requests() {
@@ -169,7 +172,7 @@ on_both_backends! {
         }
     }
 
-    fn connect_info_is_the_clients_address(backend) {
+    fn connect_info_is_the_clients_address(backend: Backend) {
         let (server, first) = serve(backend, whole_app);
         for mut client in [first, Client::connect(server.local_addr())] {
             let address = client.stream().local_addr().unwrap();
@@ -177,7 +180,7 @@ on_both_backends! {
         }
     }
 
-    fn app_is_the_fallback_behind_inline_routes(backend) {
+    fn app_is_the_fallback_behind_inline_routes(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
             Router::new()
                 .get("/users/1", |_req, reply| reply.text("inline"))
@@ -189,7 +192,7 @@ on_both_backends! {
         assert_eq!([(); 3].map(|()| client.response().text().to_owned()), ["2", "inline", "hello"]);
     }
 
-    fn app_keeps_the_other_methods_of_a_moved_route(backend) {
+    fn app_keeps_the_other_methods_of_a_moved_route(backend: Backend) {
         let (_server, mut client) = serve(backend, || {
             Router::new().get("/bytes", |_req, reply| reply.text("moved")).fallback_service(app())
         });
@@ -199,7 +202,7 @@ on_both_backends! {
         );
     }
 
-    fn limit_of_the_server_holds_for_the_app_until_it_is_raised(backend) {
+    fn limit_of_the_server_holds_for_the_app_until_it_is_raised(backend: Backend) {
         let body = pattern((1 << 20) + 1);
         let (_server, mut client) = serve(backend, whole_app);
         assert_eq!(client.post("/bytes", &body).status, 413);
@@ -207,7 +210,7 @@ on_both_backends! {
         assert!(client.post("/bytes", &body).body == body);
     }
 
-    fn panic_in_the_app_gives_a_500(backend) {
+    fn panic_in_the_app_gives_a_500(backend: Backend) {
         async fn panics() {
             panic!("as the test wants");
         }
@@ -215,4 +218,4 @@ on_both_backends! {
             serve(backend, || Router::new().fallback_service(app().route("/panic", get(panics))));
         assert_eq!([client.get("/panic").status, client.get("/").status], [500, 200]);
     }
-}
+);

@@ -103,9 +103,9 @@ fn start_fails_without_a_url() {
     assert_start_fails(&mut service(), "DATABASE_URL");
 }
 
-on_both_backends! {
+on_both_backends!(
     #[ignore = "needs Debian's postgresql"]
-    fn notes_are_created_read_updated_and_deleted(backend) {
+    fn notes_are_created_read_updated_and_deleted(backend: Backend) {
         let database = Database::create();
         database.start();
         let service = Process::start(&mut database.service(backend));
@@ -142,7 +142,7 @@ on_both_backends! {
     }
 
     #[ignore = "needs Debian's postgresql"]
-    fn outage_gives_a_503_until_the_database_is_back(backend) {
+    fn outage_gives_a_503_until_the_database_is_back(backend: Backend) {
         let database = Database::create();
         assert_start_fails(&mut database.service(backend), "cannot reach the database");
         database.start();
@@ -157,4 +157,4 @@ on_both_backends! {
         database.start();
         assert_eq!(client.get("/notes").json(), json!([{ "id": 1, "text": "kept" }]));
     }
-}
+);

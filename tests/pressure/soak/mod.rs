@@ -93,13 +93,13 @@ impl Drop for Stop<'_> {
     }
 }
 
-on_both_backends! {
-    fn mixed_load_gets_no_wrong_answer_and_leaves_the_server_level(backend) {
+on_both_backends!(
+    fn mixed_load_gets_no_wrong_answer_and_leaves_the_server_level(backend: Backend) {
         // The two long runs share their twenty minutes.
         let _turn = scaled(true, false).then(subject::take_turn);
         soak(backend, Duration::from_millis(scaled(250, 60_000)));
     }
-}
+);
 
 /// An upgrade would hide a leak, so one process has the first fifteen of the twenty periods.
 fn soak(backend: Backend, period: Duration) {

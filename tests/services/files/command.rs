@@ -119,8 +119,8 @@ fn limit_on_the_size_of_written_files_stops_no_download() {
     (0..2).for_each(|_| assert_eq!(client.get("/medium").text(), content));
 }
 
-on_both_backends! {
-    fn it_serves_until_a_signal(backend) {
+on_both_backends!(
+    fn it_serves_until_a_signal(backend: Backend) {
         let site = Site::new();
         let mut server = Process::start(serve(&site).args(["--backend", &backend.to_string()]));
         assert_eq!(server.connect().get("/").text(), "home");
@@ -128,7 +128,7 @@ on_both_backends! {
         assert!(server.wait().success());
     }
 
-    fn huge_file_and_many_small_ones_take_bounded_memory(backend) {
+    fn huge_file_and_many_small_ones_take_bounded_memory(backend: Backend) {
         let site = Site::new();
         let sparse = |name: &str, len| {
             File::create(site.path(name)).unwrap().write_all_at(b"end", len).unwrap()
@@ -156,4 +156,4 @@ on_both_backends! {
                 .any(|path| path.ends_with("huge"))
         });
     }
-}
+);

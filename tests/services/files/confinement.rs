@@ -8,8 +8,8 @@ use rustix::fs::{CWD, FileType, Mode, RenameFlags, mknodat, renameat_with};
 use super::{Site, get};
 use crate::common::{self, on_both_backends};
 
-on_both_backends! {
-    fn no_spelling_of_a_path_leaves_the_folder(backend) {
+on_both_backends!(
+    fn no_spelling_of_a_path_leaves_the_folder(backend: Backend) {
         let site = Site::new();
         site.write("sub/file", "x");
         let (_server, mut client) = site.serve(backend);
@@ -40,7 +40,7 @@ on_both_backends! {
         }
     }
 
-    fn dotfiles_are_hidden_except_well_known(backend) {
+    fn dotfiles_are_hidden_except_well_known(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve(backend);
         for name in [".env", ".git/config", "sub/.htpasswd", ".well-known/.key", ".well-knownx"] {
@@ -53,7 +53,7 @@ on_both_backends! {
         assert_eq!(client.get("/.well-known/acme-challenge/token").text(), "proof");
     }
 
-    fn symlink_is_followed_within_the_folder(backend) {
+    fn symlink_is_followed_within_the_folder(backend: Backend) {
         let site = Site::new();
         site.write("sub/file", "inside").link("relative", "sub/file").link("folder", "sub");
         site.link("absolute", site.path("sub/file")).link("sub/up", "../relative").link("top", ".");
@@ -72,7 +72,7 @@ on_both_backends! {
         );
     }
 
-    fn symlink_to_the_outside_or_to_a_dotfile_is_not(backend) {
+    fn symlink_to_the_outside_or_to_a_dotfile_is_not(backend: Backend) {
         let site = Site::new();
         site.write(".git/config", "secret")
             .write("../public-not/file", "secret")
@@ -99,7 +99,7 @@ on_both_backends! {
         assert_eq!(get(&mut client, "/", &["Accept-Encoding: gzip"]).text(), "home");
     }
 
-    fn swapping_in_a_symlink_never_wins_the_race(backend) {
+    fn swapping_in_a_symlink_never_wins_the_race(backend: Backend) {
         let site = Site::new();
         site.write("sub/secret.txt", "public").link("sub-out", "..").link("via", "sub");
         site.write("file", "public").link("file-out", "../secret.txt");
@@ -128,11 +128,11 @@ on_both_backends! {
         assert_eq!(Vec::from_iter(answers), ["no such file\n", "public"]);
     }
 
-    fn fifo_and_socket_are_not_files(backend) {
+    fn fifo_and_socket_are_not_files(backend: Backend) {
         let site = Site::new();
         mknodat(CWD, site.path("fifo"), FileType::Fifo, Mode::RWXU, 0).unwrap();
         let _socket = std::os::unix::net::UnixListener::bind(site.path("socket")).unwrap();
         let (_server, mut client) = site.serve(backend);
         assert_eq!(["/fifo", "/socket"].map(|target| client.get(target).status), [404, 404]);
     }
-}
+);

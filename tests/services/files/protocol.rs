@@ -30,8 +30,8 @@ fn each_way(backend: Backend, test: impl Fn(&mut Client, &[u8], &str)) {
     }
 }
 
-on_both_backends! {
-    fn conditions_give_304_and_412(backend) {
+on_both_backends!(
+    fn conditions_give_304_and_412(backend: Backend) {
         each_way(backend, |client, _, etag| {
             for (fields, status) in [
                 (format!("If-None-Match: {etag}"), 304),
@@ -61,7 +61,7 @@ on_both_backends! {
         });
     }
 
-    fn range_gives_206_or_416(backend) {
+    fn range_gives_206_or_416(backend: Backend) {
         each_way(backend, |client, content, _| {
             let len = content.len();
             for (spec, part) in [
@@ -94,7 +94,7 @@ on_both_backends! {
         });
     }
 
-    fn range_of_another_version_gives_the_whole_file(backend) {
+    fn range_of_another_version_gives_the_whole_file(backend: Backend) {
         each_way(backend, |client, _, etag| {
             for (validator, status) in [
                 (etag, 206),
@@ -113,7 +113,7 @@ on_both_backends! {
         });
     }
 
-    fn odd_file_time_gives_a_valid_date(backend) {
+    fn odd_file_time_gives_a_valid_date(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve_uncached(backend);
         for time in [UNIX_EPOCH - Duration::from_secs(9), UNIX_EPOCH + Duration::from_secs(1 << 39)]
@@ -124,7 +124,7 @@ on_both_backends! {
         }
     }
 
-    fn sibling_is_sent_to_a_client_that_takes_it(backend) {
+    fn sibling_is_sent_to_a_client_that_takes_it(backend: Backend) {
         let site = Site::new();
         site.write("a.css", "identity").write("a.css.gz", "gzip").write("a.css.br", "br");
         for (_server, mut client) in [site.serve(backend), site.serve_uncached(backend)] {
@@ -162,7 +162,7 @@ on_both_backends! {
         }
     }
 
-    fn sibling_needs_its_file_which_may_be_large(backend) {
+    fn sibling_needs_its_file_which_may_be_large(backend: Backend) {
         let site = Site::new();
         site.write("large", pattern(LARGE)).write("large.gz", "packed").write("alone.gz", "packed");
         let (_server, mut client) = site.serve(backend);
@@ -170,4 +170,4 @@ on_both_backends! {
         assert_eq!(client.get("/large").body.len(), LARGE);
         assert_eq!(get(&mut client, "/alone", &["Accept-Encoding: gzip"]).status, 404);
     }
-}
+);

@@ -54,8 +54,8 @@ fn only_a_miss_needs_a_blocking_thread() {
     });
 }
 
-on_both_backends! {
-    fn pipelined_files_and_ranges_arrive_intact_through_a_slow_client(backend) {
+on_both_backends!(
+    fn pipelined_files_and_ranges_arrive_intact_through_a_slow_client(backend: Backend) {
         let (site, sizes) = (Site::new(), [40_000, 600, LARGE, 100_000, 5_000_000]);
         let content: Vec<_> = (0..5_000_000).map(|at| (at % 251) as u8).collect();
         sizes.iter().for_each(|size| _ = site.write(size.to_string(), &content[..*size]));
@@ -72,7 +72,7 @@ on_both_backends! {
         }
     }
 
-    fn file_that_is_rewritten_in_place_is_never_sent_with_its_old_length(backend) {
+    fn file_that_is_rewritten_in_place_is_never_sent_with_its_old_length(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve(backend);
         for size in [100_000, LARGE] {
@@ -85,11 +85,14 @@ on_both_backends! {
         }
     }
 
-    fn few_files_stay_open_and_none_for_long(backend) {
+    fn few_files_stay_open_and_none_for_long(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve(backend);
         let open = || {
-            let targets = fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|it| fs::read_link(it.path()));
+            let targets = fs::read_dir("/proc/self/fd")
+                .unwrap()
+                .flatten()
+                .flat_map(|it| fs::read_link(it.path()));
             targets.filter(|target| target.starts_with(site.path(""))).count()
         };
         (0..200).for_each(|name| _ = site.write(name.to_string(), vec![0; 300_000]));
@@ -98,7 +101,7 @@ on_both_backends! {
         crate::common::eventually("the files are closed", || open() == 0);
     }
 
-    fn folder_gives_its_index_and_redirects_without_its_slash(backend) {
+    fn folder_gives_its_index_and_redirects_without_its_slash(backend: Backend) {
         let site = Site::new();
         site.write("docs/index.html", "docs").write("a b/c/x", "").write("odd/index.html/x", "");
         let (_server, mut client) = site.serve(backend);
@@ -120,7 +123,7 @@ on_both_backends! {
         }
     }
 
-    fn type_follows_the_extension(backend) {
+    fn type_follows_the_extension(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve(backend);
         for (name, expected) in [
@@ -143,7 +146,7 @@ on_both_backends! {
         }
     }
 
-    fn names_are_percent_decoded_once(backend) {
+    fn names_are_percent_decoded_once(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve(backend);
         for (name, target) in [
@@ -160,7 +163,7 @@ on_both_backends! {
         }
     }
 
-    fn file_of_any_size_arrives_intact_and_head_states_its_length(backend) {
+    fn file_of_any_size_arrives_intact_and_head_states_its_length(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve(backend);
         for len in [0, 1, 20_000, 256 << 10, (256 << 10) + 1, 512 << 10, LARGE] {
@@ -175,14 +178,14 @@ on_both_backends! {
         }
     }
 
-    fn other_methods_get_a_405(backend) {
+    fn other_methods_get_a_405(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve(backend);
         let response = client.send(request("PUT /index.html", &[], "new")).response();
         assert_eq!((response.status, response.header("allow")), (405, Some("GET, HEAD")));
     }
 
-    fn files_nest_under_a_prefix_and_behind_routes(backend) {
+    fn files_nest_under_a_prefix_and_behind_routes(backend: Backend) {
         let site = Site::new();
         site.write("docs/index.html", "docs").write("api", "the file");
         let files = site.files();
@@ -213,7 +216,7 @@ on_both_backends! {
         }
     }
 
-    fn change_shows_within_a_second(backend) {
+    fn change_shows_within_a_second(backend: Backend) {
         let site = Site::new();
         site.write("same", "old").write("gone", "x");
         let (_server, mut client) = site.serve(backend);
@@ -233,7 +236,7 @@ on_both_backends! {
         assert_eq!(get(&mut client, "/", &["Accept-Encoding: gzip"]).text(), "packed");
     }
 
-    fn folder_can_be_a_symlink_that_is_switched(backend) {
+    fn folder_can_be_a_symlink_that_is_switched(backend: Backend) {
         let site = Site::new();
         site.write("v1/index.html", "one").write("v2/index.html", "two").link("current", "v1");
         let files = Files::new(site.path("current")).unwrap().cache_size(0);
@@ -243,7 +246,7 @@ on_both_backends! {
         assert_eq!(client.get("/").text(), "two");
     }
 
-    fn crowd_gets_one_file_while_some_leave(backend) {
+    fn crowd_gets_one_file_while_some_leave(backend: Backend) {
         let site = Site::new();
         site.write("small", pattern(5000)).write("large", pattern(LARGE));
         let (server, _) = site.serve_uncached(backend);
@@ -257,7 +260,7 @@ on_both_backends! {
         }
     }
 
-    fn download_finishes_with_the_old_file_after_a_rename(backend) {
+    fn download_finishes_with_the_old_file_after_a_rename(backend: Backend) {
         let site = Site::new();
         File::create(site.path("huge")).unwrap().set_len(64 << 20).unwrap();
         let (_server, mut client) = site.serve(backend);
@@ -267,7 +270,7 @@ on_both_backends! {
         assert_eq!((old.status, received), (200, 64 << 20));
     }
 
-    fn large_file_that_changes_gets_a_new_tag(backend) {
+    fn large_file_that_changes_gets_a_new_tag(backend: Backend) {
         let site = Site::new();
         let file = File::open(site.write("large", pattern(LARGE)).path("large")).unwrap();
         let modified = file.metadata().unwrap().modified().unwrap();
@@ -284,7 +287,7 @@ on_both_backends! {
         });
     }
 
-    fn file_that_shrinks_while_it_is_sent_ends_the_connection(backend) {
+    fn file_that_shrinks_while_it_is_sent_ends_the_connection(backend: Backend) {
         let site = Site::new();
         let file = File::create(site.path("huge")).unwrap();
         file.set_len(1 << 30).unwrap();
@@ -293,4 +296,4 @@ on_both_backends! {
         file.set_len(0).unwrap();
         assert!(std::io::copy(&mut client.0, &mut std::io::sink()).unwrap() < 1 << 30);
     }
-}
+);
