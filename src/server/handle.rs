@@ -4,7 +4,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::thread::JoinHandle;
 
-use super::{Backend, ServerError, ServerErrorKind};
+use super::config::builder::Backend;
+use super::error::{ServerError, ServerErrorKind};
 use crate::logging;
 
 /// A running server. Dropping it shuts the server down, and waits for that.

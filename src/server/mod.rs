@@ -1,49 +1,29 @@
-//! Configuration, listeners, and the life of a server from its start to its end.
+//! The life of a server, from its settings to its end.
+//!
+//! Each folder uses only those before it: `config`, `listen`, `upgrade`, `supervise`. The file
+//! `start` joins them.
 
-mod address;
-mod admin;
-mod bind;
-mod builder;
-mod busy_poll;
-mod check;
-mod crew;
-mod env;
+mod config;
 mod error;
-mod gate;
-mod group;
 mod handle;
-mod handover;
-#[cfg(feature = "tls")]
-mod inherit;
-mod label;
-mod listeners;
-mod operations;
-mod placement;
-mod pulse;
-mod sharing;
-mod signals;
+mod listen;
 mod start;
-mod steering;
 mod summary;
-mod supervisor;
-mod systemd;
-mod thread;
+mod supervise;
 mod upgrade;
-
-use api::*;
 
 /// The public part.
 pub(crate) mod api {
-    pub use super::builder::{Backend, Server, Steering};
+    pub use super::config::builder::{Backend, Server, Steering};
     pub use super::error::{ServerError, ServerErrorKind};
     pub use super::handle::ServerHandle;
-    pub use super::thread::Worker;
+    pub use super::supervise::worker_main::Worker;
     pub use crate::metrics::LogFormat;
 }
 
 /// What the command and the tests reach.
 pub(crate) mod internal {
-    pub use super::env::{variables, with_variables};
+    pub use super::config::env::{variables, with_variables};
 
     /// Receives a datagram and its descriptor, for a test that plays the service manager.
     pub fn receive_message(
@@ -53,7 +33,7 @@ pub(crate) mod internal {
     }
 
     /// Gives the server the smallest rings and buffer pools that work.
-    pub fn with_tiny_buffers(mut server: super::Server) -> super::Server {
+    pub fn with_tiny_buffers(mut server: crate::Server) -> crate::Server {
         server.tiny_buffers = true;
         server
     }

@@ -7,28 +7,92 @@ use std::{io, thread};
 
 use sd_notify::NotifyState;
 
-use super::admin::{self, Health};
-use super::crew::Crew;
-use super::group::Group;
-use super::handover::Predecessor;
-use super::label::Role;
-use super::listeners::{self, Plan};
-use super::sharing::Team;
-use super::signals::Forwarder;
-use super::supervisor::{Message, Parts, Supervisor};
-use super::systemd::Systemd;
-use super::thread::{Factory, Launch, Report};
-use super::{Backend, Server, ServerError, ServerErrorKind, ServerHandle, Worker};
-use super::{check, placement, steering, summary, upgrade};
+use super::config::builder::{Backend, Server};
+use super::config::check;
+use super::config::placement;
+use super::error::{ServerError, ServerErrorKind};
+use super::handle::ServerHandle;
+use super::listen::group::Group;
+use super::listen::label::Role;
+use super::listen::plan::{self, Plan};
+use super::listen::steering;
+use super::summary;
+use super::supervise::admin::{self, Health};
+use super::supervise::event::{Message, Report};
+use super::supervise::resources::Team;
+use super::supervise::signals::Forwarder;
+use super::supervise::supervisor::{Parts, Supervisor};
+use super::supervise::systemd::Systemd;
+use super::supervise::threads::Crew;
+use super::supervise::worker_main::{Factory, Launch, Worker};
+use super::upgrade::attempt;
+use super::upgrade::handover::Predecessor;
 use crate::backend::{BusyPoll, Setup};
 use crate::metrics::{AccessLog, Gauges};
+use crate::router::Router;
 use crate::worker::{Options, Rescuer, Reserve, ReserveUse};
 use crate::{host, logging, sys};
 
 /// Descriptors for all that is not a connection.
 const SPARE_DESCRIPTORS: usize = 1024;
 
-pub(super) fn start(server: Server, factory: &Factory) -> Result<ServerHandle, ServerError> {
+impl Server {
+    /// Serves until the server is shut down. Each worker calls `router` once, on its own thread.
+    ///
+    /// # Errors
+    ///
+    /// The server could not start, or a worker died.
+    pub fn serve(
+        self,
+        router: impl Fn(&Worker) -> Router + Send + Sync + 'static,
+    ) -> Result<(), ServerError> {
+        self.start(router)?.wait()
+    }
+
+    /// Like [`serve`](Self::serve), but returns as soon as every worker accepts.
+    ///
+    /// # Errors
+    ///
+    /// The server could not start.
+    pub fn start(
+        self,
+        router: impl Fn(&Worker) -> Router + Send + Sync + 'static,
+    ) -> Result<ServerHandle, ServerError> {
+        start(self, &Factory::Plain(Arc::new(router)))
+    }
+
+    /// Like [`serve`](Self::serve), with a router that is built on the worker's tokio runtime, so
+    /// that it can own a connection pool or start tasks.
+    ///
+    /// # Errors
+    ///
+    /// Also that of `router`.
+    #[cfg(feature = "tokio")]
+    pub fn serve_async(
+        self,
+        router: impl AsyncFn(&Worker) -> Result<Router, crate::BoxError> + Send + Sync + 'static,
+    ) -> Result<(), ServerError> {
+        self.start_async(router)?.wait()
+    }
+
+    /// Like [`serve_async`](Self::serve_async), but returns as soon as every worker accepts.
+    ///
+    /// # Errors
+    ///
+    /// The server could not start, or `router` failed.
+    #[cfg(feature = "tokio")]
+    pub fn start_async(
+        self,
+        router: impl AsyncFn(&Worker) -> Result<Router, crate::BoxError> + Send + Sync + 'static,
+    ) -> Result<ServerHandle, ServerError> {
+        let build = move |worker: &Worker, runtime: &crate::runtime::Runtime| {
+            runtime.block_on(router(worker))
+        };
+        start(self, &Factory::Async(Arc::new(build)))
+    }
+}
+
+fn start(server: Server, factory: &Factory) -> Result<ServerHandle, ServerError> {
     logging::start().map_err(system("cannot start a thread"))?;
     let started = launch(server, factory);
     logging::flush();
@@ -76,7 +140,7 @@ fn assemble(
     let connections = server.limits.max_connections.saturating_mul(placement.len());
     sys::raise_descriptor_limit(connections.saturating_add(SPARE_DESCRIPTORS) as u64)
         .map_err(system("cannot read the limit on descriptors"))?;
-    let program = if server.upgrade_on_signal { upgrade::program() } else { Ok(PathBuf::new()) };
+    let program = if server.upgrade_on_signal { attempt::program() } else { Ok(PathBuf::new()) };
     let program = program.map_err(system("cannot find this program on disk, to upgrade it"))?;
 
     let inherited = predecessor.map_or_else(|| systemd.listeners(), Predecessor::listeners)?;
@@ -111,7 +175,7 @@ fn assemble(
         Forwarder::start(&server, messages.clone()).map_err(system("cannot handle signals"))?;
 
     // Up to here, a failure has changed nothing for a predecessor's clients.
-    listeners::listen(&groups, &server)?;
+    plan::listen(&groups, &server)?;
     served().zip(&steering).try_for_each(|(group, decision)| decision.apply(group))?;
     predecessor.map(Predecessor::take_over).transpose()?;
     workers.go();

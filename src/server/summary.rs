@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::group::Group;
-use super::label::Role;
-use super::steering::Decision;
-use super::thread::Report;
+use super::listen::group::Group;
+use super::listen::label::Role;
+use super::listen::steering::Decision;
+use super::supervise::event::Report;
 use crate::backend::BusyPoll;
 use crate::{host, logging};
 

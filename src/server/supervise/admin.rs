@@ -12,20 +12,20 @@ use crate::proto::h1::Limits;
 use crate::router::Router;
 
 /// What the admin listener tells.
-pub(super) struct Health {
-    pub(super) workers: Vec<Arc<Gauges>>,
-    pub(super) stall_timeout: Duration,
+pub(crate) struct Health {
+    pub(crate) workers: Vec<Arc<Gauges>>,
+    pub(crate) stall_timeout: Duration,
     started: SystemTime,
     stopping: AtomicBool,
 }
 
 impl Health {
-    pub(super) fn new(workers: Vec<Arc<Gauges>>, stall_timeout: Duration) -> Arc<Self> {
+    pub(crate) fn new(workers: Vec<Arc<Gauges>>, stall_timeout: Duration) -> Arc<Self> {
         let (started, stopping) = (SystemTime::now(), AtomicBool::new(false));
         Arc::new(Self { workers, stall_timeout, started, stopping })
     }
 
-    pub(super) fn set_stopping(&self) {
+    pub(crate) fn set_stopping(&self) {
         self.stopping.store(true, Ordering::Relaxed);
     }
 
@@ -39,7 +39,7 @@ impl Health {
     }
 }
 
-pub(super) fn router(health: &Arc<Health>) -> Router {
+pub(crate) fn router(health: &Arc<Health>) -> Router {
     let [live, ready, metrics] = [(); 3].map(|()| Arc::clone(health));
     Router::new()
         .get("/live", move |_, reply| verdict(reply, live.live(), "live\n"))
@@ -60,7 +60,7 @@ fn verdict(reply: Reply<'_>, state: Result<(), String>, good: &str) -> Result<Se
 
 /// Its own, so that no setting meant for the service can lock a probe out. A scraper keeps its
 /// connection open, and must not hold up the end of the process for long.
-pub(super) fn limits() -> Limits {
+pub(crate) fn limits() -> Limits {
     Limits::new()
         .max_connections(256)
         .max_head(16 << 10)

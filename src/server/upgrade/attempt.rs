@@ -7,16 +7,15 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
 use socket2::{Domain, Socket, Type};
 
-use super::group::{Group, Listener};
 use super::handover::{self, Failure};
-use super::supervisor::Message;
+use crate::server::config::env::HANDOVER_VARIABLE;
+use crate::server::listen::group::{Group, Listener};
 use crate::sys::{self, Candidate};
 use crate::worker::Reserve;
 
@@ -25,7 +24,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 
 /// The path that this program was started by. If a symbolic link in it is pointed at another
 /// release, an upgrade follows it.
-pub(super) fn program() -> io::Result<PathBuf> {
+pub(crate) fn program() -> io::Result<PathBuf> {
     let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
     let is_usable = |path: &PathBuf| match path.is_absolute() {
         true => !path.starts_with("/dev/fd") && !path.starts_with("/proc"),
@@ -35,18 +34,18 @@ pub(super) fn program() -> io::Result<PathBuf> {
     sys::executed_path().filter(is_usable).map_or_else(env::current_exe, std::path::absolute)
 }
 
-/// An upgrade under way. It ends in a [`Message::Successor`]. Dropping it calls it off.
-pub(super) struct Trial {
+/// An upgrade under way. Dropping it calls it off.
+pub(crate) struct Trial {
     channel: Arc<Socket>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Trial {
-    pub(super) fn begin(
+    pub(crate) fn begin(
         program: &Path,
         groups: &[Group],
         time: Duration,
-        messages: Sender<Message>,
+        on_end: impl FnOnce(Result<Candidate, String>) + Send + 'static,
         reserve: Option<&Reserve>,
     ) -> Result<Self, String> {
         if std::process::id() == 1 {
@@ -72,7 +71,7 @@ impl Trial {
             let thread = thread::Builder::new().name("corelane-trial".into()).spawn(move || {
                 let offered = handover::offer(&ours, &listeners, time);
                 drop(listeners);
-                let _ = messages.send(Message::Successor(judge(candidate, offered, time)));
+                on_end(judge(candidate, offered, time));
             })?;
             Ok(Self { channel, thread: Some(thread) })
         };
@@ -80,7 +79,7 @@ impl Trial {
     }
 
     /// Tells the successor to serve.
-    pub(super) fn commit(self) -> io::Result<()> {
+    pub(crate) fn commit(self) -> io::Result<()> {
         handover::commit(&self.channel)
     }
 }
@@ -95,7 +94,7 @@ impl Drop for Trial {
 fn command(program: &Path, channel: &Socket) -> io::Result<Command> {
     let (mut command, mut arguments) = (Command::new(program), env::args_os());
     command.arg0(arguments.next().unwrap_or_else(|| program.into())).args(arguments);
-    command.env(handover::VARIABLE, handover::describe(channel)?);
+    command.env(HANDOVER_VARIABLE, handover::describe(channel)?);
     // These speak of this process alone. Without WATCHDOG_PID the watchdog is the successor's too.
     for name in ["LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES", "WATCHDOG_PID"] {
         command.env_remove(name);

@@ -3,21 +3,22 @@
 use std::path::Path;
 
 use super::group::Group;
-use super::{ServerError, ServerErrorKind, Steering};
 use crate::host;
+use crate::server::config::builder::Steering;
+use crate::server::error::{ServerError, ServerErrorKind};
 use crate::sys::{self, Loopback};
 use crate::worker::Steered;
 
-pub(super) struct Decision {
+pub(crate) struct Decision {
     /// The CPU of each worker, if connections go by it.
     cpus: Option<Vec<usize>>,
     loopback: Loopback,
     workers: usize,
     /// What the start-up line says about it.
-    pub(super) verdict: String,
+    pub(crate) verdict: String,
 }
 
-pub(super) fn decide(
+pub(crate) fn decide(
     group: &Group,
     wanted: Steering,
     placement: &[Option<usize>],
@@ -48,7 +49,7 @@ pub(super) fn decide(
 }
 
 impl Decision {
-    pub(super) fn steered(&self) -> Steered {
+    pub(crate) fn steered(&self) -> Steered {
         match (&self.cpus, self.loopback) {
             (None, _) => Steered::None,
             (Some(_), Loopback::Spread) => Steered::Remote,
@@ -57,7 +58,7 @@ impl Decision {
     }
 
     /// Attaches or detaches the program, once all of the group listens.
-    pub(super) fn apply(&self, group: &Group) -> Result<(), ServerError> {
+    pub(crate) fn apply(&self, group: &Group) -> Result<(), ServerError> {
         let applied = match &self.cpus {
             Some(cpus) => sys::steer_by_cpu(group.first(), cpus, self.loopback),
             // The kernel's hash would favour the workers that have a surplus listener too.

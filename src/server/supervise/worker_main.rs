@@ -10,29 +10,25 @@ use std::time::Duration;
 use socket2::Socket;
 
 use super::busy_poll::{self, Polling};
-use super::gate::Gate;
-use super::label::Role;
-use super::supervisor::Message;
-use super::{Backend, ServerError, ServerErrorKind};
+use super::event::{Message, Report};
+use super::gate::{Gate, Runtime};
 use crate::backend::{self, BusyPoll, EpollBackend, Setup, UringBackend};
 use crate::handler::panic;
 use crate::metrics::Gauges;
 use crate::proto::h1::{Limits, Service};
 use crate::router::{Router, Routes};
+use crate::server::config::builder::Backend;
+use crate::server::error::{ServerError, ServerErrorKind};
+use crate::server::listen::label::Role;
 use crate::sys::{self, Time};
 use crate::worker::{self, Control, Membership, Options};
-
-#[cfg(feature = "tokio")]
-pub(super) type Runtime = crate::runtime::Runtime;
-#[cfg(not(feature = "tokio"))]
-pub(super) enum Runtime {}
 
 /// The worker that a router is built for.
 #[derive(Clone, Debug)]
 pub struct Worker {
-    pub(super) index: usize,
-    pub(super) count: usize,
-    pub(super) cpu: Option<usize>,
+    pub(crate) index: usize,
+    pub(crate) count: usize,
+    pub(crate) cpu: Option<usize>,
 }
 
 impl Worker {
@@ -54,7 +50,7 @@ impl Worker {
 
 /// What builds each worker's router.
 #[derive(Clone)]
-pub(super) enum Factory {
+pub(crate) enum Factory {
     Plain(Arc<dyn Fn(&Worker) -> Router + Send + Sync>),
     #[cfg(feature = "tokio")]
     Async(Arc<AsyncFactory>),
@@ -63,54 +59,40 @@ pub(super) enum Factory {
 #[cfg(feature = "tokio")]
 type AsyncFactory = dyn Fn(&Worker, &Runtime) -> Result<Router, crate::BoxError> + Send + Sync;
 
-/// How a worker that is ready has turned out.
-pub(super) struct Report {
-    pub(super) backend: Backend,
-    pub(super) busy_polls: bool,
-    pub(super) warnings: Vec<String>,
-}
-
-impl Report {
-    fn new(backend: Backend, mut warnings: Vec<String>, polling: &Polling) -> Self {
-        warnings.extend(polling.warning.clone());
-        Self { backend, busy_polls: polling.is_enabled, warnings }
-    }
-}
-
 /// Where a worker's thread waits for the others.
 #[derive(Default)]
-pub(super) struct Gates {
+pub(crate) struct Gates {
     /// Opens with `true` when every worker is ready, and with `false` if one has failed.
-    pub(super) start: Gate<bool>,
+    pub(crate) start: Gate<bool>,
     /// Opens when every worker has drained, with the time that is left for blocking tasks.
-    pub(super) end: Gate<Duration>,
+    pub(crate) end: Gate<Duration>,
 }
 
 /// All that a worker's thread starts from.
-pub(super) struct Launch {
-    pub(super) role: Role,
-    pub(super) worker: Worker,
-    pub(super) factory: Factory,
-    pub(super) backend: Backend,
-    pub(super) setup: Setup,
-    pub(super) busy_poll: BusyPoll,
-    pub(super) limits: Limits,
-    pub(super) options: Options,
-    pub(super) membership: Option<Membership<Socket>>,
-    pub(super) cancel_on_close: bool,
-    pub(super) control: Arc<Control>,
-    pub(super) gauges: Arc<Gauges>,
+pub(crate) struct Launch {
+    pub(crate) role: Role,
+    pub(crate) worker: Worker,
+    pub(crate) factory: Factory,
+    pub(crate) backend: Backend,
+    pub(crate) setup: Setup,
+    pub(crate) busy_poll: BusyPoll,
+    pub(crate) limits: Limits,
+    pub(crate) options: Options,
+    pub(crate) membership: Option<Membership<Socket>>,
+    pub(crate) cancel_on_close: bool,
+    pub(crate) control: Arc<Control>,
+    pub(crate) gauges: Arc<Gauges>,
     /// Whether to speak HTTP/2, if the user has said.
     #[cfg(feature = "http2")]
-    pub(super) http2: Option<bool>,
+    pub(crate) http2: Option<bool>,
     /// The CPUs of the whole process.
     #[cfg(feature = "tokio")]
-    pub(super) allowed_cpus: Vec<usize>,
-    pub(super) messages: Sender<Message>,
+    pub(crate) allowed_cpus: Vec<usize>,
+    pub(crate) messages: Sender<Message>,
 }
 
 impl Launch {
-    pub(super) fn run(self, gates: &Gates) {
+    pub(crate) fn run(self, gates: &Gates) {
         let (role, index, name) = (self.role, self.worker.index, self.name());
         let (messages, grace) = (self.messages.clone(), self.limits.drain_grace);
         // It is kept out here, to outlive a loop that fails or panics too.

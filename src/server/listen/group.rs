@@ -5,38 +5,38 @@ use std::sync::Arc;
 
 use socket2::Socket;
 
-use super::address::Address;
 use super::bind::SocketFile;
 use super::label::{Label, Origin, Role};
-use super::{ServerError, ServerErrorKind};
+use crate::server::config::address::Address;
+use crate::server::error::{ServerError, ServerErrorKind};
 use crate::sys;
 use crate::transport::Layers;
 
-pub(super) struct Listener {
-    pub(super) label: Label,
-    pub(super) socket: Arc<Socket>,
+pub(crate) struct Listener {
+    pub(crate) label: Label,
+    pub(crate) socket: Arc<Socket>,
 }
 
 /// The listeners of one address, in the order of their reuseport group.
-pub(super) struct Group {
-    pub(super) address: Address,
-    pub(super) role: Role,
-    pub(super) origin: Origin,
-    pub(super) listeners: Vec<Listener>,
+pub(crate) struct Group {
+    pub(crate) address: Address,
+    pub(crate) role: Role,
+    pub(crate) origin: Origin,
+    pub(crate) listeners: Vec<Listener>,
     /// How many of them came from another process. The others follow them.
-    pub(super) inherited: usize,
-    pub(super) layers: Layers,
-    pub(super) file: Option<SocketFile>,
+    pub(crate) inherited: usize,
+    pub(crate) layers: Layers,
+    pub(crate) file: Option<SocketFile>,
 }
 
 impl Group {
-    pub(super) fn empty(address: Address, role: Role, origin: Origin) -> Self {
+    pub(crate) fn empty(address: Address, role: Role, origin: Origin) -> Self {
         let layers = Layers::default();
         Self { address, role, origin, listeners: Vec::new(), inherited: 0, layers, file: None }
     }
 
     /// Sorts listeners from another process into their groups.
-    pub(super) fn gather(mut listeners: Vec<Listener>) -> Result<Vec<Self>, ServerError> {
+    pub(crate) fn gather(mut listeners: Vec<Listener>) -> Result<Vec<Self>, ServerError> {
         listeners.sort_by_key(|listener| listener.label.index);
         let mut groups = Vec::<Self>::new();
         for listener in listeners {
@@ -70,7 +70,7 @@ impl Group {
     }
 
     /// Adds a socket that this process has made. `place` is that of the group among the server's.
-    pub(super) fn push(&mut self, socket: Socket, place: usize) -> std::io::Result<()> {
+    pub(crate) fn push(&mut self, socket: Socket, place: usize) -> std::io::Result<()> {
         let (role, origin, index) = (self.role, self.origin, self.listeners.len());
         let label =
             Label { role, origin, group: place, index, inode: sys::inode(socket.as_raw_fd())? };
@@ -78,7 +78,7 @@ impl Group {
         Ok(())
     }
 
-    pub(super) fn first(&self) -> &Socket {
+    pub(crate) fn first(&self) -> &Socket {
         &self.listeners[0].socket
     }
 
@@ -86,13 +86,13 @@ impl Group {
     ///
     /// With too few, workers share. Too many come from a predecessor that had more workers, and
     /// stay open: closing one would reset its queue, and move another into its place.
-    pub(super) fn share(&self, worker: usize, count: usize) -> impl Iterator<Item = &Arc<Socket>> {
+    pub(crate) fn share(&self, worker: usize, count: usize) -> impl Iterator<Item = &Arc<Socket>> {
         let mine = self.listeners.iter().skip(worker % self.listeners.len()).step_by(count);
         mine.map(|listener| &listener.socket)
     }
 
     /// Says whether this process has to remove the socket's file when it is done.
-    pub(super) fn own_file(&mut self, is_ours: bool) {
+    pub(crate) fn own_file(&mut self, is_ours: bool) {
         if let Some(file) = &mut self.file {
             file.is_ours = is_ours && self.origin != Origin::Activated;
         }

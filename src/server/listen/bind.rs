@@ -9,19 +9,19 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::address::Address;
-use super::{ServerError, ServerErrorKind};
+use crate::server::config::address::Address;
+use crate::server::error::{ServerError, ServerErrorKind};
 
 const RETRY: Duration = Duration::from_millis(10);
 
 /// How the sockets of one address are made.
-pub(super) struct Recipe {
-    pub(super) only_v6: bool,
-    pub(super) backlog: i32,
+pub(crate) struct Recipe {
+    pub(crate) only_v6: bool,
+    pub(crate) backlog: i32,
     /// The permissions of a Unix socket's file, if not those of the umask.
-    pub(super) mode: Option<u32>,
+    pub(crate) mode: Option<u32>,
     /// How long to wait for an address that is in use.
-    pub(super) patience: Duration,
+    pub(crate) patience: Duration,
 }
 
 impl Recipe {
@@ -29,7 +29,7 @@ impl Recipe {
     ///
     /// With SO_REUSEPORT from the start, a second server would join the first and take half of its
     /// traffic. So this claims the address alone, and only then opens it to [`join`](Self::join).
-    pub(super) fn claim(&self, address: &Address) -> io::Result<Socket> {
+    pub(crate) fn claim(&self, address: &Address) -> io::Result<Socket> {
         let give_up = Instant::now() + self.patience;
         loop {
             match self.try_claim(address) {
@@ -42,7 +42,7 @@ impl Recipe {
     }
 
     /// One more socket for a claimed address. It joins the group, as its last, when it listens.
-    pub(super) fn join(&self, first: &Socket, address: SocketAddr) -> io::Result<Socket> {
+    pub(crate) fn join(&self, first: &Socket, address: SocketAddr) -> io::Result<Socket> {
         first.set_reuse_port(true)?;
         self.bind_tcp(address, true)
     }
@@ -94,7 +94,7 @@ impl Recipe {
         Ok(socket)
     }
 
-    pub(super) fn set_mode(&self, address: &Address) -> io::Result<()> {
+    pub(crate) fn set_mode(&self, address: &Address) -> io::Result<()> {
         match (address, self.mode) {
             (Address::Path(path), Some(mode)) => {
                 fs::set_permissions(path, Permissions::from_mode(mode))
@@ -118,15 +118,15 @@ fn remove_if_abandoned(path: &Path) -> io::Result<()> {
 }
 
 /// The file of a Unix socket.
-pub(super) struct SocketFile {
+pub(crate) struct SocketFile {
     path: PathBuf,
     inode: u64,
     /// Whether dropping this removes the file. It must stay while another process has the socket.
-    pub(super) is_ours: bool,
+    pub(crate) is_ours: bool,
 }
 
 impl SocketFile {
-    pub(super) fn of(address: &Address, is_ours: bool) -> Option<Self> {
+    pub(crate) fn of(address: &Address, is_ours: bool) -> Option<Self> {
         let Address::Path(path) = address else { return None };
         let metadata = fs::symlink_metadata(path).ok().filter(|it| it.file_type().is_socket())?;
         Some(Self { path: std::path::absolute(path).ok()?, inode: metadata.ino(), is_ours })
@@ -141,7 +141,7 @@ impl Drop for SocketFile {
     }
 }
 
-pub(super) fn explain(address: &Address, error: io::Error) -> ServerError {
+pub(crate) fn explain(address: &Address, error: io::Error) -> ServerError {
     let what = format!("cannot listen on {address}");
     match (error.kind(), address.port()) {
         (AddrInUse, port) => {

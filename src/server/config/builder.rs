@@ -2,13 +2,10 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::thread::Factory;
-use super::{LogFormat, ServerError, ServerHandle, Worker};
+use crate::metrics::LogFormat;
 use crate::proto::h1::Limits;
-use crate::router::Router;
 #[cfg(feature = "tls")]
 use crate::transport::Tls;
 
@@ -52,14 +49,14 @@ pub enum Steering {
 
 /// An address to listen on, as it was given.
 #[derive(Clone, Debug)]
-pub(super) struct Listen {
-    pub(super) address: String,
+pub(crate) struct Listen {
+    pub(crate) address: String,
     #[cfg(feature = "tls")]
-    pub(super) tls: Option<Tls>,
+    pub(crate) tls: Option<Tls>,
 }
 
 impl Listen {
-    pub(super) fn plain(address: impl ToString) -> Self {
+    pub(crate) fn plain(address: impl ToString) -> Self {
         Self {
             address: address.to_string(),
             #[cfg(feature = "tls")]
@@ -82,38 +79,38 @@ impl Listen {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Server {
-    pub(super) listen: Vec<Listen>,
+    pub(crate) listen: Vec<Listen>,
     /// The program's own list, if a variable has replaced it.
     #[cfg(feature = "tls")]
-    pub(super) declared: Vec<Listen>,
+    pub(crate) declared: Vec<Listen>,
     /// For the addresses that have none of their own.
     #[cfg(feature = "tls")]
-    pub(super) tls: Option<Tls>,
+    pub(crate) tls: Option<Tls>,
     #[cfg(feature = "http2")]
-    pub(super) http2: Option<bool>,
-    pub(super) proxy_protocol: bool,
-    pub(super) workers: Option<usize>,
-    pub(super) cpus: Option<Vec<usize>>,
-    pub(super) pin: bool,
-    pub(super) backend: Backend,
-    pub(super) steering: Steering,
-    pub(super) balance: bool,
-    pub(super) cancel_on_close: bool,
-    pub(super) busy_poll: Duration,
-    pub(super) busy_poll_budget: u16,
-    pub(super) busy_poll_prefer: bool,
-    pub(super) limits: Limits,
-    pub(super) handle_signals: bool,
-    pub(super) upgrade_on_signal: bool,
-    pub(super) upgrade_timeout: Duration,
-    pub(super) shutdown_delay: Duration,
-    pub(super) systemd: bool,
-    pub(super) unix_socket_mode: Option<u32>,
-    pub(super) admin: Option<String>,
-    pub(super) stall_timeout: Duration,
-    pub(super) latency_histogram: bool,
-    pub(super) access_log: Option<PathBuf>,
-    pub(super) access_log_format: LogFormat,
+    pub(crate) http2: Option<bool>,
+    pub(crate) proxy_protocol: bool,
+    pub(crate) workers: Option<usize>,
+    pub(crate) cpus: Option<Vec<usize>>,
+    pub(crate) pin: bool,
+    pub(crate) backend: Backend,
+    pub(crate) steering: Steering,
+    pub(crate) balance: bool,
+    pub(crate) cancel_on_close: bool,
+    pub(crate) busy_poll: Duration,
+    pub(crate) busy_poll_budget: u16,
+    pub(crate) busy_poll_prefer: bool,
+    pub(crate) limits: Limits,
+    pub(crate) handle_signals: bool,
+    pub(crate) upgrade_on_signal: bool,
+    pub(crate) upgrade_timeout: Duration,
+    pub(crate) shutdown_delay: Duration,
+    pub(crate) systemd: bool,
+    pub(crate) unix_socket_mode: Option<u32>,
+    pub(crate) admin: Option<String>,
+    pub(crate) stall_timeout: Duration,
+    pub(crate) latency_histogram: bool,
+    pub(crate) access_log: Option<PathBuf>,
+    pub(crate) access_log_format: LogFormat,
     pub(crate) tiny_buffers: bool,
 }
 
@@ -258,7 +255,7 @@ impl Server {
     }
 
     /// Sets whether an async handler, or the body that it streams, is dropped when its client
-    /// closes the connection. [A route](Router::cancel_on_close) can have its own setting.
+    /// closes the connection. [A route](crate::Router::cancel_on_close) can have its own setting.
     ///
     /// It is off by default, because a client that has only half-closed looks the same, and still
     /// wants its answer.
@@ -307,59 +304,5 @@ impl Server {
     pub fn handle_signals(mut self) -> Self {
         self.handle_signals = true;
         self
-    }
-
-    /// Serves until the server is shut down. Each worker calls `router` once, on its own thread.
-    ///
-    /// # Errors
-    ///
-    /// The server could not start, or a worker died.
-    pub fn serve(
-        self,
-        router: impl Fn(&Worker) -> Router + Send + Sync + 'static,
-    ) -> Result<(), ServerError> {
-        self.start(router)?.wait()
-    }
-
-    /// Like [`serve`](Self::serve), but returns as soon as every worker accepts.
-    ///
-    /// # Errors
-    ///
-    /// The server could not start.
-    pub fn start(
-        self,
-        router: impl Fn(&Worker) -> Router + Send + Sync + 'static,
-    ) -> Result<ServerHandle, ServerError> {
-        super::start::start(self, &Factory::Plain(Arc::new(router)))
-    }
-
-    /// Like [`serve`](Self::serve), with a router that is built on the worker's tokio runtime, so
-    /// that it can own a connection pool or start tasks.
-    ///
-    /// # Errors
-    ///
-    /// Also that of `router`.
-    #[cfg(feature = "tokio")]
-    pub fn serve_async(
-        self,
-        router: impl AsyncFn(&Worker) -> Result<Router, crate::BoxError> + Send + Sync + 'static,
-    ) -> Result<(), ServerError> {
-        self.start_async(router)?.wait()
-    }
-
-    /// Like [`serve_async`](Self::serve_async), but returns as soon as every worker accepts.
-    ///
-    /// # Errors
-    ///
-    /// The server could not start, or `router` failed.
-    #[cfg(feature = "tokio")]
-    pub fn start_async(
-        self,
-        router: impl AsyncFn(&Worker) -> Result<Router, crate::BoxError> + Send + Sync + 'static,
-    ) -> Result<ServerHandle, ServerError> {
-        let build = move |worker: &Worker, runtime: &crate::runtime::Runtime| {
-            runtime.block_on(router(worker))
-        };
-        super::start::start(self, &Factory::Async(Arc::new(build)))
     }
 }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 use std::{fs, io};
 
-use super::{Backend, ServerError};
 use crate::backend::BusyPoll;
+use crate::server::config::builder::Backend;
+use crate::server::error::ServerError;
 use crate::sys::Epoll;
 
 /// The longest that a worker polls the NIC without a look at its runtime's timers and sockets.
@@ -12,25 +13,25 @@ const SLICE_MICROS: u32 = 50;
 
 /// How busy polling has turned out.
 #[derive(Default)]
-pub(super) struct Polling {
+pub(crate) struct Polling {
     /// The kernel has taken this worker's own settings.
-    pub(super) is_enabled: bool,
+    pub(crate) is_enabled: bool,
     /// How long a loop on tokio keeps waiting in its backend before it lets the runtime sleep.
     #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
-    pub(super) time: Duration,
-    pub(super) warning: Option<String>,
+    pub(crate) time: Duration,
+    pub(crate) warning: Option<String>,
 }
 
 #[cfg(feature = "tokio")]
 impl Polling {
     /// The timeout of each of those waits.
-    pub(super) fn slice(&self) -> Duration {
+    pub(crate) fn slice(&self) -> Duration {
         self.time.min(Duration::from_micros(SLICE_MICROS.into()))
     }
 }
 
 /// `apply` gives settings to the backend. `hosted` says that the worker runs on tokio.
-pub(super) fn enable(
+pub(crate) fn enable(
     wanted: BusyPoll,
     backend: Backend,
     hosted: bool,
@@ -109,8 +110,8 @@ fn has_short_waits() -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::Backend::{Epoll, IoUring};
     use super::Fallback;
+    use crate::Backend::{Epoll, IoUring};
 
     #[test]
     fn the_sysctl_serves_only_epoll() {

@@ -6,20 +6,20 @@ use std::task::Waker;
 
 use socket2::Socket;
 
-use super::Server;
-use super::group::Group;
-use super::label::Role;
 use crate::backend::Listener;
 use crate::metrics::Gauges;
+use crate::server::config::builder::Server;
+use crate::server::listen::group::Group;
+use crate::server::listen::label::Role;
 use crate::sys::Bell;
 use crate::worker::{Balancer, Control, Endpoint, Membership, Rescue, Reserve, Steered, Watched};
 
 /// The workers that serve the addresses of one role.
-pub(super) struct Team {
+pub(crate) struct Team {
     /// One for each worker.
-    pub(super) controls: Vec<Arc<Control>>,
+    pub(crate) controls: Vec<Arc<Control>>,
     /// One for each address.
-    pub(super) endpoints: Vec<Endpoint>,
+    pub(crate) endpoints: Vec<Endpoint>,
     /// Each worker's.
     listeners: Vec<Vec<Listener>>,
     /// The balancer, and the bell of its rescuer.
@@ -28,7 +28,7 @@ pub(super) struct Team {
 
 impl Team {
     /// `steered` has an entry for each group of `role`, or none if that role is never steered.
-    pub(super) fn new(
+    pub(crate) fn new(
         server: &Server,
         groups: &[Group],
         role: Role,
@@ -59,17 +59,17 @@ impl Team {
         Ok(Self { controls, endpoints, listeners, balancing })
     }
 
-    pub(super) fn listeners(&self, worker: usize) -> Vec<Listener> {
+    pub(crate) fn listeners(&self, worker: usize) -> Vec<Listener> {
         self.listeners[worker].clone()
     }
 
-    pub(super) fn membership(&self, worker: usize) -> Option<Membership<Socket>> {
+    pub(crate) fn membership(&self, worker: usize) -> Option<Membership<Socket>> {
         let (balancer, _) = self.balancing.as_ref()?;
         Some(Membership::new(Arc::clone(balancer), worker))
     }
 
     /// What a rescuer needs, if connections are balanced.
-    pub(super) fn into_rescue(
+    pub(crate) fn into_rescue(
         self,
         gauges: &[Arc<Gauges>],
         reserve: Option<Arc<Reserve>>,

@@ -4,13 +4,13 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::address::Address;
 use super::bind::{self, Recipe, SocketFile};
-use super::builder::Listen;
 use super::group::Group;
 use super::label::{Origin, Role};
-use super::{Server, ServerError, ServerErrorKind};
 use crate::logging;
+use crate::server::config::address::Address;
+use crate::server::config::builder::{Listen, Server};
+use crate::server::error::{ServerError, ServerErrorKind};
 use crate::transport::Layers;
 
 /// The ring of a process that has just died holds its port for some milliseconds more.
@@ -19,16 +19,16 @@ const PATIENCE: Duration = Duration::from_millis(250);
 const PATIENCE_WITH_THE_STORE: Duration = Duration::from_secs(5);
 
 /// Which listeners a server will have.
-pub(super) struct Plan {
+pub(crate) struct Plan {
     /// A group without listeners is still to be opened.
     groups: Vec<Group>,
     /// Inherited, and no longer asked for.
-    pub(super) stale: Vec<Group>,
+    pub(crate) stale: Vec<Group>,
     patience: Duration,
 }
 
 impl Plan {
-    pub(super) fn new(server: &Server, inherited: Vec<Group>) -> Result<Self, ServerError> {
+    pub(crate) fn new(server: &Server, inherited: Vec<Group>) -> Result<Self, ServerError> {
         let (activated, mut stale): (Vec<_>, Vec<_>) =
             inherited.into_iter().partition(|group| group.origin == Origin::Activated);
         let (mut groups, for_all) = wanted(server)?;
@@ -54,7 +54,9 @@ impl Plan {
             if unit.role == Role::Serve {
                 unit.layers = for_all.clone();
                 #[cfg(feature = "tls")]
-                if let Some(tls) = super::inherit::for_unit(server, &unit.address)? {
+                if let Some(tls) =
+                    crate::server::config::tls_inheritance::for_unit(server, &unit.address)?
+                {
                     unit.layers.tls = Some(tls.load().map_err(ServerError::config)?);
                 }
             }
@@ -68,7 +70,7 @@ impl Plan {
     }
 
     /// Closes the stale listeners now, so that their addresses become free.
-    pub(super) fn close_stale(&mut self) {
+    pub(crate) fn close_stale(&mut self) {
         for mut group in self.stale.drain(..) {
             group.own_file(true);
             self.patience = PATIENCE_WITH_THE_STORE;
@@ -76,7 +78,7 @@ impl Plan {
     }
 
     /// Makes the sockets that are missing. Those that join a group wait for [`listen`].
-    pub(super) fn open(
+    pub(crate) fn open(
         &mut self,
         server: &Server,
         workers: usize,
@@ -118,7 +120,7 @@ impl Plan {
 ///
 /// This is a step of its own because a socket that has joined a live group gets connections at
 /// once, and would reset them if the start failed after all.
-pub(super) fn listen(groups: &[Group], server: &Server) -> Result<(), ServerError> {
+pub(crate) fn listen(groups: &[Group], server: &Server) -> Result<(), ServerError> {
     for group in groups.iter().filter(|group| group.origin != Origin::Activated) {
         let listened = group.listeners.iter().try_for_each(|it| it.socket.listen(backlog(server)));
         listened.map_err(|error| bind::explain(&group.address, error))?;

@@ -10,26 +10,26 @@ use std::{env, io};
 use sd_notify::NotifyState;
 use socket2::{Domain, Socket, Type};
 
-use super::address::Address;
-use super::group::{Group, Listener};
-use super::label::{Label, Origin, Role};
-use super::{ServerError, ServerErrorKind};
+use crate::server::config::address::Address;
+use crate::server::error::{ServerError, ServerErrorKind};
+use crate::server::listen::group::{Group, Listener};
+use crate::server::listen::label::{Label, Origin, Role};
 use crate::{logging, sys};
 
 /// A service has one state, so one server speaks for it at a time.
 static SPOKEN_FOR: AtomicBool = AtomicBool::new(false);
 
 /// The service manager. Where there is none, every call does nothing.
-pub(super) struct Systemd {
+pub(crate) struct Systemd {
     speaks: bool,
     /// Made at the start, so that running out of descriptors does not starve the watchdog.
     socket: Option<(Socket, Address)>,
     /// The time within which it expects to be fed.
-    pub(super) watchdog: Option<Duration>,
+    pub(crate) watchdog: Option<Duration>,
 }
 
 impl Systemd {
-    pub(super) fn new(wanted: bool) -> io::Result<Self> {
+    pub(crate) fn new(wanted: bool) -> io::Result<Self> {
         let speaks = wanted && !SPOKEN_FOR.swap(true, Ordering::Relaxed);
         let name = env::var_os("NOTIFY_SOCKET").filter(|name| speaks && !name.is_empty());
         let address = name.map(|name| match name.as_bytes().strip_prefix(b"@") {
@@ -46,12 +46,12 @@ impl Systemd {
         Ok(this)
     }
 
-    pub(super) fn is_present(&self) -> bool {
+    pub(crate) fn is_present(&self) -> bool {
         self.socket.is_some()
     }
 
     /// The listeners of a socket unit, and those from the descriptor store.
-    pub(super) fn listeners(&self) -> Result<Vec<Listener>, ServerError> {
+    pub(crate) fn listeners(&self) -> Result<Vec<Listener>, ServerError> {
         let unusable =
             |it| ServerError::caused(ServerErrorKind::Listen, "cannot use LISTEN_FDS", it);
         let passed = if self.speaks { sys::take_passed_listeners() } else { Ok(Vec::new()) };
@@ -78,13 +78,13 @@ impl Systemd {
     }
 
     /// Puts the listeners that this process has made into the descriptor store.
-    pub(super) fn store(&self, group: &Group) {
+    pub(crate) fn store(&self, group: &Group) {
         for Listener { label, socket } in &group.listeners[group.inherited..] {
             self.send(&format!("FDSTORE=1\nFDNAME={label}\n"), Some(socket.as_fd()));
         }
     }
 
-    pub(super) fn remove_from_store(&self, group: &Group) {
+    pub(crate) fn remove_from_store(&self, group: &Group) {
         group.listeners.iter().for_each(|listener| self.forget(&listener.label.to_string()));
     }
 
@@ -93,7 +93,7 @@ impl Systemd {
     }
 
     /// Reports `states`, with a line for `systemctl status`.
-    pub(super) fn report(&self, states: &[NotifyState<'_>], status: &str) {
+    pub(crate) fn report(&self, states: &[NotifyState<'_>], status: &str) {
         // A line break would start an assignment of its own, and a long message would be dropped.
         let printable = |it: char| if it.is_control() { ' ' } else { it };
         let status = String::from_iter(status.chars().take(800).map(printable));
@@ -101,7 +101,7 @@ impl Systemd {
         self.send(&format!("{states}STATUS={status}\n"), None);
     }
 
-    pub(super) fn feed_watchdog(&self) {
+    pub(crate) fn feed_watchdog(&self) {
         self.send("WATCHDOG=1\n", None);
     }
 
@@ -125,7 +125,7 @@ impl Drop for Systemd {
 }
 
 /// Asks systemd to wait for the present step for at least `time`, up to the 71 minutes that fit.
-pub(super) fn extend_timeout(time: Duration) -> NotifyState<'static> {
+pub(crate) fn extend_timeout(time: Duration) -> NotifyState<'static> {
     let time = time.saturating_add(Duration::from_secs(5));
     NotifyState::ExtendTimeoutUsec(time.as_micros().try_into().unwrap_or(u32::MAX))
 }

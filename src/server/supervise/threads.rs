@@ -4,34 +4,34 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::thread::{Gates, Launch};
-use super::{ServerError, ServerErrorKind};
+use super::worker_main::{Gates, Launch};
 use crate::metrics::Gauges;
+use crate::server::error::{ServerError, ServerErrorKind};
 use crate::worker::{Control, Order};
 
 /// How far a worker's thread has come, by what it has reported.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(crate) enum Stage {
     Serving,
     /// Its loop has ended, and its runtime may still run.
     Drained,
     Ended,
 }
 
-pub(super) struct Running {
-    pub(super) control: Arc<Control>,
-    pub(super) gauges: Arc<Gauges>,
-    pub(super) stage: Stage,
+pub(crate) struct Running {
+    pub(crate) control: Arc<Control>,
+    pub(crate) gauges: Arc<Gauges>,
+    pub(crate) stage: Stage,
     thread: JoinHandle<()>,
     gates: Arc<Gates>,
 }
 
 /// Dropping it stops the workers, and waits for them.
 #[derive(Default)]
-pub(super) struct Crew(pub(super) Vec<Running>);
+pub(crate) struct Crew(pub(crate) Vec<Running>);
 
 impl Crew {
-    pub(super) fn hire(&mut self, name: String, launch: Launch) -> Result<(), ServerError> {
+    pub(crate) fn hire(&mut self, name: String, launch: Launch) -> Result<(), ServerError> {
         let (control, gauges) = (Arc::clone(&launch.control), Arc::clone(&launch.gauges));
         let gates = Arc::new(Gates::default());
         let theirs = Arc::clone(&gates);
@@ -44,27 +44,27 @@ impl Crew {
     }
 
     /// Lets every worker accept.
-    pub(super) fn go(&self) {
+    pub(crate) fn go(&self) {
         for worker in &self.0 {
             worker.gates.start.open(true);
         }
     }
 
-    pub(super) fn order(&self, order: Order) {
+    pub(crate) fn order(&self, order: Order) {
         self.0.iter().for_each(|worker| worker.control.order(order));
     }
 
-    pub(super) fn count(&self, stage: Stage) -> usize {
+    pub(crate) fn count(&self, stage: Stage) -> usize {
         self.0.iter().filter(|worker| worker.stage == stage).count()
     }
 
     /// How many connections the workers have ever closed.
-    pub(super) fn closed(&self) -> u64 {
+    pub(crate) fn closed(&self) -> u64 {
         self.0.iter().map(|worker| worker.gauges.counters.closed.get()).sum()
     }
 
     /// Lets every thread end once its loop has. Blocking tasks get no more than `time` to finish.
-    pub(super) fn release(&self, time: Duration) {
+    pub(crate) fn release(&self, time: Duration) {
         for worker in &self.0 {
             worker.gates.start.open(false);
             worker.gates.end.open(time);
@@ -72,12 +72,12 @@ impl Crew {
     }
 
     /// Gives up on the threads that have not ended, so that nothing waits for them.
-    pub(super) fn abandon_unfinished(&mut self) {
+    pub(crate) fn abandon_unfinished(&mut self) {
         self.0.retain(|worker| worker.stage == Stage::Ended);
     }
 
     /// Waits until all have ended.
-    pub(super) fn join(&mut self) {
+    pub(crate) fn join(&mut self) {
         self.release(Duration::MAX);
         for worker in self.0.drain(..) {
             // A worker catches its own panic, and has reported it.

@@ -10,17 +10,18 @@ use humantime::format_duration;
 use sd_notify::NotifyState;
 
 use super::admin::Health;
-use super::crew::{Crew, Stage};
-use super::group::Group;
-use super::label::Role;
-use super::pulse::Pulse;
-use super::signals::{self, Forwarder, Signal};
+use super::event::{Message, Signal};
+use super::signals::{self, Forwarder};
+use super::stall_detector::Pulse;
 use super::systemd::{Systemd, extend_timeout};
-use super::thread::Report;
-use super::upgrade::Trial;
-use super::{Server, ServerError, ServerErrorKind};
+use super::threads::{Crew, Stage};
 use crate::logging;
 use crate::metrics::AccessLog;
+use crate::server::config::builder::Server;
+use crate::server::error::{ServerError, ServerErrorKind};
+use crate::server::listen::group::Group;
+use crate::server::listen::label::Role;
+use crate::server::upgrade::attempt::Trial;
 use crate::sys::Candidate;
 use crate::worker::{Order, Rescuer, Reserve};
 
@@ -28,20 +29,6 @@ use crate::worker::{Order, Rescuer, Reserve};
 const STUCK_AFTER: Duration = Duration::from_millis(500);
 /// How long runtimes and the access log get to end, once the shutdown timeout has passed.
 const LAST_MOMENT: Duration = Duration::from_millis(250);
-
-pub(super) enum Message {
-    Ready(Role, Report),
-    /// The loop of the worker with this index has ended.
-    Drained(Role, usize, Result<(), ServerError>),
-    /// So has its runtime, and its thread is about to.
-    Ended(Role, usize),
-    /// Drain, after the shutdown delay.
-    Shutdown,
-    Signal(Signal),
-    Upgrade,
-    /// How a trial has ended.
-    Successor(Result<Candidate, String>),
-}
 
 /// Each follows the one before it, but any may be skipped.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,26 +41,26 @@ enum Phase {
 }
 
 /// What a start leaves behind. Its fields are dropped in this order.
-pub(super) struct Parts {
-    pub(super) rescuer: Option<Rescuer>,
-    pub(super) reserve: Option<Arc<Reserve>>,
-    pub(super) workers: Crew,
-    pub(super) admin: Crew,
+pub(crate) struct Parts {
+    pub(crate) rescuer: Option<Rescuer>,
+    pub(crate) reserve: Option<Arc<Reserve>>,
+    pub(crate) workers: Crew,
+    pub(crate) admin: Crew,
     /// Held for a successor, until they are handed over or are to close.
-    pub(super) groups: Vec<Group>,
-    pub(super) access_log: Option<AccessLog>,
-    pub(super) _signals: Option<Forwarder>,
-    pub(super) health: Arc<Health>,
-    pub(super) server: Server,
+    pub(crate) groups: Vec<Group>,
+    pub(crate) access_log: Option<AccessLog>,
+    pub(crate) _signals: Option<Forwarder>,
+    pub(crate) health: Arc<Health>,
+    pub(crate) server: Server,
     /// What an upgrade runs.
-    pub(super) program: PathBuf,
+    pub(crate) program: PathBuf,
     /// The start-up line.
-    pub(super) status: String,
-    pub(super) messages: Sender<Message>,
-    pub(super) inbox: Receiver<Message>,
+    pub(crate) status: String,
+    pub(crate) messages: Sender<Message>,
+    pub(crate) inbox: Receiver<Message>,
 }
 
-pub(super) struct Supervisor {
+pub(crate) struct Supervisor {
     trial: Option<Trial>,
     parts: Parts,
     /// Gone once a successor speaks for the service.
@@ -91,7 +78,7 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    pub(super) fn new(parts: Parts, systemd: Systemd) -> Self {
+    pub(crate) fn new(parts: Parts, systemd: Systemd) -> Self {
         let stall_timeout = (!parts.admin.0.is_empty()).then_some(parts.health.stall_timeout);
         let limit = systemd.watchdog.into_iter().chain(stall_timeout).min();
         let pulse = limit.map(|limit| Pulse::new(parts.workers.0.len(), limit));
@@ -110,7 +97,7 @@ impl Supervisor {
     }
 
     /// Returns when the last worker has ended, or is stuck. A server never serves on without one.
-    pub(super) fn run(mut self) -> Result<(), ServerError> {
+    pub(crate) fn run(mut self) -> Result<(), ServerError> {
         self.supervise_while_any(Stage::Serving);
         let stuck = self.parts.workers.count(Stage::Serving);
         if stuck > 0 {
@@ -312,7 +299,9 @@ impl Supervisor {
         let mut states = vec![NotifyState::Reloading, extend_timeout(time)];
         states.extend(NotifyState::monotonic_usec_now());
         self.report(&states, &status);
-        match Trial::begin(program, groups, time, messages.clone(), reserve.as_deref()) {
+        let messages = messages.clone();
+        let on_end = move |result| _ = messages.send(Message::Successor(result));
+        match Trial::begin(program, groups, time, on_end, reserve.as_deref()) {
             Ok(trial) => self.trial = Some(trial),
             Err(why) => self.serve_on(&why),
         }

@@ -9,14 +9,14 @@ const PREFIX: &str = "corelane.1.";
 
 /// What a listener is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Serve,
     Admin,
 }
 
 /// Who chose its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Origin {
+pub(crate) enum Origin {
     /// The server's settings.
     Named,
     /// The kernel, for port 0.
@@ -30,19 +30,19 @@ const ORIGINS: [(Origin, &str); 3] =
     [(Origin::Named, "named"), (Origin::Chosen, "chosen"), (Origin::Activated, "activated")];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Label {
-    pub(super) role: Role,
-    pub(super) origin: Origin,
+pub(crate) struct Label {
+    pub(crate) role: Role,
+    pub(crate) origin: Origin,
     /// The place of its address among the server's.
-    pub(super) group: usize,
+    pub(crate) group: usize,
     /// Its place in its reuseport group. The store gives descriptors back in no order.
-    pub(super) index: usize,
+    pub(crate) index: usize,
     /// It makes the name unique, since the store removes by name.
-    pub(super) inode: u64,
+    pub(crate) inode: u64,
 }
 
 impl Label {
-    pub(super) fn parse(name: &str) -> Option<Self> {
+    pub(crate) fn parse(name: &str) -> Option<Self> {
         let fields: Vec<_> = name.strip_prefix(PREFIX)?.split('.').collect();
         let [role, origin, group, index, inode] = fields[..] else { return None };
         Some(Self {
@@ -55,7 +55,7 @@ impl Label {
     }
 
     /// Whether `name` is a label of any version.
-    pub(super) fn resembles(name: &str) -> bool {
+    pub(crate) fn resembles(name: &str) -> bool {
         let version = name.strip_prefix("corelane.").and_then(|rest| rest.split_once('.'));
         version.is_some_and(|(version, _)| version.parse::<u32>().is_ok())
     }

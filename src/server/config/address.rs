@@ -9,7 +9,7 @@ use std::{fmt, io};
 use socket2::{SockAddr, Socket};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Address {
+pub(crate) enum Address {
     Ip(SocketAddr),
     Path(PathBuf),
     /// A Unix socket without a file.
@@ -18,7 +18,7 @@ pub(super) enum Address {
 
 impl Address {
     /// Returns what is accepted if `text` is not.
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let Some(name) = text.strip_prefix("unix:") else {
             let accepted = "an IP address with a port, such as 0.0.0.0:80 or [::]:80, or unix:PATH";
             return text.parse().map(Self::Ip).map_err(|_| accepted.into());
@@ -34,7 +34,7 @@ impl Address {
     }
 
     /// The address that `socket` is bound to.
-    pub(super) fn of(socket: &Socket) -> io::Result<Self> {
+    pub(crate) fn of(socket: &Socket) -> io::Result<Self> {
         let address = socket.local_addr()?;
         let found = address.as_socket().map(Self::Ip);
         let found = found.or_else(|| Some(Self::Path(address.as_pathname()?.into())));
@@ -42,7 +42,7 @@ impl Address {
         found.ok_or_else(|| io::Error::other("it is neither an IP nor a Unix socket"))
     }
 
-    pub(super) fn to_kernel(&self) -> io::Result<SockAddr> {
+    pub(crate) fn to_kernel(&self) -> io::Result<SockAddr> {
         match self {
             Self::Ip(address) => Ok((*address).into()),
             Self::Path(path) => SockAddr::unix(path),
@@ -50,16 +50,16 @@ impl Address {
         }
     }
 
-    pub(super) fn ip(&self) -> Option<SocketAddr> {
+    pub(crate) fn ip(&self) -> Option<SocketAddr> {
         if let Self::Ip(address) = self { Some(*address) } else { None }
     }
 
     /// Whether one may stand for the other, and so take its settings.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
         self == other || self.port().is_some() && self.port() == other.port()
     }
 
-    pub(super) fn port(&self) -> Option<u16> {
+    pub(crate) fn port(&self) -> Option<u16> {
         self.ip().map(|address| address.port())
     }
 }

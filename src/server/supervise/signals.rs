@@ -8,26 +8,19 @@ use std::time::Duration;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::iterator::{Handle, Signals};
 
-use super::Server;
-use super::supervisor::Message;
+use super::event::{Message, Signal};
+use crate::server::config::builder::Server;
 use crate::sys;
 
 /// How long the program gets to print an error and exit, and stderr then to take more.
 const EXIT_GRACE: Duration = Duration::from_millis(500);
 
-/// A signal that asks the server to end.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Signal {
-    Terminate,
-    Interrupt,
-}
-
 /// Dropping it ends its thread.
-pub(super) struct Forwarder(Handle);
+pub(crate) struct Forwarder(Handle);
 
 impl Forwarder {
     /// `None` if the server has asked for no signal.
-    pub(super) fn start(server: &Server, messages: Sender<Message>) -> io::Result<Option<Self>> {
+    pub(crate) fn start(server: &Server, messages: Sender<Message>) -> io::Result<Option<Self>> {
         let mut wanted = Vec::new();
         wanted.extend(server.handle_signals.then_some([SIGTERM, SIGINT]).into_iter().flatten());
         wanted.extend(server.upgrade_on_signal.then_some(SIGUSR2));
@@ -61,7 +54,7 @@ impl Drop for Forwarder {
 /// A `main` that returns the error prints it. On a full stderr that blocks for ever, and our
 /// handlers have taken the signals' power to end the process. `is_asked_to_end` says that no
 /// further signal is needed.
-pub(super) fn exit_if_stderr_blocks(is_asked_to_end: bool) -> io::Result<()> {
+pub(crate) fn exit_if_stderr_blocks(is_asked_to_end: bool) -> io::Result<()> {
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     let watch = move || {
         thread::sleep(EXIT_GRACE);

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Server, ServerError};
+use super::builder::Server;
 use crate::backend::BusyPoll;
 use crate::logging;
+use crate::server::error::ServerError;
 
-pub(super) fn limits(server: &Server) -> Result<(), ServerError> {
+pub(crate) fn limits(server: &Server) -> Result<(), ServerError> {
     let limits = &server.limits;
     let at_least_one = [
         ("CORELANE_MAX_REQUEST_LINE", limits.max_request_line),
@@ -39,7 +40,7 @@ pub(super) fn limits(server: &Server) -> Result<(), ServerError> {
     Ok(())
 }
 
-pub(super) fn busy_poll(server: &Server) -> Result<BusyPoll, ServerError> {
+pub(crate) fn busy_poll(server: &Server) -> Result<BusyPoll, ServerError> {
     let Server { busy_poll: time, busy_poll_budget: budget, busy_poll_prefer: prefer, .. } =
         *server;
     if !time.is_zero() && !(Duration::from_micros(1)..=Duration::from_millis(10)).contains(&time) {

@@ -5,10 +5,14 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use super::address::Address;
-use super::builder::Listen;
-use super::{Backend, LogFormat, Server, ServerError, Steering, handover};
+use super::builder::{Backend, Listen, Server, Steering};
+use crate::metrics::LogFormat;
 use crate::proto::h1::{Limits, Setting};
+use crate::server::error::ServerError;
 use crate::{host, logging};
+
+/// Not a setting: a process that upgrades passes it to its successor.
+pub(crate) const HANDOVER_VARIABLE: &str = "CORELANE_HANDOVER";
 
 /// Sets a value, or says what the variable accepts.
 type Apply = fn(&mut Server, &str) -> Result<(), String>;
@@ -195,7 +199,7 @@ pub fn with_variables(
     let ours: BTreeMap<String, OsString> = environment
         .into_iter()
         .map(|(name, value)| (name.to_string_lossy().into_owned(), value))
-        .filter(|(name, _)| name.starts_with("CORELANE_") && name != handover::VARIABLE)
+        .filter(|(name, _)| name.starts_with("CORELANE_") && name != HANDOVER_VARIABLE)
         .collect();
     #[cfg(feature = "tls")]
     if ours.contains_key("CORELANE_LISTEN") {
@@ -224,7 +228,7 @@ pub fn with_variables(
     }
     #[cfg(feature = "tls")]
     if ours.contains_key("CORELANE_LISTEN") {
-        super::inherit::for_variable(&mut server)?;
+        super::tls_inheritance::for_variable(&mut server)?;
     }
     Ok(server)
 }

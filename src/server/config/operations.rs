@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{LogFormat, Server};
+use super::builder::Server;
+use crate::metrics::LogFormat;
 
 impl Server {
     /// Serves `/live`, `/ready` and `/metrics` on this address, which is written as for
@@ -43,7 +44,7 @@ impl Server {
     /// Sets how long the server keeps accepting after SIGTERM or [`shutdown`], while `/ready`
     /// answers 503, so that a load balancer can notice. By default it drains at once.
     ///
-    /// [`shutdown`]: super::ServerHandle::shutdown
+    /// [`shutdown`]: crate::ServerHandle::shutdown
     pub fn shutdown_delay(mut self, time: Duration) -> Self {
         self.shutdown_delay = time;
         self

@@ -2,12 +2,12 @@
 //! listener must not turn its TLS off.
 
 use super::address::Address;
-use super::builder::Listen;
-use super::{Server, ServerError};
+use super::builder::{Listen, Server};
 use crate::Tls;
+use crate::server::error::ServerError;
 
 /// Gives TLS to the addresses of `CORELANE_LISTEN`, which have replaced `server.declared`.
-pub(super) fn for_variable(server: &mut Server) -> Result<(), ServerError> {
+pub(crate) fn for_variable(server: &mut Server) -> Result<(), ServerError> {
     let is_one_for_one = server.listen.len() == server.declared.len();
     for at in 0..server.listen.len() {
         let Ok(address) = Address::parse(&server.listen[at].address) else { continue };
@@ -19,7 +19,7 @@ pub(super) fn for_variable(server: &mut Server) -> Result<(), ServerError> {
 }
 
 /// The TLS of its own that a socket unit's address has.
-pub(super) fn for_unit(server: &Server, address: &Address) -> Result<Option<Tls>, ServerError> {
+pub(crate) fn for_unit(server: &Server, address: &Address) -> Result<Option<Tls>, ServerError> {
     let found =
         [&server.listen, &server.declared].into_iter().find_map(|it| counterpart(it, address));
     settle(server, found, "the socket unit", address)

@@ -22,21 +22,21 @@ use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
-use super::group::Listener;
-use super::label::Label;
-use super::{ServerError, ServerErrorKind};
+use crate::server::config::env::HANDOVER_VARIABLE;
+use crate::server::error::{ServerError, ServerErrorKind};
+use crate::server::listen::group::Listener;
+use crate::server::listen::label::Label;
 use crate::sys;
 
-pub(super) const VARIABLE: &str = "CORELANE_HANDOVER";
 const VERSION: &str = "1";
 
-/// The value of [`VARIABLE`] for the successor's end of the socket.
-pub(super) fn describe(end: &Socket) -> io::Result<String> {
+/// The value of [`HANDOVER_VARIABLE`] for the successor's end of the socket.
+pub(crate) fn describe(end: &Socket) -> io::Result<String> {
     Ok(format!("{}:{}", end.as_raw_fd(), sys::inode(end.as_raw_fd())?))
 }
 
 /// Why a successor did not become ready.
-pub(super) enum Failure {
+pub(crate) enum Failure {
     Gone,
     Late,
     Other(String),
@@ -53,7 +53,7 @@ impl From<io::Error> for Failure {
 }
 
 /// The old process's part, up to `ready`.
-pub(super) fn offer(
+pub(crate) fn offer(
     channel: &Socket,
     listeners: &[Listener],
     time: Duration,
@@ -94,22 +94,22 @@ const MOMENT: Duration = Duration::from_millis(1);
 const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 /// The old process's last word.
-pub(super) fn commit(channel: &Socket) -> io::Result<()> {
+pub(crate) fn commit(channel: &Socket) -> io::Result<()> {
     sys::send_message(channel, "go", None)
 }
 
 /// The old process, as the new one sees it.
-pub(super) struct Predecessor(Socket);
+pub(crate) struct Predecessor(Socket);
 
 impl Predecessor {
     /// The process that has started this one as its successor, if one has.
-    pub(super) fn find() -> Option<Self> {
-        let value = std::env::var(VARIABLE).ok()?;
+    pub(crate) fn find() -> Option<Self> {
+        let value = std::env::var(HANDOVER_VARIABLE).ok()?;
         let (fd, inode) = value.split_once(':')?;
         sys::take_inherited_socket(fd.parse().ok()?, inode.parse().ok()?).map(Self)
     }
 
-    pub(super) fn listeners(&self) -> Result<Vec<Listener>, ServerError> {
+    pub(crate) fn listeners(&self) -> Result<Vec<Listener>, ServerError> {
         self.receive_listeners().map_err(|error| {
             ServerError::caused(ServerErrorKind::Listen, "cannot take over the listeners", error)
         })
@@ -135,7 +135,7 @@ impl Predecessor {
     }
 
     /// Says that this process is ready, and waits until it is the service.
-    pub(super) fn take_over(&self) -> Result<(), ServerError> {
+    pub(crate) fn take_over(&self) -> Result<(), ServerError> {
         let answer =
             sys::send_message(&self.0, "ready", None).and_then(|()| sys::receive_message(&self.0));
         match answer {
@@ -147,7 +147,7 @@ impl Predecessor {
         }
     }
 
-    pub(super) fn report_failure(&self, error: &ServerError) {
+    pub(crate) fn report_failure(&self, error: &ServerError) {
         let _ = sys::send_message(&self.0, &format!("failed {error}"), None);
     }
 }

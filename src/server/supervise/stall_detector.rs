@@ -4,17 +4,17 @@
 
 use std::time::{Duration, Instant};
 
-use super::crew::{Running, Stage};
+use super::threads::{Running, Stage};
 use crate::logging;
 
 /// The longest time between two beats.
 const SLOWEST: Duration = Duration::from_secs(1);
 const FASTEST: Duration = Duration::from_millis(1);
 
-pub(super) struct Pulse {
+pub(crate) struct Pulse {
     /// The time after which a worker that has not turned is named in the log.
     complain_after: Duration,
-    pub(super) next: Instant,
+    pub(crate) next: Instant,
     loops: Vec<Loop>,
 }
 
@@ -30,14 +30,14 @@ struct Loop {
 
 impl Pulse {
     /// `limit` is the shortest stall that has a consequence.
-    pub(super) fn new(workers: usize, limit: Duration) -> Self {
+    pub(crate) fn new(workers: usize, limit: Duration) -> Self {
         let now = Instant::now();
         let each = Loop { turns: 0, moved: now, vouched: false, reported: false };
         Self { complain_after: limit / 2, next: now, loops: vec![each; workers] }
     }
 
     /// Returns whether every loop has turned since the last time that this was true.
-    pub(super) fn beat(&mut self, workers: &[Running], now: Instant) -> bool {
+    pub(crate) fn beat(&mut self, workers: &[Running], now: Instant) -> bool {
         self.next = now + (self.complain_after / 4).clamp(FASTEST, SLOWEST);
         for (index, (state, worker)) in self.loops.iter_mut().zip(workers).enumerate() {
             let turns = worker.gauges.counters.turns.get();

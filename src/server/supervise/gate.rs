@@ -6,11 +6,14 @@
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-use super::thread::Runtime;
+#[cfg(feature = "tokio")]
+pub(crate) type Runtime = crate::runtime::Runtime;
+#[cfg(not(feature = "tokio"))]
+pub(crate) enum Runtime {}
 
 /// It opens once, and gives its one waiter a value.
 #[derive(Default)]
-pub(super) struct Gate<T> {
+pub(crate) struct Gate<T> {
     state: Mutex<State<T>>,
     opened: Condvar,
 }
@@ -24,7 +27,7 @@ struct State<T> {
 
 impl<T: Copy> Gate<T> {
     /// Only the first call counts.
-    pub(super) fn open(&self, value: T) {
+    pub(crate) fn open(&self, value: T) {
         let mut state = self.lock();
         state.value.get_or_insert(value);
         if let Some(waker) = state.waker.take() {
@@ -34,7 +37,7 @@ impl<T: Copy> Gate<T> {
     }
 
     /// Drives `runtime`, if there is one, until the gate is open.
-    pub(super) fn wait(&self, runtime: Option<&Runtime>) -> T {
+    pub(crate) fn wait(&self, runtime: Option<&Runtime>) -> T {
         match runtime {
             #[cfg(feature = "tokio")]
             Some(runtime) => runtime.block_on(std::future::poll_fn(|cx| {

@@ -1,11 +1,11 @@
 //! How many workers there are, and which CPUs they are pinned to.
 
-use super::ServerError;
+use crate::server::error::ServerError;
 
 const MOST_WORKERS: usize = 1024;
 
 /// One entry for each worker: its CPU, if it is pinned.
-pub(super) fn place(
+pub(crate) fn place(
     workers: Option<usize>,
     cpus: Option<&[usize]>,
     allowed: &[usize],

@@ -1,0 +1,10 @@
+//! A server's settings: the builder, the `CORELANE_` variables, and the checks on both.
+
+pub(super) mod address;
+pub(super) mod builder;
+pub(super) mod check;
+pub(super) mod env;
+mod operations;
+pub(super) mod placement;
+#[cfg(feature = "tls")]
+pub(super) mod tls_inheritance;

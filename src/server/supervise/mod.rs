@@ -1,0 +1,13 @@
+//! The threads of a running server, and the supervisor that watches and ends them.
+
+pub(super) mod admin;
+mod busy_poll;
+pub(super) mod event;
+mod gate;
+pub(super) mod resources;
+pub(super) mod signals;
+mod stall_detector;
+pub(super) mod supervisor;
+pub(super) mod systemd;
+pub(super) mod threads;
+pub(super) mod worker_main;

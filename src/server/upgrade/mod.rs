@@ -1,0 +1,4 @@
+//! Replacing the running program with a new process, without losing a connection.
+
+pub(super) mod attempt;
+pub(super) mod handover;
