@@ -42,7 +42,7 @@ impl ServerError {
     }
 
     /// `what` could not be done, because of `cause`.
-    pub(super) fn caused(kind: ServerErrorKind, what: &str, cause: impl Into<BoxError>) -> Self {
+    pub(super) fn caused_by(kind: ServerErrorKind, what: &str, cause: impl Into<BoxError>) -> Self {
         let cause = cause.into();
         Self { kind, message: format!("{what}: {cause}"), source: Some(cause) }
     }

@@ -12,19 +12,19 @@ use super::config::check;
 use super::config::placement;
 use super::error::{ServerError, ServerErrorKind};
 use super::handle::ServerHandle;
-use super::listen::group::Group;
+use super::listen::group::ListenerGroup;
 use super::listen::label::Role;
-use super::listen::plan::{self, Plan};
+use super::listen::plan::{self, ListenPlan};
 use super::listen::steering;
 use super::summary;
 use super::supervise::admin::{self, Health};
-use super::supervise::event::{Message, Report};
-use super::supervise::resources::Team;
-use super::supervise::signals::Forwarder;
-use super::supervise::supervisor::{Parts, Supervisor};
+use super::supervise::event::{Event, ReadyReport};
+use super::supervise::resources::WorkerResources;
+use super::supervise::signals::SignalForwarder;
+use super::supervise::supervisor::{RunningServer, Supervisor};
 use super::supervise::systemd::Systemd;
-use super::supervise::threads::Crew;
-use super::supervise::worker_main::{Factory, Launch, Worker};
+use super::supervise::threads::WorkerThreads;
+use super::supervise::worker_main::{RouterFactory, Worker, WorkerSpec};
 use super::upgrade::attempt;
 use super::upgrade::handover::Predecessor;
 use crate::backend::{BusyPoll, Setup};
@@ -58,7 +58,7 @@ impl Server {
         self,
         router: impl Fn(&Worker) -> Router + Send + Sync + 'static,
     ) -> Result<ServerHandle, ServerError> {
-        start(self, &Factory::Plain(Arc::new(router)))
+        start(self, &RouterFactory::Plain(Arc::new(router)))
     }
 
     /// Like [`serve`](Self::serve), with a router that is built on the worker's tokio runtime, so
@@ -88,47 +88,47 @@ impl Server {
         let build = move |worker: &Worker, runtime: &crate::runtime::Runtime| {
             runtime.block_on(router(worker))
         };
-        start(self, &Factory::Async(Arc::new(build)))
+        start(self, &RouterFactory::Async(Arc::new(build)))
     }
 }
 
-fn start(server: Server, factory: &Factory) -> Result<ServerHandle, ServerError> {
+fn start(server: Server, factory: &RouterFactory) -> Result<ServerHandle, ServerError> {
     logging::start().map_err(system("cannot start a thread"))?;
     let started = launch(server, factory);
     logging::flush();
     started
 }
 
-fn launch(server: Server, factory: &Factory) -> Result<ServerHandle, ServerError> {
+fn launch(server: Server, factory: &RouterFactory) -> Result<ServerHandle, ServerError> {
     let systemd = Systemd::new(server.systemd).map_err(system("cannot reach systemd"))?;
     let predecessor = server.upgrade_on_signal.then(Predecessor::find).flatten();
     let assembled = assemble(server, factory, &systemd, predecessor.as_ref());
-    let (parts, backend) = assembled.inspect_err(|error| match &predecessor {
+    let (running, backend) = assembled.inspect_err(|error| match &predecessor {
         Some(predecessor) => predecessor.report_failure(error),
         None => systemd.report(&[], &format!("cannot start: {error}")),
     })?;
-    logging::info!("{}", parts.status);
-    systemd.report(&[NotifyState::Ready], &parts.status);
+    logging::info!("{}", running.status);
+    systemd.report(&[NotifyState::Ready], &running.status);
 
     let addresses = |role| {
-        let groups = parts.groups.iter().filter(move |group| group.role == role);
+        let groups = running.groups.iter().filter(move |group| group.role == role);
         groups.filter_map(|group| group.address.ip())
     };
     let (served, admin) = (addresses(Role::Serve).collect(), addresses(Role::Admin).next());
-    let messages = parts.messages.clone();
-    let supervisor = Supervisor::new(parts, systemd);
+    let events = running.events.clone();
+    let supervisor = Supervisor::new(running, systemd);
     let thread = thread::Builder::new().name("corelane".into()).spawn(|| supervisor.run());
     let thread = thread.map_err(system("cannot start a thread"))?;
-    let shutdown = move || _ = messages.send(Message::Shutdown);
+    let shutdown = move || _ = events.send(Event::Shutdown);
     Ok(ServerHandle::new(served, admin, backend, Box::new(shutdown), thread))
 }
 
 fn assemble(
     server: Server,
-    factory: &Factory,
+    factory: &RouterFactory,
     systemd: &Systemd,
     predecessor: Option<&Predecessor>,
-) -> Result<(Parts, Backend), ServerError> {
+) -> Result<(RunningServer, Backend), ServerError> {
     check::limits(&server)?;
     let busy_poll = check::busy_poll(&server)?;
     let quota = host::cpu_quota(Path::new("/"));
@@ -144,7 +144,7 @@ fn assemble(
     let program = program.map_err(system("cannot find this program on disk, to upgrade it"))?;
 
     let inherited = predecessor.map_or_else(|| systemd.listeners(), Predecessor::listeners)?;
-    let mut plan = Plan::new(&server, Group::gather(inherited)?)?;
+    let mut plan = ListenPlan::new(&server, ListenerGroup::gather(inherited)?)?;
     if predecessor.is_none() {
         discard_stale(&mut plan, systemd);
     }
@@ -153,35 +153,35 @@ fn assemble(
     let decide = |group| steering::decide(group, server.steering, &placement);
     let steering = served().map(decide).collect::<Result<Vec<_>, _>>()?;
 
-    let (access_log, health) = instruments(&server, placement.len())?;
-    let (messages, inbox) = mpsc::channel();
+    let (access_log, health) = open_log_and_gauges(&server, placement.len())?;
+    let (events, inbox) = mpsc::channel();
     let has_admin = groups.iter().any(|group| group.role == Role::Admin);
     let reserve = (has_admin || server.upgrade_on_signal).then(Reserve::new).transpose();
     let reserve = reserve.map_err(system("cannot set descriptors aside"))?.map(Arc::new);
-    let steered: Vec<_> = steering.iter().map(steering::Decision::steered).collect();
-    let team = Team::new(&server, &groups, Role::Serve, &steered, placement.len())
+    let steered: Vec<_> = steering.iter().map(steering::SteeringDecision::steered).collect();
+    let resources = WorkerResources::new(&server, &groups, Role::Serve, &steered, placement.len())
         .map_err(system("cannot make an eventfd"))?;
-    let site = Site {
+    let spawner = Spawner {
         server: &server,
         groups: &groups,
         health: &health,
-        messages: &messages,
+        events: &events,
         reserve: reserve.as_ref(),
     };
-    let workers = site.workers(&team, factory, &placement, busy_poll)?;
-    let admin = site.admin()?;
+    let workers = spawner.workers(&resources, factory, &placement, busy_poll)?;
+    let admin = spawner.admin()?;
     let reports = await_reports(&inbox, workers.0.len() + admin.0.len())?;
     let signals =
-        Forwarder::start(&server, messages.clone()).map_err(system("cannot handle signals"))?;
+        SignalForwarder::start(&server, events.clone()).map_err(system("cannot handle signals"))?;
 
     // Up to here, a failure has changed nothing for a predecessor's clients.
     plan::listen(&groups, &server)?;
     served().zip(&steering).try_for_each(|(group, decision)| decision.apply(group))?;
     predecessor.map(Predecessor::take_over).transpose()?;
-    workers.go();
-    admin.go();
+    workers.start_accepting();
+    admin.start_accepting();
     // The service is this process's now, so it serves on even without a rescuer.
-    let rescuer = team.into_rescue(&health.workers, reserve.clone()).and_then(|rescue| {
+    let rescuer = resources.into_rescue(&health.workers, reserve.clone()).and_then(|rescue| {
         let warn = |error| logging::warn!("nothing relieves a blocked worker: {error}");
         Rescuer::spawn(rescue).map_err(warn).ok()
     });
@@ -193,7 +193,7 @@ fn assemble(
         group.own_file(!systemd.is_present());
     }
     let status = summary::summarize(&groups, &placement, &reports, &steering, busy_poll);
-    let parts = Parts {
+    let running = RunningServer {
         rescuer,
         reserve,
         workers,
@@ -205,17 +205,17 @@ fn assemble(
         server,
         program,
         status,
-        messages,
+        events,
         inbox,
     };
-    Ok((parts, reports[0].backend))
+    Ok((running, reports[0].backend))
 }
 
 fn system(what: &'static str) -> impl Fn(io::Error) -> ServerError {
-    move |error| ServerError::caused(ServerErrorKind::System, what, error)
+    move |error| ServerError::caused_by(ServerErrorKind::System, what, error)
 }
 
-fn discard_stale(plan: &mut Plan, systemd: &Systemd) {
+fn discard_stale(plan: &mut ListenPlan, systemd: &Systemd) {
     for group in &plan.stale {
         logging::info!(
             "closing the inherited listeners of {}, which do not fit the settings",
@@ -226,14 +226,14 @@ fn discard_stale(plan: &mut Plan, systemd: &Systemd) {
     plan.close_stale();
 }
 
-fn instruments(
+fn open_log_and_gauges(
     server: &Server,
     workers: usize,
 ) -> Result<(Option<AccessLog>, Arc<Health>), ServerError> {
     let open = |path: &PathBuf| {
         let what = format!("cannot open the access log {path:?}");
         AccessLog::open(path, workers)
-            .map_err(|it| ServerError::caused(ServerErrorKind::Config, &what, it))
+            .map_err(|it| ServerError::caused_by(ServerErrorKind::Config, &what, it))
     };
     let log = server.access_log.as_ref().map(open).transpose()?;
     let gauges = (0..workers).map(|index| {
@@ -246,10 +246,10 @@ fn instruments(
 }
 
 /// Waits until all threads are ready or one has failed, and returns the workers' reports.
-fn await_reports(inbox: &Receiver<Message>, threads: usize) -> Result<Vec<Report>, ServerError> {
-    let report = |message| match message {
-        Message::Ready(role, report) => (role == Role::Serve).then_some(Ok(report)),
-        Message::Drained(_, _, Err(error)) => Some(Err(error)),
+fn await_reports(inbox: &Receiver<Event>, threads: usize) -> Result<Vec<ReadyReport>, ServerError> {
+    let report = |event| match event {
+        Event::Ready(role, report) => (role == Role::Serve).then_some(Ok(report)),
+        Event::Drained(_, _, Err(error)) => Some(Err(error)),
         _ => Some(Err(ServerError::new(
             ServerErrorKind::Worker,
             "a worker ended before it was ready",
@@ -259,26 +259,26 @@ fn await_reports(inbox: &Receiver<Message>, threads: usize) -> Result<Vec<Report
 }
 
 /// What all threads are launched from.
-struct Site<'a> {
+struct Spawner<'a> {
     server: &'a Server,
-    groups: &'a [Group],
+    groups: &'a [ListenerGroup],
     health: &'a Arc<Health>,
-    messages: &'a Sender<Message>,
+    events: &'a Sender<Event>,
     reserve: Option<&'a Arc<Reserve>>,
 }
 
-impl Site<'_> {
+impl Spawner<'_> {
     fn workers(
         &self,
-        team: &Team,
-        factory: &Factory,
+        resources: &WorkerResources,
+        factory: &RouterFactory,
         placement: &[Option<usize>],
         busy_poll: BusyPoll,
-    ) -> Result<Crew, ServerError> {
-        let mut crew = Crew::default();
+    ) -> Result<WorkerThreads, ServerError> {
+        let mut threads = WorkerThreads::default();
         for (index, &cpu) in placement.iter().enumerate() {
             let worker = Worker { index, count: placement.len(), cpu };
-            let mut launch = Launch {
+            let mut spec = WorkerSpec {
                 backend: self.server.backend,
                 busy_poll,
                 limits: self.server.limits.clone(),
@@ -286,26 +286,29 @@ impl Site<'_> {
                 #[cfg(feature = "http2")]
                 http2: self.server.http2,
                 cancel_on_close: self.server.cancel_on_close,
-                ..self.plain(team, Role::Serve, worker, factory.clone())
+                ..self.base_spec(resources, Role::Serve, worker, factory.clone())
             };
-            launch.setup.tiny = self.server.tiny_buffers;
-            launch.options.count_local = self.has_admin();
-            crew.hire(format!("corelane-{index}"), launch)?;
+            spec.setup.tiny = self.server.tiny_buffers;
+            spec.options.count_local = self.has_admin();
+            threads.spawn(format!("corelane-{index}"), spec)?;
         }
-        Ok(crew)
+        Ok(threads)
     }
 
-    fn admin(&self) -> Result<Crew, ServerError> {
-        let mut crew = Crew::default();
+    fn admin(&self) -> Result<WorkerThreads, ServerError> {
+        let mut threads = WorkerThreads::default();
         if self.has_admin() {
             let health = Arc::clone(self.health);
-            let factory = Factory::Plain(Arc::new(move |_| admin::router(&health)));
+            let factory = RouterFactory::Plain(Arc::new(move |_| admin::router(&health)));
             let worker = Worker { index: 0, count: 1, cpu: None };
-            let team = Team::new(self.server, self.groups, Role::Admin, &[], 1)
+            let resources = WorkerResources::new(self.server, self.groups, Role::Admin, &[], 1)
                 .map_err(system("cannot make an eventfd"))?;
-            crew.hire("corelane-admin".into(), self.plain(&team, Role::Admin, worker, factory))?;
+            threads.spawn(
+                "corelane-admin".into(),
+                self.base_spec(&resources, Role::Admin, worker, factory),
+            )?;
         }
-        Ok(crew)
+        Ok(threads)
     }
 
     fn has_admin(&self) -> bool {
@@ -313,16 +316,22 @@ impl Site<'_> {
     }
 
     /// A worker for the listeners of `role`, with none of the server's settings.
-    fn plain(&self, team: &Team, role: Role, worker: Worker, factory: Factory) -> Launch {
-        let control = Arc::clone(&team.controls[worker.index]);
-        let listeners = team.listeners(worker.index);
-        let membership = team.membership(worker.index);
+    fn base_spec(
+        &self,
+        resources: &WorkerResources,
+        role: Role,
+        worker: Worker,
+        factory: RouterFactory,
+    ) -> WorkerSpec {
+        let control = Arc::clone(&resources.controls[worker.index]);
+        let listeners = resources.listeners(worker.index);
+        let membership = resources.membership(worker.index);
         let reserve = match (self.reserve.cloned(), role) {
             (None, _) => ReserveUse::None,
             (Some(reserve), Role::Serve) => ReserveUse::Respects(reserve),
             (Some(reserve), Role::Admin) => ReserveUse::Draws(reserve),
         };
-        Launch {
+        WorkerSpec {
             role,
             worker,
             factory,
@@ -330,7 +339,11 @@ impl Site<'_> {
             setup: Setup { listeners, bell: Arc::clone(&control.bell), hosted: false, tiny: false },
             busy_poll: BusyPoll::default(),
             limits: admin::limits(),
-            options: Options { endpoints: team.endpoints.clone(), count_local: false, reserve },
+            options: Options {
+                endpoints: resources.endpoints.clone(),
+                count_local: false,
+                reserve,
+            },
             membership,
             cancel_on_close: false,
             control,
@@ -339,7 +352,7 @@ impl Site<'_> {
             http2: Some(false),
             #[cfg(feature = "tokio")]
             allowed_cpus: sys::allowed_cpus(),
-            messages: self.messages.clone(),
+            events: self.events.clone(),
         }
     }
 }

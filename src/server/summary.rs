@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::listen::group::Group;
+use super::listen::group::ListenerGroup;
 use super::listen::label::Role;
-use super::listen::steering::Decision;
-use super::supervise::event::Report;
+use super::listen::steering::SteeringDecision;
+use super::supervise::event::ReadyReport;
 use crate::backend::BusyPoll;
 use crate::{host, logging};
 
 /// Logs each distinct warning once, and returns the start-up line.
 pub(super) fn summarize(
-    groups: &[Group],
+    groups: &[ListenerGroup],
     placement: &[Option<usize>],
-    reports: &[Report],
-    steering: &[Decision],
+    reports: &[ReadyReport],
+    steering: &[SteeringDecision],
     busy_poll: BusyPoll,
 ) -> String {
     fn distinct(items: impl Iterator<Item = String>, between: &str) -> String {

@@ -37,7 +37,7 @@ pub(crate) use process::{
 #[cfg(feature = "files")]
 pub(crate) use process::{ignores_sigpipe, may_write_file_of};
 pub(crate) use steering::{Loopback, spread_over_first, steer_by_cpu, stop_steering};
-pub(crate) use successor::{Candidate, executed_path};
+pub(crate) use successor::{SuccessorProcess, executed_path};
 pub(crate) use thread_clock::ThreadClock;
 #[cfg(feature = "tokio")]
 pub(crate) use wakeup::watch_readable;

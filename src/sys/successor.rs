@@ -24,12 +24,12 @@ pub(crate) fn executed_path() -> Option<PathBuf> {
 }
 
 /// A process on trial. Dropping it kills it.
-pub(crate) struct Candidate {
+pub(crate) struct SuccessorProcess {
     pid: libc::pid_t,
     go_between: Child,
 }
 
-impl Candidate {
+impl SuccessorProcess {
     /// Runs `command`, with `shared` left open in it.
     pub(crate) fn spawn(mut command: Command, shared: BorrowedFd<'_>) -> io::Result<Self> {
         let (mut reader, writer) = io::pipe()?;
@@ -69,7 +69,7 @@ impl Candidate {
     }
 }
 
-impl Drop for Candidate {
+impl Drop for SuccessorProcess {
     fn drop(&mut self) {
         if let Ok(None) = self.go_between.try_wait() {
             // SAFETY: the call takes no pointer. The go-between still waits for that very process.

@@ -49,13 +49,13 @@ pub enum Steering {
 
 /// An address to listen on, as it was given.
 #[derive(Clone, Debug)]
-pub(crate) struct Listen {
+pub(crate) struct ListenAddress {
     pub(crate) address: String,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<Tls>,
 }
 
-impl Listen {
+impl ListenAddress {
     pub(crate) fn plain(address: impl ToString) -> Self {
         Self {
             address: address.to_string(),
@@ -79,10 +79,10 @@ impl Listen {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Server {
-    pub(crate) listen: Vec<Listen>,
+    pub(crate) listen: Vec<ListenAddress>,
     /// The program's own list, if a variable has replaced it.
     #[cfg(feature = "tls")]
-    pub(crate) declared: Vec<Listen>,
+    pub(crate) declared: Vec<ListenAddress>,
     /// For the addresses that have none of their own.
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<Tls>,
@@ -163,7 +163,7 @@ impl Server {
     ///
     /// `[::]` takes IPv4 too, unless an IPv4 address with the same port is listed.
     pub fn listen(mut self, address: impl ToString) -> Self {
-        self.listen.push(Listen::plain(address));
+        self.listen.push(ListenAddress::plain(address));
         self
     }
 
@@ -181,7 +181,7 @@ impl Server {
     /// leaves a doubt, the start fails.
     #[cfg(feature = "tls")]
     pub fn listen_tls(mut self, address: impl ToString, tls: Tls) -> Self {
-        self.listen.push(Listen { address: address.to_string(), tls: Some(tls) });
+        self.listen.push(ListenAddress { address: address.to_string(), tls: Some(tls) });
         self
     }
 

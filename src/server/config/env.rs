@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use super::address::Address;
-use super::builder::{Backend, Listen, Server, Steering};
+use super::builder::{Backend, ListenAddress, Server, Steering};
 use crate::metrics::LogFormat;
 use crate::proto::h1::{Limits, Setting};
 use crate::server::error::ServerError;
@@ -25,7 +25,7 @@ const VARIABLES: &[(&str, &str, Apply)] = &[
         |server, value| {
             let addresses = value.split(',').map(str::trim);
             addresses.clone().try_for_each(|address| Address::parse(address).map(drop))?;
-            server.listen = addresses.map(Listen::plain).collect();
+            server.listen = addresses.map(ListenAddress::plain).collect();
             Ok(())
         },
     ),

@@ -2,7 +2,7 @@
 
 use crate::server::error::ServerError;
 
-const MOST_WORKERS: usize = 1024;
+const MAX_WORKERS: usize = 1024;
 
 /// One entry for each worker: its CPU, if it is pinned.
 pub(crate) fn place(
@@ -13,8 +13,8 @@ pub(crate) fn place(
 ) -> Result<Vec<Option<usize>>, ServerError> {
     let usable = allowed.len().min(quota.unwrap_or(usize::MAX)).max(1);
     let count = workers.or(cpus.map(<[_]>::len)).unwrap_or(usable);
-    if !(1..=MOST_WORKERS).contains(&count) {
-        let accepted = format!("CORELANE_WORKERS accepts 1 to {MOST_WORKERS}");
+    if !(1..=MAX_WORKERS).contains(&count) {
+        let accepted = format!("CORELANE_WORKERS accepts 1 to {MAX_WORKERS}");
         return Err(ServerError::config(format!("cannot run {count} workers: {accepted}")));
     }
     let pinned = match cpus {

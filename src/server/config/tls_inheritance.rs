@@ -2,7 +2,7 @@
 //! listener must not turn its TLS off.
 
 use super::address::Address;
-use super::builder::{Listen, Server};
+use super::builder::{ListenAddress, Server};
 use crate::Tls;
 use crate::server::error::ServerError;
 
@@ -13,7 +13,7 @@ pub(crate) fn for_variable(server: &mut Server) -> Result<(), ServerError> {
         let Ok(address) = Address::parse(&server.listen[at].address) else { continue };
         let in_place = || server.declared.get(at).filter(|_| is_one_for_one);
         let counterpart = counterpart(&server.declared, &address).or_else(in_place);
-        server.listen[at].tls = settle(server, counterpart, "CORELANE_LISTEN", &address)?;
+        server.listen[at].tls = tls_of(server, counterpart, "CORELANE_LISTEN", &address)?;
     }
     Ok(())
 }
@@ -22,13 +22,14 @@ pub(crate) fn for_variable(server: &mut Server) -> Result<(), ServerError> {
 pub(crate) fn for_unit(server: &Server, address: &Address) -> Result<Option<Tls>, ServerError> {
     let found =
         [&server.listen, &server.declared].into_iter().find_map(|it| counterpart(it, address));
-    settle(server, found, "the socket unit", address)
+    tls_of(server, found, "the socket unit", address)
 }
 
 /// The entry with this address, or else the one with its port. There may be no doubt which.
-fn counterpart<'a>(listed: &'a [Listen], address: &Address) -> Option<&'a Listen> {
+fn counterpart<'a>(listed: &'a [ListenAddress], address: &Address) -> Option<&'a ListenAddress> {
     let only = |fits: fn(&Address, &Address) -> bool| {
-        let fits = |it: &&Listen| Address::parse(&it.address).is_ok_and(|it| fits(&it, address));
+        let fits =
+            |it: &&ListenAddress| Address::parse(&it.address).is_ok_and(|it| fits(&it, address));
         let found: Vec<_> = listed.iter().filter(fits).collect();
         let is_clear = found.len() == 1 || found.iter().all(|it| it.tls.is_none());
         found.first().copied().filter(|_| is_clear)
@@ -36,9 +37,9 @@ fn counterpart<'a>(listed: &'a [Listen], address: &Address) -> Option<&'a Listen
     only(Address::eq).or_else(|| only(Address::is_like))
 }
 
-fn settle(
+fn tls_of(
     server: &Server,
-    counterpart: Option<&Listen>,
+    counterpart: Option<&ListenAddress>,
     source: &str,
     address: &Address,
 ) -> Result<Option<Tls>, ServerError> {

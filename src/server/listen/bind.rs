@@ -12,29 +12,29 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use crate::server::config::address::Address;
 use crate::server::error::{ServerError, ServerErrorKind};
 
-const RETRY: Duration = Duration::from_millis(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// How the sockets of one address are made.
-pub(crate) struct Recipe {
+pub(crate) struct BindOptions {
     pub(crate) only_v6: bool,
     pub(crate) backlog: i32,
     /// The permissions of a Unix socket's file, if not those of the umask.
     pub(crate) mode: Option<u32>,
     /// How long to wait for an address that is in use.
-    pub(crate) patience: Duration,
+    pub(crate) retry_for: Duration,
 }
 
-impl Recipe {
+impl BindOptions {
     /// The first listener of `address`.
     ///
     /// With SO_REUSEPORT from the start, a second server would join the first and take half of its
     /// traffic. So this claims the address alone, and only then opens it to [`join`](Self::join).
     pub(crate) fn claim(&self, address: &Address) -> io::Result<Socket> {
-        let give_up = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.retry_for;
         loop {
             match self.try_claim(address) {
-                Err(error) if error.kind() == AddrInUse && Instant::now() < give_up => {
-                    std::thread::sleep(RETRY);
+                Err(error) if error.kind() == AddrInUse && Instant::now() < deadline => {
+                    std::thread::sleep(RETRY_INTERVAL);
                 }
                 result => return result,
             }
@@ -149,11 +149,11 @@ pub(crate) fn explain(address: &Address, error: io::Error) -> ServerError {
             let why = format!("address in use (Address already in use); `{ss}` shows by whom");
             ServerError::new(ServerErrorKind::AddressInUse, format!("{what}: {why}"))
         }
-        (io::ErrorKind::PermissionDenied, Some(1..1024)) => ServerError::caused(
+        (io::ErrorKind::PermissionDenied, Some(1..1024)) => ServerError::caused_by(
             ServerErrorKind::Listen,
             &format!("{what} without CAP_NET_BIND_SERVICE"),
             error,
         ),
-        _ => ServerError::caused(ServerErrorKind::Listen, &what, error),
+        _ => ServerError::caused_by(ServerErrorKind::Listen, &what, error),
     }
 }

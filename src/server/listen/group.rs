@@ -12,37 +12,37 @@ use crate::server::error::{ServerError, ServerErrorKind};
 use crate::sys;
 use crate::transport::Layers;
 
-pub(crate) struct Listener {
+pub(crate) struct LabeledSocket {
     pub(crate) label: Label,
     pub(crate) socket: Arc<Socket>,
 }
 
 /// The listeners of one address, in the order of their reuseport group.
-pub(crate) struct Group {
+pub(crate) struct ListenerGroup {
     pub(crate) address: Address,
     pub(crate) role: Role,
     pub(crate) origin: Origin,
-    pub(crate) listeners: Vec<Listener>,
+    pub(crate) listeners: Vec<LabeledSocket>,
     /// How many of them came from another process. The others follow them.
     pub(crate) inherited: usize,
     pub(crate) layers: Layers,
     pub(crate) file: Option<SocketFile>,
 }
 
-impl Group {
+impl ListenerGroup {
     pub(crate) fn empty(address: Address, role: Role, origin: Origin) -> Self {
         let layers = Layers::default();
         Self { address, role, origin, listeners: Vec::new(), inherited: 0, layers, file: None }
     }
 
     /// Sorts listeners from another process into their groups.
-    pub(crate) fn gather(mut listeners: Vec<Listener>) -> Result<Vec<Self>, ServerError> {
+    pub(crate) fn gather(mut listeners: Vec<LabeledSocket>) -> Result<Vec<Self>, ServerError> {
         listeners.sort_by_key(|listener| listener.label.index);
         let mut groups = Vec::<Self>::new();
         for listener in listeners {
             let Label { role, origin, .. } = listener.label;
             let unusable = |error| {
-                ServerError::caused(
+                ServerError::caused_by(
                     ServerErrorKind::Listen,
                     "cannot use an inherited socket",
                     error,
@@ -74,7 +74,7 @@ impl Group {
         let (role, origin, index) = (self.role, self.origin, self.listeners.len());
         let label =
             Label { role, origin, group: place, index, inode: sys::inode(socket.as_raw_fd())? };
-        self.listeners.push(Listener { label, socket: Arc::new(socket) });
+        self.listeners.push(LabeledSocket { label, socket: Arc::new(socket) });
         Ok(())
     }
 
@@ -86,7 +86,11 @@ impl Group {
     ///
     /// With too few, workers share. Too many come from a predecessor that had more workers, and
     /// stay open: closing one would reset its queue, and move another into its place.
-    pub(crate) fn share(&self, worker: usize, count: usize) -> impl Iterator<Item = &Arc<Socket>> {
+    pub(crate) fn sockets_of(
+        &self,
+        worker: usize,
+        count: usize,
+    ) -> impl Iterator<Item = &Arc<Socket>> {
         let mine = self.listeners.iter().skip(worker % self.listeners.len()).step_by(count);
         mine.map(|listener| &listener.socket)
     }

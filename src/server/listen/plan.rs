@@ -4,31 +4,31 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::bind::{self, Recipe, SocketFile};
-use super::group::Group;
+use super::bind::{self, BindOptions, SocketFile};
+use super::group::ListenerGroup;
 use super::label::{Origin, Role};
 use crate::logging;
 use crate::server::config::address::Address;
-use crate::server::config::builder::{Listen, Server};
+use crate::server::config::builder::{ListenAddress, Server};
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::transport::Layers;
 
 /// The ring of a process that has just died holds its port for some milliseconds more.
-const PATIENCE: Duration = Duration::from_millis(250);
+const RETRY_FOR: Duration = Duration::from_millis(250);
 /// systemd closes a stored listener some time after it was told to.
-const PATIENCE_WITH_THE_STORE: Duration = Duration::from_secs(5);
+const RETRY_FOR_STORED: Duration = Duration::from_secs(5);
 
 /// Which listeners a server will have.
-pub(crate) struct Plan {
+pub(crate) struct ListenPlan {
     /// A group without listeners is still to be opened.
-    groups: Vec<Group>,
+    groups: Vec<ListenerGroup>,
     /// Inherited, and no longer asked for.
-    pub(crate) stale: Vec<Group>,
-    patience: Duration,
+    pub(crate) stale: Vec<ListenerGroup>,
+    retry_for: Duration,
 }
 
-impl Plan {
-    pub(crate) fn new(server: &Server, inherited: Vec<Group>) -> Result<Self, ServerError> {
+impl ListenPlan {
+    pub(crate) fn new(server: &Server, inherited: Vec<ListenerGroup>) -> Result<Self, ServerError> {
         let (activated, mut stale): (Vec<_>, Vec<_>) =
             inherited.into_iter().partition(|group| group.origin == Origin::Activated);
         let (mut groups, for_all) = wanted(server)?;
@@ -37,7 +37,7 @@ impl Plan {
         let (replaced, kept): (Vec<_>, Vec<_>) =
             groups.into_iter().partition(|it| activated.iter().any(|unit| unit.role == it.role));
         groups = kept;
-        for Group { address, role, .. } in &replaced {
+        for ListenerGroup { address, role, .. } in &replaced {
             let was_named = *role == Role::Admin || !server.listen.is_empty();
             if was_named && !activated.iter().any(|unit| unit.address.is_like(address)) {
                 logging::info!("{address} is not opened, since a socket unit gives the addresses");
@@ -47,7 +47,7 @@ impl Plan {
         let ports = ipv4_ports(&groups);
         for group in &mut groups {
             if let Some(at) = stale.iter().position(|old| fits(old, group, &ports)) {
-                *group = Group { layers: group.layers.clone(), ..stale.remove(at) };
+                *group = ListenerGroup { layers: group.layers.clone(), ..stale.remove(at) };
             }
         }
         for mut unit in activated {
@@ -66,14 +66,14 @@ impl Plan {
         for admin in groups.iter_mut().filter(|group| group.role == Role::Admin) {
             admin.layers.proxy_optional = server.proxy_protocol;
         }
-        Ok(Self { groups, stale, patience: PATIENCE })
+        Ok(Self { groups, stale, retry_for: RETRY_FOR })
     }
 
     /// Closes the stale listeners now, so that their addresses become free.
     pub(crate) fn close_stale(&mut self) {
         for mut group in self.stale.drain(..) {
             group.own_file(true);
-            self.patience = PATIENCE_WITH_THE_STORE;
+            self.retry_for = RETRY_FOR_STORED;
         }
     }
 
@@ -82,18 +82,18 @@ impl Plan {
         &mut self,
         server: &Server,
         workers: usize,
-    ) -> Result<Vec<Group>, ServerError> {
+    ) -> Result<Vec<ListenerGroup>, ServerError> {
         let mut groups = std::mem::take(&mut self.groups);
         let ports = ipv4_ports(&groups);
         for (place, group) in groups.iter_mut().enumerate() {
-            let recipe = Recipe {
+            let options = BindOptions {
                 only_v6: group.address.port().is_some_and(|port| ports.contains(&port)),
                 backlog: backlog(server),
                 mode: server.unix_socket_mode,
-                patience: self.patience,
+                retry_for: self.retry_for,
             };
             let count = if group.role == Role::Serve { workers } else { 1 };
-            complete(group, place, count, &recipe)
+            complete(group, place, count, &options)
                 .map_err(|it| self.explain(&group.address, it))?;
         }
         Ok(groups)
@@ -120,7 +120,7 @@ impl Plan {
 ///
 /// This is a step of its own because a socket that has joined a live group gets connections at
 /// once, and would reset them if the start failed after all.
-pub(crate) fn listen(groups: &[Group], server: &Server) -> Result<(), ServerError> {
+pub(crate) fn listen(groups: &[ListenerGroup], server: &Server) -> Result<(), ServerError> {
     for group in groups.iter().filter(|group| group.origin != Origin::Activated) {
         let listened = group.listeners.iter().try_for_each(|it| it.socket.listen(backlog(server)));
         listened.map_err(|error| bind::explain(&group.address, error))?;
@@ -133,13 +133,13 @@ fn backlog(server: &Server) -> i32 {
 }
 
 /// On these ports `[::]` must not take IPv4.
-fn ipv4_ports(groups: &[Group]) -> Vec<u16> {
+fn ipv4_ports(groups: &[ListenerGroup]) -> Vec<u16> {
     let addresses = groups.iter().filter_map(|group| group.address.ip());
     addresses.filter(SocketAddr::is_ipv4).map(|it| it.port()).filter(|&port| port != 0).collect()
 }
 
 /// Whether the inherited group `old` is what `new` asks for.
-fn fits(old: &Group, new: &Group, ipv4_ports: &[u16]) -> bool {
+fn fits(old: &ListenerGroup, new: &ListenerGroup, ipv4_ports: &[u16]) -> bool {
     (old.role, old.origin) == (new.role, new.origin)
         && match (&old.address, &new.address) {
             (Address::Ip(has), Address::Ip(wanted)) if wanted.port() == 0 => {
@@ -156,27 +156,32 @@ fn fits(old: &Group, new: &Group, ipv4_ports: &[u16]) -> bool {
 }
 
 /// Gives `group` one socket for each of `count` workers, where it can have more than one.
-fn complete(group: &mut Group, place: usize, count: usize, recipe: &Recipe) -> io::Result<()> {
+fn complete(
+    group: &mut ListenerGroup,
+    place: usize,
+    count: usize,
+    options: &BindOptions,
+) -> io::Result<()> {
     // The kernel lets only a socket's own user join it, and a unit's socket belongs to root.
     if group.origin == Origin::Activated {
         return Ok(());
     }
     if group.listeners.is_empty() {
-        let first = recipe.claim(&group.address)?;
+        let first = options.claim(&group.address)?;
         group.file = SocketFile::of(&group.address, true);
         group.address = Address::of(&first)?;
         group.push(first, place)?;
     } else {
-        recipe.set_mode(&group.address)?;
+        options.set_mode(&group.address)?;
     }
     while let Some(address) = group.address.ip().filter(|_| group.listeners.len() < count) {
-        group.push(recipe.join(group.first(), address)?, place)?;
+        group.push(options.join(group.first(), address)?, place)?;
     }
     Ok(())
 }
 
 /// A group without listeners for each address of the settings, and the layers of any other.
-fn wanted(server: &Server) -> Result<(Vec<Group>, Layers), ServerError> {
+fn wanted(server: &Server) -> Result<(Vec<ListenerGroup>, Layers), ServerError> {
     #[cfg(feature = "tls")]
     let load = |tls: &Option<crate::Tls>| {
         tls.as_ref().map(crate::Tls::load).transpose().map_err(ServerError::config)
@@ -192,17 +197,17 @@ fn wanted(server: &Server) -> Result<(Vec<Group>, Layers), ServerError> {
             ServerError::config(format!("cannot listen on {text:?}: it is not {accepted}"))
         })?;
         let origin = if address.port() == Some(0) { Origin::Chosen } else { Origin::Named };
-        Ok::<_, ServerError>(Group::empty(address, role, origin))
+        Ok::<_, ServerError>(ListenerGroup::empty(address, role, origin))
     };
-    let serve = |listen: &Listen| {
+    let serve = |listen: &ListenAddress| {
         let layers = Layers {
             #[cfg(feature = "tls")]
             tls: load(&listen.tls)?.or_else(|| for_all.tls.clone()),
             ..for_all.clone()
         };
-        Ok(Group { layers, ..group(&listen.address, Role::Serve)? })
+        Ok(ListenerGroup { layers, ..group(&listen.address, Role::Serve)? })
     };
-    let default = [Listen::plain("127.0.0.1:8080")];
+    let default = [ListenAddress::plain("127.0.0.1:8080")];
     let listed = if server.listen.is_empty() { &default[..] } else { &server.listen };
     let admin = server.admin.iter().map(|address| group(address, Role::Admin));
     Ok((listed.iter().map(serve).chain(admin).collect::<Result<_, _>>()?, for_all))

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use super::group::Group;
+use super::group::ListenerGroup;
 use crate::host;
 use crate::server::config::builder::Steering;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::sys::{self, Loopback};
 use crate::worker::Steered;
 
-pub(crate) struct Decision {
+pub(crate) struct SteeringDecision {
     /// The CPU of each worker, if connections go by it.
     cpus: Option<Vec<usize>>,
     loopback: Loopback,
@@ -19,10 +19,10 @@ pub(crate) struct Decision {
 }
 
 pub(crate) fn decide(
-    group: &Group,
+    group: &ListenerGroup,
     wanted: Steering,
     placement: &[Option<usize>],
-) -> Result<Decision, ServerError> {
+) -> Result<SteeringDecision, ServerError> {
     let pinned: Option<Vec<usize>> = placement.iter().copied().collect();
     let address = group.address.ip().filter(|_| group.listeners.len() > 1);
     let (cpus, verdict) = match (wanted, address, pinned) {
@@ -45,10 +45,10 @@ pub(crate) fn decide(
     };
     // A proxy on this host may run on one CPU, and `auto` must leave no worker idle.
     let loopback = if wanted == Steering::Cpu { Loopback::Steered } else { Loopback::Spread };
-    Ok(Decision { cpus, loopback, workers: placement.len(), verdict })
+    Ok(SteeringDecision { cpus, loopback, workers: placement.len(), verdict })
 }
 
-impl Decision {
+impl SteeringDecision {
     pub(crate) fn steered(&self) -> Steered {
         match (&self.cpus, self.loopback) {
             (None, _) => Steered::None,
@@ -58,7 +58,7 @@ impl Decision {
     }
 
     /// Attaches or detaches the program, once all of the group listens.
-    pub(crate) fn apply(&self, group: &Group) -> Result<(), ServerError> {
+    pub(crate) fn apply(&self, group: &ListenerGroup) -> Result<(), ServerError> {
         let applied = match &self.cpus {
             Some(cpus) => sys::steer_by_cpu(group.first(), cpus, self.loopback),
             // The kernel's hash would favour the workers that have a surplus listener too.
@@ -69,6 +69,6 @@ impl Decision {
             None => sys::stop_steering(group.first()).or(Ok(())),
         };
         let what = format!("cannot steer {}", group.address);
-        applied.map_err(|error| ServerError::caused(ServerErrorKind::Listen, &what, error))
+        applied.map_err(|error| ServerError::caused_by(ServerErrorKind::Listen, &what, error))
     }
 }

@@ -42,8 +42,8 @@ impl Health {
 pub(crate) fn router(health: &Arc<Health>) -> Router {
     let [live, ready, metrics] = [(); 3].map(|()| Arc::clone(health));
     Router::new()
-        .get("/live", move |_, reply| verdict(reply, live.live(), "live\n"))
-        .get("/ready", move |_, reply| verdict(reply, ready.ready(), "ready\n"))
+        .get("/live", move |_, reply| probe_reply(reply, live.live(), "live\n"))
+        .get("/ready", move |_, reply| probe_reply(reply, ready.ready(), "ready\n"))
         .get("/metrics", move |_, reply| {
             let Health { workers, started, .. } = &*metrics;
             let page = Page { workers, started: *started, ready: metrics.ready().is_ok() };
@@ -51,7 +51,7 @@ pub(crate) fn router(health: &Arc<Health>) -> Router {
         })
 }
 
-fn verdict(reply: Reply<'_>, state: Result<(), String>, good: &str) -> Result<Sent, Error> {
+fn probe_reply(reply: Reply<'_>, state: Result<(), String>, good: &str) -> Result<Sent, Error> {
     match state {
         Ok(()) => reply.text(good),
         Err(why) => reply.status(StatusCode::SERVICE_UNAVAILABLE).text(why),

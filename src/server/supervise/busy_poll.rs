@@ -13,7 +13,7 @@ const SLICE_MICROS: u32 = 50;
 
 /// How busy polling has turned out.
 #[derive(Default)]
-pub(crate) struct Polling {
+pub(crate) struct BusyPollStatus {
     /// The kernel has taken this worker's own settings.
     pub(crate) is_enabled: bool,
     /// How long a loop on tokio keeps waiting in its backend before it lets the runtime sleep.
@@ -23,7 +23,7 @@ pub(crate) struct Polling {
 }
 
 #[cfg(feature = "tokio")]
-impl Polling {
+impl BusyPollStatus {
     /// The timeout of each of those waits.
     pub(crate) fn slice(&self) -> Duration {
         self.time.min(Duration::from_micros(SLICE_MICROS.into()))
@@ -36,15 +36,15 @@ pub(crate) fn enable(
     backend: Backend,
     hosted: bool,
     apply: impl FnOnce(BusyPoll) -> io::Result<()>,
-) -> Result<Polling, ServerError> {
+) -> Result<BusyPollStatus, ServerError> {
     if wanted.micros == 0 {
-        return Ok(Polling::default());
+        return Ok(BusyPollStatus::default());
     }
     let time = Duration::from_micros(wanted.micros.into());
     // epoll polls for the whole of this time, however short the timeout of the wait is.
     let micros = if hosted { wanted.micros.min(SLICE_MICROS) } else { wanted.micros };
     let error = match apply(BusyPoll { micros, ..wanted }) {
-        Ok(()) => return Ok(Polling { is_enabled: true, time, warning: None }),
+        Ok(()) => return Ok(BusyPollStatus { is_enabled: true, time, warning: None }),
         Err(error) => error,
     };
     if error.raw_os_error() == Some(libc::EPERM) && wanted.budget > 64 {
@@ -58,7 +58,7 @@ pub(crate) fn enable(
         fallback.advice()
     );
     let time = if matches!(fallback, Fallback::Sysctl(_)) { time } else { Duration::ZERO };
-    Ok(Polling { is_enabled: false, time, warning: Some(warning) })
+    Ok(BusyPollStatus { is_enabled: false, time, warning: Some(warning) })
 }
 
 /// What the host's `net.core.busy_poll` can do for a worker whose own settings were refused.

@@ -1,13 +1,13 @@
 //! What other threads tell the supervisor.
 
-use super::busy_poll::Polling;
+use super::busy_poll::BusyPollStatus;
 use crate::server::config::builder::Backend;
 use crate::server::error::ServerError;
 use crate::server::listen::label::Role;
-use crate::sys::Candidate;
+use crate::sys::SuccessorProcess;
 
-pub(crate) enum Message {
-    Ready(Role, Report),
+pub(crate) enum Event {
+    Ready(Role, ReadyReport),
     /// The loop of the worker with this index has ended.
     Drained(Role, usize, Result<(), ServerError>),
     /// So has its runtime, and its thread is about to.
@@ -17,7 +17,7 @@ pub(crate) enum Message {
     Signal(Signal),
     Upgrade,
     /// How a trial has ended.
-    Successor(Result<Candidate, String>),
+    Successor(Result<SuccessorProcess, String>),
 }
 
 /// A signal that asks the server to end.
@@ -28,14 +28,18 @@ pub(crate) enum Signal {
 }
 
 /// How a worker that is ready has turned out.
-pub(crate) struct Report {
+pub(crate) struct ReadyReport {
     pub(crate) backend: Backend,
     pub(crate) busy_polls: bool,
     pub(crate) warnings: Vec<String>,
 }
 
-impl Report {
-    pub(crate) fn new(backend: Backend, mut warnings: Vec<String>, polling: &Polling) -> Self {
+impl ReadyReport {
+    pub(crate) fn new(
+        backend: Backend,
+        mut warnings: Vec<String>,
+        polling: &BusyPollStatus,
+    ) -> Self {
         warnings.extend(polling.warning.clone());
         Self { backend, busy_polls: polling.is_enabled, warnings }
     }

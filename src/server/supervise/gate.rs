@@ -14,12 +14,12 @@ pub(crate) enum Runtime {}
 /// It opens once, and gives its one waiter a value.
 #[derive(Default)]
 pub(crate) struct Gate<T> {
-    state: Mutex<State<T>>,
+    slot: Mutex<Slot<T>>,
     opened: Condvar,
 }
 
 #[derive(Default)]
-struct State<T> {
+struct Slot<T> {
     value: Option<T>,
     /// That of a waiter with a runtime.
     waker: Option<Waker>,
@@ -28,9 +28,9 @@ struct State<T> {
 impl<T: Copy> Gate<T> {
     /// Only the first call counts.
     pub(crate) fn open(&self, value: T) {
-        let mut state = self.lock();
-        state.value.get_or_insert(value);
-        if let Some(waker) = state.waker.take() {
+        let mut slot = self.lock();
+        slot.value.get_or_insert(value);
+        if let Some(waker) = slot.waker.take() {
             waker.wake();
         }
         self.opened.notify_one();
@@ -41,25 +41,25 @@ impl<T: Copy> Gate<T> {
         match runtime {
             #[cfg(feature = "tokio")]
             Some(runtime) => runtime.block_on(std::future::poll_fn(|cx| {
-                let mut state = self.lock();
-                state.waker = Some(cx.waker().clone());
-                state.value.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
+                let mut slot = self.lock();
+                slot.waker = Some(cx.waker().clone());
+                slot.value.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
             })),
             _ => self.block(),
         }
     }
 
     fn block(&self) -> T {
-        let mut state = self.lock();
+        let mut slot = self.lock();
         loop {
-            if let Some(value) = state.value {
+            if let Some(value) = slot.value {
                 return value;
             }
-            state = self.opened.wait(state).unwrap_or_else(PoisonError::into_inner);
+            slot = self.opened.wait(slot).unwrap_or_else(PoisonError::into_inner);
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State<T>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, Slot<T>> {
+        self.slot.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

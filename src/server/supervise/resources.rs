@@ -9,13 +9,13 @@ use socket2::Socket;
 use crate::backend::Listener;
 use crate::metrics::Gauges;
 use crate::server::config::builder::Server;
-use crate::server::listen::group::Group;
+use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
 use crate::sys::Bell;
 use crate::worker::{Balancer, Control, Endpoint, Membership, Rescue, Reserve, Steered, Watched};
 
 /// The workers that serve the addresses of one role.
-pub(crate) struct Team {
+pub(crate) struct WorkerResources {
     /// One for each worker.
     pub(crate) controls: Vec<Arc<Control>>,
     /// One for each address.
@@ -26,11 +26,11 @@ pub(crate) struct Team {
     balancing: Option<(Arc<Balancer<Socket>>, Arc<Bell>)>,
 }
 
-impl Team {
+impl WorkerResources {
     /// `steered` has an entry for each group of `role`, or none if that role is never steered.
     pub(crate) fn new(
         server: &Server,
-        groups: &[Group],
+        groups: &[ListenerGroup],
         role: Role,
         steered: &[Steered],
         workers: usize,
@@ -52,7 +52,7 @@ impl Team {
             endpoints.push(Endpoint { layers: group.layers.clone(), steered });
             let wakes_one = balancing.is_some() && group.listeners.len() < workers;
             for (worker, listeners) in listeners.iter_mut().enumerate() {
-                let sockets = group.share(worker, workers).cloned();
+                let sockets = group.sockets_of(worker, workers).cloned();
                 listeners.extend(sockets.map(|socket| Listener { socket, address, wakes_one }));
             }
         }

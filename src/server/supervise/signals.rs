@@ -1,4 +1,4 @@
-//! Turns signals into messages for the supervisor.
+//! Turns signals into events for the supervisor.
 
 use std::io;
 use std::sync::mpsc::Sender;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::iterator::{Handle, Signals};
 
-use super::event::{Message, Signal};
+use super::event::{Event, Signal};
 use crate::server::config::builder::Server;
 use crate::sys;
 
@@ -16,11 +16,11 @@ use crate::sys;
 const EXIT_GRACE: Duration = Duration::from_millis(500);
 
 /// Dropping it ends its thread.
-pub(crate) struct Forwarder(Handle);
+pub(crate) struct SignalForwarder(Handle);
 
-impl Forwarder {
+impl SignalForwarder {
     /// `None` if the server has asked for no signal.
-    pub(crate) fn start(server: &Server, messages: Sender<Message>) -> io::Result<Option<Self>> {
+    pub(crate) fn start(server: &Server, events: Sender<Event>) -> io::Result<Option<Self>> {
         let mut wanted = Vec::new();
         wanted.extend(server.handle_signals.then_some([SIGTERM, SIGINT]).into_iter().flatten());
         wanted.extend(server.upgrade_on_signal.then_some(SIGUSR2));
@@ -31,10 +31,10 @@ impl Forwarder {
         let this = Self(signals.handle());
         let forward = move || {
             signals.forever().try_for_each(|signal| {
-                messages.send(match signal {
-                    SIGUSR2 => Message::Upgrade,
-                    SIGTERM => Message::Signal(Signal::Terminate),
-                    _ => Message::Signal(Signal::Interrupt),
+                events.send(match signal {
+                    SIGUSR2 => Event::Upgrade,
+                    SIGTERM => Event::Signal(Signal::Terminate),
+                    _ => Event::Signal(Signal::Interrupt),
                 })
             })
         };
@@ -43,7 +43,7 @@ impl Forwarder {
     }
 }
 
-impl Drop for Forwarder {
+impl Drop for SignalForwarder {
     fn drop(&mut self) {
         self.0.close();
     }

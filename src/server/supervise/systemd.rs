@@ -12,16 +12,16 @@ use socket2::{Domain, Socket, Type};
 
 use crate::server::config::address::Address;
 use crate::server::error::{ServerError, ServerErrorKind};
-use crate::server::listen::group::{Group, Listener};
+use crate::server::listen::group::{LabeledSocket, ListenerGroup};
 use crate::server::listen::label::{Label, Origin, Role};
 use crate::{logging, sys};
 
 /// A service has one state, so one server speaks for it at a time.
-static SPOKEN_FOR: AtomicBool = AtomicBool::new(false);
+static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
 
 /// The service manager. Where there is none, every call does nothing.
 pub(crate) struct Systemd {
-    speaks: bool,
+    is_reporter: bool,
     /// Made at the start, so that running out of descriptors does not starve the watchdog.
     socket: Option<(Socket, Address)>,
     /// The time within which it expects to be fed.
@@ -30,13 +30,13 @@ pub(crate) struct Systemd {
 
 impl Systemd {
     pub(crate) fn new(wanted: bool) -> io::Result<Self> {
-        let speaks = wanted && !SPOKEN_FOR.swap(true, Ordering::Relaxed);
-        let name = env::var_os("NOTIFY_SOCKET").filter(|name| speaks && !name.is_empty());
+        let is_reporter = wanted && !IS_CLAIMED.swap(true, Ordering::Relaxed);
+        let name = env::var_os("NOTIFY_SOCKET").filter(|name| is_reporter && !name.is_empty());
         let address = name.map(|name| match name.as_bytes().strip_prefix(b"@") {
             Some(name) => Address::Abstract(name.into()),
             None => Address::Path(name.into()),
         });
-        let mut this = Self { speaks, socket: None, watchdog: None };
+        let mut this = Self { is_reporter, socket: None, watchdog: None };
         if let Some(address) = address {
             let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
             socket.set_write_timeout(Some(Duration::from_secs(5)))?;
@@ -51,10 +51,10 @@ impl Systemd {
     }
 
     /// The listeners of a socket unit, and those from the descriptor store.
-    pub(crate) fn listeners(&self) -> Result<Vec<Listener>, ServerError> {
+    pub(crate) fn listeners(&self) -> Result<Vec<LabeledSocket>, ServerError> {
         let unusable =
-            |it| ServerError::caused(ServerErrorKind::Listen, "cannot use LISTEN_FDS", it);
-        let passed = if self.speaks { sys::take_passed_listeners() } else { Ok(Vec::new()) };
+            |it| ServerError::caused_by(ServerErrorKind::Listen, "cannot use LISTEN_FDS", it);
+        let passed = if self.is_reporter { sys::take_passed_listeners() } else { Ok(Vec::new()) };
         let mut listeners = Vec::new();
         for (group, (socket, name)) in passed.map_err(unusable)?.into_iter().enumerate() {
             let label = match Label::parse(&name) {
@@ -72,19 +72,19 @@ impl Systemd {
                     Label { role, origin: Origin::Activated, group, index: 0, inode }
                 }
             };
-            listeners.push(Listener { label, socket: Arc::new(socket) });
+            listeners.push(LabeledSocket { label, socket: Arc::new(socket) });
         }
         Ok(listeners)
     }
 
     /// Puts the listeners that this process has made into the descriptor store.
-    pub(crate) fn store(&self, group: &Group) {
-        for Listener { label, socket } in &group.listeners[group.inherited..] {
+    pub(crate) fn store(&self, group: &ListenerGroup) {
+        for LabeledSocket { label, socket } in &group.listeners[group.inherited..] {
             self.send(&format!("FDSTORE=1\nFDNAME={label}\n"), Some(socket.as_fd()));
         }
     }
 
-    pub(crate) fn remove_from_store(&self, group: &Group) {
+    pub(crate) fn remove_from_store(&self, group: &ListenerGroup) {
         group.listeners.iter().for_each(|listener| self.forget(&listener.label.to_string()));
     }
 
@@ -118,8 +118,8 @@ impl Systemd {
 
 impl Drop for Systemd {
     fn drop(&mut self) {
-        if self.speaks {
-            SPOKEN_FOR.store(false, Ordering::Relaxed);
+        if self.is_reporter {
+            IS_CLAIMED.store(false, Ordering::Relaxed);
         }
     }
 }

@@ -4,47 +4,47 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::worker_main::{Gates, Launch};
+use super::worker_main::{Gates, WorkerSpec};
 use crate::metrics::Gauges;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::worker::{Control, Order};
 
 /// How far a worker's thread has come, by what it has reported.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stage {
+pub(crate) enum ThreadState {
     Serving,
     /// Its loop has ended, and its runtime may still run.
     Drained,
     Ended,
 }
 
-pub(crate) struct Running {
+pub(crate) struct WorkerThread {
     pub(crate) control: Arc<Control>,
     pub(crate) gauges: Arc<Gauges>,
-    pub(crate) stage: Stage,
+    pub(crate) state: ThreadState,
     thread: JoinHandle<()>,
     gates: Arc<Gates>,
 }
 
 /// Dropping it stops the workers, and waits for them.
 #[derive(Default)]
-pub(crate) struct Crew(pub(crate) Vec<Running>);
+pub(crate) struct WorkerThreads(pub(crate) Vec<WorkerThread>);
 
-impl Crew {
-    pub(crate) fn hire(&mut self, name: String, launch: Launch) -> Result<(), ServerError> {
-        let (control, gauges) = (Arc::clone(&launch.control), Arc::clone(&launch.gauges));
+impl WorkerThreads {
+    pub(crate) fn spawn(&mut self, name: String, spec: WorkerSpec) -> Result<(), ServerError> {
+        let (control, gauges) = (Arc::clone(&spec.control), Arc::clone(&spec.gauges));
         let gates = Arc::new(Gates::default());
         let theirs = Arc::clone(&gates);
-        let thread = thread::Builder::new().name(name).spawn(move || launch.run(&theirs));
+        let thread = thread::Builder::new().name(name).spawn(move || spec.run(&theirs));
         let thread = thread.map_err(|it| {
-            ServerError::caused(ServerErrorKind::System, "cannot start a worker", it)
+            ServerError::caused_by(ServerErrorKind::System, "cannot start a worker", it)
         })?;
-        self.0.push(Running { control, gauges, stage: Stage::Serving, thread, gates });
+        self.0.push(WorkerThread { control, gauges, state: ThreadState::Serving, thread, gates });
         Ok(())
     }
 
     /// Lets every worker accept.
-    pub(crate) fn go(&self) {
+    pub(crate) fn start_accepting(&self) {
         for worker in &self.0 {
             worker.gates.start.open(true);
         }
@@ -54,8 +54,8 @@ impl Crew {
         self.0.iter().for_each(|worker| worker.control.order(order));
     }
 
-    pub(crate) fn count(&self, stage: Stage) -> usize {
-        self.0.iter().filter(|worker| worker.stage == stage).count()
+    pub(crate) fn count(&self, state: ThreadState) -> usize {
+        self.0.iter().filter(|worker| worker.state == state).count()
     }
 
     /// How many connections the workers have ever closed.
@@ -73,7 +73,7 @@ impl Crew {
 
     /// Gives up on the threads that have not ended, so that nothing waits for them.
     pub(crate) fn abandon_unfinished(&mut self) {
-        self.0.retain(|worker| worker.stage == Stage::Ended);
+        self.0.retain(|worker| worker.state == ThreadState::Ended);
     }
 
     /// Waits until all have ended.
@@ -86,7 +86,7 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for WorkerThreads {
     fn drop(&mut self) {
         self.order(Order::Stop);
         self.join();

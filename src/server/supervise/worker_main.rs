@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use socket2::Socket;
 
-use super::busy_poll::{self, Polling};
-use super::event::{Message, Report};
+use super::busy_poll::{self, BusyPollStatus};
+use super::event::{Event, ReadyReport};
 use super::gate::{Gate, Runtime};
 use crate::backend::{self, BusyPoll, EpollBackend, Setup, UringBackend};
 use crate::handler::panic;
@@ -50,14 +50,15 @@ impl Worker {
 
 /// What builds each worker's router.
 #[derive(Clone)]
-pub(crate) enum Factory {
+pub(crate) enum RouterFactory {
     Plain(Arc<dyn Fn(&Worker) -> Router + Send + Sync>),
     #[cfg(feature = "tokio")]
-    Async(Arc<AsyncFactory>),
+    Async(Arc<AsyncRouterFactory>),
 }
 
 #[cfg(feature = "tokio")]
-type AsyncFactory = dyn Fn(&Worker, &Runtime) -> Result<Router, crate::BoxError> + Send + Sync;
+type AsyncRouterFactory =
+    dyn Fn(&Worker, &Runtime) -> Result<Router, crate::BoxError> + Send + Sync;
 
 /// Where a worker's thread waits for the others.
 #[derive(Default)]
@@ -69,10 +70,10 @@ pub(crate) struct Gates {
 }
 
 /// All that a worker's thread starts from.
-pub(crate) struct Launch {
+pub(crate) struct WorkerSpec {
     pub(crate) role: Role,
     pub(crate) worker: Worker,
-    pub(crate) factory: Factory,
+    pub(crate) factory: RouterFactory,
     pub(crate) backend: Backend,
     pub(crate) setup: Setup,
     pub(crate) busy_poll: BusyPoll,
@@ -88,23 +89,23 @@ pub(crate) struct Launch {
     /// The CPUs of the whole process.
     #[cfg(feature = "tokio")]
     pub(crate) allowed_cpus: Vec<usize>,
-    pub(crate) messages: Sender<Message>,
+    pub(crate) events: Sender<Event>,
 }
 
-impl Launch {
+impl WorkerSpec {
     pub(crate) fn run(self, gates: &Gates) {
         let (role, index, name) = (self.role, self.worker.index, self.name());
-        let (messages, grace) = (self.messages.clone(), self.limits.drain_grace);
+        let (events, grace) = (self.events.clone(), self.limits.drain_grace);
         // It is kept out here, to outlive a loop that fails or panics too.
         let mut runtime = None;
-        let result = catch_unwind(AssertUnwindSafe(|| self.prepare(&mut runtime, gates)))
+        let result = catch_unwind(AssertUnwindSafe(|| self.prepare_and_serve(&mut runtime, gates)))
             .unwrap_or_else(|payload| Err(panicked(&name, payload)));
-        let _ = messages.send(Message::Drained(role, index, result));
+        let _ = events.send(Event::Drained(role, index, result));
         if let Some(runtime) = runtime {
             let time_left = gates.end.wait(Some(&runtime));
             shut_down(runtime, grace.min(time_left));
         }
-        let _ = messages.send(Message::Ended(role, index));
+        let _ = events.send(Event::Ended(role, index));
     }
 
     fn name(&self) -> String {
@@ -114,7 +115,11 @@ impl Launch {
         }
     }
 
-    fn prepare(mut self, runtime: &mut Option<Runtime>, gates: &Gates) -> Result<(), ServerError> {
+    fn prepare_and_serve(
+        mut self,
+        runtime: &mut Option<Runtime>,
+        gates: &Gates,
+    ) -> Result<(), ServerError> {
         panic::count_in(Arc::clone(&self.gauges.counters));
         // Threads that are started with the router would inherit the one CPU, so pinning comes
         // after it. It comes before the buffers and the ring, which belong on that CPU's node.
@@ -134,7 +139,7 @@ impl Launch {
                     let apply = |settings| backend.busy_poll(settings);
                     let polling =
                         busy_poll::enable(self.busy_poll, Backend::IoUring, hosted, apply)?;
-                    let report = Report::new(Backend::IoUring, warnings, &polling);
+                    let report = ReadyReport::new(Backend::IoUring, warnings, &polling);
                     return self.serve(backend, service, runtime, report, &polling, gates);
                 }
                 Err(why) if self.backend == Backend::Auto => {
@@ -149,11 +154,11 @@ impl Launch {
             }
         }
         let backend = EpollBackend::new(&self.setup).map_err(|error| {
-            ServerError::caused(ServerErrorKind::Backend, "cannot set up epoll", error)
+            ServerError::caused_by(ServerErrorKind::Backend, "cannot set up epoll", error)
         })?;
         let apply = |settings| backend.busy_poll(settings);
         let polling = busy_poll::enable(self.busy_poll, Backend::Epoll, hosted, apply)?;
-        let report = Report::new(Backend::Epoll, warnings, &polling);
+        let report = ReadyReport::new(Backend::Epoll, warnings, &polling);
         self.serve(backend, service, runtime, report, &polling, gates)
     }
 
@@ -161,12 +166,12 @@ impl Launch {
     #[cfg_attr(not(feature = "tokio"), expect(unused_variables))]
     fn build_router(&self, runtime: &mut Option<Runtime>) -> Result<Router, ServerError> {
         match &self.factory {
-            Factory::Plain(build) => Ok(build(&self.worker)),
+            RouterFactory::Plain(build) => Ok(build(&self.worker)),
             #[cfg(feature = "tokio")]
-            Factory::Async(build) => {
+            RouterFactory::Async(build) => {
                 let what = format!("worker {} cannot build its router", self.worker.index);
                 build(&self.worker, runtime.insert(self.runtime()?))
-                    .map_err(|it| ServerError::caused(ServerErrorKind::Router, &what, it))
+                    .map_err(|it| ServerError::caused_by(ServerErrorKind::Router, &what, it))
             }
         }
     }
@@ -218,7 +223,7 @@ impl Launch {
         #[cfg(not(feature = "tokio"))]
         let runtime = Err(std::io::Error::from(std::io::ErrorKind::Unsupported));
         runtime.map_err(|error| {
-            ServerError::caused(ServerErrorKind::System, "cannot start tokio", error)
+            ServerError::caused_by(ServerErrorKind::System, "cannot start tokio", error)
         })
     }
 
@@ -228,17 +233,17 @@ impl Launch {
         backend: impl backend::Backend<Socket = Socket> + AsFd + 'static,
         service: Service,
         runtime: Option<&Runtime>,
-        report: Report,
-        polling: &Polling,
+        report: ReadyReport,
+        polling: &BusyPollStatus,
         gates: &Gates,
     ) -> Result<(), ServerError> {
         let name = self.name();
         self.gauges.introduce(report.backend.to_string(), self.worker.cpu);
-        let Self { role, setup, options, membership, control, messages, .. } = self;
+        let Self { role, setup, options, membership, control, events, .. } = self;
         // The backend has to be the last holder here, for a drain to close the listeners.
         drop(setup);
         // No connection is taken before all workers are ready, or a failed start would lose it.
-        if messages.send(Message::Ready(role, report)).is_err() || !gates.start.wait(runtime) {
+        if events.send(Event::Ready(role, report)).is_err() || !gates.start.wait(runtime) {
             return Ok(());
         }
         let mut worker = worker::Worker::new(backend, service, options, membership, control);
@@ -248,7 +253,7 @@ impl Launch {
             _ => worker.run(),
         };
         result.map_err(|error| {
-            ServerError::caused(ServerErrorKind::Worker, &format!("{name} failed"), error)
+            ServerError::caused_by(ServerErrorKind::Worker, &format!("{name} failed"), error)
         })
     }
 }

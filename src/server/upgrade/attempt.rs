@@ -13,14 +13,14 @@ use std::{env, fs, io};
 
 use socket2::{Domain, Socket, Type};
 
-use super::handover::{self, Failure};
+use super::handover::{self, HandoverError};
 use crate::server::config::env::HANDOVER_VARIABLE;
-use crate::server::listen::group::{Group, Listener};
-use crate::sys::{self, Candidate};
+use crate::server::listen::group::{LabeledSocket, ListenerGroup};
+use crate::sys::{self, SuccessorProcess};
 use crate::worker::Reserve;
 
 /// How long a successor that has failed gets to exit, and so to print why.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 /// The path that this program was started by. If a symbolic link in it is pointed at another
 /// release, an upgrade follows it.
@@ -35,17 +35,17 @@ pub(crate) fn program() -> io::Result<PathBuf> {
 }
 
 /// An upgrade under way. Dropping it calls it off.
-pub(crate) struct Trial {
+pub(crate) struct UpgradeAttempt {
     channel: Arc<Socket>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Trial {
+impl UpgradeAttempt {
     pub(crate) fn begin(
         program: &Path,
-        groups: &[Group],
+        groups: &[ListenerGroup],
         time: Duration,
-        on_end: impl FnOnce(Result<Candidate, String>) + Send + 'static,
+        on_end: impl FnOnce(Result<SuccessorProcess, String>) + Send + 'static,
         reserve: Option<&Reserve>,
     ) -> Result<Self, String> {
         if std::process::id() == 1 {
@@ -55,14 +55,14 @@ impl Trial {
         }
         let listeners = groups.iter().flat_map(|group| &group.listeners);
         let listeners: Vec<_> = listeners
-            .map(|it| Listener { label: it.label, socket: Arc::clone(&it.socket) })
+            .map(|it| LabeledSocket { label: it.label, socket: Arc::clone(&it.socket) })
             .collect();
         let spawn = || {
             let (ours, theirs) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
-            Ok((ours, Candidate::spawn(command(program, &theirs)?, theirs.as_fd())?))
+            Ok((ours, SuccessorProcess::spawn(command(program, &theirs)?, theirs.as_fd())?))
         };
         let begin = || {
-            let (ours, candidate) = match reserve {
+            let (ours, successor) = match reserve {
                 Some(reserve) => reserve.lend_to_upgrade(spawn)?,
                 None => spawn()?,
             };
@@ -71,7 +71,7 @@ impl Trial {
             let thread = thread::Builder::new().name("corelane-trial".into()).spawn(move || {
                 let offered = handover::offer(&ours, &listeners, time);
                 drop(listeners);
-                on_end(judge(candidate, offered, time));
+                on_end(accept_or_explain(successor, offered, time));
             })?;
             Ok(Self { channel, thread: Some(thread) })
         };
@@ -84,7 +84,7 @@ impl Trial {
     }
 }
 
-impl Drop for Trial {
+impl Drop for UpgradeAttempt {
     fn drop(&mut self) {
         let _ = self.channel.shutdown(Shutdown::Both);
         let _ = self.thread.take().map(JoinHandle::join);
@@ -105,32 +105,32 @@ fn command(program: &Path, channel: &Socket) -> io::Result<Command> {
     Ok(command)
 }
 
-fn judge(
-    mut candidate: Candidate,
-    offered: Result<(), Failure>,
+fn accept_or_explain(
+    mut successor: SuccessorProcess,
+    offered: Result<(), HandoverError>,
     time: Duration,
-) -> Result<Candidate, String> {
-    let Err(failure) = offered else { return Ok(candidate) };
-    let give_up = Instant::now() + LAST_WORDS;
-    while !matches!(failure, Failure::Late)
-        && candidate.exit_code().is_none()
-        && Instant::now() < give_up
+) -> Result<SuccessorProcess, String> {
+    let Err(failure) = offered else { return Ok(successor) };
+    let deadline = Instant::now() + EXIT_GRACE;
+    while !matches!(failure, HandoverError::Late)
+        && successor.exit_code().is_none()
+        && Instant::now() < deadline
     {
-        thread::sleep(LAST_WORDS / 200);
+        thread::sleep(EXIT_GRACE / 200);
     }
-    let what = match (failure, candidate.exit_code()) {
-        (Failure::Other(why), _) => {
+    let what = match (failure, successor.exit_code()) {
+        (HandoverError::Other(why), _) => {
             format!("could not start: {}", why.replace(char::is_control, " "))
         }
         (_, Some(code @ 129..=192)) => {
             format!("was killed by signal {} before it was ready", code - 128)
         }
         (_, Some(code)) => format!("exited with status {code} before it was ready"),
-        (Failure::Gone, None) => "hung up before it was ready, and was killed".into(),
-        (Failure::Late, None) => format!(
+        (HandoverError::Gone, None) => "hung up before it was ready, and was killed".into(),
+        (HandoverError::Late, None) => format!(
             "was not ready within {} (CORELANE_UPGRADE_TIMEOUT), and was killed",
             humantime::format_duration(time)
         ),
     };
-    Err(format!("the new process {} {what}", candidate.id()))
+    Err(format!("the new process {} {what}", successor.id()))
 }

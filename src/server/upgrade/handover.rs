@@ -24,7 +24,7 @@ use socket2::Socket;
 
 use crate::server::config::env::HANDOVER_VARIABLE;
 use crate::server::error::{ServerError, ServerErrorKind};
-use crate::server::listen::group::Listener;
+use crate::server::listen::group::LabeledSocket;
 use crate::server::listen::label::Label;
 use crate::sys;
 
@@ -36,13 +36,13 @@ pub(crate) fn describe(end: &Socket) -> io::Result<String> {
 }
 
 /// Why a successor did not become ready.
-pub(crate) enum Failure {
+pub(crate) enum HandoverError {
     Gone,
     Late,
     Other(String),
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for HandoverError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::WouldBlock => Self::Late,
@@ -55,12 +55,12 @@ impl From<io::Error> for Failure {
 /// The old process's part, up to `ready`.
 pub(crate) fn offer(
     channel: &Socket,
-    listeners: &[Listener],
+    listeners: &[LabeledSocket],
     time: Duration,
-) -> Result<(), Failure> {
+) -> Result<(), HandoverError> {
     let began = Instant::now();
     // A timeout of zero would mean none.
-    let left = || Some(time.saturating_sub(began.elapsed()).clamp(MOMENT, YEAR));
+    let left = || Some(time.saturating_sub(began.elapsed()).clamp(MIN_TIMEOUT, MAX_TIMEOUT));
     let send = |message: &str, fd| {
         channel.set_write_timeout(left())?;
         sys::send_message(channel, message, fd)
@@ -70,28 +70,28 @@ pub(crate) fn offer(
         let (message, _) = sys::receive_message(channel)?;
         match message.split_once(' ').unwrap_or((&message, "")) {
             (word, argument) if word == wanted => Ok(argument.to_owned()),
-            ("", _) => Err(Failure::Gone),
-            ("failed", why) => Err(Failure::Other(why.to_owned())),
-            _ => Err(Failure::Other(format!("it said {message:?} instead of {wanted:?}"))),
+            ("", _) => Err(HandoverError::Gone),
+            ("failed", why) => Err(HandoverError::Other(why.to_owned())),
+            _ => Err(HandoverError::Other(format!("it said {message:?} instead of {wanted:?}"))),
         }
     };
 
     let versions = expect("hello")?;
     if !versions.split(' ').any(|version| version == VERSION) {
-        return Err(Failure::Other(format!(
+        return Err(HandoverError::Other(format!(
             "it speaks handover version {versions:?} and this process {VERSION:?}, so restart instead"
         )));
     }
     send(&format!("version {VERSION}"), None)?;
-    for Listener { label, socket } in listeners {
+    for LabeledSocket { label, socket } in listeners {
         send(&format!("listener {label}"), Some(socket.as_fd()))?;
     }
     send("end", None)?;
     expect("ready").map(drop)
 }
 
-const MOMENT: Duration = Duration::from_millis(1);
-const YEAR: Duration = Duration::from_secs(365 * 86_400);
+const MIN_TIMEOUT: Duration = Duration::from_millis(1);
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 
 /// The old process's last word.
 pub(crate) fn commit(channel: &Socket) -> io::Result<()> {
@@ -109,16 +109,16 @@ impl Predecessor {
         sys::take_inherited_socket(fd.parse().ok()?, inode.parse().ok()?).map(Self)
     }
 
-    pub(crate) fn listeners(&self) -> Result<Vec<Listener>, ServerError> {
+    pub(crate) fn listeners(&self) -> Result<Vec<LabeledSocket>, ServerError> {
         self.receive_listeners().map_err(|error| {
-            ServerError::caused(ServerErrorKind::Listen, "cannot take over the listeners", error)
+            ServerError::caused_by(ServerErrorKind::Listen, "cannot take over the listeners", error)
         })
     }
 
-    fn receive_listeners(&self) -> io::Result<Vec<Listener>> {
+    fn receive_listeners(&self) -> io::Result<Vec<LabeledSocket>> {
         sys::send_message(&self.0, &format!("hello {VERSION}"), None)?;
         let listener = |name: &str, fd: Option<OwnedFd>| {
-            Some(Listener { label: Label::parse(name)?, socket: Arc::new(fd?.into()) })
+            Some(LabeledSocket { label: Label::parse(name)?, socket: Arc::new(fd?.into()) })
         };
         let mut listeners = Vec::new();
         loop {
