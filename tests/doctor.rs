@@ -6,7 +6,7 @@ mod fixtures;
 
 use std::time::Duration;
 
-use corelane::internal::host::doctor::{self, Patient, Sample};
+use corelane::internal::host::doctor::{self, Sample, Target};
 use fixtures::{Simulator, Tree, sample};
 use serde_json::{Value, json};
 
@@ -131,7 +131,7 @@ fn exceeded_allowance_is_found_in_the_drivers_counters() {
     let host = Simulator::new(&tree);
     let first = |statistics| {
         host.answer("ethtool -S", Ok(sample(statistics)));
-        doctor::examine(&host, &Patient::default()).unwrap().findings.remove(0)
+        doctor::examine(&host, &Target::default()).unwrap().findings.remove(0)
     };
     assert!(
         first("ethtool/statistics-ena").evidence.contains(": pps_allowance_exceeded 1532, since")
@@ -174,7 +174,7 @@ fn watch_turns_counters_into_rates_and_survives_their_reset() {
     let host = Simulator::new(&tree);
     let take = |statistics| {
         host.answer("ethtool -S", Ok(statistics));
-        Sample::take(&host, &Patient::default()).unwrap()
+        Sample::take(&host, &Target::default()).unwrap()
     };
     let start = sample("ethtool/statistics-ena");
     let earlier = take(start.clone());

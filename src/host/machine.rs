@@ -7,26 +7,26 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fmt};
 
-use super::root::Root;
+use super::probe::root::Root;
 
 /// Why something could not be read or changed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Miss {
+pub enum HostError {
     /// This driver or kernel does not have it. That is no fault.
-    Lacking(String),
+    Unsupported(String),
     /// It should have worked.
     Failed(String),
 }
 
-impl Miss {
+impl HostError {
     pub(super) fn from_io(path: &str, error: &io::Error) -> Self {
         match (error.kind(), error.raw_os_error()) {
-            (ErrorKind::NotFound, _) => Self::Lacking(format!("this kernel has no {path}")),
+            (ErrorKind::NotFound, _) => Self::Unsupported(format!("this kernel has no {path}")),
             // EIO is the answer for an interrupt whose affinity the kernel manages.
             (_, Some(libc::EOPNOTSUPP | libc::EIO))
                 if path.starts_with("/proc/") || path.starts_with("/sys/") =>
             {
-                Self::Lacking(format!("the kernel does not let {path} be used"))
+                Self::Unsupported(format!("the kernel does not let {path} be used"))
             }
             (ErrorKind::PermissionDenied, _) => {
                 Self::Failed(format!("{path}: {error}; this needs root on the host itself"))
@@ -36,9 +36,9 @@ impl Miss {
     }
 }
 
-impl fmt::Display for Miss {
+impl fmt::Display for HostError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Lacking(why) | Self::Failed(why)) = self;
+        let (Self::Unsupported(why) | Self::Failed(why)) = self;
         f.write_str(why)
     }
 }
@@ -56,19 +56,19 @@ pub trait Machine {
     /// # Errors
     ///
     /// The program is missing or failed, or the driver lacks the operation.
-    fn run(&self, command: &[&str]) -> Result<String, Miss>;
+    fn run(&self, command: &[&str]) -> Result<String, HostError>;
 
     /// Writes a value to a file of the kernel's.
     ///
     /// # Errors
     ///
     /// The file is missing, or the kernel refused the value.
-    fn write(&self, path: &str, value: &str) -> Result<(), Miss> {
+    fn write(&self, path: &str, value: &str) -> Result<(), HostError> {
         let open = |path| OpenOptions::new().write(true).truncate(true).open(path);
         let file = self.root().confined(path).and_then(open);
         // The kernel takes each write as a whole value, so there must be just one.
         file.and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()))
-            .map_err(|error| Miss::from_io(path, &error))
+            .map_err(|error| HostError::from_io(path, &error))
     }
 
     /// Replaces an ordinary file, durably and all at once, or with `None` removes it.
@@ -76,11 +76,11 @@ pub trait Machine {
     /// # Errors
     ///
     /// The file system refused.
-    fn replace(&self, path: &str, text: Option<&str>) -> Result<(), Miss> {
+    fn replace(&self, path: &str, text: Option<&str>) -> Result<(), HostError> {
         self.root()
             .confined(path)
             .and_then(|path| replace(&path, text))
-            .map_err(|error| Miss::Failed(Miss::from_io(path, &error).to_string()))
+            .map_err(|error| HostError::Failed(HostError::from_io(path, &error).to_string()))
     }
 }
 
@@ -131,10 +131,10 @@ impl Machine for System {
         self.live
     }
 
-    fn run(&self, command: &[&str]) -> Result<String, Miss> {
+    fn run(&self, command: &[&str]) -> Result<String, HostError> {
         let program = command[0];
         if !self.live {
-            return Err(Miss::Lacking(format!("{program} is not run under --root")));
+            return Err(HostError::Unsupported(format!("{program} is not run under --root")));
         }
         // An ordinary user's PATH lacks the sbin folders, though reading needs no privilege.
         let mut path = env::var_os("PATH").filter(|p| !p.is_empty()).unwrap_or("/usr/bin".into());
@@ -147,7 +147,7 @@ impl Machine for System {
             .output()
             .map_err(|error| match error.kind() {
                 ErrorKind::NotFound => not_installed(program),
-                _ => Miss::Failed(format!("cannot run {program}: {error}")),
+                _ => HostError::Failed(format!("cannot run {program}: {error}")),
             })?;
         let complaint = String::from_utf8_lossy(&output.stderr);
         // ethtool's ioctl code exits with 80 or 1 when it was asked for what is already so.
@@ -158,19 +158,19 @@ impl Machine for System {
         let command = command.join(" ");
         let lacks = ["not supported", "unsupported parameter", "no stats available"];
         Err(if lacks.iter().any(|words| complaint.contains(words)) {
-            Miss::Lacking(format!("`{command}` is not supported here"))
+            HostError::Unsupported(format!("`{command}` is not supported here"))
         } else {
-            Miss::Failed(format!("`{command}` ended with {}: {complaint}", output.status))
+            HostError::Failed(format!("`{command}` ended with {}: {complaint}", output.status))
         })
     }
 }
 
-fn not_installed(program: &str) -> Miss {
+fn not_installed(program: &str) -> HostError {
     match program {
-        "ethtool" => Miss::Failed("ethtool is not installed; install the package".to_owned()),
-        "ip" | "tc" => Miss::Failed(format!(
+        "ethtool" => HostError::Failed("ethtool is not installed; install the package".to_owned()),
+        "ip" | "tc" => HostError::Failed(format!(
             "{program} is not installed; install iproute2 (with dnf: iproute and iproute-tc)"
         )),
-        _ => Miss::Lacking(format!("{program} is not installed")),
+        _ => HostError::Unsupported(format!("{program} is not installed")),
     }
 }

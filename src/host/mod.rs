@@ -1,14 +1,8 @@
-//! A machine as data: inspect it, plan its tuning, apply the plan and keep a journal.
+//! A machine as data. `probe` reads it, `tune` changes it, and `doctor` judges it.
 //!
-//! The server needs only the first part. `tune` and `doctor` belong to the command.
+//! The server needs only `probe`. The rest belongs to the command.
 
-mod cgroup;
-mod cpulist;
-mod interrupts;
-mod irqbalance;
-mod nic;
-mod root;
-mod steering;
+mod probe;
 
 #[cfg(feature = "cli")]
 pub mod doctor;
@@ -17,14 +11,12 @@ mod machine;
 #[cfg(feature = "cli")]
 mod table;
 #[cfg(feature = "cli")]
-mod tools;
-#[cfg(feature = "cli")]
 pub mod tune;
 
-pub use cgroup::cpu_quota;
-pub use cpulist::{format_cpu_list, parse_cpu_list};
 #[cfg(feature = "cli")]
-pub use machine::{Machine, Miss, System};
-pub use nic::Nic;
-pub use root::Root;
-pub use steering::{steering_verdict, steering_verdict_among};
+pub use machine::{HostError, Machine, System};
+pub use probe::cgroup::cpu_quota;
+pub use probe::cpulist::{format_cpu_list, parse_cpu_list};
+pub use probe::nic::Nic;
+pub use probe::root::Root;
+pub use probe::steering::{steering_verdict, steering_verdict_among};

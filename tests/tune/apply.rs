@@ -3,8 +3,8 @@
 use std::fs;
 use std::panic::{self, AssertUnwindSafe};
 
-use corelane::internal::host::tune::{self, Event, JOURNAL, Options, Step, Tally};
-use corelane::internal::host::{Machine, Miss};
+use corelane::internal::host::tune::{self, Event, JOURNAL, Options, Step, Totals};
+use corelane::internal::host::{HostError, Machine};
 
 use crate::fixtures::{Fault, Simulator, Tree, only, plan};
 
@@ -18,16 +18,16 @@ fn busy_tree() -> Tree {
     tree.with_kernel().with_irqbalance()
 }
 
-fn apply(host: &dyn Machine, options: &Options) -> (Tally, Vec<Event>) {
+fn apply(host: &dyn Machine, options: &Options) -> (Totals, Vec<Event>) {
     let mut events = Vec::new();
     (tune::apply(host, options, &mut |event| events.push(event)).unwrap(), events)
 }
 
-fn reapply(host: &dyn Machine) -> Option<Tally> {
+fn reapply(host: &dyn Machine) -> Option<Totals> {
     tune::reapply(host, &mut drop).unwrap()
 }
 
-fn revert(host: &dyn Machine) -> Tally {
+fn revert(host: &dyn Machine) -> Totals {
     tune::revert(host, &mut drop).unwrap().unwrap_or_default()
 }
 
@@ -45,7 +45,7 @@ fn with_every_fault(count: impl Fn(&Simulator), test: impl Fn(&Tree, &Simulator,
 }
 
 /// Runs `action` with a fault, and checks that it does not pass for a success.
-fn strike(host: &Simulator, fault: (Fault, usize), action: impl Fn() -> Result<Tally, String>) {
+fn strike(host: &Simulator, fault: (Fault, usize), action: impl Fn() -> Result<Totals, String>) {
     host.changes.take();
     host.fault.set(Some(fault));
     match panic::catch_unwind(AssertUnwindSafe(action)) {
@@ -61,8 +61,8 @@ fn every_step_applies_holds_and_reverts() {
     let host = Simulator::new(&tree);
     host.set("eth0", "max-combined", "2");
     let (before, options) = (tree.snapshot(), only(Step::ALL));
-    let (tally, events) = apply(&host, &options);
-    assert_eq!(tally.failed, 0, "{events:#?}");
+    let (totals, events) = apply(&host, &options);
+    assert_eq!(totals.failed, 0, "{events:#?}");
     // On ENA `static-coalesce` takes the place of `coalesce`.
     for step in Step::ALL.iter().filter(|&&step| step != Step::Coalesce) {
         let acted =
@@ -94,7 +94,7 @@ fn revert_restores_all_wherever_apply_failed_or_was_killed() {
             let before = tree.snapshot();
             strike(host, fault, || {
                 let outcome = tune::apply(host, &options, &mut drop);
-                assert!(!outcome.as_ref().is_ok_and(|tally| tally.failed == 0), "{fault:?}");
+                assert!(!outcome.as_ref().is_ok_and(|totals| totals.failed == 0), "{fault:?}");
                 outcome
             });
             // Half of the time, the operator tries again first.
@@ -183,10 +183,10 @@ fn warning_comes_before_each_reset_of_the_link() {
 fn refused_channels_are_skipped_and_rps_makes_up_for_them() {
     let tree = Tree::new(&["0-3"]).with_nic("ens5", "ena", 2);
     let host = Simulator::new(&tree);
-    host.answer("ethtool -L", Err(Miss::Lacking("not supported".to_owned())));
+    host.answer("ethtool -L", Err(HostError::Unsupported("not supported".to_owned())));
     let options = only(&[Step::Channels, Step::Irq, Step::Rps]);
-    let (tally, _) = apply(&host, &options);
-    assert_eq!((tally.skipped, tally.failed), (1, 0));
+    let (totals, _) = apply(&host, &options);
+    assert_eq!((totals.skipped, totals.failed), (1, 0));
     assert_eq!(tree.read("sys/class/net/ens5/queues/rx-1/rps_cpus"), "00000008");
     assert_eq!(plan(&host, &options).changes().count(), 0, "a refusal is not drift");
 }
@@ -222,8 +222,8 @@ fn revert_follows_a_renamed_nic_and_passes_over_a_removed_one() {
     apply(&tree.system(), &Options::default());
     fs::remove_dir_all(tree.path("sys/class/net/eth0")).unwrap();
     tree.rename_nic("eth1", "eth0");
-    let tally = revert(&tree.system());
-    assert_eq!((tally.changed, tally.skipped, tally.failed), (6, 1, 0));
+    let totals = revert(&tree.system());
+    assert_eq!((totals.changed, totals.skipped, totals.failed), (6, 1, 0));
     assert_eq!(tree.read("sys/class/net/eth0/queues/rx-0/rps_cpus"), "00000000");
     assert_eq!((tree.affinity(201), tree.affinity(101)), ("0-31".to_owned(), "0".to_owned()));
     assert!(!tree.path(JOURNAL).exists());
@@ -273,7 +273,7 @@ fn revert_keeps_what_it_has_no_tool_for() {
     let tree = busy_tree();
     let (host, before) = (Simulator::new(&tree), tree.snapshot());
     apply(&host, &only(Step::ALL));
-    host.answer("auditctl", Err(Miss::Lacking("auditctl is not installed".to_owned())));
+    host.answer("auditctl", Err(HostError::Unsupported("auditctl is not installed".to_owned())));
     assert_eq!(revert(&host).failed, 1);
     host.answers.take();
     assert_eq!(revert(&host).failed, 0);

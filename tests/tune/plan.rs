@@ -3,7 +3,7 @@
 use std::fs;
 
 use corelane::internal::host::tune::{Options, Plan, Profile, Step, Tier};
-use corelane::internal::host::{Machine, Miss, Nic};
+use corelane::internal::host::{HostError, Machine, Nic};
 
 use crate::fixtures::{Simulator, Tree, only, plan, sample};
 
@@ -190,7 +190,7 @@ fn grubby_is_used_where_there_is_no_update_grub() {
 fn missing_ethtool_is_a_failure_and_not_a_skip() {
     let tree = Tree::c5n();
     let host = Simulator::new(&tree);
-    host.answer("ethtool", Err(Miss::Failed("ethtool is not installed".to_owned())));
+    host.answer("ethtool", Err(HostError::Failed("ethtool is not installed".to_owned())));
     assert_eq!(plan(&host, &only(&[Step::Rings, Step::Irq])).failures().count(), 1);
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use corelane::internal::host::System;
-use corelane::internal::host::doctor::{self, Patient, Sample};
+use corelane::internal::host::doctor::{self, Sample, Target};
 
 use crate::shared::{Cpus, HostArgs, Outcome, print};
 
@@ -59,11 +59,11 @@ fn interval(text: &str) -> Result<Duration, String> {
 pub fn run(args: Args) -> Outcome {
     let host = args.host.open()?;
     let cpus = args.cpus.clone().unwrap_or_default().0;
-    let patient = Patient { nics: args.nic.clone(), cpus, pid: args.pid };
+    let target = Target { nics: args.nic.clone(), cpus, pid: args.pid };
     if args.watch {
-        return watch(&host, &patient, &args);
+        return watch(&host, &target, &args);
     }
-    let report = doctor::examine(&host, &patient)?;
+    let report = doctor::examine(&host, &target)?;
     print(&match args.format {
         Format::Text => report.to_text(),
         Format::Json => serde_json::to_string_pretty(&report).map_err(|e| e.to_string())? + "\n",
@@ -71,11 +71,11 @@ pub fn run(args: Args) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn watch(host: &System, patient: &Patient, args: &Args) -> Outcome {
-    let mut earlier = (Sample::take(host, patient)?, Instant::now());
+fn watch(host: &System, target: &Target, args: &Args) -> Outcome {
+    let mut earlier = (Sample::take(host, target)?, Instant::now());
     for _ in 0..args.count.unwrap_or(u64::MAX) {
         thread::sleep(args.interval);
-        let now = (Sample::take(host, patient)?, Instant::now());
+        let now = (Sample::take(host, target)?, Instant::now());
         let rates = now.0.since(&earlier.0, now.1 - earlier.1);
         let text = match args.format {
             Format::Text => rates.to_text(),

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Subcommand, ValueEnum};
-use corelane::internal::host::tune::{self, Event, JOURNAL, Options, Plan, Profile, Step, Tally};
+use corelane::internal::host::tune::{self, Event, JOURNAL, Options, Plan, Profile, Step, Totals};
 use corelane::internal::host::{Machine, System};
 
 use crate::shared::{Cpus, ERROR, HostArgs, Outcome, complain, print};
@@ -117,16 +117,16 @@ pub fn run(args: Args) -> Outcome {
             Ok(ExitCode::SUCCESS)
         }
         Action::Apply(choice) => {
-            let tally = tune::apply(&host, &choice.options(), &mut show)?;
-            finish(tally, "`corelane tune revert` restores the old values")
+            let totals = tune::apply(&host, &choice.options(), &mut show)?;
+            finish(totals, "`corelane tune revert` restores the old values")
         }
         Action::Check(choice) => check(&host, choice),
         Action::Revert => match tune::revert(&host, &mut show)? {
-            Some(tally) if tally.failed > 0 => {
+            Some(totals) if totals.failed > 0 => {
                 let journal = host.root().path(JOURNAL);
-                finish(tally, &format!("run it again, or remove {} to give up", journal.display()))
+                finish(totals, &format!("run it again, or remove {} to give up", journal.display()))
             }
-            Some(tally) => finish(tally, "the host is as it was"),
+            Some(totals) => finish(totals, "the host is as it was"),
             None => print("there is no journal, so nothing to revert\n").map(|_| ExitCode::SUCCESS),
         },
         Action::Reapply => {
@@ -136,7 +136,7 @@ pub fn run(args: Args) -> Outcome {
                     show(event)
                 }
             };
-            let failed = tune::reapply(&host, &mut news)?.is_some_and(|tally| tally.failed > 0);
+            let failed = tune::reapply(&host, &mut news)?.is_some_and(|totals| totals.failed > 0);
             Ok(ExitCode::from(if failed { ERROR } else { 0 }))
         }
     }
@@ -172,7 +172,7 @@ fn show(event: Event) {
     }
 }
 
-fn finish(Tally { changed, skipped, failed }: Tally, advice: &str) -> Outcome {
+fn finish(Totals { changed, skipped, failed }: Totals, advice: &str) -> Outcome {
     print(&format!("{changed} changed, {skipped} skipped, {failed} failed; {advice}\n"))?;
     Ok(ExitCode::from(if failed > 0 { ERROR } else { 0 }))
 }

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 
 use super::{Finding, Report};
-use crate::host::machine::{Machine, Miss};
-use crate::host::nic::Nic;
-use crate::host::root::Root;
-use crate::host::tools::ethtool;
+use crate::host::machine::{HostError, Machine};
+use crate::host::probe::nic::Nic;
+use crate::host::probe::root::Root;
+use crate::host::probe::tools::ethtool;
 
 pub(super) fn examine(report: &mut Report, machine: &dyn Machine, nics: &[Nic]) {
     let root = machine.root();
     for nic in nics {
         match ethtool::statistics(machine, &nic.name) {
             Ok(statistics) => report.findings.extend(allowances(nic, &statistics)),
-            Err(Miss::Failed(why)) => report.unchecked.push(format!("EC2 allowances: {why}")),
-            Err(Miss::Lacking(_)) => {}
+            Err(HostError::Failed(why)) => report.unchecked.push(format!("EC2 allowances: {why}")),
+            Err(HostError::Unsupported(_)) => {}
         }
         report.findings.extend(rx_drops(root, nic));
     }
@@ -35,7 +35,7 @@ fn allowances(nic: &Nic, statistics: &BTreeMap<String, u64>) -> Option<Finding> 
     let exceeded = nonzero(exceeded.map(|(name, &count)| (name.as_str(), count)))?;
     let finding =
         Finding::new("ec2-allowance", 500, "EC2 has queued or dropped packets over an allowance")
-            .seen(format!("{}: {exceeded}, since the driver started", nic.name))
+            .evidence(format!("{}: {exceeded}, since the driver started", nic.name))
             .cure(
                 "if `corelane doctor --watch` shows it rising, use a larger or network-optimised \
              instance: the caps are per instance, and more NICs do not raise them. For conntrack, \
@@ -59,7 +59,7 @@ fn rx_drops(root: &Root, nic: &Nic) -> Option<Finding> {
     let serious = dropped.iter().any(|&(_, count)| count > received / 1000 && count > 1000);
     let title = format!("{} has dropped packets", nic.name);
     let finding = Finding::new("rx-drops", if serious { 45 } else { 1 }, title)
-        .seen(format!("{}, of {received} received", nonzero(dropped)?))
+        .evidence(format!("{}, of {received} received", nonzero(dropped)?))
         .cure(
             "if `corelane doctor --watch` shows it rising: corelane tune apply, for more queues \
              and a longer ring",
@@ -76,7 +76,7 @@ fn listen_overflows(root: &Root) -> Option<Finding> {
     let lost = nonzero(counters.filter_map(|(name, count)| Some((name, count.parse().ok()?))))?;
     let finding =
         Finding::new("listen-overflows", 40, "connections were dropped before they were accepted")
-            .seen(format!("{lost} since boot, over all listeners"))
+            .evidence(format!("{lost} since boot, over all listeners"))
             .cure(
                 "corelane tune apply, and restart the server; if it goes on, a handler is blocking \
              its worker",
@@ -102,7 +102,7 @@ fn softnet(root: &Root) -> Option<Finding> {
         if dropped > 0 { 42 } else { 1 },
         "a CPU could not keep up with its packets",
     )
-    .seen(format!("/proc/net/softnet_stat: {counts} since boot"))
+    .evidence(format!("/proc/net/softnet_stat: {counts} since boot"))
     .cure(
         "corelane tune apply, which spreads packets over more CPUs; if squeezes go on, raise \
              net.core.netdev_budget",
@@ -115,7 +115,7 @@ fn conntrack(root: &Root) -> Option<Finding> {
     let (count, max) = number("count").zip(number("max"))?;
     (max > 0 && count >= max - max / 10).then(|| {
         Finding::new("conntrack-full", 400, "the conntrack table is full, or nearly")
-            .seen(format!("{count} of {max} entries are in use"))
+            .evidence(format!("{count} of {max} entries are in use"))
             .cure(
                 "raise net.netfilter.nf_conntrack_max, as `corelane tune apply` does, or exempt \
                  the server's port with NOTRACK",

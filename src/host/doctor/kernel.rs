@@ -1,9 +1,9 @@
 //! Findings about protections that every system call or packet pays for.
 
 use super::{Finding, Report};
-use crate::host::machine::{Machine, Miss};
-use crate::host::root::Root;
-use crate::host::tools::netfilter;
+use crate::host::machine::{HostError, Machine};
+use crate::host::probe::root::Root;
+use crate::host::probe::tools::netfilter;
 use crate::host::tune::Step;
 
 pub(super) fn examine(report: &mut Report, machine: &dyn Machine) {
@@ -13,7 +13,7 @@ pub(super) fn examine(report: &mut Report, machine: &dyn Machine) {
 }
 
 fn lowering_security(step: Step, weight: u32, title: &str, evidence: String) -> Finding {
-    Finding::new(step.name(), weight, title).seen(evidence).gain(step.published_gain()).cure(
+    Finding::new(step.name(), weight, title).evidence(evidence).gain(step.published_gain()).cure(
         format!("add --with {step} to `corelane tune apply` (lowers security: {})", step.cost()),
     )
 }
@@ -61,8 +61,11 @@ fn auditing(machine: &dyn Machine) -> Option<Finding> {
             } else {
                 return None;
             };
-            let doubt =
-                if matches!(why, Miss::Failed(_)) { "; only root can see its rules" } else { "" };
+            let doubt = if matches!(why, HostError::Failed(_)) {
+                "; only root can see its rules"
+            } else {
+                ""
+            };
             format!("{sign}{doubt}")
         }
     };

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use crate::host::cpulist::{format_cpu_list, name_cpus, parse_mask};
-use crate::host::irqbalance::Irqbalance;
-use crate::host::nic::Nic;
-use crate::host::root::Root;
+use crate::host::probe::cpulist::{format_cpu_list, name_cpus, parse_mask};
+use crate::host::probe::irqbalance::Irqbalance;
+use crate::host::probe::nic::Nic;
+use crate::host::probe::root::Root;
 use crate::host::table::{printable, table};
 
 /// The lanes of one NIC.

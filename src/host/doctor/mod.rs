@@ -19,7 +19,7 @@ use super::tune::{self, Options, Step};
 
 /// What to examine.
 #[derive(Clone, Debug, Default)]
-pub struct Patient {
+pub struct Target {
     /// NICs by name or bus address. None means those that were tuned, or all that are up.
     pub nics: Vec<String>,
     /// The workers' CPUs. None means those of the process.
@@ -52,7 +52,7 @@ impl Finding {
         Self { id, title: title.into(), evidence, published_gain: None, cure, weight }
     }
 
-    fn seen(self, evidence: impl Into<String>) -> Self {
+    fn evidence(self, evidence: impl Into<String>) -> Self {
         Self { evidence: evidence.into(), ..self }
     }
 
@@ -79,15 +79,15 @@ pub struct Report {
     pub unchecked: Vec<String>,
 }
 
-/// The options that the host was tuned with, or else the defaults, narrowed to the patient.
-fn options(machine: &dyn Machine, patient: &Patient) -> Options {
+/// The options that the host was tuned with, or else the defaults, narrowed to the target.
+fn options(machine: &dyn Machine, target: &Target) -> Options {
     let mut options = tune::saved_options(machine.root()).ok().flatten().unwrap_or_default();
     options.steps.extend(Options::default().steps);
-    if !patient.nics.is_empty() {
-        (options.nics, options.saved) = (patient.nics.clone(), false);
+    if !target.nics.is_empty() {
+        (options.nics, options.saved) = (target.nics.clone(), false);
     }
-    if !patient.cpus.is_empty() {
-        (options.cpus, options.saved) = (patient.cpus.clone(), false);
+    if !target.cpus.is_empty() {
+        (options.cpus, options.saved) = (target.cpus.clone(), false);
     }
     options
 }
@@ -97,18 +97,18 @@ fn options(machine: &dyn Machine, patient: &Patient) -> Options {
 /// # Errors
 ///
 /// Its CPUs cannot be read, or a NIC, CPU or process that was named does not exist.
-pub fn examine(machine: &dyn Machine, patient: &Patient) -> Result<Report, String> {
+pub fn examine(machine: &dyn Machine, target: &Target) -> Result<Report, String> {
     let root = machine.root();
-    let process = patient.pid.map_or("self".to_owned(), |pid| pid.to_string());
-    if patient.pid.is_some() && !root.has(&format!("/proc/{process}/status")) {
+    let process = target.pid.map_or("self".to_owned(), |pid| pid.to_string());
+    if target.pid.is_some() && !root.has(&format!("/proc/{process}/status")) {
         return Err(format!("there is no process {process}"));
     }
-    let mut options = options(machine, patient);
+    let mut options = options(machine, target);
     options.steps.extend([Step::BusyPoll, Step::Routes]);
     let host = tune::inspect(machine, &options)?;
     let plan = tune::plan(&host, &options);
 
-    let of_the_server = patient.pid.filter(|_| patient.cpus.is_empty());
+    let of_the_server = target.pid.filter(|_| target.cpus.is_empty());
     let workers =
         of_the_server.and_then(|pid| process::worker_cpus(root, pid)).unwrap_or(host.cpus);
     let mut report = Report {

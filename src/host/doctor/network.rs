@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Finding, Report};
-use crate::host::irqbalance::Irqbalance;
-use crate::host::nic::Nic;
-use crate::host::root::Root;
+use crate::host::probe::irqbalance::Irqbalance;
+use crate::host::probe::nic::Nic;
+use crate::host::probe::root::Root;
 use crate::host::tune::{Key, Options, Plan, Step, Tier, saved_options};
 
 /// How many differences of one step are spelled out.
@@ -27,7 +27,7 @@ pub(super) fn examine(report: &mut Report, root: &Root, plan: &Plan) {
 fn paravirtual(nic: &Nic) -> Option<Finding> {
     let driver = nic.driver.as_deref().filter(|&driver| driver == "vif")?;
     let finding = Finding::new("xen-vif", 1200, "enhanced networking is off")
-        .seen(format!("{} is a Xen paravirtual NIC (driver {driver})", nic.name))
+        .evidence(format!("{} is a Xen paravirtual NIC (driver {driver})", nic.name))
         .gain("85k against 1.1M packets/s (Ather)")
         .cure(
             "stop the instance and run `aws ec2 modify-instance-attribute` with --ena-support or \
@@ -46,7 +46,7 @@ fn balanced(nic: &Nic, irqbalance: &Irqbalance) -> Option<Finding> {
             38,
             format!("irqbalance may move the interrupts of {}", nic.name),
         )
-        .seen(format!("it is running or enabled, and not kept off {}", free.join(", ")))
+        .evidence(format!("it is running or enabled, and not kept off {}", free.join(", ")))
         .gain(Step::Irq.published_gain())
         .cure("corelane tune apply")
     })
@@ -90,7 +90,12 @@ fn untuned(plan: &Plan, step: Step, saved: Option<&Options>) -> Option<Finding> 
         _ => format!("add --with {step} to `corelane tune apply` (cost: {})", step.cost()),
     };
     let gain = step.published_gain().filter(|_| step != Step::Rps || needs_helpers);
-    Some(Finding::new(step.name(), weight, title).seen(evidence.join("; ")).gain(gain).cure(cure))
+    Some(
+        Finding::new(step.name(), weight, title)
+            .evidence(evidence.join("; "))
+            .gain(gain)
+            .cure(cure),
+    )
 }
 
 /// Packet sockets that get a copy of every packet, or of every IP packet, before any filter.
@@ -122,7 +127,7 @@ fn packet_sockets(root: &Root) -> Option<Finding> {
         false => holders.join(", "),
     };
     let finding = Finding::new("packet-socket", 6, "a packet socket sees every packet")
-        .seen(format!("{} in /proc/net/packet, held by {holders}", sockets.len()))
+        .evidence(format!("{} in /proc/net/packet, held by {holders}", sockets.len()))
         .gain("+6% (Richards)")
         .cure(
             "end the capture; for dhclient, change to a client that closes its socket once it has \

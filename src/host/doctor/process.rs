@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::{Finding, Report};
 use crate::backend::probe_io_uring;
-use crate::host::cgroup;
-use crate::host::cpulist::parse_cpu_list;
 use crate::host::machine::Machine;
-use crate::host::root::Root;
+use crate::host::probe::cgroup;
+use crate::host::probe::cpulist::parse_cpu_list;
+use crate::host::probe::root::Root;
 
 const ENOUGH_DESCRIPTORS: u64 = 65536;
 
@@ -24,7 +24,7 @@ pub(super) fn examine(report: &mut Report, machine: &dyn Machine, process: &str)
     if let Some(quota) = cgroup::quota_of(root, process).filter(|&quota| quota < workers) {
         findings.push(
             Finding::new("cpu-quota", 100, "the CPU quota is below the number of CPUs")
-                .seen(format!("the cgroup of {who} allows {quota} of {workers} CPUs"))
+                .evidence(format!("the cgroup of {who} allows {quota} of {workers} CPUs"))
                 .cure(
                     "raise the quota (CPUQuota=, or docker's --cpus), or give whole CPUs instead \
                      (AllowedCPUs=, --cpuset-cpus)",
@@ -34,7 +34,7 @@ pub(super) fn examine(report: &mut Report, machine: &dyn Machine, process: &str)
     if status(root, process, "Seccomp").as_deref() == Some("2") {
         findings.push(
             Finding::new("seccomp", 10, "a seccomp filter runs on every system call")
-                .seen(format!("{who} has Seccomp: 2"))
+                .evidence(format!("{who} has Seccomp: 2"))
                 .gain("+11% with auditing off (Richards)")
                 .cure(
                     "remove the unit's filtering settings, or use docker's --security-opt \
@@ -48,7 +48,7 @@ pub(super) fn examine(report: &mut Report, machine: &dyn Machine, process: &str)
     {
         findings.push(
             Finding::new("descriptor-limit", 5, "few connections can be open at once")
-                .seen(format!("{who} may have at most {most} descriptors"))
+                .evidence(format!("{who} may have at most {most} descriptors"))
                 .cure("LimitNOFILE=1048576 in the unit, or docker's --ulimit nofile=1048576"),
         );
     }
@@ -57,7 +57,7 @@ pub(super) fn examine(report: &mut Report, machine: &dyn Machine, process: &str)
     {
         findings.push(
             Finding::new("memlock-limit", 5, "io_uring may not get memory for its rings")
-                .seen(format!("{who} may lock {} KiB", bytes / 1024))
+                .evidence(format!("{who} may lock {} KiB", bytes / 1024))
                 .cure("LimitMEMLOCK=64M in the unit, or docker's --ulimit memlock=67108864"),
         );
     }
@@ -71,12 +71,12 @@ fn io_uring(machine: &dyn Machine) -> Option<Finding> {
     if mode > 0 {
         let whom = if mode == 1 { "all but root and kernel.io_uring_group" } else { "everyone" };
         let evidence = format!("kernel.io_uring_disabled is {mode}, which denies it to {whom}");
-        return Some(finding.seen(evidence).cure("sysctl kernel.io_uring_disabled=0"));
+        return Some(finding.evidence(evidence).cure("sysctl kernel.io_uring_disabled=0"));
     }
     let why = machine.runs_commands().then(probe_io_uring)?.err()?;
     Some(match why.split_once("): ") {
-        Some((cause, cure)) => finding.seen(format!("{cause})")).cure(cure),
-        None => finding.seen(why).cure("set CORELANE_BACKEND=epoll, which needs no ring"),
+        Some((cause, cure)) => finding.evidence(format!("{cause})")).cure(cure),
+        None => finding.evidence(why).cure("set CORELANE_BACKEND=epoll, which needs no ring"),
     })
 }
 

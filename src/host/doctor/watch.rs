@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Patient, counters};
-use crate::host::cpulist::format_cpu_list;
+use super::{Target, counters};
 use crate::host::machine::Machine;
-use crate::host::nic::Nic;
+use crate::host::probe::cpulist::format_cpu_list;
+use crate::host::probe::nic::Nic;
+use crate::host::probe::tools::ethtool;
 use crate::host::table::{printable, table};
-use crate::host::tools::ethtool;
 use crate::host::tune::{self, Options};
 
 /// How drivers name a queue's counters, with `#` for its index: ENA, Intel and virtio, mlx5, iavf.
@@ -66,14 +66,14 @@ struct Allowance {
 }
 
 impl Sample {
-    /// Reads the counters of the patient's NICs.
+    /// Reads the counters of the target's NICs.
     ///
     /// # Errors
     ///
     /// A NIC that was named does not exist.
-    pub fn take(machine: &dyn Machine, patient: &Patient) -> Result<Self, String> {
+    pub fn take(machine: &dyn Machine, target: &Target) -> Result<Self, String> {
         let root = machine.root();
-        let options = Options { steps: [].into(), ..super::options(machine, patient) };
+        let options = Options { steps: [].into(), ..super::options(machine, target) };
         let sample = |nic: Nic| {
             let count =
                 |name| root.number(&format!("/sys/class/net/{}/statistics/{name}", nic.name));

@@ -4,13 +4,13 @@ use std::fs;
 use std::io::ErrorKind;
 
 use super::key::{ABSENT, DIRECT, GRUB_DROP_IN, Key, PRESENT};
-use crate::host::irqbalance;
-use crate::host::machine::{Machine, Miss};
-use crate::host::nic::Nic;
-use crate::host::root::Root;
-use crate::host::tools::ethtool::Report;
-use crate::host::tools::qdisc::Qdiscs;
-use crate::host::tools::{netfilter, routing};
+use crate::host::machine::{HostError, Machine};
+use crate::host::probe::irqbalance;
+use crate::host::probe::nic::Nic;
+use crate::host::probe::root::Root;
+use crate::host::probe::tools::ethtool::GroupValues;
+use crate::host::probe::tools::qdisc::Qdiscs;
+use crate::host::probe::tools::{netfilter, routing};
 
 /// Just ahead of the main table's rule, and behind those that others usually add.
 const RULE_PRIORITY: &str = "32700";
@@ -27,27 +27,29 @@ impl<'a> Access<'a> {
     }
 
     /// The name of the key's NIC, which is empty for a key without one, and its file, if any.
-    fn locate(&self, key: &Key) -> Result<(&str, Option<String>), Miss> {
+    fn locate(&self, key: &Key) -> Result<(&str, Option<String>), HostError> {
         let Some(id) = key.nic() else { return Ok(("", key.file(""))) };
         let nic = key.nic_among(&self.nics);
-        let nic = nic.ok_or_else(|| Miss::Lacking(format!("the NIC at {id} is gone")))?;
+        let nic = nic.ok_or_else(|| HostError::Unsupported(format!("the NIC at {id} is gone")))?;
         let Key::Affinity { queue, tx_only, .. } = *key else {
             return Ok((&nic.name, key.file(&nic.name)));
         };
         let vector = nic.vectors.iter().find(|v| (v.queue, v.tx_only) == (queue, tx_only));
-        let vector =
-            vector.ok_or_else(|| Miss::Lacking("the queue has no interrupt".to_owned()))?;
+        let vector = vector
+            .ok_or_else(|| HostError::Unsupported("the queue has no interrupt".to_owned()))?;
         Ok((&nic.name, Some(format!("/proc/irq/{}/smp_affinity_list", vector.irq))))
     }
 
-    pub fn read(&self, key: &Key) -> Result<String, Miss> {
+    pub fn read(&self, key: &Key) -> Result<String, HostError> {
         let (machine, root) = (self.machine, self.machine.root());
         let (nic, file) = self.locate(key)?;
         let presence = |present| if present { PRESENT } else { ABSENT }.to_owned();
         Ok(match key {
             Key::Ethtool { group, name, .. } => {
-                let value = Report::read(machine, nic, *group)?.current.remove(name);
-                value.ok_or_else(|| Miss::Lacking("the driver cannot change it".to_owned()))?
+                let value = GroupValues::read(machine, nic, *group)?.current.remove(name);
+                value.ok_or_else(|| {
+                    HostError::Unsupported("the driver cannot change it".to_owned())
+                })?
             }
             Key::Qdisc { .. } => Qdiscs::read(machine, nic)?.to_string(),
             Key::Route { v6, table, to, .. } => match routing::route(machine, *v6, *table, to)? {
@@ -81,7 +83,8 @@ impl<'a> Access<'a> {
                 presence(netfilter::loaded(root).iter().any(|m| m.name == *name))
             }
             Key::Xps { .. } if key.nic_among(&self.nics).is_some_and(|nic| nic.tx_queues == 1) => {
-                let single = |_| Miss::Lacking("there is only one queue to send on".to_owned());
+                let single =
+                    |_| HostError::Unsupported("there is only one queue to send on".to_owned());
                 kernel_file(root, &file.unwrap_or_default()).map_err(single)?
             }
             _ => kernel_file(root, &file.unwrap_or_default())?,
@@ -89,17 +92,17 @@ impl<'a> Access<'a> {
     }
 
     /// Writes a value and reads it back.
-    pub fn set(&self, key: &Key, value: &str) -> Result<(), Miss> {
+    pub fn set(&self, key: &Key, value: &str) -> Result<(), HostError> {
         self.write(key, value)?;
         let now = self.read(key)?;
         if key.same(&now, value) {
             return Ok(());
         }
         let (value, now) = (key.show(value), key.show(&now));
-        Err(Miss::Failed(format!("it was set to {value}, but reads back as {now}")))
+        Err(HostError::Failed(format!("it was set to {value}, but reads back as {now}")))
     }
 
-    fn write(&self, key: &Key, value: &str) -> Result<(), Miss> {
+    fn write(&self, key: &Key, value: &str) -> Result<(), HostError> {
         let machine = self.machine;
         let (nic, file) = self.locate(key)?;
         let follow_up = |command: &[&str]| match machine.runs_commands() {
@@ -109,7 +112,7 @@ impl<'a> Access<'a> {
         let text = (value != ABSENT).then_some(value);
         match key {
             Key::Qdisc { .. } => Qdiscs::parse(value)
-                .ok_or_else(|| Miss::Failed(format!("{value:?} does not describe a qdisc")))?
+                .ok_or_else(|| HostError::Failed(format!("{value:?} does not describe a qdisc")))?
                 .write(machine, nic),
             Key::IrqbalanceBans => {
                 let drop_in =
@@ -175,20 +178,21 @@ pub(super) fn join(irqs: &[u32]) -> String {
     irqs.iter().map(u32::to_string).collect::<Vec<_>>().join(" ")
 }
 
-fn kernel_file(root: &Root, path: &str) -> Result<String, Miss> {
-    let text = fs::read_to_string(root.path(path)).map_err(|error| Miss::from_io(path, &error))?;
+fn kernel_file(root: &Root, path: &str) -> Result<String, HostError> {
+    let text =
+        fs::read_to_string(root.path(path)).map_err(|error| HostError::from_io(path, &error))?;
     // So the kernel marks a global sysctl inside a network namespace, and a managed interrupt.
     if fs::metadata(root.path(path)).is_ok_and(|file| file.permissions().readonly()) {
-        return Err(Miss::Lacking(format!("{path} is read-only here")));
+        return Err(HostError::Unsupported(format!("{path} is read-only here")));
     }
     Ok(text.trim_end().to_owned())
 }
 
-fn optional_file(root: &Root, path: &str) -> Result<Option<String>, Miss> {
+fn optional_file(root: &Root, path: &str) -> Result<Option<String>, HostError> {
     match fs::read_to_string(root.path(path)) {
         Ok(text) => Ok(Some(text)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(Miss::from_io(path, &error)),
+        Err(error) => Err(HostError::from_io(path, &error)),
     }
 }
 
@@ -217,9 +221,9 @@ pub(super) fn irqbalance_command(root: &Root) -> Option<String> {
         .map(str::to_owned)
 }
 
-fn irqbalance_drop_in(root: &Root, irqs: &str) -> Result<String, Miss> {
+fn irqbalance_drop_in(root: &Root, irqs: &str) -> Result<String, HostError> {
     let command = irqbalance_command(root)
-        .ok_or_else(|| Miss::Lacking("irqbalance has no systemd unit".to_owned()))?;
+        .ok_or_else(|| HostError::Unsupported("irqbalance has no systemd unit".to_owned()))?;
     let bans: String = irqs.split(' ').map(|irq| format!(" --banirq={irq}")).collect();
     Ok(format!(
         "# Written by `corelane tune`.\n[Service]\nExecStart=\nExecStart={command} \\\n{bans}\n"

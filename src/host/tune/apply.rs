@@ -5,15 +5,15 @@ use std::path::Path;
 
 use super::access::Access;
 use super::inspect;
-use super::journal::{Journal, State};
+use super::journal::{EntryState, Journal};
 use super::key::{GRUB_DROP_IN, Key};
 use super::lock::Lock;
 use super::options::Options;
 use super::plan::{Plan, Setting, Skipped, plan};
 use super::step::{Step, Tier};
-use crate::host::irqbalance;
-use crate::host::machine::{Machine, Miss};
-use crate::host::nic::Nic;
+use crate::host::machine::{HostError, Machine};
+use crate::host::probe::irqbalance;
+use crate::host::probe::nic::Nic;
 
 /// Something that the operator should hear of as it happens.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub enum Event {
 
 /// How a run went.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct Totals {
     /// How many values it changed.
     pub changed: usize,
     /// How many things it left out.
@@ -42,31 +42,31 @@ pub struct Tally {
 /// Passes events on and counts them.
 pub(super) struct Reporter<'a> {
     listener: &'a mut dyn FnMut(Event),
-    pub tally: Tally,
+    pub totals: Totals,
 }
 
 impl<'a> Reporter<'a> {
     pub fn new(listener: &'a mut dyn FnMut(Event)) -> Self {
-        Self { listener, tally: Tally::default() }
+        Self { listener, totals: Totals::default() }
     }
 
-    pub fn tell(&mut self, event: Event) {
+    pub fn report(&mut self, event: Event) {
         match event {
-            Event::Changed(_) => self.tally.changed += 1,
-            Event::Skipped(_) => self.tally.skipped += 1,
-            Event::Failed(_) => self.tally.failed += 1,
+            Event::Changed(_) => self.totals.changed += 1,
+            Event::Skipped(_) => self.totals.skipped += 1,
+            Event::Failed(_) => self.totals.failed += 1,
             Event::Warning(_) => {}
         }
         (self.listener)(event);
     }
 
     pub fn lock(&mut self, machine: &dyn Machine) -> Result<Lock, String> {
-        let waiting = || self.tell(Event::Warning("waiting for another run to end".to_owned()));
+        let waiting = || self.report(Event::Warning("waiting for another run to end".to_owned()));
         Lock::take(machine.root(), waiting)
     }
 
     pub fn warn_of_reset(&mut self, label: &str) {
-        self.tell(Event::Warning(format!("changing {label} resets the link for a moment")));
+        self.report(Event::Warning(format!("changing {label} resets the link for a moment")));
     }
 }
 
@@ -79,7 +79,7 @@ pub fn apply(
     machine: &dyn Machine,
     options: &Options,
     listener: &mut dyn FnMut(Event),
-) -> Result<Tally, String> {
+) -> Result<Totals, String> {
     let mut reporter = Reporter::new(listener);
     // Mistaken options should be refused before anything is written, even the lock.
     inspect::read(machine, &Options { steps: [].into(), ..options.clone() }, BTreeMap::new())?;
@@ -94,12 +94,12 @@ pub fn apply(
     };
     let kept = Options { nics: options.nics.iter().map(lasting).collect(), ..options.clone() };
     if journal.options.replace(kept.clone()).is_some_and(|earlier| earlier != kept) {
-        reporter.tell(Event::Warning(
+        reporter.report(Event::Warning(
             "these options replace the last ones, whose changes stay until revert or a reboot"
                 .into(),
         ));
     }
-    Run { machine, journal, reporter, unattended: false }.all_steps(options)
+    ApplyRun { machine, journal, reporter, unattended: false }.all_steps(options)
 }
 
 /// Applies the options of the last [`apply`] again. `None` if there was none, or it was reverted.
@@ -110,15 +110,15 @@ pub fn apply(
 pub fn reapply(
     machine: &dyn Machine,
     listener: &mut dyn FnMut(Event),
-) -> Result<Option<Tally>, String> {
+) -> Result<Option<Totals>, String> {
     let mut reporter = Reporter::new(listener);
     let _lock = reporter.lock(machine)?;
     let Some(journal) = Journal::load(machine.root())? else { return Ok(None) };
     let Some(options) = journal.saved_options() else { return Ok(None) };
-    Run { machine, journal, reporter, unattended: true }.all_steps(&options).map(Some)
+    ApplyRun { machine, journal, reporter, unattended: true }.all_steps(&options).map(Some)
 }
 
-struct Run<'a> {
+struct ApplyRun<'a> {
     machine: &'a dyn Machine,
     journal: Journal,
     reporter: Reporter<'a>,
@@ -126,8 +126,8 @@ struct Run<'a> {
     unattended: bool,
 }
 
-impl Run<'_> {
-    fn all_steps(mut self, options: &Options) -> Result<Tally, String> {
+impl ApplyRun<'_> {
+    fn all_steps(mut self, options: &Options) -> Result<Totals, String> {
         let mut options = options.clone();
         let mut plan = self.plan(&options)?;
         // A NIC that is down for a moment after its reset must stay in the plan.
@@ -142,7 +142,7 @@ impl Run<'_> {
             }
         }
         self.journal.save(self.machine)?;
-        Ok(self.reporter.tally)
+        Ok(self.reporter.totals)
     }
 
     fn plan(&self, options: &Options) -> Result<Plan, String> {
@@ -153,7 +153,7 @@ impl Run<'_> {
 
     fn step(&mut self, step: Step, plan: &Plan) -> Result<(), String> {
         for skipped in plan.skipped.iter().filter(|skipped| skipped.step == step) {
-            self.missed(skipped);
+            self.report_skipped(skipped);
         }
         let mut due = Vec::new();
         for setting in plan.settings.iter().filter(|setting| setting.step == step) {
@@ -161,16 +161,16 @@ impl Run<'_> {
             // Without a value there is nothing to go back to: its queue was never added.
             let Some(present) = &setting.present else { continue };
             self.journal.remember(key, present);
-            let unfinished = self.journal.state(key) == Some(&State::Begun);
+            let unfinished = self.journal.state(key) == Some(&EntryState::Begun);
             if setting.differs() || (unfinished && key.has_follow_up()) {
                 if unfinished && key.resets_link() && self.unattended {
                     let why = "it failed before, and only `apply` resets the link to try again";
-                    self.miss(setting, plan, Miss::Failed(why.to_owned()));
+                    self.leave_out(setting, plan, HostError::Failed(why.to_owned()));
                 } else {
                     due.push(setting);
                 }
             } else if unfinished {
-                self.journal.mark(key, State::Changed);
+                self.journal.mark(key, EntryState::Changed);
             }
         }
         if due.is_empty() {
@@ -179,12 +179,13 @@ impl Run<'_> {
 
         let access = Access::new(self.machine);
         for setting in &due {
-            self.journal.mark(&setting.key, State::Begun);
-            self.guard(&access, &setting.key);
+            self.journal.mark(&setting.key, EntryState::Begun);
+            self.journal_side_effects(&access, &setting.key);
         }
         self.journal.save(self.machine)?;
         if step.tier() == Tier::LowersSecurity {
-            self.reporter.tell(Event::Warning(format!("{step} lowers security: {}", step.cost())));
+            self.reporter
+                .report(Event::Warning(format!("{step} lowers security: {}", step.cost())));
         }
         for setting in &due {
             self.change(&access, setting, plan);
@@ -199,24 +200,24 @@ impl Run<'_> {
         }
         match access.set(key, &setting.wanted) {
             Ok(()) => {
-                self.journal.mark(key, State::Changed);
-                self.reporter.tell(Event::Changed(format!(
+                self.journal.mark(key, EntryState::Changed);
+                self.reporter.report(Event::Changed(format!(
                     "{}: {}",
                     setting.step,
                     plan.line(setting)
                 )));
             }
-            Err(Miss::Lacking(why)) => {
+            Err(HostError::Unsupported(why)) => {
                 let why = why + intel_hint(setting, plan);
-                self.journal.mark(key, State::Refused(why.clone()));
-                self.miss(setting, plan, Miss::Lacking(why));
+                self.journal.mark(key, EntryState::Refused(why.clone()));
+                self.leave_out(setting, plan, HostError::Unsupported(why));
             }
-            Err(why) => self.miss(setting, plan, why),
+            Err(why) => self.leave_out(setting, plan, why),
         }
     }
 
     /// Journals what changing `key` may change besides.
-    fn guard(&mut self, access: &Access<'_>, key: &Key) {
+    fn journal_side_effects(&mut self, access: &Access<'_>, key: &Key) {
         let others = match (key, key.nic_among(&access.nics)) {
             (_, Some(nic)) if key.resets_link() => queue_keys(nic),
             (Key::Qdisc { .. }, _) => vec![Key::sysctl("net.core.default_qdisc")],
@@ -224,35 +225,35 @@ impl Run<'_> {
             (Key::Sysctl { name }, _) if name == "vm.dirty_ratio" => {
                 vec![Key::sysctl("vm.dirty_bytes")]
             }
-            (Key::GrubDropIn, _) => return self.guard_folders(GRUB_DROP_IN),
-            (Key::IrqbalanceBans, _) => return self.guard_folders(irqbalance::DROP_IN),
+            (Key::GrubDropIn, _) => return self.journal_new_folders(GRUB_DROP_IN),
+            (Key::IrqbalanceBans, _) => return self.journal_new_folders(irqbalance::DROP_IN),
             _ => return,
         };
         for other in others {
             if let Ok(value) = access.read(&other) {
                 self.journal.remember(&other, &value);
-                if self.journal.state(&other) == Some(&State::Untouched) {
-                    self.journal.mark(&other, State::Changed);
+                if self.journal.state(&other) == Some(&EntryState::Untouched) {
+                    self.journal.mark(&other, EntryState::Changed);
                 }
             }
         }
     }
 
-    fn guard_folders(&mut self, file: &str) {
+    fn journal_new_folders(&mut self, file: &str) {
         let folders = Path::new(file).ancestors().skip(1).filter_map(Path::to_str);
         let missing: Vec<_> = folders.filter(|folder| !self.machine.root().has(folder)).collect();
         self.journal.folders.extend(missing.into_iter().rev().map(str::to_owned));
     }
 
-    fn miss(&mut self, setting: &Setting, plan: &Plan, why: Miss) {
+    fn leave_out(&mut self, setting: &Setting, plan: &Plan, why: HostError) {
         let subject = Some(setting.key.label(&plan.nics));
-        self.missed(&Skipped { step: setting.step, subject, why });
+        self.report_skipped(&Skipped { step: setting.step, subject, why });
     }
 
-    fn missed(&mut self, skipped: &Skipped) {
-        self.reporter.tell(match skipped.why {
-            Miss::Lacking(_) => Event::Skipped(skipped.to_string()),
-            Miss::Failed(_) => Event::Failed(skipped.to_string()),
+    fn report_skipped(&mut self, skipped: &Skipped) {
+        self.reporter.report(match skipped.why {
+            HostError::Unsupported(_) => Event::Skipped(skipped.to_string()),
+            HostError::Failed(_) => Event::Failed(skipped.to_string()),
         });
     }
 }

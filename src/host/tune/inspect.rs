@@ -8,15 +8,15 @@ use super::key::{CLOCKSOURCES, Key};
 use super::options::Options;
 use super::plan;
 use super::step::Step;
-use crate::host::cpulist::{format_cpu_list, parse_cpu_list};
-use crate::host::irqbalance::Irqbalance;
-use crate::host::machine::{Machine, Miss};
-use crate::host::nic::Nic;
-use crate::host::root::Root;
-use crate::host::tools::ethtool::{Group, Report};
-use crate::host::tools::netfilter;
-use crate::host::tools::qdisc::{self, Qdiscs};
-use crate::host::tools::routing::Routing;
+use crate::host::machine::{HostError, Machine};
+use crate::host::probe::cpulist::{format_cpu_list, parse_cpu_list};
+use crate::host::probe::irqbalance::Irqbalance;
+use crate::host::probe::nic::Nic;
+use crate::host::probe::root::Root;
+use crate::host::probe::tools::ethtool::{Group, GroupValues};
+use crate::host::probe::tools::netfilter;
+use crate::host::probe::tools::qdisc::{self, Qdiscs};
+use crate::host::probe::tools::routing::Routing;
 
 /// All that a plan depends on. What only an unchosen step would need is left unread.
 #[derive(Clone, Debug)]
@@ -34,19 +34,19 @@ pub struct Host {
     /// What was asked for in an earlier run, and has gone since.
     pub(super) gone: Vec<String>,
     /// The channels and rings of each NIC, by its id.
-    pub(super) limits: BTreeMap<(String, Group), Result<Report, Miss>>,
+    pub(super) limits: BTreeMap<(String, Group), Result<GroupValues, HostError>>,
     pub(super) qdiscs: BTreeMap<String, Qdiscs>,
     pub(super) can_set_default_qdisc: bool,
     pub(super) irqbalance: Irqbalance,
     pub(super) irqbalance_has_unit: bool,
     /// The clock in use, and those on offer.
     pub(super) clocks: (String, String),
-    pub(super) routing: Result<Routing, Miss>,
+    pub(super) routing: Result<Routing, HostError>,
     /// The key that sets boot arguments here.
     pub(super) boot_loader: Option<Key>,
-    pub(super) idle_modules: Result<Vec<String>, Miss>,
+    pub(super) idle_modules: Result<Vec<String>, HostError>,
     /// The present value of every setting that the plan has a view on.
-    pub(super) values: BTreeMap<Key, Result<String, Miss>>,
+    pub(super) values: BTreeMap<Key, Result<String, HostError>>,
     /// Settings that can be read, but that the driver turned down in this boot, and how.
     pub(super) refused: BTreeMap<Key, String>,
 }
@@ -81,7 +81,8 @@ pub(super) fn read(
     for nic in &nics {
         for (step, group) in [(Step::Channels, Group::Channels), (Step::Rings, Group::Rings)] {
             if wants(step) {
-                limits.insert((nic.id.clone(), group), Report::read(machine, &nic.name, group));
+                limits
+                    .insert((nic.id.clone(), group), GroupValues::read(machine, &nic.name, group));
             }
         }
         if wants(Step::Noqueue) {

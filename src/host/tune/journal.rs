@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::key::Key;
 use super::options::Options;
 use crate::host::machine::Machine;
-use crate::host::root::Root;
+use crate::host::probe::root::Root;
 
 const VERSION: u32 = 1;
 
@@ -39,12 +39,12 @@ pub(super) struct Journal {
 pub(super) struct Entry {
     pub key: Key,
     pub original: String,
-    pub state: State,
+    pub state: EntryState,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum State {
+pub(super) enum EntryState {
     /// It was right already. Unless tuning changes it later, `revert` leaves it to its owner.
     Untouched,
     /// A change was begun, and failed or was cut short.
@@ -130,7 +130,7 @@ impl Journal {
         self.options.clone().map(|options| Options { saved: true, ..options })
     }
 
-    pub fn state(&self, key: &Key) -> Option<&State> {
+    pub fn state(&self, key: &Key) -> Option<&EntryState> {
         self.entries.iter().find(|entry| entry.key == *key).map(|entry| &entry.state)
     }
 
@@ -138,11 +138,11 @@ impl Journal {
     pub fn remember(&mut self, key: &Key, original: &str) {
         if self.state(key).is_none() {
             let (key, original) = (key.clone(), original.to_owned());
-            self.entries.push(Entry { key, original, state: State::Untouched });
+            self.entries.push(Entry { key, original, state: EntryState::Untouched });
         }
     }
 
-    pub fn mark(&mut self, key: &Key, state: State) {
+    pub fn mark(&mut self, key: &Key, state: EntryState) {
         if let Some(entry) = self.entries.iter_mut().find(|entry| entry.key == *key) {
             entry.state = state;
         }
@@ -150,7 +150,7 @@ impl Journal {
 
     pub fn refused(&self) -> BTreeMap<Key, String> {
         let refusal = |entry: &Entry| match &entry.state {
-            State::Refused(why) => Some((entry.key.clone(), why.clone())),
+            EntryState::Refused(why) => Some((entry.key.clone(), why.clone())),
             _ => None,
         };
         self.entries.iter().filter_map(refusal).collect()

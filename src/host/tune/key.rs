@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::cpulist::{name_cpus, parse_cpu_list, parse_mask};
-use crate::host::nic::Nic;
-use crate::host::tools::ethtool::Group;
+use crate::host::probe::cpulist::{name_cpus, parse_cpu_list, parse_mask};
+use crate::host::probe::nic::Nic;
+use crate::host::probe::tools::ethtool::Group;
 
 /// The value of a file, rule, route or module that is not there.
 pub(super) const ABSENT: &str = "absent";

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 
 use super::journal::FOLDER;
-use crate::host::root::Root;
+use crate::host::probe::root::Root;
 
 /// Held for a whole run. It leaves nothing behind: no file, and no empty folder.
 pub(super) struct Lock {

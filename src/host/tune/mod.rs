@@ -16,7 +16,7 @@ mod revert;
 mod shell;
 mod step;
 
-pub use apply::{Event, Tally, apply, reapply};
+pub use apply::{Event, Totals, apply, reapply};
 pub use inspect::{Host, inspect};
 pub use journal::{PATH as JOURNAL, saved_options};
 pub use key::Key;

@@ -7,8 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::plan::{Plan, Setting, Skipped};
 use super::step::{Step, Tier};
-use crate::host::cpulist::name_cpus;
-use crate::host::machine::Miss;
+use crate::host::machine::HostError;
+use crate::host::probe::cpulist::name_cpus;
 use crate::host::table::{printable, table};
 
 impl fmt::Display for Skipped {
@@ -81,7 +81,7 @@ impl Plan {
             text += &table("    ", &rows);
         }
         for Skipped { subject, why, .. } in self.skipped.iter().filter(|s| s.step == step) {
-            let verb = if matches!(why, Miss::Failed(_)) { "cannot read" } else { "skipped" };
+            let verb = if matches!(why, HostError::Failed(_)) { "cannot read" } else { "skipped" };
             let subject = subject.as_ref().map(|subject| format!(" {subject}")).unwrap_or_default();
             text += &format!("    {}\n", printable(&format!("{verb}{subject}: {why}")));
         }
@@ -113,7 +113,7 @@ impl Plan {
             })
         });
         let skipped = self.skipped.iter().map(|Skipped { step, subject, why }| {
-            let error = matches!(why, Miss::Failed(_));
+            let error = matches!(why, HostError::Failed(_));
             json!({ "step": step, "subject": subject, "why": why.to_string(), "error": error })
         });
         let environment =

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use super::access::Access;
-use super::apply::{Event, Reporter, Tally};
-use super::journal::{Entry, Journal, PATH, State};
+use super::apply::{Event, Reporter, Totals};
+use super::journal::{Entry, EntryState, Journal, PATH};
 use super::key::Key;
-use crate::host::machine::{Machine, Miss};
+use crate::host::machine::{HostError, Machine};
 
 /// Restores every value that tuning changed, and removes the journal. `None` if there is none.
 ///
@@ -19,7 +19,7 @@ use crate::host::machine::{Machine, Miss};
 pub fn revert(
     machine: &dyn Machine,
     listener: &mut dyn FnMut(Event),
-) -> Result<Option<Tally>, String> {
+) -> Result<Option<Totals>, String> {
     let mut reporter = Reporter::new(listener);
     let _lock = reporter.lock(machine)?;
     let Some(mut journal) = Journal::load(machine.root())? else {
@@ -28,15 +28,15 @@ pub fn revert(
     };
     if journal.rebooted {
         let news = "the journal is from an earlier boot, whose changes to the kernel went with it";
-        reporter.tell(Event::Skipped(news.to_owned()));
+        reporter.report(Event::Skipped(news.to_owned()));
     }
     journal.options = None;
-    journal.entries.retain(|entry| entry.state != State::Untouched);
+    journal.entries.retain(|entry| entry.state != EntryState::Untouched);
     journal.save(machine)?;
 
     let newest_first = || journal.entries.iter().rev();
     let (resets, others): (Vec<_>, Vec<_>) = newest_first().partition(|e| e.key.resets_link());
-    let mut run = Run { access: Access::new(machine), reporter, failed: BTreeSet::new() };
+    let mut run = RevertRun { access: Access::new(machine), reporter, failed: BTreeSet::new() };
     run.report_missing_nics(&journal);
     // Queues that are about to go must be restored first, since a driver may remember them; queues
     // that come back can only be restored afterwards; and a reset may disturb all the others.
@@ -56,7 +56,7 @@ pub fn revert(
         run.restore_or_report(entry);
     }
 
-    let Run { reporter, failed, .. } = run;
+    let RevertRun { reporter, failed, .. } = run;
     for folder in journal.folders.iter().rev() {
         // It stays if someone has put a file of their own in it.
         let _ = machine.root().confined(folder).and_then(fs::remove_dir);
@@ -69,7 +69,7 @@ pub fn revert(
         journal.entries.retain(|entry| failed.contains(&entry.key) || reset_due(&entry.key));
         journal.save(machine)?;
     }
-    Ok(Some(reporter.tally))
+    Ok(Some(reporter.totals))
 }
 
 fn is_of_a_queue(key: &Key) -> bool {
@@ -80,51 +80,51 @@ fn is_side_effect(key: &Key) -> bool {
     ["vm.dirty_bytes", "net.core.default_qdisc"].map(Key::sysctl).contains(key)
 }
 
-struct Run<'a> {
+struct RevertRun<'a> {
     access: Access<'a>,
     reporter: Reporter<'a>,
     failed: BTreeSet<Key>,
 }
 
-impl Run<'_> {
+impl RevertRun<'_> {
     fn report_missing_nics(&mut self, journal: &Journal) {
         let keys = journal.entries.iter().map(|entry| &entry.key);
         let missing = keys.filter(|key| key.nic_among(&self.access.nics).is_none());
         for id in missing.filter_map(Key::nic).collect::<BTreeSet<_>>() {
-            self.reporter.tell(Event::Skipped(format!("the NIC at {id} is gone")));
+            self.reporter.report(Event::Skipped(format!("the NIC at {id} is gone")));
         }
     }
 
     fn restore_or_report(&mut self, entry: &Entry) {
         if let Err(why) = self.restore(entry) {
             let label = entry.key.label(&self.access.nics);
-            self.reporter.tell(Event::Failed(format!("{label}: {why}")));
+            self.reporter.report(Event::Failed(format!("{label}: {why}")));
             self.failed.insert(entry.key.clone());
         }
     }
 
-    fn restore(&mut self, Entry { key, original, state }: &Entry) -> Result<(), Miss> {
+    fn restore(&mut self, Entry { key, original, state }: &Entry) -> Result<(), HostError> {
         let label = key.label(&self.access.nics);
         let present = match self.access.read(key) {
             // Only the tool has gone: the setting is still in force.
-            Err(Miss::Lacking(why))
+            Err(HostError::Unsupported(why))
                 if matches!(key, Key::AuditRule | Key::Grubby)
                     && self.access.machine.runs_commands() =>
             {
-                return Err(Miss::Failed(why));
+                return Err(HostError::Failed(why));
             }
             // It went with its NIC or its queue, or somebody has replaced it with their own.
-            Err(Miss::Lacking(why)) => {
+            Err(HostError::Unsupported(why)) => {
                 let nic_is_gone = key.nic().is_some() && key.nic_among(&self.access.nics).is_none();
                 if !nic_is_gone && !is_of_a_queue(key) {
-                    self.reporter.tell(Event::Skipped(format!("{label}: {why}")));
+                    self.reporter.report(Event::Skipped(format!("{label}: {why}")));
                 }
                 return Ok(());
             }
             read => read?,
         };
         let differs = !key.same(&present, original);
-        if differs || (key.has_follow_up() && !matches!(state, State::Refused(_))) {
+        if differs || (key.has_follow_up() && !matches!(state, EntryState::Refused(_))) {
             if key.resets_link() {
                 self.reporter.warn_of_reset(&label);
             }
@@ -132,7 +132,7 @@ impl Run<'_> {
         }
         if differs {
             let (from, to) = (key.show(&present), key.show(original));
-            self.reporter.tell(Event::Changed(format!("{label}: {from} -> {to}")));
+            self.reporter.report(Event::Changed(format!("{label}: {from} -> {to}")));
         }
         Ok(())
     }

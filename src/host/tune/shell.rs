@@ -7,10 +7,10 @@ use super::access;
 use super::key::{GRUB_DROP_IN, Key};
 use super::plan::{Plan, Setting};
 use super::step::Tier;
-use crate::host::irqbalance;
-use crate::host::nic::Nic;
+use crate::host::probe::irqbalance;
+use crate::host::probe::nic::Nic;
+use crate::host::probe::tools::qdisc::{self, Qdiscs};
 use crate::host::table::printable;
-use crate::host::tools::qdisc::{self, Qdiscs};
 
 /// The script's opening, and then one paragraph for each function that it may need.
 const PRELUDE: &str = include_str!("prelude.sh");

@@ -15,7 +15,7 @@ use std::fs;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use corelane::internal::host::doctor::{self, Patient, Sample};
+use corelane::internal::host::doctor::{self, Target, Sample};
 use corelane::internal::host::tune::{self, Options, Step};
 use corelane::internal::host::{
     cpu_quota, format_cpu_list, parse_cpu_list, steering_verdict_among,
@@ -104,8 +104,8 @@ fn examine(tree: &Tree, machine: &Simulator<'_>) {
         let _ = (plan.to_json(), plan.to_shell());
         texts.push(plan.to_text());
     }
-    texts.extend(doctor::examine(machine, &Patient::default()).map(|report| report.to_text()));
-    let sample = Sample::take(machine, &Patient::default());
+    texts.extend(doctor::examine(machine, &Target::default()).map(|report| report.to_text()));
+    let sample = Sample::take(machine, &Target::default());
     texts.extend(sample.map(|it| it.since(&it, Duration::from_secs(1)).to_text()));
 
     for text in texts {

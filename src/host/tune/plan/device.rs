@@ -1,10 +1,10 @@
 //! What the steps want of each NIC.
 
-use super::{Slice, Wishes};
-use crate::host::cpulist::format_mask;
-use crate::host::nic::Nic;
-use crate::host::tools::ethtool::{Group, Report};
-use crate::host::tools::qdisc::Qdiscs;
+use super::{Goals, Slice};
+use crate::host::probe::cpulist::format_mask;
+use crate::host::probe::nic::Nic;
+use crate::host::probe::tools::ethtool::{Group, GroupValues};
+use crate::host::probe::tools::qdisc::Qdiscs;
 use crate::host::tune::{Host, Key, Options, Step};
 
 const RX_RING: usize = 4096;
@@ -17,7 +17,7 @@ fn ethtool(nic: &Nic, group: Group, name: &str) -> Key {
 }
 
 /// How many channels of each kind there should be. A driver has combined ones, or the other two.
-fn channels(host: &Host, report: &Report) -> Vec<(&'static str, usize)> {
+fn channels(host: &Host, report: &GroupValues) -> Vec<(&'static str, usize)> {
     let kinds: &[_] =
         if report.range("combined").is_some() { &["combined"] } else { &["rx", "tx"] };
     let count = |&kind| Some((kind, report.range(kind)?.1.min(host.cpus.len())));
@@ -40,8 +40,8 @@ pub(super) fn queues(host: &Host, options: &Options, nic: &Nic) -> (usize, usize
     (rx, tx)
 }
 
-pub(super) fn wish(
-    wishes: &mut Wishes,
+pub(super) fn add_goals(
+    goals: &mut Goals,
     step: Step,
     host: &Host,
     options: &Options,
@@ -53,11 +53,11 @@ pub(super) fn wish(
     let mask = |cpus: &[usize]| format_mask(cpus, host.mask_width);
     let mut coalesce = |values: &[(&str, &str)]| {
         for (name, value) in values {
-            wishes.set(step, ethtool(nic, Group::Coalesce, name), value);
+            goals.set(step, ethtool(nic, Group::Coalesce, name), value);
         }
     };
     match step {
-        Step::Channels | Step::Rings => resize(wishes, step, host, nic),
+        Step::Channels | Step::Rings => resize(goals, step, host, nic),
         Step::Coalesce => match driver {
             Some("ena") => coalesce(&[("adaptive-rx", "on"), ("tx-usecs", "256")]),
             // To ixgbevf 1 means dynamic, and it refuses any `tx-usecs`.
@@ -68,27 +68,23 @@ pub(super) fn wish(
             // In this order: while it adapts, an older ENA driver ignores `rx-usecs`.
             coalesce(&[("adaptive-rx", "off"), ("rx-usecs", "300"), ("tx-usecs", "300")]);
         }
-        Step::StaticCoalesce => wishes.skip(step, Some(nic), "it is only for ENA"),
+        Step::StaticCoalesce => goals.skip(step, Some(nic), "it is only for ENA"),
         Step::Irq if nic.vectors.is_empty() => {
-            wishes.skip(step, Some(nic), "its queues have no interrupts of their own");
+            goals.skip(step, Some(nic), "its queues have no interrupts of their own");
         }
         Step::Irq => {
             let has_tx_vectors = nic.vectors.iter().any(|vector| vector.tx_only);
             let tx_queues = if has_tx_vectors { queues(host, options, nic).1 } else { 0 };
             for (queue, slice) in slices.iter().enumerate() {
-                wishes.set(step, Key::Affinity { nic: id(), queue, tx_only: false }, slice.irq());
+                goals.set(step, Key::Affinity { nic: id(), queue, tx_only: false }, slice.irq());
                 if queue < tx_queues {
-                    wishes.set(
-                        step,
-                        Key::Affinity { nic: id(), queue, tx_only: true },
-                        slice.irq(),
-                    );
+                    goals.set(step, Key::Affinity { nic: id(), queue, tx_only: true }, slice.irq());
                 }
             }
         }
         Step::Rps => {
             for (queue, slice) in slices.iter().enumerate() {
-                wishes.set(step, Key::Rps { nic: id(), queue }, mask(slice.rps()));
+                goals.set(step, Key::Rps { nic: id(), queue }, mask(slice.rps()));
             }
         }
         Step::Xps => {
@@ -97,48 +93,48 @@ pub(super) fn wish(
             let own = super::placement::place(&host.cpus, &host.nodes, &[tx_queues]);
             let slices = if tx_queues == slices.len() { slices } else { &own[0] };
             for (queue, slice) in slices.iter().enumerate() {
-                wishes.set(step, Key::Xps { nic: id(), queue }, mask(slice.xps()));
+                goals.set(step, Key::Xps { nic: id(), queue }, mask(slice.xps()));
             }
         }
         Step::DeferIrqs => {
             for (name, value) in [("napi_defer_hard_irqs", 2), ("gro_flush_timeout", 200_000)] {
-                wishes.set(step, Key::Attribute { nic: id(), name: name.to_owned() }, value);
+                goals.set(step, Key::Attribute { nic: id(), name: name.to_owned() }, value);
             }
         }
         Step::Noqueue => {
             let under_mq = host.can_set_default_qdisc && queues(host, options, nic).1 > 1;
             let done = host.qdiscs.get(&nic.id).filter(|qdiscs| qdiscs.kind() == "noqueue");
             let wanted = done.cloned().unwrap_or(Qdiscs::noqueue(under_mq));
-            wishes.set(step, Key::Qdisc { nic: id() }, wanted);
+            goals.set(step, Key::Qdisc { nic: id() }, wanted);
         }
-        Step::Gro => wishes.set(step, ethtool(nic, Group::Features, "gro"), "off"),
+        Step::Gro => goals.set(step, ethtool(nic, Group::Features, "gro"), "off"),
         Step::Rfs => {
             for queue in 0..slices.len() {
                 // The kernel rounds up to a power of two.
                 let flows = (RFS_FLOWS / slices.len()).next_power_of_two();
-                wishes.raise(step, Key::FlowCount { nic: id(), queue }, flows as u64);
+                goals.raise(step, Key::FlowCount { nic: id(), queue }, flows as u64);
             }
         }
         _ => {}
     }
 }
 
-fn resize(wishes: &mut Wishes, step: Step, host: &Host, nic: &Nic) {
+fn resize(goals: &mut Goals, step: Step, host: &Host, nic: &Nic) {
     let group = if step == Step::Channels { Group::Channels } else { Group::Rings };
     let report = match host.limits.get(&(nic.id.clone(), group)) {
         Some(Ok(report)) => report,
-        Some(Err(why)) => return wishes.miss(step, Some(nic), why.clone()),
+        Some(Err(why)) => return goals.leave_out(step, Some(nic), why.clone()),
         None => return,
     };
     match (group, channels(host, report), report.range("rx")) {
         (Group::Channels, counts, _) if !counts.is_empty() => {
             for (kind, count) in counts {
-                wishes.set(step, ethtool(nic, group, kind), count);
+                goals.set(step, ethtool(nic, group, kind), count);
             }
         }
         (Group::Rings, _, Some((_, most))) => {
-            wishes.raise(step, ethtool(nic, group, "rx"), most.min(RX_RING) as u64);
+            goals.raise(step, ethtool(nic, group, "rx"), most.min(RX_RING) as u64);
         }
-        _ => wishes.skip(step, Some(nic), "the driver cannot change them"),
+        _ => goals.skip(step, Some(nic), "the driver cannot change them"),
     }
 }

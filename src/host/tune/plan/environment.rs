@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{Setting, Slice};
-use crate::host::cpulist::{format_cpu_list, name_cpus};
-use crate::host::nic::Nic;
+use crate::host::probe::cpulist::{format_cpu_list, name_cpus};
+use crate::host::probe::nic::Nic;
 use crate::host::tune::{Host, Key, Options, Step};
 
 /// The variables to set, and notes on steering.

@@ -12,8 +12,8 @@ use super::inspect::Host;
 use super::key::Key;
 use super::options::Options;
 use super::step::Step;
-use crate::host::machine::Miss;
-use crate::host::nic::Nic;
+use crate::host::machine::HostError;
+use crate::host::probe::nic::Nic;
 
 /// What tuning would do to a host.
 #[derive(Clone, Debug)]
@@ -64,7 +64,7 @@ pub struct Skipped {
     /// The NIC or setting, unless it is the whole step.
     pub subject: Option<String>,
     /// Why not.
-    pub why: Miss,
+    pub why: HostError,
 }
 
 enum Goal {
@@ -74,56 +74,56 @@ enum Goal {
 
 /// What the steps want, before it is compared with what is there.
 #[derive(Default)]
-struct Wishes {
-    wishes: Vec<(Step, Key, Goal)>,
+struct Goals {
+    goals: Vec<(Step, Key, Goal)>,
     skipped: Vec<Skipped>,
 }
 
-impl Wishes {
+impl Goals {
     fn set(&mut self, step: Step, key: Key, value: impl ToString) {
         // `static-coalesce` overrules `coalesce`.
         if step == Step::StaticCoalesce {
-            self.wishes.retain(|(_, earlier, _)| *earlier != key);
+            self.goals.retain(|(_, earlier, _)| *earlier != key);
         }
-        self.wishes.push((step, key, Goal::Exactly(value.to_string())));
+        self.goals.push((step, key, Goal::Exactly(value.to_string())));
     }
 
     fn raise(&mut self, step: Step, key: Key, least: u64) {
-        self.wishes.push((step, key, Goal::AtLeast(least)));
+        self.goals.push((step, key, Goal::AtLeast(least)));
     }
 
-    fn miss(&mut self, step: Step, nic: Option<&Nic>, why: Miss) {
+    fn leave_out(&mut self, step: Step, nic: Option<&Nic>, why: HostError) {
         self.skipped.push(Skipped { step, subject: nic.map(|nic| nic.name.clone()), why });
     }
 
     fn skip(&mut self, step: Step, nic: Option<&Nic>, why: &str) {
-        self.miss(step, nic, Miss::Lacking(why.to_owned()));
+        self.leave_out(step, nic, HostError::Unsupported(why.to_owned()));
     }
 }
 
-fn wishes(host: &Host, options: &Options) -> (Wishes, Vec<Vec<Slice>>) {
+fn goals(host: &Host, options: &Options) -> (Goals, Vec<Vec<Slice>>) {
     let queues: Vec<_> = host.nics.iter().map(|nic| device::queues(host, options, nic).0).collect();
     let layout = placement::place(&host.cpus, &host.nodes, &queues);
-    let mut wishes = Wishes::default();
+    let mut goals = Goals::default();
     for &step in &options.steps {
-        system::wish(&mut wishes, step, host, &layout);
+        system::add_goals(&mut goals, step, host, &layout);
         for (nic, slices) in host.nics.iter().zip(&layout) {
-            device::wish(&mut wishes, step, host, options, nic, slices);
+            device::add_goals(&mut goals, step, host, options, nic, slices);
         }
     }
-    (wishes, layout)
+    (goals, layout)
 }
 
 /// The settings whose present values [`plan`] will ask for.
 pub(super) fn keys(host: &Host, options: &Options) -> Vec<Key> {
-    wishes(host, options).0.wishes.into_iter().map(|(_, key, _)| key).collect()
+    goals(host, options).0.goals.into_iter().map(|(_, key, _)| key).collect()
 }
 
 /// Plans the steps of `options` for a host that was inspected with them.
 pub fn plan(host: &Host, options: &Options) -> Plan {
-    let (Wishes { wishes, mut skipped }, layout) = wishes(host, options);
+    let (Goals { goals, mut skipped }, layout) = goals(host, options);
     let mut settings = Vec::new();
-    for (step, key, goal) in wishes {
+    for (step, key, goal) in goals {
         let mut skip =
             |why| skipped.push(Skipped { step, subject: Some(key.label(&host.nics)), why });
         let present = match host.values.get(&key) {
@@ -144,7 +144,7 @@ pub fn plan(host: &Host, options: &Options) -> Plan {
         };
         let setting = Setting { step, key: key.clone(), present, wanted, at_least };
         match host.refused.get(&key).filter(|_| setting.differs()) {
-            Some(why) => skip(Miss::Lacking(why.clone())),
+            Some(why) => skip(HostError::Unsupported(why.clone())),
             None => settings.push(setting),
         }
     }
@@ -174,6 +174,6 @@ impl Plan {
 
     /// What could not be read although it should have been possible, so that the plan has a hole.
     pub fn failures(&self) -> impl Iterator<Item = &Skipped> {
-        self.skipped.iter().filter(|skipped| matches!(skipped.why, Miss::Failed(_)))
+        self.skipped.iter().filter(|skipped| matches!(skipped.why, HostError::Failed(_)))
     }
 }

@@ -1,18 +1,18 @@
 //! Source routing: a table for each NIC that shares a subnet, and a rule for each of its addresses.
 
-use super::Wishes;
-use crate::host::tools::routing::{Address, Routing};
+use super::Goals;
+use crate::host::probe::tools::routing::{Address, Routing};
 use crate::host::tune::key::{DIRECT, PRESENT};
 use crate::host::tune::{Host, Key, Step};
 
 /// A NIC's table is this plus its index: clear of the numbers that people and clouds' scripts use.
 const FIRST_TABLE: u32 = 490_000;
 
-pub(super) fn wish(wishes: &mut Wishes, host: &Host) {
+pub(super) fn add_goals(goals: &mut Goals, host: &Host) {
     let step = Step::Routes;
     let routing = match &host.routing {
         Ok(routing) => routing,
-        Err(why) => return wishes.miss(step, None, why.clone()),
+        Err(why) => return goals.leave_out(step, None, why.clone()),
     };
     let mut any_shared = false;
     let mut wanted: Vec<(Key, String)> = Vec::new();
@@ -22,7 +22,7 @@ pub(super) fn wish(wishes: &mut Wishes, host: &Host) {
             any_shared = true;
             let (from, table) = (address.local, FIRST_TABLE.saturating_add(address.index));
             if routing.rules.iter().any(|rule| rule.0 == from && rule.1 != table.to_string()) {
-                wishes.skip(step, Some(nic), &format!("{from} already has a rule of its own"));
+                goals.skip(step, Some(nic), &format!("{from} already has a rule of its own"));
                 continue;
             }
             let route = |to| Key::Route { nic: nic.id.clone(), v6: from.is_ipv6(), table, to };
@@ -40,11 +40,11 @@ pub(super) fn wish(wishes: &mut Wishes, host: &Host) {
     }
     for (index, (key, value)) in wanted.iter().enumerate() {
         if wanted[..index].iter().all(|(earlier, _)| earlier != key) {
-            wishes.set(step, key.clone(), value);
+            goals.set(step, key.clone(), value);
         }
     }
     if !any_shared {
-        wishes.skip(step, None, "no two NICs share a subnet");
+        goals.skip(step, None, "no two NICs share a subnet");
     }
 }
 

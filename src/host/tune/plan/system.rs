@@ -1,6 +1,6 @@
 //! What the steps want of the host as a whole.
 
-use super::{Slice, Wishes, device, routes};
+use super::{Goals, Slice, device, routes};
 use crate::host::tune::key::{ABSENT, PRESENT};
 use crate::host::tune::{Host, Key, Step, access};
 
@@ -28,48 +28,48 @@ const SYSCTLS: [(Step, &str, &str); 10] = [
     (Step::Vm, "vm.dirty_ratio", "80"),
 ];
 
-pub(super) fn wish(wishes: &mut Wishes, step: Step, host: &Host, layout: &[Vec<Slice>]) {
+pub(super) fn add_goals(goals: &mut Goals, step: Step, host: &Host, layout: &[Vec<Slice>]) {
     for &(_, name, least) in FLOORS.iter().filter(|row| row.0 == step) {
-        wishes.raise(step, Key::sysctl(name), least);
+        goals.raise(step, Key::sysctl(name), least);
     }
     for &(_, name, value) in SYSCTLS.iter().filter(|row| row.0 == step) {
-        wishes.set(step, Key::sysctl(name), value);
+        goals.set(step, Key::sysctl(name), value);
     }
     match step {
-        Step::Irq => exempt_from_irqbalance(wishes, host, layout),
+        Step::Irq => exempt_from_irqbalance(goals, host, layout),
         Step::Clocksource => match (host.clocks.0.as_str(), &host.clocks.1) {
             ("xen" | "tsc", offered) if offered.split(' ').any(|clock| clock == "tsc") => {
-                wishes.set(step, Key::Clocksource, "tsc");
+                goals.set(step, Key::Clocksource, "tsc");
             }
-            ("xen", _) => wishes.skip(step, None, "tsc is not offered"),
-            _ => wishes.skip(step, None, "the clock is not Xen's"),
+            ("xen", _) => goals.skip(step, None, "tsc is not offered"),
+            _ => goals.skip(step, None, "the clock is not Xen's"),
         },
-        Step::Routes => routes::wish(wishes, host),
+        Step::Routes => routes::add_goals(goals, host),
         Step::Mitigations => match &host.boot_loader {
-            Some(Key::Grubby) => wishes.set(step, Key::Grubby, "mitigations=off"),
-            Some(key) => wishes.set(step, key.clone(), GRUB_TEXT),
-            None => wishes.skip(
+            Some(Key::Grubby) => goals.set(step, Key::Grubby, "mitigations=off"),
+            Some(key) => goals.set(step, key.clone(), GRUB_TEXT),
+            None => goals.skip(
                 step,
                 None,
                 "there is neither update-grub nor grubby; boot with mitigations=off",
             ),
         },
-        Step::Audit => wishes.set(step, Key::AuditRule, PRESENT),
+        Step::Audit => goals.set(step, Key::AuditRule, PRESENT),
         Step::Netfilter => match &host.idle_modules {
-            Ok(names) if names.is_empty() => wishes.skip(step, None, "no module is left to unload"),
+            Ok(names) if names.is_empty() => goals.skip(step, None, "no module is left to unload"),
             Ok(names) => {
                 for name in names {
-                    wishes.set(step, Key::Module { name: name.clone() }, ABSENT);
+                    goals.set(step, Key::Module { name: name.clone() }, ABSENT);
                 }
             }
-            Err(why) => wishes.miss(step, None, why.clone()),
+            Err(why) => goals.leave_out(step, None, why.clone()),
         },
         _ => {}
     }
 }
 
 /// This comes before the pinning, which irqbalance would otherwise undo within seconds.
-fn exempt_from_irqbalance(wishes: &mut Wishes, host: &Host, layout: &[Vec<Slice>]) {
+fn exempt_from_irqbalance(goals: &mut Goals, host: &Host, layout: &[Vec<Slice>]) {
     let in_use = host.nics.iter().zip(layout).flat_map(|(nic, slices)| {
         nic.vectors.iter().filter(|vector| vector.queue < slices.len()).map(|vector| vector.irq)
     });
@@ -79,11 +79,11 @@ fn exempt_from_irqbalance(wishes: &mut Wishes, host: &Host, layout: &[Vec<Slice>
     }
     if host.irqbalance_has_unit {
         // Also while it is stopped: it may be started at any time.
-        wishes.set(Step::Irq, Key::IrqbalanceBans, access::join(&irqs));
+        goals.set(Step::Irq, Key::IrqbalanceBans, access::join(&irqs));
     } else if host.irqbalance.active && irqs.iter().any(|i| !host.irqbalance.banned.contains(i)) {
         let bans: String = irqs.iter().map(|irq| format!(" --banirq={irq}")).collect();
         let why =
             format!("irqbalance runs without a systemd unit; stop it, or start it with{bans}");
-        wishes.skip(Step::Irq, None, &why);
+        goals.skip(Step::Irq, None, &why);
     }
 }

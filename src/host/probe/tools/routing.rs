@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::Deserialize;
 
-use crate::host::machine::{Machine, Miss};
+use crate::host::machine::{HostError, Machine};
 
 /// What source routing has to know.
 #[derive(Clone, Debug, Default)]
@@ -96,7 +96,7 @@ pub fn family(v6: bool) -> &'static str {
 
 impl Routing {
     /// Reads both address families.
-    pub fn read(machine: &dyn Machine) -> Result<Self, Miss> {
+    pub fn read(machine: &dyn Machine) -> Result<Self, HostError> {
         let mut routing = Self::default();
         for link in super::json::<Link>(machine, &["ip", "-j", "address", "show"])? {
             for address in link.addr_info.iter().filter(|a| a.scope == "global" && !a.temporary) {
@@ -120,13 +120,13 @@ impl Routing {
     }
 }
 
-fn routes(machine: &dyn Machine, v6: bool) -> Result<Vec<Route>, Miss> {
+fn routes(machine: &dyn Machine, v6: bool) -> Result<Vec<Route>, HostError> {
     // Asking for one table fails while it is empty. With -N, tables are numbers even if named.
     super::json(machine, &["ip", family(v6), "-N", "-j", "route", "show", "table", "all"])
 }
 
 /// The rules that choose a table by source address.
-pub fn rules(machine: &dyn Machine, v6: bool) -> Result<Vec<(IpAddr, String)>, Miss> {
+pub fn rules(machine: &dyn Machine, v6: bool) -> Result<Vec<(IpAddr, String)>, HostError> {
     let rules = super::json::<Rule>(machine, &["ip", family(v6), "-N", "-j", "rule", "show"])?;
     Ok(rules.into_iter().filter_map(|rule| Some((rule.src.parse().ok()?, rule.table))).collect())
 }
@@ -137,7 +137,7 @@ pub fn route(
     v6: bool,
     table: u32,
     to: &str,
-) -> Result<Option<Option<IpAddr>>, Miss> {
+) -> Result<Option<Option<IpAddr>>, HostError> {
     let table = Some(table.to_string());
     Ok(routes(machine, v6)?
         .into_iter()

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use crate::host::machine::{Machine, Miss};
-use crate::host::root::Root;
+use crate::host::machine::{HostError, Machine};
+use crate::host::probe::root::Root;
 
 /// A loaded module of iptables.
 #[derive(Clone, Debug)]
@@ -40,24 +40,28 @@ pub fn modules(root: &Root) -> Vec<Module> {
 ///
 /// # Errors
 ///
-/// `Lacking` says who has rules; `Failed` that it cannot be known.
-pub fn idle_modules(machine: &dyn Machine) -> Result<Vec<String>, Miss> {
+/// `Unsupported` says who has rules; `Failed` that it cannot be known.
+pub fn idle_modules(machine: &dyn Machine) -> Result<Vec<String>, HostError> {
     let root = machine.root();
     let modules = modules(root);
     for (prefix, save) in [("iptable_", "iptables"), ("ip6table_", "ip6tables")] {
         if modules.iter().any(|module| module.name.starts_with(prefix)) {
             // Where nftables has taken the plain name, it does not show these modules' rules.
             let rules = match machine.run(&[&format!("{save}-legacy-save")]) {
-                Err(Miss::Lacking(_)) => machine.run(&[&format!("{save}-save")])?,
+                Err(HostError::Unsupported(_)) => machine.run(&[&format!("{save}-save")])?,
                 other => other?,
             };
             if !is_empty(&rules) {
-                return Err(Miss::Lacking(format!("{save} holds rules, which are never flushed")));
+                return Err(HostError::Unsupported(format!(
+                    "{save} holds rules, which are never flushed"
+                )));
             }
         }
     }
     if !modules.is_empty() && other_namespaces_may_have_rules(root) {
-        return Err(Miss::Lacking("other network namespaces may hold iptables rules".to_owned()));
+        return Err(HostError::Unsupported(
+            "other network namespaces may hold iptables rules".to_owned(),
+        ));
     }
     let ours = |user: &String| modules.iter().any(|module| module.name == *user);
     let idle = modules.iter().filter(|module| module.users.iter().all(ours));

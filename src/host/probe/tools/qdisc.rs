@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use crate::host::machine::{Machine, Miss};
+use crate::host::machine::{HostError, Machine};
 
 /// The sysctl that decides what the kernel attaches by itself.
 pub const DEFAULT: &str = "/proc/sys/net/core/default_qdisc";
@@ -45,18 +45,18 @@ impl Qdiscs {
     }
 
     /// Reads a NIC's qdiscs, unless they carry parameters that somebody chose.
-    pub fn read(machine: &dyn Machine, nic: &str) -> Result<Self, Miss> {
+    pub fn read(machine: &dyn Machine, nic: &str) -> Result<Self, HostError> {
         let mut listed: Vec<Listed> =
             super::json(machine, &["tc", "-j", "qdisc", "show", "dev", nic])?;
         listed.retain(|qdisc| !matches!(qdisc.kind.as_str(), "ingress" | "clsact"));
         let (roots, leaves): (Vec<_>, Vec<_>) = listed.into_iter().partition(|qdisc| qdisc.root);
         let Some(root) = roots.into_iter().next() else {
-            return Err(Miss::Lacking("it has no qdisc while it is down".to_owned()));
+            return Err(HostError::Unsupported("it has no qdisc while it is down".to_owned()));
         };
         let plain = (root.handle == AUTOMATIC || matches!(root.kind.as_str(), "mq" | "noqueue"))
             && leaves.iter().all(|leaf| leaf.handle == AUTOMATIC && leaf.kind == leaves[0].kind);
         if !plain {
-            return Err(Miss::Lacking("its qdiscs were set up by hand".to_owned()));
+            return Err(HostError::Unsupported("its qdiscs were set up by hand".to_owned()));
         }
         // Some kernels do not list a `noqueue` leaf.
         let leaf = leaves.first().map_or("noqueue", |leaf| &leaf.kind).to_owned();
@@ -89,7 +89,7 @@ impl Qdiscs {
     }
 
     /// Brings this about.
-    pub fn write(&self, machine: &dyn Machine, nic: &str) -> Result<(), Miss> {
+    pub fn write(&self, machine: &dyn Machine, nic: &str) -> Result<(), HostError> {
         let run = || self.commands(nic).iter().try_for_each(|tc| machine.run(tc).map(drop));
         match self.needs_default().zip(machine.root().read(DEFAULT)) {
             Some((needed, usual)) if needed != usual => {

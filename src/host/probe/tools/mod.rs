@@ -7,15 +7,15 @@ pub mod routing;
 
 use serde::de::DeserializeOwned;
 
-use super::machine::{Machine, Miss};
+use crate::host::machine::{HostError, Machine};
 
 /// Runs a command of iproute2's that prints a JSON array.
-fn json<T: DeserializeOwned>(machine: &dyn Machine, command: &[&str]) -> Result<Vec<T>, Miss> {
+fn json<T: DeserializeOwned>(machine: &dyn Machine, command: &[&str]) -> Result<Vec<T>, HostError> {
     let output = machine.run(command)?;
     if output.trim().is_empty() {
         return Ok(Vec::new());
     }
     serde_json::from_str(&output).map_err(|error| {
-        Miss::Failed(format!("cannot read the output of `{}`: {error}", command.join(" ")))
+        HostError::Failed(format!("cannot read the output of `{}`: {error}", command.join(" ")))
     })
 }

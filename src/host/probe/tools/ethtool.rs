@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::machine::{Machine, Miss};
+use crate::host::machine::{HostError, Machine};
 
 /// A family of settings, with one option to show it and one to change it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,18 +34,18 @@ impl Group {
 
 /// One group's settings, under the names that change them. What a driver lacks is left out.
 #[derive(Clone, Debug, Default)]
-pub struct Report {
+pub struct GroupValues {
     /// The present values.
     pub current: BTreeMap<String, String>,
     maximum: BTreeMap<String, String>,
 }
 
-impl Report {
+impl GroupValues {
     pub(in crate::host) fn read(
         machine: &dyn Machine,
         nic: &str,
         group: Group,
-    ) -> Result<Self, Miss> {
+    ) -> Result<Self, HostError> {
         machine.run(&["ethtool", group.options().0, nic]).map(|text| Self::parse(&text))
     }
 
@@ -79,7 +79,7 @@ impl Report {
 }
 
 /// The driver's counters, from `ethtool -S`.
-pub fn statistics(machine: &dyn Machine, nic: &str) -> Result<BTreeMap<String, u64>, Miss> {
+pub fn statistics(machine: &dyn Machine, nic: &str) -> Result<BTreeMap<String, u64>, HostError> {
     let text = machine.run(&["ethtool", "-S", nic])?;
     let counter = |line: &str| {
         let (name, value) = line.rsplit_once(':')?;

@@ -4,7 +4,8 @@ use super::nic::Nic;
 use super::root::Root;
 
 /// Where tuning gives irqbalance its `--banirq` options. Like the numbers, it lasts for one boot.
-pub(super) const DROP_IN: &str = "/run/systemd/system/irqbalance.service.d/zz-corelane.conf";
+pub(in crate::host) const DROP_IN: &str =
+    "/run/systemd/system/irqbalance.service.d/zz-corelane.conf";
 
 /// What a sandboxed service can still see of an irqbalance that runs, or is about to at boot.
 const TRACES: [&str; 2] = [
@@ -22,7 +23,7 @@ pub struct Irqbalance {
 }
 
 impl Irqbalance {
-    pub(super) fn read(root: &Root) -> Self {
+    pub(in crate::host) fn read(root: &Root) -> Self {
         if let Some(pid) = root.processes_named("irqbalance").first() {
             let command = root.read(&format!("/proc/{pid}/cmdline")).unwrap_or_default();
             return Self { active: true, banned: bans(&command) };
@@ -35,14 +36,14 @@ impl Irqbalance {
     }
 
     /// It may move an interrupt that decides where packets of `nic` arrive.
-    pub(super) fn moves(&self, nic: &Nic) -> bool {
+    pub(in crate::host) fn moves(&self, nic: &Nic) -> bool {
         let deciding = nic.queues.iter().filter(|queue| queue.rps.is_empty());
         self.active && deciding.filter_map(|queue| queue.irq).any(|irq| !self.banned.contains(&irq))
     }
 }
 
 /// The numbers of the `--banirq=N` options in a command line.
-pub(super) fn bans(command: &str) -> Vec<u32> {
+pub(in crate::host) fn bans(command: &str) -> Vec<u32> {
     let words = command.split(['\0', ' ', '\n']);
     words.filter_map(|word| word.strip_prefix("--banirq=")?.parse().ok()).collect()
 }

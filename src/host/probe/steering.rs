@@ -52,22 +52,22 @@ pub fn steering_verdict_among(
 
     let root = Root::new(root);
     let nics = Nic::all(&root);
-    let mut entrances = Vec::new();
-    for name in holders(interfaces, address) {
+    let mut receiving = Vec::new();
+    for name in with_address(interfaces, address) {
         let nic = nics.iter().find(|nic| nic.name == name);
         let nic = nic.filter(|_| sysfs_is_ours(&root, name));
         let nic = nic.ok_or_else(|| format!("/sys does not show this namespace's {name}"))?;
         if nic.up || !address.is_unspecified() {
-            descend(&root, &nics, nic, &mut entrances);
+            add_receiving(&root, &nics, nic, &mut receiving);
         }
     }
-    if entrances.is_empty() {
+    if receiving.is_empty() {
         return Err(format!("no network interface that is up receives for {address}"));
     }
 
     // Clients may all come by one interface, so each must cover the workers by itself.
     let irqbalance = Irqbalance::read(&root);
-    for nic in &entrances {
+    for nic in &receiving {
         nic.covers(worker_cpus).map_err(|why| format!("{why} (see `corelane doctor`)"))?;
         if irqbalance.moves(nic) {
             return Err(format!(
@@ -79,12 +79,12 @@ pub fn steering_verdict_among(
             return Err("from a container, it cannot be seen whether irqbalance runs".to_owned());
         }
     }
-    let names: Vec<_> = entrances.iter().map(|nic| nic.name.as_str()).collect();
+    let names: Vec<_> = receiving.iter().map(|nic| nic.name.as_str()).collect();
     Ok(format!("packets of {} arrive on each of {}", names.join(" and "), name_cpus(worker_cpus)))
 }
 
 /// The interfaces that have `address`, or for a wildcard, an address that it stands for.
-fn holders(interfaces: &[(String, IpAddr)], address: IpAddr) -> BTreeSet<&str> {
+fn with_address(interfaces: &[(String, IpAddr)], address: IpAddr) -> BTreeSet<&str> {
     let matches = |other: &IpAddr| match other {
         _ if !address.is_unspecified() => *other == address,
         // `::` takes IPv4 too. Every interface has a link-local address, and no client uses it.
@@ -99,18 +99,18 @@ fn holders(interfaces: &[(String, IpAddr)], address: IpAddr) -> BTreeSet<&str> {
 }
 
 /// Follows a VLAN, bond or bridge down to the interfaces that choose its packets' CPU.
-fn descend<'a>(root: &Root, nics: &'a [Nic], nic: &'a Nic, entrances: &mut Vec<&'a Nic>) {
+fn add_receiving<'a>(root: &Root, nics: &'a [Nic], nic: &'a Nic, receiving: &mut Vec<&'a Nic>) {
     let is_lower = |lower: &&Nic| {
         root.has(&format!("/sys/class/net/{}/lower_{}", nic.name, lower.name)) && lower.up
     };
     let lowers: Vec<_> = nics.iter().filter(is_lower).collect();
     if lowers.is_empty() || nic.queues.iter().any(|queue| !queue.rps.is_empty()) {
-        if entrances.iter().all(|known| known.id != nic.id) {
-            entrances.push(nic);
+        if receiving.iter().all(|known| known.id != nic.id) {
+            receiving.push(nic);
         }
     } else {
         for lower in lowers {
-            descend(root, nics, lower, entrances);
+            add_receiving(root, nics, lower, receiving);
         }
     }
 }

@@ -13,7 +13,7 @@ pub fn cpu_quota(root: &Path) -> Option<usize> {
 }
 
 /// The quota of a process, named as it is under `/proc`.
-pub(super) fn quota_of(root: &Root, process: &str) -> Option<usize> {
+pub(in crate::host) fn quota_of(root: &Root, process: &str) -> Option<usize> {
     let groups = root.read(&format!("/proc/{process}/cgroup"))?;
     let mounts = root.read("/proc/self/mountinfo")?;
     mounts.lines().filter_map(Mount::parse).filter_map(|mount| mount.quota(root, &groups)).min()

@@ -54,7 +54,7 @@ pub fn format_cpu_list(cpus: &[usize]) -> String {
 }
 
 /// Parses a mask such as `00000001,000000fe`.
-pub(super) fn parse_mask(text: &str) -> Option<Vec<usize>> {
+pub(in crate::host) fn parse_mask(text: &str) -> Option<Vec<usize>> {
     let mut cpus = Vec::new();
     for (index, group) in text.trim().rsplit(',').enumerate() {
         let bits = u32::from_str_radix(group, 16).ok()?;
@@ -65,7 +65,7 @@ pub(super) fn parse_mask(text: &str) -> Option<Vec<usize>> {
 
 /// Writes a mask in groups of 32 CPUs, with room for at least `width` CPUs.
 #[cfg(feature = "cli")]
-pub(super) fn format_mask(cpus: &[usize], width: usize) -> String {
+pub(in crate::host) fn format_mask(cpus: &[usize], width: usize) -> String {
     let width = cpus.iter().map(|cpu| cpu + 1).fold(width.max(1), usize::max);
     let mut groups = vec![0u32; width.div_ceil(32)];
     for cpu in cpus {
@@ -75,7 +75,7 @@ pub(super) fn format_mask(cpus: &[usize], width: usize) -> String {
 }
 
 /// CPUs in a sentence: `CPU 3`, `CPUs 0-3` or `no CPU`.
-pub(super) fn name_cpus(cpus: &[usize]) -> String {
+pub(in crate::host) fn name_cpus(cpus: &[usize]) -> String {
     match cpus {
         [] => "no CPU".to_owned(),
         [cpu] => format!("CPU {cpu}"),
