@@ -10,7 +10,7 @@ use socket2::Socket;
 use crate::sys;
 
 /// Ends the last sweep of a listener that another process keeps busy.
-const MOST_SWEPT: usize = 65_536;
+const MAX_SWEPT: usize = 65_536;
 
 /// A connection that has been accepted, and that no worker serves yet.
 pub(crate) struct Arrival<S = Socket> {
@@ -125,7 +125,7 @@ impl Listeners {
     /// Closing a listener resets all that is in its queue, so this takes that first.
     fn sweep(&mut self) -> io::Result<()> {
         while let Some(listener) = self.closing.last() {
-            for _ in 0..MOST_SWEPT {
+            for _ in 0..MAX_SWEPT {
                 match listener.accept() {
                     Ok(Some(arrival)) => self.swept.push_back(arrival),
                     Err(error) if !is_listener_dead(&error) => return Err(error),

@@ -14,7 +14,7 @@ use crate::sys;
 /// to be reported, and a send that has stalled is in `slot`.
 #[inline(always)]
 pub(super) fn write_or_stall(
-    slot: &mut Option<Box<Stalled>>,
+    slot: &mut Option<Box<StalledSend>>,
     socket: &Socket,
     conn: ConnId,
     output: Output,
@@ -22,7 +22,7 @@ pub(super) fn write_or_stall(
     match write(socket, &output, 0) {
         Ok(len) if len == output.len() => Ok(output),
         Ok(len) => {
-            *slot = Some(Stalled::new(output, len));
+            *slot = Some(StalledSend::new(output, len));
             Err(Event::Stalled(conn))
         }
         Err(error) => Err(failure(conn, &error)),
@@ -92,12 +92,12 @@ pub(super) fn write_last(socket: &Socket, output: &mut Output) -> bool {
 }
 
 /// A send that waits for the peer.
-pub(super) struct Stalled {
+pub(super) struct StalledSend {
     output: Output,
     offset: usize,
 }
 
-impl Stalled {
+impl StalledSend {
     pub(super) fn new(output: Output, offset: usize) -> Box<Self> {
         Box::new(Self { output, offset })
     }

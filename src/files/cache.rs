@@ -20,7 +20,7 @@ pub(super) const LIFETIME: Duration = Duration::from_millis(900);
 const OVERHEAD: usize = 512;
 
 /// How many files are kept open, besides those that are being sent. Descriptors are scarce.
-const MOST_OPEN: usize = 64;
+const MAX_OPEN: usize = 64;
 
 struct Entry {
     name: Rc<[u8]>,
@@ -41,7 +41,7 @@ pub(super) struct Cache {
 
 impl Cache {
     pub(super) fn new(capacity: usize) -> Self {
-        let descriptors = Arc::new(Semaphore::new(if capacity > 0 { MOST_OPEN } else { 0 }));
+        let descriptors = Arc::new(Semaphore::new(if capacity > 0 { MAX_OPEN } else { 0 }));
         let (by_name, by_age) = Default::default();
         Self { by_name, by_age, used: 0, capacity, descriptors }
     }

@@ -1,4 +1,4 @@
-//! The request fields that decide what is sent of a file.
+//! The request headers that decide what is sent of a file.
 
 use std::borrow::Cow;
 use std::time::SystemTime;
@@ -8,25 +8,25 @@ use http::StatusCode;
 use super::range::{self, Selection};
 use super::resource::{Resource, Variant};
 
-type Field<'a> = Option<Cow<'a, [u8]>>;
+type HeaderText<'a> = Option<Cow<'a, [u8]>>;
 
 #[derive(Default)]
 pub(super) struct Conditions<'a> {
-    accept_encoding: Field<'a>,
-    if_match: Field<'a>,
-    if_modified_since: Field<'a>,
-    if_none_match: Field<'a>,
-    if_range: Field<'a>,
-    if_unmodified_since: Field<'a>,
-    range: Field<'a>,
+    accept_encoding: HeaderText<'a>,
+    if_match: HeaderText<'a>,
+    if_modified_since: HeaderText<'a>,
+    if_none_match: HeaderText<'a>,
+    if_range: HeaderText<'a>,
+    if_unmodified_since: HeaderText<'a>,
+    range: HeaderText<'a>,
 }
 
 impl<'a> Conditions<'a> {
-    pub(super) fn new(is_get: bool, fields: impl Iterator<Item = (&'a str, &'a [u8])>) -> Self {
+    pub(super) fn new(is_get: bool, headers: impl Iterator<Item = (&'a str, &'a [u8])>) -> Self {
         let mut conditions = Self::default();
-        for (name, value) in fields {
+        for (name, value) in headers {
             let is = |wanted| name.eq_ignore_ascii_case(wanted);
-            let field = match name.len() {
+            let header = match name.len() {
                 // RFC 9110, 14.2: only GET has ranges.
                 5 if is_get && is("range") => &mut conditions.range,
                 8 if is("if-match") => &mut conditions.if_match,
@@ -37,10 +37,10 @@ impl<'a> Conditions<'a> {
                 19 if is("if-unmodified-since") => &mut conditions.if_unmodified_since,
                 _ => continue,
             };
-            // Lines of one name are one list. That makes any other field invalid, as it should.
-            match field {
+            // Lines of one name are one list. That makes any other header invalid, as it should.
+            match header {
                 Some(list) => list.to_mut().extend(b",".iter().chain(value)),
-                None => *field = Some(value.into()),
+                None => *header = Some(value.into()),
             }
         }
         conditions
@@ -81,8 +81,8 @@ impl<'a> Conditions<'a> {
             validator == variant.etag.as_bytes() || date(&self.if_range) == Some(variant.modified)
         };
         match &self.range {
-            Some(field) if self.if_range.as_deref().is_none_or(is_same) => {
-                range::select(field, variant.len)
+            Some(header) if self.if_range.as_deref().is_none_or(is_same) => {
+                range::select(header, variant.len)
             }
             _ => Selection::Whole,
         }
@@ -94,8 +94,8 @@ fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {
     list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
 }
 
-fn date(field: &Field<'_>) -> Option<SystemTime> {
-    httpdate::parse_http_date(str::from_utf8(field.as_deref()?).ok()?).ok()
+fn date(header: &HeaderText<'_>) -> Option<SystemTime> {
+    httpdate::parse_http_date(str::from_utf8(header.as_deref()?).ok()?).ok()
 }
 
 /// How much `Accept-Encoding` wants `coding`, in thousandths.

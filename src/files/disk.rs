@@ -13,13 +13,13 @@ use crate::buffer::BodyChunk;
 use crate::handler::FileSource;
 
 /// How many blocking threads one worker's files may occupy.
-const JOBS: usize = 16;
+const MAX_JOBS: usize = 16;
 
 /// How much of a large file is read at a time, and so held for a client that has stalled.
-const READ_PIECE: u64 = 128 * 1024;
+const READ_CHUNK: u64 = 128 * 1024;
 
 /// How much is brought into the page cache at a time, where the kernel sends from there.
-pub(super) const SENT_PIECE: u64 = 2 << 20;
+pub(super) const SENDFILE_CHUNK: u64 = 2 << 20;
 
 /// A worker's share of the blocking threads.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub(super) struct Disk(Arc<Semaphore>);
 
 impl Disk {
     pub(super) fn new() -> Self {
-        Self(Arc::new(Semaphore::new(JOBS)))
+        Self(Arc::new(Semaphore::new(MAX_JOBS)))
     }
 
     pub(super) async fn run<T: Send + 'static>(
@@ -63,10 +63,10 @@ impl FileBody {
         let (file, Range { start, end }) = (Arc::clone(&self.file), self.left.clone());
         let next = move |len| start..end.min(start + len);
         Box::pin(self.disk.clone().run(move || {
-            if takes_file && file.warm(next(SENT_PIECE)) {
-                return Ok(file.piece(next(SENT_PIECE)));
+            if takes_file && file.warm(next(SENDFILE_CHUNK)) {
+                return Ok(file.chunk(next(SENDFILE_CHUNK)));
             }
-            file.read(next(READ_PIECE)).map(BodyChunk::Memory)
+            file.read(next(READ_CHUNK)).map(BodyChunk::Memory)
         }))
     }
 }
@@ -79,13 +79,13 @@ impl FileSource for FileBody {
     ) -> Poll<io::Result<BodyChunk>> {
         loop {
             let mut job = self.job.take().unwrap_or_else(|| self.start_job(takes_file));
-            let Poll::Ready(piece) = job.as_mut().poll(cx)? else {
+            let Poll::Ready(chunk) = job.as_mut().poll(cx)? else {
                 self.job = Some(job);
                 return Poll::Pending;
             };
-            if takes_file || matches!(piece, BodyChunk::Memory(_)) {
-                self.left.start += piece.len() as u64;
-                return Poll::Ready(Ok(piece));
+            if takes_file || matches!(chunk, BodyChunk::Memory(_)) {
+                self.left.start += chunk.len() as u64;
+                return Poll::Ready(Ok(chunk));
             }
         }
     }

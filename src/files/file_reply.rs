@@ -9,7 +9,7 @@ use http::{Response, StatusCode};
 use super::conditions::Conditions;
 use super::disk::{Disk, FileBody};
 use super::range::Selection;
-use super::resource::{Resource, Variant, WORTH_SENDING};
+use super::resource::{MIN_SENDFILE, Resource, Variant};
 use crate::buffer::BodyChunk;
 use crate::handler::{Body, Error, Reply, Sent};
 
@@ -44,26 +44,26 @@ impl<'r> FileReply<'r> {
 
     /// The body, if it can be sent without waiting for the disk. If not, it takes a
     /// [`response`](Self::response).
-    pub(super) fn piece(&self, takes_file: bool) -> Option<BodyChunk> {
+    pub(super) fn chunk(&self, takes_file: bool) -> Option<BodyChunk> {
         let Range { start, end } = self.range;
         if takes_file
-            && end - start >= WORTH_SENDING
+            && end - start >= MIN_SENDFILE
             && let Some(file) = self.variant.file.upgrade()
             && file.is_warm
             && file.is_unchanged()
         {
-            return Some(file.piece(start..end));
+            return Some(file.chunk(start..end));
         }
         let bytes = self.variant.bytes.as_ref().map(|it| it.slice(start as usize..end as usize));
         bytes.or((start == end).then(Bytes::new)).map(BodyChunk::Memory)
     }
 
-    pub(super) fn reply(&self, piece: BodyChunk, reply: Reply<'_>) -> Result<Sent, Error> {
+    pub(super) fn reply(&self, chunk: BodyChunk, reply: Reply<'_>) -> Result<Sent, Error> {
         let reply = reply.status(self.status);
-        let reply = self.fields().fold(reply, |reply, (name, value)| reply.header(name, value));
-        match self.complaint() {
+        let reply = self.headers().fold(reply, |reply, (name, value)| reply.header(name, value));
+        match self.error_text() {
             Some(line) => reply.text(line),
-            None => reply.piece(piece),
+            None => reply.piece(chunk),
         }
     }
 
@@ -73,8 +73,8 @@ impl<'r> FileReply<'r> {
             // For HEAD, the server takes an empty body for one that was left out.
             response = response.header(CONTENT_LENGTH, 0);
         }
-        let response = self.fields().fold(response, |it, (name, value)| it.header(name, value));
-        Ok(response.body(match (self.complaint(), self.piece(false)) {
+        let response = self.headers().fold(response, |it, (name, value)| it.header(name, value));
+        Ok(response.body(match (self.error_text(), self.chunk(false)) {
             (Some(line), _) => line.into(),
             (_, Some(BodyChunk::Memory(bytes))) => bytes.into(),
             _ => {
@@ -86,7 +86,7 @@ impl<'r> FileReply<'r> {
     }
 
     /// The body of an error.
-    fn complaint(&self) -> Option<&'static str> {
+    fn error_text(&self) -> Option<&'static str> {
         match self.status {
             StatusCode::PRECONDITION_FAILED => Some("the file is not the expected version\n"),
             StatusCode::RANGE_NOT_SATISFIABLE => Some("the range lies outside the file\n"),
@@ -94,10 +94,10 @@ impl<'r> FileReply<'r> {
         }
     }
 
-    fn fields(&self) -> impl Iterator<Item = (&'static str, &str)> {
+    fn headers(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let (has_file, is_error) = (self.status.is_success(), self.status.is_client_error());
         let content_type = has_file.then_some(&*self.resource.content_type);
-        let fields = [
+        let headers = [
             ("Content-Type", content_type.or(is_error.then_some("text/plain; charset=utf-8"))),
             ("Content-Encoding", self.coding.filter(|_| has_file)),
             ("Content-Range", self.content_range.as_deref()),
@@ -106,6 +106,6 @@ impl<'r> FileReply<'r> {
             ("Last-Modified", (!is_error).then_some(&*self.variant.last_modified)),
             ("Vary", (!self.resource.siblings.is_empty()).then_some("Accept-Encoding")),
         ];
-        fields.into_iter().filter_map(|(name, value)| Some((name, value?)))
+        headers.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }
 }

@@ -46,7 +46,7 @@ impl Folder {
             Err(Errno::LOOP) => return self.follow(name),
             node => node,
         };
-        settle(node)
+        missing_or_error(node)
     }
 
     /// Opens a name that has a symlink in it, if it leads to something that is served anyway.
@@ -63,7 +63,7 @@ impl Folder {
         if inside.as_os_str().is_empty() {
             Ok(Node::Folder)
         } else if segments.all(is_visible) {
-            settle(walk(&root, inside.as_os_str().as_bytes()))
+            missing_or_error(walk(&root, inside.as_os_str().as_bytes()))
         } else {
             Ok(Node::Missing)
         }
@@ -103,7 +103,7 @@ fn open_file(folder: &OwnedFd, name: &[u8]) -> Result<Node, Errno> {
 }
 
 /// Sorts the errors that only say that there is no such file from those that are faults.
-fn settle(node: Result<Node, Errno>) -> io::Result<Node> {
+fn missing_or_error(node: Result<Node, Errno>) -> io::Result<Node> {
     match node {
         // Some file systems answer a name that they cannot hold with `EINVAL` or `EILSEQ`.
         Err(

@@ -54,9 +54,9 @@ impl OpenFile {
 
     /// Blocks. Fails if the file has become too short.
     pub(super) fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
-        let mut piece = vec![0; (range.end - range.start) as usize];
-        self.file().read_exact_at(&mut piece, range.start)?;
-        Ok(piece.into())
+        let mut chunk = vec![0; (range.end - range.start) as usize];
+        self.file().read_exact_at(&mut chunk, range.start)?;
+        Ok(chunk.into())
     }
 
     /// Blocks until `range` is in the page cache, and returns whether `sendfile` can send it.
@@ -78,7 +78,7 @@ impl OpenFile {
     }
 
     /// `range` has just been warmed.
-    pub(super) fn piece(self: Arc<Self>, range: Range<u64>) -> BodyChunk {
+    pub(super) fn chunk(self: Arc<Self>, range: Range<u64>) -> BodyChunk {
         let len = (range.end - range.start) as usize;
         BodyChunk::File(FileChunk { file: self, start: range.start, len })
     }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
 /// `PATH_MAX`: no file has a longer name.
-const LONGEST: usize = 4096;
+const PATH_MAX: usize = 4096;
 
 /// Decodes a path that is relative to the folder, unless no visible file can have it.
 ///
@@ -18,7 +18,8 @@ pub fn decode(raw: &str) -> Option<Cow<'_, [u8]>> {
     let mut segments = name.split(|&byte| byte == b'/');
     let last = segments.next_back()?;
     let is_visible = (last.is_empty() || is_visible(last)) && segments.all(is_visible);
-    (is_visible && !has_escaped_slash && !name.contains(&0) && name.len() < LONGEST).then_some(name)
+    (is_visible && !has_escaped_slash && !name.contains(&0) && name.len() < PATH_MAX)
+        .then_some(name)
 }
 
 /// Whether a file or folder of this name may be served. That rules out `.` and `..` too.

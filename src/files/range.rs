@@ -1,11 +1,11 @@
-//! The `Range` field (RFC 9110, 14).
+//! The `Range` header (RFC 9110, 14).
 
 use std::ops::Range;
 
-/// What a `Range` field asks of a file.
+/// What a `Range` header asks of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Selection {
-    /// The field is to be ignored.
+    /// The header is to be ignored.
     Whole,
     /// At least one byte, and all within the file.
     Part(Range<u64>),
@@ -13,16 +13,16 @@ pub enum Selection {
     Unsatisfiable,
 }
 
-/// Applies `field` to a file of `len` bytes.
+/// Applies `header` to a file of `len` bytes.
 ///
 /// Several ranges become one if each touches those before it. Otherwise they get the whole file,
 /// which the RFC allows, and so no request makes the server send a byte twice.
-pub fn select(field: &[u8], len: u64) -> Selection {
-    try_select(field, len).unwrap_or(Selection::Whole)
+pub fn select(header: &[u8], len: u64) -> Selection {
+    try_select(header, len).unwrap_or(Selection::Whole)
 }
 
-fn try_select(field: &[u8], len: u64) -> Option<Selection> {
-    let (_, list) = field.split_at_checked(6).filter(|it| it.0.eq_ignore_ascii_case(b"bytes="))?;
+fn try_select(header: &[u8], len: u64) -> Option<Selection> {
+    let (_, list) = header.split_at_checked(6).filter(|it| it.0.eq_ignore_ascii_case(b"bytes="))?;
     let specs = list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
     let mut selection = None;
     for spec in specs.filter(|spec| !spec.is_empty()) {
@@ -70,7 +70,7 @@ mod tests {
 
     #[test]
     fn every_form_of_range_is_understood() {
-        for (field, len, expected) in [
+        for (header, len, expected) in [
             ("bytes=0-0", 10, Part(0..1)),
             ("Bytes=2-", 10, Part(2..10)),
             ("bytes=-3", 10, Part(7..10)),
@@ -89,14 +89,14 @@ mod tests {
             ("bytes=", 10, Whole),
             ("lines=1-2", 10, Whole),
         ] {
-            assert_eq!(select(field.as_bytes(), len), expected, "{field} of {len}");
+            assert_eq!(select(header.as_bytes(), len), expected, "{header} of {len}");
         }
     }
 
     proptest::proptest! {
         #[test]
-        fn part_lies_within_the_file(field in "bytes=([0-9]{0,2}-[0-9]{0,22},?){1,3}", len in 0..120u64) {
-            if let Part(part) = select(field.as_bytes(), len) {
+        fn part_lies_within_the_file(header in "bytes=([0-9]{0,2}-[0-9]{0,22},?){1,3}", len in 0..120u64) {
+            if let Part(part) = select(header.as_bytes(), len) {
                 assert!(part.start < part.end && part.end <= len);
             }
         }

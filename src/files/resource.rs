@@ -12,15 +12,15 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use mime_guess::mime;
 
-use super::disk::SENT_PIECE;
+use super::disk::SENDFILE_CHUNK;
 use super::folder::{Folder, Node};
 use super::open_file::{OpenFile, stamp};
 
 /// A file up to this size is read whole.
-const SMALL: u64 = 256 * 1024;
+const MAX_IN_MEMORY: u64 = 256 * 1024;
 
 /// From this size on, `sendfile` and a look at the file's times cost less than a copy.
-pub(super) const WORTH_SENDING: u64 = 32 * 1024;
+pub(super) const MIN_SENDFILE: u64 = 32 * 1024;
 
 /// Each content coding and its siblings' suffix, best first.
 const SIBLINGS: [(&str, &[u8]); 2] = [("br", b".br"), ("gzip", b".gz")];
@@ -61,11 +61,11 @@ pub(super) struct Loaded {
 }
 
 impl Loaded {
-    /// `direct` says that it is for a client that `sendfile` can serve.
-    pub(super) fn new(folder: &Folder, name: &[u8], direct: bool) -> io::Result<Self> {
+    /// `can_sendfile` says that it is for a client that `sendfile` can serve.
+    pub(super) fn new(folder: &Folder, name: &[u8], can_sendfile: bool) -> io::Result<Self> {
         let mut open = Vec::new();
         let read = |file, metadata, coding: &str| {
-            let (variant, file) = Variant::read(file, &metadata, coding, direct)?;
+            let (variant, file) = Variant::read(file, &metadata, coding, can_sendfile)?;
             open.extend(file);
             Ok(variant)
         };
@@ -109,12 +109,12 @@ impl Variant {
         file: File,
         metadata: &Metadata,
         coding: &str,
-        direct: bool,
+        can_sendfile: bool,
     ) -> io::Result<(Self, Option<Arc<OpenFile>>)> {
         // Times alone would not do: builds and images often give every version the same one.
         let mut version = DefaultHasher::new();
         version.write(coding.as_bytes());
-        let (bytes, len) = if metadata.len() <= SMALL {
+        let (bytes, len) = if metadata.len() <= MAX_IN_MEMORY {
             let mut bytes = Vec::with_capacity(metadata.len() as usize);
             (&file).take(metadata.len()).read_to_end(&mut bytes)?;
             version.write(&bytes);
@@ -124,7 +124,7 @@ impl Variant {
             stamp(metadata).into_iter().for_each(|part| version.write_i64(part));
             (None, metadata.len())
         };
-        let sends_whole = direct && (WORTH_SENDING..=SENT_PIECE).contains(&len);
+        let sends_whole = can_sendfile && (MIN_SENDFILE..=SENDFILE_CHUNK).contains(&len);
         let open = match &bytes {
             // The tag is a hash of these very bytes, and the file may be overwritten meanwhile.
             Some(bytes) if sends_whole => OpenFile::snapshot(bytes).ok(),

@@ -26,10 +26,10 @@ pub(super) struct Site {
     cache: RefCell<Cache>,
     /// The reads under way. Requests for one name share one, so that a popular file's expiry
     /// sends one thread to the disk and not a crowd.
-    reads: RefCell<HashMap<Rc<[u8]>, Rc<Read>>>,
+    reads: RefCell<HashMap<Rc<[u8]>, Rc<PendingRead>>>,
 }
 
-struct Read {
+struct PendingRead {
     begun: Instant,
     found: OnceCell<Rc<Loaded>>,
 }
@@ -58,29 +58,31 @@ impl Site {
                 .empty();
         };
         let name = path::decode(raw).ok_or_else(not_found)?;
-        let direct = reply.takes_file();
+        let can_sendfile = reply.takes_file();
         if let Some(Found::Resource(resource)) = self.cache.borrow().get(&name, Instant::now()) {
-            let answer = FileReply::new(resource, &Conditions::new(is_get, req.headers()));
-            if let Some(piece) = answer.piece(direct) {
-                return answer.reply(piece, reply);
+            let file_reply = FileReply::new(resource, &Conditions::new(is_get, req.headers()));
+            if let Some(chunk) = file_reply.chunk(can_sendfile) {
+                return file_reply.reply(chunk, reply);
             }
         }
         let (site, name) = (Rc::clone(self), Rc::<[u8]>::from(name));
-        let miss = move |req| Box::pin(Rc::clone(&site).miss(Rc::clone(&name), direct, req)) as _;
+        let miss =
+            move |req| Box::pin(Rc::clone(&site).miss(Rc::clone(&name), can_sendfile, req)) as _;
         reply.pass(&AsyncHandler(Rc::new(miss)))
     }
 
     async fn miss(
         self: Rc<Self>,
         name: Rc<[u8]>,
-        direct: bool,
+        can_sendfile: bool,
         req: http::Request<RequestBody>,
     ) -> Result<Response<Body>, Error> {
-        let loaded = self.read(&name, direct).await.map_err(|error| failure(&name, &error))?;
+        let loaded =
+            self.read(&name, can_sendfile).await.map_err(|error| failure(&name, &error))?;
         match &*loaded.found {
             Found::Resource(resource) => {
-                let fields = req.headers().iter().map(|(name, it)| (name.as_str(), it.as_bytes()));
-                let conditions = Conditions::new(req.method() == Method::GET, fields);
+                let headers = req.headers().iter().map(|(name, it)| (name.as_str(), it.as_bytes()));
+                let conditions = Conditions::new(req.method() == Method::GET, headers);
                 FileReply::new(resource, &conditions).response(&self.disk)
             }
             Found::Folder => Ok(Response::builder()
@@ -91,11 +93,11 @@ impl Site {
         }
     }
 
-    async fn read(&self, name: &Rc<[u8]>, direct: bool) -> io::Result<Rc<Loaded>> {
+    async fn read(&self, name: &Rc<[u8]>, can_sendfile: bool) -> io::Result<Rc<Loaded>> {
         let waiter = Waiter::join(self, name);
         let load = async || {
             let (folder, owned, now) = (self.folder.clone(), name.to_vec(), Instant::now());
-            let job = move || Loaded::new(&folder, &owned, direct);
+            let job = move || Loaded::new(&folder, &owned, can_sendfile);
             let loaded = self.disk.clone().run(job).await?;
             let mut cache = self.cache.borrow_mut();
             cache.offer(name, &loaded.found, now);
@@ -111,16 +113,16 @@ impl Site {
 struct Waiter<'a> {
     site: &'a Site,
     name: &'a Rc<[u8]>,
-    read: Rc<Read>,
+    read: Rc<PendingRead>,
 }
 
 impl<'a> Waiter<'a> {
     fn join(site: &'a Site, name: &'a Rc<[u8]>) -> Self {
         let (mut reads, now) = (site.reads.borrow_mut(), Instant::now());
         let is_current =
-            |read: &&Rc<Read>| !read.found.initialized() && now < read.begun + LIFETIME;
+            |read: &&Rc<PendingRead>| !read.found.initialized() && now < read.begun + LIFETIME;
         let read = reads.get(name).filter(is_current).cloned().unwrap_or_else(|| {
-            let read = Rc::new(Read { begun: now, found: OnceCell::new() });
+            let read = Rc::new(PendingRead { begun: now, found: OnceCell::new() });
             reads.insert(Rc::clone(name), Rc::clone(&read));
             read
         });

@@ -10,24 +10,24 @@ use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::queue::Queue;
+use super::queue::LineQueue;
 use crate::{logging, sys};
 
 /// The longest that a line waits to be written.
-const PAUSE: Duration = Duration::from_millis(100);
+const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a server that ends waits for a log that does not take its last lines.
-const LAST_FLUSH: Duration = Duration::from_secs(2);
+const FINAL_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to wait for another process's turn at the file. It may be stopped, or not be a server.
-const LOCK_PATIENCE: Duration = Duration::from_millis(50);
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(50);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Dropping it writes what is left.
 pub(crate) struct AccessLog {
     /// One for each worker.
-    pub(crate) queues: Vec<Arc<Queue>>,
+    pub(crate) queues: Vec<Arc<LineQueue>>,
     thread: Thread,
     /// Hanging up ends the thread, which then hangs up on `ended`.
-    running: Option<Sender<Vec<Arc<Queue>>>>,
+    running: Option<Sender<Vec<Arc<LineQueue>>>>,
     ended: Receiver<()>,
 }
 
@@ -41,7 +41,8 @@ impl AccessLog {
             drop(end);
         })?;
         let thread = thread.thread().clone();
-        let queues: Vec<_> = (0..workers).map(|_| Arc::new(Queue::new(thread.clone()))).collect();
+        let queues: Vec<_> =
+            (0..workers).map(|_| Arc::new(LineQueue::new(thread.clone()))).collect();
         let _ = running.send(queues.clone());
         Ok(Self { queues, thread, running: Some(running), ended })
     }
@@ -51,7 +52,7 @@ impl Drop for AccessLog {
     fn drop(&mut self) {
         self.running = None;
         self.thread.unpark();
-        if self.ended.recv_timeout(LAST_FLUSH) == Err(mpsc::RecvTimeoutError::Timeout) {
+        if self.ended.recv_timeout(FINAL_FLUSH_TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {
             logging::warn!("the access log is blocked, and its last lines are lost");
         }
     }
@@ -100,7 +101,7 @@ impl Sink {
         Self { file, rotating, tail, wrote_part_of_line: false, failure: None }
     }
 
-    fn run(mut self, orders: &Receiver<Vec<Arc<Queue>>>) {
+    fn run(mut self, orders: &Receiver<Vec<Arc<LineQueue>>>) {
         let queues = orders.recv().unwrap_or_default();
         let (mut lines, mut reported, mut quiet_until) = (Vec::new(), 0, Instant::now());
         loop {
@@ -118,12 +119,12 @@ impl Sink {
             if dropped > reported && (is_last || Instant::now() >= quiet_until) {
                 let why = self.failure.take().map_or("it is too slow".into(), |it| it.to_string());
                 logging::warn!("the access log has dropped {} lines: {why}", dropped - reported);
-                (reported, quiet_until) = (dropped, Instant::now() + COMPLAINT_INTERVAL);
+                (reported, quiet_until) = (dropped, Instant::now() + WARNING_INTERVAL);
             }
             if is_last {
                 return;
             }
-            thread::park_timeout(PAUSE);
+            thread::park_timeout(FLUSH_INTERVAL);
         }
     }
 
@@ -180,7 +181,9 @@ impl Sink {
                     lines = &lines[written..];
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == ErrorKind::WouldBlock => thread::sleep(PAUSE / 20),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    thread::sleep(FLUSH_INTERVAL / 20)
+                }
                 Err(error) => {
                     self.failure = Some(error);
                     break;
@@ -221,12 +224,13 @@ impl Tail {
         (identity(file.metadata()) == identity(log.metadata())).then_some(Self(file))
     }
 
-    /// Gives up after [`LOCK_PATIENCE`], or at once where the file system has no locks.
+    /// Gives up after [`LOCK_TIMEOUT`], or at once where the file system has no locks.
     fn lock(&self) {
-        let give_up = Instant::now() + LOCK_PATIENCE;
-        while matches!(self.0.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < give_up
+        let deadline = Instant::now() + LOCK_TIMEOUT;
+        while matches!(self.0.try_lock(), Err(TryLockError::WouldBlock))
+            && Instant::now() < deadline
         {
-            thread::sleep(LOCK_PATIENCE / 50);
+            thread::sleep(LOCK_TIMEOUT / 50);
         }
     }
 

@@ -2,11 +2,11 @@
 
 mod access_log;
 mod counters;
-mod gauges;
 mod histogram;
 mod line;
 mod prometheus;
 mod queue;
+mod worker_metrics;
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -15,9 +15,9 @@ use http::{Method, StatusCode, Version};
 
 pub(crate) use access_log::AccessLog;
 pub(crate) use counters::{Counters, Refused, TimedOut};
-pub(crate) use gauges::Gauges;
 pub use line::LogFormat;
 pub(crate) use prometheus::Page;
+pub(crate) use worker_metrics::WorkerMetrics;
 
 use crate::sys::Time;
 

@@ -6,19 +6,19 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::counters::Counter;
 use super::histogram::BOUNDS;
-use super::{Counters, Gauges, Refused, TimedOut};
+use super::{Counters, Refused, TimedOut, WorkerMetrics};
 
 /// Displays as the page. No label holds text from outside the crate, so none needs escaping.
 pub(crate) struct Page<'a> {
-    pub(crate) workers: &'a [Arc<Gauges>],
+    pub(crate) workers: &'a [Arc<WorkerMetrics>],
     pub(crate) started: SystemTime,
     pub(crate) ready: bool,
 }
 
-type Read = fn(&Counters) -> u64;
+type ReadTotal = fn(&Counters) -> u64;
 
 /// The counters that have one value for each worker.
-const TOTALS: [(&str, &str, Read); 9] = [
+const TOTALS: [(&str, &str, ReadTotal); 9] = [
     ("requests", "Requests answered.", |it| it.replies.iter().map(Counter::get).sum()),
     ("connections_accepted", "Connections accepted.", |it| it.accepted.get()),
     ("connections_local", "Connections that arrived on their worker's own CPU.", |it| {
@@ -40,26 +40,32 @@ impl Display for Page<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.process(f)?;
         for (name, help, read) in TOTALS {
-            self.each(f, &format!("{name}_total"), help, |it| Some(read(&it.counters)))?;
+            self.per_worker(f, &format!("{name}_total"), help, |it| Some(read(&it.counters)))?;
         }
         let classes = ("class", &["1xx", "2xx", "3xx", "4xx", "5xx"][..]);
-        self.split(f, "replies_total", "Replies by status class.", classes, |it| &it.replies)?;
+        self.per_worker_and_label(f, "replies_total", "Replies by status class.", classes, |it| {
+            &it.replies
+        })?;
         let help = "Requests and connections that were turned away.";
-        self.split(f, "refusals_total", help, ("reason", Refused::LABELS), |it| &it.refusals)?;
+        self.per_worker_and_label(f, "refusals_total", help, ("reason", Refused::LABELS), |it| {
+            &it.refusals
+        })?;
         let help = "Timeouts, by what took too long.";
-        self.split(f, "timeouts_total", help, ("reason", TimedOut::LABELS), |it| &it.timeouts)?;
-        self.each(f, "connections_open", "Connections that are open.", |it| {
+        self.per_worker_and_label(f, "timeouts_total", help, ("reason", TimedOut::LABELS), |it| {
+            &it.timeouts
+        })?;
+        self.per_worker(f, "connections_open", "Connections that are open.", |it| {
             let closed = it.counters.closed.get();
             Some(it.counters.accepted.get().saturating_sub(closed))
         })?;
-        self.each(f, "loop_busy_seconds_total", "CPU time of the worker's thread.", |it| {
+        self.per_worker(f, "loop_busy_seconds_total", "CPU time of the worker's thread.", |it| {
             Some(it.busy().as_secs_f64())
         })?;
         let help = "For how long the event loop has failed to turn.";
-        self.each(f, "loop_stalled_seconds", help, |it| Some(it.stalled().as_secs_f64()))?;
+        self.per_worker(f, "loop_stalled_seconds", help, |it| Some(it.stalled().as_secs_f64()))?;
         if self.workers.iter().any(|it| it.log.is_some()) {
             let help = "Lines that did not reach the access log.";
-            self.each(f, "access_log_dropped_total", help, |it| {
+            self.per_worker(f, "access_log_dropped_total", help, |it| {
                 Some(it.log.as_ref()?.0.dropped())
             })?;
         }
@@ -88,12 +94,12 @@ impl Page<'_> {
     }
 
     /// One sample for each worker.
-    fn each<T: Display>(
+    fn per_worker<T: Display>(
         &self,
         f: &mut fmt::Formatter<'_>,
         name: &str,
         help: &str,
-        read: impl Fn(&Gauges) -> Option<T>,
+        read: impl Fn(&WorkerMetrics) -> Option<T>,
     ) -> fmt::Result {
         family(f, name, help)?;
         for (index, worker) in self.workers.iter().enumerate() {
@@ -105,7 +111,7 @@ impl Page<'_> {
     }
 
     /// One sample for each worker and each value of a second label.
-    fn split(
+    fn per_worker_and_label(
         &self,
         f: &mut fmt::Formatter<'_>,
         name: &str,

@@ -10,7 +10,7 @@ const CAPACITY: usize = 1 << 20;
 const WAKE_AT: usize = CAPACITY / 8;
 
 /// A ring of bytes with one writer and one reader, neither of which ever waits for the other.
-pub(crate) struct Queue {
+pub(crate) struct LineQueue {
     ring: Box<[AtomicU8]>,
     /// How many bytes were ever pushed, and how many taken.
     pushed: AtomicUsize,
@@ -19,7 +19,7 @@ pub(crate) struct Queue {
     reader: Thread,
 }
 
-impl Queue {
+impl LineQueue {
     pub(super) fn new(reader: Thread) -> Self {
         Self {
             ring: (0..CAPACITY).map(|_| AtomicU8::new(0)).collect(),
@@ -65,9 +65,9 @@ impl Queue {
     }
 }
 
-impl fmt::Debug for Queue {
+impl fmt::Debug for LineQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Queue").field("dropped", &self.dropped).finish_non_exhaustive()
+        f.debug_struct("LineQueue").field("dropped", &self.dropped).finish_non_exhaustive()
     }
 }
 
@@ -77,7 +77,7 @@ mod tests {
 
     #[test]
     fn a_line_is_kept_whole_or_dropped_whole() {
-        let queue = Queue::new(std::thread::current());
+        let queue = LineQueue::new(std::thread::current());
         let lines = [b'a', b'b', b'c'].map(|byte| vec![byte; CAPACITY / 2 - 7]);
         // Each round starts at another place in the ring.
         for round in 1..=3 {

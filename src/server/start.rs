@@ -28,7 +28,7 @@ use super::supervise::worker_main::{RouterFactory, Worker, WorkerSpec};
 use super::upgrade::attempt;
 use super::upgrade::handover::Predecessor;
 use crate::backend::{BusyPoll, Setup};
-use crate::metrics::{AccessLog, Gauges};
+use crate::metrics::{AccessLog, WorkerMetrics};
 use crate::router::Router;
 use crate::worker::{Options, Rescuer, Reserve, ReserveUse};
 use crate::{host, logging, sys};
@@ -153,7 +153,7 @@ fn assemble(
     let decide = |group| steering::decide(group, server.steering, &placement);
     let steering = served().map(decide).collect::<Result<Vec<_>, _>>()?;
 
-    let (access_log, health) = open_log_and_gauges(&server, placement.len())?;
+    let (access_log, health) = open_log_and_metrics(&server, placement.len())?;
     let (events, inbox) = mpsc::channel();
     let has_admin = groups.iter().any(|group| group.role == Role::Admin);
     let reserve = (has_admin || server.upgrade_on_signal).then(Reserve::new).transpose();
@@ -226,7 +226,7 @@ fn discard_stale(plan: &mut ListenPlan, systemd: &Systemd) {
     plan.close_stale();
 }
 
-fn open_log_and_gauges(
+fn open_log_and_metrics(
     server: &Server,
     workers: usize,
 ) -> Result<(Option<AccessLog>, Arc<Health>), ServerError> {
@@ -236,12 +236,12 @@ fn open_log_and_gauges(
             .map_err(|it| ServerError::caused_by(ServerErrorKind::Config, &what, it))
     };
     let log = server.access_log.as_ref().map(open).transpose()?;
-    let gauges = (0..workers).map(|index| {
+    let metrics = (0..workers).map(|index| {
         let queue =
             log.as_ref().map(|log| (Arc::clone(&log.queues[index]), server.access_log_format));
-        Gauges::new(server.latency_histogram, queue)
+        WorkerMetrics::new(server.latency_histogram, queue)
     });
-    let health = Health::new(gauges.collect(), server.stall_timeout);
+    let health = Health::new(metrics.collect(), server.stall_timeout);
     Ok((log, health))
 }
 
@@ -282,7 +282,7 @@ impl Spawner<'_> {
                 backend: self.server.backend,
                 busy_poll,
                 limits: self.server.limits.clone(),
-                gauges: Arc::clone(&self.health.workers[index]),
+                metrics: Arc::clone(&self.health.workers[index]),
                 #[cfg(feature = "http2")]
                 http2: self.server.http2,
                 cancel_on_close: self.server.cancel_on_close,
@@ -347,7 +347,7 @@ impl Spawner<'_> {
             membership,
             cancel_on_close: false,
             control,
-            gauges: Gauges::new(false, None),
+            metrics: WorkerMetrics::new(false, None),
             #[cfg(feature = "http2")]
             http2: Some(false),
             #[cfg(feature = "tokio")]

@@ -17,7 +17,7 @@ use socket2::Socket;
 use self::round::Round;
 use super::listeners::{Arrival, Listeners};
 use super::table::Table;
-use super::write::{Stalled, write_last, write_or_stall};
+use super::write::{StalledSend, write_last, write_or_stall};
 use super::{Backend, BusyPoll, ConnId, Event, Setup, reset_on_close};
 use crate::buffer::Output;
 use crate::sys::{self, Alarm, Epoll, Readiness, Time};
@@ -28,7 +28,7 @@ const LISTENER: u32 = u32::MAX - 1;
 
 struct Conn {
     socket: Socket,
-    stalled: Option<Box<Stalled>>,
+    stalled: Option<Box<StalledSend>>,
     reading: bool,
     /// An edge has come, and no read has reached the end of the input since.
     readable: bool,
@@ -101,7 +101,7 @@ impl EpollBackend {
         state.readable |= ready.has(EPOLLIN | EPOLLPRI | EPOLLRDHUP | EPOLLHUP);
         state.read_to_the_end |= ready.has(EPOLLPRI | EPOLLRDHUP | EPOLLHUP);
         if state.stalled.is_some() && ready.has(EPOLLOUT | EPOLLHUP) {
-            let event = Stalled::resume(&mut state.stalled, &state.socket, conn);
+            let event = StalledSend::resume(&mut state.stalled, &state.socket, conn);
             self.queue_if_unread(conn);
             return event;
         }

@@ -8,11 +8,11 @@ use crate::backend::ConnId;
 
 /// A round ends with the read that takes it to one of these. They keep its input in the first-level
 /// cache, and bound how long a reply waits for the handlers of others.
-const MOST_READS: usize = 32;
-const MOST_BYTES: usize = 16 * 1024;
+const MAX_READS: usize = 32;
+const MAX_BYTES: usize = 16 * 1024;
 
 pub(super) struct Round {
-    /// The round's input, with room for one whole read after [`MOST_BYTES`].
+    /// The round's input, with room for one whole read after [`MAX_BYTES`].
     buffer: Box<[u8]>,
     filled: usize,
     /// Each read's connection, and where it ends in `buffer`.
@@ -28,13 +28,13 @@ pub(super) struct Round {
 impl Round {
     pub(super) fn new(read_size: usize) -> Self {
         Self {
-            buffer: vec![0; MOST_BYTES + read_size].into(),
-            reads: Vec::with_capacity(MOST_READS),
+            buffer: vec![0; MAX_BYTES + read_size].into(),
+            reads: Vec::with_capacity(MAX_READS),
             filled: 0,
             is_sending: false,
             reported: 0,
             latest: 0..0,
-            sends: VecDeque::with_capacity(MOST_READS),
+            sends: VecDeque::with_capacity(MAX_READS),
         }
     }
 
@@ -48,13 +48,13 @@ impl Round {
 
     #[inline(always)]
     pub(super) fn is_full(&self) -> bool {
-        self.reads.len() == MOST_READS || self.filled >= MOST_BYTES
+        self.reads.len() == MAX_READS || self.filled >= MAX_BYTES
     }
 
     /// Where the next read goes, while the round is not full.
     #[inline(always)]
     pub(super) fn space(&mut self) -> &mut [u8] {
-        let (start, len) = (self.filled, self.buffer.len() - MOST_BYTES);
+        let (start, len) = (self.filled, self.buffer.len() - MAX_BYTES);
         &mut self.buffer[start..start + len]
     }
 

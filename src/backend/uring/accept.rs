@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use io_uring::opcode;
 use io_uring::types::Fd;
 
-use super::State;
+use super::RingState;
 use super::ring::{Completion, Op};
 use crate::backend::Event;
 
@@ -21,10 +21,10 @@ pub(super) enum ListenerPoll {
     Cancelling,
 }
 
-impl State {
+impl RingState {
     /// Brings each listener's poll in line with what the worker wants.
     pub(super) fn arm_listeners(&mut self) {
-        let wanted = self.listeners.accepting && !self.unlistening;
+        let wanted = self.listeners.accepting && !self.stops_listening;
         for (index, listener) in self.listeners.watched.iter().enumerate() {
             match (self.listener_polls[index], wanted) {
                 (ListenerPoll::Off, true) => {
@@ -42,7 +42,7 @@ impl State {
             }
         }
         // A poll keeps its listener open, and would let connections in after the last sweep.
-        if self.unlistening && !self.polls_a_listener() {
+        if self.stops_listening && !self.polls_a_listener() {
             self.listeners.close();
         }
     }

@@ -24,12 +24,12 @@ use socket2::Socket;
 
 use self::accept::ListenerPoll;
 use self::buffers::Buffers;
-use self::recv::{LARGE, Lent, SMALL};
+use self::recv::{LARGE, LentBuffer, SMALL};
 use self::ring::{Completion, Op, Ring};
 use self::send::Registration;
 use super::listeners::{Arrival, Listeners};
 use super::table::Table;
-use super::write::{Stalled, write_last};
+use super::write::{StalledSend, write_last};
 use super::{Backend, BusyPoll, ConnId, Event, Setup, reset_on_close};
 use crate::buffer::Output;
 use crate::logging;
@@ -40,7 +40,7 @@ use crate::sys::{Alarm, Bell, Time};
 struct Conn {
     socket: Option<Socket>,
     recv: Option<Op>,
-    stalled: Option<Box<Stalled>>,
+    stalled: Option<Box<StalledSend>>,
     registration: Registration,
     quick_send: bool,
     watching: bool,
@@ -50,9 +50,9 @@ struct Conn {
     ended: bool,
     cancelling: bool,
     /// How many more small reads it takes to end bulk.
-    bulk: u8,
+    bulk_reads_left: u8,
     /// It is in the list of this name.
-    marked: bool,
+    needs_arming: bool,
     starved: bool,
 }
 
@@ -64,30 +64,30 @@ impl Conn {
 }
 
 /// All that the kernel may point into, and so is leaked if the kernel cannot be made to let go.
-struct State {
+struct RingState {
     ring: Ring,
     buffers: [Buffers; 2],
     conns: Table<Conn>,
     /// Quick sends since the ring's last turn, and those before it that have yet to be reported.
-    quick: Vec<(ConnId, Vec<u8>)>,
-    settled: Vec<(ConnId, Vec<u8>)>,
+    queued_sends: Vec<(ConnId, Vec<u8>)>,
+    submitted_sends: Vec<(ConnId, Vec<u8>)>,
     /// What became of sends that were never quick.
     deferred: Vec<Event>,
-    marked: Vec<ConnId>,
+    to_arm: Vec<ConnId>,
     /// For each group, the connections whose recv found it empty, oldest first.
     starved: [VecDeque<ConnId>; 2],
     /// The completions of this batch, and the next one's index.
     batch: Vec<Completion>,
     cursor: usize,
-    lent: Option<Lent>,
+    lent: Option<LentBuffer>,
     listeners: Listeners,
     listener_polls: Vec<ListenerPoll>,
-    unlistening: bool,
+    stops_listening: bool,
     bell: Arc<Bell>,
     alarm: Alarm,
 }
 
-pub(crate) struct UringBackend(ManuallyDrop<State>);
+pub(crate) struct UringBackend(ManuallyDrop<RingState>);
 
 impl UringBackend {
     /// Has to be called on the thread that will use it.
@@ -96,7 +96,7 @@ impl UringBackend {
     ///
     /// Text that names the cause and the cure.
     pub(crate) fn new(setup: &Setup) -> Result<Self, String> {
-        State::new(setup).map(ManuallyDrop::new).map(Self).map_err(|error| explain(&error))
+        RingState::new(setup).map(ManuallyDrop::new).map(Self).map_err(|error| explain(&error))
     }
 
     pub(crate) fn busy_poll(&self, settings: BusyPoll) -> io::Result<()> {
@@ -140,7 +140,7 @@ fn explain(error: &io::Error) -> String {
     format!("io_uring {cause}")
 }
 
-impl State {
+impl RingState {
     fn new(setup: &Setup) -> io::Result<Self> {
         // Small rings and pools stay in cache, and measure faster than large ones.
         let (entries, small, large) = match setup.tiny {
@@ -159,17 +159,17 @@ impl State {
             ring,
             buffers,
             conns: Table::new(),
-            quick: Vec::with_capacity(entries as usize),
-            settled: Vec::with_capacity(entries as usize),
+            queued_sends: Vec::with_capacity(entries as usize),
+            submitted_sends: Vec::with_capacity(entries as usize),
             deferred: Vec::new(),
-            marked: Vec::new(),
+            to_arm: Vec::new(),
             starved: Default::default(),
             batch: Vec::with_capacity(entries as usize * 4),
             cursor: 0,
             lent: None,
             listeners: Listeners::new(&setup.listeners),
             listener_polls: vec![ListenerPoll::Off; setup.listeners.len()],
-            unlistening: false,
+            stops_listening: false,
             bell: Arc::clone(&setup.bell),
             alarm: Alarm::new()?,
         };
@@ -190,7 +190,7 @@ impl State {
         self.take_back_buffer();
         self.buffers.iter_mut().for_each(Buffers::publish);
         let is_starved = |state: &Self| state.starved.iter().any(|queue| !queue.is_empty());
-        if !self.marked.is_empty() || is_starved(self) {
+        if !self.to_arm.is_empty() || is_starved(self) {
             self.arm_receives();
         }
         is_starved(self) || !self.deferred.is_empty() || self.listeners.has_leftovers()
@@ -198,7 +198,7 @@ impl State {
 
     #[inline(always)]
     fn take_back_buffer(&mut self) {
-        if let Some(Lent { group, id, .. }) = self.lent.take() {
+        if let Some(LentBuffer { group, id, .. }) = self.lent.take() {
             self.buffers[group & 1].give_back(id);
         }
     }
@@ -214,7 +214,7 @@ impl State {
     fn next_of_any_kind(&mut self) -> Option<Event> {
         loop {
             self.take_back_buffer();
-            let event = if let Some((conn, buffer)) = self.settled.pop() {
+            let event = if let Some((conn, buffer)) = self.submitted_sends.pop() {
                 self.on_quick_send(conn, buffer.into())
             } else if let Some(&completion) = self.batch.get(self.cursor) {
                 self.cursor += 1;
@@ -262,7 +262,7 @@ impl Backend for UringBackend {
         let state = &mut *self.0;
         let timeout = if state.prepare() { Some(Duration::ZERO) } else { timeout };
         state.ring.turn(timeout)?;
-        state.settle_quick_sends();
+        state.record_short_sends();
         state.batch.clear();
         std::mem::swap(&mut state.batch, &mut state.ring.completions);
         state.cursor = 0;
@@ -283,9 +283,12 @@ impl Backend for UringBackend {
         let state = &mut *self.0;
         state.take_back_buffer();
         // Sends come first, so that a connection's next request finds it free to send.
-        if let Some(&(conn, _)) = state.settled.last() {
+        if let Some(&(conn, _)) = state.submitted_sends.last() {
             if state.finish_quick_send(conn) {
-                return state.settled.pop().map(|(conn, buffer)| Event::Sent(conn, buffer.into()));
+                return state
+                    .submitted_sends
+                    .pop()
+                    .map(|(conn, buffer)| Event::Sent(conn, buffer.into()));
             }
         } else if let Some(conn) = state.next_usual_recv() {
             return Some(Event::Received(conn));
@@ -320,7 +323,7 @@ impl Backend for UringBackend {
         if let Some(state) = self.0.conns.get_mut(conn) {
             state.reading = reading;
         }
-        self.0.mark(conn);
+        self.0.arm_later(conn);
     }
 
     fn shutdown(&mut self, conn: ConnId) {
@@ -329,7 +332,7 @@ impl Backend for UringBackend {
     }
 
     fn close(&mut self, conn: ConnId, abort: bool) {
-        let State { conns, ring, .. } = &mut *self.0;
+        let RingState { conns, ring, .. } = &mut *self.0;
         let Some((socket, state)) =
             conns.get_mut(conn).and_then(|it| Some((it.socket.take()?, it)))
         else {
@@ -357,7 +360,7 @@ impl Backend for UringBackend {
     fn adopt(&mut self, socket: Socket) -> io::Result<ConnId> {
         let state = Conn { socket: Some(socket), reading: true, ..Conn::default() };
         let conn = self.0.conns.insert(state);
-        self.0.mark(conn);
+        self.0.arm_later(conn);
         Ok(conn)
     }
 
@@ -368,7 +371,7 @@ impl Backend for UringBackend {
     }
 
     fn stop_listening(&mut self) {
-        self.0.unlistening = true;
+        self.0.stops_listening = true;
         self.0.arm_listeners();
     }
 
@@ -389,7 +392,7 @@ impl UringBackend {
         for conn in self.0.conns.ids() {
             self.close(conn, false);
         }
-        let give_up = Time::now() + Duration::from_secs(2);
+        let deadline = Time::now() + Duration::from_secs(2);
         let mut timeout = Duration::ZERO;
         loop {
             // A panic may have left a batch half taken.
@@ -397,7 +400,7 @@ impl UringBackend {
             if !timeout.is_zero() && self.0.conns.is_empty() && !self.0.polls_a_listener() {
                 return true;
             }
-            if Time::now() > give_up || self.wait(Some(timeout)).is_err() {
+            if Time::now() > deadline || self.wait(Some(timeout)).is_err() {
                 return false;
             }
             timeout = Duration::from_millis(10);

@@ -8,8 +8,8 @@ use io_uring::squeue::Flags;
 use io_uring::{cqueue, opcode};
 
 use super::ring::{Completion, Op};
-use super::{Conn, State};
-use crate::backend::write::Stalled;
+use super::{Conn, RingState};
+use crate::backend::write::StalledSend;
 use crate::backend::{ConnId, Event};
 
 /// The two buffer groups.
@@ -17,11 +17,11 @@ pub(super) const SMALL: usize = 0;
 pub(super) const LARGE: usize = 1;
 
 /// So many small reads in a row end bulk. One alone may be just the tail of a large request.
-const SMALL_READS: u8 = 2;
+const SMALL_READS_TO_END_BULK: u8 = 2;
 
 /// The buffer that the latest event lends to the worker.
 #[derive(Clone, Copy)]
-pub(super) struct Lent {
+pub(super) struct LentBuffer {
     pub(super) group: usize,
     pub(super) id: u16,
     pub(super) len: usize,
@@ -29,16 +29,20 @@ pub(super) struct Lent {
 
 impl Conn {
     fn wanted_recv(&self) -> Option<Op> {
-        (self.reading && !self.ended).then_some(if self.bulk > 0 { Op::BulkRecv } else { Op::Recv })
+        (self.reading && !self.ended).then_some(if self.bulk_reads_left > 0 {
+            Op::BulkRecv
+        } else {
+            Op::Recv
+        })
     }
 }
 
-impl State {
+impl RingState {
     /// Has [`arm_receives`](Self::arm_receives) look at this connection.
-    pub(super) fn mark(&mut self, conn: ConnId) {
-        if let Some(state) = self.conns.get_mut(conn).filter(|state| !state.marked) {
-            state.marked = true;
-            self.marked.push(conn);
+    pub(super) fn arm_later(&mut self, conn: ConnId) {
+        if let Some(state) = self.conns.get_mut(conn).filter(|state| !state.needs_arming) {
+            state.needs_arming = true;
+            self.to_arm.push(conn);
         }
     }
 
@@ -53,12 +57,12 @@ impl State {
                 self.arm(conn);
             }
         }
-        let mut marked = std::mem::take(&mut self.marked);
-        for conn in marked.drain(..) {
-            self.conns.get_mut(conn).into_iter().for_each(|state| state.marked = false);
+        let mut to_arm = std::mem::take(&mut self.to_arm);
+        for conn in to_arm.drain(..) {
+            self.conns.get_mut(conn).into_iter().for_each(|state| state.needs_arming = false);
             self.arm(conn);
         }
-        self.marked = marked;
+        self.to_arm = to_arm;
     }
 
     fn arm(&mut self, conn: ConnId) {
@@ -100,7 +104,8 @@ impl State {
         let len =
             Some(completion.result as usize).filter(|&len| len < self.buffers[SMALL].size())?;
         let (conn, _) = self.conns.at(completion.index).filter(|(_, it)| it.socket.is_some())?;
-        self.lent = Some(Lent { group: SMALL, id: cqueue::buffer_select(completion.flags)?, len });
+        self.lent =
+            Some(LentBuffer { group: SMALL, id: cqueue::buffer_select(completion.flags)?, len });
         self.cursor += 1;
         Some(conn)
     }
@@ -108,7 +113,7 @@ impl State {
     pub(super) fn on_recv(&mut self, completion: Completion) -> Option<Event> {
         let group = if completion.op == Op::Recv { SMALL } else { LARGE };
         let len = completion.result.max(0) as usize;
-        self.lent = cqueue::buffer_select(completion.flags).map(|id| Lent { group, id, len });
+        self.lent = cqueue::buffer_select(completion.flags).map(|id| LentBuffer { group, id, len });
         let (conn, state) = self.conns.at(completion.index)?;
         if completion.is_last() {
             (state.recv, state.cancelling) = (None, false);
@@ -120,7 +125,11 @@ impl State {
         let event = match completion.result {
             len @ 1.. => {
                 let is_large = len as usize >= self.buffers[SMALL].size();
-                state.bulk = if is_large { SMALL_READS } else { state.bulk.saturating_sub(1) };
+                state.bulk_reads_left = if is_large {
+                    SMALL_READS_TO_END_BULK
+                } else {
+                    state.bulk_reads_left.saturating_sub(1)
+                };
                 Some(Event::Received(conn))
             }
             0 => {
@@ -135,7 +144,7 @@ impl State {
             error if matches!(-error, libc::ECANCELED | libc::EINTR | libc::EAGAIN) => None,
             _ => Some(Event::Failed(conn)),
         };
-        self.mark(conn);
+        self.arm_later(conn);
         event
     }
 
@@ -150,9 +159,9 @@ impl State {
         if completion.result < 0 || completion.result & i32::from(libc::POLLERR) != 0 {
             return Some(Event::Failed(conn));
         }
-        let event = Stalled::resume(&mut state.stalled, socket, conn);
+        let event = StalledSend::resume(&mut state.stalled, socket, conn);
         if completion.is_last() {
-            self.mark(conn);
+            self.arm_later(conn);
         }
         event
     }

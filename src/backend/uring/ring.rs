@@ -74,7 +74,7 @@ pub(super) struct Ring {
     /// Completions that have been taken from the ring.
     pub(super) completions: Vec<Completion>,
     /// The slots and results of the quick sends among them.
-    pub(super) unfinished: Vec<(usize, i32)>,
+    pub(super) short_sends: Vec<(usize, i32)>,
     /// Why an entry could not be queued. The ring is of no use after that.
     broken: Option<io::Error>,
 }
@@ -99,7 +99,7 @@ impl Ring {
         let no_iowait = inner.params().is_feature_no_iowait();
         let enter_flags = if no_iowait { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() };
         let completions = Vec::with_capacity(entries as usize * 4);
-        let unfinished = Vec::new();
+        let short_sends = Vec::new();
         // Old kernels let go of a registered socket a second late, which would delay its close.
         // This feature came with Linux 6.10, well after that was mended.
         let size = entries * SLOTS_PER_ENTRY;
@@ -107,7 +107,7 @@ impl Ring {
             && inner.submitter().register_files_sparse(size).is_ok();
         let registered = if has_table { size as usize } else { 0 };
         let mut ring =
-            Self { inner, hosted, registered, enter_flags, completions, unfinished, broken: None };
+            Self { inner, hosted, registered, enter_flags, completions, short_sends, broken: None };
         // A seccomp filter may allow the set-up and deny this.
         ring.enter(Some(Duration::ZERO))?;
         Ok(ring)
@@ -168,7 +168,7 @@ impl Ring {
         if let Some(error) = self.broken.take() {
             return Err(error);
         }
-        if !self.completions.is_empty() || !self.unfinished.is_empty() {
+        if !self.completions.is_empty() || !self.short_sends.is_empty() {
             self.enter(Some(Duration::ZERO))?;
         } else if !self.hosted || timeout != Some(Duration::ZERO) || self.needs_enter() {
             self.enter(timeout)?;
@@ -188,7 +188,7 @@ impl Ring {
         if self.needs_enter() {
             self.enter(Some(Duration::ZERO))?;
         }
-        let taken = !self.completions.is_empty() || !self.unfinished.is_empty();
+        let taken = !self.completions.is_empty() || !self.short_sends.is_empty();
         Ok(taken
             || self.broken.is_some()
             || self.needs_enter()
@@ -199,7 +199,7 @@ impl Ring {
     fn submit_all(&mut self) -> io::Result<()> {
         let queued = self.inner.submission().len() as u32;
         // SAFETY: there is no argument, and `push` has been promised that the entries are sound.
-        retry_later(unsafe { self.inner.submitter().enter::<()>(queued, 0, 0, None) })?;
+        ignore_transient(unsafe { self.inner.submitter().enter::<()>(queued, 0, 0, None) })?;
         if !self.inner.submission().is_empty() {
             self.reap();
             self.enter(Some(Duration::ZERO))?;
@@ -223,7 +223,7 @@ impl Ring {
         let submitter = self.inner.submitter();
         // Deferred work runs only in an enter that asks for events.
         let flags = (self.enter_flags | EnterFlags::GETEVENTS).bits();
-        retry_later(match timeout {
+        ignore_transient(match timeout {
             // SAFETY: there is no argument, and `push` has been promised that the entries are sound.
             None | Some(Duration::ZERO) => unsafe {
                 submitter.enter::<()>(queued, timeout.is_none().into(), flags, None)
@@ -241,7 +241,7 @@ impl Ring {
         for entry in self.inner.completion() {
             let (tag, result, flags) = (entry.user_data(), entry.result(), entry.flags());
             match (Op::ALL[tag as usize & 7], (tag >> 3) as usize) {
-                (Op::QuickSend, index) => self.unfinished.push((index, result)),
+                (Op::QuickSend, index) => self.short_sends.push((index, result)),
                 (op, index) => self.completions.push(Completion { op, index, result, flags }),
             }
         }
@@ -263,7 +263,7 @@ fn supports_6_1(ring: &IoUring) -> io::Result<bool> {
 
 /// A signal, a timeout, a full completion queue and a lack of memory all pass.
 #[inline]
-fn retry_later(result: io::Result<usize>) -> io::Result<()> {
+fn ignore_transient(result: io::Result<usize>) -> io::Result<()> {
     match result.map_err(|error| (error.raw_os_error(), error)) {
         Ok(_) | Err((Some(libc::EINTR | libc::ETIME | libc::EBUSY | libc::EAGAIN), _)) => Ok(()),
         Err((_, error)) => Err(error),

@@ -11,8 +11,8 @@ use io_uring::squeue::Flags;
 use io_uring::types::{Fd, Fixed};
 
 use super::ring::{Op, Ring};
-use super::{Conn, State};
-use crate::backend::write::{Stalled, write_or_stall};
+use super::{Conn, RingState};
+use crate::backend::write::{StalledSend, write_or_stall};
 use crate::backend::{ConnId, Event};
 use crate::buffer::Output;
 
@@ -48,7 +48,7 @@ impl Registration {
     }
 }
 
-impl State {
+impl RingState {
     #[inline(always)]
     pub(super) fn send(&mut self, conn: ConnId, output: Output) -> Option<Output> {
         let (fd, state) = self.conns.get_mut(conn).and_then(Conn::open)?;
@@ -69,8 +69,8 @@ impl State {
         };
         let entry = entry.flags(flags).build();
         state.quick_send = true;
-        self.quick.push((conn, buffer));
-        // SAFETY: `quick` keeps the bytes, on the heap, until a turn of the ring has submitted this.
+        self.queued_sends.push((conn, buffer));
+        // SAFETY: `queued_sends` keeps the bytes, on the heap, until a turn of the ring has submitted this.
         // The buffer is used again after that, so the send must be over by then. It is: with
         // `MSG_DONTWAIT` the kernel fails a send that finds no room, and never defers it to a poll
         // or to one of its threads. A kernel that did would transmit a recycled buffer, which is
@@ -87,26 +87,26 @@ impl State {
         let state = self.conns.get_mut(conn)?;
         let written = write_or_stall(&mut state.stalled, state.socket.as_ref()?, conn, output);
         if matches!(written, Err(Event::Stalled(_))) {
-            self.mark(conn);
+            self.arm_later(conn);
         }
         written.map_err(|event| self.deferred.push(event)).ok()
     }
 
     fn stall(&mut self, conn: ConnId, output: Output, offset: usize) -> Event {
         if let Some(state) = self.conns.get_mut(conn) {
-            state.stalled = Some(Stalled::new(output, offset));
+            state.stalled = Some(StalledSend::new(output, offset));
         }
-        self.mark(conn);
+        self.arm_later(conn);
         Event::Stalled(conn)
     }
 
     /// Notes which quick sends fell short. All of them have been submitted.
     #[inline]
-    pub(super) fn settle_quick_sends(&mut self) {
-        for (index, result) in self.ring.unfinished.drain(..) {
+    pub(super) fn record_short_sends(&mut self) {
+        for (index, result) in self.ring.short_sends.drain(..) {
             self.conns.at(index).into_iter().for_each(|(_, state)| state.fell_short = Some(result));
         }
-        std::mem::swap(&mut self.quick, &mut self.settled);
+        std::mem::swap(&mut self.queued_sends, &mut self.submitted_sends);
     }
 
     /// Returns whether the send has simply finished. If not, it is left for `on_quick_send`.

@@ -29,12 +29,12 @@ fn waiting(ring: &OwnedFd, opcode: u8) -> usize {
 
 /// Leaves the rest of the event's batch untaken.
 fn await_event<T>(backend: &mut UringBackend, wanted: impl Fn(Event) -> Option<T>) -> T {
-    let give_up = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + PATIENCE;
     loop {
         if let Some(found) = std::iter::from_fn(|| backend.next()).find_map(&wanted) {
             return found;
         }
-        assert!(Instant::now() < give_up, "the event does not come");
+        assert!(Instant::now() < deadline, "the event does not come");
         backend.wait(Some(Duration::from_millis(10))).unwrap();
     }
 }

@@ -7,20 +7,20 @@ use std::time::{Duration, SystemTime};
 use http::StatusCode;
 
 use crate::handler::{Error, Reply, Sent};
-use crate::metrics::{Gauges, Page};
+use crate::metrics::{Page, WorkerMetrics};
 use crate::proto::h1::Limits;
 use crate::router::Router;
 
 /// What the admin listener tells.
 pub(crate) struct Health {
-    pub(crate) workers: Vec<Arc<Gauges>>,
+    pub(crate) workers: Vec<Arc<WorkerMetrics>>,
     pub(crate) stall_timeout: Duration,
     started: SystemTime,
     stopping: AtomicBool,
 }
 
 impl Health {
-    pub(crate) fn new(workers: Vec<Arc<Gauges>>, stall_timeout: Duration) -> Arc<Self> {
+    pub(crate) fn new(workers: Vec<Arc<WorkerMetrics>>, stall_timeout: Duration) -> Arc<Self> {
         let (started, stopping) = (SystemTime::now(), AtomicBool::new(false));
         Arc::new(Self { workers, stall_timeout, started, stopping })
     }

@@ -7,7 +7,7 @@ use std::task::Waker;
 use socket2::Socket;
 
 use crate::backend::Listener;
-use crate::metrics::Gauges;
+use crate::metrics::WorkerMetrics;
 use crate::server::config::builder::Server;
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
@@ -71,7 +71,7 @@ impl WorkerResources {
     /// What a rescuer needs, if connections are balanced.
     pub(crate) fn into_rescue(
         self,
-        gauges: &[Arc<Gauges>],
+        metrics: &[Arc<WorkerMetrics>],
         reserve: Option<Arc<Reserve>>,
     ) -> Option<Rescue> {
         let (balancer, bell) = self.balancing?;
@@ -85,7 +85,7 @@ impl WorkerResources {
                 }
             }
         }
-        let counters = gauges.iter().map(|gauges| Arc::clone(&gauges.counters)).collect();
+        let counters = metrics.iter().map(|metrics| Arc::clone(&metrics.counters)).collect();
         Some(Rescue { balancer, bell, listeners: watched, counters, reserve })
     }
 }

@@ -40,12 +40,12 @@ impl StallDetector {
     pub(crate) fn check(&mut self, workers: &[WorkerThread], now: Instant) -> bool {
         self.next = now + (self.warn_after / 4).clamp(MIN_INTERVAL, MAX_INTERVAL);
         for (index, (state, worker)) in self.progress.iter_mut().zip(workers).enumerate() {
-            let turns = worker.gauges.counters.turns.get();
+            let turns = worker.metrics.counters.turns.get();
             if turns != state.turns || worker.state != ThreadState::Serving {
                 *state = Progress { turns, moved: now, has_turned: true, reported: false };
             }
             let stalled = now - state.moved;
-            worker.gauges.set_stalled(stalled);
+            worker.metrics.set_stalled(stalled);
             if stalled >= self.warn_after && !std::mem::replace(&mut state.reported, true) {
                 logging::warn!(
                     "worker {index} has not turned for {stalled:.1?}: a handler blocks it"

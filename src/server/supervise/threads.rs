@@ -5,7 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::worker_main::{Gates, WorkerSpec};
-use crate::metrics::Gauges;
+use crate::metrics::WorkerMetrics;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::worker::{Control, Order};
 
@@ -20,7 +20,7 @@ pub(crate) enum ThreadState {
 
 pub(crate) struct WorkerThread {
     pub(crate) control: Arc<Control>,
-    pub(crate) gauges: Arc<Gauges>,
+    pub(crate) metrics: Arc<WorkerMetrics>,
     pub(crate) state: ThreadState,
     thread: JoinHandle<()>,
     gates: Arc<Gates>,
@@ -32,14 +32,14 @@ pub(crate) struct WorkerThreads(pub(crate) Vec<WorkerThread>);
 
 impl WorkerThreads {
     pub(crate) fn spawn(&mut self, name: String, spec: WorkerSpec) -> Result<(), ServerError> {
-        let (control, gauges) = (Arc::clone(&spec.control), Arc::clone(&spec.gauges));
+        let (control, metrics) = (Arc::clone(&spec.control), Arc::clone(&spec.metrics));
         let gates = Arc::new(Gates::default());
         let theirs = Arc::clone(&gates);
         let thread = thread::Builder::new().name(name).spawn(move || spec.run(&theirs));
         let thread = thread.map_err(|it| {
             ServerError::caused_by(ServerErrorKind::System, "cannot start a worker", it)
         })?;
-        self.0.push(WorkerThread { control, gauges, state: ThreadState::Serving, thread, gates });
+        self.0.push(WorkerThread { control, metrics, state: ThreadState::Serving, thread, gates });
         Ok(())
     }
 
@@ -60,7 +60,7 @@ impl WorkerThreads {
 
     /// How many connections the workers have ever closed.
     pub(crate) fn closed(&self) -> u64 {
-        self.0.iter().map(|worker| worker.gauges.counters.closed.get()).sum()
+        self.0.iter().map(|worker| worker.metrics.counters.closed.get()).sum()
     }
 
     /// Lets every thread end once its loop has. Blocking tasks get no more than `time` to finish.

@@ -14,7 +14,7 @@ use super::event::{Event, ReadyReport};
 use super::gate::{Gate, Runtime};
 use crate::backend::{self, BusyPoll, EpollBackend, Setup, UringBackend};
 use crate::handler::panic;
-use crate::metrics::Gauges;
+use crate::metrics::WorkerMetrics;
 use crate::proto::h1::{Limits, Service};
 use crate::router::{Router, Routes};
 use crate::server::config::builder::Backend;
@@ -82,7 +82,7 @@ pub(crate) struct WorkerSpec {
     pub(crate) membership: Option<Membership<Socket>>,
     pub(crate) cancel_on_close: bool,
     pub(crate) control: Arc<Control>,
-    pub(crate) gauges: Arc<Gauges>,
+    pub(crate) metrics: Arc<WorkerMetrics>,
     /// Whether to speak HTTP/2, if the user has said.
     #[cfg(feature = "http2")]
     pub(crate) http2: Option<bool>,
@@ -120,7 +120,7 @@ impl WorkerSpec {
         runtime: &mut Option<Runtime>,
         gates: &Gates,
     ) -> Result<(), ServerError> {
-        panic::count_in(Arc::clone(&self.gauges.counters));
+        panic::count_in(Arc::clone(&self.metrics.counters));
         // Threads that are started with the router would inherit the one CPU, so pinning comes
         // after it. It comes before the buffers and the ring, which belong on that CPU's node.
         let router = self.build_router(runtime)?;
@@ -205,10 +205,10 @@ impl WorkerSpec {
             endpoint.layers.offer(http2);
         }
 
-        let counters = Arc::clone(&self.gauges.counters);
+        let counters = Arc::clone(&self.metrics.counters);
         let mut service = Service::new(routes, self.limits.clone(), counters, Time::now());
         service.shared.cancel_on_close = self.cancel_on_close;
-        service.shared.observer = self.gauges.observer();
+        service.shared.observer = self.metrics.observer();
         #[cfg(feature = "http2")]
         let service = if http2 { crate::runtime::with_http2(service) } else { service };
         if runtime.is_none() && (is_async || http2) {
@@ -238,7 +238,7 @@ impl WorkerSpec {
         gates: &Gates,
     ) -> Result<(), ServerError> {
         let name = self.name();
-        self.gauges.introduce(report.backend.to_string(), self.worker.cpu);
+        self.metrics.register_thread(report.backend.to_string(), self.worker.cpu);
         let Self { role, setup, options, membership, control, events, .. } = self;
         // The backend has to be the last holder here, for a drain to close the listeners.
         drop(setup);

@@ -6,16 +6,16 @@ use std::time::{Duration, SystemTime};
 
 use super::histogram::Histogram;
 use super::line::LogFormat;
-use super::queue::Queue;
+use super::queue::LineQueue;
 use super::{Counters, Observer, Record};
 use crate::sys::{ThreadClock, Time};
 
 /// All that is known of one worker.
 #[derive(Debug)]
-pub(crate) struct Gauges {
+pub(crate) struct WorkerMetrics {
     pub(crate) counters: Arc<Counters>,
     pub(super) histogram: Option<Histogram>,
-    pub(super) log: Option<(Arc<Queue>, LogFormat)>,
+    pub(super) log: Option<(Arc<LineQueue>, LogFormat)>,
     /// The name of its backend, and its CPU if it is pinned.
     pub(super) identity: OnceLock<(String, Option<usize>)>,
     clock: OnceLock<Option<ThreadClock>>,
@@ -24,8 +24,8 @@ pub(crate) struct Gauges {
     stalled_nanoseconds: AtomicU64,
 }
 
-impl Gauges {
-    pub(crate) fn new(histogram: bool, log: Option<(Arc<Queue>, LogFormat)>) -> Arc<Self> {
+impl WorkerMetrics {
+    pub(crate) fn new(histogram: bool, log: Option<(Arc<LineQueue>, LogFormat)>) -> Arc<Self> {
         Arc::new(Self {
             counters: Arc::default(),
             histogram: histogram.then(Histogram::default),
@@ -38,7 +38,7 @@ impl Gauges {
     }
 
     /// The worker calls this once, on its own thread.
-    pub(crate) fn introduce(&self, backend: String, cpu: Option<usize>) {
+    pub(crate) fn register_thread(&self, backend: String, cpu: Option<usize>) {
         self.identity.get_or_init(|| (backend, cpu));
         self.clock.get_or_init(ThreadClock::current);
     }
