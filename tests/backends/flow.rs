@@ -2,7 +2,6 @@ use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier};
 use std::thread;
-use std::time::Duration;
 
 use corelane::internal::with_tiny_buffers;
 use corelane::{Backend, Bytes, Router, ServerHandle};
@@ -144,8 +143,10 @@ on_both_backends!(
         let mut writer = client.stream().try_clone().unwrap();
         let request = format!("GET / HTTP/1.1\r\nHost: a\r\nPadding: {}\r\n\r\n", "p".repeat(500));
         let writing = thread::spawn(move || writer.write_all(request.repeat(REQUESTS).as_bytes()));
-        thread::sleep(Duration::from_millis(300));
-        assert!(calls.load(Ordering::Relaxed) < REQUESTS / 2);
+        let probe = Client::connect(server.local_addr());
+        let called =
+            common::count_at_standstill(probe, REQUESTS / 2, || calls.load(Ordering::Relaxed));
+        assert!(called < REQUESTS / 2, "{called} handlers ran for a client that reads nothing");
         for call in 0..REQUESTS {
             assert_eq!(client.response().header("call"), Some(&*call.to_string()));
         }

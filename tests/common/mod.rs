@@ -69,6 +69,29 @@ pub fn start(server: Server, router: impl Fn() -> Router + Send + Sync + 'static
     server.start(move |_| router()).expect("the server starts")
 }
 
+/// Waits until `count` has risen above zero and then stopped, and returns it. It also returns as
+/// soon as the count reaches `bound`.
+///
+/// A pause alone would prove nothing, since a starved server pauses too. So the count has to stand
+/// still while the server's one worker answers many requests from `probe`.
+#[track_caller]
+pub fn count_at_standstill(
+    mut probe: Client,
+    bound: usize,
+    mut count: impl FnMut() -> usize,
+) -> usize {
+    let mut last = 0;
+    let mut answers_without_change = 0;
+    eventually("the count stands still", || {
+        probe.get("/probe");
+        let now = count();
+        answers_without_change = if now == last { answers_without_change + 1 } else { 0 };
+        last = now;
+        now >= bound || (now > 0 && answers_without_change >= 30)
+    });
+    last
+}
+
 /// Waits until `condition` holds.
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {

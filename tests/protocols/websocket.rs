@@ -208,8 +208,12 @@ on_both_backends!(
     fn a_client_that_does_not_read_holds_up_the_sender(backend: Backend) {
         let (server, reports) = start(common::server(backend));
         let mut socket = open(&server, "/flood");
-        std::thread::sleep(Duration::from_millis(300));
-        assert!(reports.try_iter().count() < 300);
+        let mut total = 0;
+        let queued = common::count_at_standstill(Client::connect(server.local_addr()), 300, || {
+            total += reports.try_iter().count();
+            total
+        });
+        assert!(queued < 300, "{queued} messages were queued for a client that reads nothing");
         (0..400).for_each(|_| assert_eq!(socket.read().unwrap().len(), 100_000));
     }
 );
