@@ -22,7 +22,8 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue::new());
 static LINE_QUEUED: Condvar = Condvar::new();
 static LINE_WRITTEN: Condvar = Condvar::new();
 
-/// Logs at the level that is named first. It does not ask `Log::enabled`, which could block too.
+/// Logs at the level that its first argument names. It does not call `Log::enabled`, which could
+/// block too.
 macro_rules! emit {
     ($level:ident, $($format:tt)+) => {{
         let level = ::log::Level::$level;
@@ -38,7 +39,8 @@ macro_rules! error {
     ($($format:tt)+) => { $crate::logging::emit!(Error, $($format)+) };
 }
 
-// Under its own name, the import below could also mean the attribute `warn`.
+// This macro is renamed to `warn` below. If it had that name here, the import would be ambiguous
+// with the attribute `warn`.
 macro_rules! warning {
     ($($format:tt)+) => { $crate::logging::emit!(Warn, $($format)+) };
 }
@@ -99,7 +101,7 @@ struct Queue {
     lines: VecDeque<Line>,
     /// The sum of the sizes of `lines`.
     bytes: usize,
-    /// The lines that did not fit, and that no queued line tells of yet.
+    /// How many lines did not fit since the last warning about dropped lines.
     dropped: u64,
     /// How many lines have ever been queued, and how many of them the logger has taken.
     queued: u64,
@@ -127,7 +129,7 @@ impl Queue {
         }
     }
 
-    /// Queues a line about the gap, in the place where the gap is.
+    /// Queues a warning about the dropped lines, at the place in the log where they are missing.
     fn report_dropped(&mut self) {
         if self.dropped > 0 {
             self.push(Line::about_dropped(self.dropped));
@@ -151,12 +153,12 @@ impl Queue {
     }
 }
 
-/// No code of the program's runs under this lock.
+/// Locks the queue. The program's logger never runs under this lock.
 fn queue() -> MutexGuard<'static, Queue> {
     QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Starts the thread, unless it runs already. It inherits the CPUs of the caller.
+/// Starts the logging thread, unless it runs already. The thread inherits the CPUs of the caller.
 pub(crate) fn start() -> io::Result<()> {
     let mut queue = queue();
     if !queue.has_thread {
@@ -166,7 +168,7 @@ pub(crate) fn start() -> io::Result<()> {
     Ok(())
 }
 
-/// What the macros call.
+/// Queues one line for the logger. Only the macros call this.
 #[cold]
 pub(crate) fn submit(level: Level, source: Source, text: fmt::Arguments<'_>) {
     let line = Line { level, source, text: text.to_string() };

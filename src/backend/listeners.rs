@@ -9,23 +9,24 @@ use socket2::Socket;
 
 use crate::sys;
 
-/// Ends the last sweep of a listener that another process keeps busy.
+/// The most connections that are taken from a listener that is closing. Without a bound, a listener
+/// that another process shares might never become empty.
 const MAX_SWEPT: usize = 65_536;
 
 /// A connection that has been accepted, and that no worker serves yet.
 pub(crate) struct Arrival<S = Socket> {
     pub(crate) socket: S,
-    /// Which of the server's addresses it came to.
+    /// The index of the server's address that the connection came to.
     pub(crate) address: usize,
     pub(crate) peer: Option<SocketAddr>,
 }
 
-/// What a worker asks of a connection before it chooses who serves it.
+/// What a worker needs to know about a new connection, to choose the worker that serves it.
 pub(crate) trait NewSocket {
-    /// Whether its packets are received by the CPU that the calling thread runs on.
+    /// Whether the connection's packets are received by the CPU that the calling thread runs on.
     fn arrives_on_this_cpu(&self) -> bool;
 
-    /// Whether `peer`, which is its own, is on this host.
+    /// Whether the connection's `peer` is on this host.
     fn is_from_this_host(&self, peer: IpAddr) -> bool;
 }
 
@@ -42,9 +43,9 @@ impl NewSocket for Socket {
 
 #[derive(Clone)]
 pub(crate) struct Listener {
-    /// Non-blocking. Other workers may have the same one.
+    /// The listening socket, which is non-blocking. Other workers may share it.
     pub(crate) socket: Arc<Socket>,
-    /// Which of the server's addresses it listens on.
+    /// The index of the server's address that the socket listens on.
     pub(crate) address: usize,
     /// A connection wakes just one of the workers that share the socket. That one may be blocked,
     /// so this needs a rescuer.
@@ -75,11 +76,12 @@ impl Listener {
 
 /// The listeners of one backend.
 pub(super) struct Listeners {
-    /// Those that the backend watches while it is `accepting`.
+    /// The listeners that the backend watches while it is `accepting`.
     pub(super) watched: Vec<Listener>,
     pub(super) accepting: bool,
-    /// Those that close as soon as their queues are empty, and what has been taken from them.
+    /// The listeners that close as soon as their queues are empty.
     closing: Vec<Listener>,
+    /// The connections that have been taken from closing listeners.
     swept: VecDeque<Arrival>,
 }
 
@@ -122,7 +124,8 @@ impl Listeners {
         let _ = self.sweep();
     }
 
-    /// Closing a listener resets all that is in its queue, so this takes that first.
+    /// Empties the queues of the closing listeners, and closes them. A close resets every
+    /// connection that is still in the queue.
     fn sweep(&mut self) -> io::Result<()> {
         while let Some(listener) = self.closing.last() {
             for _ in 0..MAX_SWEPT {
@@ -143,7 +146,8 @@ pub(crate) fn is_listener_dead(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EBADF | libc::EINVAL | libc::ENOTSOCK))
 }
 
-/// accept(2) passes on the errors of a connection that died in the queue. They use it up.
+/// Whether the error belongs to a connection that died in the queue. accept(2) passes such errors
+/// on, and removes that connection.
 fn concerns_one_connection(error: &io::Error) -> bool {
     use libc::{ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, EINTR, ENETDOWN, ENETUNREACH, EPROTO};
     let codes = [ECONNABORTED, EHOSTDOWN, EHOSTUNREACH, EINTR, ENETDOWN, ENETUNREACH, EPROTO];

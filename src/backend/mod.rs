@@ -26,11 +26,11 @@ use crate::sys::{Bell, Time, queues};
 #[derive(Clone)]
 pub(crate) struct Setup {
     pub(crate) listeners: Vec<Listener>,
-    /// Ends a wait from another thread.
+    /// The eventfd by which another thread ends a wait.
     pub(crate) bell: Arc<Bell>,
     /// The thread sleeps in a runtime that watches the backend's descriptor, not in the backend.
     pub(crate) hosted: bool,
-    /// The smallest rings and buffer pools that work, for tests of their exhaustion.
+    /// Whether to use the smallest rings and buffer pools that work, for tests of their exhaustion.
     pub(crate) tiny: bool,
 }
 
@@ -63,7 +63,8 @@ pub(crate) enum Event {
     Failed(ConnId),
 }
 
-/// No event names a connection after [`close`](Self::close).
+/// The I/O of one worker. The worker starts operations, and takes their results as [`Event`]s. No
+/// event names a connection after [`close`](Self::close).
 pub(crate) trait Backend {
     /// A connection that belongs to no backend, and so can move to another worker.
     type Socket: NewSocket;
@@ -86,7 +87,7 @@ pub(crate) trait Backend {
         Time::now()
     }
 
-    /// Ends a wait at this time, instead of at the one set before.
+    /// Makes a wait end at this time. It replaces the time that was set before.
     fn set_alarm(&mut self, at: Time);
 
     /// Sends all of `output`, which is not empty. A connection has one send at a time.
@@ -115,7 +116,7 @@ pub(crate) trait Backend {
     /// Starts to read from a new connection.
     fn adopt(&mut self, socket: Self::Socket) -> io::Result<ConnId>;
 
-    /// Stops or resumes [`Event::Incoming`], at once. It starts stopped.
+    /// Stops or resumes [`Event::Incoming`], at once. A new backend does not accept.
     fn set_accepting(&mut self, accepting: bool) -> io::Result<()>;
 
     /// Takes the connections that wait in the listeners' queues, and lets go of the listeners.
@@ -124,7 +125,7 @@ pub(crate) trait Backend {
     /// Whether [`Event::Incoming`] may still come.
     fn is_listening(&self) -> bool;
 
-    /// The kernel's socket, which the methods below ask.
+    /// The connection's socket, which the methods below query.
     fn socket(&self, conn: ConnId) -> Option<&Socket>;
 
     /// How much of the output that the socket has taken the peer has yet to acknowledge. A FIN
@@ -133,7 +134,7 @@ pub(crate) trait Backend {
         self.socket(conn).map_or(0, queues::unacknowledged)
     }
 
-    /// How much of that has not even been transmitted.
+    /// How much of the unacknowledged output has not even been transmitted.
     fn untransmitted(&self, conn: ConnId) -> usize {
         self.socket(conn).map_or(0, queues::untransmitted)
     }
@@ -143,7 +144,7 @@ pub(crate) trait Backend {
         self.socket(conn).map_or(0, queues::unread)
     }
 
-    /// Has the kernel probe a silent peer. One that has gone leads to [`Event::Failed`].
+    /// Makes the kernel probe a silent peer. A peer that has gone leads to [`Event::Failed`].
     fn start_probes(&mut self, conn: ConnId, interval: Duration) {
         if let Some(socket) = self.socket(conn) {
             queues::start_probes(socket, interval);

@@ -5,7 +5,7 @@
 pub(crate) struct ConnId(u64);
 
 impl ConnId {
-    /// Small and dense: the lowest ones are used again.
+    /// The slot's index. Indexes are small and dense, because free slots are used again.
     #[inline]
     pub(crate) fn index(self) -> usize {
         self.0 as u32 as usize
@@ -50,6 +50,7 @@ impl<T> Table<T> {
             self.slots.push((ConnId(index as u64), None));
         }
         let (id, slot) = &mut self.slots[index];
+        debug_assert!(slot.is_none(), "a free slot is empty");
         *slot = Some(value);
         *id
     }
@@ -71,7 +72,7 @@ impl<T> Table<T> {
         self.at(conn.index()).filter(|(id, _)| *id == conn).map(|(_, value)| value)
     }
 
-    /// Whatever is in this slot now.
+    /// The connection that is in this slot now, whatever its generation.
     #[inline]
     pub(super) fn at(&mut self, index: usize) -> Option<(ConnId, &mut T)> {
         let (id, slot) = self.slots.get_mut(index)?;

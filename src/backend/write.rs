@@ -10,8 +10,8 @@ use super::{ConnId, Event};
 use crate::buffer::Output;
 use crate::sys;
 
-/// Starts a send, and returns `output` if the socket has taken all of it. If not, returns what is
-/// to be reported, and a send that has stalled is in `slot`.
+/// Starts a send, and returns `output` if the socket has taken all of it. Otherwise the error is
+/// the event to report, and a send that has stalled is put in `slot`.
 #[inline(always)]
 pub(super) fn write_or_stall(
     slot: &mut Option<Box<StalledSend>>,
@@ -19,6 +19,7 @@ pub(super) fn write_or_stall(
     conn: ConnId,
     output: Output,
 ) -> Result<Output, Event> {
+    debug_assert!(slot.is_none(), "a connection has one send at a time");
     match write(socket, &output, 0) {
         Ok(len) if len == output.len() => Ok(output),
         Ok(len) => {
@@ -70,8 +71,11 @@ fn write_parts(socket: &Socket, output: &Output, offset: &mut usize) -> io::Resu
             ),
             Some(done) => sys::socket::send(socket, &after[done - file.len..]),
         };
-        // Nothing means that the file has become shorter than its reply said.
-        *offset += Some(len?).filter(|&len| len > 0).ok_or(ErrorKind::UnexpectedEof)?;
+        match len? {
+            // The file has become shorter than its reply announced.
+            0 => return Err(ErrorKind::UnexpectedEof.into()),
+            len => *offset += len,
+        }
     }
     Ok(())
 }
@@ -102,7 +106,8 @@ impl StalledSend {
         Box::new(Self { output, offset })
     }
 
-    /// Goes on with the send in `slot`, if there is one. Returns what has come of it, if anything.
+    /// Continues the send in `slot`, if there is one. Returns an event if the send has finished,
+    /// failed or made progress.
     #[inline(never)]
     pub(super) fn resume(
         slot: &mut Option<Box<Self>>,
@@ -117,7 +122,8 @@ impl StalledSend {
         if offset == send.output.len() {
             return Some(Event::Sent(conn, send.output));
         }
-        let has_moved = std::mem::replace(&mut send.offset, offset) < offset;
+        let has_moved = send.offset < offset;
+        send.offset = offset;
         *slot = Some(send);
         has_moved.then_some(Event::Stalled(conn))
     }

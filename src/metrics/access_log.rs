@@ -17,16 +17,17 @@ use crate::{logging, sys};
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a server that ends waits for a log that does not take its last lines.
 const FINAL_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long to wait for another process's turn at the file. It may be stopped, or not be a server.
+/// How long to wait for another process's lock on the file. That process may be stopped, or may not
+/// be a server.
 const LOCK_TIMEOUT: Duration = Duration::from_millis(50);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Dropping it writes what is left.
+/// The access log's thread and its queues. Dropping this writes the remaining lines.
 pub(crate) struct AccessLog {
-    /// One for each worker.
+    /// The queue of each worker.
     pub(crate) queues: Vec<Arc<LineQueue>>,
     thread: Thread,
-    /// Hanging up ends the thread, which then hangs up on `ended`.
+    /// Dropping this sender tells the thread to end. The thread then drops the sender of `ended`.
     running: Option<Sender<Vec<Arc<LineQueue>>>>,
     ended: Receiver<()>,
 }
@@ -34,7 +35,8 @@ pub(crate) struct AccessLog {
 impl AccessLog {
     pub(crate) fn open(path: &Path, workers: usize) -> io::Result<Self> {
         let sink = Sink::open(path)?;
-        let ((running, orders), (end, ended)) = (mpsc::channel(), mpsc::channel());
+        let (running, orders) = mpsc::channel();
+        let (end, ended) = mpsc::channel();
         let thread = thread::Builder::new().name("corelane-log".into()).spawn(move || {
             sys::block_file_size_signal();
             sink.run(&orders);
@@ -58,13 +60,15 @@ impl Drop for AccessLog {
     }
 }
 
+/// The file, pipe or socket that the log is written to.
 struct Sink {
     file: File,
-    /// For a regular file, the path that log rotation may give to another.
+    /// The path of a regular file. Log rotation may put another file there.
     rotating: Option<PathBuf>,
-    /// For a regular file that may be read, its end.
+    /// The end of the file, if it is a regular file that the process may read.
     tail: Option<Tail>,
-    /// Whether the latest write stopped inside a line. That is all there is to go by without `tail`.
+    /// Whether the latest write stopped inside a line. Without `tail`, this is the only sign of a
+    /// torn line.
     wrote_part_of_line: bool,
     /// Why the latest write failed.
     failure: Option<io::Error>,
@@ -103,7 +107,9 @@ impl Sink {
 
     fn run(mut self, orders: &Receiver<Vec<Arc<LineQueue>>>) {
         let queues = orders.recv().unwrap_or_default();
-        let (mut lines, mut reported, mut quiet_until) = (Vec::new(), 0, Instant::now());
+        let mut lines = Vec::new();
+        let mut reported = 0;
+        let mut quiet_until = Instant::now();
         loop {
             let is_last = matches!(orders.try_recv(), Err(TryRecvError::Disconnected));
             self.follow_rotation();
@@ -119,7 +125,8 @@ impl Sink {
             if dropped > reported && (is_last || Instant::now() >= quiet_until) {
                 let why = self.failure.take().map_or("it is too slow".into(), |it| it.to_string());
                 logging::warn!("the access log has dropped {} lines: {why}", dropped - reported);
-                (reported, quiet_until) = (dropped, Instant::now() + WARNING_INTERVAL);
+                reported = dropped;
+                quiet_until = Instant::now() + WARNING_INTERVAL;
             }
             if is_last {
                 return;
@@ -169,7 +176,8 @@ impl Sink {
     /// Returns what could not be written.
     fn write<'a>(&mut self, mut lines: &'a [u8]) -> &'a [u8] {
         while !lines.is_empty() {
-            // During an upgrade two processes share the log, and a pipe keeps only so much whole.
+            // During an upgrade two processes share the log, and a write to a pipe is atomic only
+            // up to `PIPE_BUF` bytes.
             let most = if self.rotating.is_some() { usize::MAX } else { libc::PIPE_BUF };
             let end = memchr::memrchr(b'\n', &lines[..most.min(lines.len())])
                 .or_else(|| memchr::memchr(b'\n', lines))
@@ -219,7 +227,7 @@ impl Tail {
             return None;
         }
         let open = |write| File::options().read(true).write(write).open(path);
-        // A file with the append-only attribute refuses the first.
+        // A file with the append-only attribute cannot be opened for writing.
         let file = open(true).or_else(|_| open(false)).ok()?;
         (identity(file.metadata()) == identity(log.metadata())).then_some(Self(file))
     }

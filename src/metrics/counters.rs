@@ -63,23 +63,25 @@ reasons! {
     }
 }
 
-/// Aligned so that no two workers share a cache line, or a prefetched pair of them.
+/// One worker's counters. They are aligned so that no two workers share a cache line, or a
+/// prefetched pair of lines.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub(crate) struct Counters {
-    /// By status class, from 1xx to 5xx. Their sum is the number of requests answered.
+    /// Replies by status class, from 1xx to 5xx. Their sum is the number of requests answered.
     pub(crate) replies: [Counter; 5],
     pub(crate) bytes_received: Counter,
     pub(crate) bytes_sent: Counter,
     /// Turns of the loop.
     pub(crate) turns: Counter,
     pub(crate) accepted: Counter,
-    /// Connections that arrived on the CPU that the worker runs on, if the worker looks.
+    /// Connections that arrived on the worker's own CPU. They are counted only if there is an admin
+    /// listener.
     pub(crate) accepted_locally: Counter,
     pub(crate) closed: Counter,
-    /// How often the worker has come to have as many connections as it may.
+    /// How often the worker has reached its limit on connections.
     pub(crate) limit_reached: Counter,
-    /// Half-closed connections that have given way to new ones.
+    /// Half-closed connections that were closed to make room for new ones.
     pub(crate) evicted: Counter,
     pub(crate) panics: Counter,
     pub(crate) refusals: [Counter; Refused::LABELS.len()],

@@ -10,11 +10,12 @@ pub(super) const BOUNDS: [u64; 19] = [
     500_000, 1_000_000, 2_500_000, 5_000_000, 10_000_000,
 ];
 
-/// One worker writes it, and any thread may read it.
+/// A latency histogram. One worker writes it, and any thread may read it.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub(crate) struct Histogram {
-    /// Not cumulative. The last is for all that lies above the bounds.
+    /// The count of each bucket, which is not cumulative. The last bucket holds the times above all
+    /// bounds.
     pub(super) buckets: [Counter; BOUNDS.len() + 1],
     pub(super) nanoseconds: Counter,
 }

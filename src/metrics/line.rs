@@ -27,7 +27,7 @@ impl LogFormat {
         at: SystemTime,
         took: Duration,
     ) {
-        // A vector takes every write.
+        // Writing to a vector cannot fail.
         let _ = self.try_write(out, record, at, took);
     }
 
@@ -39,8 +39,8 @@ impl LogFormat {
         took: Duration,
     ) -> io::Result<()> {
         let Record { method, target, version, peer, status, body_bytes, .. } = *record;
-        let (time, status) =
-            (humantime::format_rfc3339_millis(at.max(UNIX_EPOCH)), status.as_u16());
+        let time = humantime::format_rfc3339_millis(at.max(UNIX_EPOCH));
+        let status = status.as_u16();
         let seconds = format_args!("{}.{:06}", took.as_secs(), took.subsec_micros());
         match self {
             Self::Text => {
@@ -65,11 +65,13 @@ impl LogFormat {
                     match character {
                         '"' | '\\' => out.extend([b'\\', character as u8]),
                         ' '..='~' => out.push(character as u8),
-                        // Also what JSON would allow, since a terminal or a viewer may act on it.
-                        _ => character
-                            .encode_utf16(&mut [0; 2])
-                            .iter()
-                            .try_for_each(|unit| write!(out, "\\u{unit:04x}"))?,
+                        // Characters that JSON allows are escaped too, since a terminal or a viewer
+                        // may act on them.
+                        _ => {
+                            for unit in character.encode_utf16(&mut [0; 2]) {
+                                write!(out, "\\u{unit:04x}")?;
+                            }
+                        }
                     }
                 }
                 write!(out, r#"","version":"{version:?}","status":{status},"#)?;

@@ -8,7 +8,8 @@ use super::counters::Counter;
 use super::histogram::BOUNDS;
 use super::{Counters, Refused, TimedOut, WorkerMetrics};
 
-/// Displays as the page. No label holds text from outside the crate, so none needs escaping.
+/// The metrics page, which `Display` writes. No label holds text from outside the crate, so none
+/// needs escaping.
 pub(crate) struct Page<'a> {
     pub(crate) workers: &'a [Arc<WorkerMetrics>],
     pub(crate) started: SystemTime,

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 use std::thread::Thread;
 
 const CAPACITY: usize = 1 << 20;
-/// The reader is woken when this much waits. Below it, the reader comes by itself.
+/// The reader is woken when this many bytes wait. With fewer, it finds them at its next regular
+/// flush.
 const WAKE_AT: usize = CAPACITY / 8;
 
 /// A ring of bytes with one writer and one reader, neither of which ever waits for the other.
@@ -37,7 +38,9 @@ impl LineQueue {
         if waiting + line.len() > CAPACITY {
             return self.count_dropped(1);
         }
-        self.cells(start).zip(line).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
+        for (cell, &byte) in self.cells(start).zip(line) {
+            cell.store(byte, Relaxed);
+        }
         self.pushed.store(start + line.len(), Release);
         if waiting < WAKE_AT && waiting + line.len() >= WAKE_AT {
             self.reader.unpark();
@@ -46,7 +49,9 @@ impl LineQueue {
 
     /// Moves all lines to the end of `out`.
     pub(super) fn take(&self, out: &mut Vec<u8>) {
-        let (start, end) = (self.taken.load(Relaxed), self.pushed.load(Acquire));
+        let start = self.taken.load(Relaxed);
+        let end = self.pushed.load(Acquire);
+        debug_assert!(end - start <= CAPACITY);
         out.extend(self.cells(start).take(end - start).map(|cell| cell.load(Relaxed)));
         self.taken.store(end, Release);
     }

@@ -1,4 +1,4 @@
-//! All that is known of one worker.
+//! Everything that is measured about one worker.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -10,16 +10,17 @@ use super::queue::LineQueue;
 use super::{Counters, Observer, Record};
 use crate::sys::{ThreadClock, Time};
 
-/// All that is known of one worker.
+/// One worker's measurements. The worker writes them, and the metrics page reads them.
 #[derive(Debug)]
 pub(crate) struct WorkerMetrics {
     pub(crate) counters: Arc<Counters>,
     pub(super) histogram: Option<Histogram>,
     pub(super) log: Option<(Arc<LineQueue>, LogFormat)>,
-    /// The name of its backend, and its CPU if it is pinned.
+    /// The name of the worker's backend, and its CPU if it is pinned.
     pub(super) identity: OnceLock<(String, Option<usize>)>,
     clock: OnceLock<Option<ThreadClock>>,
-    /// The clock's last reading, which outlasts the thread.
+    /// The last reading of the thread's CPU clock. It is kept because the clock ends with the
+    /// thread.
     busy_nanoseconds: AtomicU64,
     stalled_nanoseconds: AtomicU64,
 }
@@ -43,9 +44,14 @@ impl WorkerMetrics {
         self.clock.get_or_init(ThreadClock::current);
     }
 
-    /// What the worker has to call for each reply, if anything wants to see replies.
+    /// The function that the worker calls for each reply. `None` if there is neither a histogram
+    /// nor an access log.
     pub(crate) fn observer(self: &Arc<Self>) -> Option<Observer> {
-        let (this, line) = (Arc::clone(self), std::cell::RefCell::new(Vec::new()));
+        if self.histogram.is_none() && self.log.is_none() {
+            return None;
+        }
+        let this = Arc::clone(self);
+        let line = std::cell::RefCell::new(Vec::new());
         let observe = move |record: &Record<'_>| {
             let took = Time::now().since(record.started);
             if let Some(histogram) = &this.histogram {
@@ -58,18 +64,17 @@ impl WorkerMetrics {
                 queue.push(line);
             }
         };
-        (self.histogram.is_some() || self.log.is_some())
-            .then(|| std::rc::Rc::new(observe) as Observer)
+        Some(std::rc::Rc::new(observe))
     }
 
+    /// The CPU time that the worker's thread has used.
     pub(super) fn busy(&self) -> Duration {
         let now = self.clock.get().and_then(|clock| clock.as_ref()?.read()).unwrap_or_default();
-        now.max(Duration::from_nanos(
-            self.busy_nanoseconds.fetch_max(now.as_nanos() as u64, Relaxed),
-        ))
+        let last = self.busy_nanoseconds.fetch_max(now.as_nanos() as u64, Relaxed);
+        now.max(Duration::from_nanos(last))
     }
 
-    /// For how long the loop has been asked to turn, and has not.
+    /// How long the worker's loop has been stuck, as of the stall detector's last check.
     pub(crate) fn stalled(&self) -> Duration {
         Duration::from_nanos(self.stalled_nanoseconds.load(Relaxed))
     }

@@ -12,11 +12,11 @@ pub struct ServerError {
     source: Option<BoxError>,
 }
 
-/// The sort of a [`ServerError`].
+/// The kind of a [`ServerError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ServerErrorKind {
-    /// A setting, a variable or a file that one names is not valid.
+    /// A setting or a variable is not valid, or a file that it names is not.
     Config,
     /// Another socket listens on the address.
     AddressInUse,
@@ -47,7 +47,7 @@ impl ServerError {
         Self { kind, message: format!("{what}: {cause}"), source: Some(cause) }
     }
 
-    /// The sort of this error.
+    /// The kind of this error.
     pub fn kind(&self) -> ServerErrorKind {
         self.kind
     }
@@ -59,7 +59,8 @@ impl fmt::Display for ServerError {
     }
 }
 
-/// The same as `Display`, because this is what a `main` that returns the error prints.
+/// `Debug` writes the same text as `Display`, because a `main` that returns an error prints it with
+/// `Debug`.
 impl fmt::Debug for ServerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
@@ -67,7 +68,8 @@ impl fmt::Debug for ServerError {
 }
 
 impl Error for ServerError {
-    /// The message has the cause's own text already, so the chain goes on below it.
+    /// The message already includes the cause's text, so the chain continues with the cause's
+    /// source.
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         self.source.as_ref()?.source()
     }

@@ -29,17 +29,18 @@ impl ServerHandle {
         Self { addresses, admin, backend, begin_shutdown, supervisor: Some(supervisor) }
     }
 
-    /// The first IP address that it listens on, with the port that the kernel chose for port 0.
+    /// The first IP address that the server listens on, with the port that the kernel chose for
+    /// port 0.
     ///
     /// # Panics
     ///
-    /// If it listens on Unix sockets only, as `CORELANE_LISTEN` can make it. Then use
-    /// [`local_addrs`](Self::local_addrs).
+    /// If the server listens on Unix sockets only, as it may with `CORELANE_LISTEN`. Use
+    /// [`local_addrs`](Self::local_addrs) where that can happen.
     pub fn local_addr(&self) -> SocketAddr {
         *self.addresses.first().expect("the server listens on no IP address")
     }
 
-    /// Every IP address that it listens on, in the order in which they were given.
+    /// Every IP address that the server listens on, in the order in which they were given.
     pub fn local_addrs(&self) -> &[SocketAddr] {
         &self.addresses
     }
@@ -49,7 +50,7 @@ impl ServerHandle {
         self.admin
     }
 
-    /// The backend that its workers use. It is never [`Backend::Auto`].
+    /// The backend that the workers use. It is never [`Backend::Auto`].
     pub fn backend(&self) -> Backend {
         self.backend
     }
@@ -74,7 +75,7 @@ impl ServerHandle {
     ///
     /// # Errors
     ///
-    /// Those of [`shutdown`](Self::shutdown).
+    /// The same as for [`shutdown`](Self::shutdown).
     pub fn wait(mut self) -> Result<(), ServerError> {
         self.join()
     }
@@ -92,7 +93,7 @@ impl ServerHandle {
 impl Drop for ServerHandle {
     fn drop(&mut self) {
         (self.begin_shutdown)();
-        // The supervisor has logged it.
+        // The supervisor has already logged any error.
         let _ = self.join();
     }
 }

@@ -33,7 +33,7 @@ use crate::router::Router;
 use crate::worker::{Options, Rescuer, Reserve, ReserveUse};
 use crate::{host, logging, sys};
 
-/// Descriptors for all that is not a connection.
+/// The descriptors that are needed besides those of connections.
 const SPARE_DESCRIPTORS: usize = 1024;
 
 impl Server {
@@ -94,12 +94,12 @@ impl Server {
 
 fn start(server: Server, factory: &RouterFactory) -> Result<ServerHandle, ServerError> {
     logging::start().map_err(system("cannot start a thread"))?;
-    let started = launch(server, factory);
+    let started = start_threads(server, factory);
     logging::flush();
     started
 }
 
-fn launch(server: Server, factory: &RouterFactory) -> Result<ServerHandle, ServerError> {
+fn start_threads(server: Server, factory: &RouterFactory) -> Result<ServerHandle, ServerError> {
     let systemd = Systemd::new(server.systemd).map_err(system("cannot reach systemd"))?;
     let predecessor = server.upgrade_on_signal.then(Predecessor::find).flatten();
     let assembled = assemble(server, factory, &systemd, predecessor.as_ref());
@@ -114,7 +114,8 @@ fn launch(server: Server, factory: &RouterFactory) -> Result<ServerHandle, Serve
         let groups = running.groups.iter().filter(move |group| group.role == role);
         groups.filter_map(|group| group.address.ip())
     };
-    let (served, admin) = (addresses(Role::Serve).collect(), addresses(Role::Admin).next());
+    let served = addresses(Role::Serve).collect();
+    let admin = addresses(Role::Admin).next();
     let events = running.events.clone();
     let supervisor = Supervisor::new(running, systemd);
     let thread = thread::Builder::new().name("corelane".into()).spawn(|| supervisor.run());
@@ -123,6 +124,7 @@ fn launch(server: Server, factory: &RouterFactory) -> Result<ServerHandle, Serve
     Ok(ServerHandle::new(served, admin, backend, Box::new(shutdown), thread))
 }
 
+/// Opens the listeners, spawns the workers, and lets them accept once all are ready.
 fn assemble(
     server: Server,
     factory: &RouterFactory,
@@ -140,7 +142,7 @@ fn assemble(
     let connections = server.limits.max_connections.saturating_mul(placement.len());
     sys::raise_descriptor_limit(connections.saturating_add(SPARE_DESCRIPTORS) as u64)
         .map_err(system("cannot read the limit on descriptors"))?;
-    let program = if server.upgrade_on_signal { attempt::program() } else { Ok(PathBuf::new()) };
+    let program = server.upgrade_on_signal.then(attempt::program).transpose();
     let program = program.map_err(system("cannot find this program on disk, to upgrade it"))?;
 
     let inherited = predecessor.map_or_else(|| systemd.listeners(), Predecessor::listeners)?;
@@ -176,11 +178,15 @@ fn assemble(
 
     // Up to here, a failure has changed nothing for a predecessor's clients.
     plan::listen(&groups, &server)?;
-    served().zip(&steering).try_for_each(|(group, decision)| decision.apply(group))?;
-    predecessor.map(Predecessor::take_over).transpose()?;
+    for (group, decision) in served().zip(&steering) {
+        decision.apply(group)?;
+    }
+    if let Some(predecessor) = predecessor {
+        predecessor.take_over()?;
+    }
     workers.start_accepting();
     admin.start_accepting();
-    // The service is this process's now, so it serves on even without a rescuer.
+    // This process has taken over the service, so it must serve even if the rescuer cannot start.
     let rescuer = resources.into_rescue(&health.workers, reserve.clone()).and_then(|rescue| {
         let warn = |error| logging::warn!("nothing relieves a blocked worker: {error}");
         Rescuer::spawn(rescue).map_err(warn).ok()
@@ -258,7 +264,7 @@ fn await_reports(inbox: &Receiver<Event>, threads: usize) -> Result<Vec<ReadyRep
     inbox.iter().take(threads).filter_map(report).collect()
 }
 
-/// What all threads are launched from.
+/// What the workers' threads and the admin thread are spawned from.
 struct Spawner<'a> {
     server: &'a Server,
     groups: &'a [ListenerGroup],
@@ -315,7 +321,8 @@ impl Spawner<'_> {
         self.groups.iter().any(|group| group.role == Role::Admin)
     }
 
-    /// A worker for the listeners of `role`, with none of the server's settings.
+    /// Describes a worker for the listeners of `role`, with the admin listener's defaults in place
+    /// of the server's settings.
     fn base_spec(
         &self,
         resources: &WorkerResources,

@@ -1,4 +1,5 @@
-//! The line that says how a server has turned out.
+//! The start-up line, which tells the addresses, workers and features that a server has ended up
+//! with.
 
 use std::collections::BTreeSet;
 

@@ -12,7 +12,7 @@ pub struct Time(u64);
 impl Time {
     /// The clock's origin.
     pub const ZERO: Self = Self(0);
-    /// Later than every other time: the deadline of something that has none.
+    /// A time later than every other. It is the deadline of something that has no time limit.
     pub const NEVER: Self = Self(u64::MAX);
 
     /// Reads the clock.

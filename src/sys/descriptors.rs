@@ -34,7 +34,8 @@ pub(crate) fn send_message(
 ) -> io::Result<()> {
     let mut rights = Rights::empty();
     rights.header.cmsg_len = RIGHTS_LEN as _;
-    (rights.header.cmsg_level, rights.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+    rights.header.cmsg_level = libc::SOL_SOCKET;
+    rights.header.cmsg_type = libc::SCM_RIGHTS;
     rights.fd = fd.map_or(-1, |fd| fd.as_raw_fd());
     // SAFETY: `Rights` has no gap between its fields, so all its bytes are initialised.
     let control: [u8; size_of::<Rights>()] = unsafe { std::mem::transmute(rights) };
@@ -44,14 +45,18 @@ pub(crate) fn send_message(
     again_if_interrupted(|| socket.sendmsg(&header, libc::MSG_NOSIGNAL)).map(drop)
 }
 
-/// Receives one message, and the descriptor that came with it. It is empty if the peer has gone.
+/// Receives one message, and the descriptor that came with it. The message is empty if the peer has
+/// gone.
 pub(crate) fn receive_message(socket: &Socket) -> io::Result<(String, Option<OwnedFd>)> {
-    let (mut bytes, mut rights) = ([0u8; 4096], Rights::empty());
+    let mut bytes = [0u8; 4096];
+    let mut rights = Rights::empty();
     let mut part = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
     // SAFETY: all zeros is a header without buffers.
     let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
-    (header.msg_iov, header.msg_iovlen) = (&raw mut part, 1);
-    (header.msg_control, header.msg_controllen) = ((&raw mut rights).cast(), RIGHTS_LEN as _);
+    header.msg_iov = &raw mut part;
+    header.msg_iovlen = 1;
+    header.msg_control = (&raw mut rights).cast();
+    header.msg_controllen = RIGHTS_LEN as _;
     let len = again_if_interrupted(|| {
         // SAFETY: both buffers outlive the call, and are at least as long as the header says.
         check(unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut header, libc::MSG_CMSG_CLOEXEC) }
@@ -97,7 +102,8 @@ pub(crate) fn take_passed_listeners() -> io::Result<Vec<(Socket, String)>> {
         // to own (see `Server::systemd`), and this runs once.
         listens.then(|| (unsafe { Socket::from_raw_fd(fd) }, name))
     };
-    // sd-notify's own pairing fails on names that were meant for an ancestor.
+    // The names are paired here, because sd-notify fails on names that were meant for an ancestor
+    // process.
     let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
     let names = names.split(':').chain(std::iter::repeat("")).map(str::to_owned);
     Ok(sd_notify::listen_fds()?.zip(names).filter_map(adopt).collect())
@@ -105,7 +111,8 @@ pub(crate) fn take_passed_listeners() -> io::Result<Vec<(Socket, String)>> {
 
 /// The socket that a predecessor has left open as `fd`. Only the first call gets it.
 ///
-/// A variable names it, and child processes inherit variables. So it has to have this inode.
+/// An environment variable names the descriptor, and unrelated child processes inherit that
+/// variable. So the descriptor is taken only if it has the expected inode.
 pub(crate) fn take_inherited_socket(fd: RawFd, its_inode: u64) -> Option<Socket> {
     static TAKEN: AtomicBool = AtomicBool::new(false);
     if inode(fd).ok()? != its_inode || TAKEN.swap(true, Ordering::Relaxed) {

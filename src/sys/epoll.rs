@@ -55,13 +55,13 @@ impl Epoll {
         timeout: Option<Duration>,
     ) -> io::Result<()> {
         ready.clear();
-        let (fd, at, room) = (self.0.as_raw_fd() as usize, ready.as_mut_ptr(), ready.capacity());
-        let (millis, timespec);
+        let fd = self.0.as_raw_fd() as usize;
+        let at = ready.as_mut_ptr();
+        let room = ready.capacity();
+        let timespec;
         let (call, timeout) = match timeout {
-            None | Some(Duration::ZERO) => {
-                millis = -isize::from(timeout.is_none());
-                (libc::SYS_epoll_pwait, millis)
-            }
+            None => (libc::SYS_epoll_pwait, -1),
+            Some(Duration::ZERO) => (libc::SYS_epoll_pwait, 0),
             Some(timeout) => {
                 timespec = super::timespec(timeout);
                 (libc::SYS_epoll_pwait2, (&raw const timespec).expose_provenance() as isize)

@@ -19,7 +19,9 @@ pub(crate) fn interface_addresses() -> io::Result<Vec<(String, IpAddr)>> {
         // SAFETY: the name is a C string, and the address is null or of the type that its
         // family names. Both live until the list is freed.
         let (name, address) = unsafe { (CStr::from_ptr(entry.ifa_name), ip(entry.ifa_addr)) };
-        found.extend(address.map(|address| (name.to_string_lossy().into_owned(), address)));
+        if let Some(address) = address {
+            found.push((name.to_string_lossy().into_owned(), address));
+        }
     }
     // SAFETY: the list came from `getifaddrs`, and nothing points into it any more.
     unsafe { libc::freeifaddrs(list) };

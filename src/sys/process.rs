@@ -21,7 +21,9 @@ pub(crate) fn allow_cpus(cpus: &[usize]) {
     // SAFETY: all zeros is the empty set, `CPU_SET` checks its bounds, and the size is the set's.
     unsafe {
         let mut set = std::mem::zeroed();
-        cpus.iter().for_each(|&cpu| libc::CPU_SET(cpu, &mut set));
+        for &cpu in cpus {
+            libc::CPU_SET(cpu, &mut set);
+        }
         libc::sched_setaffinity(0, size_of_val(&set), &raw const set);
     }
 }
@@ -63,7 +65,8 @@ pub(crate) fn block_file_size_signal() {
     }
 }
 
-/// Whether `RLIMIT_FSIZE` allows it. A write past that limit ends the process with `SIGXFSZ`.
+/// Whether `RLIMIT_FSIZE` allows a file of `len` bytes. A write past that limit ends the process
+/// with `SIGXFSZ`.
 #[cfg(feature = "files")]
 pub(crate) fn may_write_file_of(len: u64) -> bool {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };

@@ -22,7 +22,7 @@ pub(crate) fn unread(socket: &Socket) -> usize {
     queue_length(socket, libc::FIONREAD)
 }
 
-/// Zero for a socket that has no such queue.
+/// The length of the queue that `request` asks about, or zero for a socket that has no such queue.
 fn queue_length(socket: &Socket, request: libc::Ioctl) -> usize {
     let mut len: libc::c_int = 0;
     // SAFETY: each of the three requests writes one `int`, or fails and writes nothing.
@@ -30,13 +30,13 @@ fn queue_length(socket: &Socket, request: libc::Ioctl) -> usize {
     len.try_into().unwrap_or(0)
 }
 
-/// Has TCP probe the peer after each `interval` of silence. A peer that has gone then breaks the
-/// connection.
+/// Makes TCP probe the peer after each `interval` of silence. If the peer has gone, the connection
+/// then fails.
 pub(crate) fn start_probes(socket: &Socket, interval: Duration) {
     // The kernel counts whole seconds.
     let interval = interval.max(Duration::from_secs(1));
     let keepalive = TcpKeepalive::new().with_time(interval).with_interval(interval);
-    // It fails for a Unix socket, which needs no probe: see `has_hung_up`.
+    // The call fails for a Unix socket, which needs no probe: see `has_hung_up`.
     let _ = socket.set_tcp_keepalive(&keepalive);
 }
 
@@ -47,7 +47,8 @@ pub(crate) fn has_hung_up(socket: &Socket) -> bool {
     entry[0].revents & libc::POLLHUP != 0
 }
 
-/// Whether each of `fds` is readable. With `wait`, it returns when one is, or at a signal.
+/// Whether each of `fds` is readable. With `wait`, the call blocks until one is, or until a signal
+/// arrives.
 pub(crate) fn readable(fds: &[BorrowedFd<'_>], wait: bool) -> Vec<bool> {
     let entry =
         |fd: &BorrowedFd<'_>| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };

@@ -21,7 +21,7 @@ pub(crate) fn send(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
     unsafe { transfer(libc::SYS_sendto, socket, at, bytes.len(), flags) }
 }
 
-/// Makes one of the two calls, without an address.
+/// Calls `recvfrom` or `sendto`, without an address.
 ///
 /// # Safety
 ///
@@ -35,7 +35,8 @@ unsafe fn transfer(
     flags: usize,
 ) -> io::Result<usize> {
     let fd = socket.as_raw_fd() as usize;
-    // Inline, because the first return after the kernel has run is mispredicted.
+    // The system call is made inline, because the CPU mispredicts the first return after the kernel
+    // has run.
     #[cfg(target_arch = "x86_64")]
     {
         let result: libc::c_long;

@@ -14,7 +14,8 @@ use super::check;
 /// An index out of range makes the kernel use its hash.
 const BY_HASH: u32 = u32::MAX;
 
-/// What becomes of a connection from this host, which arrives on its sender's CPU.
+/// How to treat a connection from this host. It arrives on its sender's CPU, and not on that of a
+/// NIC queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Loopback {
     Steered,

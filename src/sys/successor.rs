@@ -1,8 +1,9 @@
 //! Starting a process that can be given away to the service manager.
 //!
-//! systemd does not wait for a main process that was another's child when it was told of it: a
-//! stop would send SIGKILL right after SIGTERM. So the successor is the child of a go-between,
-//! which passes on its exit status while it is on trial, and is killed to let it go.
+//! systemd does not wait for a main process that was the child of another process when systemd was
+//! told of it: a stop would send SIGKILL right after SIGTERM. So the successor is the child of a
+//! go-between process. The go-between passes on the successor's exit status until the successor is
+//! ready, and is then killed, which gives the successor to systemd.
 
 use std::ffi::{CStr, OsStr};
 use std::io::{self, Read};
@@ -23,7 +24,7 @@ pub(crate) fn executed_path() -> Option<PathBuf> {
     Some(OsStr::from_bytes(name.to_bytes()).into())
 }
 
-/// A process on trial. Dropping it kills it.
+/// The new process of an upgrade, until it is ready. Dropping this kills the process.
 pub(crate) struct SuccessorProcess {
     pid: libc::pid_t,
     go_between: Child,
@@ -57,12 +58,12 @@ impl SuccessorProcess {
         self.pid.cast_unsigned()
     }
 
-    /// Once it has ended: its exit status, or 128 and the signal that killed it.
+    /// The exit status of the process, or 128 plus the signal that killed it. `None` while it runs.
     pub(crate) fn exit_code(&mut self) -> Option<i32> {
         self.go_between.try_wait().ok()??.code()
     }
 
-    /// Lets it live on, as a child of the service manager or of init.
+    /// Lets the process live on, as a child of the service manager or of init.
     pub(crate) fn release(mut self) {
         let _ = self.go_between.kill();
         let _ = self.go_between.wait();
@@ -87,7 +88,8 @@ impl Drop for SuccessorProcess {
 unsafe fn go_between(child: libc::pid_t) -> ! {
     // SAFETY: the calls are async-signal-safe, and their pointers are to locals.
     unsafe {
-        // Its copies would keep the server's connections open. `close_range` needs Linux 5.9.
+        // The go-between's copies of the descriptors would keep the server's connections open.
+        // `close_range` needs Linux 5.9.
         if libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0) != 0 {
             let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 0 };
             libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit);
@@ -99,9 +101,11 @@ unsafe fn go_between(child: libc::pid_t) -> ! {
         while libc::waitpid(child, &raw mut status, 0) < 0
             && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
         {}
-        libc::_exit(match libc::WIFSIGNALED(status) {
-            true => 128 + libc::WTERMSIG(status),
-            false => libc::WEXITSTATUS(status),
+        let is_killed = libc::WIFSIGNALED(status);
+        libc::_exit(if is_killed {
+            128 + libc::WTERMSIG(status)
+        } else {
+            libc::WEXITSTATUS(status)
         })
     }
 }

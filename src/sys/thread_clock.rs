@@ -7,7 +7,7 @@ use std::time::Duration;
 pub(crate) struct ThreadClock(libc::clockid_t);
 
 impl ThreadClock {
-    /// That of the calling thread.
+    /// The clock of the calling thread.
     pub(crate) fn current() -> Option<Self> {
         let mut id = 0;
         // SAFETY: the calling thread exists, and `id` is valid for writing.
@@ -15,7 +15,7 @@ impl ThreadClock {
         (failure == 0).then_some(Self(id))
     }
 
-    /// `None` once the thread has ended.
+    /// The CPU time that the thread has used, or `None` once the thread has ended.
     pub(crate) fn read(self) -> Option<Duration> {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: `time` is valid for writing.

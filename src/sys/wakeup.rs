@@ -10,7 +10,7 @@ use std::{io, ptr};
 
 use super::{Time, own, timespec};
 
-/// An eventfd.
+/// An eventfd, which another thread rings to wake a worker.
 #[derive(Debug)]
 pub(crate) struct Bell(OwnedFd);
 
@@ -25,7 +25,7 @@ impl Bell {
         unsafe { libc::eventfd_write(self.0.as_raw_fd(), 1) };
     }
 
-    /// Makes it unreadable until the next ring.
+    /// Makes the descriptor unreadable until the next ring.
     pub(crate) fn silence(&self) {
         let mut rings = 0;
         // SAFETY: `rings` is valid for writing. The call fails only if there has been no ring.
@@ -55,9 +55,9 @@ impl Alarm {
         unsafe { own(libc::timerfd_create(libc::CLOCK_MONOTONIC, flags)) }.map(Self)
     }
 
-    /// Replaces the time at which it goes off. One in the past goes off at once.
+    /// Replaces the time at which the alarm goes off. A time in the past makes it go off at once.
     pub(crate) fn set(&self, at: Time) {
-        // All zeros would disarm it.
+        // A time of zero would disarm the timer.
         let at = at.since(Time::ZERO).max(Duration::from_nanos(1));
         let spec =
             libc::itimerspec { it_interval: timespec(Duration::ZERO), it_value: timespec(at) };
@@ -73,7 +73,7 @@ impl AsFd for Alarm {
     }
 }
 
-/// Has the current tokio runtime watch a copy of `fd`.
+/// Registers a copy of `fd` with the current tokio runtime, for reading.
 #[cfg(feature = "tokio")]
 pub(crate) fn watch_readable(fd: BorrowedFd<'_>) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
     use tokio::io::{Interest, unix::AsyncFd};

@@ -22,20 +22,23 @@ use super::{Backend, BusyPoll, ConnId, Event, Setup, reset_on_close};
 use crate::buffer::Output;
 use crate::sys::{self, Alarm, Epoll, Readiness, Time};
 
-/// Tokens below 2^32 in their low half are connections'. These two halves are not.
+/// The low half of a token is a connection's slot, or one of these two values. A listener's token
+/// has the listener's index in its high half.
 const WAKEUP: u32 = u32::MAX;
 const LISTENER: u32 = u32::MAX - 1;
 
 struct Conn {
     socket: Socket,
     stalled: Option<Box<StalledSend>>,
+    /// The worker wants input.
     reading: bool,
     /// An edge has come, and no read has reached the end of the input since.
     readable: bool,
     /// A short read does not prove that nothing is left: a FIN or urgent data lies ahead.
     read_to_the_end: bool,
+    /// A read has met the end of the input.
     ended: bool,
-    /// It is in `unread`.
+    /// The connection is in the backend's list `unread`.
     queued: bool,
 }
 
@@ -49,16 +52,17 @@ pub(crate) struct EpollBackend {
     cursor: usize,
     /// Connections that have input and no edge to come. Each gets one read in a turn.
     unread: VecDeque<ConnId>,
-    /// How many of them belong to this turn.
+    /// How many entries of `unread` are to be read in this turn.
     due: usize,
-    /// What became of sends outside of `next`.
+    /// The events of sends that were made outside of `next`.
     deferred: VecDeque<Event>,
     round: Round,
 }
 
 impl EpollBackend {
     pub(crate) fn new(setup: &Setup) -> io::Result<Self> {
-        let (epoll, alarm) = (Epoll::new()?, Alarm::new()?);
+        let epoll = Epoll::new()?;
+        let alarm = Alarm::new()?;
         epoll.add(&alarm, EPOLLIN | EPOLLET, WAKEUP.into())?;
         epoll.add(&*setup.bell, EPOLLIN | EPOLLET, WAKEUP.into())?;
         let (batch, read_size) = if setup.tiny { (1, 64) } else { (256, 64 * 1024) };
@@ -86,7 +90,7 @@ impl EpollBackend {
 
     fn unwatch_listeners(&self) {
         for listener in &self.listeners.watched {
-            // It fails only for a listener that is not watched.
+            // The call fails only for a listener that is not watched.
             let _ = self.epoll.remove(&*listener.socket);
         }
     }
@@ -160,8 +164,13 @@ impl EpollBackend {
     #[inline(always)]
     fn send_now(&mut self, conn: ConnId, output: Output) -> Option<Output> {
         let state = self.conns.get_mut(conn)?;
-        let written = write_or_stall(&mut state.stalled, &state.socket, conn, output);
-        written.map_err(|event| self.deferred.push_back(event)).ok()
+        match write_or_stall(&mut state.stalled, &state.socket, conn, output) {
+            Ok(output) => Some(output),
+            Err(event) => {
+                self.deferred.push_back(event);
+                None
+            }
+        }
     }
 
     /// The events that no entry of `ready` stands for.
@@ -214,7 +223,8 @@ impl Backend for EpollBackend {
 
     #[cfg(feature = "tokio")]
     fn flush(&mut self) -> io::Result<bool> {
-        // A listener with more to give stays ready, and makes no new edge for the host.
+        // A listener with connections left in its queue stays ready, and makes no new edge that
+        // would wake the runtime.
         let is_listener = |ready: &Readiness| ready.token() as u32 == LISTENER;
         let is_cut_short =
             self.ready.len() == self.ready.capacity() || self.ready.iter().any(is_listener);
@@ -284,7 +294,9 @@ impl Backend for EpollBackend {
     }
 
     fn close(&mut self, conn: ConnId, abort: bool) {
-        if let Some(state) = self.conns.remove(conn).filter(|_| abort) {
+        if let Some(state) = self.conns.remove(conn)
+            && abort
+        {
             reset_on_close(&state.socket);
         }
     }
@@ -308,9 +320,10 @@ impl Backend for EpollBackend {
     }
 
     fn set_accepting(&mut self, accepting: bool) -> io::Result<()> {
-        if std::mem::replace(&mut self.listeners.accepting, accepting) == accepting {
+        if self.listeners.accepting == accepting {
             return Ok(());
         }
+        self.listeners.accepting = accepting;
         if !accepting {
             self.unwatch_listeners();
             return Ok(());

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use crate::backend::ConnId;
 
-/// A round ends with the read that takes it to one of these. They keep its input in the first-level
-/// cache, and bound how long a reply waits for the handlers of others.
+/// A round ends with the read that reaches one of these two limits. They keep the round's input in
+/// the first-level cache, and bound how long a reply waits for the handlers of other connections.
 const MAX_READS: usize = 32;
 const MAX_BYTES: usize = 16 * 1024;
 
@@ -17,11 +17,13 @@ pub(super) struct Round {
     filled: usize,
     /// Each read's connection, and where it ends in `buffer`.
     reads: Vec<(ConnId, usize)>,
-    /// How many of them have been reported, and where the latest of those lies.
+    /// How many of the reads have been reported.
     reported: usize,
+    /// Where in `buffer` the latest reported read lies.
     latest: Range<usize>,
     sends: VecDeque<(ConnId, Vec<u8>)>,
-    /// The sends have begun, and no more may join: each can make another, without end.
+    /// The round's sends have begun, and no more may join. Each send can lead to another, so the
+    /// round might never end.
     is_sending: bool,
 }
 
@@ -41,9 +43,12 @@ impl Round {
     /// Starts the next round. All the reads of this one have been reported.
     #[inline(always)]
     pub(super) fn restart(&mut self) {
+        debug_assert!(!self.has_unreported() && self.sends.is_empty());
         self.reads.clear();
         self.is_sending = false;
-        (self.filled, self.reported, self.latest) = (0, 0, 0..0);
+        self.filled = 0;
+        self.reported = 0;
+        self.latest = 0..0;
     }
 
     #[inline(always)]
@@ -54,8 +59,9 @@ impl Round {
     /// Where the next read goes, while the round is not full.
     #[inline(always)]
     pub(super) fn space(&mut self) -> &mut [u8] {
-        let (start, len) = (self.filled, self.buffer.len() - MAX_BYTES);
-        &mut self.buffer[start..start + len]
+        debug_assert!(!self.is_full());
+        let read_size = self.buffer.len() - MAX_BYTES;
+        &mut self.buffer[self.filled..self.filled + read_size]
     }
 
     #[inline(always)]
@@ -68,7 +74,8 @@ impl Round {
     #[inline(always)]
     pub(super) fn next_read(&mut self) -> Option<ConnId> {
         let &(conn, end) = self.reads.get(self.reported)?;
-        (self.reported, self.latest) = (self.reported + 1, self.latest.end..end);
+        self.reported += 1;
+        self.latest = self.latest.end..end;
         Some(conn)
     }
 
@@ -77,7 +84,7 @@ impl Round {
         self.reported < self.reads.len()
     }
 
-    /// Whether a send has others to wait for, or to go with.
+    /// Whether a new send should join the round, because reads or other sends are still waiting.
     #[inline(always)]
     pub(super) fn takes_send(&self) -> bool {
         self.has_unreported() || !self.sends.is_empty() && !self.is_sending

@@ -51,7 +51,8 @@ impl RingState {
         self.listener_polls.iter().any(|poll| *poll != ListenerPoll::Off)
     }
 
-    /// The next poll is submitted after the worker has accepted, and reports what it has left.
+    /// Handles the end of a listener's poll. The next poll is submitted after the worker has
+    /// accepted, so it reports any connections that the worker has left in the queue.
     pub(super) fn on_listener(&mut self, completion: Completion) -> Option<Event> {
         self.listener_polls[completion.index] = ListenerPoll::Off;
         self.arm_listeners();

@@ -25,12 +25,13 @@ pub(super) struct Buffers {
 }
 
 impl Buffers {
-    /// `count` is a power of two.
+    /// Allocates and registers `count` buffers of `size` bytes. `count` is a power of two.
     ///
     /// # Safety
     ///
     /// The result is not dropped while a recv on `ring` may still pick from `group`.
     pub(super) unsafe fn new(ring: &Ring, group: u16, count: u16, size: usize) -> io::Result<Self> {
+        debug_assert!(count.is_power_of_two());
         assert!(usize::from(count) * size_of::<BufRingEntry>() <= PAGE);
         let layout = Layout::from_size_align(PAGE + usize::from(count) * (size + STAGGER), PAGE);
         let layout = layout.map_err(io::Error::other)?;
@@ -40,7 +41,9 @@ impl Buffers {
         // SAFETY: the entries lie within the allocation, and all zeros is a valid entry.
         unsafe { memory.cast::<BufRingEntry>().write_bytes(0, count.into()) };
         let mut buffers = Self { memory, layout, count: count.into(), size, tail: 0 };
-        (0..count).for_each(|id| buffers.give_back(id));
+        for id in 0..count {
+            buffers.give_back(id);
+        }
         buffers.publish();
         let entries = memory.as_ptr().expose_provenance() as u64;
         // SAFETY: there are `count` entries on a page of their own, and the caller keeps them.
@@ -70,6 +73,7 @@ impl Buffers {
     /// A completion has reported `len` bytes in buffer `id`, which has not been given back since.
     #[inline]
     pub(super) unsafe fn filled(&self, id: u16, len: usize) -> &[u8] {
+        debug_assert!(usize::from(id) < self.count && len <= self.size);
         // SAFETY: the kernel has written these bytes, and leaves them alone until they are given
         // back, which takes `&mut self`.
         unsafe { std::slice::from_raw_parts(self.start(id).as_ptr(), len) }

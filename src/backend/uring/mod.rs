@@ -35,24 +35,36 @@ use crate::buffer::Output;
 use crate::logging;
 use crate::sys::{Alarm, Bell, Time};
 
-/// A slot stays taken after its close, until the last of its operations is over.
+/// The indexes that tell the two [`Op::Wakeup`] polls apart.
+const BELL: usize = 0;
+const ALARM: usize = 1;
+
+/// One connection. Its slot stays taken after its close, until the last of its operations is over.
 #[derive(Default)]
 struct Conn {
+    /// `None` once the connection is closed.
     socket: Option<Socket>,
+    /// The kind of recv that is in the kernel, if there is one.
     recv: Option<Op>,
     stalled: Option<Box<StalledSend>>,
     registration: Registration,
+    /// A quick send is queued, or has yet to be reported.
     quick_send: bool,
+    /// An [`Op::Watch`] is in the kernel.
     watching: bool,
     /// The result of a quick send that did not finish.
     fell_short: Option<i32>,
+    /// The worker wants input.
     reading: bool,
+    /// A recv has met the end of the input.
     ended: bool,
+    /// A cancel of the recv has been queued.
     cancelling: bool,
-    /// How many more small reads it takes to end bulk.
+    /// How many more small reads it takes to end bulk mode. It is zero outside that mode.
     bulk_reads_left: u8,
-    /// It is in the list of this name.
+    /// The connection is in [`RingState::to_arm`].
     needs_arming: bool,
+    /// The connection is in [`RingState::starved`].
     starved: bool,
 }
 
@@ -63,16 +75,19 @@ impl Conn {
     }
 }
 
-/// All that the kernel may point into, and so is leaked if the kernel cannot be made to let go.
+/// Everything that the kernel may point into. It is leaked if the kernel's operations cannot be
+/// ended.
 struct RingState {
     ring: Ring,
     buffers: [Buffers; 2],
     conns: Table<Conn>,
-    /// Quick sends since the ring's last turn, and those before it that have yet to be reported.
+    /// The quick sends that were queued since the ring's last turn.
     queued_sends: Vec<(ConnId, Vec<u8>)>,
+    /// The quick sends that were submitted, and have yet to be reported.
     submitted_sends: Vec<(ConnId, Vec<u8>)>,
-    /// What became of sends that were never quick.
+    /// The events of sends that were made with plain system calls.
     deferred: Vec<Event>,
+    /// The connections whose operations may have to change before the next enter.
     to_arm: Vec<ConnId>,
     /// For each group, the connections whose recv found it empty, oldest first.
     starved: [VecDeque<ConnId>; 2],
@@ -82,6 +97,7 @@ struct RingState {
     lent: Option<LentBuffer>,
     listeners: Listeners,
     listener_polls: Vec<ListenerPoll>,
+    /// The listeners are to close as soon as their polls have ended.
     stops_listening: bool,
     bell: Arc<Bell>,
     alarm: Alarm,
@@ -90,7 +106,7 @@ struct RingState {
 pub(crate) struct UringBackend(ManuallyDrop<RingState>);
 
 impl UringBackend {
-    /// Has to be called on the thread that will use it.
+    /// Sets up the backend. Only the calling thread may use it.
     ///
     /// # Errors
     ///
@@ -104,7 +120,8 @@ impl UringBackend {
     }
 }
 
-/// Tries whether this process can use io_uring. Kernels get backports, so their version lies.
+/// Tries whether this process can use io_uring. The kernel's version cannot tell, because features
+/// are backported.
 pub fn probe_io_uring() -> Result<(), String> {
     let probe = || {
         let bell = Arc::new(Bell::new().map_err(|error| explain(&error))?);
@@ -173,12 +190,13 @@ impl RingState {
             bell: Arc::clone(&setup.bell),
             alarm: Alarm::new()?,
         };
-        (0..2).for_each(|which| state.arm_wakeup(which));
+        state.arm_wakeup(BELL);
+        state.arm_wakeup(ALARM);
         Ok(state)
     }
 
     fn arm_wakeup(&mut self, which: usize) {
-        let fd = [self.bell.as_fd(), self.alarm.as_fd()][which].as_raw_fd();
+        let fd = if which == BELL { self.bell.as_fd() } else { self.alarm.as_fd() }.as_raw_fd();
         let poll = opcode::PollAdd::new(Fd(fd), libc::POLLIN as u32).multi(true).build();
         // SAFETY: a poll points to no memory.
         unsafe { self.ring.push(&poll.user_data(Op::Wakeup.on(which))) };
@@ -188,7 +206,9 @@ impl RingState {
     #[inline]
     fn prepare(&mut self) -> bool {
         self.take_back_buffer();
-        self.buffers.iter_mut().for_each(Buffers::publish);
+        for buffers in &mut self.buffers {
+            buffers.publish();
+        }
         let is_starved = |state: &Self| state.starved.iter().any(|queue| !queue.is_empty());
         if !self.to_arm.is_empty() || is_starved(self) {
             self.arm_receives();
@@ -328,23 +348,25 @@ impl Backend for UringBackend {
 
     fn shutdown(&mut self, conn: ConnId) {
         // If this fails, the connection's recv reports why.
-        let _ = self.socket(conn).map(|socket| socket.shutdown(Shutdown::Write));
+        if let Some(socket) = self.socket(conn) {
+            let _ = socket.shutdown(Shutdown::Write);
+        }
     }
 
     fn close(&mut self, conn: ConnId, abort: bool) {
         let RingState { conns, ring, .. } = &mut *self.0;
-        let Some((socket, state)) =
-            conns.get_mut(conn).and_then(|it| Some((it.socket.take()?, it)))
-        else {
-            return;
-        };
+        let Some(state) = conns.get_mut(conn) else { return };
+        let Some(socket) = state.socket.take() else { return };
         if abort {
             reset_on_close(&socket);
         }
         state.stalled = None;
         // A close cancels nothing, and each operation keeps the socket open.
-        for op in [state.recv, state.watching.then_some(Op::Watch)].into_iter().flatten() {
-            ring.cancel(op.on(conn.index()));
+        if let Some(recv) = state.recv {
+            ring.cancel(recv.on(conn.index()));
+        }
+        if state.watching {
+            ring.cancel(Op::Watch.on(conn.index()));
         }
         if state.registration == Registration::Done {
             ring.unregister(conn.index());
@@ -393,17 +415,19 @@ impl UringBackend {
             self.close(conn, false);
         }
         let deadline = Time::now() + Duration::from_secs(2);
-        let mut timeout = Duration::ZERO;
+        // The queued cancels and closes have to be submitted, even if no slot is taken.
+        let mut has_entered = false;
         loop {
             // A panic may have left a batch half taken.
             while self.next().is_some() {}
-            if !timeout.is_zero() && self.0.conns.is_empty() && !self.0.polls_a_listener() {
+            if has_entered && self.0.conns.is_empty() && !self.0.polls_a_listener() {
                 return true;
             }
+            let timeout = if has_entered { Duration::from_millis(10) } else { Duration::ZERO };
             if Time::now() > deadline || self.wait(Some(timeout)).is_err() {
                 return false;
             }
-            timeout = Duration::from_millis(10);
+            has_entered = true;
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::backend::{ConnId, Event};
 pub(super) const SMALL: usize = 0;
 pub(super) const LARGE: usize = 1;
 
-/// So many small reads in a row end bulk. One alone may be just the tail of a large request.
+/// This many small reads in a row end bulk mode. One alone may be just the tail of a large request.
 const SMALL_READS_TO_END_BULK: u8 = 2;
 
 /// The buffer that the latest event lends to the worker.
@@ -38,7 +38,7 @@ impl Conn {
 }
 
 impl RingState {
-    /// Has [`arm_receives`](Self::arm_receives) look at this connection.
+    /// Queues the connection for the next call of [`arm_receives`](Self::arm_receives).
     pub(super) fn arm_later(&mut self, conn: ConnId) {
         if let Some(state) = self.conns.get_mut(conn).filter(|state| !state.needs_arming) {
             state.needs_arming = true;
@@ -46,20 +46,24 @@ impl RingState {
         }
     }
 
-    /// Brings the operations of the marked connections in line with what they want.
+    /// Submits or cancels operations, so that each queued connection has those that it needs.
     #[inline(never)]
     pub(super) fn arm_receives(&mut self) {
         // To arm more than there are buffers for would only starve them again, in every turn.
         for group in [SMALL, LARGE] {
             for _ in 0..self.buffers[group].count() {
                 let Some(conn) = self.starved[group].pop_front() else { break };
-                self.conns.get_mut(conn).into_iter().for_each(|state| state.starved = false);
+                if let Some(state) = self.conns.get_mut(conn) {
+                    state.starved = false;
+                }
                 self.arm(conn);
             }
         }
         let mut to_arm = std::mem::take(&mut self.to_arm);
         for conn in to_arm.drain(..) {
-            self.conns.get_mut(conn).into_iter().for_each(|state| state.needs_arming = false);
+            if let Some(state) = self.conns.get_mut(conn) {
+                state.needs_arming = false;
+            }
             self.arm(conn);
         }
         self.to_arm = to_arm;
@@ -67,9 +71,11 @@ impl RingState {
 
     fn arm(&mut self, conn: ConnId) {
         let Some((fd, state)) = self.conns.get_mut(conn).and_then(Conn::open) else { return };
-        let (index, wanted) = (conn.index(), state.wanted_recv());
+        let index = conn.index();
+        let wanted = state.wanted_recv();
         let needs_watch = wanted.is_none() || state.stalled.is_some();
-        if needs_watch && !std::mem::replace(&mut state.watching, true) {
+        if needs_watch && !state.watching {
+            state.watching = true;
             // A multishot poll reports edges. A single one would report a half-close again and again.
             let events = (libc::POLLOUT | libc::POLLERR) as u32;
             let watch = opcode::PollAdd::new(fd, events).multi(true).build();
@@ -116,7 +122,8 @@ impl RingState {
         self.lent = cqueue::buffer_select(completion.flags).map(|id| LentBuffer { group, id, len });
         let (conn, state) = self.conns.at(completion.index)?;
         if completion.is_last() {
-            (state.recv, state.cancelling) = (None, false);
+            state.recv = None;
+            state.cancelling = false;
         }
         if state.socket.is_none() {
             self.release_if_unused(conn);
@@ -150,7 +157,9 @@ impl RingState {
 
     pub(super) fn on_watch(&mut self, completion: Completion) -> Option<Event> {
         let (conn, state) = self.conns.at(completion.index)?;
-        state.watching &= !completion.is_last();
+        if completion.is_last() {
+            state.watching = false;
+        }
         let Some(socket) = &state.socket else {
             self.release_if_unused(conn);
             return None;

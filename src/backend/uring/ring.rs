@@ -62,7 +62,8 @@ impl Completion {
     }
 }
 
-/// The table of registered sockets has this many for each entry of the ring, at 8 bytes each.
+/// The table of registered sockets has this many slots for each entry of the ring. A slot takes 8
+/// bytes.
 const SLOTS_PER_ENTRY: u32 = 32;
 
 pub(super) struct Ring {
@@ -73,14 +74,14 @@ pub(super) struct Ring {
     enter_flags: EnterFlags,
     /// Completions that have been taken from the ring.
     pub(super) completions: Vec<Completion>,
-    /// The slots and results of the quick sends among them.
+    /// The slot and the result of each quick send that has fallen short.
     pub(super) short_sends: Vec<(usize, i32)>,
     /// Why an entry could not be queued. The ring is of no use after that.
     broken: Option<io::Error>,
 }
 
 impl Ring {
-    /// Has to be called on the thread that will use it.
+    /// Sets up a ring. Only the calling thread may use it.
     pub(super) fn new(entries: u32, hosted: bool) -> io::Result<Self> {
         let mut builder = IoUring::builder();
         builder.setup_cqsize(entries * 4).setup_submit_all().setup_single_issuer();
@@ -151,7 +152,7 @@ impl Ring {
             && matches!(self.inner.submitter().register_files_update(slot as u32, &[fd]), Ok(1))
     }
 
-    /// Like [`close`](Self::close), for the table's hold on a socket.
+    /// Removes a socket from the table, after all that is queued for it has started.
     pub(super) fn unregister(&mut self, slot: usize) {
         self.push_ignored(opcode::Close::new(Fixed(slot as u32)).build());
     }
@@ -261,7 +262,8 @@ fn supports_6_1(ring: &IoUring) -> io::Result<bool> {
     Ok(probe.is_supported(opcode::SendMsgZc::CODE))
 }
 
-/// A signal, a timeout, a full completion queue and a lack of memory all pass.
+/// Ignores the errors that go away by themselves: a signal, a timeout, a full completion queue and
+/// a lack of memory.
 #[inline]
 fn ignore_transient(result: io::Result<usize>) -> io::Result<()> {
     match result.map_err(|error| (error.raw_os_error(), error)) {

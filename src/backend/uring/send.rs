@@ -1,10 +1,10 @@
 //! Sending.
 //!
-//! A send on the ring may not wait, so it is over when the enter that submits it returns, and it
-//! makes a completion only if it falls short. That saves the completion and, on a quiet server, a
-//! second system call. What is left, and output that is not in one piece, is written with plain
-//! system calls whenever the connection's watch reports room. So the kernel never keeps a pointer
-//! to output.
+//! A *quick send* is a send on the ring that may not wait. It is over when the enter that submits
+//! it returns, and it makes a completion only if it falls short. That saves the completion and, on
+//! a quiet server, a second system call. The rest of a short send, and output that is not
+//! contiguous, is written with plain system calls whenever the connection's watch reports room. So
+//! the kernel never keeps a pointer to output.
 
 use io_uring::opcode;
 use io_uring::squeue::Flags;
@@ -16,16 +16,19 @@ use crate::backend::write::{StalledSend, write_or_stall};
 use crate::backend::{ConnId, Event};
 use crate::buffer::Output;
 
-/// A connection that has sent this often is likely to repay a system call.
+/// After this many sends, a connection is likely to repay the system call that registers its
+/// socket.
 ///
-/// It is above zero, so the ring has been entered since the slot's last connection was closed.
+/// The number must be above zero, so that the ring has been entered since the slot's last
+/// connection was closed.
 const SENDS_BEFORE_REGISTERING: u8 = 4;
 
-/// Whether the ring knows a connection's socket by its slot. That spares each send the kernel's
-/// look-up and two atomic operations. The descriptor stays, for all else.
+/// Whether a connection's socket is in the ring's table of registered files. That spares each send
+/// the kernel's look-up and two atomic operations. All other operations use the ordinary
+/// descriptor.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Registration {
-    /// Not yet, after so many sends.
+    /// The socket is not registered yet, and has made this many sends.
     Pending(u8),
     Done,
     Refused,
@@ -68,13 +71,17 @@ impl RingState {
             }
         };
         let entry = entry.flags(flags).build();
+        debug_assert!(
+            !state.quick_send && state.stalled.is_none(),
+            "a connection has one send at a time"
+        );
         state.quick_send = true;
         self.queued_sends.push((conn, buffer));
-        // SAFETY: `queued_sends` keeps the bytes, on the heap, until a turn of the ring has submitted this.
-        // The buffer is used again after that, so the send must be over by then. It is: with
-        // `MSG_DONTWAIT` the kernel fails a send that finds no room, and never defers it to a poll
-        // or to one of its threads. A kernel that did would transmit a recycled buffer, which is
-        // what `send_to_a_full_socket_is_never_deferred` looks for.
+        // SAFETY: `queued_sends` keeps the bytes, on the heap, until a turn of the ring has
+        // submitted this. The buffer is used again after that, so the send must be over by then. It
+        // is: with `MSG_DONTWAIT` the kernel fails a send that finds no room, and never defers it
+        // to a poll or to one of its threads. A kernel that did would transmit a recycled buffer,
+        // which is what `send_to_a_full_socket_is_never_deferred` looks for.
         unsafe {
             self.ring
                 .push(&entry.flags(Flags::SKIP_SUCCESS).user_data(Op::QuickSend.on(conn.index())))
@@ -85,11 +92,16 @@ impl RingState {
     #[inline(never)]
     fn send_directly(&mut self, conn: ConnId, output: Output) -> Option<Output> {
         let state = self.conns.get_mut(conn)?;
-        let written = write_or_stall(&mut state.stalled, state.socket.as_ref()?, conn, output);
-        if matches!(written, Err(Event::Stalled(_))) {
-            self.arm_later(conn);
+        match write_or_stall(&mut state.stalled, state.socket.as_ref()?, conn, output) {
+            Ok(output) => Some(output),
+            Err(event) => {
+                if matches!(event, Event::Stalled(_)) {
+                    self.arm_later(conn);
+                }
+                self.deferred.push(event);
+                None
+            }
         }
-        written.map_err(|event| self.deferred.push(event)).ok()
     }
 
     fn stall(&mut self, conn: ConnId, output: Output, offset: usize) -> Event {
@@ -104,7 +116,9 @@ impl RingState {
     #[inline]
     pub(super) fn record_short_sends(&mut self) {
         for (index, result) in self.ring.short_sends.drain(..) {
-            self.conns.at(index).into_iter().for_each(|(_, state)| state.fell_short = Some(result));
+            if let Some((_, state)) = self.conns.at(index) {
+                state.fell_short = Some(result);
+            }
         }
         std::mem::swap(&mut self.queued_sends, &mut self.submitted_sends);
     }
@@ -112,12 +126,17 @@ impl RingState {
     /// Returns whether the send has simply finished. If not, it is left for `on_quick_send`.
     #[inline(always)]
     pub(super) fn finish_quick_send(&mut self, conn: ConnId) -> bool {
-        let state =
-            self.conns.get_mut(conn).filter(|it| it.socket.is_some() && it.fell_short.is_none());
-        state.map(|state| state.quick_send = false).is_some()
+        match self.conns.get_mut(conn) {
+            Some(state) if state.socket.is_some() && state.fell_short.is_none() => {
+                state.quick_send = false;
+                true
+            }
+            _ => false,
+        }
     }
 
-    /// It comes before the batch's completions, so a report of room finds the send stalled.
+    /// Handles the end of a quick send. This runs before the batch's completions, so that a report
+    /// of room finds the send already stalled.
     pub(super) fn on_quick_send(&mut self, conn: ConnId, output: Output) -> Option<Event> {
         let state = self.conns.get_mut(conn)?;
         state.quick_send = false;

@@ -40,10 +40,10 @@ pub enum Steering {
     /// [`Off`](Self::Off). The log gives the reason.
     #[default]
     Auto,
-    /// It goes to the worker that is pinned to the CPU that received it.
+    /// A connection goes to the worker that is pinned to the CPU that received it.
     Cpu,
-    /// It goes to a worker that has the fewest, or without [`balance`](Server::balance) by the
-    /// kernel's hash of its addresses.
+    /// A connection goes to a worker that has the fewest connections. Without
+    /// [`balance`](Server::balance), the kernel chooses by a hash of the addresses.
     Off,
 }
 
@@ -80,10 +80,10 @@ impl ListenAddress {
 #[must_use]
 pub struct Server {
     pub(crate) listen: Vec<ListenAddress>,
-    /// The program's own list, if a variable has replaced it.
+    /// The addresses that the program gave, if `CORELANE_LISTEN` has replaced them.
     #[cfg(feature = "tls")]
     pub(crate) declared: Vec<ListenAddress>,
-    /// For the addresses that have none of their own.
+    /// The TLS settings of the addresses that have none of their own.
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<Tls>,
     #[cfg(feature = "http2")]
@@ -167,7 +167,7 @@ impl Server {
         self
     }
 
-    /// Has every address speak TLS, also one that a variable or a socket unit gives.
+    /// Makes every address speak TLS, including one that a variable or a socket unit gives.
     #[cfg(feature = "tls")]
     pub fn tls(mut self, tls: Tls) -> Self {
         self.tls = Some(tls);
@@ -176,17 +176,18 @@ impl Server {
 
     /// Adds an address to listen on with TLS of its own, which wins over [`tls`](Self::tls).
     ///
-    /// An address that `CORELANE_LISTEN` or a socket unit gives instead inherits it by its address
-    /// or port, or by its place if the variable has as many addresses as the program. Where that
-    /// leaves a doubt, the start fails.
+    /// When `CORELANE_LISTEN` or a socket unit replaces the program's addresses, a new address gets
+    /// the TLS of the old one with the same address or port. Failing that, if the variable lists as
+    /// many addresses as the program, they are paired in order. If the pairing is still ambiguous,
+    /// the start fails.
     #[cfg(feature = "tls")]
     pub fn listen_tls(mut self, address: impl ToString, tls: Tls) -> Self {
         self.listen.push(ListenAddress { address: address.to_string(), tls: Some(tls) });
         self
     }
 
-    /// Sets the permissions of a Unix socket's file, such as `0o660`. A client needs the one to
-    /// write. By default the umask decides.
+    /// Sets the permissions of a Unix socket's file, such as `0o660`. A client needs write
+    /// permission. By default the umask decides.
     pub fn unix_socket_mode(mut self, mode: u32) -> Self {
         self.unix_socket_mode = Some(mode);
         self
@@ -246,9 +247,9 @@ impl Server {
         self
     }
 
-    /// Sets whether a connection that is not steered goes to a worker that has the fewest, and
-    /// whether any new connection avoids a worker that is blocked. Both are on by default.
-    /// Otherwise the kernel's choice stands.
+    /// Sets whether connections are balanced, as they are by default. A connection that is not
+    /// steered then goes to a worker that has the fewest connections, and every new connection
+    /// avoids a worker that is blocked. Without balancing, the kernel alone chooses the worker.
     pub fn balance(mut self, enabled: bool) -> Self {
         self.balance = enabled;
         self
@@ -264,8 +265,8 @@ impl Server {
         self
     }
 
-    /// Has a worker poll the NIC for this long before it sleeps, in whole microseconds. Zero, the
-    /// default, turns that off.
+    /// Sets how long a worker polls the NIC before it sleeps, in whole microseconds. Zero, the
+    /// default, turns busy polling off.
     ///
     /// Before Linux 6.9 it needs the epoll backend and the sysctl `net.core.busy_poll` too, and a
     /// warning says what is missing.
@@ -287,14 +288,15 @@ impl Server {
         self
     }
 
-    /// Changes limits and timeouts. `change` is given those that hold so far.
+    /// Changes limits and timeouts. `change` receives the current limits, and returns the new ones.
     pub fn limits(mut self, change: impl FnOnce(Limits) -> Limits) -> Self {
         self.limits = change(self.limits);
         self
     }
 
-    /// Drains on SIGTERM and SIGINT. A second one closes what is left at once. A process that
-    /// has [handed over](Self::upgrade_on_signal) ignores SIGTERM, and finishes its drain.
+    /// Drains on SIGTERM and SIGINT. A second signal closes the remaining connections at once. A
+    /// process that has [handed over](Self::upgrade_on_signal) ignores SIGTERM, and finishes its
+    /// drain.
     ///
     /// Without this, the server installs no handler for them. With it, the handler stays for the
     /// life of the process, so neither signal ends a program that goes on after the server.

@@ -14,7 +14,8 @@ impl Server {
         self
     }
 
-    /// Sets how long a worker's loop may fail to turn before `/live` and `/ready` answer 503 (30 s).
+    /// Sets how long a worker's event loop may be stuck before `/live` and `/ready` answer 503 (30
+    /// s).
     pub fn stall_timeout(mut self, time: Duration) -> Self {
         self.stall_timeout = time;
         self
@@ -28,8 +29,8 @@ impl Server {
 
     /// Logs each request to `stdout`, to `stderr`, or to the end of the file at any other path.
     ///
-    /// No worker waits for the log. Each has 1 MiB for its lines, and what does not fit is dropped
-    /// and counted. A file that is renamed or removed is opened again.
+    /// No worker waits for the log. Each worker has a queue of 1 MiB, and lines that do not fit are
+    /// dropped and counted. If the file is renamed or removed, its path is opened again.
     pub fn access_log(mut self, to: impl Into<PathBuf>) -> Self {
         self.access_log = Some(to.into());
         self
@@ -70,12 +71,12 @@ impl Server {
         self
     }
 
-    /// Sets whether this server speaks for the process to systemd, as the first to start does by
-    /// default. Without `NOTIFY_SOCKET` and `LISTEN_FDS` it makes no difference.
+    /// Sets whether this server talks to systemd for the whole process. By default, the first
+    /// server to start does. Without `NOTIFY_SOCKET` and `LISTEN_FDS` the setting has no effect.
     ///
-    /// It reports its state, feeds the watchdog, keeps its listeners in the descriptor store, and
-    /// takes ownership of every listening stream socket that systemd passes. Turn it off if
-    /// another part of the program does any of that.
+    /// The server reports its state, feeds the watchdog, keeps its listeners in the descriptor
+    /// store, and takes ownership of every listening stream socket that systemd passes. Turn this
+    /// off if another part of the program does any of that.
     pub fn systemd(mut self, enabled: bool) -> Self {
         self.systemd = enabled;
         self

@@ -1,5 +1,5 @@
-//! Which TLS an address speaks when it stands in for those that the program lists. Moving a
-//! listener must not turn its TLS off.
+//! Chooses the TLS settings of an address that replaces one of the program's. Moving a listener
+//! must not turn its TLS off.
 
 use super::address::Address;
 use super::builder::{ListenAddress, Server};
@@ -18,14 +18,14 @@ pub(crate) fn for_variable(server: &mut Server) -> Result<(), ServerError> {
     Ok(())
 }
 
-/// The TLS of its own that a socket unit's address has.
+/// The TLS settings that a socket unit's address inherits from `Server::listen_tls`, if any.
 pub(crate) fn for_unit(server: &Server, address: &Address) -> Result<Option<Tls>, ServerError> {
     let found =
         [&server.listen, &server.declared].into_iter().find_map(|it| counterpart(it, address));
     tls_of(server, found, "the socket unit", address)
 }
 
-/// The entry with this address, or else the one with its port. There may be no doubt which.
+/// The entry with this address, or else the one with its port. `None` if the choice is ambiguous.
 fn counterpart<'a>(listed: &'a [ListenAddress], address: &Address) -> Option<&'a ListenAddress> {
     let only = |fits: fn(&Address, &Address) -> bool| {
         let fits =

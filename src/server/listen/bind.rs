@@ -25,7 +25,7 @@ pub(crate) struct BindOptions {
 }
 
 impl BindOptions {
-    /// The first listener of `address`.
+    /// Makes the first listener of `address`.
     ///
     /// With SO_REUSEPORT from the start, a second server would join the first and take half of its
     /// traffic. So this claims the address alone, and only then opens it to [`join`](Self::join).
@@ -41,7 +41,8 @@ impl BindOptions {
         }
     }
 
-    /// One more socket for a claimed address. It joins the group, as its last, when it listens.
+    /// Makes one more socket for a claimed address. The socket becomes the last member of the
+    /// reuseport group when it listens.
     pub(crate) fn join(&self, first: &Socket, address: SocketAddr) -> io::Result<Socket> {
         first.set_reuse_port(true)?;
         self.bind_tcp(address, true)
@@ -77,7 +78,7 @@ impl BindOptions {
         }
         socket.set_reuse_address(true)?;
         socket.set_reuse_port(reuse_port)?;
-        // Connections inherit it.
+        // Accepted connections inherit this option.
         socket.set_tcp_nodelay(true)?;
         socket.bind(&address.into())?;
         Ok(socket)
@@ -89,7 +90,7 @@ impl BindOptions {
         }
         let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
         socket.bind(&address.to_kernel()?)?;
-        // Nobody can connect before `listen`, so the umask's permissions never count.
+        // Nobody can connect before `listen`, so no client ever meets the umask's permissions.
         self.set_mode(address)?;
         Ok(socket)
     }
@@ -121,7 +122,8 @@ fn remove_if_abandoned(path: &Path) -> io::Result<()> {
 pub(crate) struct SocketFile {
     path: PathBuf,
     inode: u64,
-    /// Whether dropping this removes the file. It must stay while another process has the socket.
+    /// Whether the file is removed on drop. The file must stay while another process has the
+    /// socket.
     pub(crate) is_ours: bool,
 }
 
@@ -141,6 +143,7 @@ impl Drop for SocketFile {
     }
 }
 
+/// Turns a failure to bind or listen into an error that names the cure.
 pub(crate) fn explain(address: &Address, error: io::Error) -> ServerError {
     let what = format!("cannot listen on {address}");
     match (error.kind(), address.port()) {

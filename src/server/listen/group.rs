@@ -23,7 +23,7 @@ pub(crate) struct ListenerGroup {
     pub(crate) role: Role,
     pub(crate) origin: Origin,
     pub(crate) listeners: Vec<LabeledSocket>,
-    /// How many of them came from another process. The others follow them.
+    /// How many of the listeners came from another process. They come first in `listeners`.
     pub(crate) inherited: usize,
     pub(crate) layers: Layers,
     pub(crate) file: Option<SocketFile>,
@@ -53,7 +53,7 @@ impl ListenerGroup {
             if address.ip().is_some() {
                 listener.socket.set_tcp_nodelay(true).map_err(unusable)?;
             }
-            // Each socket of a unit stands alone.
+            // Each socket of a socket unit forms a group of its own.
             let found = groups.iter().position(|it| {
                 origin != Origin::Activated && (&it.address, it.origin) == (&address, origin)
             });
@@ -69,11 +69,15 @@ impl ListenerGroup {
         Ok(groups)
     }
 
-    /// Adds a socket that this process has made. `place` is that of the group among the server's.
+    /// Adds a socket that this process has made. `place` is the group's index among the server's.
     pub(crate) fn push(&mut self, socket: Socket, place: usize) -> std::io::Result<()> {
-        let (role, origin, index) = (self.role, self.origin, self.listeners.len());
-        let label =
-            Label { role, origin, group: place, index, inode: sys::inode(socket.as_raw_fd())? };
+        let label = Label {
+            role: self.role,
+            origin: self.origin,
+            group: place,
+            index: self.listeners.len(),
+            inode: sys::inode(socket.as_raw_fd())?,
+        };
         self.listeners.push(LabeledSocket { label, socket: Arc::new(socket) });
         Ok(())
     }
@@ -84,18 +88,20 @@ impl ListenerGroup {
 
     /// The sockets that one of `count` workers accepts from.
     ///
-    /// With too few, workers share. Too many come from a predecessor that had more workers, and
-    /// stay open: closing one would reset its queue, and move another into its place.
+    /// With fewer sockets than workers, workers share a socket. Surplus sockets come from a
+    /// predecessor that had more workers. They stay open, because closing one would reset its queue
+    /// and move another socket into its place in the group.
     pub(crate) fn sockets_of(
         &self,
         worker: usize,
         count: usize,
     ) -> impl Iterator<Item = &Arc<Socket>> {
+        debug_assert!(worker < count && !self.listeners.is_empty());
         let mine = self.listeners.iter().skip(worker % self.listeners.len()).step_by(count);
         mine.map(|listener| &listener.socket)
     }
 
-    /// Says whether this process has to remove the socket's file when it is done.
+    /// Sets whether this process removes the socket's file when the group is dropped.
     pub(crate) fn own_file(&mut self, is_ours: bool) {
         if let Some(file) = &mut self.file {
             file.is_ours = is_ours && self.origin != Origin::Activated;

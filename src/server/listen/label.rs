@@ -14,7 +14,7 @@ pub(crate) enum Role {
     Admin,
 }
 
-/// Who chose its address.
+/// Who chose a listener's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Origin {
     /// The server's settings.
@@ -33,11 +33,11 @@ const ORIGINS: [(Origin, &str); 3] =
 pub(crate) struct Label {
     pub(crate) role: Role,
     pub(crate) origin: Origin,
-    /// The place of its address among the server's.
+    /// The index of the listener's address among the server's.
     pub(crate) group: usize,
-    /// Its place in its reuseport group. The store gives descriptors back in no order.
+    /// The listener's index in its reuseport group. The store gives descriptors back in no order.
     pub(crate) index: usize,
-    /// It makes the name unique, since the store removes by name.
+    /// The socket's inode. It makes the name unique, since the store removes descriptors by name.
     pub(crate) inode: u64,
 }
 

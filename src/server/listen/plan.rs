@@ -13,7 +13,8 @@ use crate::server::config::builder::{ListenAddress, Server};
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::transport::Layers;
 
-/// The ring of a process that has just died holds its port for some milliseconds more.
+/// How long to retry a port that is in use. The io_uring of a process that has just died holds its
+/// port for some milliseconds more.
 const RETRY_FOR: Duration = Duration::from_millis(250);
 /// systemd closes a stored listener some time after it was told to.
 const RETRY_FOR_STORED: Duration = Duration::from_secs(5);
@@ -22,7 +23,7 @@ const RETRY_FOR_STORED: Duration = Duration::from_secs(5);
 pub(crate) struct ListenPlan {
     /// A group without listeners is still to be opened.
     groups: Vec<ListenerGroup>,
-    /// Inherited, and no longer asked for.
+    /// The groups that were inherited, and that the settings no longer ask for.
     pub(crate) stale: Vec<ListenerGroup>,
     retry_for: Duration,
 }
@@ -116,14 +117,19 @@ impl ListenPlan {
     }
 }
 
-/// Has every socket listen, in order: its place in its group is what steering returns.
+/// Calls `listen` on every socket, in order, because steering addresses a socket by its index in
+/// its group.
 ///
 /// This is a step of its own because a socket that has joined a live group gets connections at
 /// once, and would reset them if the start failed after all.
 pub(crate) fn listen(groups: &[ListenerGroup], server: &Server) -> Result<(), ServerError> {
     for group in groups.iter().filter(|group| group.origin != Origin::Activated) {
-        let listened = group.listeners.iter().try_for_each(|it| it.socket.listen(backlog(server)));
-        listened.map_err(|error| bind::explain(&group.address, error))?;
+        for listener in &group.listeners {
+            listener
+                .socket
+                .listen(backlog(server))
+                .map_err(|error| bind::explain(&group.address, error))?;
+        }
     }
     Ok(())
 }
@@ -132,7 +138,7 @@ fn backlog(server: &Server) -> i32 {
     server.limits.backlog.try_into().unwrap_or(i32::MAX)
 }
 
-/// On these ports `[::]` must not take IPv4.
+/// The ports that have an IPv4 listener. On them, `[::]` must not take IPv4 too.
 fn ipv4_ports(groups: &[ListenerGroup]) -> Vec<u16> {
     let addresses = groups.iter().filter_map(|group| group.address.ip());
     addresses.filter(SocketAddr::is_ipv4).map(|it| it.port()).filter(|&port| port != 0).collect()
@@ -180,7 +186,8 @@ fn complete(
     Ok(())
 }
 
-/// A group without listeners for each address of the settings, and the layers of any other.
+/// Returns an empty group for each address of the settings, and the layers for an address that a
+/// socket unit gives.
 fn wanted(server: &Server) -> Result<(Vec<ListenerGroup>, Layers), ServerError> {
     #[cfg(feature = "tls")]
     let load = |tls: &Option<crate::Tls>| {

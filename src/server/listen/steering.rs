@@ -10,11 +10,11 @@ use crate::sys::{self, Loopback};
 use crate::worker::Steered;
 
 pub(crate) struct SteeringDecision {
-    /// The CPU of each worker, if connections go by it.
+    /// The CPU of each worker, if connections are steered by CPU.
     cpus: Option<Vec<usize>>,
     loopback: Loopback,
     workers: usize,
-    /// What the start-up line says about it.
+    /// What the start-up line says about steering.
     pub(crate) verdict: String,
 }
 
@@ -57,7 +57,7 @@ impl SteeringDecision {
         }
     }
 
-    /// Attaches or detaches the program, once all of the group listens.
+    /// Attaches or detaches the group's BPF program. Every socket of the group must listen already.
     pub(crate) fn apply(&self, group: &ListenerGroup) -> Result<(), ServerError> {
         let applied = match &self.cpus {
             Some(cpus) => sys::steer_by_cpu(group.first(), cpus, self.loopback),

@@ -1,4 +1,4 @@
-//! The admin listener: one more worker, unpinned, whose own requests nobody counts.
+//! The admin listener: one more worker, which is not pinned, and whose requests are not counted.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,7 +11,7 @@ use crate::metrics::{Page, WorkerMetrics};
 use crate::proto::h1::Limits;
 use crate::router::Router;
 
-/// What the admin listener tells.
+/// The state that `/live`, `/ready` and `/metrics` report.
 pub(crate) struct Health {
     pub(crate) workers: Vec<Arc<WorkerMetrics>>,
     pub(crate) stall_timeout: Duration,
@@ -21,8 +21,12 @@ pub(crate) struct Health {
 
 impl Health {
     pub(crate) fn new(workers: Vec<Arc<WorkerMetrics>>, stall_timeout: Duration) -> Arc<Self> {
-        let (started, stopping) = (SystemTime::now(), AtomicBool::new(false));
-        Arc::new(Self { workers, stall_timeout, started, stopping })
+        Arc::new(Self {
+            workers,
+            stall_timeout,
+            started: SystemTime::now(),
+            stopping: AtomicBool::new(false),
+        })
     }
 
     pub(crate) fn set_stopping(&self) {
@@ -30,8 +34,10 @@ impl Health {
     }
 
     fn live(&self) -> Result<(), String> {
-        let stalled = self.workers.iter().position(|it| it.stalled() >= self.stall_timeout);
-        stalled.map_or(Ok(()), |index| Err(format!("worker {index} is stalled\n")))
+        match self.workers.iter().position(|worker| worker.stalled() >= self.stall_timeout) {
+            Some(index) => Err(format!("worker {index} is stalled\n")),
+            None => Ok(()),
+        }
     }
 
     fn ready(&self) -> Result<(), String> {
@@ -40,7 +46,9 @@ impl Health {
 }
 
 pub(crate) fn router(health: &Arc<Health>) -> Router {
-    let [live, ready, metrics] = [(); 3].map(|()| Arc::clone(health));
+    let live = Arc::clone(health);
+    let ready = Arc::clone(health);
+    let metrics = Arc::clone(health);
     Router::new()
         .get("/live", move |_, reply| probe_reply(reply, live.live(), "live\n"))
         .get("/ready", move |_, reply| probe_reply(reply, ready.ready(), "ready\n"))
@@ -58,8 +66,8 @@ fn probe_reply(reply: Reply<'_>, state: Result<(), String>, good: &str) -> Resul
     }
 }
 
-/// Its own, so that no setting meant for the service can lock a probe out. A scraper keeps its
-/// connection open, and must not hold up the end of the process for long.
+/// The admin listener has limits of its own, so that no setting for the service can lock a probe
+/// out. A scraper keeps its connection open, and must not hold up the end of the process for long.
 pub(crate) fn limits() -> Limits {
     Limits::new()
         .max_connections(256)

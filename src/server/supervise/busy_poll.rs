@@ -11,7 +11,7 @@ use crate::sys::Epoll;
 /// The longest that a worker polls the NIC without a look at its runtime's timers and sockets.
 const SLICE_MICROS: u32 = 50;
 
-/// How busy polling has turned out.
+/// Whether and how a worker busy-polls.
 #[derive(Default)]
 pub(crate) struct BusyPollStatus {
     /// The kernel has taken this worker's own settings.
@@ -24,7 +24,7 @@ pub(crate) struct BusyPollStatus {
 
 #[cfg(feature = "tokio")]
 impl BusyPollStatus {
-    /// The timeout of each of those waits.
+    /// The timeout of each wait in the backend, while a loop on tokio busy-polls.
     pub(crate) fn slice(&self) -> Duration {
         self.time.min(Duration::from_micros(SLICE_MICROS.into()))
     }
@@ -64,7 +64,7 @@ pub(crate) fn enable(
 /// What the host's `net.core.busy_poll` can do for a worker whose own settings were refused.
 #[derive(Debug, PartialEq, Eq)]
 enum Fallback {
-    /// It applies. Its value is not known outside the host's own network namespace.
+    /// The sysctl applies. Its value is unknown outside the host's own network namespace.
     Sysctl(Option<u32>),
     NeedsSysctl,
     NeedsEpoll,

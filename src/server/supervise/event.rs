@@ -7,16 +7,18 @@ use crate::server::listen::label::Role;
 use crate::sys::SuccessorProcess;
 
 pub(crate) enum Event {
+    /// A worker has built its router and its backend, and waits for leave to accept.
     Ready(Role, ReadyReport),
     /// The loop of the worker with this index has ended.
     Drained(Role, usize, Result<(), ServerError>),
-    /// So has its runtime, and its thread is about to.
+    /// The runtime of the worker with this index has ended too, and its thread is about to end.
     Ended(Role, usize),
-    /// Drain, after the shutdown delay.
+    /// The program has asked for a shutdown through its handle.
     Shutdown,
     Signal(Signal),
+    /// SIGUSR2 has arrived.
     Upgrade,
-    /// How a trial has ended.
+    /// The new process of an upgrade is ready, or has failed for this reason.
     Successor(Result<SuccessorProcess, String>),
 }
 
@@ -27,7 +29,7 @@ pub(crate) enum Signal {
     Interrupt,
 }
 
-/// How a worker that is ready has turned out.
+/// What a worker reports when it is ready.
 pub(crate) struct ReadyReport {
     pub(crate) backend: Backend,
     pub(crate) busy_polls: bool,

@@ -11,22 +11,26 @@ pub(crate) type Runtime = crate::runtime::Runtime;
 #[cfg(not(feature = "tokio"))]
 pub(crate) enum Runtime {}
 
-/// It opens once, and gives its one waiter a value.
-#[derive(Default)]
+/// A gate opens once, and gives a value to the one thread that waits at it.
 pub(crate) struct Gate<T> {
     slot: Mutex<Slot<T>>,
     opened: Condvar,
 }
 
-#[derive(Default)]
+impl<T> Default for Gate<T> {
+    fn default() -> Self {
+        Self { slot: Mutex::new(Slot { value: None, waker: None }), opened: Condvar::new() }
+    }
+}
+
 struct Slot<T> {
     value: Option<T>,
-    /// That of a waiter with a runtime.
+    /// The waker of the waiting thread, if that thread runs a runtime.
     waker: Option<Waker>,
 }
 
 impl<T: Copy> Gate<T> {
-    /// Only the first call counts.
+    /// Opens the gate. A later call changes nothing.
     pub(crate) fn open(&self, value: T) {
         let mut slot = self.lock();
         slot.value.get_or_insert(value);

@@ -14,13 +14,13 @@ use crate::server::listen::label::Role;
 use crate::sys::Bell;
 use crate::worker::{Balancer, Control, Endpoint, Membership, Rescue, Reserve, Steered, Watched};
 
-/// The workers that serve the addresses of one role.
+/// The resources of the workers that serve the addresses of one role.
 pub(crate) struct WorkerResources {
-    /// One for each worker.
+    /// The control channel of each worker.
     pub(crate) controls: Vec<Arc<Control>>,
-    /// One for each address.
+    /// The transport settings of each address.
     pub(crate) endpoints: Vec<Endpoint>,
-    /// Each worker's.
+    /// The listeners of each worker.
     listeners: Vec<Vec<Listener>>,
     /// The balancer, and the bell of its rescuer.
     balancing: Option<(Arc<Balancer<Socket>>, Arc<Bell>)>,

@@ -15,28 +15,35 @@ use crate::sys;
 /// How long the program gets to print an error and exit, and stderr then to take more.
 const EXIT_GRACE: Duration = Duration::from_millis(500);
 
-/// Dropping it ends its thread.
+/// The thread that waits for signals. Dropping this ends the thread.
 pub(crate) struct SignalForwarder(Handle);
 
 impl SignalForwarder {
-    /// `None` if the server has asked for no signal.
+    /// Returns `None` if the server handles no signal.
     pub(crate) fn start(server: &Server, events: Sender<Event>) -> io::Result<Option<Self>> {
         let mut wanted = Vec::new();
-        wanted.extend(server.handle_signals.then_some([SIGTERM, SIGINT]).into_iter().flatten());
-        wanted.extend(server.upgrade_on_signal.then_some(SIGUSR2));
+        if server.handle_signals {
+            wanted.extend([SIGTERM, SIGINT]);
+        }
+        if server.upgrade_on_signal {
+            wanted.push(SIGUSR2);
+        }
         if wanted.is_empty() {
             return Ok(None);
         }
         let mut signals = Signals::new(wanted)?;
         let this = Self(signals.handle());
         let forward = move || {
-            signals.forever().try_for_each(|signal| {
-                events.send(match signal {
+            for signal in signals.forever() {
+                let event = match signal {
                     SIGUSR2 => Event::Upgrade,
                     SIGTERM => Event::Signal(Signal::Terminate),
                     _ => Event::Signal(Signal::Interrupt),
-                })
-            })
+                };
+                if events.send(event).is_err() {
+                    return;
+                }
+            }
         };
         thread::Builder::new().name("corelane-signal".into()).spawn(forward)?;
         Ok(Some(this))
@@ -49,11 +56,11 @@ impl Drop for SignalForwarder {
     }
 }
 
-/// Keeps the process within reach of SIGTERM and SIGINT after its server has failed.
+/// Makes sure that SIGTERM and SIGINT can still end the process after its server has failed.
 ///
-/// A `main` that returns the error prints it. On a full stderr that blocks for ever, and our
-/// handlers have taken the signals' power to end the process. `is_asked_to_end` says that no
-/// further signal is needed.
+/// A `main` that returns the error prints it, which blocks for ever if stderr is full. By then the
+/// server's handlers have replaced the default action of both signals. `is_asked_to_end` says that
+/// a signal has already arrived, so none has to be waited for.
 pub(crate) fn exit_if_stderr_blocks(is_asked_to_end: bool) -> io::Result<()> {
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
     let watch = move || {

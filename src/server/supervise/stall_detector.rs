@@ -1,30 +1,33 @@
-//! Whether every worker's loop still turns.
+//! Detects a worker whose event loop has stopped turning.
 //!
-//! An idle loop sleeps, so each beat rings every bell, and the next looks at the count of turns.
+//! An idle loop sleeps. So each check wakes every worker, and the next check compares the workers'
+//! counts of turns.
 
 use std::time::{Duration, Instant};
 
 use super::threads::{ThreadState, WorkerThread};
 use crate::logging;
 
-/// The longest time between two beats.
+/// The bounds on the time between two checks.
 const MAX_INTERVAL: Duration = Duration::from_secs(1);
 const MIN_INTERVAL: Duration = Duration::from_millis(1);
 
 pub(crate) struct StallDetector {
     /// The time after which a worker that has not turned is named in the log.
     warn_after: Duration,
+    /// When the next check is due.
     pub(crate) next: Instant,
     progress: Vec<Progress>,
 }
 
 #[derive(Clone)]
 struct Progress {
-    /// Its turns when it was last seen to move, and when that was.
+    /// The loop's count of turns when it last changed, and when that was.
     turns: u64,
     moved: Instant,
-    /// It has moved since the last time that all had.
+    /// The loop has turned since [`StallDetector::check`] last returned true.
     has_turned: bool,
+    /// The present stall has been logged.
     reported: bool,
 }
 
@@ -38,6 +41,7 @@ impl StallDetector {
 
     /// Returns whether every loop has turned since the last time that this was true.
     pub(crate) fn check(&mut self, workers: &[WorkerThread], now: Instant) -> bool {
+        debug_assert_eq!(workers.len(), self.progress.len());
         self.next = now + (self.warn_after / 4).clamp(MIN_INTERVAL, MAX_INTERVAL);
         for (index, (state, worker)) in self.progress.iter_mut().zip(workers).enumerate() {
             let turns = worker.metrics.counters.turns.get();
@@ -46,15 +50,20 @@ impl StallDetector {
             }
             let stalled = now - state.moved;
             worker.metrics.set_stalled(stalled);
-            if stalled >= self.warn_after && !std::mem::replace(&mut state.reported, true) {
+            if stalled >= self.warn_after && !state.reported {
+                state.reported = true;
                 logging::warn!(
                     "worker {index} has not turned for {stalled:.1?}: a handler blocks it"
                 );
             }
             worker.control.bell.ring();
         }
-        let all = self.progress.iter().all(|state| state.has_turned);
-        self.progress.iter_mut().for_each(|state| state.has_turned &= !all);
-        all
+        let all_have_turned = self.progress.iter().all(|state| state.has_turned);
+        if all_have_turned {
+            for state in &mut self.progress {
+                state.has_turned = false;
+            }
+        }
+        all_have_turned
     }
 }

@@ -30,30 +30,50 @@ const STUCK_AFTER: Duration = Duration::from_millis(500);
 /// How long runtimes and the access log get to end, once the shutdown timeout has passed.
 const FINAL_GRACE: Duration = Duration::from_millis(250);
 
-/// Each follows the one before it, but any may be skipped.
+/// The phases of a server's end, in order. Any of them may be skipped.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
     Serving,
-    /// Not ready, and still accepting.
+    /// The shutdown delay: `/ready` fails, and the workers still accept.
     Delaying,
+    /// The workers accept nothing, and finish the requests that are under way.
     Draining,
+    /// The workers close every connection at once.
     Stopping,
 }
 
-/// What a start leaves behind. Its fields are dropped in this order.
+/// Whether this process is still the service.
+enum Ownership {
+    /// This process is the service, and reports its state to systemd.
+    Ours(Systemd),
+    /// A successor has taken over, and this process only drains.
+    HandedOver,
+}
+
+impl Ownership {
+    fn systemd(&self) -> Option<&Systemd> {
+        match self {
+            Self::Ours(systemd) => Some(systemd),
+            Self::HandedOver => None,
+        }
+    }
+}
+
+/// The parts of a server that has started. They are dropped in the order of these fields.
 pub(crate) struct RunningServer {
     pub(crate) rescuer: Option<Rescuer>,
     pub(crate) reserve: Option<Arc<Reserve>>,
     pub(crate) workers: WorkerThreads,
     pub(crate) admin: WorkerThreads,
-    /// Held for a successor, until they are handed over or are to close.
+    /// The listeners. They are held for a successor, until they are handed over or the drain
+    /// begins.
     pub(crate) groups: Vec<ListenerGroup>,
     pub(crate) access_log: Option<AccessLog>,
     pub(crate) _signals: Option<SignalForwarder>,
     pub(crate) health: Arc<Health>,
     pub(crate) server: Server,
-    /// What an upgrade runs.
-    pub(crate) program: PathBuf,
+    /// The program that an upgrade runs. `None` if the server does not upgrade.
+    pub(crate) program: Option<PathBuf>,
     /// The start-up line.
     pub(crate) status: String,
     pub(crate) events: Sender<Event>,
@@ -63,8 +83,7 @@ pub(crate) struct RunningServer {
 pub(crate) struct Supervisor {
     upgrade: Option<UpgradeAttempt>,
     running: RunningServer,
-    /// Gone once a successor speaks for the service.
-    systemd: Option<Systemd>,
+    ownership: Ownership,
     stall_detector: Option<StallDetector>,
     phase: Phase,
     /// When the phase is over.
@@ -82,11 +101,11 @@ impl Supervisor {
         let stall_timeout = (!running.admin.0.is_empty()).then_some(running.health.stall_timeout);
         let limit = systemd.watchdog.into_iter().chain(stall_timeout).min();
         let stall_detector = limit.map(|limit| StallDetector::new(running.workers.0.len(), limit));
-        let systemd = Some(systemd);
+
         Self {
             upgrade: None,
             running,
-            systemd,
+            ownership: Ownership::Ours(systemd),
             stall_detector,
             phase: Phase::Serving,
             deadline: None,
@@ -96,7 +115,8 @@ impl Supervisor {
         }
     }
 
-    /// Returns when the last worker has ended, or is stuck. A server never serves on without one.
+    /// Supervises until every worker has ended or is stuck. If one worker ends, the whole server
+    /// drains.
     pub(crate) fn run(mut self) -> Result<(), ServerError> {
         self.supervise_while_any(ThreadState::Serving);
         let stuck = self.running.workers.count(ThreadState::Serving);
@@ -176,12 +196,17 @@ impl Supervisor {
     }
 
     fn has_handed_over(&self) -> bool {
-        self.systemd.is_none()
+        matches!(self.ownership, Ownership::HandedOver)
     }
 
     fn set_thread_state(&mut self, role: Role, index: usize, state: ThreadState) {
         if role == Role::Serve {
-            self.running.workers.0[index].state = state;
+            let thread = &mut self.running.workers.0[index];
+            debug_assert!(
+                thread.state != ThreadState::Ended,
+                "a thread reports nothing after its end"
+            );
+            thread.state = state;
         }
     }
 
@@ -199,7 +224,8 @@ impl Supervisor {
         }
     }
 
-    /// They have run until now, because a worker's requests may depend on another's runtime.
+    /// Ends the workers' runtimes. They have run until now, because a worker's requests may depend
+    /// on another worker's runtime.
     fn end_runtimes(&mut self) {
         self.running.workers.release(self.time_left());
         if self.phase == Phase::Stopping {
@@ -213,11 +239,11 @@ impl Supervisor {
         self.running.workers.abandon_unfinished();
     }
 
-    /// Its last lines are worth a wait, but not one beyond the shutdown timeout.
+    /// Waits for the access log's last lines, but not beyond the shutdown timeout.
     fn close_access_log(&mut self) {
         let Some(log) = self.running.access_log.take() else { return };
         let (closing, closed) = mpsc::channel::<()>();
-        // If there is no thread to be had, the failed call drops both here.
+        // If no thread can be started, the failed call drops the log here.
         let _ = thread::Builder::new().name("corelane-close".into()).spawn(|| drop((log, closing)));
         if closed.recv_timeout(self.time_left().max(FINAL_GRACE)) == Err(RecvTimeoutError::Timeout)
         {
@@ -225,14 +251,15 @@ impl Supervisor {
         }
     }
 
-    /// Checks for stalls while it waits. `None` means that the phase is over.
+    /// Waits for the next event, and checks for stalls meanwhile. `None` means that the phase is
+    /// over.
     fn next_event(&mut self) -> Option<Event> {
         loop {
             let now = Instant::now();
             if let Some(stall_detector) =
                 self.stall_detector.as_mut().filter(|stall_detector| stall_detector.next <= now)
                 && stall_detector.check(&self.running.workers.0, now)
-                && let Some(systemd) = self.systemd.as_ref().filter(|it| it.watchdog.is_some())
+                && let Some(systemd) = self.ownership.systemd().filter(|it| it.watchdog.is_some())
             {
                 systemd.feed_watchdog();
             }
@@ -252,7 +279,9 @@ impl Supervisor {
     }
 
     fn report(&self, states: &[NotifyState<'_>], status: &str) {
-        self.systemd.iter().for_each(|systemd| systemd.report(states, status));
+        if let Some(systemd) = self.ownership.systemd() {
+            systemd.report(states, status);
+        }
     }
 
     fn enter(&mut self, phase: Phase) {
@@ -264,8 +293,8 @@ impl Supervisor {
         if !self.has_handed_over() {
             self.running.health.set_stopping();
         }
-        let (delay, timeout) =
-            (self.running.server.shutdown_delay, self.running.server.limits.shutdown_timeout);
+        let delay = self.running.server.shutdown_delay;
+        let timeout = self.running.server.limits.shutdown_timeout;
         let (status, time, order) = match phase {
             Phase::Serving | Phase::Delaying => {
                 (format!("not ready; draining in {}", format_duration(delay)), delay, None)
@@ -278,7 +307,8 @@ impl Supervisor {
         self.deadline = Instant::now().checked_add(time);
         self.closed = self.running.workers.closed();
         if let Some(order) = order {
-            // Each worker has to be the last to hold its listeners, to close them as it empties them.
+            // Each worker must hold the last reference to its listeners, so that it closes them
+            // right after it has emptied their queues.
             self.running.rescuer = None;
             self.running.groups.retain(|group| group.role == Role::Admin);
             self.running.workers.order(order);
@@ -298,6 +328,7 @@ impl Supervisor {
             return logging::warn!("SIGUSR2 is ignored: {why}");
         }
         let RunningServer { program, groups, events, server, reserve, .. } = &self.running;
+        let Some(program) = program else { return };
         let time = server.upgrade_timeout;
         let status = format!("upgrading to {program:?}");
         logging::info!("{status}");
@@ -328,13 +359,16 @@ impl Supervisor {
             ));
         }
         logging::info!("upgraded: process {pid} has taken over");
-        self.systemd = None;
-        self.running.groups.drain(..).for_each(|mut group| group.own_file(false));
+        self.ownership = Ownership::HandedOver;
+        for mut group in self.running.groups.drain(..) {
+            group.own_file(false);
+        }
         self.running.admin.order(Order::Drain);
         self.enter(Phase::Draining);
     }
 
-    /// `systemctl reload` succeeds either way, so the status has to tell.
+    /// Logs a failed upgrade. `systemctl reload` succeeds either way, so the status line must show
+    /// the failure.
     fn report_failed_upgrade(&self, why: &str) {
         let status = format!("upgrade failed: {why}; the old process serves on");
         logging::error!("{status}");

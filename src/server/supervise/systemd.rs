@@ -16,15 +16,17 @@ use crate::server::listen::group::{LabeledSocket, ListenerGroup};
 use crate::server::listen::label::{Label, Origin, Role};
 use crate::{logging, sys};
 
-/// A service has one state, so one server speaks for it at a time.
+/// Whether a server of this process reports to systemd. A service has one state, so only one server
+/// may report at a time.
 static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
 
 /// The service manager. Where there is none, every call does nothing.
 pub(crate) struct Systemd {
     is_reporter: bool,
-    /// Made at the start, so that running out of descriptors does not starve the watchdog.
+    /// The socket for notifications, and their address. It is made at the start, so that the
+    /// watchdog is still fed when descriptors run out.
     socket: Option<(Socket, Address)>,
-    /// The time within which it expects to be fed.
+    /// The time within which systemd expects the watchdog to be fed.
     pub(crate) watchdog: Option<Duration>,
 }
 
@@ -85,7 +87,9 @@ impl Systemd {
     }
 
     pub(crate) fn remove_from_store(&self, group: &ListenerGroup) {
-        group.listeners.iter().for_each(|listener| self.forget(&listener.label.to_string()));
+        for listener in &group.listeners {
+            self.forget(&listener.label.to_string());
+        }
     }
 
     fn forget(&self, name: &str) {
@@ -105,10 +109,12 @@ impl Systemd {
         self.send("WATCHDOG=1\n", None);
     }
 
-    /// sd-notify's own sender knows neither abstract addresses nor a time limit.
+    /// Sends one notification. The sender of the sd-notify crate supports neither abstract
+    /// addresses nor a timeout.
     fn send(&self, message: &str, fd: Option<BorrowedFd<'_>>) {
         let Some((socket, address)) = &self.socket else { return };
-        // It connects each time, because `systemctl daemon-reexec` replaces the other end.
+        // The socket is connected each time, because `systemctl daemon-reexec` replaces the other
+        // end.
         let connected = address.to_kernel().and_then(|address| socket.connect(&address));
         if let Err(error) = connected.and_then(|()| sys::send_message(socket, message, fd)) {
             logging::warn!("cannot notify systemd at {address}: {error}");

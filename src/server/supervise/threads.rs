@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::worker_main::{Gates, WorkerSpec};
+use super::worker_main::{Gates, StartOutcome, WorkerSpec};
 use crate::metrics::WorkerMetrics;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::worker::{Control, Order};
@@ -13,7 +13,7 @@ use crate::worker::{Control, Order};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ThreadState {
     Serving,
-    /// Its loop has ended, and its runtime may still run.
+    /// The worker's loop has ended, and its runtime may still run.
     Drained,
     Ended,
 }
@@ -26,13 +26,14 @@ pub(crate) struct WorkerThread {
     gates: Arc<Gates>,
 }
 
-/// Dropping it stops the workers, and waits for them.
+/// The threads of a set of workers. Dropping this stops the workers, and waits for them.
 #[derive(Default)]
 pub(crate) struct WorkerThreads(pub(crate) Vec<WorkerThread>);
 
 impl WorkerThreads {
     pub(crate) fn spawn(&mut self, name: String, spec: WorkerSpec) -> Result<(), ServerError> {
-        let (control, metrics) = (Arc::clone(&spec.control), Arc::clone(&spec.metrics));
+        let control = Arc::clone(&spec.control);
+        let metrics = Arc::clone(&spec.metrics);
         let gates = Arc::new(Gates::default());
         let theirs = Arc::clone(&gates);
         let thread = thread::Builder::new().name(name).spawn(move || spec.run(&theirs));
@@ -46,12 +47,14 @@ impl WorkerThreads {
     /// Lets every worker accept.
     pub(crate) fn start_accepting(&self) {
         for worker in &self.0 {
-            worker.gates.start.open(true);
+            worker.gates.start.open(StartOutcome::Accept);
         }
     }
 
     pub(crate) fn order(&self, order: Order) {
-        self.0.iter().for_each(|worker| worker.control.order(order));
+        for worker in &self.0 {
+            worker.control.order(order);
+        }
     }
 
     pub(crate) fn count(&self, state: ThreadState) -> usize {
@@ -66,7 +69,7 @@ impl WorkerThreads {
     /// Lets every thread end once its loop has. Blocking tasks get no more than `time` to finish.
     pub(crate) fn release(&self, time: Duration) {
         for worker in &self.0 {
-            worker.gates.start.open(false);
+            worker.gates.start.open(StartOutcome::GiveUp);
             worker.gates.end.open(time);
         }
     }
@@ -76,7 +79,7 @@ impl WorkerThreads {
         self.0.retain(|worker| worker.state == ThreadState::Ended);
     }
 
-    /// Waits until all have ended.
+    /// Waits until every thread has ended.
     pub(crate) fn join(&mut self) {
         self.release(Duration::MAX);
         for worker in self.0.drain(..) {

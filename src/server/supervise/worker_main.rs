@@ -32,7 +32,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Its number, from 0.
+    /// The worker's number, from 0.
     pub fn index(&self) -> usize {
         self.index
     }
@@ -42,7 +42,7 @@ impl Worker {
         self.count
     }
 
-    /// The CPU that it is pinned to once its router is built, if there is one.
+    /// The CPU that the worker is pinned to once its router is built, if there is one.
     pub fn cpu(&self) -> Option<usize> {
         self.cpu
     }
@@ -60,16 +60,25 @@ pub(crate) enum RouterFactory {
 type AsyncRouterFactory =
     dyn Fn(&Worker, &Runtime) -> Result<Router, crate::BoxError> + Send + Sync;
 
+/// Whether the server's start has succeeded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum StartOutcome {
+    /// Every worker is ready.
+    Accept,
+    /// A worker or a later step of the start has failed.
+    GiveUp,
+}
+
 /// Where a worker's thread waits for the others.
 #[derive(Default)]
 pub(crate) struct Gates {
-    /// Opens with `true` when every worker is ready, and with `false` if one has failed.
-    pub(crate) start: Gate<bool>,
+    /// Opens when the start of the whole server has succeeded or failed.
+    pub(crate) start: Gate<StartOutcome>,
     /// Opens when every worker has drained, with the time that is left for blocking tasks.
     pub(crate) end: Gate<Duration>,
 }
 
-/// All that a worker's thread starts from.
+/// Everything that a worker's thread starts from.
 pub(crate) struct WorkerSpec {
     pub(crate) role: Role,
     pub(crate) worker: Worker,
@@ -96,7 +105,7 @@ impl WorkerSpec {
     pub(crate) fn run(self, gates: &Gates) {
         let (role, index, name) = (self.role, self.worker.index, self.name());
         let (events, grace) = (self.events.clone(), self.limits.drain_grace);
-        // It is kept out here, to outlive a loop that fails or panics too.
+        // The runtime is owned here, so that it outlives a loop that fails or panics.
         let mut runtime = None;
         let result = catch_unwind(AssertUnwindSafe(|| self.prepare_and_serve(&mut runtime, gates)))
             .unwrap_or_else(|payload| Err(panicked(&name, payload)));
@@ -162,7 +171,7 @@ impl WorkerSpec {
         self.serve(backend, service, runtime, report, &polling, gates)
     }
 
-    /// Also starts the runtime, if the router is built on one.
+    /// Builds the router. An async factory needs the runtime, which is then started here.
     #[cfg_attr(not(feature = "tokio"), expect(unused_variables))]
     fn build_router(&self, runtime: &mut Option<Runtime>) -> Result<Router, ServerError> {
         match &self.factory {
@@ -240,10 +249,12 @@ impl WorkerSpec {
         let name = self.name();
         self.metrics.register_thread(report.backend.to_string(), self.worker.cpu);
         let Self { role, setup, options, membership, control, events, .. } = self;
-        // The backend has to be the last holder here, for a drain to close the listeners.
+        // The backend must hold the last reference to the listeners, so that a drain closes them.
         drop(setup);
         // No connection is taken before all workers are ready, or a failed start would lose it.
-        if events.send(Event::Ready(role, report)).is_err() || !gates.start.wait(runtime) {
+        if events.send(Event::Ready(role, report)).is_err()
+            || gates.start.wait(runtime) == StartOutcome::GiveUp
+        {
             return Ok(());
         }
         let mut worker = worker::Worker::new(backend, service, options, membership, control);

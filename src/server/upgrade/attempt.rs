@@ -1,4 +1,4 @@
-//! Starting the program again from disk, and putting the new process on trial.
+//! Starts the program again from disk, and waits until the new process is ready or has failed.
 
 use std::net::Shutdown;
 use std::os::fd::AsFd;
@@ -34,13 +34,14 @@ pub(crate) fn program() -> io::Result<PathBuf> {
     sys::executed_path().filter(is_usable).map_or_else(env::current_exe, std::path::absolute)
 }
 
-/// An upgrade under way. Dropping it calls it off.
+/// An upgrade that is under way. Dropping it calls the upgrade off.
 pub(crate) struct UpgradeAttempt {
     channel: Arc<Socket>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl UpgradeAttempt {
+    /// Starts the successor. Another thread calls `on_end` when it is ready or has failed.
     pub(crate) fn begin(
         program: &Path,
         groups: &[ListenerGroup],
@@ -87,15 +88,19 @@ impl UpgradeAttempt {
 impl Drop for UpgradeAttempt {
     fn drop(&mut self) {
         let _ = self.channel.shutdown(Shutdown::Both);
-        let _ = self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }
 
 fn command(program: &Path, channel: &Socket) -> io::Result<Command> {
-    let (mut command, mut arguments) = (Command::new(program), env::args_os());
+    let mut command = Command::new(program);
+    let mut arguments = env::args_os();
     command.arg0(arguments.next().unwrap_or_else(|| program.into())).args(arguments);
     command.env(HANDOVER_VARIABLE, handover::describe(channel)?);
-    // These speak of this process alone. Without WATCHDOG_PID the watchdog is the successor's too.
+    // These variables apply to this process alone. Without WATCHDOG_PID, the successor feeds the
+    // watchdog too.
     for name in ["LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES", "WATCHDOG_PID"] {
         command.env_remove(name);
     }

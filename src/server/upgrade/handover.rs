@@ -1,7 +1,8 @@
 //! The conversation in which a process hands its listeners to its successor.
 //!
-//! This is a stored format: the two are different builds. `CORELANE_HANDOVER=FD:INODE` names a
-//! `SOCK_SEQPACKET` socket, and each message on it is a word and its argument.
+//! The format is versioned, because the two processes are different builds.
+//! `CORELANE_HANDOVER=FD:INODE` names a `SOCK_SEQPACKET` socket, and each message on it is a word
+//! and its argument.
 //!
 //! | from | message | meaning |
 //! |---|---|---|
@@ -12,8 +13,8 @@
 //! | new | `ready`, or `failed WHY` | every worker is built, or the start has failed |
 //! | old | `go` | the new one is the service now, and the old one drains |
 //!
-//! The new one accepts nothing before `go`, so the old one may kill it until then and lose no
-//! connection. It speaks first so that another kind of program never gets a listener.
+//! The new process accepts nothing before `go`, so until then the old one may kill it and lose no
+//! connection. The new process speaks first, so that another kind of program never gets a listener.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -37,7 +38,9 @@ pub(crate) fn describe(end: &Socket) -> io::Result<String> {
 
 /// Why a successor did not become ready.
 pub(crate) enum HandoverError {
+    /// The successor has closed its end of the socket.
     Gone,
+    /// The upgrade timeout has passed.
     Late,
     Other(String),
 }
@@ -52,7 +55,7 @@ impl From<io::Error> for HandoverError {
     }
 }
 
-/// The old process's part, up to `ready`.
+/// Runs the old process's side of the conversation, until the successor says `ready`.
 pub(crate) fn offer(
     channel: &Socket,
     listeners: &[LabeledSocket],
@@ -93,7 +96,7 @@ pub(crate) fn offer(
 const MIN_TIMEOUT: Duration = Duration::from_millis(1);
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
 
-/// The old process's last word.
+/// Sends `go`, which makes the successor the service.
 pub(crate) fn commit(channel: &Socket) -> io::Result<()> {
     sys::send_message(channel, "go", None)
 }

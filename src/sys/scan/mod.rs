@@ -20,7 +20,7 @@ pub(crate) type Class<const N: usize> = [(u8, u8); N];
 ///
 /// `WIDTH` is at most [`LEAST`], and `first_outside` returns an index from `from` to below `WIDTH`.
 pub(crate) unsafe trait Vector: Copy {
-    /// How many bytes it looks at.
+    /// How many bytes one vector holds.
     const WIDTH: usize;
 
     /// The index of the first byte that is outside `class`, among the first `WIDTH` of `bytes`

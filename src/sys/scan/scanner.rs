@@ -9,10 +9,10 @@ pub(crate) const LEAST: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scanner<'a> {
-    /// At least [`LEAST`] of them.
+    /// The bytes to scan. There are at least [`LEAST`].
     bytes: &'a [u8],
-    /// Counted from the end, so from `-bytes.len()` up to zero. A check of bounds then compares
-    /// with a constant, and a move changes one register.
+    /// The position, counted from the end, so from `-bytes.len()` up to zero. A bounds check then
+    /// compares with a constant, and a move changes one register.
     place: isize,
 }
 
@@ -24,7 +24,7 @@ impl<'a> Scanner<'a> {
         Some(Self { bytes, place: -(left as isize) })
     }
 
-    /// How many bytes lie behind it.
+    /// How many bytes the scanner has moved past.
     #[inline(always)]
     pub(crate) fn at(&self) -> usize {
         self.bytes.len().wrapping_add_signed(self.place)

@@ -39,7 +39,8 @@ impl Vectors {
     }
 }
 
-/// Both compare only signed bytes. So: what moves a range to start at -128, and its end there.
+/// SSE2 and AVX2 compare only signed bytes. This returns the offset that moves a range to start at
+/// -128, and the end of the moved range.
 #[inline(always)]
 fn signed((low, high): (u8, u8)) -> (i8, i8) {
     (0x80u8.wrapping_sub(low) as i8, high.wrapping_sub(low).wrapping_add(0x80) as i8)
