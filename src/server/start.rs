@@ -9,6 +9,7 @@ use sd_notify::NotifyState;
 
 use super::config::builder::{Backend, Server};
 use super::config::check;
+use super::config::names::SettingNames;
 use super::config::placement;
 use super::error::{ServerError, ServerErrorKind};
 use super::handle::ServerHandle;
@@ -131,11 +132,17 @@ fn assemble(
     systemd: &Systemd,
     predecessor: Option<&Predecessor>,
 ) -> Result<(RunningServer, Backend), ServerError> {
-    check::limits(&server)?;
-    let busy_poll = check::busy_poll(&server)?;
+    let names = SettingNames::new(&server);
+    check::limits(&server, &names)?;
+    let busy_poll = check::busy_poll(&server, &names)?;
     let quota = host::cpu_quota(Path::new("/"));
-    let mut placement =
-        placement::place(server.workers, server.cpus.as_deref(), &sys::allowed_cpus(), quota)?;
+    let mut placement = placement::place(
+        server.workers,
+        server.cpus.as_deref(),
+        &sys::allowed_cpus(),
+        quota,
+        &names,
+    )?;
     if !server.pin {
         placement.fill(None);
     }
@@ -152,7 +159,7 @@ fn assemble(
     }
     let mut groups = plan.open(&server, placement.len())?;
     let served = || groups.iter().filter(|group| group.role == Role::Serve);
-    let decide = |group| steering::decide(group, server.steering, &placement);
+    let decide = |group| steering::decide(group, server.steering, &placement, &names);
     let steering = served().map(decide).collect::<Result<Vec<_>, _>>()?;
 
     let (access_log, health) = open_log_and_metrics(&server, placement.len())?;
@@ -165,6 +172,7 @@ fn assemble(
         .map_err(system("cannot make an eventfd"))?;
     let spawner = Spawner {
         server: &server,
+        names: &names,
         groups: &groups,
         health: &health,
         events: &events,
@@ -267,6 +275,7 @@ fn await_reports(inbox: &Receiver<Event>, threads: usize) -> Result<Vec<ReadyRep
 /// What the workers' threads and the admin thread are spawned from.
 struct Spawner<'a> {
     server: &'a Server,
+    names: &'a SettingNames,
     groups: &'a [ListenerGroup],
     health: &'a Arc<Health>,
     events: &'a Sender<Event>,
@@ -353,6 +362,7 @@ impl Spawner<'_> {
             },
             membership,
             cancel_on_close: false,
+            has_cpu_list: self.server.cpus.is_some(),
             control,
             metrics: WorkerMetrics::new(false, None),
             #[cfg(feature = "http2")]
@@ -360,6 +370,7 @@ impl Spawner<'_> {
             #[cfg(feature = "tokio")]
             allowed_cpus: sys::allowed_cpus(),
             events: self.events.clone(),
+            names: self.names.clone(),
         }
     }
 }

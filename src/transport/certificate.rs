@@ -5,6 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock, Weak};
 use std::time::Duration;
 use std::{fs, thread};
 
+use rustls::InconsistentKeys;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -111,7 +112,7 @@ impl Files {
             )
         })?;
         let pair = CertifiedKey::new(chain, key);
-        match pair.keys_match() {
+        match keys_match(&pair) {
             Ok(()) => Ok(Arc::new(pair)),
             Err(rustls::Error::InconsistentKeys(_)) => Err(format!(
                 "the key in {key_path:?} does not match the first certificate in {chain_path:?}"
@@ -123,7 +124,43 @@ impl Files {
     }
 }
 
-/// The parser's own messages may quote the file, which holds a secret.
+/// Checks that the first certificate is for the key.
+fn keys_match(pair: &CertifiedKey) -> Result<(), rustls::Error> {
+    let certificate = pair.end_entity_cert()?;
+    if !is_version_1(certificate) {
+        return pair.keys_match();
+    }
+    // rustls parses only version 3, and OpenSSL's clients take version 1 too. A certificate holds
+    // its public key in the very encoding that the private key gives.
+    let public_key = pair.key.public_key().ok_or(InconsistentKeys::Unknown)?;
+    match memchr::memmem::find(certificate, &public_key) {
+        Some(_) => Ok(()),
+        None => Err(InconsistentKeys::KeyMismatch.into()),
+    }
+}
+
+/// Whether a certificate's signed part starts with the serial number, and so has no version
+/// (RFC 5280, 4.1).
+fn is_version_1(certificate: &[u8]) -> bool {
+    const INTEGER: u8 = 0x02;
+    let signed_part = der_sequence(certificate).and_then(der_sequence);
+    matches!(signed_part, Some([INTEGER, ..]))
+}
+
+/// The content of the DER SEQUENCE that `bytes` start with, if it is whole and below 64 KiB.
+fn der_sequence(bytes: &[u8]) -> Option<&[u8]> {
+    match *bytes {
+        [0x30, len @ ..0x80, ref rest @ ..] | [0x30, 0x81, len, ref rest @ ..] => {
+            rest.get(..len.into())
+        }
+        [0x30, 0x82, high, low, ref rest @ ..] => {
+            rest.get(..u16::from_be_bytes([high, low]).into())
+        }
+        _ => None,
+    }
+}
+
+/// Describes a PEM error. The parser's own messages may quote the file, which holds a secret.
 fn fault(error: &pem::Error) -> &'static str {
     match error {
         pem::Error::MissingSectionEnd { .. } => "a section has no END line",

@@ -10,7 +10,14 @@ fn a_bad_value_names_its_variable_and_what_it_accepts() {
     for (name, value, accepted) in [
         ("CORELANE_LISTEN", "unix:", "1 to 107 bytes"),
         ("CORELANE_LISTEN", &format!("unix:/{}", "a".repeat(107)), "1 to 107 bytes"),
-        ("CORELANE_ADMIN", "9090", "an IP address with a port"),
+        ("CORELANE_ADMIN", "admin:9090", "an IP address with a port"),
+        ("CORELANE_ADMIN", "1", "127.0.0.1:9090"),
+        ("CORELANE_IDLE_TIMEOUT", "1M", "write 1m for minutes"),
+        ("CORELANE_SHUTDOWN_DELAY", "1H 30M", "write 1h 30m"),
+        ("CORELANE_DRAIN_GRACE", "none", "its unit"),
+        ("CORELANE_ACCESS_LOG", "Yes", "stdout"),
+        ("CORELANE_ACCESS_LOG", "JSON", "stdout"),
+        ("CORELANE_ACCESS_LOG", "stdout # for Docker", "no comment"),
         ("CORELANE_UNIX_SOCKET_MODE", "888", "octal"),
         ("CORELANE_SHUTDOWN_DELAY", "5", "its unit"),
         ("CORELANE_UPGRADE_TIMEOUT", "soon", "its unit"),
@@ -23,6 +30,55 @@ fn a_bad_value_names_its_variable_and_what_it_accepts() {
         assert_has(&error.to_string(), name);
         assert_has(&error.to_string(), accepted);
     }
+}
+
+/// The settings that these variables give, as text.
+fn settings(variables: &[(&str, &str)]) -> String {
+    let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+    let program = Server::new().listen("127.0.0.1:1").admin("127.0.0.1:2").access_log("log");
+    let text = format!("{:?}", with_variables(program, variables).unwrap());
+    // The last field keeps each value as it was spelt.
+    text.split_once(", variables: ").unwrap().0.to_owned()
+}
+
+#[test]
+fn every_spelling_of_a_value_gives_the_same_settings() {
+    for (name, clean, others) in [
+        ("CORELANE_IDLE_TIMEOUT", "90s", &["90S", "1MIN 30Sec", "90 s", "90000MS"][..]),
+        ("CORELANE_IDLE_TIMEOUT", "off", &["OFF"]),
+        ("CORELANE_BUSY_POLL", "off", &["Off", "0", "false"]),
+        ("CORELANE_MAX_BODY", "8MiB", &["8mib", "8Mi", "8 M"]),
+        ("CORELANE_PIN", "off", &["No", "FALSE", "disabled"]),
+        ("CORELANE_PROXY_PROTOCOL", "on", &["YES", "True"]),
+        ("CORELANE_BACKEND", "epoll", &["EPOLL"]),
+        ("CORELANE_ACCESS_LOG", "stdout", &["STDOUT"]),
+        ("CORELANE_ACCESS_LOG", "off", &["none", "No", "OFF", ""]),
+        ("CORELANE_ADMIN", "off", &["None", ""]),
+        ("CORELANE_UNIX_SOCKET_MODE", "660", &["0660", "0o660"]),
+        ("CORELANE_LISTEN", "[::1]:80,unix:/a", &["[::1]:80 , unix:/a"]),
+        ("CORELANE_CPUS", "0-1", &["0,1"]),
+        #[cfg(feature = "tls")]
+        ("CORELANE_TLS_CERT", "my cert.pem", &[]),
+    ] {
+        let expected = settings(&[(name, clean)]);
+        let wrapped = [format!(" {clean}\r"), format!("\"{clean}\"\r"), format!("'{clean}'")];
+        for value in others.iter().copied().chain(wrapped.iter().map(String::as_str)) {
+            assert_eq!(settings(&[(name, value)]), expected, "{name}={value:?}");
+        }
+    }
+}
+
+#[test]
+fn an_empty_variable_counts_as_unset_unless_it_means_off_or_guards_the_transport() {
+    let special = ["ADMIN", "ACCESS_LOG", "TLS_CERT", "TLS_KEY", "PROXY_PROTOCOL"];
+    for (name, _) in variables() {
+        if !special.contains(&&name["CORELANE_".len()..]) {
+            for value in ["", "\"\"", " \r"] {
+                assert_eq!(settings(&[(name, value)]), settings(&[]), "{name}={value:?}");
+            }
+        }
+    }
+    assert_ne!(settings(&[("CORELANE_ADMIN", "")]), settings(&[]));
 }
 
 #[test]

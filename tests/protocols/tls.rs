@@ -130,6 +130,7 @@ fn a_bad_pair_stops_the_start_with_the_file_and_the_cause() {
     let cut = &keys::read("ec")[..300];
     for (chain, key, cause) in [
         (&*keys::read("ec"), "rsa-key", "key.pem\" does not match"),
+        (&keys::read("version-1"), "rsa-key", "key.pem\" does not match"),
         (&keys::read("ec"), "encrypted-key", "key.pem\" is encrypted"),
         (&keys::read("rsa"), "encrypted-rsa-key", "key.pem\" is encrypted"),
         (&keys::read("ec"), "ec", "key.pem\" holds no PEM private key"),
@@ -145,6 +146,17 @@ fn a_bad_pair_stops_the_start_with_the_file_and_the_cause() {
     let error = start_with(common::server(Backend::Epoll), Tls::from_pem_files("/absent.pem", ""))
         .unwrap_err();
     assert!(error.to_string().contains("/absent.pem\": No such file"), "{error}");
+}
+
+#[test]
+fn a_version_1_certificate_is_served() {
+    let server =
+        start_from(keys::read("version-1").as_bytes(), keys::read("ec-key").as_bytes()).unwrap();
+    let config = keys::client(&version::TLS13)
+        .dangerous()
+        .with_custom_certificate_verifier(std::sync::Arc::new(keys::Pinned("version-1")))
+        .with_no_client_auth();
+    assert_eq!(connect(server.local_addrs()[1], &config.into()).get("/").status, 200);
 }
 
 #[test]

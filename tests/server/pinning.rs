@@ -52,6 +52,6 @@ on_both_backends!(
     fn steering_by_cpu_is_refused_with_pinning_off(backend: Backend) {
         let server = common::server(backend).workers(2).cpus([0, 1]).pin(false);
         let error = server.steering(Steering::Cpu).start(|_| Router::new()).unwrap_err();
-        assert!(error.to_string().contains("CORELANE_PIN"), "{error}");
+        assert!(error.to_string().contains("leave pinning on"), "{error}");
     }
 );

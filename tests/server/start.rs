@@ -1,12 +1,18 @@
-use corelane::{Backend, Router, ServerErrorKind};
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use corelane::{Backend, Router, ServerErrorKind, Steering};
 
 use crate::common::{self, Process, example};
 
 #[test]
 fn a_bad_variable_stops_the_start_with_its_name_and_what_it_accepts() {
     for (name, value, accepted) in [
-        ("CORELANE_LISTEN", "8080", "0.0.0.0:80"),
-        ("CORELANE_LISTEN", "", "0.0.0.0:80"),
+        ("CORELANE_LISTEN", "example.com:8080", "0.0.0.0:80"),
+        ("CORELANE_LISTEN", "65536", "0.0.0.0:80"),
+        ("CORELANE_PROXY_PROTOCOL", "", "is empty"),
+        ("CORELANE_TLS_CERT", "\"\"", "is empty"),
+        ("CORELANE_TLS_KEY", " ", "is empty"),
         ("CORELANE_WORKERS", "0", "from 1"),
         ("CORELANE_WORKERS", "99999", "1 to 1024"),
         ("CORELANE_CPUS", "3-1", "0-3,8"),
@@ -45,6 +51,63 @@ fn variables_reach_the_server_and_the_start_up_line() {
         [1024, 1025].map(|size| server.connect().post("/", vec![0; size]).status),
         [200, 413]
     );
+}
+
+#[test]
+fn an_error_from_the_builder_names_the_method() {
+    let server = || common::server(Backend::Epoll);
+    let variable = ("CORELANE_WORKERS".into(), "2".into());
+    let with_variable = corelane::internal::with_variables(server(), [variable]).unwrap();
+    for (server, expected) in [
+        (server().workers(0), "Server::workers accepts 1 to"),
+        (with_variable.workers(0), "Server::workers accepts 1 to"),
+        (server().workers(2).cpus([0]), "Server::workers asks for 2 workers, but Server::cpus"),
+        (server().cpus([1000]), "Server::cpus accepts CPUs that are online"),
+        (server().workers(2).pin(false).steering(Steering::Cpu), "Server::steering("),
+        (server().busy_poll(Duration::from_secs(1)), "Server::busy_poll accepts"),
+        (server().unix_socket_mode(0o1000), "Server::unix_socket_mode accepts"),
+        (server().stall_timeout(Duration::ZERO), "Server::stall_timeout accepts"),
+        (server().limits(|it| it.max_head(0)), "Limits::max_head accepts"),
+        (server().limits(|it| it.idle_timeout(Duration::ZERO)), "or Duration::MAX"),
+    ] {
+        let error = server.start(|_| Router::new()).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_port_alone_is_loopback_and_a_colon_before_it_every_address() {
+    let start = |address| {
+        let variable = ("CORELANE_LISTEN".into(), std::ffi::OsString::from(address));
+        let server = corelane::internal::with_variables(common::server(Backend::Epoll), [variable]);
+        common::start(server.unwrap(), Router::new)
+    };
+    for address in ["0", "localhost:0", "LocalHost:0"] {
+        assert_eq!(start(address).local_addr().ip(), Ipv4Addr::LOCALHOST, "{address}");
+    }
+    for address in [":0", "*:0"] {
+        let server = start(address);
+        assert!(server.local_addr().ip().is_unspecified(), "{address}");
+        let over_ipv4 = (Ipv4Addr::LOCALHOST, server.local_addr().port()).into();
+        assert_eq!(common::Client::connect(over_ipv4).get("/").status, 404);
+    }
+}
+
+#[test]
+fn variables_that_kubernetes_injects_draw_no_warning() {
+    let injected = [
+        ("CORELANE_SERVICE_HOST", "192.0.2.1"),
+        ("CORELANE_SERVICE_PORT", "80"),
+        ("CORELANE_SERVICE_PORT_HTTP", "80"),
+        ("CORELANE_PORT", "tcp://192.0.2.1:80"),
+        ("CORELANE_PORT_80_TCP", "tcp://192.0.2.1:80"),
+        ("CORELANE_PORT_443_UDP_ADDR", "192.0.2.1"),
+        ("CORELANE_ADMIN_SERVICE_HOST", "192.0.2.2"),
+    ];
+    let log = Process::start(example("echo").envs(injected)).log();
+    assert!(!log.contains("is not a setting"), "{log}");
+    let log = Process::start(example("echo").env("CORELANE_PORT", "80")).log();
+    assert!(log.contains("CORELANE_PORT is not a setting"), "{log}");
 }
 
 #[test]

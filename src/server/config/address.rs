@@ -1,12 +1,12 @@
 //! Where a server listens.
 
 use std::ffi::OsStr;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use socket2::{SockAddr, Socket};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Address {
@@ -17,11 +17,13 @@ pub(crate) enum Address {
 }
 
 impl Address {
-    /// Returns what is accepted if `text` is not.
+    /// Reads an address. The error says what is accepted.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let Some(name) = text.strip_prefix("unix:") else {
-            let accepted = "an IP address with a port, such as 0.0.0.0:80 or [::]:80, or unix:PATH";
-            return text.parse().map(Self::Ip).map_err(|_| accepted.into());
+        let scheme = text.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("unix"));
+        let Some((_, name)) = scheme else {
+            let accepted = "an IP address with a port, such as 0.0.0.0:80 or [::]:80, localhost:PORT, \
+                            :PORT for every address, or unix:PATH";
+            return parse_ip(text).map(Self::Ip).ok_or_else(|| accepted.into());
         };
         let address = match name.strip_prefix('@') {
             Some(name) => Self::Abstract(name.into()),
@@ -36,10 +38,15 @@ impl Address {
     /// The address that `socket` is bound to.
     pub(crate) fn of(socket: &Socket) -> io::Result<Self> {
         let address = socket.local_addr()?;
-        let found = address.as_socket().map(Self::Ip);
-        let found = found.or_else(|| Some(Self::Path(address.as_pathname()?.into())));
-        let found = found.or_else(|| Some(Self::Abstract(address.as_abstract_namespace()?.into())));
-        found.ok_or_else(|| io::Error::other("it is neither an IP nor a Unix socket"))
+        if let Some(address) = address.as_socket() {
+            Ok(Self::Ip(address))
+        } else if let Some(path) = address.as_pathname() {
+            Ok(Self::Path(path.into()))
+        } else if let Some(name) = address.as_abstract_namespace() {
+            Ok(Self::Abstract(name.into()))
+        } else {
+            Err(io::Error::other("it is neither an IP nor a Unix socket"))
+        }
     }
 
     pub(crate) fn to_kernel(&self) -> io::Result<SockAddr> {
@@ -54,13 +61,34 @@ impl Address {
         if let Self::Ip(address) = self { Some(*address) } else { None }
     }
 
-    /// Whether one may stand for the other, and so take its settings.
+    /// Whether the two are equal or have the same port, so that one may take the other's settings.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         self == other || self.port().is_some() && self.port() == other.port()
     }
 
     pub(crate) fn port(&self) -> Option<u16> {
         self.ip().map(|address| address.port())
+    }
+}
+
+fn parse_ip(text: &str) -> Option<SocketAddr> {
+    if let Ok(address) = text.parse() {
+        return Some(address);
+    }
+    let (host, port) = text.split_once(':').unwrap_or(("localhost", text));
+    let ip = match &*host.to_ascii_lowercase() {
+        "localhost" => Ipv4Addr::LOCALHOST.into(),
+        "" | "*" => every_address(),
+        _ => return None,
+    };
+    Some(SocketAddr::new(ip, port.parse().ok()?))
+}
+
+/// `[::]`, which takes IPv4 too, or `0.0.0.0` where the kernel or a sandbox has no IPv6.
+fn every_address() -> IpAddr {
+    match Socket::new(Domain::IPV6, Type::STREAM, None) {
+        Ok(_) => Ipv6Addr::UNSPECIFIED.into(),
+        Err(_) => Ipv4Addr::UNSPECIFIED.into(),
     }
 }
 

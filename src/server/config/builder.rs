@@ -1,5 +1,6 @@
 //! The settings of a server.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -112,6 +113,8 @@ pub struct Server {
     pub(crate) access_log: Option<PathBuf>,
     pub(crate) access_log_format: LogFormat,
     pub(crate) tiny_buffers: bool,
+    /// The variables that have been applied, with their values, so that an error can name them.
+    pub(crate) variables: BTreeMap<String, String>,
 }
 
 impl Default for Server {
@@ -155,11 +158,13 @@ impl Server {
             access_log: None,
             access_log_format: LogFormat::Text,
             tiny_buffers: false,
+            variables: BTreeMap::new(),
         }
     }
 
     /// Adds an address to listen on, such as `0.0.0.0:80`, `[::1]:0`, `unix:/run/app.sock` or
-    /// `unix:@abstract`. With none, it is `127.0.0.1:8080`. A host name is refused.
+    /// `unix:@abstract`. `:8080` is that port on every address, and `8080` and `localhost:8080` are
+    /// `127.0.0.1:8080`, which is also the default. Any other host name is refused.
     ///
     /// `[::]` takes IPv4 too, unless an IPv4 address with the same port is listed.
     pub fn listen(mut self, address: impl ToString) -> Self {

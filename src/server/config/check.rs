@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::builder::Server;
+use super::names::SettingNames;
 use crate::backend::BusyPoll;
 use crate::logging;
 use crate::server::error::ServerError;
 
-pub(crate) fn limits(server: &Server) -> Result<(), ServerError> {
+pub(crate) fn limits(server: &Server, names: &SettingNames) -> Result<(), ServerError> {
     let limits = &server.limits;
     let at_least_one = [
         ("CORELANE_MAX_REQUEST_LINE", limits.max_request_line),
@@ -16,7 +17,7 @@ pub(crate) fn limits(server: &Server) -> Result<(), ServerError> {
         ("CORELANE_MAX_CONNECTIONS", limits.max_connections),
     ];
     if let Some((name, _)) = at_least_one.iter().find(|(_, value)| *value == 0) {
-        return Err(ServerError::config(format!("{name} accepts 1 or more")));
+        return Err(refusal(names, name, "1 or more"));
     }
     let times = [
         ("CORELANE_HEAD_TIMEOUT", limits.head_timeout),
@@ -29,28 +30,36 @@ pub(crate) fn limits(server: &Server) -> Result<(), ServerError> {
         ("CORELANE_UPGRADE_TIMEOUT", server.upgrade_timeout),
     ];
     if let Some((name, _)) = times.iter().find(|(_, time)| time.is_zero()) {
-        return Err(ServerError::config(format!("{name} accepts a time above zero, or off")));
+        let off = names.wording(name, "off", "Duration::MAX for no limit");
+        return Err(refusal(names, name, &format!("a time above zero, or {off}")));
     }
     if server.unix_socket_mode.is_some_and(|mode| mode > 0o777) {
-        return Err(ServerError::config("CORELANE_UNIX_SOCKET_MODE accepts 0 to 777, in octal"));
+        return Err(refusal(names, "CORELANE_UNIX_SOCKET_MODE", "0 to 777, in octal"));
     }
     if limits.max_head > 1 << 30 {
-        return Err(ServerError::config("CORELANE_MAX_HEAD accepts at most 1GiB"));
+        return Err(refusal(names, "CORELANE_MAX_HEAD", "at most 1GiB"));
     }
     Ok(())
 }
 
-pub(crate) fn busy_poll(server: &Server) -> Result<BusyPoll, ServerError> {
+pub(crate) fn busy_poll(server: &Server, names: &SettingNames) -> Result<BusyPoll, ServerError> {
     let Server { busy_poll: time, busy_poll_budget: budget, busy_poll_prefer: prefer, .. } =
         *server;
     if !time.is_zero() && !(Duration::from_micros(1)..=Duration::from_millis(10)).contains(&time) {
-        return Err(ServerError::config(
-            "CORELANE_BUSY_POLL accepts a time from 1us to 10ms, or off",
-        ));
+        let name = "CORELANE_BUSY_POLL";
+        let off = names.wording(name, "off", "zero");
+        return Err(refusal(names, name, &format!("a time from 1us to 10ms, or {off}")));
     }
     if time.is_zero() && (budget > 0 || prefer) {
-        logging::warn!("the busy-poll budget and preference do nothing without CORELANE_BUSY_POLL");
+        let cause =
+            if budget > 0 { "CORELANE_BUSY_POLL_BUDGET" } else { "CORELANE_BUSY_POLL_PREFER" };
+        let needed = names.wording(cause, "CORELANE_BUSY_POLL", "Server::busy_poll");
+        logging::warn!("the busy-poll budget and preference do nothing without {needed}");
         return Ok(BusyPoll::default());
     }
     Ok(BusyPoll { micros: time.as_micros() as u32, budget, prefer })
+}
+
+fn refusal(names: &SettingNames, variable: &str, accepted: &str) -> ServerError {
+    ServerError::config(format!("{} accepts {accepted}", names.of(variable)))
 }

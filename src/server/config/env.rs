@@ -1,15 +1,17 @@
 //! The `CORELANE_` variables.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::time::Duration;
+use std::ffi::{OsStr, OsString};
 
 use super::address::Address;
 use super::builder::{Backend, ListenAddress, Server, Steering};
+use super::values::{self, count, one_of, size, switch, time_limit, time_or_zero};
 use crate::metrics::LogFormat;
 use crate::proto::h1::{Limits, Setting};
 use crate::server::error::ServerError;
 use crate::{host, logging};
+
+pub(super) const PREFIX: &str = "CORELANE_";
 
 /// Not a setting: a process that upgrades passes it to its successor.
 pub(crate) const HANDOVER_VARIABLE: &str = "CORELANE_HANDOVER";
@@ -21,11 +23,13 @@ type Apply = fn(&mut Server, &str) -> Result<(), String>;
 const VARIABLES: &[(&str, &str, Apply)] = &[
     (
         "CORELANE_LISTEN",
-        "Addresses to listen on, IP:PORT or unix:PATH, with commas between (127.0.0.1:8080).",
+        "Addresses to listen on, IP:PORT, :PORT or unix:PATH, with commas between (127.0.0.1:8080).",
         |server, value| {
-            let addresses = value.split(',').map(str::trim);
-            addresses.clone().try_for_each(|address| Address::parse(address).map(drop))?;
-            server.listen = addresses.map(ListenAddress::plain).collect();
+            server.listen.clear();
+            for address in value.split(',').map(str::trim) {
+                Address::parse(address)?;
+                server.listen.push(ListenAddress::plain(address));
+            }
             Ok(())
         },
     ),
@@ -63,9 +67,8 @@ const VARIABLES: &[(&str, &str, Apply)] = &[
         "CORELANE_BUSY_POLL",
         "How long to poll the NIC before sleeping, such as 50us (off).",
         |server, value| {
-            let time = if value == "off" { Ok(Duration::ZERO) } else { time(value) };
-            time.map(|time| server.busy_poll = time)
-                .map_err(|_| "a time such as 50us, or off".into())
+            server.busy_poll = time_or_zero(value).map_err(|_| "a time such as 50us, or off")?;
+            Ok(())
         },
     ),
     (
@@ -87,19 +90,20 @@ const VARIABLES: &[(&str, &str, Apply)] = &[
     (
         "CORELANE_UNIX_SOCKET_MODE",
         "The permissions of a Unix socket, such as 660 (by the umask).",
-        |server, value| {
-            let mode = u32::from_str_radix(value, 8).ok().filter(|&mode| mode <= 0o777);
-            mode.map(|mode| server.unix_socket_mode = Some(mode))
-                .ok_or("octal permissions such as 660".into())
-        },
+        |server, value| values::permissions(value).map(|mode| server.unix_socket_mode = Some(mode)),
     ),
     ("CORELANE_ADMIN", "The address of /live, /ready and /metrics (off).", |server, value| {
-        server.admin = unless_off(value).map(str::to_owned);
-        server
-            .admin
-            .iter()
-            .try_for_each(|it| Address::parse(it).map(drop))
-            .map_err(|it| it + ", or off")
+        if values::is_off(value) {
+            server.admin = None;
+            return Ok(());
+        }
+        // `1` is meant as "on", and not as a port.
+        if values::is_on(value) {
+            return Err("an address such as 127.0.0.1:9090, or off".into());
+        }
+        Address::parse(value).map_err(|accepted| accepted + ", or off")?;
+        server.admin = Some(value.to_owned());
+        Ok(())
     }),
     (
         "CORELANE_STALL_TIMEOUT",
@@ -115,10 +119,7 @@ const VARIABLES: &[(&str, &str, Apply)] = &[
         "CORELANE_ACCESS_LOG",
         "Where to log each request: stdout, stderr or a file (off).",
         |server, value| {
-            if switch(value) == Ok(true) || ["text", "json"].contains(&value) {
-                return Err("stdout, stderr, the path of a file, or off".into());
-            }
-            server.access_log = unless_off(value).map(Into::into);
+            server.access_log = values::log_target(value)?.map(Into::into);
             Ok(())
         },
     ),
@@ -129,11 +130,7 @@ const VARIABLES: &[(&str, &str, Apply)] = &[
     (
         "CORELANE_SHUTDOWN_DELAY",
         "How long to keep accepting after SIGTERM, while /ready fails (0s).",
-        |server, value| {
-            unless_off(value)
-                .map_or(Ok(Duration::ZERO), time)
-                .map(|time| server.shutdown_delay = time)
-        },
+        |server, value| time_or_zero(value).map(|time| server.shutdown_delay = time),
     ),
     (
         "CORELANE_UPGRADE_TIMEOUT",
@@ -148,11 +145,19 @@ const VARIABLES: &[(&str, &str, Apply)] = &[
     ),
 ];
 
-/// The two are set together, so they have no row above.
+/// The variables for TLS. They are applied together, so they have no row in [`VARIABLES`].
 const TLS: [(&str, &str); 2] = [
     ("CORELANE_TLS_CERT", "A PEM file with the certificate chain. Every address then speaks TLS."),
     ("CORELANE_TLS_KEY", "A PEM file with the private key (the certificate's file)."),
 ];
+
+/// The variables that an empty value turns off.
+const OFF_IF_EMPTY: [&str; 3] =
+    ["CORELANE_ADMIN", "CORELANE_ACCESS_LOG", "CORELANE_SHUTDOWN_DELAY"];
+
+/// The variables that must not be empty. A template that has lost one of their values must not
+/// start a server without TLS, or one that takes its balancer for the client.
+const NEVER_EMPTY: [&str; 3] = [TLS[0].0, TLS[1].0, "CORELANE_PROXY_PROTOCOL"];
 
 /// The variables that need a feature: the feature, and whether this build has it.
 const FEATURES: [(&str, &str, bool); 3] = [
@@ -171,8 +176,8 @@ impl Server {
         Self::new().with_env()
     }
 
-    /// Lets the `CORELANE_` variables override what has been set so far. An unknown one is logged
-    /// as a warning.
+    /// Lets the `CORELANE_` variables override what has been set so far. An unknown variable is
+    /// logged as a warning. White space and one pair of quotes around a value are dropped.
     ///
     /// # Errors
     ///
@@ -191,49 +196,89 @@ pub fn variables() -> Vec<(&'static str, &'static str)> {
     all
 }
 
-/// Like [`Server::with_env`], from this environment. Of two with one name, the later counts.
+/// Like [`Server::with_env`], from this environment. If a name occurs twice, the later counts.
 pub fn with_variables(
     mut server: Server,
     environment: impl IntoIterator<Item = (OsString, OsString)>,
 ) -> Result<Server, ServerError> {
-    let ours: BTreeMap<String, OsString> = environment
-        .into_iter()
-        .map(|(name, value)| (name.to_string_lossy().into_owned(), value))
-        .filter(|(name, _)| name.starts_with("CORELANE_") && name != HANDOVER_VARIABLE)
-        .collect();
+    let environment: BTreeMap<_, _> = environment.into_iter().collect();
+    let mut given = BTreeMap::new();
+    for (name, raw) in &environment {
+        let name = name.to_string_lossy();
+        if let Some(value) = value_to_apply(&name, raw)? {
+            given.insert(name.into_owned(), value);
+        }
+    }
     #[cfg(feature = "tls")]
-    if ours.contains_key("CORELANE_LISTEN") {
+    if given.contains_key("CORELANE_LISTEN") {
         server.declared = server.listen.clone();
     }
-    for (name, value) in &ours {
-        if let Some((_, feature, _)) = FEATURES.iter().find(|(it, _, built)| it == name && !built) {
-            let cure = format!("this build of corelane lacks the feature `{feature}`");
-            return Err(ServerError::config(format!("{name} is set, but {cure}")));
+    for (name, value) in &given {
+        if is_tls(name) {
+            continue;
         }
-        if TLS.iter().all(|(it, _)| it != name) {
-            apply(&mut server, name, value.to_string_lossy().trim()).map_err(|accepted| {
-                ServerError::config(format!("{name} is {value:?}, but it accepts {accepted}"))
-            })?;
-        }
+        let value = value.to_string_lossy();
+        apply(&mut server, name, &value).map_err(|accepted| {
+            ServerError::config(format!("{name} is {value:?}, but it accepts {accepted}"))
+        })?;
+        server.variables.insert(name.clone(), value.into_owned());
     }
     #[cfg(feature = "tls")]
-    match (ours.get(TLS[0].0), ours.get(TLS[1].0)) {
-        (Some(chain), key) => {
-            server.tls = Some(crate::Tls::from_pem_files(chain, key.unwrap_or(chain)))
-        }
-        (None, Some(_)) => {
-            return Err(ServerError::config("CORELANE_TLS_KEY is set without CORELANE_TLS_CERT"));
-        }
-        (None, None) => {}
-    }
-    #[cfg(feature = "tls")]
-    if ours.contains_key("CORELANE_LISTEN") {
-        super::tls_inheritance::for_variable(&mut server)?;
-    }
+    apply_tls(&mut server, &given)?;
     Ok(server)
 }
 
-fn apply(server: &mut Server, name: &str, value: &str) -> Result<(), String> {
+/// The cleaned value of a variable, or `None` if the variable is no setting or counts as unset.
+fn value_to_apply(name: &str, raw: &OsStr) -> Result<Option<OsString>, ServerError> {
+    if !name.starts_with(PREFIX) || name == HANDOVER_VARIABLE {
+        return Ok(None);
+    }
+    let is_known = variables().iter().any(|(it, _)| *it == name)
+        || FEATURES.iter().any(|(it, ..)| *it == name);
+    if !is_known {
+        if !is_from_kubernetes(name, &raw.to_string_lossy()) {
+            logging::warn!("{} is not a setting of corelane, and is ignored", name.escape_debug());
+        }
+        return Ok(None);
+    }
+    let value = match raw.to_str() {
+        Some(text) => OsStr::new(values::clean(text)),
+        None if is_tls(name) => raw,
+        None => return Err(ServerError::config(format!("{name} is {raw:?}, which is not UTF-8"))),
+    };
+    if value.is_empty() && NEVER_EMPTY.contains(&name) {
+        return Err(ServerError::config(format!("{name} is empty: give it a value, or unset it")));
+    }
+    if value.is_empty() && !OFF_IF_EMPTY.contains(&name) {
+        return Ok(None);
+    }
+    if let Some((_, feature, _)) = FEATURES.iter().find(|(it, _, built)| *it == name && !built) {
+        let cause = format!("this build of corelane lacks the feature `{feature}`");
+        return Err(ServerError::config(format!("{name} is set, but {cause}")));
+    }
+    Ok(Some(value.to_owned()))
+}
+
+/// Whether Kubernetes injects this variable for a Service named `corelane` or `corelane-*`.
+fn is_from_kubernetes(name: &str, value: &str) -> bool {
+    let words: Vec<_> = name.split('_').collect();
+    let is_service = words.windows(2).any(|pair| matches!(pair, ["SERVICE", "HOST" | "PORT"]));
+    let is_link = words.windows(3).any(|run| matches!(run, ["PORT", _, "TCP" | "UDP" | "SCTP"]));
+    // `CORELANE_PORT=8080` is somebody's attempt at a setting, and deserves the warning.
+    let is_first_port = name.ends_with("_PORT") && value.contains("://");
+    is_service || is_link || is_first_port
+}
+
+fn is_tls(name: &str) -> bool {
+    TLS.iter().any(|(it, _)| *it == name)
+}
+
+pub(super) fn is_limit(name: &str) -> bool {
+    Limits::new().settings().iter().any(|(it, ..)| *it == name)
+}
+
+/// Applies one variable other than those for TLS. The error says what the variable accepts.
+pub(super) fn apply(server: &mut Server, name: &str, value: &str) -> Result<(), String> {
     if let Some((.., apply)) = VARIABLES.iter().find(|(it, ..)| *it == name) {
         return apply(server, value);
     }
@@ -241,60 +286,24 @@ fn apply(server: &mut Server, name: &str, value: &str) -> Result<(), String> {
         Some((.., Setting::Time(limit))) => *limit = time_limit(value)?,
         Some((.., Setting::Bytes(limit))) => *limit = size(value)?,
         Some((.., Setting::Count(limit))) => *limit = count(value)?,
-        None => {
-            logging::warn!("{} is not a setting of corelane, and is ignored", name.escape_debug())
-        }
+        None => debug_assert!(false, "{name} is not a setting"),
     }
     Ok(())
 }
 
-fn one_of<T: Copy, const N: usize>(value: &str, choices: [(&str, T); N]) -> Result<T, String> {
-    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
-    found
-        .map(|choice| choice.1)
-        .ok_or_else(|| format!("one of {}", choices.map(|it| it.0).join(", ")))
-}
-
-fn switch(value: &str) -> Result<bool, String> {
-    let choices =
-        [("on", true), ("off", false), ("true", true), ("false", false), ("1", true), ("0", false)];
-    one_of(value, choices).map_err(|_| "on or off".into())
-}
-
-fn count(value: &str) -> Result<usize, String> {
-    value.parse().ok().filter(|&count| count > 0).ok_or_else(|| "a whole number from 1 up".into())
-}
-
-fn time(value: &str) -> Result<Duration, String> {
-    humantime::parse_duration(value)
-        .map_err(|_| "a time with its unit, such as 500ms or 10s".into())
-}
-
-fn time_limit(value: &str) -> Result<Duration, String> {
-    if value == "off" { Ok(Duration::MAX) } else { time(value) }
-}
-
-fn unless_off(value: &str) -> Option<&str> {
-    (!value.is_empty() && switch(value) != Ok(false)).then_some(value)
-}
-
-fn size(value: &str) -> Result<usize, String> {
-    let (digits, unit) =
-        value.split_at(value.find(|it: char| !it.is_ascii_digit()).unwrap_or(value.len()));
-    let units = [
-        ("", 1),
-        ("B", 1),
-        ("KB", 1_000),
-        ("MB", 1_000_000),
-        ("GB", 1_000_000_000),
-        ("K", 1 << 10),
-        ("M", 1 << 20),
-        ("G", 1 << 30),
-        ("KiB", 1 << 10),
-        ("MiB", 1 << 20),
-        ("GiB", 1 << 30),
-    ];
-    let parsed = digits.parse::<usize>().ok().zip(one_of(unit.trim_start(), units).ok());
-    let bytes = parsed.and_then(|(number, unit)| number.checked_mul(unit));
-    bytes.ok_or_else(|| "a size such as 4096, 64KiB or 8MiB".into())
+#[cfg(feature = "tls")]
+fn apply_tls(server: &mut Server, given: &BTreeMap<String, OsString>) -> Result<(), ServerError> {
+    match (given.get(TLS[0].0), given.get(TLS[1].0)) {
+        (Some(chain), key) => {
+            server.tls = Some(crate::Tls::from_pem_files(chain, key.unwrap_or(chain)));
+        }
+        (None, Some(_)) => {
+            return Err(ServerError::config("CORELANE_TLS_KEY is set without CORELANE_TLS_CERT"));
+        }
+        (None, None) => {}
+    }
+    if given.contains_key("CORELANE_LISTEN") {
+        super::tls_inheritance::for_variable(server)?;
+    }
+    Ok(())
 }

@@ -4,7 +4,9 @@ pub(super) mod address;
 pub(super) mod builder;
 pub(super) mod check;
 pub(super) mod env;
+pub(super) mod names;
 mod operations;
 pub(super) mod placement;
 #[cfg(feature = "tls")]
 pub(super) mod tls_inheritance;
+mod values;

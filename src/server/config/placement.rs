@@ -1,5 +1,6 @@
 //! How many workers there are, and which CPUs they are pinned to.
 
+use super::names::SettingNames;
 use crate::server::error::ServerError;
 
 const MAX_WORKERS: usize = 1024;
@@ -10,17 +11,22 @@ pub(crate) fn place(
     cpus: Option<&[usize]>,
     allowed: &[usize],
     quota: Option<usize>,
+    names: &SettingNames,
 ) -> Result<Vec<Option<usize>>, ServerError> {
     let usable = allowed.len().min(quota.unwrap_or(usize::MAX)).max(1);
     let count = workers.or(cpus.map(<[_]>::len)).unwrap_or(usable);
     if !(1..=MAX_WORKERS).contains(&count) {
-        let accepted = format!("CORELANE_WORKERS accepts 1 to {MAX_WORKERS}");
+        let setting =
+            names.of(if workers.is_some() { "CORELANE_WORKERS" } else { "CORELANE_CPUS" });
+        let accepted = format!("{setting} accepts 1 to {MAX_WORKERS}");
         return Err(ServerError::config(format!("cannot run {count} workers: {accepted}")));
     }
     let pinned = match cpus {
         Some(cpus) if cpus.len() < count => {
             return Err(ServerError::config(format!(
-                "CORELANE_WORKERS asks for {count} workers, but CORELANE_CPUS names only {}",
+                "{} asks for {count} workers, but {} names only {}",
+                names.of("CORELANE_WORKERS"),
+                names.of("CORELANE_CPUS"),
                 cpus.len()
             )));
         }
@@ -29,14 +35,27 @@ pub(crate) fn place(
         None => return Ok(vec![None; count]),
     };
     match (1..count).find(|&index| pinned[..index].contains(&pinned[index])) {
-        Some(index) => Err(ServerError::config(format!("CPU {} is named twice", pinned[index]))),
+        Some(index) => Err(ServerError::config(format!(
+            "CPU {} is named twice in {}",
+            pinned[index],
+            names.of("CORELANE_CPUS")
+        ))),
         None => Ok(pinned.iter().copied().map(Some).collect()),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::place;
+    use super::{ServerError, SettingNames};
+
+    fn place(
+        workers: Option<usize>,
+        cpus: Option<&[usize]>,
+        allowed: &[usize],
+        quota: Option<usize>,
+    ) -> Result<Vec<Option<usize>>, ServerError> {
+        super::place(workers, cpus, allowed, quota, &SettingNames::default())
+    }
 
     #[test]
     fn one_pinned_worker_for_each_allowed_cpu() {

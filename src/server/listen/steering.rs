@@ -5,6 +5,7 @@ use std::path::Path;
 use super::group::ListenerGroup;
 use crate::host;
 use crate::server::config::builder::Steering;
+use crate::server::config::names::SettingNames;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::sys::{self, Loopback};
 use crate::worker::Steered;
@@ -22,6 +23,7 @@ pub(crate) fn decide(
     group: &ListenerGroup,
     wanted: Steering,
     placement: &[Option<usize>],
+    names: &SettingNames,
 ) -> Result<SteeringDecision, ServerError> {
     let pinned: Option<Vec<usize>> = placement.iter().copied().collect();
     let address = group.address.ip().filter(|_| group.listeners.len() > 1);
@@ -29,9 +31,14 @@ pub(crate) fn decide(
         (Steering::Off, ..) => (None, "off".to_owned()),
         (_, None, _) => (None, "off (one listener takes every connection)".to_owned()),
         (Steering::Cpu, _, None) => {
-            let cure = "name their CPUs in CORELANE_CPUS, and leave CORELANE_PIN on";
-            return Err(ServerError::config(format!(
-                "CORELANE_STEERING=cpu needs pinned workers: {cure}"
+            let operator = "CORELANE_STEERING=cpu needs pinned workers: name their CPUs in \
+                            CORELANE_CPUS, and leave CORELANE_PIN on";
+            let programmer = "Server::steering(Steering::Cpu) needs pinned workers: name their \
+                              CPUs with Server::cpus, and leave pinning on";
+            return Err(ServerError::config(names.wording(
+                "CORELANE_STEERING",
+                operator,
+                programmer,
             )));
         }
         (Steering::Cpu, _, cpus) => (cpus, "cpu".to_owned()),

@@ -5,6 +5,7 @@ use std::{fs, io};
 
 use crate::backend::BusyPoll;
 use crate::server::config::builder::Backend;
+use crate::server::config::names::SettingNames;
 use crate::server::error::ServerError;
 use crate::sys::Epoll;
 
@@ -35,6 +36,7 @@ pub(crate) fn enable(
     wanted: BusyPoll,
     backend: Backend,
     hosted: bool,
+    names: &SettingNames,
     apply: impl FnOnce(BusyPoll) -> io::Result<()>,
 ) -> Result<BusyPollStatus, ServerError> {
     if wanted.micros == 0 {
@@ -48,7 +50,8 @@ pub(crate) fn enable(
         Err(error) => error,
     };
     if error.raw_os_error() == Some(libc::EPERM) && wanted.budget > 64 {
-        let message = "CORELANE_BUSY_POLL_BUDGET accepts at most 64 without CAP_NET_ADMIN";
+        let setting = names.of("CORELANE_BUSY_POLL_BUDGET");
+        let message = format!("{setting} accepts at most 64 without CAP_NET_ADMIN");
         return Err(ServerError::config(message));
     }
     let fallback = Fallback::choose(backend, hosted, has_short_waits(), read_sysctl());

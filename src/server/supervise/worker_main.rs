@@ -18,6 +18,7 @@ use crate::metrics::WorkerMetrics;
 use crate::proto::h1::{Limits, Service};
 use crate::router::{Router, Routes};
 use crate::server::config::builder::Backend;
+use crate::server::config::names::SettingNames;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::label::Role;
 use crate::sys::{self, Time};
@@ -90,6 +91,8 @@ pub(crate) struct WorkerSpec {
     pub(crate) options: Options,
     pub(crate) membership: Option<Membership<Socket>>,
     pub(crate) cancel_on_close: bool,
+    /// Whether the settings name the workers' CPUs.
+    pub(crate) has_cpu_list: bool,
     pub(crate) control: Arc<Control>,
     pub(crate) metrics: Arc<WorkerMetrics>,
     /// Whether to speak HTTP/2, if the user has said.
@@ -99,6 +102,7 @@ pub(crate) struct WorkerSpec {
     #[cfg(feature = "tokio")]
     pub(crate) allowed_cpus: Vec<usize>,
     pub(crate) events: Sender<Event>,
+    pub(crate) names: SettingNames,
 }
 
 impl WorkerSpec {
@@ -146,8 +150,13 @@ impl WorkerSpec {
                         warnings.push("io_uring has no busy-poll budget, so it is ignored".into());
                     }
                     let apply = |settings| backend.busy_poll(settings);
-                    let polling =
-                        busy_poll::enable(self.busy_poll, Backend::IoUring, hosted, apply)?;
+                    let polling = busy_poll::enable(
+                        self.busy_poll,
+                        Backend::IoUring,
+                        hosted,
+                        &self.names,
+                        apply,
+                    )?;
                     let report = ReadyReport::new(Backend::IoUring, warnings, &polling);
                     return self.serve(backend, service, runtime, report, &polling, gates);
                 }
@@ -155,9 +164,14 @@ impl WorkerSpec {
                     warnings.push(format!("{why}; using epoll"))
                 }
                 Err(why) => {
+                    let cure = self.names.wording(
+                        "CORELANE_BACKEND",
+                        "set CORELANE_BACKEND=epoll",
+                        "call Server::backend(Backend::Epoll)",
+                    );
                     return Err(ServerError::new(
                         ServerErrorKind::Backend,
-                        format!("{why}, or set CORELANE_BACKEND=epoll"),
+                        format!("{why}, or {cure}"),
                     ));
                 }
             }
@@ -166,7 +180,8 @@ impl WorkerSpec {
             ServerError::caused_by(ServerErrorKind::Backend, "cannot set up epoll", error)
         })?;
         let apply = |settings| backend.busy_poll(settings);
-        let polling = busy_poll::enable(self.busy_poll, Backend::Epoll, hosted, apply)?;
+        let polling =
+            busy_poll::enable(self.busy_poll, Backend::Epoll, hosted, &self.names, apply)?;
         let report = ReadyReport::new(Backend::Epoll, warnings, &polling);
         self.serve(backend, service, runtime, report, &polling, gates)
     }
@@ -186,14 +201,23 @@ impl WorkerSpec {
     }
 
     fn pin(&self) -> Result<(), ServerError> {
-        match self.worker.cpu {
-            Some(cpu) if !sys::pin_to_cpu(cpu) => Err(ServerError::config(format!(
-                "cannot pin a worker to CPU {cpu}: CORELANE_CPUS accepts CPUs that are online and \
-                 in the process's cpuset, and unless CORELANE_PIN=off, sched_setaffinity has to be \
-                 allowed"
-            ))),
-            _ => Ok(()),
+        let Some(cpu) = self.worker.cpu else { return Ok(()) };
+        if sys::pin_to_cpu(cpu) {
+            return Ok(());
         }
+        // Without a list, the CPU is one of the process's own, and so only a sandbox can refuse it.
+        let cure = if self.has_cpu_list {
+            format!(
+                "{} accepts CPUs that are online and in the process's cpuset, and ",
+                self.names.of("CORELANE_CPUS")
+            )
+        } else {
+            String::new()
+        };
+        Err(ServerError::config(format!(
+            "cannot pin a worker to CPU {cpu}: {cure}sched_setaffinity has to be allowed, unless \
+             pinning is off (CORELANE_PIN=off or Server::pin)"
+        )))
     }
 
     /// Also starts the runtime, if there is none yet and anything needs one.
