@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::h1::script::{Script, Step};
 use super::routes::Clock;
 use super::scenario::Scenario;
-use super::script::{Script, Step};
 use crate::backend::sim::{Network, Wire, World};
 use crate::sys::Time;
 use crate::worker::{Control, Order};

@@ -5,11 +5,9 @@
 #![cfg(feature = "tokio")]
 
 mod clients;
-mod replies;
+mod h1;
 mod routes;
 mod scenario;
-mod script;
-mod verdict;
 
 use std::collections::BTreeMap;
 use std::panic::catch_unwind;
@@ -20,8 +18,8 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use self::clients::Outside;
+use self::h1::verdict::{Case, Fate};
 use self::scenario::Scenario;
-use self::verdict::{Case, Fate};
 use super::{Endpoint, Options, Worker};
 use crate::backend::sim::SimBackend;
 use crate::proto::h1::Service;

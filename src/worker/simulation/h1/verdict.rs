@@ -4,19 +4,19 @@
 use std::time::Duration;
 
 use super::replies::{self, Reply};
-use super::routes::content;
-use super::scenario::Scenario;
 use super::script::{Kind, Request, Script};
 use crate::backend::sim::{Closure, Transfer, Wire};
 use crate::sys::Time;
 use crate::worker::delivery::longest_interval;
+use crate::worker::simulation::routes::content;
+use crate::worker::simulation::scenario::Scenario;
 
 /// What a few turns of the loop may take.
 const SLACK: Duration = Duration::from_millis(2);
 
 /// Why a connection ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Fate {
+pub(crate) enum Fate {
     NeverAccepted,
     Reset,
     HalfClosed,
@@ -34,13 +34,13 @@ pub(super) enum Fate {
 }
 
 impl Fate {
-    pub(super) const COUNT: usize = Self::WriteTimeout as usize + 1;
+    pub(crate) const COUNT: usize = Self::WriteTimeout as usize + 1;
 }
 
-pub(super) struct Case<'a> {
-    pub(super) scenario: &'a Scenario,
-    pub(super) script: &'a Script,
-    pub(super) wire: &'a Wire,
+pub(crate) struct Case<'a> {
+    pub(crate) scenario: &'a Scenario,
+    pub(crate) script: &'a Script,
+    pub(crate) wire: &'a Wire,
 }
 
 /// What the replies come to.
@@ -60,7 +60,7 @@ impl<'a> Case<'a> {
     /// # Panics
     ///
     /// If the server has wronged this client.
-    pub(super) fn judge(&self) -> Fate {
+    pub(crate) fn judge(&self) -> Fate {
         let Scenario { limits, drain, stop, .. } = self.scenario;
         let (wire, cut_off) = (self.wire, (*drain + limits.shutdown_timeout).min(*stop));
         if wire.accepted == Time::NEVER {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::routes::content;
-use super::scenario::Scenario;
+use crate::worker::simulation::routes::content;
+use crate::worker::simulation::scenario::Scenario;
 
 /// Each but the last two is a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Copy,
     Share,
     Panic,
@@ -30,22 +30,22 @@ pub(super) enum Kind {
 }
 
 #[derive(Debug)]
-pub(super) struct Request {
-    pub(super) kind: Kind,
-    pub(super) tag: usize,
-    pub(super) size: usize,
+pub(crate) struct Request {
+    pub(crate) kind: Kind,
+    pub(crate) tag: usize,
+    pub(crate) size: usize,
     /// How long an async handler waits before it answers, and again while it streams.
-    pub(super) nap: Duration,
-    pub(super) head_only: bool,
-    pub(super) closes: bool,
-    pub(super) expects_continue: bool,
+    pub(crate) nap: Duration,
+    pub(crate) head_only: bool,
+    pub(crate) closes: bool,
+    pub(crate) expects_continue: bool,
     /// Where it lies in the client's stream.
-    pub(super) head: Range<usize>,
-    pub(super) end: usize,
+    pub(crate) head: Range<usize>,
+    pub(crate) end: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Step {
+pub(crate) enum Step {
     /// Write the stream up to here.
     Write(usize),
     Pause(Duration),
@@ -58,18 +58,18 @@ pub(super) enum Step {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Script {
-    pub(super) stream: Vec<u8>,
+pub(crate) struct Script {
+    pub(crate) stream: Vec<u8>,
     /// The length of the PROXY header that it starts with.
-    pub(super) preface: usize,
-    pub(super) requests: Vec<Request>,
+    pub(crate) preface: usize,
+    pub(crate) requests: Vec<Request>,
     /// The length of the longest of them.
-    pub(super) largest: usize,
-    pub(super) steps: Vec<Step>,
+    pub(crate) largest: usize,
+    pub(crate) steps: Vec<Step>,
 }
 
 impl Script {
-    pub(super) fn new(client: usize, scenario: &Scenario, rng: &mut Rng) -> Self {
+    pub(crate) fn new(client: usize, scenario: &Scenario, rng: &mut Rng) -> Self {
         let mut script = Self::default();
         if scenario.proxy {
             script.stream.extend(b"PROXY TCP4 192.0.2.1 192.0.2.2 5000 80\r\n");
