@@ -14,7 +14,7 @@ use crate::transport::Layers;
 const ACCEPTS_PER_TURN: usize = 64;
 
 /// How soon accepting is tried again when descriptors ran out and none of ours has closed.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+pub(super) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// What applies to the connections of one of the server's addresses.
 #[derive(Clone, Debug, Default)]

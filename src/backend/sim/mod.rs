@@ -1,25 +1,29 @@
 //! A backend on a virtual clock, whose every choice comes from a seed.
 //!
 //! It takes each liberty that [`Backend`] allows, and panics when the worker takes one that it
-//! does not.
+//! does not. It never sleeps: its owner asks [`flush`](Backend::flush) whether a turn is due, and
+//! moves the clock when none is.
 
 #![cfg(feature = "tokio")]
 
+mod network;
 mod wire;
 
-use std::collections::VecDeque;
+use std::cell::{RefCell, RefMut};
 use std::io;
+use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-pub(crate) use wire::{Closure, Transfer, Wire};
+pub(crate) use network::Network;
+pub(crate) use wire::{Closure, Path, Progress, Transfer, Wire};
 
 use super::table::Table;
 use super::{Arrival, Backend, ConnId, Event, NewSocket};
 use crate::buffer::Output;
 use crate::sys::Time;
 
-/// A worker that turns this often with no event and no send is spinning.
+/// A worker that turns this often with no event, no send and no sleep is spinning.
 const MOST_EMPTY_TURNS: usize = 100;
 
 /// How the imaginary kernel behaves.
@@ -30,45 +34,13 @@ pub(crate) struct Kernel {
     /// How many reads a batch has buffers for, and their size.
     pub(crate) buffers: usize,
     pub(crate) buffer_size: usize,
-    /// How many connections there are descriptors for.
-    pub(crate) descriptors: usize,
     /// Print every call and event.
     pub(crate) trace: bool,
-}
-
-/// All that is not the worker.
-pub(crate) trait World {
-    /// Does what is possible at `network.now`, and returns when there will be more to do.
-    fn act(&mut self, network: &mut Network) -> Time;
-
-    /// Whether the worker's bell has rung since the last call.
-    fn has_rung(&mut self) -> bool;
-}
-
-#[derive(Default)]
-pub(crate) struct Network {
-    pub(crate) now: Time,
-    pub(crate) wires: Vec<Wire>,
-    /// Those that wait to be accepted.
-    queue: VecDeque<usize>,
-    refusing: bool,
-}
-
-impl Network {
-    /// The index of a new wire, unless the server has stopped listening.
-    pub(crate) fn connect(&mut self, window: usize) -> Option<usize> {
-        (!self.refusing).then(|| {
-            self.queue.push_back(self.wires.len());
-            self.wires.push(Wire::new(window, self.now));
-            self.wires.len() - 1
-        })
-    }
 }
 
 struct Sending {
     output: Output,
     offset: usize,
-    progress_at: Time,
     /// The worker has yet to hear that the socket took only a part.
     fell_short: bool,
     has_stalled: bool,
@@ -90,9 +62,10 @@ enum Ready {
     Broken(ConnId),
 }
 
-pub(crate) struct SimBackend<W> {
-    pub(crate) world: W,
-    pub(crate) network: Network,
+pub(crate) struct SimBackend {
+    network: Rc<RefCell<Network>>,
+    worker: usize,
+    listener: usize,
     kernel: Kernel,
     rng: Rng,
     conns: Table<Conn>,
@@ -101,15 +74,26 @@ pub(crate) struct SimBackend<W> {
     buffers_left: usize,
     received: Vec<u8>,
     accepting: bool,
-    alarm: Time,
+    pub(crate) stopped_listening: Time,
+    pub(crate) alarm: Time,
+    /// The next wait returns no events, like one that a stop signal has interrupted.
+    pub(crate) is_interrupted: bool,
     empty_turns: usize,
 }
 
-impl<W: World> SimBackend<W> {
-    pub(crate) fn new(world: W, kernel: Kernel, rng: Rng) -> Self {
+impl SimBackend {
+    pub(crate) fn new(
+        network: Rc<RefCell<Network>>,
+        worker: usize,
+        kernel: Kernel,
+        rng: Rng,
+    ) -> Self {
+        let listener = worker % network.borrow().listeners.len();
+        network.borrow_mut().listeners[listener].workers += 1;
         Self {
-            world,
-            network: Network::default(),
+            network,
+            worker,
+            listener,
             kernel,
             rng,
             conns: Table::new(),
@@ -118,7 +102,9 @@ impl<W: World> SimBackend<W> {
             buffers_left: 0,
             received: Vec::new(),
             accepting: false,
+            stopped_listening: Time::NEVER,
             alarm: Time::NEVER,
+            is_interrupted: false,
             empty_turns: 0,
         }
     }
@@ -127,52 +113,67 @@ impl<W: World> SimBackend<W> {
         self.open.len()
     }
 
+    /// Whether a connection waits in this worker's listener.
+    pub(crate) fn has_queue(&self) -> bool {
+        !self.network.borrow().listeners[self.listener].queue.is_empty()
+    }
+
+    pub(crate) fn note_sleep(&mut self) {
+        self.empty_turns = 0;
+    }
+
     fn trace(&self, conn: ConnId, what: std::fmt::Arguments<'_>) {
         if let Some(state) = self.conns.get(conn).filter(|_| self.kernel.trace) {
-            println!("{:>14.6?} wire {}: {what}", self.network.now.since(Time::ZERO), state.wire);
+            let now = self.now().since(Time::ZERO);
+            println!("{now:>14.6?} worker {} wire {}: {what}", self.worker, state.wire);
         }
     }
 
     #[track_caller]
-    fn parts(&mut self, conn: ConnId) -> (&mut Conn, &mut Wire) {
+    fn wire(&self, conn: ConnId) -> RefMut<'_, Wire> {
+        let state = self.conns.get(conn).expect("the worker uses a connection that it closed");
+        RefMut::map(self.network.borrow_mut(), |network| &mut network.wires[state.wire])
+    }
+
+    #[track_caller]
+    fn parts(&mut self, conn: ConnId) -> (&mut Conn, RefMut<'_, Wire>) {
         let state = self.conns.get_mut(conn).expect("the worker uses a connection that it closed");
-        let wire = &mut self.network.wires[state.wire];
+        let wire = RefMut::map(self.network.borrow_mut(), |network| &mut network.wires[state.wire]);
         (state, wire)
     }
 
     /// Gives the socket what it takes of the send under way.
     fn push(&mut self, conn: ConnId) {
-        let now = self.network.now;
-        let (Conn { sending: Some(sending), .. }, wire) = self.parts(conn) else { return };
-        if sending.offset == sending.output.len() || wire.reset != Time::NEVER {
+        let now = self.now();
+        let (Conn { sending: Some(sending), .. }, mut wire) = self.parts(conn) else { return };
+        let has_to_wait = sending.has_stalled && !wire.is_writable();
+        if sending.offset == sending.output.len() || has_to_wait || wire.is_broken() {
             return;
         }
-        let before = sending.offset;
-        for part in sending.output.parts(before) {
+        for part in sending.output.parts(sending.offset) {
             let len = part.len().min(wire.room());
             wire.output.extend_from_slice(&part[..len]);
             sending.offset += len;
         }
-        if sending.offset > before {
-            wire.longest_stall = wire.longest_stall.max(now.since(sending.progress_at));
-            sending.progress_at = now;
-        }
+        let transfer = wire.transfers.last_mut().unwrap();
         if sending.offset == sending.output.len() {
-            wire.transfers.last_mut().unwrap().done = now;
-        } else if sending.offset > before || !sending.has_stalled {
-            (sending.fell_short, sending.has_stalled) = (true, true);
+            transfer.done = now;
+        } else {
+            transfer.has_stalled = true;
+            sending.has_stalled = true;
+            sending.fell_short = true;
         }
+        wire.advance(now);
     }
 
     /// Fills the batch, and returns whether anything in it is worth a wake-up.
     fn collect(&mut self) -> bool {
-        self.batch.clear();
         let mut unannounced = 0;
         for index in 0..self.open.len() {
             let conn = self.open[index];
             self.push(conn);
             let state = self.conns.get(conn).unwrap();
-            let wire = &self.network.wires[state.wire];
+            let wire = &self.network.borrow().wires[state.wire];
             if wire.reset != Time::NEVER {
                 self.batch.push(Ready::Broken(conn));
             }
@@ -187,25 +188,29 @@ impl<W: World> SimBackend<W> {
                 unannounced += usize::from(!sending.has_stalled);
             }
         }
-        if self.accepting {
-            self.batch.extend(self.network.queue.iter().map(|_| Ready::Listener));
+        if self.accepting && self.has_queue() {
+            self.batch.push(Ready::Listener);
         }
         self.batch.len() > unannounced
     }
 
     fn on_input(&mut self, conn: ConnId) -> Option<Event> {
         let state = self.conns.get_mut(conn).filter(|it| it.reading || it.stragglers > 0)?;
-        let (wire, now) = (&mut self.network.wires[state.wire], self.network.now);
         self.buffers_left = self.buffers_left.checked_sub(1)?;
         state.stragglers = state.stragglers.saturating_sub(1);
+        let mut network = self.network.borrow_mut();
+        let now = network.now;
+        let wire = &mut network.wires[state.wire];
         if wire.unread() > 0 {
             let size = self.kernel.buffer_size;
             let most = if self.rng.bool() { size } else { self.rng.usize(1..=size) };
             self.received.extend_from_slice(wire.deliver(most, now));
+            drop(network);
             self.trace(conn, format_args!("received {:.200}", text(&self.received)));
             Some(Event::Received(conn))
         } else if wire.half_closed && wire.ended == Time::NEVER {
             wire.ended = now;
+            drop(network);
             self.trace(conn, format_args!("ended"));
             Some(Event::Ended(conn))
         } else {
@@ -243,32 +248,17 @@ impl NewSocket for SimSocket {
     }
 }
 
-impl<W: World> Backend for SimBackend<W> {
+impl Backend for SimBackend {
     type Socket = SimSocket;
 
-    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+    fn wait(&mut self, _: Option<Duration>) -> io::Result<()> {
         assert!(self.batch.is_empty(), "the worker waits with events left in its batch");
         self.empty_turns += 1;
         assert!(self.empty_turns < MOST_EMPTY_TURNS, "the worker spins");
-        // The last turn took some time.
-        self.network.now = self.network.now + Duration::from_nanos(self.rng.u64(1..20_000));
-        let give_up = timeout.map_or(Time::NEVER, |timeout| self.network.now + timeout);
-        loop {
-            self.open.clone().into_iter().for_each(|conn| self.push(conn));
-            let next = self.world.act(&mut self.network).min(give_up).min(self.alarm);
-            let now = self.network.now;
-            if self.collect() | self.world.has_rung() || now >= give_up.min(self.alarm) {
-                break;
-            }
-            // Output that has just reached the socket may be what a client is waiting for.
-            let next = next.min(self.world.act(&mut self.network));
-            if self.collect() | self.world.has_rung() {
-                break;
-            }
-            assert!(next != Time::NEVER, "the worker would sleep for ever");
-            (self.network.now, self.empty_turns) = (next.max(now), 0);
+        if !std::mem::take(&mut self.is_interrupted) {
+            self.collect();
         }
-        if self.alarm <= self.network.now {
+        if self.alarm <= self.now() {
             self.alarm = Time::NEVER;
         }
         self.rng.shuffle(&mut self.batch);
@@ -277,7 +267,9 @@ impl<W: World> Backend for SimBackend<W> {
     }
 
     fn flush(&mut self) -> io::Result<bool> {
-        unreachable!("no runtime hosts a simulated worker")
+        let has_events = self.is_interrupted || self.collect();
+        self.batch.clear();
+        Ok(has_events || self.alarm <= self.now())
     }
 
     fn next(&mut self) -> Option<Event> {
@@ -301,7 +293,7 @@ impl<W: World> Backend for SimBackend<W> {
     }
 
     fn now(&self) -> Time {
-        self.network.now
+        self.network.borrow().now
     }
 
     fn set_alarm(&mut self, at: Time) {
@@ -314,20 +306,15 @@ impl<W: World> Backend for SimBackend<W> {
             format_args!("send {} in all, {:.200}", output.len(), text(&output.buffer)),
         );
         self.empty_turns = 0;
-        let now = self.network.now;
-        let (state, wire) = self.parts(conn);
+        let queued = self.now();
+        let (state, mut wire) = self.parts(conn);
         assert!(!output.is_empty(), "the worker sends nothing");
         assert!(state.sending.is_none(), "the worker has two sends under way");
         assert!(wire.shut == Time::NEVER, "the worker sends after a shutdown");
         let end = wire.output.len() + output.len();
-        wire.transfers.push(Transfer { end, queued: now, done: Time::NEVER });
-        state.sending = Some(Sending {
-            output,
-            offset: 0,
-            progress_at: now,
-            fell_short: false,
-            has_stalled: false,
-        });
+        wire.transfers.push(Transfer { end, queued, done: Time::NEVER, has_stalled: false });
+        state.sending = Some(Sending { output, offset: 0, fell_short: false, has_stalled: false });
+        drop(wire);
         if self.kernel.completes_late {
             return None;
         }
@@ -340,45 +327,40 @@ impl<W: World> Backend for SimBackend<W> {
         let stragglers =
             if self.kernel.completes_late && !reading { self.rng.usize(..3) } else { 0 };
         let (state, _) = self.parts(conn);
-        (state.reading, state.stragglers) = (reading, stragglers);
+        state.reading = reading;
+        state.stragglers = stragglers;
     }
 
     fn shutdown(&mut self, conn: ConnId) {
         self.trace(conn, format_args!("shutdown"));
-        let now = self.network.now;
-        let (state, wire) = self.parts(conn);
+        let now = self.now();
+        let (state, mut wire) = self.parts(conn);
         assert!(state.sending.is_none(), "the worker shuts down under a send");
         wire.shut = now;
     }
 
     fn close(&mut self, conn: ConnId, abort: bool) {
         self.trace(conn, format_args!("close, abort: {abort}"));
-        let (at, open) = (self.network.now, self.open.len());
-        let (state, wire) = self.parts(conn);
-        let unfinished = state.sending.as_ref().filter(|it| it.offset < it.output.len());
-        let stuck_since = unfinished.map(|sending| sending.progress_at);
-        let unread_since = (wire.unread() > 0).then_some(wire.input_changed);
-        if unread_since.is_none() {
-            wire.end_silence(at);
-        }
-        wire.closure = Some(Closure { at, abort, stuck_since, unread_since, open });
+        let now = self.now();
+        self.wire(conn).close(abort, self.open.len(), now);
+        self.network.borrow_mut().free_descriptors += 1;
         self.conns.remove(conn);
         self.open.retain(|open| *open != conn);
     }
 
     fn accept(&mut self, _: usize) -> io::Result<Option<Arrival<SimSocket>>> {
-        if self.open.len() >= self.kernel.descriptors {
-            return Err(io::Error::from_raw_os_error(libc::EMFILE));
-        }
-        let arrival = |wire| Arrival { socket: SimSocket(wire), address: 0, peer: None };
-        Ok(self.network.queue.pop_front().map(arrival))
+        let wire = self.network.borrow_mut().accept(self.listener, self.worker)?;
+        Ok(wire.map(|wire| Arrival { socket: SimSocket(wire), address: 0, peer: None }))
     }
 
     fn adopt(&mut self, SimSocket(wire): SimSocket) -> io::Result<ConnId> {
-        self.network.wires[wire].accepted = self.network.now;
         let conn = self.conns.insert(Conn { wire, sending: None, reading: true, stragglers: 0 });
         self.open.push(conn);
-        self.trace(conn, format_args!("accepted in slot {}", conn.index()));
+        self.trace(conn, format_args!("adopted in slot {}", conn.index()));
+        let now = self.now();
+        let mut wire = self.wire(conn);
+        wire.worker = Some(self.worker);
+        wire.adopted = now;
         Ok(conn)
     }
 
@@ -388,18 +370,35 @@ impl<W: World> Backend for SimBackend<W> {
     }
 
     fn stop_listening(&mut self) {
-        self.network.refusing = true;
+        self.stopped_listening = self.now();
+        self.network.borrow_mut().listeners[self.listener].workers -= 1;
     }
 
     fn is_listening(&self) -> bool {
-        !self.network.refusing || !self.network.queue.is_empty()
-    }
-
-    fn unread(&self, conn: ConnId) -> usize {
-        self.network.wires[self.conns.get(conn).unwrap().wire].unread()
+        self.stopped_listening == Time::NEVER || self.has_queue()
     }
 
     fn socket(&self, _: ConnId) -> Option<&socket2::Socket> {
         None
+    }
+
+    fn unacknowledged(&self, conn: ConnId) -> usize {
+        let now = self.now();
+        let wire = self.wire(conn);
+        wire.unacknowledged() + usize::from(wire.is_fin_unacknowledged(now))
+    }
+
+    fn untransmitted(&self, conn: ConnId) -> usize {
+        self.wire(conn).untransmitted()
+    }
+
+    fn unread(&self, conn: ConnId) -> usize {
+        self.wire(conn).unread()
+    }
+
+    fn start_probes(&mut self, conn: ConnId, interval: Duration) {
+        self.trace(conn, format_args!("probes every {interval:?}"));
+        let now = self.now();
+        self.wire(conn).start_probes(interval, now);
     }
 }

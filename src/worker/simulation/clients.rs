@@ -1,176 +1,139 @@
-//! The world outside the worker: clients that follow their scripts, timers, and the operator.
+//! A client as its kernel sees it: when it connects, over what path, and how fast it reads.
+//! What it says is up to its [`Conversation`].
 
-use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::Wake;
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::h1::script::{Script, Step};
-use super::routes::Clock;
+use super::h1;
+use super::record::{Fate, Record};
 use super::scenario::Scenario;
-use crate::backend::sim::{Network, Wire, World};
+use crate::backend::sim::{Network, Path, Wire};
 use crate::sys::Time;
-use crate::worker::{Control, Order};
+
+/// The tags of a client's requests start at its index times this.
+pub(super) const TAGS_PER_CLIENT: usize = 1000;
+
+/// The part of a client that knows a protocol.
+pub(super) trait Conversation {
+    /// Writes, half-closes, leaves or resets, as far as it wants to now. It may act on the output
+    /// that has been taken. Returns when it has more to do, whatever the server does.
+    fn act(&mut self, wire: &mut Wire, now: Time) -> Time;
+
+    /// The length of its longest request, which the server may have to hold.
+    fn largest_request(&self) -> usize;
+
+    /// Says why the connection ended.
+    ///
+    /// # Panics
+    ///
+    /// If the server has wronged this client.
+    fn judge(&self, record: &Record<'_>) -> Fate;
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Pace {
+    Prompt,
+    /// One read in so many is followed by a long pause.
+    Dawdling(usize),
+    /// It never pauses for the write timeout, but takes too little to wake a writer.
+    Steady {
+        bite: usize,
+        pause: Duration,
+        reads_left: usize,
+    },
+}
 
 pub(super) struct Client {
-    pub(super) script: Script,
+    pub(super) conversation: Box<dyn Conversation>,
     pub(super) wire: Option<usize>,
-    window: usize,
-    step: usize,
-    /// It does not connect or write, and does not read, before these times.
-    writes_at: Time,
+    path: Path,
+    /// [`Time::NEVER`] once it has tried.
+    connects_at: Time,
     reads_at: Time,
-    /// One read in so many is followed by a long pause.
-    dawdles: usize,
+    pace: Pace,
     /// It stops reading after so many bytes.
     appetite: usize,
-    /// What it has seen of the replies: how far it has looked, how many answers have begun, and
-    /// whether a 100 came last.
-    scanned: usize,
-    answers: usize,
-    invited: bool,
-    is_done: bool,
 }
 
 impl Client {
-    fn new(index: usize, scenario: &Scenario, rng: &mut Rng) -> Self {
-        let window = (scenario.largest / 20).max([7, 100, 1000, 200_000][rng.usize(..4)]);
-        Self {
-            script: Script::new(index, scenario, rng),
+    pub(super) fn new(index: usize, scenario: &Scenario, rng: &mut Rng) -> Self {
+        let mut buffer = || (scenario.largest / 20).max([7, 100, 1000, 200_000][rng.usize(..4)]);
+        let path = Path {
+            window: buffer(),
+            send_buffer: buffer(),
+            latency: Duration::from_micros([0, 0, 100, 40_000][rng.usize(..4)]),
+            fin_timeout: Duration::from_millis(rng.u64(..5000)),
+        };
+        let pace = match rng.u8(..6) {
+            0 => Pace::Dawdling(3),
+            1 => Pace::Dawdling(30),
+            2 => Pace::Steady {
+                bite: 1 + path.send_buffer.min(scenario.largest * 4) / 20,
+                pause: scenario.limits.write_timeout.mul_f64(0.1 + 0.8 * rng.f64()),
+                reads_left: rng.usize(..12),
+            },
+            _ => Pace::Prompt,
+        };
+        let client = Self {
+            conversation: Box::new(h1::Speaker::new(index * TAGS_PER_CLIENT, scenario, rng)),
             wire: None,
-            window,
-            step: 0,
-            writes_at: Time::ZERO + Duration::from_micros(rng.u64(..5_000_000) >> rng.u8(..20)),
+            path,
+            connects_at: Time::ZERO + Duration::from_micros(rng.u64(..5_000_000) >> rng.u8(..20)),
             reads_at: Time::ZERO,
-            dawdles: [3, 30, usize::MAX, usize::MAX][rng.usize(..4)],
+            pace,
             appetite: if rng.u8(..8) == 0 { rng.usize(..scenario.largest * 4) } else { usize::MAX },
-            scanned: 0,
-            answers: 0,
-            invited: false,
-            is_done: false,
+        };
+        if scenario.kernel.trace {
+            println!("client {index}: {path:?}, {pace:?}, appetite {}", client.appetite);
         }
+        client
+    }
+
+    /// Whether it was refused, or the server has closed its connection.
+    pub(super) fn is_done(&self, network: &Network) -> bool {
+        self.connects_at == Time::NEVER
+            && self.wire.is_none_or(|index| network.wires[index].closure.is_some())
     }
 
     /// Returns when it has more to do, whatever the server does.
-    fn act(&mut self, network: &mut Network, scenario: &Scenario, rng: &mut Rng) -> Time {
+    pub(super) fn act(
+        &mut self,
+        network: &mut Network,
+        scenario: &Scenario,
+        rng: &mut Rng,
+    ) -> Time {
         let now = network.now;
-        if self.wire.is_none() && !self.is_done && now >= self.writes_at {
-            self.wire = network.connect(self.window);
-            self.is_done = self.wire.is_none();
+        if now >= self.connects_at {
+            self.connects_at = Time::NEVER;
+            self.wire = network.connect(self.path, rng.usize(..));
         }
-        let mut next = if self.writes_at > now { self.writes_at } else { Time::NEVER };
-        if let Some(wire) = self.wire.map(|index| &mut network.wires[index]) {
-            self.is_done = wire.closure.is_some();
-            if !self.is_done && wire.reset == Time::NEVER {
-                next = self.read(wire, now, scenario, rng).min(self.write(wire, now));
-            }
+        let Some(index) = self.wire else { return self.connects_at };
+        let wire = &mut network.wires[index];
+        wire.advance(now);
+        if wire.is_broken() || wire.closure.is_some() && wire.unacknowledged() == 0 {
+            return Time::NEVER;
         }
-        if self.is_done { Time::NEVER } else { next }
+        let next = self.read(wire, now, scenario, rng).min(self.conversation.act(wire, now));
+        next.min(wire.advance(now))
     }
 
     fn read(&mut self, wire: &mut Wire, now: Time, scenario: &Scenario, rng: &mut Rng) -> Time {
-        let available = wire.output.len().min(self.appetite);
-        if wire.taken < available && now >= self.reads_at {
-            wire.taken = if rng.bool() { available } else { rng.usize(wire.taken + 1..=available) };
-            let pause = match rng.usize(..self.dawdles) {
-                0 => scenario.long_pause(rng),
+        let available = wire.acknowledged.total().min(self.appetite) - wire.taken;
+        if available > 0 && now >= self.reads_at {
+            let mut len = if rng.bool() { available } else { rng.usize(1..=available) };
+            let pause = match &mut self.pace {
+                Pace::Dawdling(rarity) if rng.usize(..*rarity) == 0 => scenario.long_pause(rng),
+                Pace::Steady { bite, pause, reads_left } if *reads_left > 0 => {
+                    *reads_left -= 1;
+                    len = available.min(*bite);
+                    *pause
+                }
                 _ => Duration::from_micros(rng.u64(1..300)),
             };
+            wire.taken += len;
             self.reads_at = now + pause;
-            const START: &[u8] = b"HTTP/1.1 ";
-            let (from, to) = (self.scanned, wire.taken - 1);
-            for at in memchr::memmem::find_iter(&wire.output[from..to], START) {
-                self.invited = wire.output[from + at + START.len()] == b'1';
-                self.answers += usize::from(!self.invited);
-            }
-            self.scanned = to.saturating_sub(START.len() - 1);
         }
         if self.reads_at > now { self.reads_at } else { Time::NEVER }
-    }
-
-    fn write(&mut self, wire: &mut Wire, now: Time) -> Time {
-        while now >= self.writes_at {
-            match self.script.steps.get(self.step) {
-                Some(&Step::Write(end)) => {
-                    wire.write(&self.script.stream[wire.input.len()..end], now);
-                    if wire.input.len() < end {
-                        return Time::NEVER;
-                    }
-                }
-                Some(&Step::Pause(time)) => self.writes_at = now + time,
-                Some(&Step::AwaitAnswers(count)) if self.answers >= count => {}
-                Some(&Step::AwaitContinue(count))
-                    if self.answers + usize::from(self.invited) > count => {}
-                Some(Step::HalfClose) => wire.half_closed = true,
-                Some(Step::Reset) => wire.reset = now,
-                _ => return Time::NEVER,
-            }
-            self.step += 1;
-        }
-        self.writes_at
-    }
-}
-
-/// Stands in for the eventfd.
-#[derive(Default)]
-pub(super) struct Bell(AtomicBool);
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Relaxed);
-    }
-}
-
-pub(super) struct Outside {
-    pub(super) scenario: Scenario,
-    pub(super) clients: Vec<Client>,
-    pub(super) clock: Rc<Clock>,
-    pub(super) bell: Arc<Bell>,
-    pub(super) control: Arc<Control>,
-    given: Order,
-    rng: Rng,
-}
-
-impl Outside {
-    pub(super) fn new(scenario: Scenario, mut rng: Rng) -> Self {
-        let clients =
-            (0..scenario.clients).map(|it| Client::new(it, &scenario, &mut rng)).collect();
-        let (clock, bell, control) = (Rc::default(), Arc::default(), Control::new().unwrap());
-        Self { scenario, clients, clock, bell, control, given: Order::Serve, rng }
-    }
-
-    fn next_order(&self) -> (Time, Order) {
-        match self.given {
-            Order::Serve => (self.scenario.drain, Order::Drain),
-            Order::Drain => (self.scenario.stop, Order::Stop),
-            Order::Stop => (Time::NEVER, Order::Stop),
-        }
-    }
-}
-
-impl World for Outside {
-    fn act(&mut self, network: &mut Network) -> Time {
-        let mut next = self.clock.set(network.now);
-        for client in &mut self.clients {
-            next = next.min(client.act(network, &self.scenario, &mut self.rng));
-        }
-        if self.clients.iter().all(|client| client.is_done) {
-            self.scenario.drain = self.scenario.drain.min(network.now);
-        }
-        while let (at, order) = self.next_order()
-            && at <= network.now
-        {
-            self.given = order;
-            self.control.order(order);
-            self.bell.wake_by_ref();
-        }
-        next.min(self.next_order().0)
-    }
-
-    fn has_rung(&mut self) -> bool {
-        self.bell.0.swap(false, Relaxed)
     }
 }

@@ -1,63 +1,79 @@
-//! The real worker against seeded clients, on a virtual clock.
+//! Real workers against seeded clients, on a virtual clock.
+//!
+//! Only `h1` knows a protocol. It joins the rest through [`clients::Conversation`].
 //!
 //! `SIM_SEEDS=100000` sets how many seeds are run. `SIM_SEED=7` replays one, with a trace.
 
 #![cfg(feature = "tokio")]
 
+mod calls;
 mod clients;
 mod h1;
+mod invariants;
+mod machine;
+mod record;
 mod routes;
 mod scenario;
+mod timeline;
 
 use std::collections::BTreeMap;
 use std::panic::catch_unwind;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use self::clients::Outside;
-use self::h1::verdict::{Case, Fate};
+use self::calls::{Orphan, Served};
+use self::invariants::Admission;
+use self::machine::Machine;
+use self::record::{Fate, Record};
 use self::scenario::Scenario;
-use super::{Endpoint, Options, Worker};
-use crate::backend::sim::SimBackend;
-use crate::proto::h1::Service;
-use crate::router::Routes;
+use self::timeline::{SLACK, Timeline};
+use super::accept::ACCEPT_RETRY;
+use crate::backend::sim::{Closure, Network, Wire};
 use crate::sys::Time;
-
-type Simulated = Worker<SimBackend<Outside>>;
 
 /// Enough to meet every fate.
 const FEWEST_SEEDS: u64 = 1000;
 
-/// More than any head, with the framing of a chunked body.
-const OVERHEAD: usize = 400;
+/// What one run came to.
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    fates: Vec<Fate>,
+    orphans: Vec<Orphan>,
+    /// When the last worker finished.
+    end: Time,
+}
 
 #[test]
 fn every_client_gets_its_due_whatever_the_seed() {
     let number = |name| std::env::var(name).ok().map(|it| it.parse::<u64>().expect(name));
     if let Some(seed) = number("SIM_SEED") {
-        return println!("{:?}", run(seed, true).0);
+        return println!("{:?}", run(seed, true));
     }
     let (most, time) = match number("SIM_SEEDS") {
         Some(count) => (count, Duration::MAX),
         None if std::env::var_os("CI").is_some() => (100_000, Duration::from_secs(60)),
         None => (FEWEST_SEEDS, Duration::MAX),
     };
-    let (start, mut seeds, mut tally) = (Instant::now(), 0, BTreeMap::<Fate, u64>::new());
-    let mut failed = Vec::new();
+    let (start, mut seeds, mut failed) = (Instant::now(), 0, Vec::new());
+    let (mut fates, mut orphans) = (BTreeMap::new(), BTreeMap::new());
     while seeds < most && (seeds < FEWEST_SEEDS || start.elapsed() < time) && failed.len() < 10 {
-        match catch_unwind(|| run(seeds, false).0) {
-            Ok(fates) => fates.into_iter().for_each(|fate| *tally.entry(fate).or_default() += 1),
+        match catch_unwind(|| run(seeds, false)) {
+            Ok(outcome) => {
+                count(outcome.fates, &mut fates);
+                count(outcome.orphans, &mut orphans);
+            }
             Err(_) => failed.push(seeds),
         }
         seeds += 1;
     }
     let replay = "SIM_SEED=N cargo test --lib simulation::every -- --nocapture";
     assert!(failed.is_empty(), "seeds {failed:?} fail; replay one with {replay}");
-    println!("{seeds} seeds, {} connections: {tally:?}", tally.values().sum::<u64>());
-    assert!(seeds < FEWEST_SEEDS || tally.len() == Fate::COUNT, "a fate is never met: {tally:?}");
+    let connections: u64 = fates.values().sum();
+    println!("{seeds} seeds, {connections} connections: {fates:?}, orphans: {orphans:?}");
+    let has_met_all = fates.len() == Fate::COUNT && orphans.len() == Orphan::COUNT;
+    assert!(seeds < FEWEST_SEEDS || has_met_all, "a fate is never met");
 }
 
 #[test]
@@ -67,79 +83,87 @@ fn seed_replays_to_the_nanosecond() {
     }
 }
 
-/// Returns what became of each connection, and when the worker finished.
-fn run(seed: u64, trace: bool) -> (Vec<Fate>, Time) {
-    let mut worker = start(seed, trace);
-    while !worker.is_finished() {
-        worker.turn(None).unwrap();
-        check_bounds(&worker);
+fn count<T: Ord>(items: Vec<T>, tally: &mut BTreeMap<T, u64>) {
+    for item in items {
+        *tally.entry(item).or_default() += 1;
     }
-    check_nothing_is_left(&mut worker);
-
-    let Worker { backend: SimBackend { world, network, .. }, common, .. } = worker;
-    drop(common);
-    assert_eq!(Rc::strong_count(&world.clock), 1, "a handler's future or body has leaked");
-    let scenario = &world.scenario;
-    let cut_off = (scenario.drain + scenario.limits.shutdown_timeout).min(scenario.stop);
-    let judge = |client: &clients::Client| {
-        let wire = &network.wires[client.wire?];
-        if trace {
-            println!("judging wire {}", client.wire?);
-        }
-        let fate = Case { scenario, script: &client.script, wire }.judge();
-        assert!(fate != Fate::NeverAccepted || network.now >= cut_off, "a client is left waiting");
-        Some(fate)
-    };
-    (world.clients.iter().filter_map(judge).collect(), network.now)
 }
 
-fn start(seed: u64, trace: bool) -> Simulated {
+fn run(seed: u64, trace: bool) -> Outcome {
     let mut rng = Rng::with_seed(seed);
     let scenario = Scenario::new(&mut rng, trace);
     if trace {
         println!("{scenario:#?}");
     }
-    let world = Outside::new(scenario, rng.fork());
-    let Outside { scenario, clock, bell, control, .. } = &world;
-    let routes = Routes::new(routes::router(clock, scenario.handler_timeout())).unwrap();
-    let service = Service::new(routes, scenario.limits.clone(), Arc::default(), Time::ZERO);
-    let mut endpoint = Endpoint::default();
-    endpoint.layers.proxy = scenario.proxy;
-    let options = Options { endpoints: vec![endpoint], ..Options::default() };
-
-    let (kernel, bell, control) = (scenario.kernel.clone(), Arc::clone(bell), Arc::clone(control));
-    let worker = Worker::new(SimBackend::new(world, kernel, rng), service, options, None, control);
-    worker.common.service.shared.wakes.set_worker(bell.into());
-    worker
-}
-
-/// What has to hold between any two turns.
-fn check_bounds(worker: &Simulated) {
-    let Scenario { limits, kernel, largest, .. } = &worker.backend.world.scenario;
-    assert_eq!(worker.open, worker.backend.open_connections(), "a slot has leaked");
-    assert!(worker.open <= limits.max_connections, "there are too many connections");
-    for slot in worker.slots.iter().flatten() {
-        let unsent = slot.out.len() + slot.sending;
-        assert!(unsent <= limits.max_unsent + largest + OVERHEAD, "{unsent} bytes are unsent");
-        assert!(!slot.out.is_empty() || slot.out.buffer.capacity() == 0, "it keeps a buffer");
+    let mut machine = Machine::new(scenario, rng);
+    let mut admission = Admission::default();
+    while !machine.is_finished() {
+        if let Some(next) = machine.step() {
+            admission.check(&machine, next);
+            machine.skip_to(next);
+        } else {
+            invariants::check_bounds(&machine);
+        }
     }
-    // The request in hand, the read-ahead of 16 KiB and the reads that were on their way. A growing
-    // buffer may be twice its contents, and half of those may be used up.
-    let ahead = 16 * 1024 + 4 * kernel.buffer_size;
-    let allowance = |client: &clients::Client| {
-        let wire = &worker.backend.network.wires[client.wire?];
-        let is_open = wire.accepted != Time::NEVER && wire.closure.is_none();
-        let may_be_orphan = wire.ended.min(wire.reset) != Time::NEVER && !worker.orphans.is_empty();
-        (is_open || may_be_orphan).then_some(3 * client.script.largest + 4 * ahead)
-    };
-    let allowed: usize = worker.backend.world.clients.iter().filter_map(allowance).sum();
-    let held = limits.max_buffered - worker.common.service.shared.budget.available();
-    assert!(held <= allowed, "{held} bytes are held for {} connections", worker.open);
+    let end = machine.now();
+    machine.run_out();
+    invariants::check_nothing_is_left(&mut machine);
+    invariants::check_balance(&machine);
+    let outcome = judge(&machine, end);
+    machine.threads.clear();
+    assert_eq!(Rc::strong_count(&machine.runtime), 1, "a handler's future or body has leaked");
+    outcome
 }
 
-fn check_nothing_is_left(worker: &mut Simulated) {
-    assert!(worker.slots.iter().all(Option::is_none), "a slot has leaked");
-    assert_eq!(worker.common.timers.pop_due(Time::NEVER), None, "a timer has leaked");
-    let counters = &worker.common.service.shared.counters;
-    assert_eq!(counters.accepted.get(), counters.closed.get());
+/// Judges each connection, and then each call of a handler.
+fn judge(machine: &Machine, end: Time) -> Outcome {
+    let Machine { scenario, threads, clients, runtime, .. } = machine;
+    let network = machine.network.borrow();
+    let drains = threads.iter().map(|thread| thread.worker.backend.stopped_listening);
+    let timelines: Vec<_> =
+        drains.enumerate().map(|(worker, drain)| Timeline::new(scenario, worker, drain)).collect();
+
+    let mut fates = Vec::new();
+    let mut judged = BTreeMap::new();
+    for (index, client) in clients.iter().enumerate() {
+        let Some(number) = client.wire else { continue };
+        if scenario.kernel.trace {
+            println!("judging client {index} on wire {number}");
+        }
+        let wire = &network.wires[number];
+        let Some(worker) = wire.worker else {
+            assert!(timelines.iter().any(|it| it.cut_off <= end), "a client is left waiting");
+            fates.push(Fate::NeverAccepted);
+            continue;
+        };
+        let closure = wire.closure.expect("it was never closed");
+        let is_crowded = is_place_needed(scenario, &network, wire, closure)
+            || is_descriptor_needed(&network, &timelines, closure.at);
+        let record = Record { scenario, wire, timeline: &timelines[worker], closure, is_crowded };
+        let fate = client.conversation.judge(&record);
+        fates.push(fate);
+        judged.insert(index, (record, fate));
+    }
+
+    let mut calls = Vec::new();
+    for &call in runtime.calls.borrow().iter() {
+        let (record, fate) = &judged[&call.client()];
+        calls.push(Served { call, record, fate: *fate });
+    }
+    let orphans = calls.iter().filter_map(|served| served.judge(&calls)).collect();
+    Outcome { fates, orphans, end }
+}
+
+/// Whether the wire's worker was at its limit, and took another connection in the same turn.
+fn is_place_needed(scenario: &Scenario, network: &Network, wire: &Wire, closure: Closure) -> bool {
+    closure.open >= scenario.limits.max_connections
+        && network.wires.iter().any(|new| new.worker == wire.worker && new.adopted == closure.at)
+}
+
+/// Whether a worker had lacked a descriptor, and had yet to try again.
+fn is_descriptor_needed(network: &Network, timelines: &[Timeline], at: Time) -> bool {
+    let Some(&shortage) = network.shortages.iter().rfind(|&&shortage| shortage <= at) else {
+        return false;
+    };
+    timelines.iter().any(|timeline| at <= timeline.after(shortage, ACCEPT_RETRY) + SLACK)
 }

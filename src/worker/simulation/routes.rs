@@ -11,6 +11,8 @@ use std::time::Duration;
 use futures_util::stream;
 use http::Response;
 
+use super::clients::TAGS_PER_CLIENT;
+use super::scenario::Scenario;
 use crate::sys::Time;
 use crate::{Body, Error, RequestBody, RequestExt, Router};
 
@@ -26,16 +28,65 @@ pub(super) fn content(tag: usize, size: usize) -> Vec<u8> {
     content
 }
 
-/// Timers on the virtual clock. Whatever holds it when the worker is gone has leaked.
-#[derive(Default)]
-pub(super) struct Clock {
-    now: Cell<Time>,
-    sleepers: RefCell<Vec<(Time, Waker)>>,
+/// One call of an async handler.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Call {
+    tag: usize,
+    pub(super) timeout: Duration,
+    pub(super) started: Time,
+    /// When it returned, panicked or was dropped.
+    pub(super) ended: Time,
+    /// A panic counts as a return.
+    pub(super) has_returned: bool,
 }
 
-impl Clock {
-    /// Wakes those that are due, and returns when the next one is.
-    pub(super) fn set(&self, now: Time) -> Time {
+impl Call {
+    pub(super) fn client(&self) -> usize {
+        self.tag / TAGS_PER_CLIENT
+    }
+}
+
+/// Notes the end of a call when it is dropped.
+struct CallGuard<'a> {
+    runtime: &'a Runtime,
+    index: usize,
+}
+
+impl Drop for CallGuard<'_> {
+    fn drop(&mut self) {
+        let call = &mut self.runtime.calls.borrow_mut()[self.index];
+        call.ended = self.runtime.now.get();
+        call.has_returned |= std::thread::panicking();
+    }
+}
+
+/// What handlers run on: timers on the virtual clock, and a log of their calls. Whatever holds it
+/// when the workers are gone has leaked.
+#[derive(Default)]
+pub(super) struct Runtime {
+    now: Cell<Time>,
+    sleepers: RefCell<Vec<(Time, Waker)>>,
+    pub(super) calls: RefCell<Vec<Call>>,
+}
+
+impl Runtime {
+    /// Whether a handler is running for this client.
+    pub(super) fn is_serving(&self, client: usize) -> bool {
+        self.calls.borrow().iter().any(|call| call.client() == client && call.ended == Time::NEVER)
+    }
+
+    async fn log<T>(&self, tag: usize, timeout: Duration, handler: impl Future<Output = T>) -> T {
+        let guard = CallGuard { runtime: self, index: self.calls.borrow().len() };
+        let started = self.now.get();
+        let call = Call { tag, timeout, started, ended: Time::NEVER, has_returned: false };
+        self.calls.borrow_mut().push(call);
+        let result = handler.await;
+        self.calls.borrow_mut()[guard.index].has_returned = true;
+        result
+    }
+
+    /// Wakes the timers that are due, and returns when the next one is.
+    pub(super) fn set_time(&self, now: Time) -> Time {
         self.now.set(now);
         let mut sleepers = self.sleepers.borrow_mut();
         sleepers.extract_if(.., |sleeper| sleeper.0 <= now).for_each(|sleeper| sleeper.1.wake());
@@ -58,14 +109,17 @@ impl Clock {
     }
 }
 
-pub(super) fn router(clock: &Rc<Clock>, handler_timeout: Duration) -> Router {
+pub(super) fn router(runtime: &Rc<Runtime>, scenario: &Scenario) -> Router {
     let wanted = |req: &crate::Request<'_>| -> Result<_, Error> {
         Ok(content(req.param_as("tag")?, req.param_as("size")?))
     };
-    let clock = Rc::clone(clock);
+    let timeout = scenario.handler_timeout();
+    let (hanging, runtime) = (Rc::clone(runtime), Rc::clone(runtime));
     Router::new()
-        .get_async("/Hang/{tag}/{size}/{nap}", async |_| std::future::pending().await)
-        .handler_timeout(handler_timeout)
+        .get_async("/Hang/{tag}/{size}/{nap}", async move |req| {
+            hanging.log(req.param_as("tag")?, timeout, std::future::pending()).await
+        })
+        .handler_timeout(timeout)
         .get("/Copy/{tag}/{size}/{nap}", move |req, reply| reply.bytes(wanted(req)?))
         .get("/Share/{tag}/{size}/{nap}", move |req, reply| reply.shared(wanted(req)?.into()))
         .get("/Panic/{tag}/{size}/{nap}", |_, reply| {
@@ -76,18 +130,21 @@ pub(super) fn router(clock: &Rc<Clock>, handler_timeout: Duration) -> Router {
             }))
         })
         .post("/Echo/{tag}/{size}/{nap}", |req, reply| reply.bytes(req.body()))
-        .any_async("/{kind}/{tag}/{size}/{nap}", async move |req| later(req, clock.clone()).await)
+        .any_async("/{kind}/{tag}/{size}/{nap}", async move |req| {
+            runtime.log(req.param_as("tag")?, Duration::MAX, later(req, Rc::clone(&runtime))).await
+        })
+        .cancel_on_close(scenario.cancel_on_close)
         .wrap(|req, reply, next| next.run(req, reply.header("Tag", &*req.param("tag")?)))
 }
 
 async fn later(
     mut req: http::Request<RequestBody>,
-    clock: Rc<Clock>,
+    runtime: Rc<Runtime>,
 ) -> Result<Response<Body>, Error> {
     let (kind, nap) =
         (req.param("kind")?.into_owned(), Duration::from_millis(req.param_as("nap")?));
     let (tag, size) = (req.param_as("tag")?, req.param_as("size")?);
-    clock.sleep(nap).await;
+    runtime.sleep(nap).await;
     Ok(Response::new(match kind.as_str() {
         "Wait" | "Ignore" => content(tag, size).into(),
         "Collect" => req.body_mut().bytes().await?.into(),
@@ -95,9 +152,9 @@ async fn later(
         "Stream" | "Break" => {
             let (content, breaks) = (bytes::Bytes::from(content(tag, size)), kind == "Break");
             Body::from_stream(stream::unfold(0, move |frame| {
-                let (clock, content) = (Rc::clone(&clock), content.clone());
+                let (runtime, content) = (Rc::clone(&runtime), content.clone());
                 async move {
-                    clock.sleep(nap / (FRAMES as u32 + 1)).await;
+                    runtime.sleep(nap / (FRAMES as u32 + 1)).await;
                     let item = match frame {
                         FRAMES if breaks => Err(io::Error::other("broken on purpose")),
                         FRAMES => return None,

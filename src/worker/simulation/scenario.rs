@@ -1,5 +1,6 @@
 //! What a seed decides for a whole run.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -12,7 +13,18 @@ use crate::sys::Time;
 pub(super) struct Scenario {
     pub(super) limits: Limits,
     pub(super) kernel: Kernel,
+    pub(super) workers: usize,
+    /// Whether they accept from one queue, and whether they have a balancer.
+    pub(super) shares_listener: bool,
+    pub(super) balances: bool,
+    /// For each worker, the time in which it is stopped while the clients go on.
+    pub(super) pauses: Vec<Range<Time>>,
+    /// How many connections the process has descriptors for.
+    pub(super) descriptors: usize,
     pub(super) clients: usize,
+    /// Most clients start a long poll, and then half-close or leave.
+    pub(super) has_long_polls: bool,
+    pub(super) cancel_on_close: bool,
     pub(super) proxy: bool,
     /// The largest body. Most runs have small ones, and small buffers to match, to be quick.
     pub(super) largest: usize,
@@ -51,15 +63,30 @@ impl Scenario {
             completes_late: rng.bool(),
             buffers: [1, 2, 100][rng.usize(..3)],
             buffer_size: (largest / 30).max([1, 16, 4096][rng.usize(..3)]),
-            descriptors: [1, 3, 100, 100][rng.usize(..4)],
             trace,
         };
         let mut soon = || Duration::from_micros(rng.u64(..20_000_000) >> rng.u8(..16));
         let (drain, stop) = (Time::ZERO + soon(), soon());
         let drain = if rng.u8(..3) == 0 { drain } else { Time::NEVER };
         let stop = if rng.u8(..4) == 0 { drain + stop } else { Time::NEVER };
-        let (clients, proxy) = (rng.usize(1..=6), rng.u8(..8) == 0);
-        Self { limits, kernel, clients, proxy, largest, is_short_of_memory, drain, stop }
+        let workers = [1, 1, 2, 3][rng.usize(..4)];
+        Self {
+            limits,
+            kernel,
+            workers,
+            shares_listener: rng.bool(),
+            balances: workers > 1 && rng.u8(..4) > 0,
+            pauses: pauses(workers, rng),
+            descriptors: [1, 3, 100, 100][rng.usize(..4)],
+            clients: rng.usize(1..=4 + 2 * workers),
+            has_long_polls: rng.u8(..6) == 0,
+            cancel_on_close: rng.u8(..5) == 0,
+            proxy: rng.u8(..8) == 0,
+            largest,
+            is_short_of_memory,
+            drain,
+            stop,
+        }
     }
 
     /// How long the route that never answers is given.
@@ -75,5 +102,19 @@ impl Scenario {
             0 => timeout + Duration::from_micros(rng.u64(..100)) - Duration::from_micros(50),
             _ => timeout.mul_f64(rng.f64() * 1.2),
         }
+    }
+}
+
+/// Stops no worker, the whole process, or each worker at a time of its own.
+fn pauses(workers: usize, rng: &mut Rng) -> Vec<Range<Time>> {
+    let kind = rng.u8(..4);
+    let mut pause = || {
+        let start = Time::ZERO + Duration::from_micros(rng.u64(..10_000_000) >> rng.u8(..12));
+        start..start + Duration::from_millis(rng.u64(10..25_000))
+    };
+    match kind {
+        0 => vec![pause(); workers],
+        1 => (0..workers).map(|_| pause()).collect(),
+        _ => vec![Time::NEVER..Time::NEVER; workers],
     }
 }

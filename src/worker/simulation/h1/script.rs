@@ -11,7 +11,7 @@ use crate::worker::simulation::scenario::Scenario;
 
 /// Each but the last two is a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(super) enum Kind {
     Copy,
     Share,
     Panic,
@@ -29,23 +29,30 @@ pub(crate) enum Kind {
     TooLarge,
 }
 
+impl Kind {
+    pub(super) fn is_async(self) -> bool {
+        use Kind::*;
+        matches!(self, Wait | Crash | Hang | Stream | Break | Collect | Relay | Ignore)
+    }
+}
+
 #[derive(Debug)]
-pub(crate) struct Request {
-    pub(crate) kind: Kind,
-    pub(crate) tag: usize,
-    pub(crate) size: usize,
+pub(super) struct Request {
+    pub(super) kind: Kind,
+    pub(super) tag: usize,
+    pub(super) size: usize,
     /// How long an async handler waits before it answers, and again while it streams.
-    pub(crate) nap: Duration,
-    pub(crate) head_only: bool,
-    pub(crate) closes: bool,
-    pub(crate) expects_continue: bool,
+    pub(super) nap: Duration,
+    pub(super) head_only: bool,
+    pub(super) closes: bool,
+    pub(super) expects_continue: bool,
     /// Where it lies in the client's stream.
-    pub(crate) head: Range<usize>,
-    pub(crate) end: usize,
+    pub(super) head: Range<usize>,
+    pub(super) end: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Step {
+pub(super) enum Step {
     /// Write the stream up to here.
     Write(usize),
     Pause(Duration),
@@ -54,26 +61,31 @@ pub(crate) enum Step {
     /// Wait for a 100 behind this many answers, or for one answer more.
     AwaitContinue(usize),
     HalfClose,
+    /// Close the socket, and read no more.
+    Leave,
     Reset,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Script {
-    pub(crate) stream: Vec<u8>,
+pub(super) struct Script {
+    pub(super) stream: Vec<u8>,
     /// The length of the PROXY header that it starts with.
-    pub(crate) preface: usize,
-    pub(crate) requests: Vec<Request>,
+    pub(super) preface: usize,
+    pub(super) requests: Vec<Request>,
     /// The length of the longest of them.
-    pub(crate) largest: usize,
-    pub(crate) steps: Vec<Step>,
+    pub(super) largest: usize,
+    pub(super) steps: Vec<Step>,
 }
 
 impl Script {
-    pub(crate) fn new(client: usize, scenario: &Scenario, rng: &mut Rng) -> Self {
+    pub(super) fn new(first_tag: usize, scenario: &Scenario, rng: &mut Rng) -> Self {
         let mut script = Self::default();
         if scenario.proxy {
             script.stream.extend(b"PROXY TCP4 192.0.2.1 192.0.2.2 5000 80\r\n");
             script.preface = script.stream.len();
+        }
+        if scenario.has_long_polls && rng.u8(..4) > 0 {
+            return script.with_long_poll(first_tag, scenario, rng);
         }
         let floods = scenario.largest > 10_000 && rng.u8(..4) == 0;
         let count = if floods { 700 } else { rng.usize(..8) };
@@ -92,7 +104,8 @@ impl Script {
             }
         };
         for index in 0..count {
-            let request = script.add(client * 1000 + index, floods, scenario, rng);
+            let (kind, nap) = choose_route(floods, scenario, rng);
+            let request = script.add(first_tag + index, (kind, nap), floods, scenario, rng);
             if request.expects_continue && rng.bool() {
                 write_to(request.head.end, &mut script.steps, rng);
                 script.steps.push(Step::AwaitContinue(index));
@@ -101,7 +114,6 @@ impl Script {
                 write_to(request.end, &mut script.steps, rng);
                 script.steps.push(Step::AwaitAnswers(index + 1));
             }
-            script.largest = script.largest.max(request.end - request.head.start);
             script.requests.push(request);
         }
         write_to(script.stream.len(), &mut script.steps, rng);
@@ -110,27 +122,41 @@ impl Script {
         if rng.u8(..4) == 0 {
             script.steps.truncate(rng.usize(..=script.steps.len()));
         }
-        script.steps.extend([None, Some(Step::HalfClose), Some(Step::Reset)][rng.usize(..5) / 2]);
+        script.steps.extend(match rng.u8(..6) {
+            0 | 1 => None,
+            2 | 3 => Some(Step::HalfClose),
+            4 => Some(Step::Leave),
+            _ => Some(Step::Reset),
+        });
         script
     }
 
-    fn add(&mut self, tag: usize, floods: bool, scenario: &Scenario, rng: &mut Rng) -> Request {
+    /// One request that takes long, from a client that may not wait for the answer.
+    fn with_long_poll(mut self, tag: usize, scenario: &Scenario, rng: &mut Rng) -> Self {
+        let route = match rng.u8(..6) {
+            0 => (Kind::Hang, 0),
+            1 => (Kind::Stream, rng.u64(..40_000)),
+            _ => (Kind::Wait, rng.u64(..40_000)),
+        };
+        let request = self.add(tag, route, false, scenario, rng);
+        let pause = Duration::from_millis(rng.u64(..8000) >> rng.u8(..12));
+        let end = if rng.u8(..3) == 0 { Step::HalfClose } else { Step::Leave };
+        self.steps = vec![Step::Write(request.end), Step::Pause(pause), end];
+        self.requests.push(request);
+        self
+    }
+
+    /// Appends a request to the stream.
+    fn add(
+        &mut self,
+        tag: usize,
+        (kind, nap): (Kind, u64),
+        floods: bool,
+        scenario: &Scenario,
+        rng: &mut Rng,
+    ) -> Request {
         use Kind::*;
-        let usual = [Copy, Copy, Share, Echo, Echo, Wait, Stream, Collect, Relay, Ignore];
-        let rare = [Panic, Crash, Hang, Break, Malformed, TooLarge];
-        let kinds = match rng.u8(..8) {
-            _ if floods => &usual[..6],
-            0 => &rare[..],
-            _ => &usual,
-        };
-        let kind = kinds[rng.usize(..kinds.len())];
         let size = rng.usize(..=if floods { 3000 } else { scenario.largest }) >> rng.u8(..3);
-        let is_async = matches!(kind, Wait | Crash | Stream | Break | Collect | Relay | Ignore);
-        let nap = match rng.u8(..8) {
-            0 if is_async => scenario.long_pause(rng).as_millis() as u64,
-            1..4 if is_async => rng.u64(..20),
-            _ => 0,
-        };
         let has_body = matches!(kind, Echo | Collect | Relay | Ignore);
         let head_only = matches!(kind, Copy | Share | Wait | Stream) && rng.u8(..8) == 0;
         let closes = !floods && rng.u8(..16) == 0;
@@ -168,6 +194,27 @@ impl Script {
             stream.extend(content(tag, size));
         }
         let (nap, end) = (Duration::from_millis(nap), stream.len());
+        self.largest = self.largest.max(end - start);
         Request { kind, tag, size, nap, head_only, closes, expects_continue, head, end }
     }
+}
+
+/// The kind of a request, and its nap in milliseconds.
+fn choose_route(floods: bool, scenario: &Scenario, rng: &mut Rng) -> (Kind, u64) {
+    use Kind::*;
+    let usual = [Copy, Copy, Share, Echo, Echo, Wait, Stream, Collect, Relay, Ignore];
+    let rare = [Panic, Crash, Hang, Break, Malformed, TooLarge];
+    let kinds = match rng.u8(..8) {
+        _ if floods => &usual[..6],
+        0 => &rare[..],
+        _ => &usual,
+    };
+    let kind = kinds[rng.usize(..kinds.len())];
+    let nap = match rng.u8(..8) {
+        _ if !kind.is_async() || kind == Hang => 0,
+        0 => scenario.long_pause(rng).as_millis() as u64,
+        1..4 => rng.u64(..20),
+        _ => 0,
+    };
+    (kind, nap)
 }

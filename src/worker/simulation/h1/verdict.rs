@@ -1,46 +1,21 @@
-//! Judges a connection by its record. Clients do as they please, so there is no list of expected
-//! outcomes: each reply and each close needs a cause in the record, and has to come when it is due.
+//! Judges the replies on an HTTP/1.1 connection, and the reason for its end.
 
 use std::time::Duration;
 
 use super::replies::{self, Reply};
 use super::script::{Kind, Request, Script};
-use crate::backend::sim::{Closure, Transfer, Wire};
+use crate::backend::sim::{Transfer, Wire};
 use crate::sys::Time;
-use crate::worker::delivery::longest_interval;
+use crate::worker::simulation::record::{Fate, Patience, Record};
 use crate::worker::simulation::routes::content;
 use crate::worker::simulation::scenario::Scenario;
+use crate::worker::simulation::timeline::SLACK;
 
-/// What a few turns of the loop may take.
-const SLACK: Duration = Duration::from_millis(2);
-
-/// Why a connection ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Fate {
-    NeverAccepted,
-    Reset,
-    HalfClosed,
-    Evicted,
-    AskedToClose,
-    Refused,
-    BrokeOff,
-    Drained,
-    CutOff,
-    HandshakeTimeout,
-    HeadTimeout,
-    BodyTimeout,
-    IdleTimeout,
-    WriteTimeout,
-}
-
-impl Fate {
-    pub(crate) const COUNT: usize = Self::WriteTimeout as usize + 1;
-}
-
-pub(crate) struct Case<'a> {
-    pub(crate) scenario: &'a Scenario,
-    pub(crate) script: &'a Script,
-    pub(crate) wire: &'a Wire,
+pub(super) struct Case<'a> {
+    pub(super) record: &'a Record<'a>,
+    pub(super) scenario: &'a Scenario,
+    pub(super) wire: &'a Wire,
+    pub(super) script: &'a Script,
 }
 
 /// What the replies come to.
@@ -52,49 +27,52 @@ struct Account<'a> {
     farewell: Option<Fate>,
 }
 
-fn is_near(one: Time, other: Time) -> bool {
-    one <= other + SLACK && other <= one + SLACK
-}
-
 impl<'a> Case<'a> {
-    /// # Panics
-    ///
-    /// If the server has wronged this client.
-    pub(crate) fn judge(&self) -> Fate {
-        let Scenario { limits, drain, stop, .. } = self.scenario;
-        let (wire, cut_off) = (self.wire, (*drain + limits.shutdown_timeout).min(*stop));
-        if wire.accepted == Time::NEVER {
-            return Fate::NeverAccepted;
-        }
+    pub(super) fn judge(&self) -> Fate {
         let account = self.check_replies();
-        let closure = wire.closure.expect("it was never closed");
-        let stall = closure.at.since(closure.stuck_since.unwrap_or(closure.at));
-        assert!(stall.max(wire.longest_stall) <= limits.write_timeout + SLACK, "no write timeout");
-        assert!(closure.at <= wire.reset.max(wire.accepted) + SLACK, "it outlived its reset");
-        assert!(closure.at <= cut_off + SLACK, "it outlived the shutdown");
-        if closure.at >= wire.reset {
-            Fate::Reset
-        } else if closure.at >= cut_off {
-            Fate::CutOff
-        } else if closure.abort || closure.stuck_since.is_some() {
-            let stall = stall.max(wire.longest_stall);
-            assert!(stall + SLACK >= limits.write_timeout, "it was cut off for no reason");
-            assert!(closure.abort, "a reply that was cut off could pass for whole");
-            Fate::WriteTimeout
-        } else if self.has_given_way(&account, closure) {
-            Fate::Evicted
-        } else {
-            self.check_ending(&account, closure)
+        if let Some(fate) = self.record.check_interruption() {
+            return fate;
         }
+        let is_waiting = self.is_waiting_for_handler(&account);
+        let fate = if is_waiting
+            && self.scenario.cancel_on_close
+            && self.wire.ended <= self.record.finished()
+        {
+            let due = self.wire.ended.max(self.record.sent());
+            assert!(self.record.timeline.is_in_time(self.record.finished(), due), "a late cancel");
+            Fate::Cancelled
+        } else if is_waiting && self.record.may_be_evicted() {
+            // Its client sends no more, so the kernel can deliver the rest.
+            return Fate::Evicted;
+        } else {
+            self.check_ending(&account)
+        };
+        if !self.may_close_early(&account) {
+            self.record.check_close();
+        }
+        fate
     }
 
-    /// Whether it was half-closed and waiting for a handler when the worker had no room.
-    fn has_given_way(&self, account: &Account<'_>, closure: Closure) -> bool {
-        let Scenario { limits, kernel, .. } = self.scenario;
-        let answered = account.last.map_or(self.script.preface, |request| request.end);
-        let is_waiting = !account.is_whole || self.wire.delivered() > answered;
-        let is_full = closure.open >= limits.max_connections.min(kernel.descriptors);
-        is_waiting && is_full && self.wire.ended <= closure.at && self.wire.shut == Time::NEVER
+    /// Whether an async handler had yet to answer the last request that was begun.
+    fn is_waiting_for_handler(&self, account: &Account<'_>) -> bool {
+        let answered = account.last.map_or(0, |request| request.end);
+        let pending = match account.is_whole {
+            false => account.last,
+            true if account.farewell.is_some() => None,
+            true => self.script.requests.iter().find(|request| request.end > answered),
+        };
+        pending.is_some_and(|request| {
+            request.kind.is_async() && request.head.end <= self.wire.delivered.total()
+        })
+    }
+
+    /// Whether the client has promised to send no more, and its reply is on the wire.
+    fn may_close_early(&self, account: &Account<'_>) -> bool {
+        let Record { wire, closure, timeline, .. } = *self.record;
+        account.last.is_some_and(|last| last.closes && last.end == wire.delivered.total())
+            && wire.shut == Time::NEVER
+            && closure.untransmitted == 0
+            && closure.at < timeline.drain
     }
 
     /// The send that holds the byte at `offset`, and when the one before it was done.
@@ -140,33 +118,42 @@ impl<'a> Case<'a> {
         let (wire, limits) = (self.wire, &self.scenario.limits);
         let context = || format!("{request:?} got {} at {:?}", reply.status, reply.span);
         let (Transfer { queued, .. }, line_free) = self.transfer(reply.span.start);
-        let first = wire.delivered_at(request.head.start + 1);
-        let (head, whole) = (wire.delivered_at(request.head.end), wire.delivered_at(request.end));
+        let timeline = self.record.timeline;
+        let first = wire.delivered.time_of(request.head.start + 1);
+        let head = wire.delivered.time_of(request.head.end);
+        let whole = wire.delivered.time_of(request.end);
         assert!(reply.tag.is_none_or(|tag| tag == request.tag), "another's answer: {}", context());
         assert!(queued >= first, "an answer before its request: {}", context());
 
         // The server looks at a request no sooner than it arrives, and no later than it is free to.
-        let head_due = (first + limits.head_timeout, first.max(free) + limits.head_timeout);
-        let begun = head.max(free) + request.nap;
+        let head_due = (
+            first + limits.head_timeout,
+            timeline.judged(timeline.resumed(first.max(free)) + limits.head_timeout),
+        );
+        let begun = timeline.after(head.max(free), request.nap);
         let buffers = matches!(request.kind, Kind::Echo | Kind::Collect);
+        let patience = Patience { pause: limits.body_timeout, total: limits.body_total_timeout };
         let body_due = match buffers {
-            true => (self.body_due(head, false), self.body_due(begun.max(line_free), true)),
+            true => (
+                self.record.earliest_expiry(head, patience),
+                self.record.latest_expiry(timeline.resumed(begun.max(line_free)), patience),
+            ),
             false => (Time::NEVER, Time::NEVER),
         };
-        let is_after = |due: Time, arrival: Time| arrival.min(queued) + SLACK >= due;
+        // Input is in time if it has reached the socket, whenever the worker reads it.
+        let misses = |due: Time, len: usize| wire.arrived.time_of(len).min(queued) + SLACK >= due;
+        let is_head_late = misses(head_due.0, request.head.end);
+        let is_body_late = misses(body_due.0, request.end);
         let (due, fate) = match reply.status {
-            408 if is_after(head_due.0, head) && !is_after(body_due.0, whole) => {
-                (head_due.1, Some(Fate::HeadTimeout))
-            }
+            408 if is_head_late && !is_body_late => (head_due.1, Some(Fate::HeadTimeout)),
             408 => {
-                assert!(is_after(body_due.0, whole), "a 408 too soon: {}", context());
+                assert!(is_body_late, "a 408 too soon: {}", context());
                 let is_waiting = request.expects_continue && wire.input.len() == request.head.end;
-                let may_be_the_head = is_after(head_due.0, head);
-                assert!(invited || !is_waiting || may_be_the_head, "no 100: {}", context());
+                assert!(invited || !is_waiting || is_head_late, "no 100: {}", context());
                 (body_due.1, Some(Fate::BodyTimeout))
             }
             400 if wire.ended <= queued && wire.input.len() < request.end => {
-                (wire.ended.max(free) + request.nap, Some(Fate::HalfClosed))
+                (timeline.after(wire.ended.max(free), request.nap), Some(Fate::HalfClosed))
             }
             503 if self.scenario.is_short_of_memory && buffers => {
                 (queued, reply.closes.then_some(Fate::Refused))
@@ -179,31 +166,23 @@ impl<'a> Case<'a> {
                     _ => Duration::ZERO,
                 };
                 assert!(queued >= head + wait + request.nap, "too soon: {}", context());
-                let due = if buffers { begun.max(whole) } else { begun + wait };
+                let due = if buffers {
+                    begun.max(whole)
+                } else if wait.is_zero() {
+                    begun
+                } else {
+                    timeline.judged(begun + wait)
+                };
                 (due, self.check_answer(request, reply, queued))
             }
         };
         assert!(
-            queued <= due.max(line_free) + SLACK,
+            timeline.is_in_time(queued, due.max(line_free)),
             "late, {queued:?} for {due:?}: {}",
             context()
         );
         assert_eq!(reply.closes, fate.is_some(), "the wrong persistence: {}", context());
         fate
-    }
-
-    /// When a buffered body times out if its clocks start at `start`, with doubt given either way.
-    fn body_due(&self, start: Time, at_the_latest: bool) -> Time {
-        let limits = &self.scenario.limits;
-        let pause =
-            if at_the_latest { limits.body_timeout + SLACK } else { limits.body_timeout - SLACK };
-        let mut last = start;
-        for &(_, at) in self.wire.deliveries.iter().filter(|delivery| delivery.1 > start) {
-            if at <= last + pause {
-                last = at;
-            }
-        }
-        (last + pause).min(start + limits.body_total_timeout)
     }
 
     /// Checks the reply to a request that arrived in time.
@@ -228,7 +207,7 @@ impl<'a> Case<'a> {
                 sends.filter(|pair| (reply.span.start + 1..reply.span.end).contains(&pair[0].end))
             {
                 assert!(
-                    pair[1].queued <= pair[0].done + request.nap + SLACK,
+                    pair[1].queued <= self.record.timeline.after(pair[0].done, request.nap) + SLACK,
                     "it halts: {request:?}"
                 );
             }
@@ -237,7 +216,7 @@ impl<'a> Case<'a> {
         match reply.closes {
             _ if is_refused => Some(Fate::Refused),
             _ if request.closes => Some(Fate::AskedToClose),
-            true if queued >= self.scenario.drain => Some(Fate::Drained),
+            true if queued >= self.record.timeline.drain => Some(Fate::Drained),
             true if request.kind == Kind::Ignore || streams && self.may_lose_body(request) => {
                 Some(Fate::BrokeOff)
             }
@@ -252,88 +231,43 @@ impl<'a> Case<'a> {
             || wire.longest_silence + SLACK >= self.scenario.limits.body_timeout
     }
 
-    /// Checks a close in good order.
-    fn check_ending(&self, account: &Account<'_>, closure: Closure) -> Fate {
-        let wire = self.wire;
-        let sent = wire.transfers.last().map_or(wire.accepted, |transfer| transfer.done);
-        let finished = wire.shut.min(closure.at);
-        let Some(last) = account.last else { return self.check_rest(None, sent, closure) };
+    /// Checks why and when the server ended the connection in good order.
+    fn check_ending(&self, account: &Account<'_>) -> Fate {
+        let Record { wire, timeline, closure, .. } = *self.record;
+        let (sent, finished) = (self.record.sent(), self.record.finished());
+        let Some(last) = account.last else { return self.check_rest(None) };
         // A handler that had no room for its body has left the rest unread, too.
         let streams = matches!(last.kind, Kind::Ignore | Kind::Relay)
             || last.kind == Kind::Collect && self.scenario.is_short_of_memory;
         let lost_body = streams && self.may_lose_body(last);
         assert!(account.is_whole || lost_body || last.kind == Kind::Break, "{last:?} is cut short");
 
-        let broke_off = !account.is_whole || lost_body && wire.shut != Time::NEVER;
-        let is_unread = streams && wire.delivered_at(last.end) > finished;
+        // A body that was given up while a send was stalled may have been discarded to its end.
+        let broke_off = !account.is_whole || lost_body && timeline.is_in_time(wire.shut, sent);
+        let is_unread = streams && wire.delivered.time_of(last.end) > finished;
         let Some(fate) = account.farewell.or((broke_off || is_unread).then_some(Fate::BrokeOff))
         else {
-            return self.check_rest(Some(last), sent, closure);
+            return self.check_rest(Some(last));
         };
-        let input = wire.deliveries.iter().map(|it| it.1).rfind(|&at| at <= finished);
-        let due = match streams {
-            true => sent.max(input.unwrap_or(sent)) + self.scenario.limits.body_timeout,
-            false => sent + if last.kind == Kind::Break { last.nap } else { Duration::ZERO },
-        };
-        assert!(finished <= due + SLACK, "it stayed open after its last reply");
-        if wire.shut == Time::NEVER {
-            assert!(
-                last.closes || wire.ended <= closure.at,
-                "a reset could destroy the last reply"
-            );
+        let due = if streams {
+            let input = wire.delivered.time_of(wire.delivered.total_at(finished));
+            timeline.judged(timeline.resumed(sent.max(input)) + self.scenario.limits.body_timeout)
         } else {
-            self.check_lingering(closure);
-        }
+            timeline.after(sent, if last.kind == Kind::Break { last.nap } else { Duration::ZERO })
+        };
+        assert!(timeline.is_in_time(finished, due), "it stayed open after its last reply");
+        let may_send_more = !last.closes && wire.ended > closure.at;
+        assert!(wire.shut != Time::NEVER || !may_send_more, "a reset could destroy the last reply");
         fate
     }
 
-    fn check_lingering(&self, closure: Closure) {
-        let (wire, limits) = (self.wire, &self.scenario.limits);
-        let (mut last, mut longest) = (wire.shut, Duration::ZERO);
-        for &(_, at) in wire.deliveries.iter().filter(|delivery| delivery.1 > wire.shut) {
-            (last, longest) = (at, longest.max(at.since(last)));
-        }
-        assert!(longest <= limits.linger_timeout + SLACK, "it lingered through a pause");
-        let due = (last + limits.linger_timeout).min(wire.shut + limits.linger_total_timeout);
-        assert!(is_near(closure.at, due.min(wire.ended)), "it lingered for the wrong time");
-    }
-
-    /// Checks the close of a connection that was between two requests.
-    fn check_rest(&self, last: Option<&Request>, sent: Time, closure: Closure) -> Fate {
-        let (wire, Scenario { limits, drain, .. }) = (self.wire, self.scenario);
+    /// Checks the end of a connection that was between two requests.
+    fn check_rest(&self, last: Option<&Request>) -> Fate {
+        let (sent, delivered) = (self.record.sent(), &self.wire.delivered);
         let answered = last.map_or(self.script.preface, |request| request.end);
-        assert!(wire.delivered() <= answered, "a request was read and never answered");
-        assert!(closure.unread_since.is_none_or(|it| is_near(it, closure.at)), "it was not read");
-
-        let idle = last.map_or(sent, |request| sent.max(wire.delivered_at(request.end)));
-        let grace = limits.drain_grace.min(limits.idle_timeout);
-        let (idle_due, drain_due) = (idle + limits.idle_timeout, idle.max(*drain) + grace);
-        let is_shaking_hands = wire.delivered() < self.script.preface;
-        let dues = [
-            (wire.ended.max(sent), Fate::HalfClosed),
-            (if *drain + SLACK < idle_due { Time::NEVER } else { idle_due }, Fate::IdleTimeout),
-            (drain_due, Fate::Drained),
-            (
-                if is_shaking_hands { wire.accepted + limits.head_timeout } else { Time::NEVER },
-                Fate::HandshakeTimeout,
-            ),
-        ];
-        // A drain that starts just as the idle time ends may or may not be in time to restart it.
-        let is_tie = is_near(*drain, idle_due) && closure.at > idle_due + SLACK;
-        let dues = dues.into_iter().filter(|due| !is_tie || due.1 != Fate::IdleTimeout);
-        let (due, fate) = dues.min().unwrap();
-        // After a stall, the idle time starts with the sample that finds the output delivered.
-        let has_stalled = wire.transfers.iter().any(|transfer| transfer.done > transfer.queued);
-        let sample =
-            if has_stalled { longest_interval(limits.write_timeout) } else { Duration::ZERO };
-        let latest =
-            (due + sample).max(if *drain < due + sample { drain_due + sample } else { due });
-        let latest = latest.min(wire.ended.max(sent));
-        assert!(
-            due <= closure.at + SLACK && closure.at <= latest + SLACK,
-            "closed at {:?}, but {fate:?} is at {due:?}",
-            closure.at
-        );
-        fate
+        let is_all_answered = delivered.time_of(answered + 1) >= self.record.finished();
+        assert!(is_all_answered, "a request was read and never answered");
+        let idle = last.map_or(sent, |request| sent.max(delivered.time_of(request.end)));
+        self.record.check_idle_end(idle, delivered.total() < self.script.preface)
     }
 }

@@ -1,0 +1,70 @@
+//! Judges how long async handlers ran: none is dropped without a cause, and none outlives one.
+
+use super::record::{Fate, Record};
+use super::routes::Call;
+use super::timeline::SLACK;
+use crate::sys::Time;
+
+/// What became of a handler whose connection was closed before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Orphan {
+    Returned,
+    TimedOut,
+    CrowdedOut,
+    CutOff,
+}
+
+impl Orphan {
+    pub(super) const COUNT: usize = Self::CutOff as usize + 1;
+}
+
+/// A call, with its connection.
+pub(super) struct Served<'a> {
+    pub(super) call: Call,
+    pub(super) record: &'a Record<'a>,
+    pub(super) fate: Fate,
+}
+
+impl Served<'_> {
+    /// `all` are the calls of the whole run.
+    pub(super) fn judge(&self, all: &[Served<'_>]) -> Option<Orphan> {
+        let Self { call, record, fate } = *self;
+        let Record { scenario, wire, timeline, closure, .. } = *record;
+        let deadline = call.started + call.timeout;
+        assert!(timeline.is_in_time(call.ended, timeline.judged(deadline)), "no timeout: {call:?}");
+        if scenario.cancel_on_close {
+            let due = wire.ended.min(closure.at).max(call.started);
+            assert!(timeline.is_in_time(call.ended, due), "it was not cancelled: {call:?}");
+        }
+        let neighbours = || all.iter().filter(|other| other.record.wire.worker == wire.worker);
+        let orphans = neighbours().filter(|other| other.is_orphan_after(closure.at)).count();
+        assert!(orphans <= scenario.limits.max_connections, "there are {orphans} orphans");
+
+        let is_crowded = || {
+            let rivals = neighbours()
+                .filter(|other| (other.record.closure.at..=other.call.ended).contains(&call.ended));
+            rivals.count() > scenario.limits.max_connections
+        };
+        let is_cancelled = scenario.cancel_on_close && wire.ended.min(closure.at) <= call.ended;
+        // After a reset, only the FIN before it tells a client that has left from a broken path.
+        let is_broken = matches!(fate, Fate::Reset | Fate::WriteTimeout)
+            || fate == Fate::FoundByProbe && wire.ended >= wire.reset;
+        let end = if call.has_returned {
+            Orphan::Returned
+        } else if call.ended + SLACK >= deadline {
+            Orphan::TimedOut
+        } else if call.ended >= timeline.cut_off {
+            Orphan::CutOff
+        } else if is_cancelled || is_broken && call.ended == closure.at {
+            return None;
+        } else {
+            assert!(call.ended >= closure.at && is_crowded(), "a handler was dropped: {call:?}");
+            Orphan::CrowdedOut
+        };
+        self.is_orphan_after(closure.at).then_some(end)
+    }
+
+    fn is_orphan_after(&self, time: Time) -> bool {
+        (self.record.closure.at..self.call.ended).contains(&time)
+    }
+}

@@ -1,0 +1,215 @@
+//! Runs the workers, the clients and the operator on one virtual clock.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::clients::Client;
+use super::routes::{self, Runtime};
+use super::scenario::Scenario;
+use crate::backend::Backend;
+use crate::backend::sim::{Network, SimBackend};
+use crate::proto::h1::Service;
+use crate::router::Routes;
+use crate::sys::Time;
+use crate::worker::{Balancer, Control, Endpoint, Membership, Options, Order, Worker};
+
+/// Stands in for the eventfd.
+#[derive(Default)]
+struct Bell(AtomicBool);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+/// A worker, and what the scheduler knows of it.
+pub(super) struct Thread {
+    pub(super) worker: Worker<SimBackend>,
+    bell: Arc<Bell>,
+    state: ThreadState,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ThreadState {
+    Running,
+    Paused { until: Time },
+    Finished,
+}
+
+impl Thread {
+    /// Whether it turns when it has something to do.
+    pub(super) fn is_running(&self) -> bool {
+        self.state == ThreadState::Running
+    }
+
+    /// Starts the sends that are queued, and returns whether it has anything to do.
+    fn wants_turn(&mut self) -> bool {
+        self.is_running()
+            && (self.worker.backend.flush().unwrap()
+                || self.worker.is_busy()
+                || self.bell.0.load(Relaxed))
+    }
+
+    fn wakes_at(&self) -> Time {
+        match self.state {
+            ThreadState::Running => self.worker.backend.alarm,
+            ThreadState::Paused { until } => until,
+            ThreadState::Finished => Time::NEVER,
+        }
+    }
+}
+
+pub(super) struct Machine {
+    pub(super) scenario: Scenario,
+    pub(super) network: Rc<RefCell<Network>>,
+    pub(super) threads: Vec<Thread>,
+    pub(super) clients: Vec<Client>,
+    pub(super) runtime: Rc<Runtime>,
+    /// The last order that the operator has given.
+    given: Order,
+    rng: Rng,
+}
+
+impl Machine {
+    pub(super) fn new(scenario: Scenario, mut rng: Rng) -> Self {
+        let listeners = if scenario.shares_listener { 1 } else { scenario.workers };
+        let network = Rc::new(RefCell::new(Network::new(listeners, scenario.descriptors)));
+        let runtime = Rc::<Runtime>::default();
+        let bells: Vec<Arc<Bell>> = (0..scenario.workers).map(|_| Arc::default()).collect();
+        let wakers = bells.iter().map(|bell| Arc::clone(bell).into()).collect();
+        let limit = scenario.limits.max_connections;
+        let balancer = Arc::new(Balancer::new(wakers, Waker::noop().clone(), limit));
+        let mut endpoint = Endpoint::default();
+        endpoint.layers.proxy = scenario.proxy;
+        let options = Options { endpoints: vec![endpoint], ..Options::default() };
+
+        let mut threads = Vec::new();
+        for (index, bell) in bells.into_iter().enumerate() {
+            let kernel = scenario.kernel.clone();
+            let backend = SimBackend::new(Rc::clone(&network), index, kernel, rng.fork());
+            let routes = Routes::new(routes::router(&runtime, &scenario)).unwrap();
+            let service = Service::new(routes, scenario.limits.clone(), Arc::default(), Time::ZERO);
+            let membership =
+                scenario.balances.then(|| Membership::new(Arc::clone(&balancer), index));
+            let control = Control::new().unwrap();
+            let worker = Worker::new(backend, service, options.clone(), membership, control);
+            worker.common.service.shared.wakes.set_worker(Arc::clone(&bell).into());
+            threads.push(Thread { worker, bell, state: ThreadState::Running });
+        }
+        let clients =
+            (0..scenario.clients).map(|it| Client::new(it, &scenario, &mut rng)).collect();
+        Self { scenario, network, threads, clients, runtime, given: Order::Serve, rng }
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.network.borrow().now
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.threads.iter().all(|thread| thread.state == ThreadState::Finished)
+    }
+
+    /// Lets the clients act, and gives a turn to each worker that wants one. If none does, it
+    /// returns when the next thing happens.
+    pub(super) fn step(&mut self) -> Option<Time> {
+        self.pause_and_resume();
+        // Output that has just been queued may be what a client is waiting for.
+        for thread in &mut self.threads {
+            thread.wants_turn();
+        }
+        let next = self.move_clients().min(self.give_orders());
+
+        let mut order: Vec<_> = self.threads.iter_mut().collect();
+        self.rng.shuffle(&mut order);
+        let mut has_turned = false;
+        for thread in order {
+            if !thread.wants_turn() {
+                thread.worker.backend.note_sleep();
+                continue;
+            }
+            has_turned = true;
+            thread.bell.0.store(false, Relaxed);
+            thread.worker.turn(None).unwrap();
+            if thread.worker.is_finished() {
+                thread.state = ThreadState::Finished;
+            }
+        }
+        if has_turned {
+            let took = Duration::from_nanos(self.rng.u64(1..20_000));
+            self.skip_to(self.now() + took);
+            return None;
+        }
+        Some(self.threads.iter().map(Thread::wakes_at).fold(next, Time::min))
+    }
+
+    pub(super) fn skip_to(&mut self, time: Time) {
+        assert!(time != Time::NEVER, "the workers would sleep for ever");
+        let mut network = self.network.borrow_mut();
+        network.now = network.now.max(time);
+    }
+
+    /// Lets the kernel deliver what the closed sockets still hold.
+    pub(super) fn run_out(&mut self) {
+        while let next = self.move_clients()
+            && next != Time::NEVER
+        {
+            self.skip_to(next);
+        }
+    }
+
+    fn pause_and_resume(&mut self) {
+        let now = self.now();
+        for (thread, pause) in self.threads.iter_mut().zip(&self.scenario.pauses) {
+            match thread.state {
+                ThreadState::Running if pause.contains(&now) => {
+                    thread.state = ThreadState::Paused { until: pause.end };
+                }
+                ThreadState::Paused { until } if until <= now => {
+                    thread.state = ThreadState::Running;
+                    thread.worker.backend.is_interrupted = self.rng.bool();
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Returns when a client or a handler's timer next does something.
+    fn move_clients(&mut self) -> Time {
+        let network = &mut *self.network.borrow_mut();
+        let mut next = self.runtime.set_time(network.now);
+        for client in &mut self.clients {
+            next = next.min(client.act(network, &self.scenario, &mut self.rng));
+        }
+        next
+    }
+
+    /// Returns when the next order is due.
+    fn give_orders(&mut self) -> Time {
+        let network = self.network.borrow();
+        if self.clients.iter().all(|client| client.is_done(&network)) {
+            self.scenario.drain = self.scenario.drain.min(network.now);
+        }
+        loop {
+            let (at, order) = match self.given {
+                Order::Serve => (self.scenario.drain, Order::Drain),
+                Order::Drain => (self.scenario.stop, Order::Stop),
+                Order::Stop => return Time::NEVER,
+            };
+            if at > network.now {
+                return at;
+            }
+            self.given = order;
+            for thread in &self.threads {
+                thread.worker.control.order(order);
+                thread.bell.wake_by_ref();
+            }
+        }
+    }
+}

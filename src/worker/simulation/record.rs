@@ -1,0 +1,221 @@
+//! Judges what is the same in every protocol: resets, the write timeout, probes and closes.
+//!
+//! Clients do as they please, so there is no list of expected outcomes. Whatever the server does
+//! needs a cause in the connection's record, and has to come when it is due.
+
+use std::time::Duration;
+
+use super::scenario::Scenario;
+use super::timeline::{LONGEST_GRACE, SLACK, Timeline};
+use crate::backend::sim::{Closure, Progress, Wire};
+use crate::sys::Time;
+
+/// Why a connection ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fate {
+    NeverAccepted,
+    Reset,
+    FoundByProbe,
+    HalfClosed,
+    Cancelled,
+    Evicted,
+    AskedToClose,
+    Refused,
+    BrokeOff,
+    Drained,
+    CutOff,
+    HandshakeTimeout,
+    HeadTimeout,
+    BodyTimeout,
+    IdleTimeout,
+    WriteTimeout,
+}
+
+impl Fate {
+    pub(super) const COUNT: usize = Self::WriteTimeout as usize + 1;
+}
+
+/// A time limit on input, for each pause and for the whole.
+#[derive(Clone, Copy)]
+pub(super) struct Patience {
+    pub(super) pause: Duration,
+    pub(super) total: Duration,
+}
+
+/// All that is known of a connection that a worker has served.
+pub(super) struct Record<'a> {
+    pub(super) scenario: &'a Scenario,
+    pub(super) wire: &'a Wire,
+    pub(super) timeline: &'a Timeline,
+    pub(super) closure: Closure,
+    /// Whether a new connection needed its place or its descriptor when it was closed.
+    pub(super) is_crowded: bool,
+}
+
+impl Record<'_> {
+    /// When the socket took the last of the output.
+    pub(super) fn sent(&self) -> Time {
+        self.wire.transfers.last().map_or(self.wire.adopted, |transfer| transfer.done)
+    }
+
+    /// When the server said that it would send no more.
+    pub(super) fn finished(&self) -> Time {
+        self.wire.shut.min(self.closure.at)
+    }
+
+    /// When the peer had acknowledged all of the output.
+    fn acknowledged(&self) -> Time {
+        self.wire.acknowledged.time_of(self.wire.output.len())
+    }
+
+    /// When the worker knows of an acknowledgement at the latest. It has to look for them.
+    fn noticed(&self, acknowledged: Time) -> Time {
+        let interval = (self.scenario.limits.write_timeout / 8).min(Duration::from_secs(1));
+        self.timeline.after(acknowledged, interval)
+    }
+
+    /// When input that is awaited from `start` on may first be given up. What has reached the
+    /// socket counts, whether or not the worker has read it.
+    pub(super) fn earliest_expiry(&self, start: Time, patience: Patience) -> Time {
+        let expiry = |last| last + (patience.pause - SLACK);
+        end_of_flow(&self.wire.arrived, start, expiry).min(start + patience.total)
+    }
+
+    /// When that input has to be given up.
+    pub(super) fn latest_expiry(&self, start: Time, patience: Patience) -> Time {
+        let expiry = |last| self.timeline.judged(last + patience.pause) + SLACK;
+        let mut total = self.timeline.judged(start + patience.total);
+        if total > start + patience.total {
+            // The worker may have come late to both limits, and each has a grace of its own.
+            total = total + LONGEST_GRACE;
+        }
+        end_of_flow(&self.wire.delivered, start, expiry).min(total)
+    }
+
+    /// Checks that the connection was not open for too long. Returns its fate, unless it ended in
+    /// good order, which is for the protocol to explain.
+    pub(super) fn check_interruption(&self) -> Option<Fate> {
+        let Self { wire, timeline, closure, .. } = *self;
+        let limits = &self.scenario.limits;
+        let found = timeline.after(wire.forgotten.max(wire.adopted), limits.idle_timeout);
+        assert!(timeline.is_in_time(closure.at, found), "it outlived a client that had left");
+        let reset = wire.reset.max(wire.adopted);
+        assert!(timeline.is_in_time(closure.at, reset), "it outlived its reset");
+        assert!(timeline.is_in_time(closure.at, timeline.cut_off), "it outlived the shutdown");
+        for transfer in wire.transfers.iter().filter(|transfer| transfer.has_stalled) {
+            self.check_patience(transfer.queued, transfer.done);
+        }
+        let lingered = timeline.judged(wire.shut + limits.linger_total_timeout);
+        self.check_patience(lingered, self.acknowledged());
+
+        if closure.at >= wire.reset {
+            Some(if wire.is_reset_by_probe { Fate::FoundByProbe } else { Fate::Reset })
+        } else if closure.at >= timeline.cut_off {
+            Some(Fate::CutOff)
+        } else if closure.abort || self.sent() == Time::NEVER {
+            self.check_write_timeout();
+            Some(Fate::WriteTimeout)
+        } else {
+            None
+        }
+    }
+
+    /// Checks that a peer for which the server waited from `start` to `end` kept taking output.
+    fn check_patience(&self, start: Time, end: Time) {
+        let timeout = self.scenario.limits.write_timeout;
+        let expiry = |last| self.timeline.resumed(self.noticed(last) + timeout) + SLACK;
+        let due = end_of_flow(&self.wire.acknowledged, start, expiry);
+        assert!(end.min(self.closure.at) <= due, "no write timeout at {due:?}");
+    }
+
+    fn check_write_timeout(&self) {
+        let Self { wire, closure, .. } = *self;
+        let taken = wire.acknowledged.total_at(closure.at);
+        let waiting = wire.transfers.iter().find(|transfer| transfer.end > taken);
+        let waiting = waiting.expect("it was cut off with nothing left to send");
+        let stall = closure.at.since(waiting.queued.max(wire.acknowledged.time_of(taken)));
+        let timeout = self.scenario.limits.write_timeout;
+        assert!(stall + SLACK >= timeout, "it was cut off {stall:?} after it last took output");
+        assert!(closure.abort, "a reply that was cut off could pass for whole");
+    }
+
+    /// Whether it was half-closed, and closed at once when its place was needed.
+    pub(super) fn may_be_evicted(&self) -> bool {
+        self.is_crowded && self.wire.ended <= self.closure.at && self.wire.shut == Time::NEVER
+    }
+
+    /// Checks the steps from the end of the output to the close.
+    pub(super) fn check_close(&self) {
+        let Self { wire, timeline, closure, .. } = *self;
+        let destroyed = wire.destroyed.unwrap_or(0);
+        assert!(destroyed == 0, "a reset has destroyed {destroyed} bytes of output");
+        assert!(closure.unacknowledged == 0, "it was closed before its output was acknowledged");
+        if wire.shut == Time::NEVER {
+            return;
+        }
+        let limits = &self.scenario.limits;
+        let patience =
+            Patience { pause: limits.linger_timeout, total: limits.linger_total_timeout };
+        let earliest = self.earliest_expiry(wire.shut, patience).min(wire.ended);
+        assert!(closure.at + SLACK >= earliest, "it did not linger until {earliest:?}");
+        let flushed = match self.acknowledged() {
+            at if at < wire.shut => wire.shut,
+            at => self.noticed(at),
+        };
+        let latest = self.latest_expiry(flushed, patience).min(wire.ended.max(flushed));
+        assert!(timeline.is_in_time(closure.at, latest), "it lingered beyond {latest:?}");
+    }
+
+    /// Checks the end of a connection that has had nothing to do since `idle`.
+    pub(super) fn check_idle_end(&self, idle: Time, is_shaking_hands: bool) -> Fate {
+        let Self { wire, timeline, .. } = *self;
+        let (limits, finished) = (&self.scenario.limits, self.finished());
+        let unread_since = wire.arrived.time_of(wire.delivered.total_at(finished) + 1);
+        assert!(finished <= unread_since + SLACK, "it was closed with input waiting");
+
+        let grace = limits.drain_grace.min(limits.idle_timeout);
+        let half_closed = wire.ended.max(self.sent());
+        let handshake =
+            if is_shaking_hands { wire.adopted + limits.head_timeout } else { Time::NEVER };
+        let idle_due = idle + limits.idle_timeout;
+        let dues = [
+            (half_closed, Fate::HalfClosed),
+            // A drain starts the idle time anew.
+            (
+                if timeline.drain + SLACK < idle_due { Time::NEVER } else { idle_due },
+                Fate::IdleTimeout,
+            ),
+            (idle.max(timeline.drain) + grace, Fate::Drained),
+            (handshake, Fate::HandshakeTimeout),
+        ];
+        let (earliest, fate) = dues.into_iter().min().unwrap();
+        assert!(finished + SLACK >= earliest, "it ended before its {fate:?} at {earliest:?}");
+
+        // The idle time of a slow reader may start only when it has its reply.
+        let is_slow = wire.transfers.iter().any(|transfer| {
+            let acknowledged = wire.acknowledged.time_of(transfer.end);
+            transfer.has_stalled || acknowledged + SLACK >= transfer.queued + grace
+        });
+        let idle = if is_slow { idle.max(self.noticed(self.acknowledged())) } else { idle };
+        let idle = timeline.resumed(idle);
+        let expiry = match timeline.drain <= finished {
+            true => idle.max(timeline.drain) + grace,
+            false => idle + limits.idle_timeout,
+        };
+        let latest = timeline.judged(expiry.min(handshake)).min(half_closed);
+        assert!(timeline.is_in_time(finished, latest), "it stayed open beyond {latest:?}");
+        fate
+    }
+}
+
+/// The first `expiry` that `flow` misses. It is counted from `start`, and then from each step.
+fn end_of_flow(flow: &Progress, start: Time, expiry: impl Fn(Time) -> Time) -> Time {
+    let mut due = expiry(start);
+    for at in flow.times_after(start) {
+        if at > due {
+            break;
+        }
+        due = expiry(at);
+    }
+    due
+}
