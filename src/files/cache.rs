@@ -13,10 +13,12 @@ use tokio::sync::Semaphore;
 use super::open_file::OpenFile;
 use super::resource::Found;
 
-/// From the start of the read. It leaves a margin within the second that is promised.
+/// How long an entry is used, from the start of its read. This leaves a margin within the second
+/// that is promised.
 pub(super) const LIFETIME: Duration = Duration::from_millis(900);
 
-/// More than an entry needs for each variant besides its bytes: header values, and table slots.
+/// A generous estimate of what an entry needs for each variant besides its bytes: header values and
+/// table slots.
 const OVERHEAD: usize = 512;
 
 /// How many files are kept open, besides those that are being sent. Descriptors are scarce.
@@ -32,7 +34,7 @@ struct Entry {
 pub(super) struct Cache {
     /// Only files that exist get in, so peers choose no key, and the hash need not resist them.
     by_name: foldhash::HashMap<Rc<[u8]>, Rc<Entry>>,
-    /// Oldest first, with those that have been replaced.
+    /// The entries, oldest first, including those that have been replaced in `by_name`.
     by_age: VecDeque<Rc<Entry>>,
     used: usize,
     capacity: usize,
@@ -42,12 +44,17 @@ pub(super) struct Cache {
 impl Cache {
     pub(super) fn new(capacity: usize) -> Self {
         let descriptors = Arc::new(Semaphore::new(if capacity > 0 { MAX_OPEN } else { 0 }));
-        let (by_name, by_age) = Default::default();
-        Self { by_name, by_age, used: 0, capacity, descriptors }
+        Self {
+            by_name: foldhash::HashMap::default(),
+            by_age: VecDeque::new(),
+            used: 0,
+            capacity,
+            descriptors,
+        }
     }
 
-    pub(super) fn get(&self, name: &[u8], now: Instant) -> Option<&Found> {
-        self.by_name.get(name).filter(|entry| now < entry.expires).map(|entry| &*entry.found)
+    pub(super) fn get(&self, name: &[u8], now: Instant) -> Option<&Arc<Found>> {
+        self.by_name.get(name).filter(|entry| now < entry.expires).map(|entry| &entry.found)
     }
 
     /// Keeps `file` open for as long as its entry is used, if there is room. A task holds it, so
@@ -74,15 +81,20 @@ impl Cache {
                 self.by_name.remove(&oldest.name);
             }
         }
-        let (name, found) = (Rc::clone(name), Arc::clone(found));
-        let entry = Rc::new(Entry { name, found, expires: read_at + LIFETIME, cost });
+        let entry = Rc::new(Entry {
+            name: Rc::clone(name),
+            found: Arc::clone(found),
+            expires: read_at + LIFETIME,
+            cost,
+        });
         self.used += cost;
+        debug_assert!(self.used <= self.capacity);
         self.by_name.insert(Rc::clone(&entry.name), Rc::clone(&entry));
         self.by_age.push_back(entry);
     }
 }
 
-/// `None` for what is not to be cached.
+/// The memory that an entry for `found` would take, or `None` if it is not to be cached.
 fn cost(name: &[u8], found: &Found) -> Option<usize> {
     let Found::Resource(resource) = found else { return None };
     let sizes = resource.variants().map(|it| it.bytes.as_ref().map_or(0, |bytes| bytes.len()));
@@ -92,13 +104,16 @@ fn cost(name: &[u8], found: &Found) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::super::folder::Folder;
+    use super::super::options::Options;
     use super::super::resource::Loaded;
     use super::*;
 
     fn file(len: usize) -> Arc<Found> {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("file"), vec![0; len]).unwrap();
-        Loaded::new(&Folder::new(folder.path()).unwrap(), b"file", false).unwrap().found
+        Loaded::new(&Options::new(Folder::new(folder.path()).unwrap()), b"file", false)
+            .unwrap()
+            .found
     }
 
     #[test]

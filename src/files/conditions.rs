@@ -46,7 +46,7 @@ impl<'a> Conditions<'a> {
         conditions
     }
 
-    /// The variant that the client likes best, with its coding.
+    /// The variant that the client's `Accept-Encoding` prefers, with its coding.
     pub(super) fn choose<'r>(&self, resource: &'r Resource) -> (Option<&'static str>, &'r Variant) {
         let accepted = self.accept_encoding.as_deref().unwrap_or_default();
         let siblings = resource.siblings.iter().rev();
@@ -64,21 +64,31 @@ impl<'a> Conditions<'a> {
         let etag = variant.etag.as_bytes();
         let is_another = match &self.if_match {
             Some(tags) => !items(tags).any(|tag| tag == b"*" || tag == etag),
-            None => date(&self.if_unmodified_since).is_some_and(|date| variant.modified > date),
+            None => match (&variant.modified, date(&self.if_unmodified_since)) {
+                (Some(modified), Some(date)) => modified.time > date,
+                _ => false,
+            },
         };
         let is_known = match &self.if_none_match {
             Some(tags) => {
                 items(tags).any(|tag| tag == b"*" || tag.strip_prefix(b"W/").unwrap_or(tag) == etag)
             }
-            None => date(&self.if_modified_since).is_some_and(|date| variant.modified <= date),
+            // A later date proves nothing: a rollback puts an older file in the place of a newer.
+            None => is_date_of(&self.if_modified_since, variant),
         };
-        let failed = is_another.then_some(StatusCode::PRECONDITION_FAILED);
-        failed.or(is_known.then_some(StatusCode::NOT_MODIFIED))
+        if is_another {
+            Some(StatusCode::PRECONDITION_FAILED)
+        } else if is_known {
+            Some(StatusCode::NOT_MODIFIED)
+        } else {
+            None
+        }
     }
 
+    /// The part of the variant that `Range` and `If-Range` ask for.
     pub(super) fn selection(&self, variant: &Variant) -> Selection {
         let is_same = |validator: &[u8]| {
-            validator == variant.etag.as_bytes() || date(&self.if_range) == Some(variant.modified)
+            validator == variant.etag.as_bytes() || is_date_of(&self.if_range, variant)
         };
         match &self.range {
             Some(header) if self.if_range.as_deref().is_none_or(is_same) => {
@@ -89,7 +99,8 @@ impl<'a> Conditions<'a> {
     }
 }
 
-/// A comma within an entity tag splits it too, which is harmless: ours have none.
+/// The items of a list. A comma within an entity tag splits that too, which is harmless: the
+/// server's own tags have none.
 fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {
     list.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
 }
@@ -98,15 +109,33 @@ fn date(header: &HeaderText<'_>) -> Option<SystemTime> {
     httpdate::parse_http_date(str::from_utf8(header.as_deref()?).ok()?).ok()
 }
 
+/// Whether `header` is exactly the variant's `Last-Modified`.
+fn is_date_of(header: &HeaderText<'_>, variant: &Variant) -> bool {
+    variant.modified.as_ref().is_some_and(|modified| date(header) == Some(modified.time))
+}
+
+/// Whether a line of `Accept` names `text/html`, as it does when a browser opens a page. Scripts,
+/// images and `fetch` accept it only through `*/*`.
+pub(super) fn names_html(accept: &[u8]) -> bool {
+    weighted(accept).any(|(name, weight)| name.eq_ignore_ascii_case("text/html") && weight > 0)
+}
+
+/// The items of `Accept` or `Accept-Encoding`, each with its `q` in thousandths.
+fn weighted(list: &[u8]) -> impl Iterator<Item = (&str, u16)> {
+    items(list).filter_map(|item| {
+        let mut parts = str::from_utf8(item).ok()?.split(';').map(str::trim);
+        let name = parts.next()?;
+        let quality = parts.find_map(|it| it.strip_prefix(['q', 'Q'])?.strip_prefix('='));
+        let quality = quality.map_or(1.0, |number| number.parse::<f32>().unwrap_or(0.0));
+        Some((name, (quality.clamp(0.0, 1.0) * 1000.0).round() as u16))
+    })
+}
+
 /// How much `Accept-Encoding` wants `coding`, in thousandths.
 fn weight(accepted: &[u8], coding: &str) -> u16 {
     let mut otherwise = 0;
-    for item in items(accepted).filter_map(|item| str::from_utf8(item).ok()) {
-        let (name, parameter) = item.split_once(';').unwrap_or((item, "q=1"));
-        let number = parameter.trim().strip_prefix(['q', 'Q']).and_then(|it| it.strip_prefix('='));
-        let weight = number.and_then(|it| it.parse::<f32>().ok()).unwrap_or(0.0);
-        let weight = (weight.clamp(0.0, 1.0) * 1000.0).round() as u16;
-        match name.trim_end() {
+    for (name, weight) in weighted(accepted) {
+        match name {
             "*" => otherwise = weight,
             name if name.eq_ignore_ascii_case(coding) => return weight,
             name if name.eq_ignore_ascii_case("x-gzip") && coding == "gzip" => return weight,

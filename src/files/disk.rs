@@ -1,11 +1,13 @@
 //! Keeps disk work off the worker, and streams large files.
 
+use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 use super::open_file::OpenFile;
@@ -46,28 +48,73 @@ impl Disk {
 
 type Job = Pin<Box<dyn Future<Output = io::Result<BodyChunk>>>>;
 
-/// A range of a file as a response's body.
+/// A stretch of a response's body.
+pub(super) enum Segment {
+    Memory(Bytes),
+    /// These bytes of the body's file.
+    File(Range<u64>),
+}
+
+impl Segment {
+    fn len(&self) -> u64 {
+        match self {
+            Self::Memory(bytes) => bytes.len() as u64,
+            Self::File(range) => range.end - range.start,
+        }
+    }
+}
+
+/// A response's body that is made of ranges of a file, and of bytes between them.
 pub(super) struct FileBody {
     disk: Disk,
-    file: Arc<OpenFile>,
-    left: Range<u64>,
+    /// `None` if every segment is in memory.
+    file: Option<Arc<OpenFile>>,
+    /// What remains to be sent. No segment is empty.
+    segments: VecDeque<Segment>,
+    /// The sum of the segments' lengths.
+    left: u64,
+    /// The read of the first segment's next chunk, if it is under way.
     job: Option<Job>,
 }
 
 impl FileBody {
-    pub(super) fn new(disk: &Disk, file: Arc<OpenFile>, range: Range<u64>) -> Self {
-        Self { disk: disk.clone(), file, left: range, job: None }
+    pub(super) fn new(disk: &Disk, file: Option<Arc<OpenFile>>, segments: Vec<Segment>) -> Self {
+        debug_assert!(segments.iter().all(|segment| segment.len() > 0));
+        let left = segments.iter().map(Segment::len).sum();
+        Self { disk: disk.clone(), file, segments: segments.into(), left, job: None }
     }
 
-    fn start_job(&self, takes_file: bool) -> Job {
-        let (file, Range { start, end }) = (Arc::clone(&self.file), self.left.clone());
-        let next = move |len| start..end.min(start + len);
+    /// Reads the start of `range`, or with `takes_file` brings it into the page cache.
+    fn start_job(&self, range: &Range<u64>, takes_file: bool) -> Job {
+        let file = self.file.clone();
+        let Range { start, end } = *range;
+        let first = move |len| start..end.min(start + len);
         Box::pin(self.disk.clone().run(move || {
-            if takes_file && file.warm(next(SENDFILE_CHUNK)) {
-                return Ok(file.chunk(next(SENDFILE_CHUNK)));
+            let file = file.ok_or_else(|| io::Error::other("a file was closed too early"))?;
+            if takes_file && file.warm(first(SENDFILE_CHUNK)) {
+                return Ok(file.chunk(first(SENDFILE_CHUNK)));
             }
-            file.read(next(READ_CHUNK)).map(BodyChunk::Memory)
+            file.read(first(READ_CHUNK)).map(BodyChunk::Memory)
         }))
+    }
+
+    fn poll_file(
+        &mut self,
+        cx: &mut Context<'_>,
+        range: &Range<u64>,
+        takes_file: bool,
+    ) -> Poll<io::Result<BodyChunk>> {
+        loop {
+            let mut job = self.job.take().unwrap_or_else(|| self.start_job(range, takes_file));
+            let Poll::Ready(chunk) = job.as_mut().poll(cx)? else {
+                self.job = Some(job);
+                return Poll::Pending;
+            };
+            // The connection may have stopped taking files since the job began.
+            if takes_file || matches!(chunk, BodyChunk::Memory(_)) {
+                return Poll::Ready(Ok(chunk));
+            }
+        }
     }
 }
 
@@ -77,20 +124,25 @@ impl FileSource for FileBody {
         cx: &mut Context<'_>,
         takes_file: bool,
     ) -> Poll<io::Result<BodyChunk>> {
-        loop {
-            let mut job = self.job.take().unwrap_or_else(|| self.start_job(takes_file));
-            let Poll::Ready(chunk) = job.as_mut().poll(cx)? else {
-                self.job = Some(job);
-                return Poll::Pending;
-            };
-            if takes_file || matches!(chunk, BodyChunk::Memory(_)) {
-                self.left.start += chunk.len() as u64;
-                return Poll::Ready(Ok(chunk));
+        let (chunk, rest) = match self.segments.front() {
+            None => return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
+            Some(Segment::Memory(bytes)) => (BodyChunk::Memory(bytes.clone()), 0..0),
+            Some(Segment::File(range)) => {
+                let range = range.clone();
+                let chunk = ready!(self.poll_file(cx, &range, takes_file))?;
+                let rest = range.start + chunk.len() as u64..range.end;
+                (chunk, rest)
             }
+        };
+        self.segments.pop_front();
+        if !rest.is_empty() {
+            self.segments.push_front(Segment::File(rest));
         }
+        self.left -= chunk.len() as u64;
+        Poll::Ready(Ok(chunk))
     }
 
     fn left(&self) -> u64 {
-        self.left.end - self.left.start
+        self.left
     }
 }

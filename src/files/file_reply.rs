@@ -7,8 +7,9 @@ use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode};
 
 use super::conditions::Conditions;
-use super::disk::{Disk, FileBody};
-use super::range::Selection;
+use super::disk::{Disk, FileBody, Segment};
+use super::multipart::Multipart;
+use super::range::{Selection, content_range};
 use super::resource::{MIN_SENDFILE, Resource, Variant};
 use crate::buffer::BodyChunk;
 use crate::handler::{Body, Error, Reply, Sent};
@@ -18,92 +19,136 @@ pub(super) struct FileReply<'r> {
     variant: &'r Variant,
     coding: Option<&'static str>,
     status: StatusCode,
-    /// The bytes of the variant to send.
-    range: Range<u64>,
+    content: Content,
     content_range: Option<String>,
+}
+
+enum Content {
+    /// These bytes of the variant.
+    Range(Range<u64>),
+    Multipart(Multipart),
+    /// No body, as for a 304.
+    None,
+    /// A line of text in place of the file.
+    Error(&'static str),
 }
 
 impl<'r> FileReply<'r> {
     pub(super) fn new(resource: &'r Resource, conditions: &Conditions<'_>) -> Self {
-        let (coding, variant) = conditions.choose(resource);
-        let len = variant.len;
-        let (status, range, content_range) =
-            match (conditions.unmet(variant), conditions.selection(variant)) {
-                (Some(status), _) => (status, 0..0, None),
-                (_, Selection::Whole) => (StatusCode::OK, 0..len, None),
-                (_, Selection::Part(part)) => {
-                    let stated = format!("bytes {}-{}/{len}", part.start, part.end - 1);
-                    (StatusCode::PARTIAL_CONTENT, part, Some(stated))
-                }
-                (_, Selection::Unsatisfiable) => {
-                    (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, Some(format!("bytes */{len}")))
-                }
+        let mut reply = Self::whole(resource, conditions, StatusCode::OK);
+        let variant = reply.variant;
+        if let Some(status) = conditions.unmet(variant) {
+            reply.status = status;
+            reply.content = match status {
+                StatusCode::NOT_MODIFIED => Content::None,
+                _ => Content::Error("the file is not the expected version\n"),
             };
-        Self { resource, variant, coding, status, range, content_range }
+            return reply;
+        }
+        match conditions.selection(variant) {
+            Selection::Whole => {}
+            Selection::Part(range) => {
+                reply.status = StatusCode::PARTIAL_CONTENT;
+                reply.content_range = Some(content_range(&range, variant.len));
+                reply.content = Content::Range(range);
+            }
+            // Clients would take the `Content-Encoding` for that of the whole multipart body.
+            Selection::Parts(_) if reply.coding.is_some() => {}
+            Selection::Parts(ranges) => {
+                reply.status = StatusCode::PARTIAL_CONTENT;
+                reply.content =
+                    Content::Multipart(Multipart::new(variant, &resource.content_type, ranges));
+            }
+            Selection::Unsatisfiable => {
+                reply.status = StatusCode::RANGE_NOT_SATISFIABLE;
+                reply.content_range = Some(format!("bytes */{}", variant.len));
+                reply.content = Content::Error("the range lies outside the file\n");
+            }
+        }
+        reply
     }
 
-    /// The body, if it can be sent without waiting for the disk. If not, it takes a
-    /// [`response`](Self::response).
+    /// All of the file with this status, whatever the request's preconditions and ranges say.
+    pub(super) fn whole(
+        resource: &'r Resource,
+        conditions: &Conditions<'_>,
+        status: StatusCode,
+    ) -> Self {
+        let (coding, variant) = conditions.choose(resource);
+        let content = Content::Range(0..variant.len);
+        Self { resource, variant, coding, status, content, content_range: None }
+    }
+
+    /// The body, if it is one chunk that can be sent without waiting for the disk. Any other body
+    /// takes a [`response`](Self::response).
     pub(super) fn chunk(&self, takes_file: bool) -> Option<BodyChunk> {
-        let Range { start, end } = self.range;
+        let range = match &self.content {
+            Content::Range(range) => range,
+            Content::Multipart(_) => return None,
+            Content::None => return Some(BodyChunk::Memory(Bytes::new())),
+            Content::Error(line) => {
+                return Some(BodyChunk::Memory(Bytes::from_static(line.as_bytes())));
+            }
+        };
         if takes_file
-            && end - start >= MIN_SENDFILE
+            && range.end - range.start >= MIN_SENDFILE
             && let Some(file) = self.variant.file.upgrade()
             && file.is_warm
             && file.is_unchanged()
         {
-            return Some(file.chunk(start..end));
+            return Some(file.chunk(range.clone()));
         }
-        let bytes = self.variant.bytes.as_ref().map(|it| it.slice(start as usize..end as usize));
-        bytes.or((start == end).then(Bytes::new)).map(BodyChunk::Memory)
+        self.variant.slice(range).map(BodyChunk::Memory)
     }
 
+    /// Answers inline, with the body that [`chunk`](Self::chunk) has given.
     pub(super) fn reply(&self, chunk: BodyChunk, reply: Reply<'_>) -> Result<Sent, Error> {
-        let reply = reply.status(self.status);
-        let reply = self.headers().fold(reply, |reply, (name, value)| reply.header(name, value));
-        match self.error_text() {
-            Some(line) => reply.text(line),
-            None => reply.piece(chunk),
+        let mut reply = reply.status(self.status);
+        for (name, value) in self.headers() {
+            reply = reply.header(name, value);
         }
+        reply.piece(chunk)
     }
 
-    pub(super) fn response(&self, disk: &Disk) -> Result<Response<Body>, Error> {
+    pub(super) fn response(self, disk: &Disk) -> Result<Response<Body>, Error> {
         let mut response = Response::builder().status(self.status);
-        if self.status == StatusCode::OK && self.range.is_empty() {
+        if matches!(&self.content, Content::Range(range) if range.is_empty()) {
             // For HEAD, the server takes an empty body for one that was left out.
             response = response.header(CONTENT_LENGTH, 0);
         }
-        let response = self.headers().fold(response, |it, (name, value)| it.header(name, value));
-        Ok(response.body(match (self.error_text(), self.chunk(false)) {
-            (Some(line), _) => line.into(),
-            (_, Some(BodyChunk::Memory(bytes))) => bytes.into(),
-            _ => {
-                let file = self.variant.file.upgrade();
-                let file = file.ok_or_else(|| Error::internal("a file was closed too early"))?;
-                Body::pieces(FileBody::new(disk, file, self.range.clone()))
-            }
-        })?)
-    }
-
-    /// The body of an error.
-    fn error_text(&self) -> Option<&'static str> {
-        match self.status {
-            StatusCode::PRECONDITION_FAILED => Some("the file is not the expected version\n"),
-            StatusCode::RANGE_NOT_SATISFIABLE => Some("the range lies outside the file\n"),
-            _ => None,
+        for (name, value) in self.headers() {
+            response = response.header(name, value);
         }
+        let segments = match (self.chunk(false), self.content) {
+            (Some(BodyChunk::Memory(bytes)), _) => return Ok(response.body(bytes.into())?),
+            (_, Content::Range(range)) => vec![Segment::File(range)],
+            (_, Content::Multipart(multipart)) => multipart.segments,
+            (_, Content::None | Content::Error(_)) => Vec::new(),
+        };
+        let body = FileBody::new(disk, self.variant.file.upgrade(), segments);
+        Ok(response.body(Body::pieces(body))?)
     }
 
     fn headers(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let (has_file, is_error) = (self.status.is_success(), self.status.is_client_error());
-        let content_type = has_file.then_some(&*self.resource.content_type);
+        let content_type = match &self.content {
+            Content::Range(_) => Some(&*self.resource.content_type),
+            Content::Multipart(multipart) => Some(&*multipart.content_type),
+            Content::None => None,
+            Content::Error(_) => Some("text/plain; charset=utf-8"),
+        };
+        let has_file = matches!(self.content, Content::Range(_) | Content::Multipart(_));
+        let is_about_file = !matches!(self.content, Content::Error(_));
+        // The page of a 404 is not a version of what was asked for.
+        let has_validators = !self.status.is_client_error();
+        let last_modified = self.variant.modified.as_ref().map(|modified| &*modified.text);
         let headers = [
-            ("Content-Type", content_type.or(is_error.then_some("text/plain; charset=utf-8"))),
+            ("Content-Type", content_type),
             ("Content-Encoding", self.coding.filter(|_| has_file)),
             ("Content-Range", self.content_range.as_deref()),
-            ("Accept-Ranges", has_file.then_some("bytes")),
-            ("ETag", (!is_error).then_some(&*self.variant.etag)),
-            ("Last-Modified", (!is_error).then_some(&*self.variant.last_modified)),
+            ("Accept-Ranges", self.status.is_success().then_some("bytes")),
+            ("ETag", has_validators.then_some(&*self.variant.etag)),
+            ("Last-Modified", last_modified.filter(|_| has_validators)),
+            ("Cache-Control", self.resource.cache_control.as_deref().filter(|_| is_about_file)),
             ("Vary", (!self.resource.siblings.is_empty()).then_some("Accept-Encoding")),
         ];
         headers.into_iter().filter_map(|(name, value)| Some((name, value?)))

@@ -1,4 +1,4 @@
-//! Opens files without ever leaving a folder. Everything here blocks.
+//! Opens files without leaving a folder. Everything here blocks.
 //!
 //! A name is opened one segment at a time, each relative to the descriptor of the one before and
 //! with `O_NOFOLLOW`. No segment is `..`, so no rename or swap can lead that walk outside. A
@@ -17,56 +17,75 @@ use std::sync::Arc;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, openat, statat};
 use rustix::io::Errno;
 
-use super::path::is_visible;
+use super::path::{descends, is_hidden};
 
-/// Needs the right to enter a folder, and not to list it.
+/// The flags to open a folder with. They need the right to enter it, and not that to list it.
 const ENTER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 /// What a name stands for.
 pub(super) enum Node {
     File(File, Metadata),
-    Folder,
-    /// Also what is hidden, outside, or neither file nor folder.
+    Folder(OwnedFd),
+    /// Nothing, or something that is hidden, outside, or neither file nor folder.
     Missing,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Folder(Arc<Path>);
+pub(super) struct Folder {
+    path: Arc<Path>,
+    /// Whether names that start with a dot are served.
+    pub(super) serves_hidden: bool,
+    /// Whether a symlink may lead outside the folder.
+    pub(super) follows_links_out: bool,
+}
 
 impl Folder {
     pub(super) fn new(path: &Path) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
         openat(enter(&path)?, ".", ENTER, Mode::empty())?;
-        Ok(Self(path.into()))
+        Ok(Self { path: path.into(), serves_hidden: false, follows_links_out: false })
     }
 
-    /// `name` has been through [`decode`](super::path::decode).
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether a file or folder may be served under this one segment of a path.
+    pub(super) fn shows(&self, segment: &[u8]) -> bool {
+        descends(segment) && (self.serves_hidden || !is_hidden(segment))
+    }
+
+    /// Opens `name`, whose segments all descend. An empty name is the folder itself.
     pub(super) fn open(&self, name: &[u8]) -> io::Result<Node> {
-        let node = match walk(&self.0, name) {
+        let node = match walk(&self.path, name) {
             Err(Errno::LOOP) => return self.follow(name),
             node => node,
         };
         missing_or_error(node)
     }
 
-    /// Opens a name that has a symlink in it, if it leads to something that is served anyway.
+    /// Opens a name that has a symlink in it, if the link leads to something that may be served.
     fn follow(&self, name: &[u8]) -> io::Result<Node> {
-        let root = self.0.canonicalize()?;
+        let root = self.path.canonicalize()?;
         // Any failure looks the same, or it would tell what exists outside.
         let Ok(target) = root.join(OsStr::from_bytes(name)).canonicalize() else {
             return Ok(Node::Missing);
         };
-        let Ok(inside) = target.strip_prefix(&root) else { return Ok(Node::Missing) };
-        let mut segments = inside.iter().map(OsStr::as_bytes).peekable();
+        let (start, rest) = match target.strip_prefix(&root) {
+            Ok(inside) if self.may_link_to(inside) => (&*root, inside.as_os_str().as_bytes()),
+            Err(_) if self.follows_links_out => {
+                (Path::new("/"), &target.as_os_str().as_bytes()[1..])
+            }
+            _ => return Ok(Node::Missing),
+        };
+        missing_or_error(walk(start, rest))
+    }
+
+    /// Whether a symlink may lead to this path inside the folder.
+    fn may_link_to(&self, inside: &Path) -> bool {
         // Kubernetes keeps a volume's files in a folder such as `..2026_01_31`, and links to them.
-        segments.next_if(|first| matches!(first, [b'.', b'.', b'0'..=b'9', ..]));
-        if inside.as_os_str().is_empty() {
-            Ok(Node::Folder)
-        } else if segments.all(is_visible) {
-            missing_or_error(walk(&root, inside.as_os_str().as_bytes()))
-        } else {
-            Ok(Node::Missing)
-        }
+        let is_volume = |segment: &[u8]| matches!(segment, [b'.', b'.', b'0'..=b'9', ..]);
+        inside.iter().map(OsStr::as_bytes).all(|segment| self.shows(segment) || is_volume(segment))
     }
 }
 
@@ -74,28 +93,30 @@ fn enter(root: &Path) -> Result<OwnedFd, Errno> {
     rustix::fs::open(root, ENTER, Mode::empty())
 }
 
-/// Fails with `ELOOP` at a symlink.
+/// Opens `name` below `root`, one segment at a time. It fails with `ELOOP` at a symlink.
 fn walk(root: &Path, name: &[u8]) -> Result<Node, Errno> {
     let mut folder = enter(root)?;
-    let mut segments = name.split(|&byte| byte == b'/').peekable();
+    let mut segments = name.split(|&byte| byte == b'/').filter(|it| !it.is_empty()).peekable();
     while let Some(segment) = segments.next() {
+        debug_assert!(descends(segment));
         // To open a device or a FIFO has effects of its own, so look first.
         let stat = statat(&folder, segment, AtFlags::SYMLINK_NOFOLLOW)?;
-        match (FileType::from_raw_mode(stat.st_mode), segments.peek()) {
-            (FileType::Symlink, _) => return Err(Errno::LOOP),
-            (FileType::Directory, None) => return Ok(Node::Folder),
-            (FileType::Directory, Some(_)) => {
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Symlink => return Err(Errno::LOOP),
+            FileType::Directory => {
                 folder = openat(&folder, segment, ENTER | OFlags::NOFOLLOW, Mode::empty())?;
             }
-            (FileType::RegularFile, None) => return open_file(&folder, segment),
-            _ => break,
+            FileType::RegularFile if segments.peek().is_none() => {
+                return open_file(&folder, segment);
+            }
+            _ => return Ok(Node::Missing),
         }
     }
-    Ok(Node::Missing)
+    Ok(Node::Folder(folder))
 }
 
 fn open_file(folder: &OwnedFd, name: &[u8]) -> Result<Node, Errno> {
-    // It may have become something else since it was looked at.
+    // The file may have been replaced with something else since `walk` looked at it.
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(openat(folder, name, OFlags::RDONLY | flags, Mode::empty())?);
     let metadata = file.metadata().map_err(|it| Errno::from_io_error(&it).unwrap_or(Errno::IO))?;

@@ -5,7 +5,11 @@ mod conditions;
 mod disk;
 mod file_reply;
 mod folder;
+mod listing;
+mod media_type;
+mod multipart;
 mod open_file;
+mod options;
 pub(crate) mod path;
 pub(crate) mod range;
 mod resource;
@@ -16,15 +20,16 @@ use std::path::Path;
 use std::rc::Rc;
 
 use self::folder::Folder;
+use self::options::{CacheRule, Options};
 use self::site::Site;
 use crate::router::Router;
 
 /// The files in a folder, served for `GET` and `HEAD`.
 ///
 /// It answers conditional and range requests, serves `index.html` for a folder, and prefers a
-/// file's `.br` or `.gz` sibling if the client takes it. Nothing outside the folder is reachable,
-/// and names that start with a dot are hidden, except `.well-known`. A change shows within a
-/// second.
+/// file's `.br`, `.zst` or `.gz` sibling if the client accepts that coding. By default nothing
+/// outside the folder is reachable, and names that start with a dot are hidden, except
+/// `.well-known`. A change to a file shows within a second.
 ///
 /// ```no_run
 /// use corelane::{Files, Router, Server};
@@ -38,8 +43,7 @@ use crate::router::Router;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Files {
-    folder: Folder,
-    cache_size: usize,
+    options: Options,
 }
 
 impl Files {
@@ -48,20 +52,113 @@ impl Files {
     ///
     /// # Errors
     ///
-    /// It is not a folder that the process may enter. The error names it.
+    /// The path is not a folder that the process may enter. The error names the path.
     pub fn new(folder: impl AsRef<Path>) -> io::Result<Self> {
         let path = folder.as_ref();
         let named = |error: io::Error| {
             io::Error::new(error.kind(), format!("cannot serve the folder {path:?}: {error}"))
         };
-        Ok(Self { folder: Folder::new(path).map_err(named)?, cache_size: 16 << 20 })
+        Ok(Self { options: Options::new(Folder::new(path).map_err(named)?) })
     }
 
     /// Sets how many bytes each [router](Self::router) keeps in memory (16 MiB). With 0, every
     /// request opens and reads the disk.
     pub fn cache_size(mut self, bytes: usize) -> Self {
-        self.cache_size = bytes;
+        self.options.cache_size = bytes;
         self
+    }
+
+    /// Sets the file that a page request for a missing file gets, with status 200, as a single-page
+    /// app needs. A page request is one whose `Accept` names `text/html`. Real files still win.
+    ///
+    /// # Errors
+    ///
+    /// `name`, which is relative to the served folder, is not a file there.
+    pub fn fallback(mut self, name: impl AsRef<Path>) -> io::Result<Self> {
+        self.options.fallback = Some(self.options.page(name.as_ref())?);
+        Ok(self)
+    }
+
+    /// Sets the file that is the body of a 404.
+    ///
+    /// # Errors
+    ///
+    /// `name`, which is relative to the served folder, is not a file there.
+    pub fn not_found(mut self, name: impl AsRef<Path>) -> io::Result<Self> {
+        self.options.not_found = Some(self.options.page(name.as_ref())?);
+        Ok(self)
+    }
+
+    /// Sends `Cache-Control: value` with the files that match `glob`. If several calls match a
+    /// file, the first wins.
+    ///
+    /// The glob is matched against the path, below the folder, of the file that is sent. `*` also
+    /// matches slashes, and `?`, `[a-z]` and `{js,css}` work as in a shell.
+    ///
+    /// ```no_run
+    /// let app = corelane::Files::new("dist")?
+    ///     .cache_control("assets/*", "public, max-age=31536000, immutable")?
+    ///     .cache_control("*", "no-cache")?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The glob or the value is not valid.
+    pub fn cache_control(mut self, glob: &str, value: &str) -> io::Result<Self> {
+        self.options.cache_rules.push(CacheRule::new(glob, value)?);
+        Ok(self)
+    }
+
+    /// Adds a header to every reply, including redirects and errors.
+    ///
+    /// Beside [`cache_control`](Self::cache_control), a `Cache-Control` that is given here goes only
+    /// to the files that match no glob.
+    ///
+    /// # Errors
+    ///
+    /// The name or the value is not valid, or the server sets that header itself, as it does
+    /// `Content-Type` and `ETag`.
+    pub fn header(mut self, name: &str, value: &str) -> io::Result<Self> {
+        options::check_header(name, value)?;
+        self.options.headers.push((name.to_owned(), value.to_owned()));
+        Ok(self)
+    }
+
+    /// Sets whether a folder without an `index.html` is listed. It is off by default.
+    ///
+    /// A listing shows only what would be served, and at most 2,000 entries.
+    pub fn list(mut self, enabled: bool) -> Self {
+        self.options.lists_folders = enabled;
+        self
+    }
+
+    /// Sets whether files and folders whose names start with a dot are served. It is off by default,
+    /// which keeps `.git` and `.env` private.
+    pub fn hidden(mut self, enabled: bool) -> Self {
+        self.options.folder.serves_hidden = enabled;
+        self
+    }
+
+    /// Sets whether a symlink that leaves the folder is followed. It is off by default. Whoever can
+    /// make a link in the folder can then publish any file that the process may read.
+    pub fn follow_symlinks(mut self, enabled: bool) -> Self {
+        self.options.folder.follows_links_out = enabled;
+        self
+    }
+
+    /// Sets the charset that text files are declared in (`utf-8`). With `None` they are declared in
+    /// none, so a page's own `<meta charset>` counts.
+    ///
+    /// # Errors
+    ///
+    /// The name has a character that no charset's name has.
+    pub fn charset(mut self, name: Option<&str>) -> io::Result<Self> {
+        if let Some(name) = name {
+            options::check_charset(name)?;
+        }
+        self.options.charset = name.map(str::to_owned);
+        Ok(self)
     }
 
     /// A router for one worker, with a cache of its own.
@@ -70,10 +167,24 @@ impl Files {
     /// routes, which win over files, or be [nested](Router::nest) under a prefix. It takes no
     /// second fallback.
     pub fn router(&self) -> Router {
-        let site = Rc::new(Site::new(self.folder.clone(), self.cache_size));
+        let mut options = self.options.clone();
+        options.merge_cache_control();
+        let headers = std::mem::take(&mut options.headers);
+        let site = Rc::new(Site::new(options));
         let mut router = Router::new();
-        // Each miss makes a handler of its own. This one tells the worker to host tokio for them.
+        // Each cache miss makes an async handler of its own. This unused one tells the worker that
+        // it needs tokio.
         router.async_handler(async |_req| std::future::pending().await);
-        router.fallback(move |req, reply| site.serve(req, reply))
+        let router = router.fallback(move |req, reply| site.serve(req, reply));
+        if headers.is_empty() {
+            return router;
+        }
+        // A header that middleware sets also reaches errors and async replies.
+        router.wrap(move |req, mut reply, next| {
+            for (name, value) in &headers {
+                reply = reply.header(name, value);
+            }
+            next.run(req, reply)
+        })
     }
 }

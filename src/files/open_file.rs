@@ -13,7 +13,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use crate::buffer::{BodyChunk, FileChunk};
 use crate::sys;
 
-/// What any change to a file changes: its length, and its times of modification and change.
+/// The values that any change to a file alters: its length, and its times of modification and
+/// change.
 pub(super) type Stamp = [i64; 5];
 
 pub(super) fn stamp(it: &Metadata) -> Stamp {
@@ -24,7 +25,7 @@ pub(super) struct OpenFile {
     /// `None` only while it is dropped.
     file: Option<File>,
     stamp: Stamp,
-    /// All of it was [warmed](Self::warm) when it was opened.
+    /// The whole file was [brought into the page cache](Self::warm) when it was opened.
     pub(super) is_warm: bool,
 }
 
@@ -52,7 +53,7 @@ impl OpenFile {
         self.file().metadata().is_ok_and(|now| stamp(&now) == self.stamp)
     }
 
-    /// Blocks. Fails if the file has become too short.
+    /// Reads `range`, which blocks. It fails if the file has become too short.
     pub(super) fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
         let mut chunk = vec![0; (range.end - range.start) as usize];
         self.file().read_exact_at(&mut chunk, range.start)?;
@@ -61,8 +62,8 @@ impl OpenFile {
 
     /// Blocks until `range` is in the page cache, and returns whether `sendfile` can send it.
     ///
-    /// Sending it to `/dev/null` shows both, and copies nothing. `cachestat` and `mincore` tell
-    /// only a process that may write to the file.
+    /// Sending the range to `/dev/null` does both, and copies nothing. `cachestat` and `mincore`
+    /// answer only a process that may write to the file.
     pub(super) fn warm(&self, mut range: Range<u64>) -> bool {
         // `sendfile` has no `MSG_NOSIGNAL`. Rust programs ignore the signal unless they opt out.
         let sink = sys::ignores_sigpipe().then(|| File::options().write(true).open("/dev/null"));
@@ -77,7 +78,7 @@ impl OpenFile {
         true
     }
 
-    /// `range` has just been warmed.
+    /// A chunk that `sendfile` sends. `range` must have just been [warmed](Self::warm).
     pub(super) fn chunk(self: Arc<Self>, range: Range<u64>) -> BodyChunk {
         let len = (range.end - range.start) as usize;
         BodyChunk::File(FileChunk { file: self, start: range.start, len })
@@ -90,11 +91,12 @@ impl AsFd for OpenFile {
     }
 }
 
-/// It is closed on a blocking thread: the last close of a deleted file frees its blocks, and on a
-/// network file system any close may wait for the server.
+/// The file is closed on a blocking thread: the last close of a deleted file frees its blocks, and
+/// on a network file system any close may wait for the server.
 impl Drop for OpenFile {
     fn drop(&mut self) {
-        if let (Some(file), Ok(runtime)) = (self.file.take(), tokio::runtime::Handle::try_current())
+        if let Some(file) = self.file.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             runtime.spawn_blocking(|| drop(file));
         }

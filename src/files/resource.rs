@@ -1,20 +1,21 @@
 //! A file and its compressed siblings, as they were at one moment. Loading them blocks.
 
-use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use mime_guess::mime;
 
 use super::disk::SENDFILE_CHUNK;
-use super::folder::{Folder, Node};
+use super::folder::Node;
+use super::listing::Listing;
+use super::media_type::content_type;
 use super::open_file::{OpenFile, stamp};
+use super::options::Options;
 
 /// A file up to this size is read whole.
 const MAX_IN_MEMORY: u64 = 256 * 1024;
@@ -22,34 +23,48 @@ const MAX_IN_MEMORY: u64 = 256 * 1024;
 /// From this size on, `sendfile` and a look at the file's times cost less than a copy.
 pub(super) const MIN_SENDFILE: u64 = 32 * 1024;
 
-/// Each content coding and its siblings' suffix, best first.
-const SIBLINGS: [(&str, &[u8]); 2] = [("br", b".br"), ("gzip", b".gz")];
+/// The start of 2001, in Unix time. Reproducible builds give every version of a file one fixed time
+/// before that, such as 0, 1, 1980 or 1985.
+const FIRST_REAL_MTIME: i64 = 978_307_200;
 
-/// One form of a resource.
+/// How many bytes a large file's tag takes from each of its start, its middle and its end.
+const SAMPLE: u64 = 4096;
+
+/// Each content coding and its siblings' suffix, best first.
+const SIBLINGS: [(&str, &[u8]); 3] = [("br", b".br"), ("zstd", b".zst"), ("gzip", b".gz")];
+
+/// One form of a resource: the plain file, or a compressed sibling.
 pub(super) struct Variant {
     /// A small file's content.
     pub(super) bytes: Option<Bytes>,
-    /// Weak, so that the cache holds no descriptor. [`Loaded`] has the file if there are no bytes.
+    /// The open file. The reference is weak, so that the cache holds no descriptor. If there are no
+    /// `bytes`, [`Loaded`] holds the file.
     pub(super) file: Weak<OpenFile>,
     pub(super) len: u64,
-    /// With its quotes.
+    /// The entity tag, with its quotes.
     pub(super) etag: String,
-    /// In whole seconds, as HTTP has it.
-    pub(super) modified: SystemTime,
-    pub(super) last_modified: String,
+    /// `None` if the file's time says nothing about its version.
+    pub(super) modified: Option<Modified>,
+}
+
+/// A time of modification in whole seconds, and the same as an HTTP date.
+pub(super) struct Modified {
+    pub(super) time: SystemTime,
+    pub(super) text: String,
 }
 
 pub(super) struct Resource {
     pub(super) content_type: String,
+    pub(super) cache_control: Option<String>,
     pub(super) plain: Variant,
-    /// With their codings, best first.
+    /// The compressed siblings with their codings, best first.
     pub(super) siblings: Vec<(&'static str, Variant)>,
 }
 
 /// What there is under a name.
 pub(super) enum Found {
     Resource(Resource),
-    /// The name lacks its final slash.
+    /// A folder, whose name lacks its final slash.
     Folder,
     Nothing,
 }
@@ -61,34 +76,37 @@ pub(super) struct Loaded {
 }
 
 impl Loaded {
-    /// `can_sendfile` says that it is for a client that `sendfile` can serve.
-    pub(super) fn new(folder: &Folder, name: &[u8], can_sendfile: bool) -> io::Result<Self> {
+    /// Reads `name` from the disk. `can_sendfile` says that the client can be served by `sendfile`.
+    pub(super) fn new(options: &Options, name: &[u8], can_sendfile: bool) -> io::Result<Self> {
         let mut open = Vec::new();
         let read = |file, metadata, coding: &str| {
             let (variant, file) = Variant::read(file, &metadata, coding, can_sendfile)?;
             open.extend(file);
             Ok(variant)
         };
-        Ok(Self { found: Resource::load(folder, name, read)?.into(), open })
+        Ok(Self { found: Resource::load(options, name, read)?.into(), open })
     }
 }
 
 impl Resource {
     fn load(
-        folder: &Folder,
-        name: &[u8],
+        options: &Options,
+        asked: &[u8],
         mut read: impl FnMut(File, Metadata, &str) -> io::Result<Variant>,
     ) -> io::Result<Found> {
-        let is_index = matches!(name, [] | [.., b'/']);
-        let name = [name, if is_index { b"index.html" } else { b"" }].concat();
-        let plain = match folder.open(&name)? {
+        let is_index = matches!(asked, [] | [.., b'/']);
+        let name = [asked, if is_index { b"index.html" } else { b"" }].concat();
+        let plain = match options.folder.open(&name)? {
             Node::File(file, metadata) => read(file, metadata, "")?,
-            Node::Folder if !is_index => return Ok(Found::Folder),
-            Node::Folder | Node::Missing => return Ok(Found::Nothing),
+            Node::Folder(_) if !is_index => return Ok(Found::Folder),
+            _ if is_index && options.lists_folders => return Self::list(options, asked),
+            Node::Folder(_) | Node::Missing => return Ok(Found::Nothing),
         };
         let mut siblings = Vec::new();
         for (coding, suffix) in SIBLINGS {
-            match folder.open(&[&name, suffix].concat()) {
+            // A browser shows an `.svgz` only if its gzip is declared, so it is its own sibling.
+            let suffix = if coding == "gzip" && name.ends_with(b".svgz") { b"" } else { suffix };
+            match options.folder.open(&[&name, suffix].concat()) {
                 Ok(Node::File(file, metadata)) => {
                     siblings.push((coding, read(file, metadata, coding)?));
                 }
@@ -96,7 +114,26 @@ impl Resource {
                 _ => {}
             }
         }
-        Ok(Found::Resource(Self { content_type: content_type(&name), plain, siblings }))
+        Ok(Found::Resource(Self {
+            content_type: content_type(&name, options.charset.as_deref()),
+            cache_control: options.cache_control(&name),
+            plain,
+            siblings,
+        }))
+    }
+
+    /// The listing of the folder `name`, which is empty or ends in a slash.
+    fn list(options: &Options, name: &[u8]) -> io::Result<Found> {
+        let Node::Folder(fd) = options.folder.open(name.strip_suffix(b"/").unwrap_or(name))? else {
+            return Ok(Found::Nothing);
+        };
+        let page = Listing::read(&options.folder, name, &fd)?.to_string();
+        Ok(Found::Resource(Self {
+            content_type: "text/html; charset=utf-8".into(),
+            cache_control: None,
+            plain: Variant::in_memory(page.into(), ""),
+            siblings: Vec::new(),
+        }))
     }
 
     pub(super) fn variants(&self) -> impl Iterator<Item = &Variant> {
@@ -105,49 +142,86 @@ impl Resource {
 }
 
 impl Variant {
+    /// Returns the variant, and the file that it is to be sent from, if there is one.
     fn read(
         file: File,
         metadata: &Metadata,
         coding: &str,
         can_sendfile: bool,
     ) -> io::Result<(Self, Option<Arc<OpenFile>>)> {
-        // Times alone would not do: builds and images often give every version the same one.
-        let mut version = DefaultHasher::new();
-        version.write(coding.as_bytes());
-        let (bytes, len) = if metadata.len() <= MAX_IN_MEMORY {
+        let mut variant = if metadata.len() <= MAX_IN_MEMORY {
             let mut bytes = Vec::with_capacity(metadata.len() as usize);
             (&file).take(metadata.len()).read_to_end(&mut bytes)?;
-            version.write(&bytes);
-            let len = bytes.len() as u64;
-            (Some(Bytes::from(bytes)), len)
+            Self::in_memory(bytes.into(), coding)
         } else {
-            stamp(metadata).into_iter().for_each(|part| version.write_i64(part));
-            (None, metadata.len())
+            Self::on_disk(&file, metadata, coding)?
         };
-        let sends_whole = can_sendfile && (MIN_SENDFILE..=SENDFILE_CHUNK).contains(&len);
-        let open = match &bytes {
+        variant.modified = Modified::of(metadata)?;
+        let sends_whole = can_sendfile && (MIN_SENDFILE..=SENDFILE_CHUNK).contains(&variant.len);
+        let open = match &variant.bytes {
             // The tag is a hash of these very bytes, and the file may be overwritten meanwhile.
             Some(bytes) if sends_whole => OpenFile::snapshot(bytes).ok(),
             Some(_) => None,
             None => Some(OpenFile::new(file, metadata)),
         };
-        let open = open.map(|mut open| {
-            open.is_warm = sends_whole && open.warm(0..len);
-            Arc::new(open)
-        });
-        // RFC 9110, 8.8.2.1: a time in the future is replaced with the present.
-        let age = metadata.modified()?.min(SystemTime::now()).duration_since(UNIX_EPOCH);
-        let modified = UNIX_EPOCH + Duration::from_secs(age.unwrap_or_default().as_secs());
+        let Some(mut open) = open else { return Ok((variant, None)) };
+        open.is_warm = sends_whole && open.warm(0..variant.len);
+        let open = Arc::new(open);
+        variant.file = Arc::downgrade(&open);
+        Ok((variant, Some(open)))
+    }
+
+    /// The tag of a small file is a hash of its content.
+    fn in_memory(bytes: Bytes, coding: &str) -> Self {
+        let mut version = DefaultHasher::new();
+        version.write(coding.as_bytes());
+        version.write(&bytes);
+        Self::new(bytes.len() as u64, Some(bytes), &version)
+    }
+
+    /// A large file takes too long to hash. If its time of modification is real, the tag comes from
+    /// that and from samples of the content, which all copies share. Otherwise only the time of the
+    /// inode's change tells versions apart, and each copy has its own.
+    fn on_disk(file: &File, metadata: &Metadata, coding: &str) -> io::Result<Self> {
+        let len = metadata.len();
+        let mut version = DefaultHasher::new();
+        version.write(coding.as_bytes());
+        if metadata.mtime() < FIRST_REAL_MTIME {
+            for part in stamp(metadata) {
+                version.write_i64(part);
+            }
+        } else {
+            version.write_i64(metadata.mtime());
+            version.write_i64(metadata.mtime_nsec());
+            let mut sample = [0; SAMPLE as usize];
+            for offset in [0, len / 2, len - SAMPLE] {
+                let read = file.read_at(&mut sample, offset)?;
+                version.write(&sample[..read]);
+            }
+        }
+        Ok(Self::new(len, None, &version))
+    }
+
+    fn new(len: u64, bytes: Option<Bytes>, version: &DefaultHasher) -> Self {
         let etag = format!("\"{len:x}-{:016x}\"", version.finish());
-        let last_modified = httpdate::fmt_http_date(modified);
-        let file = open.as_ref().map_or_else(Weak::new, Arc::downgrade);
-        Ok((Self { bytes, file, len, etag, modified, last_modified }, open))
+        Self { bytes, file: Weak::new(), len, etag, modified: None }
+    }
+
+    /// The bytes in `range`, if the content is in memory.
+    pub(super) fn slice(&self, range: &Range<u64>) -> Option<Bytes> {
+        debug_assert!(range.end <= self.len);
+        Some(self.bytes.as_ref()?.slice(range.start as usize..range.end as usize))
     }
 }
 
-fn content_type(name: &[u8]) -> String {
-    let guess = mime_guess::from_path(Path::new(OsStr::from_bytes(name))).first_or_octet_stream();
-    // XML states its own encoding, which a parameter would override.
-    let is_text = guess.type_() == mime::TEXT && guess.subtype() != mime::XML;
-    if is_text { format!("{guess}; charset=utf-8") } else { guess.to_string() }
+impl Modified {
+    fn of(metadata: &Metadata) -> io::Result<Option<Self>> {
+        if metadata.mtime() < FIRST_REAL_MTIME {
+            return Ok(None);
+        }
+        // RFC 9110, 8.8.2.1: a time in the future is replaced with the present.
+        let age = metadata.modified()?.min(SystemTime::now()).duration_since(UNIX_EPOCH);
+        let time = UNIX_EPOCH + Duration::from_secs(age.unwrap_or_default().as_secs());
+        Ok(Some(Self { time, text: httpdate::fmt_http_date(time) }))
+    }
 }

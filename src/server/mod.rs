@@ -24,6 +24,7 @@ pub(crate) mod api {
 /// What the command and the tests reach.
 pub(crate) mod internal {
     pub use super::config::env::{variables, with_variables};
+    pub use super::config::values::{clean, is_off};
 
     /// Receives a datagram and its descriptor, for a test that plays the service manager.
     pub fn receive_message(

@@ -150,7 +150,7 @@ fn is_version_1(certificate: &[u8]) -> bool {
 /// The content of the DER SEQUENCE that `bytes` start with, if it is whole and below 64 KiB.
 fn der_sequence(bytes: &[u8]) -> Option<&[u8]> {
     match *bytes {
-        [0x30, len @ ..0x80, ref rest @ ..] | [0x30, 0x81, len, ref rest @ ..] => {
+        [0x30, len @ ..=0x7f, ref rest @ ..] | [0x30, 0x81, len, ref rest @ ..] => {
             rest.get(..len.into())
         }
         [0x30, 0x82, high, low, ref rest @ ..] => {

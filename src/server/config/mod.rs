@@ -9,4 +9,4 @@ mod operations;
 pub(super) mod placement;
 #[cfg(feature = "tls")]
 pub(super) mod tls_inheritance;
-mod values;
+pub(super) mod values;

@@ -10,7 +10,7 @@ const OFF: [&str; 6] = ["off", "false", "0", "no", "none", "disabled"];
 /// Drops the white space around a value, and one pair of quotes.
 ///
 /// A file with Windows line ends leaves a CR, and `docker --env-file` passes quotes on.
-pub(super) fn clean(value: &str) -> &str {
+pub fn clean(value: &str) -> &str {
     let value = value.trim();
     for quote in ['"', '\''] {
         if let Some(inner) = value.strip_prefix(quote).and_then(|rest| rest.strip_suffix(quote)) {
@@ -28,7 +28,8 @@ pub(super) fn is_on(value: &str) -> bool {
     is_any_of(value, &ON)
 }
 
-pub(super) fn is_off(value: &str) -> bool {
+/// Whether a value is empty, or a word for "off".
+pub fn is_off(value: &str) -> bool {
     value.is_empty() || is_any_of(value, &OFF)
 }
 

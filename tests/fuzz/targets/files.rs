@@ -1,6 +1,6 @@
 //! A file's name only ever descends, and a range is bytes of the file that were asked for.
 //!
-//! An input is a byte that chooses the file's length, and a path or a `Range` field.
+//! An input is a byte that chooses the file's length, and a path or a `Range` header.
 
 #![no_main]
 
@@ -15,8 +15,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some(name) = str::from_utf8(text).ok().and_then(decode) {
         assert!(!name.contains(&0));
         for part in Path::new(OsStr::from_bytes(&name)).components() {
-            let Component::Normal(part) = part else { panic!("{part:?} does not descend") };
-            assert!(!part.as_bytes().starts_with(b".") || part == ".well-known");
+            assert!(matches!(part, Component::Normal(_)), "{part:?} does not descend");
         }
         let segments = |bytes: &[u8]| bytes.split(|&byte| byte == b'/').count();
         assert_eq!(segments(&name), segments(text), "an escape has made a slash");
@@ -28,12 +27,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let len = u64::from(*len);
     let selected = match select(text, len) {
         Selection::Whole => return,
-        Selection::Part(part) => Some(part).filter(|it| it.start < it.end).expect("an empty part"),
-        Selection::Unsatisfiable => 0..0,
+        Selection::Part(part) => vec![part],
+        Selection::Parts(parts) => parts,
+        Selection::Unsatisfiable => Vec::new(),
     };
     let specs = str::from_utf8(&text["bytes=".len()..]).unwrap().split(',');
     let specs: Vec<_> = specs.filter_map(|spec| spec.trim_ascii().split_once('-')).collect();
-    assert!(selected.end <= len);
+    assert!(selected.iter().all(|part| part.start < part.end && part.end <= len));
     for at in 0..len {
         // Every number that could have a say is exact in a float.
         let number = |digits: &str| digits.parse::<f64>().unwrap_or(f64::INFINITY);
@@ -41,6 +41,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             "" => (len - at) as f64 <= number(last),
             _ => (number(first)..=number(last)).contains(&(at as f64)),
         });
-        assert_eq!(selected.contains(&at), is_wanted, "byte {at} of {len}");
+        let times_sent = selected.iter().filter(|part| part.contains(&at)).count();
+        assert_eq!(times_sent, usize::from(is_wanted), "byte {at} of {len}");
     }
 });

@@ -15,7 +15,7 @@ use std::fs;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use corelane::internal::host::doctor::{self, Target, Sample};
+use corelane::internal::host::doctor::{self, Sample, Target};
 use corelane::internal::host::tune::{self, Options, Step};
 use corelane::internal::host::{
     cpu_quota, format_cpu_list, parse_cpu_list, steering_verdict_among,

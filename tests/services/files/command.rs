@@ -46,6 +46,35 @@ fn flag_overrides_its_variable() {
 }
 
 #[test]
+fn flags_for_a_site_reach_its_files() {
+    let site = Site::new();
+    site.write("404.html", "lost").write("sub/.dot", "dot").link("out", "../secret.txt");
+    let mut command = serve(&site);
+    command.args(["--fallback", "index.html", "--not-found", "404.html", "--charset", "OFF"]);
+    command.args(["--cache-control", "index.html=\"max-age=1\"", "--cache-control", "*=no-store"]);
+    command.args([
+        "--header",
+        "A: b:c",
+        "--header",
+        "D:e",
+        "--list",
+        "--hidden",
+        "--follow-symlinks",
+    ]);
+    let server = Process::start(&mut command);
+    let mut client = server.connect();
+    let page = get(&mut client, "/deep", &["Accept: text/html"]);
+    assert_eq!(
+        ["content-type", "cache-control", "a", "d"].map(|name| page.header(name).unwrap()),
+        ["text/html", "max-age=1", "b:c", "e"]
+    );
+    for (target, text) in [("/deep", "lost"), ("/sub/.dot", "dot"), ("/out", "secret")] {
+        assert_eq!(client.get(target).text(), text);
+    }
+    assert!(client.get("/sub/").text().contains("href=\".dot\""));
+}
+
+#[test]
 fn bad_setting_or_folder_is_named() {
     let site = Site::new();
     let complaint = |command: &mut Command| {
@@ -58,6 +87,23 @@ fn bad_setting_or_folder_is_named() {
             .contains(r#"--backend is "x", but it accepts"#)
     );
     assert!(complaint(serve(&site).env("CORELANE_BACKEND", "x")).contains("CORELANE_BACKEND is"));
+    for (flags, expected) in [
+        (["--idle-timeout", "0s"], "--idle-timeout accepts a time above zero"),
+        (["--fallback", "public/index.html"], "is named from the served folder"),
+        (["--not-found", "../secret.txt"], "leaves the served folder"),
+        (["--cache-control", "no-cache"], "GLOB=VALUE"),
+        (["--cache-control", "max-age=60"], "\"60\" is not a value of Cache-Control"),
+        (["--cache-control", "assets/=no-cache"], "matches no file"),
+        (["--cache-control", "[a=no-cache"], "error parsing glob"),
+        (["--header", "X-Frame-Options=DENY"], "NAME: VALUE"),
+        (["--header", "A B: c"], "not a header's name"),
+        (["--header", "A: b\r\nC: d"], "control character"),
+        (["--header", "content-length: 5"], "sets content-length itself"),
+        (["--charset", "latin 1"], "not the name of a charset"),
+    ] {
+        let said = complaint(serve(&site).args(flags));
+        assert!(said.contains(flags[0]) && said.contains(expected), "{said}");
+    }
     fs::remove_dir_all(site.path("")).unwrap();
     assert!(complaint(&mut serve(&site)).contains("cannot serve the folder"));
 }

@@ -27,15 +27,54 @@ on_both_backends!(
             "/.well-known/../../secret.txt",
             "/index.html%00.png",
             "/sub%2Ffile",
-            "/sub//file",
             "/sub/./file",
-            "//sub",
             "/..",
             &absolute,
-            &format!("/{absolute}"),
             &format!("/{}", "a".repeat(300)),
             &"/a".repeat(3000),
         ] {
+            assert_eq!(client.get(target).status, 404, "{target}");
+        }
+    }
+
+    fn doubled_slash_is_redirected_and_so_meets_its_guard(backend: Backend) {
+        let site = Site::new();
+        let files = site.write("private/file", "secret").files();
+        let (_server, mut client) = crate::support::serve(backend, move || {
+            files.router().wrap(|req, reply, next| {
+                if req.path().starts_with("/private/") {
+                    return Err(corelane::Error::from_status(corelane::StatusCode::FORBIDDEN));
+                }
+                next.run(req, reply)
+            })
+        });
+        for (target, location) in [
+            ("//private/file?a//b", "/private/file?a//b"),
+            ("/a///b//", "/a/b/"),
+            ("//example.com", "/example.com"),
+            ("//\\example.com", "/%5Cexample.com"),
+            ("//", "/"),
+        ] {
+            let response = client.get(target);
+            assert_eq!((response.status, response.header("location")), (308, Some(location)));
+        }
+        assert_eq!(client.get("/private/file").status, 403);
+    }
+
+    fn config_map_is_served_from_any_subfolder(backend: Backend) {
+        let site = Site::new();
+        site.write("a/b/..2026_01_31.123/file", "inside")
+            .write("a/b/..2026_01_31.123/sub/file", "inside")
+            .write("a/b/..2026_01_31.123/.key", "secret")
+            .link("a/b/..data", "..2026_01_31.123");
+        site.link("a/b/file", "..data/file")
+            .link("a/b/sub", "..data/sub")
+            .link("a/b/key", "..data/.key");
+        let (_server, mut client) = site.serve(backend);
+        for target in ["/a/b/file", "/a/b/sub/file"] {
+            assert_eq!(client.get(target).text(), "inside", "{target}");
+        }
+        for target in ["/a/b/key", "/a/b/..data/file", "/a/b/..2026_01_31.123/file"] {
             assert_eq!(client.get(target).status, 404, "{target}");
         }
     }

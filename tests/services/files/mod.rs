@@ -4,8 +4,10 @@
 
 mod command;
 mod confinement;
+mod options;
 mod protocol;
 mod serving;
+mod versions;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -60,6 +62,6 @@ impl Site {
     }
 }
 
-fn get(client: &mut Client, target: &str, fields: &[&str]) -> Response {
-    client.send(head(&format!("GET {target}"), fields)).response()
+fn get(client: &mut Client, target: &str, headers: &[&str]) -> Response {
+    client.send(head(&format!("GET {target}"), headers)).response()
 }

@@ -41,7 +41,7 @@ on_both_backends!(
                 ("If-None-Match: *".to_owned(), 304),
                 (format!("If-None-Match: \"a\"\r\nIf-Modified-Since: {LATER}"), 200),
                 (format!("If-Modified-Since: {MODIFIED}"), 304),
-                (format!("If-Modified-Since: {LATER}"), 304),
+                (format!("If-Modified-Since: {LATER}"), 200),
                 ("If-Modified-Since: Sun Sep  9 01:46:40 2001".to_owned(), 304),
                 (format!("If-Modified-Since: {EARLIER}"), 200),
                 ("If-Modified-Since: yesterday".to_owned(), 200),
@@ -84,7 +84,8 @@ on_both_backends!(
                 (beyond.status, beyond.header("content-range")),
                 (416, Some(&*format!("bytes */{len}")))
             );
-            for ignored in ["Range: bytes=9-1", "Range: bytes=0-0,5-5"] {
+            let too_many = format!("Range: bytes={}", "0-0,5-5,".repeat(101));
+            for ignored in ["Range: bytes=9-1", &too_many] {
                 assert!(get(client, "/file.txt", &[ignored]).body == content, "{ignored}");
             }
             assert_eq!(
@@ -113,20 +114,60 @@ on_both_backends!(
         });
     }
 
-    fn odd_file_time_gives_a_valid_date(backend: Backend) {
+    fn several_ranges_come_as_multipart_and_no_byte_twice(backend: Backend) {
+        each_way(backend, |client, content, _| {
+            let len = content.len();
+            let range = format!("Range: bytes=-4,0-3,9-{},2-5,20-30", len - 11);
+            let response = get(client, "/file.txt", &[&range]);
+            assert_eq!((response.status, response.header("content-range")), (206, None));
+            let content_type = response.header("content-type").unwrap();
+            let boundary = content_type.strip_prefix("multipart/byteranges; boundary=").unwrap();
+            let mut expected = Vec::new();
+            for part in [len - 4..len, 0..6, 9..len - 10] {
+                let stated = format!("bytes {}-{}/{len}", part.start, part.end - 1);
+                expected.extend(format!("\r\n--{boundary}\r\n").bytes());
+                expected.extend(b"Content-Type: text/plain; charset=utf-8\r\n");
+                expected.extend(format!("Content-Range: {stated}\r\n\r\n").bytes());
+                expected.extend(&content[part]);
+            }
+            expected.extend(format!("\r\n--{boundary}--\r\n").bytes());
+            assert!(response.body == expected);
+        });
+    }
+
+    fn range_from_the_start_of_an_empty_file_gets_the_file(backend: Backend) {
+        let site = Site::new();
+        let (_server, mut client) = site.write("empty", "").serve(backend);
+        for _ in 0..2 {
+            let response = get(&mut client, "/empty", &["Range: bytes=0-"]);
+            assert_eq!((response.status, response.text()), (200, ""));
+        }
+    }
+
+    fn file_time_in_the_future_gives_a_valid_date(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve_uncached(backend);
-        for time in [UNIX_EPOCH - Duration::from_secs(9), UNIX_EPOCH + Duration::from_secs(1 << 39)]
-        {
-            File::open(site.path("index.html")).unwrap().set_modified(time).unwrap();
-            let date = httpdate::parse_http_date(client.get("/").header("last-modified").unwrap());
-            assert!(date.unwrap() <= SystemTime::now());
-        }
+        let time = UNIX_EPOCH + Duration::from_secs(1 << 39);
+        File::open(site.path("index.html")).unwrap().set_modified(time).unwrap();
+        let date = httpdate::parse_http_date(client.get("/").header("last-modified").unwrap());
+        assert!(date.unwrap() <= SystemTime::now());
+    }
+
+    fn svgz_is_declared_as_gzip_to_a_client_that_takes_it(backend: Backend) {
+        let site = Site::new();
+        let (_server, mut client) = site.write("a.svgz", "packed").serve(backend);
+        let response = get(&mut client, "/a.svgz", &["Accept-Encoding: br, gzip"]);
+        assert_eq!(
+            (response.header("content-encoding"), response.text()),
+            (Some("gzip"), "packed")
+        );
+        assert_eq!(client.get("/a.svgz").header("content-encoding"), None);
     }
 
     fn sibling_is_sent_to_a_client_that_takes_it(backend: Backend) {
         let site = Site::new();
         site.write("a.css", "identity").write("a.css.gz", "gzip").write("a.css.br", "br");
+        site.write("a.css.zst", "zstd");
         for (_server, mut client) in [site.serve(backend), site.serve_uncached(backend)] {
             let mut tags = std::collections::BTreeSet::new();
             for (accepted, coding) in [
@@ -137,7 +178,8 @@ on_both_backends!(
                 ("deflate\r\nAccept-Encoding: gzip", "gzip"),
                 ("br;q=0.5, gzip ; Q=0.8", "gzip"),
                 ("*", "br"),
-                ("*, br;q=0", "gzip"),
+                ("gzip, zstd", "zstd"),
+                ("*, br;q=0, zstd;q=0", "gzip"),
                 ("gzip;q=0.000, brotli", "identity"),
                 ("gzip;q=0.5, identity", "identity"),
             ] {
@@ -152,7 +194,7 @@ on_both_backends!(
                 assert_eq!(response.header("vary"), Some("Accept-Encoding"));
                 tags.insert(response.header("etag").unwrap().to_owned());
             }
-            assert_eq!(tags.len(), 3, "each coding has a tag of its own");
+            assert_eq!(tags.len(), 4, "each coding has a tag of its own");
             let known = get(&mut client, "/a.css", &["If-None-Match: *"]);
             assert_eq!((known.status, known.header("vary")), (304, Some("Accept-Encoding")));
             assert_eq!(

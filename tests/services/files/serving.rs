@@ -134,6 +134,16 @@ on_both_backends!(
             ("a.svg", "image/svg+xml"),
             ("a.wasm", "application/wasm"),
             ("a.woff2", "font/woff2"),
+            ("a.woff", "font/woff"),
+            ("a.mjs", "text/javascript; charset=utf-8"),
+            ("a.xml", "application/xml"),
+            ("a.webmanifest", "application/manifest+json"),
+            ("a.avif", "image/avif"),
+            ("a.M4A", "audio/mp4"),
+            ("a.m3u8", "application/vnd.apple.mpegurl"),
+            ("a.ts", "video/mp2t"),
+            ("a.rpm", "application/x-rpm"),
+            ("a.tar.zst", "application/zstd"),
             ("a.tar.gz", "application/gzip"),
             ("plain", "application/octet-stream"),
         ] {
@@ -209,9 +219,11 @@ on_both_backends!(
                 (text, target.starts_with("/v"))
             );
         }
+        assert_eq!(client.get("/v/1//").header("location"), Some("/v/1/"));
+        assert_eq!(client.get("/v/1//api").header("location"), Some("/v/1/api"));
         assert_eq!(client.get("/v/1?x").header("location"), Some("/v/1/?x"));
         assert_eq!(client.get("/v/1/docs").header("location"), Some("/v/1/docs/"));
-        for target in ["/v/1/../secret.txt", "/v/1//", "/v/1//api", "/v/1/.."] {
+        for target in ["/v/1/../secret.txt", "/v/1/.."] {
             assert_eq!(client.get(target).status, 404, "{target}");
         }
     }
