@@ -92,7 +92,6 @@ impl Slot {
             self.probe(backend, common);
         }
         if self.judged_at() <= now && !self.grant_reprieve(backend, now) {
-            self.reprieve = None;
             self.expire(backend, common);
         }
         if !self.is_closed() {
@@ -105,7 +104,7 @@ impl Slot {
     /// It always waits for one turn, since a backend may hold input that has left the socket.
     fn grant_reprieve(&mut self, backend: &impl Backend, now: Time) -> bool {
         let deadline = self.deadline();
-        let earlier = self.reprieve.take().filter(|reprieve| reprieve.deadline == deadline);
+        let earlier = self.reprieve.as_deref().filter(|reprieve| reprieve.deadline == deadline);
         let waiting = if self.reading { backend.unread(self.id) } else { 0 };
         let (count, due) = match earlier {
             None => (1, deadline),
@@ -143,6 +142,7 @@ impl Slot {
                 return self.proceed(backend, common);
             }
         }
+        self.reprieve = None;
         common.pool.fill(&mut self.out);
         let out = if self.transport.is_some() { &mut common.plain_out } else { &mut self.out };
         let token = self.id.token();
