@@ -141,7 +141,11 @@ impl Slot {
     #[inline(never)]
     fn settle_the_rest(&mut self, backend: &mut impl Backend, common: &mut Common) {
         match self.state {
-            _ if self.sending > 0 => common.hurry |= !self.stalled && self.is_waiting_for_send(),
+            _ if self.sending > 0 => {
+                // A half-closed connection gives way to new ones only once its send is finished.
+                let is_awaited = self.is_waiting_for_send() || self.http.has_input_ended();
+                common.hurry |= !self.stalled && is_awaited;
+            }
             SlotState::Handshaking { .. } | SlotState::Serving if self.blocked && !self.queued => {
                 self.queued = true;
                 common.again.push(self.id.token());
