@@ -75,19 +75,25 @@ impl Client {
             },
             _ => Pace::Prompt,
         };
-        let client = Self {
+        // Most come in a burst. Beside long polls, some have to come when those are under way.
+        let spread = if scenario.has_long_polls && rng.bool() { 0 } else { rng.u8(..20) };
+        let appetite = match rng.u8(..12) {
+            0 => rng.usize(..scenario.largest * 4),
+            1 => 0,
+            _ => usize::MAX,
+        };
+        if scenario.kernel.trace {
+            println!("client {index}: {path:?}, {pace:?}, appetite {appetite}");
+        }
+        Self {
             conversation: Box::new(h1::Speaker::new(index * TAGS_PER_CLIENT, scenario, rng)),
             wire: None,
             path,
-            connects_at: Time::ZERO + Duration::from_micros(rng.u64(..5_000_000) >> rng.u8(..20)),
+            connects_at: Time::ZERO + Duration::from_micros(rng.u64(..5_000_000) >> spread),
             reads_at: Time::ZERO,
             pace,
-            appetite: if rng.u8(..8) == 0 { rng.usize(..scenario.largest * 4) } else { usize::MAX },
-        };
-        if scenario.kernel.trace {
-            println!("client {index}: {path:?}, {pace:?}, appetite {}", client.appetite);
+            appetite,
         }
-        client
     }
 
     /// Whether it was refused, or the server has closed its connection.

@@ -79,7 +79,7 @@ impl Scenario {
             pauses: pauses(workers, rng),
             descriptors: [1, 3, 100, 100][rng.usize(..4)],
             clients: rng.usize(1..=4 + 2 * workers),
-            has_long_polls: rng.u8(..6) == 0,
+            has_long_polls: rng.u8(..4) == 0,
             cancel_on_close: rng.u8(..5) == 0,
             proxy: rng.u8(..8) == 0,
             largest,

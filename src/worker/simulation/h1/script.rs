@@ -131,16 +131,21 @@ impl Script {
         script
     }
 
-    /// One request that takes long, from a client that may not wait for the answer.
-    fn with_long_poll(mut self, tag: usize, scenario: &Scenario, rng: &mut Rng) -> Self {
-        let route = match rng.u8(..6) {
+    /// One request that takes long, from a client that may not wait for the answer. The answer to
+    /// a quick one may still be on its way.
+    fn with_long_poll(mut self, first_tag: usize, scenario: &Scenario, rng: &mut Rng) -> Self {
+        if rng.bool() {
+            let request = self.add(first_tag, (Kind::Copy, 0), false, scenario, rng);
+            self.requests.push(request);
+        }
+        let route = match rng.u8(..3) {
             0 => (Kind::Hang, 0),
-            1 => (Kind::Stream, rng.u64(..40_000)),
+            1 => (Kind::Stream, rng.u64(..40_000) >> rng.u8(..4)),
             _ => (Kind::Wait, rng.u64(..40_000)),
         };
-        let request = self.add(tag, route, false, scenario, rng);
+        let request = self.add(first_tag + self.requests.len(), route, false, scenario, rng);
         let pause = Duration::from_millis(rng.u64(..8000) >> rng.u8(..12));
-        let end = if rng.u8(..3) == 0 { Step::HalfClose } else { Step::Leave };
+        let end = if rng.bool() { Step::HalfClose } else { Step::Leave };
         self.steps = vec![Step::Write(request.end), Step::Pause(pause), end];
         self.requests.push(request);
         self
