@@ -108,8 +108,9 @@ fn start_threads(server: Server, factory: &RouterFactory) -> Result<ServerHandle
         Some(predecessor) => predecessor.report_failure(error),
         None => systemd.report(&[], &format!("cannot start: {error}")),
     })?;
-    logging::info!("{}", running.status);
-    systemd.report(&[NotifyState::Ready], &running.status);
+    let status = running.status();
+    logging::info!("{status}");
+    systemd.report(&[NotifyState::Ready], &status);
 
     let addresses = |role| {
         let groups = running.groups.iter().filter(move |group| group.role == role);
@@ -206,7 +207,7 @@ fn assemble(
         // A stored socket outlives this process, and needs its file.
         group.own_file(!systemd.is_present());
     }
-    let status = summary::summarize(&groups, &placement, &reports, &steering, busy_poll);
+    let summary = summary::summarize(&groups, &placement, &reports, busy_poll);
     let running = RunningServer {
         rescuer,
         reserve,
@@ -218,7 +219,8 @@ fn assemble(
         health,
         server,
         program,
-        status,
+        summary,
+        steering,
         events,
         inbox,
     };

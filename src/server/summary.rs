@@ -10,17 +10,30 @@ use super::supervise::event::ReadyReport;
 use crate::backend::BusyPoll;
 use crate::{host, logging};
 
-/// Logs each distinct warning once, and returns the start-up line.
+/// The start-up line, around its words on steering, which may change.
+pub(crate) struct Summary {
+    before_steering: String,
+    after_steering: String,
+}
+
+impl Summary {
+    pub(crate) fn line(&self, steering: &[SteeringDecision]) -> String {
+        let verdicts = distinct(steering.iter().map(|it| it.verdict.clone()), " and ");
+        format!("{}; steering {verdicts}; {}", self.before_steering, self.after_steering)
+    }
+}
+
+fn distinct(items: impl Iterator<Item = String>, between: &str) -> String {
+    Vec::from_iter(items.collect::<BTreeSet<_>>()).join(between)
+}
+
+/// Logs each distinct warning once, and sums the server up.
 pub(super) fn summarize(
     groups: &[ListenerGroup],
     placement: &[Option<usize>],
     reports: &[ReadyReport],
-    steering: &[SteeringDecision],
     busy_poll: BusyPoll,
-) -> String {
-    fn distinct(items: impl Iterator<Item = String>, between: &str) -> String {
-        Vec::from_iter(items.collect::<BTreeSet<_>>()).join(between)
-    }
+) -> Summary {
     for warning in reports.iter().flat_map(|report| &report.warnings).collect::<BTreeSet<_>>() {
         logging::warn!("{warning}");
     }
@@ -41,10 +54,11 @@ pub(super) fn summarize(
         }
         polling += if busy_poll.prefer { ", preferred" } else { "" };
     }
-    format!(
-        "listening on {}; workers {}; CPUs {cpus}; backend {backend}; steering {}; busy polling {polling}{admin}",
-        addresses(Role::Serve),
-        placement.len(),
-        distinct(steering.iter().map(|it| it.verdict.clone()), " and "),
-    )
+    let (served, workers) = (addresses(Role::Serve), placement.len());
+    Summary {
+        before_steering: format!(
+            "listening on {served}; workers {workers}; CPUs {cpus}; backend {backend}"
+        ),
+        after_steering: format!("busy polling {polling}{admin}"),
+    }
 }

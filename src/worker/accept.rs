@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::slot::Slot;
@@ -24,13 +25,23 @@ pub(crate) struct Endpoint {
 }
 
 /// Which connections the kernel gives to the worker on the CPU that received them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub(crate) enum Steered {
     #[default]
     None,
-    /// Those from other hosts.
-    Remote,
+    /// Those from other hosts, while the flag is set. The supervisor sets it to suit the host.
+    Remote(Arc<AtomicBool>),
     All,
+}
+
+impl Steered {
+    pub(super) fn is_on(&self) -> bool {
+        match self {
+            Self::None => false,
+            Self::Remote(is_on) => is_on.load(Ordering::Relaxed),
+            Self::All => true,
+        }
+    }
 }
 
 /// What a worker may do with the process's [`Reserve`].
@@ -138,12 +149,11 @@ impl<B: Backend> Worker<B> {
     }
 
     fn is_steered(&self, arrival: &Arrival<B::Socket>) -> bool {
-        let may_be = match self.options.endpoints[arrival.address].steered {
-            Steered::None => false,
-            Steered::Remote => {
+        let may_be = match &self.options.endpoints[arrival.address].steered {
+            steered @ Steered::Remote(_) if steered.is_on() => {
                 arrival.peer.is_some_and(|peer| !arrival.socket.is_from_this_host(peer.ip()))
             }
-            Steered::All => true,
+            steered => steered.is_on(),
         };
         // A connection that arrives on a CPU without a worker has come here by the kernel's hash.
         may_be && arrival.socket.arrives_on_this_cpu()

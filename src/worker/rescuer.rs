@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
-use super::{Balancer, Reserve};
+use super::{Balancer, Reserve, Steered};
 use crate::backend::{Arrival, Listener};
 use crate::metrics::Counters;
 use crate::sys::{Bell, queues};
@@ -28,8 +28,8 @@ pub(crate) struct Watched {
     pub(crate) listener: Listener,
     /// A worker that accepts from it.
     pub(crate) owner: usize,
-    /// Its connections stay with the owner for as long as that can take them.
-    pub(crate) is_steered: bool,
+    /// Steered connections stay with the owner for as long as that can take them.
+    pub(crate) steered: Steered,
 }
 
 /// What the rescuer works with.
@@ -162,7 +162,7 @@ impl Rescue {
         }
     }
 
-    fn empty_listener(&self, Watched { listener, owner, is_steered }: &Watched) {
+    fn empty_listener(&self, Watched { listener, owner, steered }: &Watched) {
         for _ in 0..MOST_ACCEPTS {
             let has_descriptors = self.reserve.as_ref().is_none_or(|it| it.refill().is_ok());
             if !has_descriptors || !self.has_room() {
@@ -170,7 +170,7 @@ impl Rescue {
             }
             // The workers report what is wrong with a listener.
             let Ok(Some(arrival)) = listener.accept() else { return };
-            if *is_steered && self.balancer.has_room(*owner) {
+            if steered.is_on() && self.balancer.has_room(*owner) {
                 self.balancer.add_load(*owner, 1);
                 self.deliver(*owner, arrival);
             } else {

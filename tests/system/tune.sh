@@ -158,12 +158,16 @@ same "from CPU 1 to CPU 0" 0 "$(serving_cpus 1 20)"
 serve auto
 has "auto will not starve a worker" "no packet of narrow arrives on CPU 1" "$output"
 echo 3 >/sys/class/net/narrow/queues/rx-0/rps_cpus
+soon "the running server begins to steer" 20 grep "is now cpu (auto: packets of narrow" "/run/$port.log"
 serve auto
 has "auto steers once RPS covers the workers" "arrive on each of CPUs 1,0" "$output"
 same "and each gets connections" "0 1" "$(serving_cpus 0 40)"
 ask_locally() { taskset -c 0 curl -fsS --noproxy '*' --max-time 10 "http://10.0.0.3:$port/inspect"; }
 same "also from one CPU of this host" "0 1" \
     "$(for _ in $(seq 40); do ask_locally; done | jq .cpu | sort -u | xargs)"
+exits 0 "$corelane" tune apply --nic narrow --cpus 0,1 --only rps
+soon "the running server stops steering" 20 grep "is now off (auto: no packet of narrow" "/run/$port.log"
+same "and leaves no worker idle" "0 1" "$(serving_cpus 0 40)"
 exits 0 "$corelane" tune revert
 same "revert restores everything" "$before" "$(state)"
 

@@ -38,7 +38,8 @@ impl fmt::Display for Backend {
 #[non_exhaustive]
 pub enum Steering {
     /// [`Cpu`](Self::Cpu) if every worker's CPU receives packets for the address, else
-    /// [`Off`](Self::Off). The log gives the reason.
+    /// [`Off`](Self::Off). The server looks at the host again every five seconds, and the log
+    /// gives each decision with its reason.
     #[default]
     Auto,
     /// A connection goes to the worker that is pinned to the CPU that received it.

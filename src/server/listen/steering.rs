@@ -1,22 +1,38 @@
 //! Whether each address steers its connections by CPU.
 
+use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::group::ListenerGroup;
-use crate::host;
 use crate::server::config::builder::Steering;
 use crate::server::config::names::SettingNames;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::sys::{self, Loopback};
 use crate::worker::Steered;
+use crate::{host, logging};
 
 pub(crate) struct SteeringDecision {
-    /// The CPU of each worker, if connections are steered by CPU.
-    cpus: Option<Vec<usize>>,
-    loopback: Loopback,
+    mode: Mode,
     workers: usize,
-    /// What the start-up line says about steering.
+    /// What the status line says about steering.
     pub(crate) verdict: String,
+}
+
+/// `cpus` has the CPU of each worker.
+enum Mode {
+    Off,
+    On {
+        cpus: Vec<usize>,
+    },
+    /// It is on for as long as packets for `address` arrive on every worker's CPU.
+    Auto {
+        cpus: Vec<usize>,
+        address: IpAddr,
+        is_on: Arc<AtomicBool>,
+    },
 }
 
 pub(crate) fn decide(
@@ -27,9 +43,9 @@ pub(crate) fn decide(
 ) -> Result<SteeringDecision, ServerError> {
     let pinned: Option<Vec<usize>> = placement.iter().copied().collect();
     let address = group.address.ip().filter(|_| group.listeners.len() > 1);
-    let (cpus, verdict) = match (wanted, address, pinned) {
-        (Steering::Off, ..) => (None, "off".to_owned()),
-        (_, None, _) => (None, "off (one listener takes every connection)".to_owned()),
+    let (mode, verdict) = match (wanted, address, pinned) {
+        (Steering::Off, ..) => (Mode::Off, "off".to_owned()),
+        (_, None, _) => (Mode::Off, "off (one listener takes every connection)".to_owned()),
         (Steering::Cpu, _, None) => {
             let operator = "CORELANE_STEERING=cpu needs pinned workers: name their CPUs in \
                             CORELANE_CPUS, and leave CORELANE_PIN on";
@@ -41,39 +57,73 @@ pub(crate) fn decide(
                 programmer,
             )));
         }
-        (Steering::Cpu, _, cpus) => (cpus, "cpu".to_owned()),
-        (Steering::Auto, _, None) => (None, "off (auto: the workers are not pinned)".to_owned()),
+        (Steering::Cpu, _, Some(cpus)) => (Mode::On { cpus }, "cpu".to_owned()),
+        (Steering::Auto, _, None) => {
+            (Mode::Off, "off (auto: the workers are not pinned)".to_owned())
+        }
         (Steering::Auto, Some(address), Some(cpus)) => {
-            match host::steering_verdict(Path::new("/"), address.ip(), &cpus) {
-                Ok(reason) => (Some(cpus), format!("cpu (auto: {reason})")),
-                Err(reason) => (None, format!("off (auto: {reason})")),
-            }
+            let address = address.ip();
+            let (is_on, verdict) = judge_host(address, &cpus);
+            (Mode::Auto { cpus, address, is_on: Arc::new(is_on.into()) }, verdict)
         }
     };
-    // A proxy on this host may run on one CPU, and `auto` must leave no worker idle.
-    let loopback = if wanted == Steering::Cpu { Loopback::Steered } else { Loopback::Spread };
-    Ok(SteeringDecision { cpus, loopback, workers: placement.len(), verdict })
+    Ok(SteeringDecision { mode, workers: placement.len(), verdict })
+}
+
+/// Whether `auto` steers on the host as it is now, and the verdict that says why.
+fn judge_host(address: IpAddr, cpus: &[usize]) -> (bool, String) {
+    match host::steering_verdict(Path::new("/"), address, cpus) {
+        Ok(reason) => (true, format!("cpu (auto: {reason})")),
+        Err(reason) => (false, format!("off (auto: {reason})")),
+    }
 }
 
 impl SteeringDecision {
     pub(crate) fn steered(&self) -> Steered {
-        match (&self.cpus, self.loopback) {
-            (None, _) => Steered::None,
-            (Some(_), Loopback::Spread) => Steered::Remote,
-            (Some(_), Loopback::Steered) => Steered::All,
+        match &self.mode {
+            Mode::Off => Steered::None,
+            Mode::On { .. } => Steered::All,
+            Mode::Auto { is_on, .. } => Steered::Remote(Arc::clone(is_on)),
         }
+    }
+
+    /// Whether a change of the host's tuning could change the decision.
+    pub(crate) fn depends_on_host(&self) -> bool {
+        matches!(self.mode, Mode::Auto { address, .. } if !address.to_canonical().is_loopback())
+    }
+
+    /// Looks at the host again, and turns `auto` on or off to suit it. Returns whether it did.
+    pub(crate) fn review(&mut self, group: &ListenerGroup) -> bool {
+        let Mode::Auto { cpus, address, is_on } = &self.mode else { return false };
+        let (should_be_on, verdict) = judge_host(*address, cpus);
+        if is_on.swap(should_be_on, Relaxed) == should_be_on {
+            return false;
+        }
+        if let Err(error) = self.apply(group) {
+            // The old program is still attached, and the next review tries again.
+            is_on.store(!should_be_on, Relaxed);
+            logging::warn!("{error}");
+            return false;
+        }
+        logging::info!("steering on {} is now {verdict}", group.address);
+        self.verdict = verdict;
+        true
     }
 
     /// Attaches or detaches the group's BPF program. Every socket of the group must listen already.
     pub(crate) fn apply(&self, group: &ListenerGroup) -> Result<(), ServerError> {
-        let applied = match &self.cpus {
-            Some(cpus) => sys::steer_by_cpu(group.first(), cpus, self.loopback),
+        let applied = match &self.mode {
+            Mode::On { cpus } => sys::steer_by_cpu(group.first(), cpus, Loopback::Steered),
+            // A proxy on this host may run on one CPU, and `auto` must leave no worker idle.
+            Mode::Auto { cpus, is_on, .. } if is_on.load(Relaxed) => {
+                sys::steer_by_cpu(group.first(), cpus, Loopback::Spread)
+            }
             // The kernel's hash would favour the workers that have a surplus listener too.
-            None if group.listeners.len() > self.workers => {
+            _ if group.listeners.len() > self.workers => {
                 sys::spread_over_first(group.first(), self.workers)
             }
             // A socket outside any group has no program to detach.
-            None => sys::stop_steering(group.first()).or(Ok(())),
+            _ => sys::stop_steering(group.first()).or(Ok(())),
         };
         let what = format!("cannot steer {}", group.address);
         applied.map_err(|error| ServerError::caused_by(ServerErrorKind::Listen, &what, error))

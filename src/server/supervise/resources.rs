@@ -48,7 +48,7 @@ impl WorkerResources {
         let mut endpoints = Vec::new();
         let mut listeners = vec![Vec::new(); workers];
         for (address, group) in groups.iter().enumerate() {
-            let steered = steered.get(address).copied().unwrap_or_default();
+            let steered = steered.get(address).cloned().unwrap_or_default();
             endpoints.push(Endpoint { layers: group.layers.clone(), steered });
             let wakes_one = balancing.is_some() && group.listeners.len() < workers;
             for (worker, listeners) in listeners.iter_mut().enumerate() {
@@ -80,8 +80,8 @@ impl WorkerResources {
             for listener in listeners {
                 let is_shared = |it: &Watched| Arc::ptr_eq(&it.listener.socket, &listener.socket);
                 if !watched.iter().any(is_shared) {
-                    let is_steered = self.endpoints[listener.address].steered != Steered::None;
-                    watched.push(Watched { listener, owner, is_steered });
+                    let steered = self.endpoints[listener.address].steered.clone();
+                    watched.push(Watched { listener, owner, steered });
                 }
             }
         }

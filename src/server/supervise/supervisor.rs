@@ -21,6 +21,8 @@ use crate::server::config::builder::Server;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
+use crate::server::listen::steering::SteeringDecision;
+use crate::server::summary::Summary;
 use crate::server::upgrade::attempt::UpgradeAttempt;
 use crate::sys::SuccessorProcess;
 use crate::worker::{Order, Rescuer, Reserve};
@@ -29,6 +31,8 @@ use crate::worker::{Order, Rescuer, Reserve};
 const STUCK_AFTER: Duration = Duration::from_millis(500);
 /// How long runtimes and the access log get to end, once the shutdown timeout has passed.
 const FINAL_GRACE: Duration = Duration::from_millis(250);
+/// How often `auto` steering looks at the host again.
+const STEERING_REVIEW: Duration = Duration::from_secs(5);
 
 /// The phases of a server's end, in order. Any of them may be skipped.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,10 +78,18 @@ pub(crate) struct RunningServer {
     pub(crate) server: Server,
     /// The program that an upgrade runs. `None` if the server does not upgrade.
     pub(crate) program: Option<PathBuf>,
-    /// The start-up line.
-    pub(crate) status: String,
+    pub(crate) summary: Summary,
+    /// A decision for each of the groups that serve, in their order.
+    pub(crate) steering: Vec<SteeringDecision>,
     pub(crate) events: Sender<Event>,
     pub(crate) inbox: Receiver<Event>,
+}
+
+impl RunningServer {
+    /// The start-up line, with steering as it is now.
+    pub(crate) fn status(&self) -> String {
+        self.summary.line(&self.steering)
+    }
 }
 
 pub(crate) struct Supervisor {
@@ -85,6 +97,8 @@ pub(crate) struct Supervisor {
     running: RunningServer,
     ownership: Ownership,
     stall_detector: Option<StallDetector>,
+    /// When steering is next reviewed, if the host has a say in it.
+    next_review: Option<Instant>,
     phase: Phase,
     /// When the phase is over.
     deadline: Option<Instant>,
@@ -101,12 +115,14 @@ impl Supervisor {
         let stall_timeout = (!running.admin.0.is_empty()).then_some(running.health.stall_timeout);
         let limit = systemd.watchdog.into_iter().chain(stall_timeout).min();
         let stall_detector = limit.map(|limit| StallDetector::new(running.workers.0.len(), limit));
+        let has_reviews = running.steering.iter().any(SteeringDecision::depends_on_host);
 
         Self {
             upgrade: None,
             running,
             ownership: Ownership::Ours(systemd),
             stall_detector,
+            next_review: has_reviews.then(|| Instant::now() + STEERING_REVIEW),
             phase: Phase::Serving,
             deadline: None,
             is_signalled: false,
@@ -251,8 +267,8 @@ impl Supervisor {
         }
     }
 
-    /// Waits for the next event, and checks for stalls meanwhile. `None` means that the phase is
-    /// over.
+    /// Waits for the next event, and meanwhile checks for stalls and reviews steering. `None` means
+    /// that the phase is over.
     fn next_event(&mut self) -> Option<Event> {
         loop {
             let now = Instant::now();
@@ -266,16 +282,33 @@ impl Supervisor {
             if self.deadline.is_some_and(|at| at <= now) {
                 return None;
             }
-            let wake = self
-                .deadline
-                .into_iter()
-                .chain(self.stall_detector.as_ref().map(|it| it.next))
-                .min();
+            if self.next_review.is_some_and(|at| at <= now) {
+                self.review_steering();
+                continue;
+            }
+            let next_check = self.stall_detector.as_ref().map(|it| it.next);
+            let wake = [self.deadline, next_check, self.next_review].into_iter().flatten().min();
             let timeout = wake.map_or(Duration::MAX, |at| at.saturating_duration_since(now));
             if let Ok(event) = self.running.inbox.recv_timeout(timeout) {
                 return Some(event);
             }
         }
+    }
+
+    fn review_steering(&mut self) {
+        // A successor shares the listeners, and attaches a program of its own to them.
+        if self.phase == Phase::Serving && self.upgrade.is_none() {
+            let RunningServer { groups, steering, .. } = &mut self.running;
+            let served = groups.iter().filter(|group| group.role == Role::Serve);
+            let mut has_changed = false;
+            for (group, decision) in served.zip(steering) {
+                has_changed |= decision.review(group);
+            }
+            if has_changed {
+                self.report(&[], &self.running.status());
+            }
+        }
+        self.next_review = Some(Instant::now() + STEERING_REVIEW);
     }
 
     fn report(&self, states: &[NotifyState<'_>], status: &str) {
@@ -352,7 +385,7 @@ impl Supervisor {
         let pid = successor.id();
         successor.release();
         // systemd hears only the main process, so this has to be queued before the new one speaks.
-        self.report(&[NotifyState::MainPid(pid), NotifyState::Ready], &self.running.status);
+        self.report(&[NotifyState::MainPid(pid), NotifyState::Ready], &self.running.status());
         if let Err(error) = upgrade.commit() {
             return self.report_failed_upgrade(&format!(
                 "the new process {pid} died as it took over: {error}"
