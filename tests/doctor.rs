@@ -29,8 +29,7 @@ fn ids(tree: &Tree) -> Vec<Value> {
 fn untuned_host_gets_its_findings_worst_first_and_is_not_changed() {
     let tree = Tree::c3().with_kernel().with_irqbalance();
     let before = tree.snapshot();
-    let expected =
-        ["rps", "irqbalance", "irqbalance", "irq", "xps", "busy-poll", "backlog", "clocksource"];
+    let expected = ["rps", "irqbalance", "irqbalance", "irq", "xps", "backlog", "clocksource"];
     assert_eq!(ids(&tree), expected);
     assert_eq!(tree.changes_since(&before), [""; 0]);
     assert_eq!(ids(&tuned(tree)), [""; 0]);
@@ -40,7 +39,7 @@ fn untuned_host_gets_its_findings_worst_first_and_is_not_changed() {
 fn each_fault_is_found_with_its_evidence() {
     const LIMITS: &str = "proc/self/limits";
     type Files<'a> = &'a [(&'a str, &'a str)];
-    let cases: [(&str, Files, &str); 12] = [
+    let cases: [(&str, Files, &str); 15] = [
         ("seccomp", &[("proc/self/status", "Seccomp:\t2\nSeccomp_filters:\t1")], "Seccomp: 2"),
         ("audit", &[("proc/9/comm", "auditd")], "auditd is running"),
         ("netfilter", &[("proc/modules", "iptable_nat 1 0 - Live")], "iptable_nat"),
@@ -48,6 +47,13 @@ fn each_fault_is_found_with_its_evidence() {
             "mitigations",
             &[("sys/devices/system/cpu/vulnerabilities/meltdown", "Mitigation: PTI")],
             "meltdown",
+        ),
+        ("netfilter", &[("proc/modules", "nf_tables 1 57 nft_compat, Live")], "nf_tables"),
+        ("rx-drops", &[("sys/class/net/ens5/statistics/rx_over_errors", "9")], "rx_over_errors 9"),
+        (
+            "link-file",
+            &[("etc/systemd/network/5.link", "[Link]\nRxBufferSize = max\n#RxChannels=1")],
+            "5.link has RxBufferSize",
         ),
         ("rx-drops", &[("sys/class/net/ens5/statistics/rx_dropped", "512")], "rx_dropped 512"),
         (
@@ -96,7 +102,8 @@ fn healthy_values_are_not_findings() {
             "proc/self/limits",
             "Max open files 1024 524288 files\nMax locked memory unlimited unlimited",
         ),
-        ("proc/modules", "ip_tables 1 0 - Live"),
+        ("proc/modules", "ip_tables 1 0 - Live\nnf_tables 1 0 - Live"),
+        ("usr/lib/systemd/network/99-default.link", "[Link]\nNamePolicy=keep"),
         ("proc/net/packet", "0000 3 3 88cc 2 1 0 998 3856"),
         ("proc/net/softnet_stat", "ff 0 0"),
         ("proc/cmdline", "ro mitigations=off"),
@@ -164,7 +171,8 @@ fn pid_names_the_process_whose_sandbox_and_workers_count() {
         tree.write(&format!("proc/70/task/{thread}/status"), format!("Cpus_allowed_list:\t{cpus}"));
     }
     assert_eq!(findings(&tree, " --pid 70")[0]["evidence"], "process 70 has Seccomp: 2");
-    assert_eq!(tree.corelane("doctor --pid 70").stdout.matches("no worker there").count(), 2);
+    let report = tree.corelane("doctor --pid 70").stdout;
+    assert_eq!(report.matches("BROKEN: no worker there").count(), 2, "{report}");
     assert!(tree.corelane("doctor --pid 71").stderr.contains("no process 71"));
 }
 
@@ -193,4 +201,152 @@ fn watch_turns_counters_into_rates_and_survives_their_reset() {
 fn watch_prints_one_line_of_json_for_each_reading() {
     let ran = Tree::c5n().corelane("doctor --watch --interval 10ms --count 3 --format json");
     assert_eq!(ran.stdout.lines().filter(|l| serde_json::from_str::<Value>(l).is_ok()).count(), 3);
+}
+
+fn find(tree: &Tree, id: &str) -> Value {
+    findings(tree, "").into_iter().find(|finding| finding["id"] == id).unwrap_or_default()
+}
+
+#[test]
+fn mitigations_count_only_if_they_can_be_turned_off() {
+    let tree = tuned(Tree::c5n());
+    let set = |name, status| {
+        tree.write(&format!("sys/devices/system/cpu/vulnerabilities/{name}"), status)
+    };
+    set("spectre_v1", "Mitigation: __user pointer sanitization");
+    set("spec_store_bypass", "Mitigation: Speculative Store Bypass disabled via prctl");
+    assert_eq!(ids(&tree), [""; 0]);
+
+    set("spectre_v2", "Mitigation: Enhanced / Automatic IBRS");
+    assert_eq!(find(&tree, "mitigations")["evidence"], "the kernel mitigates spectre_v2");
+    assert_eq!(find(&tree, "mitigations")["published_gain"], Value::Null);
+    set("meltdown", "Mitigation: PTI");
+    assert_ne!(find(&tree, "mitigations")["published_gain"], Value::Null);
+}
+
+#[test]
+fn netfilters_gain_is_quoted_only_with_nat() {
+    let tree = tuned(Tree::c5n());
+    tree.write("proc/modules", "nf_tables 1 57 nft_compat, Live");
+    assert_eq!(find(&tree, "netfilter")["published_gain"], Value::Null);
+    tree.append("proc/modules", "nf_nat 1 2 nft_chain_nat,xt_MASQUERADE, Live");
+    let finding = find(&tree, "netfilter");
+    assert!(finding["published_gain"].as_str().unwrap().contains("Docker"));
+    assert!(!finding["cure"].as_str().unwrap().contains("--with"), "the step cannot cure it");
+}
+
+#[test]
+fn counters_of_ena_each_get_their_own_cure() {
+    let tree = Tree::c5n();
+    let host = Simulator::new(&tree);
+    for (counter, id, cure) in [
+        ("linklocal_allowance_exceeded: 4", "ec2-allowance", "DNS cache"),
+        ("conntrack_allowance_exceeded: 4", "ec2-allowance", "tracking"),
+        ("bw_in_allowance_exceeded: 4", "ec2-allowance", "use a larger"),
+        ("total_resets: 2", "nic-resets", "journalctl"),
+        ("tx_timeout: 1\nwd_expired: 0", "nic-resets", "journalctl"),
+        ("ena_srd_resource_utilization: 97", "ena-express", "larger"),
+    ] {
+        host.answer("ethtool -S", Ok(counter.to_owned()));
+        let findings = doctor::examine(&host, &Target::default()).unwrap().findings;
+        assert!(findings.iter().any(|it| it.id == id && it.cure.contains(cure)), "{counter}");
+    }
+}
+
+#[test]
+fn broken_lane_is_a_finding_even_if_tuning_cannot_mend_it() {
+    let tree = Tree::c5n();
+    tree.write("proc/interrupts", "CPU0 CPU1");
+    let ran = tuned(tree).corelane("doctor --strict");
+    assert!(ran.stdout.contains("BROKEN") && !ran.stdout.contains("Nothing was found"), "{ran:?}");
+    assert_eq!(ran.status, 1);
+}
+
+#[test]
+fn saved_options_are_the_measure_and_no_cure_drops_them() {
+    let tree = Tree::c5n().with_kernel();
+    tree.corelane("tune apply --nic ens5 --cpus 3,2,1,0 --with reno --skip xps");
+    let ran = tree.corelane("doctor --strict");
+    assert!(ran.status == 0 && !ran.stdout.contains("BROKEN"), "{ran:?}");
+    assert!(ran.stdout.contains("Not checked: xps"));
+
+    tree.write("proc/irq/101/smp_affinity_list", "0");
+    assert_eq!(find(&tree, "irq")["cure"], "corelane tune reapply");
+    tree.write("proc/9/comm", "auditd");
+    let cure = || find(&tree, "audit")["cure"].as_str().unwrap().to_owned();
+    let flags = "--nic ens5 --cpus 3,2,1,0 --with reno,audit --skip xps";
+    assert!(cure().starts_with(&format!("corelane tune apply {flags} (")), "{}", cure());
+
+    tree.write("etc/corelane/tune.toml", "profile = 'benchmark'");
+    assert!(cure().contains(&format!("--config /dev/null {flags}")), "{}", cure());
+    tree.corelane("tune apply");
+    assert!(cure().starts_with("choose audit in /etc/corelane/tune.toml"), "{}", cure());
+}
+
+#[test]
+fn busy_polling_is_offered_only_where_the_sysctl_helps() {
+    let tree = Tree::c5n().with_kernel();
+    assert!(find(&tree, "busy-poll")["cure"].as_str().unwrap().contains("--with busy-poll"));
+    tree.write("proc/sys/kernel/osrelease", "6.9.0");
+    assert_eq!(find(&tree, "busy-poll"), Value::Null);
+}
+
+#[test]
+fn strict_fails_on_a_finding_that_is_not_ignored() {
+    let tree = tuned(Tree::c5n());
+    assert_eq!(tree.corelane("doctor --strict").status, 0);
+    tree.write("proc/self/status", "Seccomp:\t2");
+    assert_eq!(tree.corelane("doctor").status, 0);
+    assert_eq!(tree.corelane("doctor --strict --ignore audit").status, 1);
+    assert_eq!(tree.corelane("doctor --strict --ignore audit,seccomp").status, 0);
+}
+
+#[test]
+fn tuned_is_found_through_the_profiles_that_its_profile_includes() {
+    let tree = tuned(Tree::c5n().with_kernel());
+    tree.write("etc/tuned/active_profile", "mine");
+    tree.write("etc/tuned/mine/tuned.conf", "[main]\ninclude=base\n[sysctl]\nvm.swappiness=10");
+    let base = "[main]\ninclude=mine\n[sysctl]\nnet.core.somaxconn=>2048";
+    tree.write("usr/lib/tuned/base/tuned.conf", base);
+    assert_eq!(ids(&tree), [""; 0], "it does not run");
+    tree.write("proc/9/comm", "tuned");
+    assert_eq!(
+        find(&tree, "tuned")["evidence"],
+        "its profile mine has [sysctl] net.core.somaxconn"
+    );
+}
+
+#[test]
+fn link_file_of_another_nic_is_no_finding() {
+    let tree = tuned(Tree::c5n());
+    tree.write("sys/class/net/ens5/ifindex", 2);
+    tree.write("run/udev/data/n2", "E:ID_NET_LINK_FILE=/usr/lib/systemd/network/99-default.link");
+    tree.write("usr/lib/systemd/network/99-default.link", "[Link]");
+    tree.write("etc/systemd/network/10-other.link", "[Link]\nCombinedChannels=2");
+    assert_eq!(ids(&tree), [""; 0]);
+    tree.write("etc/systemd/network/99-default.link.d/a.conf", "[Link]\nCombinedChannels=2");
+    assert_eq!(ids(&tree), ["link-file"]);
+}
+
+#[test]
+fn metrics_give_drift_drops_and_allowances() {
+    let tree = tuned(Tree::new(&["0-3"]).with_nic("a\"b\\", "ena", 4));
+    tree.write("proc/irq/101/smp_affinity_list", "3");
+    tree.write("sys/class/net/a\"b\\/statistics/rx_over_errors", 9);
+    assert!(
+        tree.corelane("doctor --format prometheus")
+            .stdout
+            .contains("\ncorelane_tune_drifted_settings 1\n")
+    );
+
+    let host = Simulator::new(&tree);
+    host.answer("ethtool -S", Ok(sample("ethtool/statistics-ena")));
+    let page = doctor::examine(&host, &Target::default()).unwrap().to_prometheus();
+    for line in [
+        r#"corelane_doctor_findings{id="irq"} 1"#,
+        r#"corelane_nic_dropped_total{nic="a\"b\\",counter="rx_over_errors"} 9"#,
+        r#"corelane_nic_allowance_exceeded_total{nic="a\"b\\",allowance="pps"} 1532"#,
+    ] {
+        assert!(page.lines().any(|it| it == line), "{line}\n{page}");
+    }
 }

@@ -14,7 +14,7 @@ use super::probe::root::Root;
 pub enum HostError {
     /// This driver or kernel does not have it. That is no fault.
     Unsupported(String),
-    /// It should have worked.
+    /// Reading or changing it should have worked, and did not.
     Failed(String),
 }
 
@@ -86,21 +86,21 @@ pub trait Machine {
 
 fn replace(path: &Path, text: Option<&str>) -> io::Result<()> {
     let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
-    let draft = path.with_extension("draft");
+    let temporary = path.with_extension("draft");
     let remove = |path| match fs::remove_file(path) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
         _ => Ok(()),
     };
-    remove(draft.as_path())?;
+    remove(temporary.as_path())?;
     match text {
         Some(text) => {
             fs::DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
-            let mut file = fs::File::create_new(&draft)?;
+            let mut file = fs::File::create_new(&temporary)?;
             // Whatever the umask: `check` and the server read these files without root.
             file.set_permissions(fs::Permissions::from_mode(0o644))?;
             file.write_all(text.as_bytes())?;
             file.sync_all()?;
-            fs::rename(&draft, path)?;
+            fs::rename(&temporary, path)?;
         }
         None if !folder.exists() => return Ok(()),
         None => remove(path)?,

@@ -9,7 +9,7 @@ pub mod doctor;
 #[cfg(feature = "cli")]
 mod machine;
 #[cfg(feature = "cli")]
-mod table;
+mod text;
 #[cfg(feature = "cli")]
 pub mod tune;
 

@@ -4,8 +4,10 @@
 
 mod apply;
 mod command;
+mod config;
 #[path = "../fixtures/mod.rs"]
 mod fixtures;
+mod layout;
 mod plan;
 mod steering;
 mod topologies;

@@ -98,7 +98,7 @@ fn limits_are_only_ever_raised() {
     host.set("ens5", "rx", "8192");
     tree.write("proc/sys/net/core/somaxconn", 1_000_000);
     let plan = plan(&host, &only(&[Step::Rings, Step::Backlog]));
-    assert_eq!(plan.changes().count(), 3);
+    assert_eq!(plan.changes().count(), 4);
     assert!(lines(&plan).iter().all(|line| !line.contains("somaxconn") && !line.contains("ring")));
 }
 
@@ -170,9 +170,80 @@ fn address_with_a_rule_of_its_own_gets_no_second_one() {
             "eth1 route to 10.0.0.0/24 in table 490003: absent -> direct",
             "eth1 route to default in table 490003: absent -> 10.0.0.1",
             "rule from 10.0.0.3 to table 490003: absent -> present",
+            "eth0 arp_filter: 0 -> 1",
             "eth1 arp_filter: 0 -> 1",
         ]
     );
+}
+
+#[test]
+fn address_that_replies_through_its_own_nic_gets_no_rule() {
+    let tree = Tree::c3();
+    let host = Simulator::new(&tree);
+    let changes = || lines(&plan(&host, &only(&[Step::Routes]))).join("\n");
+    assert!(changes().contains("rule from 10.0.0.3") && !changes().contains("from 10.0.0.2"));
+    assert!(changes().contains("eth0 arp_filter: 0 -> 1"), "eth0 must not answer for eth1");
+
+    // amazon-ec2-net-utils gives a rule to the secondary NIC alone.
+    tree.write("simulator/rules", r#"{"src":"10.0.0.3","table":"10001"}"#);
+    assert_eq!(changes(), "");
+}
+
+#[test]
+fn busy_polling_before_linux_6_9_asks_for_epoll() {
+    for (release, needs_epoll) in [("6.1.0-18-cloud", true), ("6.12.3", false)] {
+        let tree = Tree::c5n().with_kernel();
+        tree.write("proc/sys/kernel/osrelease", release);
+        let environment = plan(&tree.system(), &only(&[Step::BusyPoll])).environment;
+        assert_eq!(environment.contains(&("CORELANE_BACKEND", "epoll".to_owned())), needs_epoll);
+    }
+}
+
+#[test]
+fn arp_step_reaches_the_nic_itself() {
+    let tree = Tree::c5n().with_kernel();
+    let changes = lines(&plan(&tree.system(), &only(&[Step::Arp])));
+    assert!(changes.contains(&"ens5 gc_stale_time: 60 -> 300".to_owned()), "{changes:?}");
+    assert!(changes.iter().all(|line| !line.contains("gc_interval")));
+}
+
+#[test]
+fn gain_is_quoted_only_for_what_earned_it() {
+    let quoted = |tree: Tree| {
+        let plan = plan(&tree.with_kernel().system(), &Options::default());
+        [Step::Irq, Step::Rps, Step::Coalesce].map(|step| plan.published_gain(step).is_some())
+    };
+    assert_eq!(quoted(Tree::c5n()), [true, false, true]);
+    assert_eq!(quoted(Tree::c5_4xlarge()), [false, false, true], "it cannot be steered");
+    assert_eq!(quoted(Tree::c3()), [false, true, true]);
+    assert_eq!(quoted(Tree::new(&["0-3"]).with_nic("eth0", "igb", 4)), [true, false, false]);
+}
+
+#[test]
+fn queues_of_ice_gvnic_and_mana_are_told_from_their_other_vectors() {
+    let pci = "@pci:0000:00:05.0";
+    let numbered = |prefix: &str, count| (0..count).map(|n| format!("{prefix}{n}{pci}")).collect();
+    let ice = ["ice-0000:00:05.0:ctrl-TxRx-0", "ice-eth0-TxRx-0", "ice-eth0-TxRx-1"];
+    let cases: [(&str, Vec<String>, _); 3] = [
+        ("ice", ice.map(str::to_owned).to_vec(), [102, 103]),
+        ("gve", numbered("gve-ntfy-blk", 4), [103, 104]),
+        ("mana", numbered("mana_q", 2), [101, 102]),
+    ];
+    for (driver, names, irqs) in cases {
+        let tree = Tree::new(&["0-1"]).with_nic("eth0", driver, 4);
+        for queue in ["rx-2", "rx-3", "tx-2", "tx-3"] {
+            fs::remove_dir_all(tree.path(&format!("sys/class/net/eth0/queues/{queue}"))).unwrap();
+        }
+        tree.write("proc/interrupts", "CPU0 CPU1");
+        for (name, irq) in names.iter().zip(101..) {
+            tree.append("proc/interrupts", &format!("{irq}: 0 0 PCI-MSI 1-edge {name}"));
+        }
+        let plan = plan(&tree.system(), &only(&[Step::Irq]));
+        let found: Vec<_> = plan.nics[0].queues.iter().map(|queue| queue.irq).collect();
+        assert_eq!(found, irqs.map(Some), "{driver}");
+        let last = names.last().unwrap();
+        assert!(plan.to_shell().contains(&format!("\npin 1 {last}\n")), "{driver}");
+    }
 }
 
 #[test]

@@ -13,8 +13,16 @@ use crate::fixtures::{Simulator, Tree, plan};
 struct Topology {
     /// The online CPUs of each node that has any.
     nodes: Vec<Vec<usize>>,
+    /// CPUs whose numbers differ by this share a core.
+    cores: usize,
     /// Whether each NIC is an ENA, and its queues.
     nics: Vec<(bool, usize)>,
+}
+
+impl Topology {
+    fn count_cores(&self, cpus: impl Iterator<Item = usize>) -> usize {
+        cpus.map(|cpu| cpu % self.cores).collect::<BTreeSet<_>>().len()
+    }
 }
 
 fn topology() -> impl Strategy<Value = Topology> {
@@ -29,7 +37,7 @@ fn topology() -> impl Strategy<Value = Topology> {
                 nodes[cpu % cores * node_count / cores].push(cpu);
             }
             nodes.retain(|node| !node.is_empty());
-            Topology { nodes, nics }
+            Topology { nodes, cores, nics }
         },
     )
 }
@@ -37,6 +45,7 @@ fn topology() -> impl Strategy<Value = Topology> {
 fn build(topology: &Topology) -> Tree {
     let nodes: Vec<_> = topology.nodes.iter().map(|node| format_cpu_list(node)).collect();
     let tree = Tree::new(&nodes.iter().map(String::as_str).collect::<Vec<_>>());
+    let tree = tree.with_smt(topology.cores);
     topology.nics.iter().enumerate().fold(tree, |tree, (index, &(ena, queues))| {
         tree.with_nic(&format!("eth{index}"), if ena { "ena" } else { "ixgbevf" }, queues)
     })
@@ -53,7 +62,7 @@ proptest! {
         prop_assert_eq!(cpus.len(), topology.nodes.concat().len());
 
         let mut shared = Vec::new();
-        for (slices, &(_, queues)) in plan.layout.iter().zip(&topology.nics) {
+        for (slices, &(ena, queues)) in plan.layout.iter().zip(&topology.nics) {
             prop_assert_eq!(slices.len(), queues);
             if queues >= cpus.len() {
                 for (queue, slice) in slices.iter().enumerate() {
@@ -61,18 +70,22 @@ proptest! {
                     prop_assert!(slice.rps().is_empty());
                 }
             } else {
+                for slice in slices {
+                    let helpers = if ena { 0 } else { (slice.xps().len() - 1).min(7) };
+                    prop_assert_eq!(slice.rps().len(), helpers);
+                }
                 shared.extend(slices);
             }
         }
         for slice in &shared {
             prop_assert!(!slice.rps().contains(&slice.irq()));
-            prop_assert_eq!(slice.rps().len(), (slice.xps().len() - 1).min(7));
             let holds = |node: &Vec<usize>| slice.xps().iter().all(|cpu| node.contains(cpu));
             prop_assert!(topology.nodes.iter().any(holds), "a slice is online and in one node");
         }
         let senders: Vec<_> = shared.iter().flat_map(|slice| slice.xps()).collect();
         let distinct = senders.iter().collect::<BTreeSet<_>>().len();
-        if shared.len() <= cpus.len() {
+        // With more queues than that, giving one NIC's interrupts a core each may come first.
+        if shared.len() <= topology.count_cores(cpus.iter().copied()) {
             prop_assert_eq!(distinct, senders.len(), "no CPU serves two queues while one is free");
         }
         if shared.len() >= topology.nodes.len() {
@@ -80,8 +93,40 @@ proptest! {
         }
         for node in &topology.nodes {
             let local = shared.iter().filter(|slice| node.contains(&slice.irq()));
-            let sizes: BTreeSet<_> = local.map(|slice| slice.xps().len()).collect();
+            let sizes: BTreeSet<_> = local.map(|slice| topology.count_cores(slice.xps().iter().copied())).collect();
             prop_assert!(sizes.first().zip(sizes.last()).is_none_or(|(min, max)| max - min <= 1));
+        }
+    }
+
+    #[test]
+    fn interrupts_share_no_core_while_one_has_none_and_stay_put(
+        topology in topology(),
+        home in proptest::option::of(0..4usize),
+    ) {
+        let mut tree = build(&Topology { nics: Vec::new(), ..topology.clone() });
+        let cores = topology.count_cores(topology.nodes.concat().into_iter());
+        let mut earlier = Vec::new();
+        for (index, &(ena, queues)) in topology.nics.iter().enumerate() {
+            let name = format!("eth{index}");
+            tree = tree.with_nic(&name, if ena { "ena" } else { "ixgbevf" }, queues);
+            if let Some(node) = home {
+                tree.write(&format!("sys/class/net/{name}/device/numa_node"), node);
+            }
+            // All at once, as at a boot, and then one after the other.
+            let journal = tree.path(tune::JOURNAL);
+            let hidden = journal.with_extension("hidden");
+            let _ = std::fs::rename(&journal, &hidden);
+            let together = plan(&tree.system(), &Options::default()).layout;
+            let _ = std::fs::rename(&hidden, &journal);
+            tune::apply(&tree.system(), &Options::default(), &mut drop).unwrap();
+            let in_turn = plan(&tree.system(), &Options::default()).layout;
+
+            prop_assert_eq!(&in_turn[..index], &earlier[..]);
+            for slices in together.iter().chain(&in_turn) {
+                let used = topology.count_cores(slices.iter().map(|slice| slice.irq()));
+                prop_assert_eq!(used, slices.len().min(cores));
+            }
+            earlier = in_turn;
         }
     }
 

@@ -10,6 +10,8 @@ use corelane::internal::host::doctor::{self, Sample, Target};
 
 use crate::shared::{Cpus, HostArgs, Outcome, print};
 
+const FOUND: u8 = 1;
+
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// NICs, by name or PCI address [default: those that were tuned, or all that are up]
@@ -24,6 +26,12 @@ pub struct Args {
     /// How to write the report
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// Exit with 1 if there is a finding
+    #[arg(long, conflicts_with = "watch")]
+    strict: bool,
+    /// Leave out the findings with these ids, such as mitigations,seccomp
+    #[arg(long, value_name = "ID", value_delimiter = ',', conflicts_with = "watch")]
+    ignore: Vec<String>,
     /// Show packets, interrupts and drops per queue per second, and the EC2 allowance counters
     #[arg(long)]
     watch: bool,
@@ -45,6 +53,8 @@ enum Format {
     Text,
     /// For programs; with --watch, one line for each reading
     Json,
+    /// Metrics for node_exporter's textfile collector
+    Prometheus,
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
@@ -63,28 +73,36 @@ pub fn run(args: Args) -> Outcome {
     if args.watch {
         return watch(&host, &target, &args);
     }
-    let report = doctor::examine(&host, &target)?;
+    let mut report = doctor::examine(&host, &target)?;
+    report.ignore(&args.ignore);
     print(&match args.format {
         Format::Text => report.to_text(),
         Format::Json => serde_json::to_string_pretty(&report).map_err(|e| e.to_string())? + "\n",
+        Format::Prometheus => report.to_prometheus(),
     })?;
-    Ok(ExitCode::SUCCESS)
+    Ok(ExitCode::from(if args.strict && !report.findings.is_empty() { FOUND } else { 0 }))
 }
 
 fn watch(host: &System, target: &Target, args: &Args) -> Outcome {
-    let mut earlier = (Sample::take(host, target)?, Instant::now());
+    if let Format::Prometheus = args.format {
+        return Err("--watch has no --format prometheus, which gives totals; leave one out".into());
+    }
+    let mut earlier = Sample::take(host, target)?;
+    let mut taken_at = Instant::now();
     for _ in 0..args.count.unwrap_or(u64::MAX) {
         thread::sleep(args.interval);
-        let now = (Sample::take(host, target)?, Instant::now());
-        let rates = now.0.since(&earlier.0, now.1 - earlier.1);
+        let sample = Sample::take(host, target)?;
+        let now = Instant::now();
+        let rates = sample.since(&earlier, now - taken_at);
         let text = match args.format {
-            Format::Text => rates.to_text(),
             Format::Json => serde_json::to_string(&rates).map_err(|error| error.to_string())?,
+            _ => rates.to_text(),
         };
         if !print(&(text + "\n"))? {
             break;
         }
-        earlier = now;
+        earlier = sample;
+        taken_at = now;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,13 +1,14 @@
 //! The `corelane` command: flags in, text out. Each subcommand has a file of its own.
 
 mod doctor;
+mod manual;
 mod serve;
 mod shared;
 mod tune;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A thread-per-core HTTP server for Linux, and the tools to tune its host
 #[derive(Debug, Parser)]
@@ -25,6 +26,9 @@ enum Command {
     Tune(tune::Args),
     /// List what costs this host speed, worst first; changes nothing
     Doctor(doctor::Args),
+    /// Write the man pages and shell completions, for a package
+    #[command(hide = true)]
+    Manual(manual::Args),
 }
 
 fn main() -> ExitCode {
@@ -32,6 +36,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Tune(args) => tune::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Manual(args) => manual::run(args, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
         shared::complain(&error);

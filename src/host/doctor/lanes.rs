@@ -2,11 +2,16 @@
 
 use serde::Serialize;
 
+use super::cures::Cures;
+use super::{Finding, Report};
 use crate::host::probe::cpulist::{format_cpu_list, name_cpus, parse_mask};
 use crate::host::probe::irqbalance::Irqbalance;
 use crate::host::probe::nic::Nic;
 use crate::host::probe::root::Root;
-use crate::host::table::{printable, table};
+use crate::host::text::{printable, table};
+use crate::host::tune::{Options, Step};
+
+const NO_WORKER: &str = "no worker there";
 
 /// The lanes of one NIC.
 #[derive(Clone, Debug, Serialize)]
@@ -35,37 +40,36 @@ pub struct Lane {
     faults: Vec<String>,
 }
 
-pub(super) fn trace(root: &Root, nic: &Nic, workers: &[usize]) -> Lanes {
+/// Follows each queue of a NIC. What only a step that is not `chosen` would change is no fault.
+pub(super) fn trace(root: &Root, nic: &Nic, workers: &[usize], chosen: &Options) -> Lanes {
     let irqbalance = Irqbalance::read(root);
     let lanes = nic.queues.iter().enumerate().map(|(index, queue)| {
         let receivers = queue.receivers();
         let reached = (0..workers.len()).filter(|&worker| receivers.contains(&workers[worker]));
         let reached: Vec<_> = reached.collect();
-        let xps = root.read(&format!("/sys/class/net/{}/queues/tx-{index}/xps_cpus", nic.name));
-        let xps = xps.and_then(|mask| parse_mask(&mask)).filter(|_| nic.tx_queues > 1);
-        let pinned = queue.affinity.len() == 1;
-        let twin = nic.queues[..index].iter().position(|other| other.affinity == queue.affinity);
 
         let mut faults = Vec::new();
-        let mut fault = |found: bool, text: &str| faults.extend(found.then(|| text.to_owned()));
-        fault(queue.irq.is_none() && queue.rps.is_empty(), "no interrupt of its own and no RPS");
-        fault(queue.irq.is_some() && !pinned, "interrupt not pinned");
-        fault(
-            irqbalance.active && queue.irq.is_some_and(|irq| !irqbalance.banned.contains(&irq)),
-            "irqbalance may move it",
-        );
-        if let Some(twin) = twin.filter(|_| pinned && nic.queues.len() <= workers.len()) {
-            fault(true, &format!("same CPU as rx-{twin}"));
+        if chosen.steps.contains(&Step::Irq) {
+            faults.extend(interrupt_faults(nic, index, &irqbalance, workers.len()));
         }
-        fault(
-            pinned && queue.rps.len() > 1 && queue.rps.contains(&queue.affinity[0]),
-            "RPS includes the interrupt's CPU",
-        );
-        fault(!receivers.is_empty() && reached.is_empty(), "no worker there");
-        fault(
-            xps.is_some_and(|xps| receivers.iter().any(|cpu| !xps.contains(cpu))),
-            "replies leave by another queue",
-        );
+        if let [cpu] = queue.affinity[..]
+            && chosen.steps.contains(&Step::Rps)
+            && queue.rps.len() > 1
+            && queue.rps.contains(&cpu)
+        {
+            faults.push("RPS includes the interrupt's CPU".to_owned());
+        }
+        if !receivers.is_empty() && reached.is_empty() {
+            faults.push(NO_WORKER.to_owned());
+        }
+        let xps = root.read(&format!("/sys/class/net/{}/queues/tx-{index}/xps_cpus", nic.name));
+        if let Some(xps) = xps.and_then(|mask| parse_mask(&mask))
+            && chosen.steps.contains(&Step::Xps)
+            && nic.tx_queues > 1
+            && receivers.iter().any(|cpu| !xps.contains(cpu))
+        {
+            faults.push("replies leave by another queue".to_owned());
+        }
         Lane {
             queue: index,
             irq: queue.irq,
@@ -83,6 +87,57 @@ pub(super) fn trace(root: &Root, nic: &Nic, workers: &[usize]) -> Lanes {
         lanes: lanes.collect(),
         unreached_cpus: workers.iter().copied().filter(unreached).collect(),
         steering_obstacle: nic.covers(workers).err().or_else(moved),
+    }
+}
+
+fn interrupt_faults(
+    nic: &Nic,
+    index: usize,
+    irqbalance: &Irqbalance,
+    workers: usize,
+) -> Vec<String> {
+    let queue = &nic.queues[index];
+    let mut faults = Vec::new();
+    let Some(irq) = queue.irq else {
+        if queue.rps.is_empty() {
+            faults.push("no interrupt of its own and no RPS".to_owned());
+        }
+        return faults;
+    };
+    let is_pinned = queue.affinity.len() == 1;
+    if !is_pinned {
+        faults.push("interrupt not pinned".to_owned());
+    }
+    if irqbalance.active && !irqbalance.banned.contains(&irq) {
+        faults.push("irqbalance may move it".to_owned());
+    }
+    if let Some(twin) = nic.queues[..index].iter().position(|it| it.affinity == queue.affinity)
+        && is_pinned
+        && nic.queues.len() <= workers
+    {
+        faults.push(format!("same CPU as rx-{twin}"));
+    }
+    faults
+}
+
+/// Adds a finding for each NIC with a broken lane that no other finding's cure would mend.
+pub(super) fn examine(report: &mut Report, cures: &Cures<'_>) {
+    let mends = |finding: &Finding| matches!(finding.id, "irq" | "irqbalance" | "rps" | "xps");
+    let tuning_is_due = report.findings.iter().any(mends);
+    for nic in &report.nics {
+        let faults =
+            nic.lanes.iter().flat_map(|lane| lane.faults.iter().map(|it| (lane.queue, it)));
+        let mut faults = faults.filter(|(_, fault)| *fault == NO_WORKER || !tuning_is_due);
+        let Some((queue, fault)) = faults.next() else { continue };
+        let cure = if fault == NO_WORKER {
+            "give the server's CORELANE_CPUS and tuning's --cpus the same CPUs".to_owned()
+        } else {
+            let beyond =
+                "see what `corelane tune plan` skips: the driver or kernel does not allow it";
+            cures.apply_or(Step::Irq, beyond)
+        };
+        let finding = Finding::new("broken-lane", 9, format!("a lane of {} is broken", nic.name));
+        report.findings.push(finding.evidence(format!("rx-{queue}: {fault}")).cure(cure));
     }
 }
 
@@ -109,19 +164,21 @@ impl Lane {
             Some(irq) => [format!("-> irq {irq}"), format!("-> {}", name_cpus(&self.irq_cpus))],
             None => ["-> no irq".to_owned(), "-> any CPU".to_owned()],
         });
-        row.extend(with_rps.then(|| match self.rps_cpus.is_empty() {
-            true => "-> no RPS".to_owned(),
-            false => format!("-> RPS to {}", name_cpus(&self.rps_cpus)),
-        }));
+        if with_rps && self.rps_cpus.is_empty() {
+            row.push("-> no RPS".to_owned());
+        } else if with_rps {
+            row.push(format!("-> RPS to {}", name_cpus(&self.rps_cpus)));
+        }
         row.push(match self.workers[..] {
             [] => "-x ?".to_owned(),
             [worker] => format!("-> worker {worker}"),
             _ => format!("-> workers {}", format_cpu_list(&self.workers)),
         });
-        row.push(match self.faults.is_empty() {
-            true => "ok".to_owned(),
-            false => format!("BROKEN: {}", self.faults.join("; ")),
-        });
+        if self.faults.is_empty() {
+            row.push("ok".to_owned());
+        } else {
+            row.push(format!("BROKEN: {}", self.faults.join("; ")));
+        }
         row
     }
 }

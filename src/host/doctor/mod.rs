@@ -1,21 +1,28 @@
 //! `corelane doctor`: what costs a host speed. It only reads, and needs no root.
 
+mod conflicts;
 mod counters;
+mod cures;
+mod finding;
 mod kernel;
 mod lanes;
 mod network;
 mod process;
+mod prometheus;
 mod watch;
 
 use std::cmp::Reverse;
 
 use serde::Serialize;
 
+pub use finding::Finding;
 pub use watch::{Rates, Sample};
 
+use self::counters::Counters;
+use self::cures::Cures;
 use super::machine::Machine;
-use super::table::printable;
-use super::tune::{self, Options, Step};
+use super::text::printable;
+use super::tune::{self, Options, Saved, Step};
 
 /// What to examine.
 #[derive(Clone, Debug, Default)]
@@ -26,43 +33,6 @@ pub struct Target {
     pub cpus: Vec<usize>,
     /// The server whose limits and sandbox count. `None` means this process.
     pub pid: Option<u32>,
-}
-
-/// Something that costs speed.
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    /// A name for programs, which does not change.
-    pub id: &'static str,
-    /// What is wrong.
-    pub title: String,
-    /// What shows it.
-    pub evidence: String,
-    /// What others gained by curing it, on their hardware.
-    pub published_gain: Option<&'static str>,
-    /// What to do.
-    pub cure: String,
-    /// Sets the order: the published gain in percent, or where there is none, our guess at it.
-    #[serde(skip)]
-    weight: u32,
-}
-
-impl Finding {
-    fn new(id: &'static str, weight: u32, title: impl Into<String>) -> Self {
-        let (evidence, cure) = Default::default();
-        Self { id, title: title.into(), evidence, published_gain: None, cure, weight }
-    }
-
-    fn evidence(self, evidence: impl Into<String>) -> Self {
-        Self { evidence: evidence.into(), ..self }
-    }
-
-    fn gain(self, gain: impl Into<Option<&'static str>>) -> Self {
-        Self { published_gain: gain.into(), ..self }
-    }
-
-    fn cure(self, cure: impl Into<String>) -> Self {
-        Self { cure: cure.into(), ..self }
-    }
 }
 
 /// All that was found.
@@ -77,17 +47,34 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What could not be looked at, and why.
     pub unchecked: Vec<String>,
+    /// How many findings were left out on request.
+    ignored: usize,
+    /// The state of tuning, unless the host is not tuned.
+    #[serde(skip)]
+    tuning: Option<Tuning>,
+    #[serde(skip)]
+    counters: Counters,
 }
 
-/// The options that the host was tuned with, or else the defaults, narrowed to the target.
-fn options(machine: &dyn Machine, target: &Target) -> Options {
-    let mut options = tune::saved_options(machine.root()).ok().flatten().unwrap_or_default();
-    options.steps.extend(Options::default().steps);
+/// How a tuned host stands against its saved options.
+#[derive(Clone, Copy, Debug)]
+struct Tuning {
+    paused: bool,
+    drifted_settings: usize,
+    /// The NICs that are missing and the settings that cannot be read.
+    errors: usize,
+}
+
+/// The options to judge by: the saved ones or else the defaults, with the target's NICs and CPUs.
+fn options(saved: Option<&Saved>, target: &Target) -> Options {
+    let mut options = saved.map(|saved| saved.options.clone()).unwrap_or_default();
     if !target.nics.is_empty() {
-        (options.nics, options.saved) = (target.nics.clone(), false);
+        options.nics = target.nics.clone();
+        options.saved = false;
     }
     if !target.cpus.is_empty() {
-        (options.cpus, options.saved) = (target.cpus.clone(), false);
+        options.cpus = target.cpus.clone();
+        options.saved = false;
     }
     options
 }
@@ -103,41 +90,84 @@ pub fn examine(machine: &dyn Machine, target: &Target) -> Result<Report, String>
     if target.pid.is_some() && !root.has(&format!("/proc/{process}/status")) {
         return Err(format!("there is no process {process}"));
     }
-    let mut options = options(machine, target);
-    options.steps.extend([Step::BusyPoll, Step::Routes]);
+    let journal = tune::saved(root);
+    let saved = journal.clone().ok().flatten();
+    let chosen = options(saved.as_ref(), target);
+    // Replies that leave by the wrong NIC are a fault whatever was chosen. Busy polling is a
+    // trade-off, which is offered only to an operator who has not chosen a profile yet.
+    let mut options = chosen.clone();
+    options.steps.insert(Step::Routes);
+    if saved.is_none() {
+        options.steps.insert(Step::BusyPoll);
+    }
     let host = tune::inspect(machine, &options)?;
     let plan = tune::plan(&host, &options);
 
-    let of_the_server = target.pid.filter(|_| target.cpus.is_empty());
-    let workers =
-        of_the_server.and_then(|pid| process::worker_cpus(root, pid)).unwrap_or(host.cpus);
+    let server = target.pid.filter(|_| target.cpus.is_empty());
+    let workers = server.and_then(|pid| process::worker_cpus(root, pid));
+    let workers = workers.unwrap_or(host.cpus.clone());
+    let is_chosen = |step: Step| chosen.steps.contains(&step);
     let mut report = Report {
         version: 1,
-        nics: plan.nics.iter().map(|nic| lanes::trace(root, nic, &workers)).collect(),
+        nics: plan.nics.iter().map(|nic| lanes::trace(root, nic, &workers, &chosen)).collect(),
         worker_cpus: workers,
         findings: Vec::new(),
+        ignored: 0,
         unchecked: plan.failures().map(ToString::to_string).collect(),
+        tuning: saved.as_ref().map(|saved| Tuning {
+            paused: saved.paused,
+            drifted_settings: plan.changes().filter(|it| is_chosen(it.step)).count(),
+            errors: plan.missing_nics.len()
+                + plan.failures().filter(|it| is_chosen(it.step)).count(),
+        }),
+        counters: Counters::read(machine, &plan.nics),
     };
-    report.unchecked.extend(tune::saved_options(root).err());
-    network::examine(&mut report, root, &plan);
-    counters::examine(&mut report, machine, &plan.nics);
-    kernel::examine(&mut report, machine);
+    let left_out: Vec<_> =
+        (&Options::default().steps - &chosen.steps).into_iter().map(Step::name).collect();
+    if !left_out.is_empty() {
+        report
+            .unchecked
+            .push(format!("{}, which the saved options leave out", left_out.join(", ")));
+    }
+    if let Err(error) = journal {
+        let title = "the journal cannot be read, so nothing keeps the host tuned";
+        let cure = "repair the journal, or remove it, reboot and tune again";
+        report.findings.push(Finding::new("journal", 60, title).evidence(error).cure(cure));
+    }
+
+    let cures = Cures::new(root, saved.as_ref(), &plan);
+    network::examine(&mut report, root, &host, &plan, &chosen, &cures);
+    conflicts::examine(&mut report, root, &plan, &chosen);
+    counters::examine(&mut report, root, &cures);
+    kernel::examine(&mut report, machine, &cures);
     process::examine(&mut report, machine, &process);
+    lanes::examine(&mut report, &cures);
     report.findings.sort_by_key(|finding| Reverse(finding.weight));
     Ok(report)
 }
 
 impl Report {
+    /// Leaves out the findings with these ids.
+    pub fn ignore(&mut self, ids: &[String]) {
+        let all = self.findings.len();
+        self.findings.retain(|finding| !ids.iter().any(|id| id == finding.id));
+        self.ignored += all - self.findings.len();
+    }
+
     /// The report for a terminal.
     pub fn to_text(&self) -> String {
         let mut text: String = self.nics.iter().map(|lanes| lanes.draw() + "\n").collect();
-        if self.findings.is_empty() {
+        if self.findings.is_empty() && self.ignored == 0 {
             text += "Nothing was found that costs this host speed.\n";
+        } else if self.ignored > 0 {
+            text += &format!("Findings that were ignored: {}\n", self.ignored);
         }
         for (index, finding) in self.findings.iter().enumerate() {
-            text += &format!("{:>2}. {}\n", index + 1, printable(&finding.title));
+            text += &format!("{:>2}. {} [{}]\n", index + 1, printable(&finding.title), finding.id);
             text += &format!("    evidence:  {}\n", printable(&finding.evidence));
-            text.extend(finding.published_gain.map(|gain| format!("    published: {gain}\n")));
+            if let Some(gain) = finding.published_gain {
+                text += &format!("    published: {gain}\n");
+            }
             text += &format!("    cure:      {}\n\n", printable(&finding.cure));
         }
         text.extend(self.unchecked.iter().map(|why| format!("Not checked: {}\n", printable(why))));

@@ -2,26 +2,60 @@
 
 use std::collections::BTreeSet;
 
+use super::cures::Cures;
 use super::{Finding, Report};
 use crate::host::probe::irqbalance::Irqbalance;
 use crate::host::probe::nic::Nic;
 use crate::host::probe::root::Root;
-use crate::host::tune::{Key, Options, Plan, Step, Tier, saved_options};
+use crate::host::tune::{
+    ENA_QUEUE_CURE, Host, Key, Options, Plan, Setting, Step, Tier, lacks_ena_queues,
+};
 
 /// How many differences of one step are spelled out.
 const SHOWN: usize = 3;
 
-pub(super) fn examine(report: &mut Report, root: &Root, plan: &Plan) {
-    let irqbalance = Irqbalance::read(root);
-    for nic in &plan.nics {
-        report.findings.extend(paravirtual(nic));
-        report.findings.extend(balanced(nic, &irqbalance));
+pub(super) fn examine(
+    report: &mut Report,
+    root: &Root,
+    host: &Host,
+    plan: &Plan,
+    chosen: &Options,
+    cures: &Cures<'_>,
+) {
+    let findings = &mut report.findings;
+    for why in &plan.missing_nics {
+        let cure = "bring the NIC up, or repeat `corelane tune apply` with another --nic";
+        findings.push(
+            Finding::new("nic-missing", 900, "a NIC to tune is missing").evidence(why).cure(cure),
+        );
     }
-    let saved = saved_options(root).ok().flatten();
-    report
-        .findings
-        .extend(Step::ALL.iter().filter_map(|&step| untuned(plan, step, saved.as_ref())));
-    report.findings.extend(packet_sockets(root));
+    if report.tuning.is_some_and(|tuning| tuning.paused) {
+        let finding = Finding::new("paused", 2, "tuning is paused, so nothing repairs drift");
+        findings
+            .push(finding.evidence("`corelane tune pause` was run").cure("corelane tune resume"));
+    }
+    let irqbalance = Irqbalance::read(root);
+    for (nic, slices) in plan.nics.iter().zip(&plan.layout) {
+        findings.extend(paravirtual(nic));
+        if chosen.steps.contains(&Step::Irq) {
+            findings.extend(moved_by_irqbalance(nic, &irqbalance, plan, cures));
+        }
+        if lacks_ena_queues(plan, chosen, nic, slices) {
+            let title = format!("{} has fewer queues than there are CPUs", nic.name);
+            let evidence = format!("{} queues for {} CPUs", slices.len(), plan.cpus.len());
+            findings.push(
+                Finding::new("ena-queues", 20, title).evidence(evidence).cure(ENA_QUEUE_CURE),
+            );
+        }
+    }
+    // The sysctl does little without steering, and from Linux 6.9 the server needs none.
+    let busy_poll_helps = host.polls_only_by_sysctl && plan.allows_steering();
+    for &step in Step::ALL {
+        if step != Step::BusyPoll || busy_poll_helps || chosen.steps.contains(&step) {
+            findings.extend(untuned(plan, step, chosen, cures));
+        }
+    }
+    findings.extend(packet_sockets(root));
 }
 
 fn paravirtual(nic: &Nic) -> Option<Finding> {
@@ -36,29 +70,42 @@ fn paravirtual(nic: &Nic) -> Option<Finding> {
     Some(finding)
 }
 
-fn balanced(nic: &Nic, irqbalance: &Irqbalance) -> Option<Finding> {
+fn moved_by_irqbalance(
+    nic: &Nic,
+    irqbalance: &Irqbalance,
+    plan: &Plan,
+    cures: &Cures<'_>,
+) -> Option<Finding> {
     let irqs = nic.queues.iter().filter_map(|queue| queue.irq);
     let free: Vec<_> =
         irqs.filter(|irq| !irqbalance.banned.contains(irq)).map(|n| n.to_string()).collect();
-    (irqbalance.active && !free.is_empty()).then(|| {
-        Finding::new(
-            "irqbalance",
-            38,
-            format!("irqbalance may move the interrupts of {}", nic.name),
-        )
+    if !irqbalance.active || free.is_empty() {
+        return None;
+    }
+    let cure = if plan.changes().any(|setting| setting.key == Key::IrqbalanceBans) {
+        cures.apply(Step::Irq)
+    } else {
+        "restart irqbalance; if systemd does not run it, give it --banirq for each".to_owned()
+    };
+    let title = format!("irqbalance may move the interrupts of {}", nic.name);
+    let finding = Finding::new("irqbalance", 38, title)
         .evidence(format!("it is running or enabled, and not kept off {}", free.join(", ")))
-        .gain(Step::Irq.published_gain())
-        .cure("corelane tune apply")
-    })
+        .gain(plan.published_gain(Step::Irq))
+        .cure(cure);
+    Some(finding)
 }
 
-fn untuned(plan: &Plan, step: Step, saved: Option<&Options>) -> Option<Finding> {
-    // An irqbalance that matters has a finding of its own.
-    let changes = plan.changes().filter(|s| s.step == step && s.key != Key::IrqbalanceBans);
-    // So has a missing queue; and any busy polling at all is a choice.
-    let changes: Vec<_> = changes
-        .filter(|s| s.present.as_deref().is_some_and(|now| step != Step::BusyPoll || now == "0"))
-        .collect();
+fn untuned(plan: &Plan, step: Step, chosen: &Options, cures: &Cures<'_>) -> Option<Finding> {
+    let is_chosen = chosen.steps.contains(&step);
+    let is_evidence = |setting: &&Setting| match setting.present.as_deref() {
+        // A queue that is missing has a finding of its own, and so has an irqbalance that matters.
+        None => false,
+        Some(_) if setting.key == Key::IrqbalanceBans => false,
+        // Any busy polling at all is somebody's choice.
+        Some(present) if step == Step::BusyPoll && !is_chosen => present == "0",
+        Some(_) => true,
+    };
+    let changes: Vec<_> = plan.changes().filter(|it| it.step == step).filter(is_evidence).collect();
     let mut evidence: Vec<_> =
         changes.iter().take(SHOWN).map(|setting| plan.line(setting)).collect();
     if changes.len() > SHOWN {
@@ -72,30 +119,22 @@ fn untuned(plan: &Plan, step: Step, saved: Option<&Options>) -> Option<Finding> 
         }
         Step::Rps => (15, "RPS moves packets away from the CPUs that they arrive on"),
         Step::Channels => (50, "the queues do not match the CPUs"),
-        Step::Routes => (47, "NICs share a subnet, and their replies all leave by one"),
+        Step::Routes => (47, "replies leave by another NIC than the one that has their address"),
         Step::Irq => (38, "interrupts are not pinned to their queues' CPUs"),
         Step::Xps => (30, "replies do not leave by the queue that their requests came in on"),
         Step::BusyPoll => (14, "busy polling is off, unless the server asks for it"),
-        Step::Coalesce => (14, "interrupts are not moderated"),
+        Step::Coalesce => (14, "interrupt moderation is not set up for load"),
         Step::Backlog => (4, "the kernel's backlogs are short"),
         Step::Rings => (3, "the receive ring is short"),
         Step::Clocksource => (2, "the clock is slow to read"),
         _ => (2, "a step that was applied no longer holds"),
     };
-    let cure = match step.tier() {
-        _ if saved.is_some_and(|saved| saved.steps.contains(&step)) => {
-            "corelane tune reapply".to_owned()
-        }
-        Tier::Safe => "corelane tune apply".to_owned(),
-        _ => format!("add --with {step} to `corelane tune apply` (cost: {})", step.cost()),
-    };
-    let gain = step.published_gain().filter(|_| step != Step::Rps || needs_helpers);
-    Some(
-        Finding::new(step.name(), weight, title)
-            .evidence(evidence.join("; "))
-            .gain(gain)
-            .cure(cure),
-    )
+    let mut cure = cures.apply(step);
+    if !is_chosen && step.tier() != Tier::Safe {
+        cure += &format!(" (cost: {})", step.cost());
+    }
+    let finding = Finding::new(step.name(), weight, title).evidence(evidence.join("; "));
+    Some(finding.gain(plan.published_gain(step)).cure(cure))
 }
 
 /// Packet sockets that get a copy of every packet, or of every IP packet, before any filter.

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Target, counters};
+use super::Target;
+use super::counters::{Counters, NicCounters};
 use crate::host::machine::Machine;
 use crate::host::probe::cpulist::format_cpu_list;
-use crate::host::probe::nic::Nic;
-use crate::host::probe::tools::ethtool;
-use crate::host::table::{printable, table};
+use crate::host::text::{printable, table};
 use crate::host::tune::{self, Options};
 
 /// How drivers name a queue's counters, with `#` for its index: ENA, Intel and virtio, mlx5, iavf.
@@ -20,18 +19,7 @@ const DROPPED: &[&str] = &["queue_#_rx_drops", "rx_queue_#_drops"];
 
 /// The counters at one moment.
 #[derive(Clone, Debug)]
-pub struct Sample {
-    nics: Vec<NicSample>,
-    softnet: (u64, u64),
-}
-
-#[derive(Clone, Debug)]
-struct NicSample {
-    nic: Nic,
-    statistics: BTreeMap<String, u64>,
-    /// Received, sent and dropped, by the kernel's count.
-    totals: [Option<u64>; 3],
-}
+pub struct Sample(Counters);
 
 /// What happened per second between two samples. A rate is `None` if the driver does not count it.
 #[derive(Clone, Debug, Serialize)]
@@ -72,25 +60,9 @@ impl Sample {
     ///
     /// A NIC that was named does not exist.
     pub fn take(machine: &dyn Machine, target: &Target) -> Result<Self, String> {
-        let root = machine.root();
-        let options = Options { steps: [].into(), ..super::options(machine, target) };
-        let sample = |nic: Nic| {
-            let count =
-                |name| root.number(&format!("/sys/class/net/{}/statistics/{name}", nic.name));
-            let dropped = counters::dropped(root, &nic).into_iter().map(|(_, count)| count);
-            NicSample {
-                // Without ethtool there are still the interrupts and the totals.
-                statistics: ethtool::statistics(machine, &nic.name).unwrap_or_default(),
-                totals: [
-                    count("rx_packets"),
-                    count("tx_packets"),
-                    dropped.reduce(u64::saturating_add),
-                ],
-                nic,
-            }
-        };
-        let nics = tune::inspect(machine, &options)?.nics.into_iter().map(sample).collect();
-        Ok(Self { nics, softnet: counters::softnet_totals(root) })
+        let saved = tune::saved(machine.root()).ok().flatten();
+        let options = Options { steps: [].into(), ..super::options(saved.as_ref(), target) };
+        Ok(Self(Counters::read(machine, &tune::inspect(machine, &options)?.nics)))
     }
 
     /// The rates since an `earlier` sample.
@@ -99,10 +71,10 @@ impl Sample {
         let rate = |now: Option<u64>, then: Option<u64>| {
             Some((now?.checked_sub(then?)? as f64 / elapsed.as_secs_f64()).round() as u64)
         };
-        let rates = |now: &NicSample| {
-            let then = earlier.nics.iter().find(|then| then.nic.id == now.nic.id);
+        let rates = |now: &NicCounters| {
+            let then = earlier.0.nics.iter().find(|then| then.nic.id == now.nic.id);
             let of =
-                |read: &dyn Fn(&NicSample) -> Option<u64>| rate(read(now), then.and_then(read));
+                |read: &dyn Fn(&NicCounters) -> Option<u64>| rate(read(now), then.and_then(read));
             let queue = |index: usize| Traffic {
                 irq_cpus: now.nic.queues[index].affinity.clone(),
                 rx_packets: of(&|sample| sample.counter(RECEIVED, index)),
@@ -110,9 +82,9 @@ impl Sample {
                 interrupts: of(&|sample| sample.interrupts(|queue| queue == index)),
                 drops: of(&|sample| sample.counter(DROPPED, index)),
             };
-            let allowances = now.statistics.iter().filter(|(name, _)| name.contains("_allowance_"));
+            let allowances = now.driver.iter().filter(|(name, _)| name.contains("_allowance_"));
             let allowances = allowances.map(|(name, &value)| {
-                let per_second = of(&|sample| sample.statistics.get(name).copied());
+                let per_second = of(&|sample| sample.driver.get(name).copied());
                 let per_second = per_second.filter(|_| name.ends_with("_exceeded"));
                 (name.clone(), Allowance { value, per_second })
             });
@@ -121,27 +93,29 @@ impl Sample {
                 queues: (0..now.nic.queues.len()).map(queue).collect(),
                 total: Traffic {
                     irq_cpus: Vec::new(),
-                    rx_packets: of(&|sample| sample.totals[0]),
-                    tx_packets: of(&|sample| sample.totals[1]),
+                    rx_packets: of(&|sample| sample.received),
+                    tx_packets: of(&|sample| sample.sent),
                     interrupts: of(&|sample| sample.interrupts(|_| true)),
-                    drops: of(&|sample| sample.totals[2]),
+                    drops: of(&|sample| {
+                        sample.dropped.iter().map(|&(_, count)| count).reduce(u64::saturating_add)
+                    }),
                 },
                 allowances: allowances.collect(),
             }
         };
         Rates {
             version: 1,
-            nics: self.nics.iter().map(rates).collect(),
-            softnet_drops: rate(Some(self.softnet.0), Some(earlier.softnet.0)),
-            softnet_squeezes: rate(Some(self.softnet.1), Some(earlier.softnet.1)),
+            nics: self.0.nics.iter().map(rates).collect(),
+            softnet_drops: rate(Some(self.0.softnet_dropped), Some(earlier.0.softnet_dropped)),
+            softnet_squeezes: rate(Some(self.0.softnet_squeezed), Some(earlier.0.softnet_squeezed)),
         }
     }
 }
 
-impl NicSample {
+impl NicCounters {
     fn counter(&self, names: &[&str], queue: usize) -> Option<u64> {
         let queue = queue.to_string();
-        names.iter().find_map(|name| self.statistics.get(&name.replace('#', &queue)).copied())
+        names.iter().find_map(|name| self.driver.get(&name.replace('#', &queue)).copied())
     }
 
     fn interrupts(&self, of_queue: impl Fn(usize) -> bool) -> Option<u64> {

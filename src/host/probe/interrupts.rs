@@ -24,21 +24,44 @@ pub struct Vector {
     pub irq: u32,
     /// How often it has fired.
     pub count: u64,
-    /// Its name before and after the queue's index.
-    pub name: (String, String),
+    /// How it is named in `/proc/interrupts`.
+    pub name: VectorName,
+}
+
+/// The pattern by which a driver names the vectors of one direction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VectorName {
+    prefix: String,
+    /// The number in the name of queue 0.
+    first: usize,
+    suffix: String,
+}
+
+impl VectorName {
+    /// The name that the vector of `queue` has, or will have once the queue exists.
+    pub fn of_queue(&self, queue: usize) -> String {
+        format!("{}{}{}", self.prefix, self.first + queue, self.suffix)
+    }
 }
 
 /// What stands before the queue's index, in lower case, and whether such a vector only sends.
-const MARKERS: [(&str, bool); 8] = [
+const MARKERS: [(&str, bool); 10] = [
     ("-tx-rx-", false), // ena
-    ("-txrx-", false),  // ixgbevf, iavf, bnxt
+    ("-txrx-", false),  // ixgbevf, iavf, ice, bnxt
     ("-rxtx-", false),  // vmxnet3
     ("-rx-", false),    // Intel, with unpaired queues
     ("-tx-", true),     //
     ("-input.", false), // virtio
     ("-output.", true), //
     ("mlx5_comp", false),
+    ("mana_q", false),
+    (GVNIC, false),
 ];
+
+const GVNIC: &str = "gve-ntfy-blk";
+
+/// The control vectors of ice and i40e have these owners, and are named like queue 0.
+const CONTROL_OWNERS: [&str; 2] = [":ctrl", ":fdir"];
 
 /// Reads every numbered interrupt. There are none if the file is hidden.
 pub(super) fn read(root: &Root) -> Vec<Interrupt> {
@@ -63,12 +86,29 @@ pub(super) fn read(root: &Root) -> Vec<Interrupt> {
 pub(super) fn vectors(interrupts: &[Interrupt], names: &[&str], owned: &[u32]) -> Vec<Vector> {
     let candidates = interrupts.iter().filter(|i| owned.is_empty() || owned.contains(&i.number));
     let all = candidates.flat_map(|i| i.words.iter().filter_map(move |word| vector(i, word)));
+    let all = all.filter(|(owner, _)| !CONTROL_OWNERS.iter().any(|end| owner.ends_with(end)));
     let (named, others): (Vec<_>, Vec<_>) = all.partition(|(owner, _)| names.contains(owner));
     let chosen = if named.is_empty() && !owned.is_empty() { others } else { named };
     let mut vectors: Vec<_> = chosen.into_iter().map(|(_, vector)| vector).collect();
+    if vectors.iter().all(|vector| vector.name.prefix == GVNIC) {
+        split_directions(&mut vectors);
+    }
     vectors.sort_by_key(|vector| (vector.queue, vector.tx_only));
     vectors.dedup_by_key(|vector| (vector.queue, vector.tx_only));
     vectors
+}
+
+/// gVNIC numbers its vectors in one run: the first half send, and the second half receive.
+fn split_directions(vectors: &mut [Vector]) {
+    let half = vectors.len() / 2;
+    for vector in vectors {
+        if vector.queue < half {
+            vector.tx_only = true;
+        } else {
+            vector.queue -= half;
+            vector.name.first = half;
+        }
+    }
 }
 
 /// Splits a handler's name into its owner and its queue.
@@ -82,7 +122,7 @@ fn vector<'a>(interrupt: &Interrupt, word: &'a str) -> Option<(&'a str, Vector)>
         tx_only,
         irq: interrupt.number,
         count: interrupt.count,
-        name: (before.to_owned(), device.to_owned()),
+        name: VectorName { prefix: before.to_owned(), first: 0, suffix: device.to_owned() },
     };
     Some((&before[..before.len() - marker.len()], vector))
 }

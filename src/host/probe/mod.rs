@@ -9,3 +9,5 @@ pub(super) mod root;
 pub(super) mod steering;
 #[cfg(feature = "cli")]
 pub(super) mod tools;
+#[cfg(feature = "cli")]
+pub(super) mod topology;

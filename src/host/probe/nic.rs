@@ -15,6 +15,8 @@ pub struct Nic {
     pub id: String,
     /// The kernel driver of its device. A virtual interface has none.
     pub driver: Option<String>,
+    /// The NUMA node that its device is attached to, if the firmware names one.
+    pub node: Option<u64>,
     /// It can carry packets now.
     pub up: bool,
     /// Its active receive queues.
@@ -105,6 +107,8 @@ impl Nic {
         Self {
             id,
             driver: device.map(|_| driver.unwrap_or("unknown".to_owned())),
+            // The kernel writes -1 for none, which does not parse.
+            node: root.number(&format!("{bus}/numa_node")),
             up: matches!(root.read(&format!("{dir}/operstate")).as_deref(), Some("up" | "unknown")),
             queues: (0..count("rx-")).map(queue).collect(),
             tx_queues: count("tx-"),

@@ -105,9 +105,8 @@ impl<'a> Access<'a> {
     fn write(&self, key: &Key, value: &str) -> Result<(), HostError> {
         let machine = self.machine;
         let (nic, file) = self.locate(key)?;
-        let follow_up = |command: &[&str]| match machine.runs_commands() {
-            true => machine.run(command).map(drop),
-            false => Ok(()),
+        let follow_up = |command: &[&str]| {
+            if machine.runs_commands() { machine.run(command).map(drop) } else { Ok(()) }
         };
         let text = (value != ABSENT).then_some(value);
         match key {
@@ -181,7 +180,7 @@ pub(super) fn join(irqs: &[u32]) -> String {
 fn kernel_file(root: &Root, path: &str) -> Result<String, HostError> {
     let text =
         fs::read_to_string(root.path(path)).map_err(|error| HostError::from_io(path, &error))?;
-    // So the kernel marks a global sysctl inside a network namespace, and a managed interrupt.
+    // The kernel shows a managed interrupt as read-only, and so a global sysctl in a namespace.
     if fs::metadata(root.path(path)).is_ok_and(|file| file.permissions().readonly()) {
         return Err(HostError::Unsupported(format!("{path} is read-only here")));
     }

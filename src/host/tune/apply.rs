@@ -4,71 +4,17 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::access::Access;
-use super::inspect;
-use super::journal::{EntryState, Journal};
+use super::config::Config;
+use super::events::{Event, Reporter, Totals};
+use super::inspect::{self, EarlierRuns};
+use super::journal::{APPLY_AT_BOOT, EntryState, Journal};
 use super::key::{GRUB_DROP_IN, Key};
-use super::lock::Lock;
 use super::options::Options;
-use super::plan::{Plan, Setting, Skipped, plan};
+use super::plan::{Plan, SavedLayout, Setting, Skipped, plan};
 use super::step::{Step, Tier};
 use crate::host::machine::{HostError, Machine};
 use crate::host::probe::irqbalance;
 use crate::host::probe::nic::Nic;
-
-/// Something that the operator should hear of as it happens.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Event {
-    /// A value was changed and read back.
-    Changed(String),
-    /// Something was left out, through no fault.
-    Skipped(String),
-    /// Something is about to happen that others may notice.
-    Warning(String),
-    /// Something went wrong. The run goes on with the rest.
-    Failed(String),
-}
-
-/// How a run went.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Totals {
-    /// How many values it changed.
-    pub changed: usize,
-    /// How many things it left out.
-    pub skipped: usize,
-    /// How many things went wrong.
-    pub failed: usize,
-}
-
-/// Passes events on and counts them.
-pub(super) struct Reporter<'a> {
-    listener: &'a mut dyn FnMut(Event),
-    pub totals: Totals,
-}
-
-impl<'a> Reporter<'a> {
-    pub fn new(listener: &'a mut dyn FnMut(Event)) -> Self {
-        Self { listener, totals: Totals::default() }
-    }
-
-    pub fn report(&mut self, event: Event) {
-        match event {
-            Event::Changed(_) => self.totals.changed += 1,
-            Event::Skipped(_) => self.totals.skipped += 1,
-            Event::Failed(_) => self.totals.failed += 1,
-            Event::Warning(_) => {}
-        }
-        (self.listener)(event);
-    }
-
-    pub fn lock(&mut self, machine: &dyn Machine) -> Result<Lock, String> {
-        let waiting = || self.report(Event::Warning("waiting for another run to end".to_owned()));
-        Lock::take(machine.root(), waiting)
-    }
-
-    pub fn warn_of_reset(&mut self, label: &str) {
-        self.report(Event::Warning(format!("changing {label} resets the link for a moment")));
-    }
-}
 
 /// Tunes a host, and keeps `options` for [`reapply`].
 ///
@@ -82,27 +28,44 @@ pub fn apply(
 ) -> Result<Totals, String> {
     let mut reporter = Reporter::new(listener);
     // Mistaken options should be refused before anything is written, even the lock.
-    inspect::read(machine, &Options { steps: [].into(), ..options.clone() }, BTreeMap::new())?;
+    inspect::read(
+        machine,
+        &Options { steps: [].into(), ..options.clone() },
+        EarlierRuns::default(),
+    )?;
     let _lock = reporter.lock(machine)?;
-    let mut journal = Journal::load(machine.root())?.unwrap_or(Journal::new(machine.root()));
-
-    // At the next boot a device may have another name, but a virtual interface has only its name.
-    let nics = Nic::all(machine.root());
-    let lasting = |name: &String| match nics.iter().find(|nic| nic.name == *name) {
-        Some(nic) if nic.is_physical() => nic.id.clone(),
-        _ => name.clone(),
-    };
-    let kept = Options { nics: options.nics.iter().map(lasting).collect(), ..options.clone() };
-    if journal.options.replace(kept.clone()).is_some_and(|earlier| earlier != kept) {
-        reporter.report(Event::Warning(
-            "these options replace the last ones, whose changes stay until revert or a reboot"
-                .into(),
-        ));
-    }
-    ApplyRun { machine, journal, reporter, unattended: false }.all_steps(options)
+    apply_locked(machine, options, reporter)
 }
 
-/// Applies the options of the last [`apply`] again. `None` if there was none, or it was reverted.
+fn apply_locked<'a>(
+    machine: &'a dyn Machine,
+    options: &Options,
+    mut reporter: Reporter<'a>,
+) -> Result<Totals, String> {
+    let mut journal = Journal::load(machine.root())?.unwrap_or(Journal::new(machine.root()));
+    let nics = Nic::all(machine.root());
+    if let Some(earlier) = journal.saved_options().filter(|it| !it.same_as(options, &nics)) {
+        reporter.report(Event::Warning(format!(
+            "these options replace `{}`, whose changes stay until revert or a reboot",
+            earlier.to_flags(&nics)
+        )));
+    }
+    journal.options = Some(options.to_saved(&nics));
+    journal.paused = false;
+    let totals = ApplyRun::new(machine, journal, reporter, Trigger::Operator).all_steps(options)?;
+    cancel_apply_at_boot(machine)?;
+    Ok(totals)
+}
+
+pub(super) fn cancel_apply_at_boot(machine: &dyn Machine) -> Result<(), String> {
+    if machine.root().has(APPLY_AT_BOOT) {
+        machine.replace(APPLY_AT_BOOT, None).map_err(|error| error.to_string())?;
+    }
+    Ok(())
+}
+
+/// Applies the options of the last [`apply`] again, or at an image's first boot those of the tuning
+/// file. `None` if there was no `apply`, or it was reverted or paused.
 ///
 /// # Errors
 ///
@@ -111,25 +74,74 @@ pub fn reapply(
     machine: &dyn Machine,
     listener: &mut dyn FnMut(Event),
 ) -> Result<Option<Totals>, String> {
+    let root = machine.root();
     let mut reporter = Reporter::new(listener);
     let _lock = reporter.lock(machine)?;
-    let Some(journal) = Journal::load(machine.root())? else { return Ok(None) };
-    let Some(options) = journal.saved_options() else { return Ok(None) };
-    ApplyRun { machine, journal, reporter, unattended: true }.all_steps(&options).map(Some)
+    if root.has(APPLY_AT_BOOT) {
+        let options = Config::load(root, None)?.options();
+        return apply_locked(machine, &options, reporter).map(Some);
+    }
+    let Some(journal) = Journal::load(root)? else { return Ok(None) };
+    let Some(options) = journal.saved_options().filter(|_| !journal.paused) else {
+        return Ok(None);
+    };
+    ApplyRun::new(machine, journal, reporter, Trigger::Timer).all_steps(&options).map(Some)
+}
+
+/// Stops [`reapply`] from acting, or lets it act again. Returns whether the host is tuned at all.
+///
+/// # Errors
+///
+/// The journal cannot be read or written.
+pub fn set_paused(
+    machine: &dyn Machine,
+    paused: bool,
+    listener: &mut dyn FnMut(Event),
+) -> Result<bool, String> {
+    let _lock = Reporter::new(listener).lock(machine)?;
+    let journal = Journal::load(machine.root())?;
+    let Some(mut journal) = journal.filter(|it| it.options.is_some()) else { return Ok(false) };
+    journal.paused = paused;
+    journal.save(machine)?;
+    Ok(true)
+}
+
+/// Who started a run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trigger {
+    /// The run tries again whatever has failed or was refused before.
+    Operator,
+    /// Another run follows in a minute, so this one repeats nothing that disturbs the link.
+    Timer,
 }
 
 struct ApplyRun<'a> {
     machine: &'a dyn Machine,
     journal: Journal,
     reporter: Reporter<'a>,
-    /// A timer started it, and will do so again in a minute.
-    unattended: bool,
+    trigger: Trigger,
+    /// The layout from before this run. A NIC that is new in this run may still be placed anew.
+    earlier_layout: SavedLayout,
 }
 
-impl ApplyRun<'_> {
+impl<'a> ApplyRun<'a> {
+    fn new(
+        machine: &'a dyn Machine,
+        journal: Journal,
+        reporter: Reporter<'a>,
+        trigger: Trigger,
+    ) -> Self {
+        Self { machine, earlier_layout: journal.layout.clone(), journal, reporter, trigger }
+    }
+
     fn all_steps(mut self, options: &Options) -> Result<Totals, String> {
         let mut options = options.clone();
         let mut plan = self.plan(&options)?;
+        for why in plan.missing_nics.iter().cloned() {
+            // Without names in the options, the next run takes any NIC that has come up.
+            let event = if options.nics.is_empty() { Event::Warning } else { Event::Failed };
+            self.reporter.report(event(why));
+        }
         // A NIC that is down for a moment after its reset must stay in the plan.
         options.nics = plan.nics.iter().map(|nic| nic.id.clone()).collect();
         options.saved = true;
@@ -145,10 +157,26 @@ impl ApplyRun<'_> {
         Ok(self.reporter.totals)
     }
 
-    fn plan(&self, options: &Options) -> Result<Plan, String> {
-        // An operator's run tries again what the driver refused before.
-        let refused = if self.unattended { self.journal.refused() } else { BTreeMap::new() };
-        Ok(plan(&inspect::read(self.machine, options, refused)?, options))
+    /// Plans the steps that are left, and notes the layout in the journal.
+    fn plan(&mut self, options: &Options) -> Result<Plan, String> {
+        let refused = match self.trigger {
+            Trigger::Operator => BTreeMap::new(),
+            Trigger::Timer => self.journal.refused(),
+        };
+        let earlier = EarlierRuns { refused, layout: self.earlier_layout.clone() };
+        let host = inspect::read(self.machine, options, earlier)?;
+        let plan = plan(&host, options);
+
+        // A NIC that is only down keeps its place. One that is gone gives it up.
+        let present = Nic::all(self.machine.root());
+        let layout = &mut self.journal.layout;
+        let same_cpus = layout.nodes == host.nodes;
+        layout.nics.retain(|id, _| same_cpus && present.iter().any(|nic| nic.id == *id));
+        layout.nodes = host.nodes;
+        for (nic, slices) in plan.nics.iter().zip(&plan.layout) {
+            layout.nics.insert(nic.id.clone(), slices.iter().map(|it| it.xps().to_vec()).collect());
+        }
+        Ok(plan)
     }
 
     fn step(&mut self, step: Step, plan: &Plan) -> Result<(), String> {
@@ -163,7 +191,7 @@ impl ApplyRun<'_> {
             self.journal.remember(key, present);
             let unfinished = self.journal.state(key) == Some(&EntryState::Begun);
             if setting.differs() || (unfinished && key.has_follow_up()) {
-                if unfinished && key.resets_link() && self.unattended {
+                if unfinished && key.resets_link() && self.trigger == Trigger::Timer {
                     let why = "it failed before, and only `apply` resets the link to try again";
                     self.leave_out(setting, plan, HostError::Failed(why.to_owned()));
                 } else {

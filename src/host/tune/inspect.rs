@@ -6,10 +6,10 @@ use super::access::{Access, irqbalance_command};
 use super::journal::Journal;
 use super::key::{CLOCKSOURCES, Key};
 use super::options::Options;
-use super::plan;
+use super::plan::{self, SavedLayout};
 use super::step::Step;
 use crate::host::machine::{HostError, Machine};
-use crate::host::probe::cpulist::{format_cpu_list, parse_cpu_list};
+use crate::host::probe::cpulist::format_cpu_list;
 use crate::host::probe::irqbalance::Irqbalance;
 use crate::host::probe::nic::Nic;
 use crate::host::probe::root::Root;
@@ -17,6 +17,7 @@ use crate::host::probe::tools::ethtool::{Group, GroupValues};
 use crate::host::probe::tools::netfilter;
 use crate::host::probe::tools::qdisc::{self, Qdiscs};
 use crate::host::probe::tools::routing::Routing;
+use crate::host::probe::topology::{self, Node};
 
 /// All that a plan depends on. What only an unchosen step would need is left unread.
 #[derive(Clone, Debug)]
@@ -25,14 +26,22 @@ pub struct Host {
     pub cpus: Vec<usize>,
     /// The CPUs that a server would use if it were not told.
     pub(super) default_cpus: Vec<usize>,
-    /// `cpus` by NUMA node.
-    pub nodes: Vec<Vec<usize>>,
+    /// `cpus` by NUMA node and core.
+    pub(super) nodes: Vec<Node>,
+    /// The CPUs that the kernel keeps RPS away from.
+    pub(super) isolated: Vec<usize>,
     /// How many CPUs a mask has room for.
     pub(super) mask_width: usize,
     /// The NICs to tune.
     pub nics: Vec<Nic>,
-    /// What was asked for in an earlier run, and has gone since.
-    pub(super) gone: Vec<String>,
+    /// A sentence for each NIC of the saved options that is not there.
+    pub(super) missing_nics: Vec<String>,
+    /// A sentence on the CPUs of the saved options that are not online.
+    pub(super) offline_cpus: Option<String>,
+    /// The saved options as flags, if they are not those that the host was inspected for.
+    pub(super) differs_from_saved: Option<String>,
+    /// Linux is older than 6.9: only epoll can busy-poll, and only through the sysctl.
+    pub(in crate::host) polls_only_by_sysctl: bool,
     /// The channels and rings of each NIC, by its id.
     pub(super) limits: BTreeMap<(String, Group), Result<GroupValues, HostError>>,
     pub(super) qdiscs: BTreeMap<String, Qdiscs>,
@@ -47,8 +56,15 @@ pub struct Host {
     pub(super) idle_modules: Result<Vec<String>, HostError>,
     /// The present value of every setting that the plan has a view on.
     pub(super) values: BTreeMap<Key, Result<String, HostError>>,
-    /// Settings that can be read, but that the driver turned down in this boot, and how.
-    pub(super) refused: BTreeMap<Key, String>,
+    pub(super) earlier: EarlierRuns,
+}
+
+/// What a plan takes over from earlier runs.
+#[derive(Clone, Debug, Default)]
+pub(super) struct EarlierRuns {
+    /// Settings that can be read, but that the driver turned down in this boot, and its words.
+    pub refused: BTreeMap<Key, String>,
+    pub layout: SavedLayout,
 }
 
 /// Reads what `options` need to know. It changes nothing, and needs no root for the profiles.
@@ -58,23 +74,29 @@ pub struct Host {
 /// The CPUs cannot be read, or a NIC or CPU that was asked for does not exist.
 pub fn inspect(machine: &dyn Machine, options: &Options) -> Result<Host, String> {
     // A damaged journal must not keep anyone from looking at the host.
-    let journal = Journal::load(machine.root()).ok().flatten();
-    let refused = journal.map(|journal| journal.refused()).unwrap_or_default();
-    read(machine, options, refused)
+    let Ok(Some(journal)) = Journal::load(machine.root()) else {
+        return read(machine, options, EarlierRuns::default());
+    };
+    let earlier = EarlierRuns { refused: journal.refused(), layout: journal.layout.clone() };
+    let mut host = read(machine, options, earlier)?;
+    if let Some(saved) = journal.saved_options() {
+        let nics = Nic::all(machine.root());
+        host.differs_from_saved = (!saved.same_as(options, &nics)).then(|| saved.to_flags(&nics));
+    }
+    Ok(host)
 }
 
 pub(super) fn read(
     machine: &dyn Machine,
     options: &Options,
-    refused: BTreeMap<Key, String>,
+    earlier: EarlierRuns,
 ) -> Result<Host, String> {
     let root = machine.root();
     let access = Access::new(machine);
     let wants = |step| options.steps.contains(&step);
-    let mut gone = Vec::new();
     let (online, default_cpus) = online_cpus(root)?;
-    let cpus = choose_cpus(options, &online, &default_cpus, &mut gone)?;
-    let nics = choose_nics(options, &access.nics, &mut gone)?;
+    let (cpus, offline_cpus) = choose_cpus(options, &online, &default_cpus)?;
+    let (nics, missing_nics) = choose_nics(options, &access.nics)?;
 
     let mut limits = BTreeMap::new();
     let mut qdiscs = BTreeMap::new();
@@ -90,14 +112,18 @@ pub(super) fn read(
         }
     }
     let clock = |file| root.read(&format!("{CLOCKSOURCES}/{file}_clocksource")).unwrap_or_default();
-    let possible = cpu_file(root, "/sys/devices/system/cpu/possible");
+    let possible = topology::cpu_list(root, "possible");
     let mut host = Host {
-        nodes: nodes(root, &cpus),
+        nodes: topology::nodes(root, &cpus),
+        isolated: ["isolated", "nohz_full"].map(|list| topology::cpu_list(root, list)).concat(),
         mask_width: possible.iter().chain(&online).max().map_or(1, |last| last + 1),
         cpus,
         default_cpus,
         nics,
-        gone,
+        missing_nics,
+        offline_cpus,
+        differs_from_saved: None,
+        polls_only_by_sysctl: linux_version(root).is_some_and(|version| version < (6, 9)),
         limits,
         qdiscs,
         can_set_default_qdisc: root.has(qdisc::DEFAULT),
@@ -106,12 +132,13 @@ pub(super) fn read(
         clocks: (clock("current"), clock("available")),
         routing: if wants(Step::Routes) { Routing::read(machine) } else { Ok(Routing::default()) },
         boot_loader: boot_loader(machine),
-        idle_modules: match wants(Step::Netfilter) {
-            true => netfilter::idle_modules(machine),
-            false => Ok(Vec::new()),
+        idle_modules: if wants(Step::Netfilter) {
+            netfilter::idle_modules(machine)
+        } else {
+            Ok(Vec::new())
         },
         values: BTreeMap::new(),
-        refused,
+        earlier,
     };
     for key in plan::keys(&host, options) {
         let value = access.read(&key);
@@ -120,74 +147,69 @@ pub(super) fn read(
     Ok(host)
 }
 
-fn cpu_file(root: &Root, path: &str) -> Vec<usize> {
-    root.read(path).and_then(|list| parse_cpu_list(&list).ok()).unwrap_or_default()
+fn linux_version(root: &Root) -> Option<(u32, u32)> {
+    let release = root.read("/proc/sys/kernel/osrelease")?;
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit());
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
 /// The CPUs that are online, and those of them that are not isolated.
 fn online_cpus(root: &Root) -> Result<(Vec<usize>, Vec<usize>), String> {
     const ONLINE: &str = "/sys/devices/system/cpu/online";
-    let online = cpu_file(root, ONLINE);
+    let online = topology::cpu_list(root, "online");
     if online.is_empty() {
         return Err(format!("cannot read the CPUs from {}", root.path(ONLINE).display()));
     }
-    let isolated = cpu_file(root, "/sys/devices/system/cpu/isolated");
+    let isolated = topology::cpu_list(root, "isolated");
     let usual: Vec<_> = online.iter().copied().filter(|cpu| !isolated.contains(cpu)).collect();
     Ok((online.clone(), if usual.is_empty() { online } else { usual }))
 }
 
+/// The CPUs to use, and a sentence on those of the saved options that are not online.
 fn choose_cpus(
     options: &Options,
     online: &[usize],
     default: &[usize],
-    gone: &mut Vec<String>,
-) -> Result<Vec<usize>, String> {
+) -> Result<(Vec<usize>, Option<String>), String> {
     let (cpus, offline): (Vec<_>, Vec<_>) =
         options.cpus.iter().partition(|cpu| online.contains(cpu));
-    if !offline.is_empty() {
+    let problem = (!offline.is_empty()).then(|| {
         let (offline, online) = (format_cpu_list(&offline), format_cpu_list(online));
-        let problem = format!("--cpus has {offline}, but only {online} are online");
-        if !options.saved {
-            return Err(problem);
-        }
-        gone.push(problem);
+        format!("--cpus has {offline}, but only {online} are online")
+    });
+    match problem {
+        Some(problem) if !options.saved => Err(problem),
+        _ if cpus.is_empty() => Ok((default.to_vec(), problem)),
+        _ => Ok((cpus, problem)),
     }
-    Ok(if cpus.is_empty() { default.to_vec() } else { cpus })
 }
 
-fn choose_nics(options: &Options, all: &[Nic], gone: &mut Vec<String>) -> Result<Vec<Nic>, String> {
-    if options.nics.is_empty() {
-        return Ok(all.iter().filter(|nic| nic.is_physical() && nic.up).cloned().collect());
-    }
+/// The NICs to tune, and a sentence for each of the saved options that is not there.
+fn choose_nics(options: &Options, all: &[Nic]) -> Result<(Vec<Nic>, Vec<String>), String> {
     let mut nics: Vec<Nic> = Vec::new();
-    for name in &options.nics {
-        match all.iter().find(|nic| nic.name == *name || nic.id == *name) {
+    let mut missing = Vec::new();
+    if options.nics.is_empty() {
+        nics.extend(all.iter().filter(|nic| nic.is_physical() && nic.up).cloned());
+    }
+    let names: Vec<_> = all.iter().map(|nic| nic.name.as_str()).collect();
+    let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+    for entry in &options.nics {
+        match options.find_nic(entry, all) {
             Some(nic) if nics.iter().any(|chosen| chosen.id == nic.id) => {}
             Some(nic) => nics.push(nic.clone()),
-            None if options.saved => gone.push(format!("the NIC {name} is gone")),
+            None if options.saved => {
+                let nic = match options.nic_names.get(entry) {
+                    Some(name) => format!("{name} at {entry}"),
+                    None => entry.clone(),
+                };
+                missing.push(format!("the saved NIC {nic} is not there; this host has {names}"));
+            }
             None => {
-                let names: Vec<_> = all.iter().map(|nic| nic.name.as_str()).collect();
-                let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-                return Err(format!("there is no NIC {name:?} to tune; this host has {names}"));
+                return Err(format!("there is no NIC {entry:?} to tune; this host has {names}"));
             }
         }
     }
-    Ok(nics)
-}
-
-/// Splits `cpus` by node. A kernel without NUMA lists no nodes, and they all land in one group.
-fn nodes(root: &Root, cpus: &[usize]) -> Vec<Vec<usize>> {
-    const NODES: &str = "/sys/devices/system/node";
-    let names = root.list(NODES);
-    let numbers = names.iter().filter_map(|name| name.strip_prefix("node")?.parse::<u32>().ok());
-    let lists: Vec<_> =
-        numbers.map(|n| (n, cpu_file(root, &format!("{NODES}/node{n}/cpulist")))).collect();
-    let mut nodes = BTreeMap::<_, Vec<_>>::new();
-    for &cpu in cpus {
-        let node = lists.iter().find(|(_, list)| list.contains(&cpu)).map_or(0, |(n, _)| *n);
-        nodes.entry(node).or_default().push(cpu);
-    }
-    nodes.into_values().collect()
+    Ok((nics, missing))
 }
 
 fn boot_loader(machine: &dyn Machine) -> Option<Key> {

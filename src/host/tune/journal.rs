@@ -1,4 +1,4 @@
-//! What was there before tuning, on disk before anything changes.
+//! The values that a host had before tuning. Each is on disk before it is changed.
 //!
 //! The format is stored: a change that an older corelane would misread needs a new [`VERSION`].
 
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::key::Key;
 use super::options::Options;
+use super::plan::SavedLayout;
 use crate::host::machine::Machine;
 use crate::host::probe::root::Root;
 
@@ -20,12 +21,21 @@ pub(super) const FOLDER: &str = "/var/lib/corelane-tune";
 /// Where the journal is. The units act only while it exists.
 pub const PATH: &str = "/var/lib/corelane-tune/journal.json";
 
+/// An image that holds this file is tuned at its first boot, with the options of the tuning file.
+pub(super) const APPLY_AT_BOOT: &str = "/var/lib/corelane-tune/apply-at-boot";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Journal {
     version: u32,
     boot_id: Option<String>,
     /// What to apply again. `revert` clears it first, so that no unit undoes a partial revert.
     pub options: Option<Options>,
+    /// `reapply` does nothing until `resume`, `apply` or a reboot.
+    #[serde(default)]
+    pub paused: bool,
+    /// Where the queues were put.
+    #[serde(default)]
+    pub layout: SavedLayout,
     /// In the order in which they were first seen.
     pub entries: Vec<Entry>,
     /// The folders that had to be made for drop-ins, outermost first.
@@ -45,7 +55,7 @@ pub(super) struct Entry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum EntryState {
-    /// It was right already. Unless tuning changes it later, `revert` leaves it to its owner.
+    /// The value was right already. Unless tuning changes it later, `revert` leaves it alone.
     Untouched,
     /// A change was begun, and failed or was cut short.
     Begun,
@@ -55,13 +65,23 @@ pub(super) enum EntryState {
     Refused(String),
 }
 
-/// The options of the last `apply`, unless it was reverted.
+/// The tuning that is in force.
+#[derive(Clone, Debug)]
+pub struct Saved {
+    /// The options of the last `apply`.
+    pub options: Options,
+    /// `tune pause` keeps the timer from restoring it.
+    pub paused: bool,
+}
+
+/// The tuning of the last `apply`, unless it was reverted.
 ///
 /// # Errors
 ///
 /// There is a journal, but it cannot be read.
-pub fn saved_options(root: &Root) -> Result<Option<Options>, String> {
-    Ok(Journal::load(root)?.and_then(|journal| journal.saved_options()))
+pub fn saved(root: &Root) -> Result<Option<Saved>, String> {
+    let Some(journal) = Journal::load(root)? else { return Ok(None) };
+    Ok(journal.saved_options().map(|options| Saved { options, paused: journal.paused }))
 }
 
 fn boot_id(root: &Root) -> Option<String> {
@@ -70,13 +90,14 @@ fn boot_id(root: &Root) -> Option<String> {
 
 impl Journal {
     pub fn new(root: &Root) -> Self {
-        let (entries, folders) = Default::default();
         Self {
             version: VERSION,
             boot_id: boot_id(root),
             options: None,
-            entries,
-            folders,
+            paused: false,
+            layout: SavedLayout::default(),
+            entries: Vec::new(),
+            folders: Vec::new(),
             rebooted: false,
         }
     }
@@ -112,7 +133,10 @@ impl Journal {
             // The host has set itself up afresh since. Last boot's values would overwrite that.
             journal.entries.retain(|entry| entry.key.survives_reboot());
             journal.folders.retain(|folder| !folder.starts_with("/run"));
-            (journal.boot_id, journal.rebooted) = (now, true);
+            // The experiment that a pause protected has ended with that boot too.
+            journal.paused = false;
+            journal.boot_id = now;
+            journal.rebooted = true;
         }
         Ok(Some(journal))
     }

@@ -41,6 +41,8 @@ pub enum Key {
     Attribute { nic: String, name: String },
     /// Whether the NIC answers ARP only for addresses that are routed through it.
     ArpFilter { nic: String },
+    /// For how long the NIC's unused ARP entries are kept.
+    NeighbourStaleTime { nic: String },
     /// The NIC's queueing disciplines.
     Qdisc { nic: String },
     /// A route through the NIC. Its value is its gateway.
@@ -74,6 +76,7 @@ impl Key {
             | Self::FlowCount { nic, .. }
             | Self::Attribute { nic, .. }
             | Self::ArpFilter { nic }
+            | Self::NeighbourStaleTime { nic }
             | Self::Qdisc { nic }
             | Self::Route { nic, .. } => Some(nic),
             _ => None,
@@ -109,6 +112,9 @@ impl Key {
             Self::FlowCount { queue, .. } => format!("{net}/queues/rx-{queue}/rps_flow_cnt"),
             Self::Attribute { name, .. } => format!("{net}/{name}"),
             Self::ArpFilter { .. } => format!("/proc/sys/net/ipv4/conf/{nic}/arp_filter"),
+            Self::NeighbourStaleTime { .. } => {
+                format!("/proc/sys/net/ipv4/neigh/{nic}/gc_stale_time")
+            }
             _ => return None,
         })
     }
@@ -127,6 +133,7 @@ impl Key {
             Self::Xps { queue, .. } => format!("tx-{queue} xps_cpus"),
             Self::FlowCount { queue, .. } => format!("rx-{queue} rps_flow_cnt"),
             Self::ArpFilter { .. } => "arp_filter".to_owned(),
+            Self::NeighbourStaleTime { .. } => "gc_stale_time".to_owned(),
             Self::Qdisc { .. } => "qdisc".to_owned(),
             Self::Route { table, to, .. } => format!("route to {to} in table {table}"),
             Self::Rule { from, table } => format!("rule from {from} to table {table}"),

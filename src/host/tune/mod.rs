@@ -5,6 +5,8 @@
 
 mod access;
 mod apply;
+mod config;
+mod events;
 mod inspect;
 mod journal;
 mod key;
@@ -16,11 +18,14 @@ mod revert;
 mod shell;
 mod step;
 
-pub use apply::{Event, Totals, apply, reapply};
+pub use apply::{apply, reapply, set_paused};
+pub use config::{Config, PATH as CONFIG};
+pub use events::{Event, Totals};
 pub use inspect::{Host, inspect};
-pub use journal::{PATH as JOURNAL, saved_options};
+pub use journal::{PATH as JOURNAL, Saved, saved};
 pub use key::Key;
 pub use options::{Options, Profile};
+pub(super) use plan::{ENA_QUEUE_CURE, lacks_ena_queues};
 pub use plan::{Plan, Setting, Skipped, Slice, plan};
 pub use revert::revert;
 pub use step::{Step, Tier};

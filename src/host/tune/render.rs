@@ -9,7 +9,7 @@ use super::plan::{Plan, Setting, Skipped};
 use super::step::{Step, Tier};
 use crate::host::machine::HostError;
 use crate::host::probe::cpulist::name_cpus;
-use crate::host::table::{printable, table};
+use crate::host::text::{printable, table};
 
 impl fmt::Display for Skipped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -54,8 +54,14 @@ impl Plan {
         for (name, value) in &self.environment {
             text += &format!("  {name}={value}\n");
         }
-        for note in &self.notes {
+        for note in self.missing_nics.iter().chain(&self.notes) {
             text += &format!("  # {}\n", printable(note));
+        }
+        if let Some(flags) = &self.differs_from_saved {
+            let flags = printable(flags);
+            text += &format!(
+                "\nThis differs from the saved options, which `apply` would replace: {flags}\n"
+            );
         }
         let (changes, all) = (self.changes().count(), self.settings.len());
         text + &format!("\n{changes} of {all} settings would change. Nothing was changed.\n")
@@ -77,7 +83,9 @@ impl Plan {
             let warning =
                 if step.tier() == Tier::LowersSecurity { "LOWERS SECURITY: " } else { "" };
             text += &format!("  cost: {warning}{}\n", step.cost());
-            text.extend(step.published_gain().map(|gain| format!("  published: {gain}\n")));
+            if let Some(gain) = self.published_gain(step) {
+                text += &format!("  published: {gain}\n");
+            }
             text += &table("    ", &rows);
         }
         for Skipped { subject, why, .. } in self.skipped.iter().filter(|s| s.step == step) {
@@ -97,21 +105,7 @@ impl Plan {
             let queues: Vec<_> = queues.collect();
             json!({ "name": nic.name, "id": nic.id, "driver": nic.driver, "queues": queues })
         });
-        let settings = self.settings.iter().map(|setting| {
-            json!({
-                "step": setting.step,
-                "tier": setting.step.tier(),
-                "setting": setting.key.label(&self.nics),
-                "key": setting.key,
-                "present": setting.present,
-                "wanted": setting.wanted,
-                "differs": setting.differs(),
-                "resets_link": setting.key.resets_link(),
-                "reason": setting.step.reason(),
-                "cost": setting.step.cost(),
-                "published_gain": setting.step.published_gain(),
-            })
-        });
+        let settings = self.settings.iter().map(|setting| self.setting_to_json(setting));
         let skipped = self.skipped.iter().map(|Skipped { step, subject, why }| {
             let error = matches!(why, HostError::Failed(_));
             json!({ "step": step, "subject": subject, "why": why.to_string(), "error": error })
@@ -125,7 +119,25 @@ impl Plan {
             "settings": settings.collect::<Vec<_>>(),
             "skipped": skipped.collect::<Vec<_>>(),
             "environment": environment.collect::<Map<_, _>>(),
-            "notes": self.notes,
+            "notes": self.missing_nics.iter().chain(&self.notes).collect::<Vec<_>>(),
+            "differs_from_saved": self.differs_from_saved,
+        })
+    }
+
+    /// One of its settings, as `plan` and `check` show it to programs.
+    pub fn setting_to_json(&self, setting: &Setting) -> Value {
+        json!({
+            "step": setting.step,
+            "tier": setting.step.tier(),
+            "setting": setting.key.label(&self.nics),
+            "key": setting.key,
+            "present": setting.present,
+            "wanted": setting.wanted,
+            "differs": setting.differs(),
+            "resets_link": setting.key.resets_link(),
+            "reason": setting.step.reason(),
+            "cost": setting.step.cost(),
+            "published_gain": self.published_gain(setting.step),
         })
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use super::access::Access;
-use super::apply::{Event, Reporter, Totals};
+use super::apply::cancel_apply_at_boot;
+use super::events::{Event, Reporter, Totals};
 use super::journal::{Entry, EntryState, Journal, PATH};
 use super::key::Key;
 use crate::host::machine::{HostError, Machine};
@@ -22,8 +23,9 @@ pub fn revert(
 ) -> Result<Option<Totals>, String> {
     let mut reporter = Reporter::new(listener);
     let _lock = reporter.lock(machine)?;
+    cancel_apply_at_boot(machine)?;
     let Some(mut journal) = Journal::load(machine.root())? else {
-        // A first run that was killed may have left a draft.
+        // A first run that was killed may have left a temporary file.
         return machine.replace(PATH, None).map(|()| None).map_err(|why| why.to_string());
     };
     if journal.rebooted {

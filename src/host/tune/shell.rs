@@ -10,7 +10,7 @@ use super::step::Tier;
 use crate::host::probe::irqbalance;
 use crate::host::probe::nic::Nic;
 use crate::host::probe::tools::qdisc::{self, Qdiscs};
-use crate::host::table::printable;
+use crate::host::text::{printable, quote};
 
 /// The script's opening, and then one paragraph for each function that it may need.
 const PRELUDE: &str = include_str!("prelude.sh");
@@ -28,16 +28,6 @@ fn with_prelude(body: String) -> String {
     })
 }
 
-/// Makes any text one word. In double quotes, since shellcheck suspects a `$` in single ones.
-fn quote(word: &str) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "_-+=/.,:@".contains(c);
-    if !word.is_empty() && word.chars().all(plain) {
-        return word.to_owned();
-    }
-    let escape = |c: char| if "\\\"$`".contains(c) { format!("\\{c}") } else { c.to_string() };
-    format!("\"{}\"", word.chars().map(escape).collect::<String>())
-}
-
 fn line<S: AsRef<str>>(function: &str, words: &[S]) -> String {
     let words: String = words.iter().map(|word| format!(" {}", quote(word.as_ref()))).collect();
     format!("{function}{words}\n")
@@ -47,7 +37,7 @@ fn line<S: AsRef<str>>(function: &str, words: &[S]) -> String {
 fn interrupt_name(key: &Key, nics: &[Nic]) -> Option<String> {
     let Key::Affinity { queue, tx_only, .. } = key else { return None };
     let like = key.nic_among(nics)?.vectors.iter().find(|vector| vector.tx_only == *tx_only)?;
-    Some(format!("{}{queue}{}", like.name.0, like.name.1))
+    Some(like.name.of_queue(*queue))
 }
 
 impl Plan {
@@ -76,7 +66,7 @@ impl Plan {
         script.extend(
             self.environment.iter().map(|(name, value)| comment(format!("{name}={value}"))),
         );
-        script.extend(self.notes.iter().cloned().map(comment));
+        script.extend(self.missing_nics.iter().chain(&self.notes).cloned().map(comment));
         with_prelude(script + "\n[ \"$failures\" -eq 0 ]\n")
     }
 

@@ -51,7 +51,7 @@ macro_rules! steps {
                 match self { $(Self::$step => $cost,)* }
             }
 
-            /// What others measured on their hardware, if anybody gave a figure.
+            /// What others measured on their hardware. `Plan::published_gain` says if it applies.
             pub fn published_gain(self) -> Option<&'static str> {
                 Some(match self { $(Self::$step => $gain,)* }).filter(|gain| !gain.is_empty())
             }
@@ -71,15 +71,15 @@ steps! {
     Coalesce "coalesce" Safe
         "under load, one interrupt announces many packets"
         "finished sends are noticed later"
-        "+14% (Richards); 120k to 250k requests/s (Raby)"
+        "+14% on ENA (Richards)"
     Irq "irq" Safe
         "a queue that always interrupts the same CPU keeps its connections there"
         "irqbalance restarts, and no longer balances these interrupts"
         "+38% with xps and steering (Richards)"
     Rps "rps" Safe
-        "too few queues need other CPUs' help with their packets; enough queues do not"
+        "one or two queues need other CPUs' help with their packets; more queues, and ENA's, do not"
         "where it is on, packets cross between CPUs"
-        "250k to 670k requests/s, and 1,364k with two NICs (Raby)"
+        "250k to 670k requests/s on ixgbevf (Raby)"
     Xps "xps" Safe
         "each CPU sends on the queue that it receives from"
         "none"
@@ -95,7 +95,7 @@ steps! {
     BusyPoll "busy-poll" TradeOff
         "a worker that is about to sleep polls its queue first"
         "a little more CPU under light load"
-        "+28% with coalesce (Richards)"
+        "+28% with coalesce and steering, on ENA (Richards)"
     DeferIrqs "defer-irqs" TradeOff
         "interrupts stay off while a worker polls; preferred busy polling needs this"
         "up to 200 us more latency whenever nobody polls"
@@ -114,14 +114,14 @@ steps! {
         "+4% with gro and static-coalesce (Richards)"
     StaticCoalesce "static-coalesce" TradeOff
         "a fixed interrupt delay saves the work of adapting it"
-        "300 us more latency under light load"
+        "300 us more latency under light load, and less throughput without steering"
         "+4% with gro and reno (Richards)"
     Ports "ports" TradeOff
         "a load generator or proxy runs out of ports less soon"
         "an outgoing connection may take a port that a service wants"
         ""
     Arp "arp" TradeOff
-        "neighbours are looked up again less often"
+        "unused neighbours are kept longer, so they are looked up again less often"
         "stale neighbours last longer"
         ""
     Vm "vm" TradeOff
@@ -134,12 +134,12 @@ steps! {
         ""
     Routes "routes" OnRequest
         "with several NICs in one subnet, a reply leaves by the NIC that its request came in on"
-        "packets from these addresses no longer follow the main table's other routes"
-        "925k to 1,364k requests/s from a second NIC (Raby)"
+        "packets from the addresses that need it no longer follow the main table's other routes"
+        ""
     Mitigations "mitigations" LowersSecurity
         "system calls are cheaper without the defences against speculative execution"
         "any local code may read any memory; takes effect at the next boot"
-        "+28% (Richards)"
+        "+28% on a CPU that needs the defences against Meltdown, Spectre v2 and MDS (Richards)"
     Audit "audit" LowersSecurity
         "system calls skip the audit hooks"
         "the system calls of processes started from now on are not audited"
@@ -147,7 +147,7 @@ steps! {
     Netfilter "netfilter" LowersSecurity
         "even empty iptables tables see every packet"
         "a firewall that is set up later has to load the modules again"
-        "+22% (Richards)"
+        ""
 }
 
 impl fmt::Display for Step {

@@ -5,11 +5,13 @@ use std::fs;
 use crate::host::machine::{HostError, Machine};
 use crate::host::probe::root::Root;
 
-/// A loaded module of iptables.
+/// A loaded kernel module.
 #[derive(Clone, Debug)]
 pub struct Module {
     /// Its name.
     pub name: String,
+    /// How many modules, tables, chains and the like hold it.
+    pub references: u32,
     /// The modules that need it.
     pub users: Vec<String>,
 }
@@ -19,8 +21,9 @@ pub fn loaded(root: &Root) -> Vec<Module> {
     let module = |line: &str| {
         let mut fields = line.split(' ');
         let name = fields.next()?.to_owned();
-        let users = fields.nth(2)?.split(',').filter(|user| !matches!(*user, "" | "-"));
-        Some(Module { name, users: users.map(str::to_owned).collect() })
+        let references = fields.nth(1)?.parse().unwrap_or(0);
+        let users = fields.next()?.split(',').filter(|user| !matches!(*user, "" | "-"));
+        Some(Module { name, references, users: users.map(str::to_owned).collect() })
     };
     root.read("/proc/modules").unwrap_or_default().lines().filter_map(module).collect()
 }
@@ -40,7 +43,7 @@ pub fn modules(root: &Root) -> Vec<Module> {
 ///
 /// # Errors
 ///
-/// `Unsupported` says who has rules; `Failed` that it cannot be known.
+/// `Unsupported` if some table may hold rules, and `Failed` if the rules cannot be read.
 pub fn idle_modules(machine: &dyn Machine) -> Result<Vec<String>, HostError> {
     let root = machine.root();
     let modules = modules(root);

@@ -74,7 +74,7 @@ impl Qdiscs {
         (self.leaf.is_some() || self.handle == AUTOMATIC).then(|| self.kind())
     }
 
-    /// The commands that bring this about, from any state.
+    /// The commands that attach these qdiscs, whatever the NIC has now.
     pub fn commands<'a>(&'a self, nic: &'a str) -> [Vec<&'a str>; 2] {
         let tc =
             |verb, rest: &[&'a str]| [&["tc", "qdisc", verb, "dev", nic, "root"], rest].concat();
@@ -88,7 +88,7 @@ impl Qdiscs {
         }
     }
 
-    /// Brings this about.
+    /// Attaches these qdiscs to the NIC.
     pub fn write(&self, machine: &dyn Machine, nic: &str) -> Result<(), HostError> {
         let run = || self.commands(nic).iter().try_for_each(|tc| machine.run(tc).map(drop));
         match self.needs_default().zip(machine.root().read(DEFAULT)) {
@@ -105,6 +105,9 @@ impl Qdiscs {
 impl fmt::Display for Qdiscs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.root, self.handle)?;
-        self.leaf.iter().try_for_each(|leaf| write!(f, " over {leaf}"))
+        if let Some(leaf) = &self.leaf {
+            write!(f, " over {leaf}")?;
+        }
+        Ok(())
     }
 }

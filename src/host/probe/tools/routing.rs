@@ -1,12 +1,13 @@
 //! Addresses, routes and rules, from `ip`.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use serde::Deserialize;
 
 use crate::host::machine::{HostError, Machine};
 
-/// What source routing has to know.
+/// A host's addresses, and how its replies are routed.
 #[derive(Clone, Debug, Default)]
 pub struct Routing {
     /// The lasting, global addresses of all interfaces.
@@ -15,6 +16,8 @@ pub struct Routing {
     pub gateways: Vec<(String, IpAddr)>,
     /// The rules that choose a table by source address.
     pub rules: Vec<(IpAddr, String)>,
+    /// The interface that the main table prefers for each destination, by family and destination.
+    preferred: BTreeMap<(bool, String), String>,
 }
 
 /// An address of an interface.
@@ -80,6 +83,7 @@ struct Route {
     dev: String,
     gateway: Option<IpAddr>,
     table: Option<String>,
+    metric: u32,
 }
 
 #[derive(Default, Deserialize)]
@@ -110,13 +114,29 @@ impl Routing {
         }
         for v6 in [false, true] {
             if routing.addresses.iter().any(|address| address.local.is_ipv6() == v6) {
-                let defaults = routes(machine, v6)?.into_iter();
-                let defaults = defaults.filter(|r| r.dst == "default" && r.table.is_none());
-                routing.gateways.extend(defaults.filter_map(|r| Some((r.dev, r.gateway?))));
+                routing.add_main_table(v6, routes(machine, v6)?);
                 routing.rules.extend(rules(machine, v6)?);
             }
         }
         Ok(routing)
+    }
+
+    fn add_main_table(&mut self, v6: bool, mut routes: Vec<Route>) {
+        routes.retain(|route| route.table.is_none());
+        // Of two routes with one metric the kernel takes the first, and the sort is stable.
+        routes.sort_by_key(|route| route.metric);
+        for route in routes {
+            if let ("default", Some(gateway)) = (route.dst.as_str(), route.gateway) {
+                self.gateways.push((route.dev.clone(), gateway));
+            }
+            self.preferred.entry((v6, route.dst)).or_insert(route.dev);
+        }
+    }
+
+    /// Whether the main table sends packets from `address` to `destination` by another interface.
+    pub fn leaves_by_another_nic(&self, address: &Address, destination: &str) -> bool {
+        let preferred = self.preferred.get(&(address.local.is_ipv6(), destination.to_owned()));
+        preferred.is_some_and(|nic| *nic != address.nic)
     }
 }
 

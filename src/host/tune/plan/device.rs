@@ -1,5 +1,6 @@
-//! What the steps want of each NIC.
+//! The steps' goals for each NIC.
 
+use super::placement::{self, Demand};
 use super::{Goals, Slice};
 use crate::host::probe::cpulist::format_mask;
 use crate::host::probe::nic::Nic;
@@ -31,13 +32,28 @@ pub(super) fn queues(host: &Host, options: &Options, nic: &Nic) -> (usize, usize
         && let Some(Ok(report)) = host.limits.get(&(nic.id.clone(), Group::Channels))
     {
         for (kind, count) in channels(host, report) {
-            if !host.refused.contains_key(&ethtool(nic, Group::Channels, kind)) {
-                rx = if kind == "tx" { rx } else { count };
-                tx = if kind == "rx" { tx } else { count };
+            if !host.earlier.refused.contains_key(&ethtool(nic, Group::Channels, kind)) {
+                if kind != "tx" {
+                    rx = count;
+                }
+                if kind != "rx" {
+                    tx = count;
+                }
             }
         }
     }
     (rx, tx)
+}
+
+/// Whether RPS is to make up for too few queues. ENA's guide offers it only once the interrupts'
+/// CPUs are saturated, and a NIC with more than two queues spreads its packets by itself.
+pub(super) fn uses_rps(options: &Options, nic: &Nic, queues: usize) -> bool {
+    options.rps_is_named
+        || match nic.driver.as_deref() {
+            Some("ena") => false,
+            Some("ixgbevf") => true,
+            _ => queues <= 2,
+        }
 }
 
 pub(super) fn add_goals(
@@ -90,7 +106,8 @@ pub(super) fn add_goals(
         Step::Xps => {
             let tx_queues = queues(host, options, nic).1;
             // With more send queues than receive queues, those are the ones to share out.
-            let own = super::placement::place(&host.cpus, &host.nodes, &[tx_queues]);
+            let alone = Demand { queues: tx_queues, node: nic.node, uses_rps: false, kept: None };
+            let own = placement::place(&super::cpus_of(host), &[alone]);
             let slices = if tx_queues == slices.len() { slices } else { &own[0] };
             for (queue, slice) in slices.iter().enumerate() {
                 goals.set(step, Key::Xps { nic: id(), queue }, mask(slice.xps()));
@@ -108,6 +125,8 @@ pub(super) fn add_goals(
             goals.set(step, Key::Qdisc { nic: id() }, wanted);
         }
         Step::Gro => goals.set(step, ethtool(nic, Group::Features, "gro"), "off"),
+        // The default of this sysctl reaches only interfaces that have no address yet.
+        Step::Arp => goals.set(step, Key::NeighbourStaleTime { nic: id() }, 300),
         Step::Rfs => {
             for queue in 0..slices.len() {
                 // The kernel rounds up to a power of two.

@@ -1,12 +1,14 @@
 //! From a host and options to a plan. Nothing in here reads or writes anything.
 
+mod advice;
 mod device;
-mod environment;
 mod placement;
 mod routes;
 mod system;
 
-pub use placement::Slice;
+pub(in crate::host) use advice::{ENA_QUEUE_CURE, lacks_ena_queues};
+use placement::{Cpus, Demand};
+pub use placement::{SavedLayout, Slice};
 
 use super::inspect::Host;
 use super::key::Key;
@@ -32,6 +34,10 @@ pub struct Plan {
     pub environment: Vec<(&'static str, String)>,
     /// What else the operator should know.
     pub notes: Vec<String>,
+    /// Why the NICs that the options ask for are not all there. While so, the host is not tuned.
+    pub missing_nics: Vec<String>,
+    /// The saved options as flags, if they are not the ones that this plan was made for.
+    pub differs_from_saved: Option<String>,
 }
 
 /// One value and what it should be.
@@ -72,10 +78,10 @@ enum Goal {
     AtLeast(u64),
 }
 
-/// What the steps want, before it is compared with what is there.
+/// The values that the steps ask for, before they are compared with the present ones.
 #[derive(Default)]
 struct Goals {
-    goals: Vec<(Step, Key, Goal)>,
+    values: Vec<(Step, Key, Goal)>,
     skipped: Vec<Skipped>,
 }
 
@@ -83,13 +89,13 @@ impl Goals {
     fn set(&mut self, step: Step, key: Key, value: impl ToString) {
         // `static-coalesce` overrules `coalesce`.
         if step == Step::StaticCoalesce {
-            self.goals.retain(|(_, earlier, _)| *earlier != key);
+            self.values.retain(|(_, earlier, _)| *earlier != key);
         }
-        self.goals.push((step, key, Goal::Exactly(value.to_string())));
+        self.values.push((step, key, Goal::Exactly(value.to_string())));
     }
 
     fn raise(&mut self, step: Step, key: Key, least: u64) {
-        self.goals.push((step, key, Goal::AtLeast(least)));
+        self.values.push((step, key, Goal::AtLeast(least)));
     }
 
     fn leave_out(&mut self, step: Step, nic: Option<&Nic>, why: HostError) {
@@ -101,29 +107,45 @@ impl Goals {
     }
 }
 
-fn goals(host: &Host, options: &Options) -> (Goals, Vec<Vec<Slice>>) {
-    let queues: Vec<_> = host.nics.iter().map(|nic| device::queues(host, options, nic).0).collect();
-    let layout = placement::place(&host.cpus, &host.nodes, &queues);
+fn cpus_of(host: &Host) -> Cpus<'_> {
+    Cpus { all: &host.cpus, nodes: &host.nodes, isolated: &host.isolated }
+}
+
+fn layout(host: &Host, options: &Options) -> Vec<Vec<Slice>> {
+    let demand = |nic: &Nic| {
+        let (queues, _) = device::queues(host, options, nic);
+        Demand {
+            queues,
+            node: nic.node,
+            uses_rps: device::uses_rps(options, nic, queues),
+            kept: host.earlier.layout.slices(&host.nodes, &nic.id, queues),
+        }
+    };
+    placement::place(&cpus_of(host), &host.nics.iter().map(demand).collect::<Vec<_>>())
+}
+
+fn goals(host: &Host, options: &Options, layout: &[Vec<Slice>]) -> Goals {
     let mut goals = Goals::default();
     for &step in &options.steps {
-        system::add_goals(&mut goals, step, host, &layout);
-        for (nic, slices) in host.nics.iter().zip(&layout) {
+        system::add_goals(&mut goals, step, host, layout);
+        for (nic, slices) in host.nics.iter().zip(layout) {
             device::add_goals(&mut goals, step, host, options, nic, slices);
         }
     }
-    (goals, layout)
+    goals
 }
 
 /// The settings whose present values [`plan`] will ask for.
 pub(super) fn keys(host: &Host, options: &Options) -> Vec<Key> {
-    goals(host, options).0.goals.into_iter().map(|(_, key, _)| key).collect()
+    goals(host, options, &layout(host, options)).values.into_iter().map(|(_, key, _)| key).collect()
 }
 
 /// Plans the steps of `options` for a host that was inspected with them.
 pub fn plan(host: &Host, options: &Options) -> Plan {
-    let (Goals { goals, mut skipped }, layout) = goals(host, options);
+    let layout = layout(host, options);
+    let Goals { values, mut skipped } = goals(host, options, &layout);
     let mut settings = Vec::new();
-    for (step, key, goal) in goals {
+    for (step, key, goal) in values {
         let mut skip =
             |why| skipped.push(Skipped { step, subject: Some(key.label(&host.nics)), why });
         let present = match host.values.get(&key) {
@@ -143,17 +165,31 @@ pub fn plan(host: &Host, options: &Options) -> Plan {
             }
         };
         let setting = Setting { step, key: key.clone(), present, wanted, at_least };
-        match host.refused.get(&key).filter(|_| setting.differs()) {
+        match host.earlier.refused.get(&key).filter(|_| setting.differs()) {
             Some(why) => skip(HostError::Unsupported(why.clone())),
             None => settings.push(setting),
         }
     }
     skipped.sort_by_key(|skipped| skipped.step);
 
-    let (environment, mut notes) = environment::advise(host, options, &layout, &settings);
-    notes.extend(host.gone.iter().cloned());
-    let (cpus, nics) = (host.cpus.clone(), host.nics.clone());
-    Plan { cpus, nics, layout, settings, skipped, environment, notes }
+    let mut missing_nics = host.missing_nics.clone();
+    if options.nics.is_empty() && host.nics.is_empty() && options.tunes_nics() {
+        missing_nics.push("no physical NIC is up; name one with --nic".to_owned());
+    }
+    let mut plan = Plan {
+        cpus: host.cpus.clone(),
+        nics: host.nics.clone(),
+        layout,
+        settings,
+        skipped,
+        environment: Vec::new(),
+        notes: Vec::new(),
+        missing_nics,
+        differs_from_saved: host.differs_from_saved.clone(),
+    };
+    plan.environment = advice::environment(&plan, host);
+    plan.notes = advice::notes(&plan, host, options);
+    plan
 }
 
 fn is_of_a_future_queue(host: &Host, key: &Key) -> bool {

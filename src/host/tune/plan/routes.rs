@@ -1,4 +1,4 @@
-//! Source routing: a table for each NIC that shares a subnet, and a rule for each of its addresses.
+//! Source routing: a table and a rule for each address whose replies leave by the wrong NIC.
 
 use super::Goals;
 use crate::host::probe::tools::routing::{Address, Routing};
@@ -14,28 +14,38 @@ pub(super) fn add_goals(goals: &mut Goals, host: &Host) {
         Ok(routing) => routing,
         Err(why) => return goals.leave_out(step, None, why.clone()),
     };
-    let mut any_shared = false;
-    let mut wanted: Vec<(Key, String)> = Vec::new();
+    let mut shared = Vec::new();
     for nic in &host.nics {
         let own = routing.addresses.iter().filter(|address| address.nic == nic.name);
-        for address in own.filter(|address| shares_its_subnet(routing, address)) {
-            any_shared = true;
-            let (from, table) = (address.local, FIRST_TABLE.saturating_add(address.index));
-            if routing.rules.iter().any(|rule| rule.0 == from && rule.1 != table.to_string()) {
-                goals.skip(step, Some(nic), &format!("{from} already has a rule of its own"));
-                continue;
-            }
-            let route = |to| Key::Route { nic: nic.id.clone(), v6: from.is_ipv6(), table, to };
-            wanted.push((route(address.subnet()), DIRECT.to_owned()));
-            if let Some(gateway) = gateway(routing, address) {
-                wanted.push((route("default".to_owned()), gateway));
-            }
-            // The rule comes after its routes, so that no packet meets a half-made table.
-            wanted.push((Key::Rule { from, table }, PRESENT.to_owned()));
-            if from.is_ipv4() {
-                // Otherwise any NIC answers ARP for the address, and draws its requests.
-                wanted.push((Key::ArpFilter { nic: nic.id.clone() }, "1".to_owned()));
-            }
+        let own = own.filter(|address| shares_its_subnet(routing, address));
+        shared.extend(own.map(|address| (nic, address)));
+    }
+    if shared.is_empty() {
+        return goals.skip(step, None, "no two NICs share a subnet");
+    }
+
+    let mut wanted: Vec<(Key, String)> = Vec::new();
+    let mut routed = Vec::new();
+    for &(nic, address) in &shared {
+        let table = FIRST_TABLE.saturating_add(address.index);
+        if let Some(why) = reason_to_leave_alone(routing, address, table) {
+            goals.skip(step, Some(nic), &format!("{} {why}", address.local));
+            continue;
+        }
+        let from = address.local;
+        let route = |to| Key::Route { nic: nic.id.clone(), v6: from.is_ipv6(), table, to };
+        wanted.push((route(address.subnet()), DIRECT.to_owned()));
+        if let Some(gateway) = gateway(routing, address) {
+            wanted.push((route("default".to_owned()), gateway));
+        }
+        // The rule comes after its routes, so that no packet meets a half-made table.
+        wanted.push((Key::Rule { from, table }, PRESENT.to_owned()));
+        routed.push(from);
+    }
+    // Without the filter, any NIC of the subnet answers ARP for an address and draws its requests.
+    for (nic, address) in shared {
+        if routed.iter().any(|&from| from.is_ipv4() && address.reaches(from)) {
+            wanted.push((Key::ArpFilter { nic: nic.id.clone() }, "1".to_owned()));
         }
     }
     for (index, (key, value)) in wanted.iter().enumerate() {
@@ -43,9 +53,19 @@ pub(super) fn add_goals(goals: &mut Goals, host: &Host) {
             goals.set(step, key.clone(), value);
         }
     }
-    if !any_shared {
-        goals.skip(step, None, "no two NICs share a subnet");
+}
+
+/// A rule hides the main table's other routes from its address, such as those to containers. So an
+/// address gets one only if it needs one.
+fn reason_to_leave_alone(routing: &Routing, address: &Address, table: u32) -> Option<&'static str> {
+    let table = table.to_string();
+    if routing.rules.iter().any(|(from, other)| *from == address.local && *other != table) {
+        return Some("already has a rule of its own");
     }
+    let wrong_in_subnet = routing.leaves_by_another_nic(address, &address.subnet());
+    let wrong_beyond =
+        gateway(routing, address).is_some() && routing.leaves_by_another_nic(address, "default");
+    (!wrong_in_subnet && !wrong_beyond).then_some("already replies through its own NIC")
 }
 
 fn shares_its_subnet(routing: &Routing, address: &Address) -> bool {

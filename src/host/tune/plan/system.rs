@@ -1,4 +1,4 @@
-//! What the steps want of the host as a whole.
+//! The steps' goals for the host as a whole.
 
 use super::{Goals, Slice, device, routes};
 use crate::host::tune::key::{ABSENT, PRESENT};
@@ -7,22 +7,24 @@ use crate::host::tune::{Host, Key, Step, access};
 const GRUB_TEXT: &str = "GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX mitigations=off\"\n";
 
 /// Limits, which are only ever raised.
-const FLOORS: [(Step, &str, u64); 5] = [
+const FLOORS: [(Step, &str, u64); 7] = [
     (Step::Backlog, "net.core.somaxconn", 65535),
     (Step::Backlog, "net.ipv4.tcp_max_syn_backlog", 65535),
     (Step::Backlog, "net.core.netdev_max_backlog", 16384),
+    // With too few buckets, the kernel drops at a long chain well before the table is full.
+    (Step::Backlog, "net.netfilter.nf_conntrack_buckets", 1 << 18),
     (Step::Backlog, "net.netfilter.nf_conntrack_max", 1 << 20),
+    // This is the kernel's default, but some images set 0.
+    (Step::Arp, "net.ipv4.neigh.default.gc_thresh1", 128),
     (Step::Rfs, "net.core.rps_sock_flow_entries", device::RFS_FLOWS as u64),
 ];
 
-const SYSCTLS: [(Step, &str, &str); 10] = [
+const SYSCTLS: [(Step, &str, &str); 8] = [
     (Step::BusyPoll, "net.core.busy_poll", "1"),
     (Step::Reno, "net.ipv4.tcp_congestion_control", "reno"),
     (Step::Ports, "net.ipv4.ip_local_port_range", "2048 64512"),
     (Step::Ports, "net.ipv4.tcp_tw_reuse", "1"),
     (Step::Ports, "net.ipv4.tcp_fin_timeout", "10"),
-    (Step::Arp, "net.ipv4.neigh.default.gc_thresh1", "128"),
-    (Step::Arp, "net.ipv4.neigh.default.gc_interval", "300"),
     (Step::Arp, "net.ipv4.neigh.default.gc_stale_time", "300"),
     (Step::Vm, "vm.swappiness", "0"),
     (Step::Vm, "vm.dirty_ratio", "80"),

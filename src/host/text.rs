@@ -1,4 +1,4 @@
-//! Columns of text for a terminal.
+//! A host's text, made fit for a terminal or a shell.
 
 /// Lines up rows under one another, each after `indent`.
 pub(super) fn table(indent: &str, rows: &[Vec<String>]) -> String {
@@ -21,4 +21,15 @@ pub(super) fn printable(text: &str) -> String {
     let escape =
         |c: char| if c.is_control() { c.escape_default().collect() } else { c.to_string() };
     text.chars().map(escape).collect()
+}
+
+/// Makes any text one word of a shell command. The quotes are double, since shellcheck suspects a
+/// `$` in single ones.
+pub(super) fn quote(word: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "_-+=/.,:@".contains(c);
+    if !word.is_empty() && word.chars().all(plain) {
+        return word.to_owned();
+    }
+    let escape = |c: char| if "\\\"$`".contains(c) { format!("\\{c}") } else { c.to_string() };
+    format!("\"{}\"", word.chars().map(escape).collect::<String>())
 }

@@ -1,0 +1,148 @@
+//! What a plan means for the operator: the server's settings, notes, and the gains that apply.
+
+use std::collections::BTreeSet;
+
+use super::{Plan, Slice};
+use crate::host::probe::cpulist::{format_cpu_list, name_cpus};
+use crate::host::probe::nic::Nic;
+use crate::host::tune::{Host, Key, Options, Step};
+
+/// How an ENA device gets more queues than its driver offers.
+pub(in crate::host) const ENA_QUEUE_CURE: &str = "raise EnaQueueCount on its network interface \
+    while the instance is stopped, if the instance type allows that; add --with rps only if the \
+    interrupts' CPUs are saturated";
+
+/// Whether an ENA device has fewer queues than there are CPUs, although `channels` asks for all.
+pub(in crate::host) fn lacks_ena_queues(
+    plan: &Plan,
+    options: &Options,
+    nic: &Nic,
+    slices: &[Slice],
+) -> bool {
+    nic.driver.as_deref() == Some("ena")
+        && options.steps.contains(&Step::Channels)
+        && slices.len() < plan.cpus.len()
+}
+
+/// The server's variables that suit the tuned host.
+pub(super) fn environment(plan: &Plan, host: &Host) -> Vec<(&'static str, String)> {
+    let mut environment = Vec::new();
+    if host.cpus != host.default_cpus {
+        environment.push(("CORELANE_CPUS", format_cpu_list(&host.cpus)));
+    }
+    environment.push(("CORELANE_STEERING", "auto".to_owned()));
+    if plan.has(Step::BusyPoll) || plan.has(Step::DeferIrqs) {
+        environment.push(("CORELANE_BUSY_POLL", "1us".to_owned()));
+        if host.polls_only_by_sysctl {
+            environment.push(("CORELANE_BACKEND", "epoll".to_owned()));
+        }
+    }
+    if plan.has(Step::DeferIrqs) {
+        environment.push(("CORELANE_BUSY_POLL_PREFER", "on".to_owned()));
+    }
+    environment
+}
+
+/// Notes on steering, and on what tuning cannot cure.
+pub(super) fn notes(plan: &Plan, host: &Host, options: &Options) -> Vec<String> {
+    let mut notes = Vec::new();
+    let mut everywhere = BTreeSet::new();
+    let mut partly_steerable = 0;
+    for (nic, slices) in plan.nics.iter().zip(&plan.layout) {
+        let name = &nic.name;
+        let cpus = plan.receivers(nic, slices);
+        everywhere.extend(cpus.iter().copied());
+        notes.push(if options.steps.contains(&Step::Rfs) {
+            format!("{name}: with RFS, `auto` does not steer")
+        } else if cpus.len() < 2 {
+            format!("{name}: its packets will not reach two known CPUs, so `auto` does not steer")
+        } else if plan.cpus.iter().all(|cpu| cpus.contains(cpu)) {
+            format!("{name}: its packets will arrive on every worker's CPU, so `auto` steers")
+        } else {
+            partly_steerable += 1;
+            format!(
+                "{name}: its packets will arrive only on {}, so `auto` does not steer and every \
+                 CPU works; to steer on its address instead, set CORELANE_CPUS={}",
+                name_cpus(&cpus),
+                format_cpu_list(&cpus)
+            )
+        });
+        if lacks_ena_queues(plan, options, nic, slices) {
+            notes
+                .push(format!("{name}: it has fewer queues than there are CPUs; {ENA_QUEUE_CURE}"));
+        }
+    }
+    if partly_steerable > 1 {
+        notes.push(format!(
+            "to steer on all NICs, if clients use them all, set CORELANE_CPUS={} and \
+             CORELANE_STEERING=cpu",
+            format_cpu_list(&Vec::from_iter(everywhere))
+        ));
+    }
+    if !plan.allows_steering() && (plan.has(Step::BusyPoll) || plan.has(Step::StaticCoalesce)) {
+        let found = "Richards found that busy-poll does little and static-coalesce hurts";
+        notes.push(format!("without steering, {found}"));
+    }
+    notes.extend(host.offline_cpus.clone());
+    notes
+}
+
+impl Plan {
+    fn has(&self, step: Step) -> bool {
+        self.settings.iter().any(|setting| setting.step == step)
+    }
+
+    /// Whether, once the plan holds, some NIC's packets arrive on each of its CPUs.
+    pub(in crate::host) fn allows_steering(&self) -> bool {
+        let reaches_all = |(nic, slices): (&Nic, &Vec<Slice>)| {
+            let receivers = self.receivers(nic, slices);
+            self.cpus.iter().all(|cpu| receivers.contains(cpu))
+        };
+        !self.has(Step::Rfs) && self.nics.iter().zip(&self.layout).any(reaches_all)
+    }
+
+    /// What others gained from a step, if this plan does what they did on hardware like theirs.
+    pub fn published_gain(&self, step: Step) -> Option<&'static str> {
+        let is = |nic: &Nic, driver: &str| nic.driver.as_deref() == Some(driver);
+        let has_driver = |driver| self.nics.iter().any(|nic| is(nic, driver));
+        let spreads_ixgbevf = |(nic, slices): (&Nic, &Vec<Slice>)| {
+            is(nic, "ixgbevf") && slices.iter().any(|slice| !slice.rps().is_empty())
+        };
+        let applies = match step {
+            Step::Coalesce if !has_driver("ena") && has_driver("ixgbevf") => {
+                return Some("120k to 250k requests/s on ixgbevf (Raby)");
+            }
+            Step::Coalesce => has_driver("ena"),
+            Step::Irq | Step::Xps => self.allows_steering(),
+            Step::BusyPoll | Step::StaticCoalesce => has_driver("ena") && self.allows_steering(),
+            Step::Rps => self.nics.iter().zip(&self.layout).any(spreads_ixgbevf),
+            _ => true,
+        };
+        step.published_gain().filter(|_| applies)
+    }
+
+    /// The CPUs that are sure to receive for a NIC once the settings hold.
+    fn receivers(&self, nic: &Nic, slices: &[Slice]) -> Vec<usize> {
+        if !nic.is_physical() && slices.len() > 1 {
+            return Vec::new();
+        }
+        let planned = |key: Key| self.settings.iter().any(|setting| setting.key == key);
+        let mut cpus = BTreeSet::new();
+        for (queue, slice) in slices.iter().enumerate() {
+            let present = nic.queues.get(queue);
+            let rps = if planned(Key::Rps { nic: nic.id.clone(), queue }) {
+                slice.rps()
+            } else {
+                present.map_or(&[][..], |present| &present.rps)
+            };
+            if !rps.is_empty() {
+                cpus.extend(rps);
+            } else if planned(Key::Affinity { nic: nic.id.clone(), queue, tx_only: false }) {
+                cpus.insert(slice.irq());
+            } else if let Some(&[cpu]) = present.map(|present| &present.affinity[..]) {
+                cpus.insert(cpu);
+            }
+        }
+        Vec::from_iter(cpus)
+    }
+}
