@@ -56,6 +56,7 @@ mod router;
 #[cfg(feature = "tokio")]
 mod runtime;
 mod server;
+mod service;
 mod sys;
 mod testing;
 mod transport;
@@ -65,16 +66,18 @@ pub use bytes::Bytes;
 #[cfg(feature = "files")]
 pub use files::Files;
 #[cfg(feature = "tokio")]
-pub use handler::{AsyncHandler, Body, BodyError, RequestBody, RequestExt, response};
+pub use handler::{AsyncHandler, Body, RequestBody, RequestExt, response};
 pub use handler::{BoxError, Error, Reply, Request, Sent};
 pub use http::{self, Method, StatusCode};
 #[cfg(feature = "tokio")]
 pub use http_body;
-pub use proto::h1::Limits;
+#[cfg(feature = "tokio")]
+pub use message::BodyError;
 pub use router::{Next, Router};
 #[cfg(feature = "websocket")]
 pub use runtime::websocket;
 pub use server::api::*;
+pub use service::Limits;
 pub use testing::TestClient;
 #[cfg(feature = "tls")]
 pub use transport::Tls;
@@ -84,6 +87,8 @@ pub use transport::Tls;
 pub mod internal {
     pub use crate::backend::probe_io_uring;
     pub use crate::proto::h1::{check_fast_path, head_length};
+    #[cfg(feature = "http2")]
+    pub use crate::proto::h2::{HpackDecoder, HpackEncoder};
     pub use crate::server::internal::*;
     pub use crate::testing::{RouteTable, Session, write_reply};
     pub use crate::transport::read_proxy_header;

@@ -22,6 +22,9 @@ pub use uring::probe_io_uring;
 use crate::buffer::Output;
 use crate::sys::{Bell, Time, queues};
 
+/// A send above this size is tried at once, so a buffer that does not come back has stalled.
+pub(crate) const LARGE_SEND: usize = 64 * 1024;
+
 /// What a backend is made from.
 #[derive(Clone)]
 pub(crate) struct Setup {
@@ -137,6 +140,13 @@ pub(crate) trait Backend {
     /// How much of the unacknowledged output has not even been transmitted.
     fn untransmitted(&self, conn: ConnId) -> usize {
         self.socket(conn).map_or(0, queues::untransmitted)
+    }
+
+    /// Makes the socket take output only while little of what it has is untransmitted.
+    fn limit_untransmitted(&mut self, conn: ConnId) {
+        if let Some(socket) = self.socket(conn) {
+            queues::limit_untransmitted(socket);
+        }
     }
 
     /// How much input waits in the socket.

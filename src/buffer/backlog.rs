@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{MemoryAccount, Reservation};
+use super::account::MemoryAccount;
+use super::reservation::Reservation;
 
 /// Spare capacity up to this is not worth giving back.
 const SLACK: usize = 16 * 1024;
@@ -16,8 +17,8 @@ pub(crate) struct Backlog {
 }
 
 impl Backlog {
-    pub(crate) fn new(bytes: &[u8], budget: &Arc<MemoryAccount>) -> Box<Self> {
-        let reservation = Reservation::new(budget);
+    pub(crate) fn new(bytes: &[u8], memory: &Arc<MemoryAccount>) -> Box<Self> {
+        let reservation = Reservation::for_input(0, memory);
         let mut backlog = Box::new(Self { bytes: Vec::new(), start: 0, reservation });
         backlog.push(bytes);
         backlog
@@ -25,6 +26,10 @@ impl Backlog {
 
     pub(crate) fn unused(&self) -> &[u8] {
         &self.bytes[self.start..]
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.reservation.bytes()
     }
 
     /// Returns all that is then unused.

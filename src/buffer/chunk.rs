@@ -9,9 +9,7 @@ use bytes::Bytes;
 #[derive(Debug)]
 pub(crate) enum BodyChunk {
     Memory(Bytes),
-    /// Only for output that goes to its socket as it is: see [`Output::takes_file`].
-    ///
-    /// [`Output::takes_file`]: super::Output::takes_file
+    /// Only for output that goes to its socket as it is.
     #[cfg_attr(not(feature = "files"), expect(dead_code))]
     File(FileChunk),
 }

@@ -5,10 +5,12 @@ mod backlog;
 mod chunk;
 mod output;
 mod pool;
+mod ranges;
+mod reservation;
 
-pub(crate) use account::{MemoryAccount, Reservation};
+pub(crate) use account::MemoryAccount;
 pub(crate) use backlog::Backlog;
 pub(crate) use chunk::{BodyChunk, FileChunk};
 pub use output::Output;
-pub(crate) use output::{HEAD_END, LENGTH, LENGTH_NAME, set_length, two_digits};
 pub(crate) use pool::Pool;
+pub(crate) use reservation::Reservation;

@@ -107,7 +107,7 @@ impl<'r> FileReply<'r> {
         for (name, value) in self.headers() {
             reply = reply.header(name, value);
         }
-        reply.piece(chunk)
+        reply.chunk(chunk)
     }
 
     pub(super) fn response(self, disk: &Disk) -> Result<Response<Body>, Error> {
@@ -126,7 +126,7 @@ impl<'r> FileReply<'r> {
             (_, Content::None | Content::Error(_)) => Vec::new(),
         };
         let body = FileBody::new(disk, self.variant.file.upgrade(), segments);
-        Ok(response.body(Body::pieces(body))?)
+        Ok(response.body(Body::from_file(body))?)
     }
 
     fn headers(&self) -> impl Iterator<Item = (&'static str, &str)> {

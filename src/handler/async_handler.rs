@@ -10,8 +10,10 @@ use std::str::FromStr;
 use http::Response;
 use serde::Deserialize;
 
+use super::body::Body;
+use super::error::Error;
 use super::parse;
-use super::{Body, Error, RequestBody};
+use super::request_body::RequestBody;
 
 /// A response in the making.
 pub(crate) type ResponseFuture = Pin<Box<dyn Future<Output = Result<Response<Body>, Error>>>>;
@@ -39,20 +41,6 @@ pub struct AsyncHandler(pub(crate) Rc<dyn Fn(AsyncRequest) -> ResponseFuture>);
 impl fmt::Debug for AsyncHandler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AsyncHandler").finish_non_exhaustive()
-    }
-}
-
-/// What the server knows of a request besides its bytes. It travels with the body, because the
-/// request's extensions would cost three allocations.
-#[derive(Default)]
-pub(crate) struct Origin {
-    pub(crate) peer: Option<SocketAddr>,
-    pub(crate) params: Vec<(Box<str>, Box<str>)>,
-}
-
-impl Origin {
-    fn param(&self, name: &str) -> Option<&str> {
-        self.params.iter().find(|(key, _)| &**key == name).map(|(_, value)| &**value)
     }
 }
 

@@ -6,8 +6,10 @@ use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
 use percent_encoding::{AsciiSet, percent_encode};
 
-use super::{AsyncRequest, Error, Request};
-use crate::message::{Coding, split_lines};
+use super::async_handler::AsyncRequest;
+use super::error::Error;
+use super::request::Request;
+use crate::message::Coding;
 use crate::sys;
 
 /// A head larger than this is not worth keeping room for.
@@ -20,10 +22,13 @@ pub(crate) struct Spares {
     pub(crate) headers: HeaderMap,
     /// Its room is used again once the requests before have let go of it.
     heads: BytesMut,
+    /// A buffer in which a protocol can put a request's head together.
+    #[cfg_attr(not(feature = "http2"), expect(dead_code))]
+    pub(crate) decoded_head: Vec<u8>,
 }
 
-/// Gives `request` the head of `req`, copied once: the URI and the field values share that copy.
-/// It is filled in where it lies, since moving it costs as much as a field does.
+/// Gives `request` the head of `req`, copied once: the URI and the header values share that copy.
+/// It is filled in where it lies, since moving it costs as much as a header does.
 ///
 /// `decoded` says that the body has lost its content coding.
 #[inline]
@@ -41,9 +46,8 @@ pub(crate) fn copy_head(
     } else {
         Bytes::copy_from_slice(&req.raw[..head.len()])
     };
-    // The fields are read where they arrived: the copy is still on its way to the cache.
-    for (name, value) in split_lines(head.fields.of(req.raw)) {
-        let value = head.effective_value(req.raw, name, value);
+    // The headers are read where they arrived: the copy is still on its way to the cache.
+    for (name, value) in head.headers(req.raw) {
         let at = value.as_ptr().addr() - req.raw.as_ptr().addr();
         append(headers, name, value, || raw.slice(at..at + value.len()))
             .ok_or_else(|| Error::from_status(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE))?;
@@ -60,7 +64,8 @@ pub(crate) fn copy_head(
     }
     // `Request::new` has these two, which most requests have.
     if (&head.method, head.version) != (&Method::GET, Version::HTTP_11) {
-        (*request.method_mut(), *request.version_mut()) = (head.method.clone(), head.version);
+        *request.method_mut() = head.method.clone();
+        *request.version_mut() = head.version;
     }
 
     let origin = &mut request.body_mut().origin;
@@ -71,7 +76,7 @@ pub(crate) fn copy_head(
     Ok(())
 }
 
-/// Knows the fields that nearly every client sends, in their two usual spellings.
+/// Knows the headers that nearly every client sends, in their two usual spellings.
 #[inline(always)]
 fn append(
     headers: &mut HeaderMap,

@@ -6,10 +6,9 @@ use std::task::{Context, Poll};
 use std::{fmt, io};
 
 use bytes::Bytes;
-use http::StatusCode;
 use http_body::{Frame, SizeHint};
 
-use super::BoxError;
+use super::error::BoxError;
 use crate::buffer::BodyChunk;
 
 type Stream = Pin<Box<dyn http_body::Body<Data = Bytes, Error = BoxError>>>;
@@ -79,8 +78,8 @@ impl Body {
     }
 
     #[cfg(feature = "files")]
-    pub(crate) fn pieces(pieces: impl FileSource + 'static) -> Self {
-        Self(Kind::FileSource(Box::new(pieces)))
+    pub(crate) fn from_file(source: impl FileSource + 'static) -> Self {
+        Self(Kind::FileSource(Box::new(source)))
     }
 
     /// Like `poll_frame`, for a connection that may be able to send a file.
@@ -103,21 +102,16 @@ impl Body {
         }
     }
 
-    /// The length that a response with this body and `status` has, if it is known. `declared` is
-    /// the handler's own `Content-Length`.
+    /// The length that a response with this body has, if it is known. `declared` is the handler's
+    /// own `Content-Length`.
     #[inline]
-    pub(crate) fn length(
-        &self,
-        status: StatusCode,
-        head_only: bool,
-        declared: Option<u64>,
-    ) -> Option<u64> {
+    pub(crate) fn length(&self, head_only: bool, declared: Option<u64>) -> Option<u64> {
         let exact = http_body::Body::size_hint(self).exact();
-        match status {
-            StatusCode::RESET_CONTENT => Some(0),
+        if head_only {
             // For HEAD, a handler may leave the body out, and then only it knows the length.
-            _ if head_only => declared.or(exact.filter(|&len| len > 0)),
-            _ => exact.or(declared),
+            declared.or(exact.filter(|&len| len > 0))
+        } else {
+            exact.or(declared)
         }
     }
 

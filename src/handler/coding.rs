@@ -2,14 +2,16 @@
 
 use http::StatusCode;
 
-use super::BodyError;
-use crate::message::Coding;
+use crate::message::{BodyError, Coding};
 
 #[cfg(feature = "gzip")]
 pub(crate) use gzip::Decoder;
 
 /// What a 415 offers in `Accept-Encoding` (RFC 9110, 12.5.3).
 pub(crate) const ACCEPTED: &str = if cfg!(feature = "gzip") { "gzip" } else { "identity" };
+
+/// About what a decoder holds: its window of 32 KiB, its tables and its buffer.
+pub(crate) const DECODER_SIZE: usize = 80 * 1024;
 
 /// The decoder that a body needs, if any. It lets at most `limit` bytes out.
 pub(crate) fn decoder(coding: Coding, limit: u64) -> Result<Option<Box<Decoder>>, BodyError> {

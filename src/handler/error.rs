@@ -1,4 +1,4 @@
-//! The errors of handlers and of request bodies.
+//! The errors of handlers.
 
 use std::borrow::Cow;
 use std::error::Error as StdError;
@@ -8,6 +8,7 @@ use http::StatusCode;
 
 use super::panic::{self, Panicked};
 use crate::logging;
+use crate::message::BodyError;
 
 /// Any error that can cross threads.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -78,7 +79,7 @@ impl Error {
         let first = error.source().map(|first| first as &(dyn StdError + 'static));
         let mut chain = std::iter::successors(first, |&error| error.source());
         match chain.find_map(|error| error.downcast_ref::<BodyError>()) {
-            Some(body) => Self::new(body.status, body.message),
+            Some(body) => Self::new(body.status(), body.message()),
             None => error,
         }
     }
@@ -146,40 +147,3 @@ impl fmt::Debug for Error {
         f.field("status", status).field("message", message).field("source", source).finish()
     }
 }
-
-/// Why a request's body could not be read. `?` in a handler answers with its status.
-#[derive(Clone, Debug)]
-pub struct BodyError {
-    status: StatusCode,
-    message: &'static str,
-}
-
-impl BodyError {
-    pub(crate) const TOO_LARGE: Self =
-        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "the request body is larger than the limit");
-    pub(crate) const NO_MEMORY: Self =
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server has no room for this request now");
-    pub(crate) const CUT_SHORT: Self =
-        Self::new(StatusCode::BAD_REQUEST, "the connection ended before the request did");
-
-    pub(crate) const fn new(status: StatusCode, message: &'static str) -> Self {
-        Self { status, message }
-    }
-
-    /// The status that says what went wrong: 400, 408, 413, 431 or 503.
-    pub fn status(&self) -> StatusCode {
-        self.status
-    }
-
-    pub(crate) fn message(&self) -> &'static str {
-        self.message
-    }
-}
-
-impl fmt::Display for BodyError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.message)
-    }
-}
-
-impl StdError for BodyError {}

@@ -7,22 +7,22 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Frame;
 
-use super::BodyError;
 use crate::buffer::{MemoryAccount, Reservation};
+use crate::message::BodyError;
 
 /// The connection stops reading while this much waits for the reader.
 const CAPACITY: usize = 64 * 1024;
 
-pub(crate) fn pipe(budget: &Arc<MemoryAccount>) -> (Writer, Reader) {
-    let shared = Shared(Arc::new(Mutex::new(State {
+pub(crate) fn pipe(memory: &Arc<MemoryAccount>) -> (Writer, Reader) {
+    let pipe = Pipe(Arc::new(Mutex::new(Queue {
         data: Vec::new(),
-        reservation: Reservation::new(budget),
+        reservation: Reservation::for_input(0, memory),
         end: None,
         demand: Demand::Unasked,
         reader: None,
         writer: None,
     })));
-    (Writer(shared.clone()), Reader(shared))
+    (Writer(pipe.clone()), Reader(pipe))
 }
 
 /// What the reader is doing with the body.
@@ -34,7 +34,7 @@ pub(crate) enum Demand {
     Gone,
 }
 
-struct State {
+struct Queue {
     data: Vec<u8>,
     reservation: Reservation,
     /// The trailers, if any are still to be read, or why the body broke off.
@@ -45,45 +45,54 @@ struct State {
 }
 
 #[derive(Clone)]
-struct Shared(Arc<Mutex<State>>);
+struct Pipe(Arc<Mutex<Queue>>);
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
+impl Pipe {
+    fn lock(&self) -> MutexGuard<'_, Queue> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 fn wake(waker: &mut Option<Waker>) {
-    waker.take().into_iter().for_each(Waker::wake);
+    if let Some(waker) = waker.take() {
+        waker.wake();
+    }
 }
 
 /// The connection's end. Dropping it before [`finish`](Self::finish) fails the body.
-pub(crate) struct Writer(Shared);
+pub(crate) struct Writer(Pipe);
 
 impl Writer {
     /// What the reader does and how much more fits. `waker` is woken when the first changes, and
     /// when a full pipe is emptied.
     pub(crate) fn poll_room(&self, waker: &Waker) -> (Demand, usize) {
-        let mut state = self.0.lock();
-        state.writer = Some(waker.clone());
-        (state.demand, CAPACITY.saturating_sub(state.data.len()))
+        let mut queue = self.0.lock();
+        queue.writer = Some(waker.clone());
+        (queue.demand, CAPACITY.saturating_sub(queue.data.len()))
     }
 
-    pub(crate) fn write(&self, bytes: &[u8]) {
-        let state = &mut *self.0.lock();
-        if state.demand != Demand::Gone && !bytes.is_empty() {
-            state.data.extend_from_slice(bytes);
-            state.reservation.set(state.data.capacity());
-            wake(&mut state.reader);
+    /// Takes all of `bytes`, even beyond the capacity, unless the worker has no room for them.
+    pub(crate) fn write(&self, bytes: &[u8]) -> Result<(), BodyError> {
+        let queue = &mut *self.0.lock();
+        if queue.demand != Demand::Gone && !bytes.is_empty() {
+            if !queue.reservation.append(&mut queue.data, bytes, u64::MAX) {
+                return Err(BodyError::NO_MEMORY);
+            }
+            wake(&mut queue.reader);
         }
+        Ok(())
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.0.lock().reservation.bytes()
     }
 
     /// Ends the body. Only the first call counts.
     pub(crate) fn finish(&self, end: Result<Option<HeaderMap>, BodyError>) {
-        let mut state = self.0.lock();
-        state.end.get_or_insert(end);
-        state.writer = None;
-        wake(&mut state.reader);
+        let mut queue = self.0.lock();
+        queue.end.get_or_insert(end);
+        queue.writer = None;
+        wake(&mut queue.reader);
     }
 }
 
@@ -94,30 +103,30 @@ impl Drop for Writer {
 }
 
 /// The handler's end.
-pub(crate) struct Reader(Shared);
+pub(crate) struct Reader(Pipe);
 
 impl Reader {
     pub(crate) fn poll_frame(
         &self,
         cx: &Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
-        let state = &mut *self.0.lock();
-        if state.demand == Demand::Unasked {
-            state.demand = Demand::Streaming;
-            wake(&mut state.writer);
+        let queue = &mut *self.0.lock();
+        if queue.demand == Demand::Unasked {
+            queue.demand = Demand::Streaming;
+            wake(&mut queue.writer);
         }
-        if !state.data.is_empty() {
-            if state.data.len() >= CAPACITY {
-                wake(&mut state.writer);
+        if !queue.data.is_empty() {
+            if queue.data.len() >= CAPACITY {
+                wake(&mut queue.writer);
             }
-            state.reservation.set(0);
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut state.data).into()))));
+            queue.reservation.set(0);
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut queue.data).into()))));
         }
-        match &mut state.end {
+        match &mut queue.end {
             Some(Ok(trailers)) => Poll::Ready(trailers.take().map(Frame::trailers).map(Ok)),
             Some(Err(error)) => Poll::Ready(Some(Err(error.clone()))),
             None => {
-                state.reader = Some(cx.waker().clone());
+                queue.reader = Some(cx.waker().clone());
                 Poll::Pending
             }
         }
@@ -125,17 +134,18 @@ impl Reader {
 
     /// Tells the connection that the body is collected in memory, and so has a time limit in all.
     pub(crate) fn start_buffering(&self) {
-        let mut state = self.0.lock();
-        state.demand = Demand::Buffering;
-        wake(&mut state.writer);
+        let mut queue = self.0.lock();
+        queue.demand = Demand::Buffering;
+        wake(&mut queue.writer);
     }
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        let mut state = self.0.lock();
-        (state.demand, state.data) = (Demand::Gone, Vec::new());
-        state.reservation.set(0);
-        wake(&mut state.writer);
+        let mut queue = self.0.lock();
+        queue.demand = Demand::Gone;
+        queue.data = Vec::new();
+        queue.reservation.set(0);
+        wake(&mut queue.writer);
     }
 }

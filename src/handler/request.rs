@@ -9,9 +9,9 @@ use std::str::FromStr;
 use http::{Method, Version};
 use serde::Deserialize;
 
-use super::Error;
+use super::error::Error;
 use super::parse;
-use crate::message::{RequestHead, split_lines};
+use crate::message::RequestHead;
 
 /// A request, borrowed from the buffer that it arrived in.
 pub struct Request<'a> {
@@ -84,28 +84,21 @@ impl<'a> Request<'a> {
         parse::param_as(name, self.params.and_then(|params| params.get(name)))
     }
 
-    /// The first header field of this name, in any case, if its value is UTF-8.
+    /// The first header of this name, in any case, if its value is UTF-8.
     pub fn header(&self, name: impl AsRef<str>) -> Option<&'a str> {
         let name = name.as_ref();
         let named = |(found, _): &(&[u8], _)| found.eq_ignore_ascii_case(name.as_bytes());
-        str::from_utf8(self.fields().find(named)?.1).ok()
+        str::from_utf8(self.head.headers(self.raw).find(named)?.1).ok()
     }
 
-    /// Every header field in the order of arrival, with its name in the case that was sent.
+    /// Every header in the order of arrival, with its name in the case that was sent.
     pub fn headers(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> + use<'a> {
-        self.fields().map(|(name, value)| (checked(name), value))
-    }
-
-    #[inline]
-    fn fields(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
-        let (raw, head) = (self.raw, self.head);
-        split_lines(head.fields.of(raw))
-            .map(move |(name, it)| (name, head.effective_value(raw, name, it)))
+        self.head.headers(self.raw).map(|(name, value)| (checked(name), value))
     }
 
     /// The whole body, without its chunking or compression.
     ///
-    /// A wrapper around an async route sees an empty one, since that route's body streams.
+    /// Middleware around an async route sees an empty one, since that route's body streams.
     #[inline]
     pub fn body(&self) -> &'a [u8] {
         self.body
@@ -137,7 +130,7 @@ impl<'a> Request<'a> {
     }
 }
 
-/// The parser has refused every target and field name that is not UTF-8.
+/// The parser has refused every target and header name that is not UTF-8.
 fn checked(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).unwrap_or_default()
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -11,12 +12,13 @@ use http_body::{Body, Frame, SizeHint};
 use serde::de::DeserializeOwned;
 
 use super::coding::Decoder;
-use super::parse;
-use super::{BodyError, Error, Origin, pipe};
+use super::error::Error;
+use super::{parse, pipe};
 use crate::buffer::{MemoryAccount, Reservation};
+use crate::message::BodyError;
 
-/// A body up to this size is not worth accounting for.
-const TRIFLING: usize = 4096;
+/// A body up to this size is not worth a reservation of its own.
+const SMALL_BODY: usize = 4096;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, BodyError>>>;
 
@@ -34,9 +36,23 @@ pub struct RequestBody {
     pub(super) origin: Origin,
 }
 
+/// What the server knows of a request besides its bytes. It travels with the body, because the
+/// request's extensions would cost three allocations.
+#[derive(Default)]
+pub(super) struct Origin {
+    pub(super) peer: Option<SocketAddr>,
+    pub(super) params: Vec<(Box<str>, Box<str>)>,
+}
+
+impl Origin {
+    pub(super) fn param(&self, name: &str) -> Option<&str> {
+        self.params.iter().find(|(key, _)| &**key == name).map(|(_, value)| &**value)
+    }
+}
+
 struct Stream {
     reader: pipe::Reader,
-    budget: Arc<MemoryAccount>,
+    memory: Arc<MemoryAccount>,
     /// How much the reader has yet to deliver, if that is known.
     remaining: Option<u64>,
     decoder: Option<Box<Decoder>>,
@@ -48,8 +64,9 @@ struct Stream {
 
 impl RequestBody {
     #[inline]
-    pub(crate) fn whole(ready: Bytes, budget: &Arc<MemoryAccount>) -> Self {
-        let held = (ready.len() > TRIFLING).then(|| Box::new(Reservation::of(ready.len(), budget)));
+    pub(crate) fn whole(ready: Bytes, memory: &Arc<MemoryAccount>) -> Self {
+        let held = (ready.len() > SMALL_BODY)
+            .then(|| Box::new(Reservation::for_input(ready.len(), memory)));
         Self { ready, held, ..Self::default() }
     }
 
@@ -57,16 +74,16 @@ impl RequestBody {
         reader: pipe::Reader,
         length: Option<u64>,
         decoder: Option<Box<Decoder>>,
-        budget: &Arc<MemoryAccount>,
+        memory: &Arc<MemoryAccount>,
     ) -> Self {
         let remaining = length.filter(|_| decoder.is_none());
-        let budget = Arc::clone(budget);
+        let memory = Arc::clone(memory);
         let stream =
-            Stream { reader, budget, remaining, decoder, coded: Bytes::new(), failed: None };
+            Stream { reader, memory, remaining, decoder, coded: Bytes::new(), failed: None };
         Self { stream: Some(Box::new(stream)), ..Self::default() }
     }
 
-    /// The next piece, or `None` at the end. Trailers are skipped.
+    /// The next chunk, or `None` at the end. Trailers are skipped.
     ///
     /// # Errors
     ///
@@ -85,7 +102,8 @@ impl RequestBody {
         let Some(stream) = &self.stream else { return Ok(std::mem::take(&mut self.ready)) };
         stream.reader.start_buffering();
         let most = stream.remaining.unwrap_or(u64::MAX);
-        let (mut all, mut reservation) = (Vec::new(), Reservation::new(&stream.budget));
+        let mut all = Vec::new();
+        let mut reservation = Reservation::for_input(0, &stream.memory);
         while let Some(chunk) = self.chunk().await? {
             if !reservation.append(&mut all, &chunk, most) {
                 return Err(BodyError::NO_MEMORY);

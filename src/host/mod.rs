@@ -15,7 +15,7 @@ pub mod tune;
 
 #[cfg(feature = "cli")]
 pub use machine::{HostError, Machine, System};
-pub use probe::cgroup::cpu_quota;
+pub use probe::cgroup::{cpu_quota, memory_limit};
 pub use probe::cpulist::{format_cpu_list, parse_cpu_list};
 pub use probe::nic::Nic;
 pub use probe::root::Root;

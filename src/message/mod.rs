@@ -1,5 +1,16 @@
 //! Requests and responses, in no protocol's form.
 
+mod control_headers;
+mod headers;
+mod refusal;
 mod request_head;
+mod response_head;
 
-pub(crate) use request_head::{BodyLength, Coding, RequestHead, Span, split_lines};
+pub(crate) use control_headers::{ControlHeaders, is_host};
+pub(crate) use headers::{HeaderList, Headers, decimal, has_token, is_named, is_token};
+#[cfg(feature = "http2")]
+pub(crate) use headers::{RECORD_PREFIX, push_record, record_prefix, split_record};
+pub use refusal::BodyError;
+pub(crate) use refusal::{Late, Refusal};
+pub(crate) use request_head::{BodyLength, Coding, Persistence, RequestHead, Span};
+pub(crate) use response_head::{ContentType, Framing, ResponseHead, SERVER, is_framing_header};

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use http::Method;
+use http::{Method, Version};
 
-use crate::handler::Persistence;
-use crate::sys::scan;
+use super::headers::Headers;
 
 /// A range of the head's bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,7 +48,8 @@ impl Span {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum BodyLength {
     Exactly(u64),
-    Chunked,
+    /// The protocol finds the end: by chunks, or by the end of a stream.
+    Unknown,
 }
 
 impl Default for BodyLength {
@@ -67,7 +67,18 @@ pub(crate) enum Coding {
     Other,
 }
 
-/// Header fields are not listed: most requests are answered without a look at any.
+/// What becomes of an HTTP/1 connection after a reply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Persistence {
+    /// It stays open, as HTTP/1.1 assumes.
+    #[default]
+    Implied,
+    /// It stays open, which an HTTP/1.0 client has to be told.
+    KeepAlive,
+    Close,
+}
+
+/// Headers are not listed: most requests are answered without a look at any.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct RequestHead {
     pub(crate) method: Method,
@@ -75,11 +86,11 @@ pub(crate) struct RequestHead {
     pub(crate) path: Span,
     /// With its `?`, or empty.
     pub(crate) query: Span,
-    /// The host in an absolute target, or empty.
+    /// The host in an absolute target or in `:authority`, or empty.
     pub(crate) authority: Span,
-    /// The field lines and the empty line after them. Its end is the head's.
-    pub(crate) fields: Span,
-    pub(crate) version: http::Version,
+    /// The headers, in a layout that [`Headers`] reads. They end where the head does.
+    pub(crate) headers: Span,
+    pub(crate) version: Version,
     pub(crate) body: BodyLength,
     pub(crate) coding: Coding,
     /// What the client asks for.
@@ -90,19 +101,16 @@ pub(crate) struct RequestHead {
 impl RequestHead {
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.fields.end as usize
+        self.headers.end as usize
     }
 
-    /// RFC 9112, 3.2.2: the host in an absolute target overrides the field.
     #[inline(always)]
-    pub(crate) fn effective_value<'a>(
-        &self,
-        raw: &'a [u8],
-        name: &[u8],
-        value: &'a [u8],
-    ) -> &'a [u8] {
-        let overridden = !self.authority.is_empty() && name.eq_ignore_ascii_case(b"host");
-        if overridden { self.authority.of(raw) } else { value }
+    pub(crate) fn headers<'a>(&self, raw: &'a [u8]) -> Headers<'a> {
+        let authority = (!self.authority.is_empty()).then(|| self.authority.of(raw));
+        match self.version {
+            Version::HTTP_2 => Headers::Records { records: self.headers.of(raw), authority },
+            _ => Headers::Lines { lines: self.headers.of(raw), at: 0, authority },
+        }
     }
 
     /// Where the path and the query lie.
@@ -114,34 +122,5 @@ impl RequestHead {
     #[inline]
     pub(crate) fn path<'a>(&self, raw: &'a [u8]) -> &'a [u8] {
         if self.path.is_empty() { b"/" } else { self.path.of(raw) }
-    }
-}
-
-/// The names and values in field lines that have been checked before.
-#[inline]
-pub(crate) fn split_lines(lines: &[u8]) -> Fields<'_> {
-    Fields { lines, at: 0 }
-}
-
-pub(crate) struct Fields<'a> {
-    lines: &'a [u8],
-    at: usize,
-}
-
-impl<'a> Iterator for Fields<'a> {
-    type Item = (&'a [u8], &'a [u8]);
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        let Self { lines, at } = *self;
-        // Only the empty line at the end is this short.
-        lines.get(at + 2)?;
-        let (colon, end) = (scan::find(lines, at, b':')?, scan::find(lines, at, b'\n')?);
-        self.at = end + 1;
-        let value = match lines.get(colon + 1..end)? {
-            [b' ', value @ .., b'\r'] if matches!(value, [b'!'..=0xff, .., b'!'..=0xff]) => value,
-            value => value.trim_ascii(),
-        };
-        Some((lines.get(at..colon)?, value))
     }
 }

@@ -1,8 +1,11 @@
 //! Counters that one worker writes and any thread may read.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use http::StatusCode;
+
+use crate::buffer::MemoryAccount;
 
 /// A number with a single writer, which therefore needs no locked instruction.
 #[derive(Debug, Default)]
@@ -37,7 +40,7 @@ macro_rules! reasons {
 
 reasons! {
     /// Why the server turned a request or a connection away.
-    #[cfg_attr(not(feature = "tls"), allow(dead_code))]
+    #[cfg_attr(not(all(feature = "tls", feature = "http2")), allow(dead_code))]
     Refused {
         Malformed "malformed",
         Unsupported "unsupported",
@@ -47,6 +50,8 @@ reasons! {
         NoMemory "buffer_limit",
         ProxyHeader "proxy_header",
         Tls "tls",
+        StreamLimit "stream_limit",
+        Flood "flood",
     }
 }
 
@@ -83,9 +88,13 @@ pub(crate) struct Counters {
     pub(crate) limit_reached: Counter,
     /// Half-closed connections that were closed to make room for new ones.
     pub(crate) evicted: Counter,
+    /// Connections that were closed at the bound on memory.
+    pub(crate) shed: Counter,
     pub(crate) panics: Counter,
     pub(crate) refusals: [Counter; Refused::LABELS.len()],
     pub(crate) timeouts: [Counter; TimedOut::LABELS.len()],
+    /// The worker's account, once it has started.
+    pub(crate) memory: OnceLock<Arc<MemoryAccount>>,
 }
 
 impl Counters {

@@ -19,7 +19,7 @@ pub(crate) struct Page<'a> {
 type ReadTotal = fn(&Counters) -> u64;
 
 /// The counters that have one value for each worker.
-const TOTALS: [(&str, &str, ReadTotal); 9] = [
+const TOTALS: [(&str, &str, ReadTotal); 10] = [
     ("requests", "Requests answered.", |it| it.replies.iter().map(Counter::get).sum()),
     ("connections_accepted", "Connections accepted.", |it| it.accepted.get()),
     ("connections_local", "Connections that arrived on their worker's own CPU.", |it| {
@@ -31,6 +31,7 @@ const TOTALS: [(&str, &str, ReadTotal); 9] = [
     ("connections_evicted", "Half-closed connections that gave way to new ones.", |it| {
         it.evicted.get()
     }),
+    ("connections_shed", "Connections closed at the bound on memory.", |it| it.shed.get()),
     ("received_bytes", "Bytes read from connections.", |it| it.bytes_received.get()),
     ("sent_bytes", "Bytes written to connections.", |it| it.bytes_sent.get()),
     ("panics", "Panics of handlers.", |it| it.panics.get()),
@@ -58,6 +59,14 @@ impl Display for Page<'_> {
         self.per_worker(f, "connections_open", "Connections that are open.", |it| {
             let closed = it.counters.closed.get();
             Some(it.counters.accepted.get().saturating_sub(closed))
+        })?;
+        let help = "Input and output that is held because of clients.";
+        self.per_worker(f, "memory_held_bytes", help, |it| {
+            Some(it.counters.memory.get()?.total())
+        })?;
+        let help = "The bound on the input and output that is held.";
+        self.per_worker(f, "memory_limit_bytes", help, |it| {
+            Some(it.counters.memory.get()?.limit())
         })?;
         self.per_worker(f, "loop_busy_seconds_total", "CPU time of the worker's thread.", |it| {
             Some(it.busy().as_secs_f64())

@@ -1,3 +1,12 @@
-//! Framing, without I/O or a clock.
+//! Framing: a protocol turns bytes into heads and body chunks, and responses into bytes.
+//!
+//! Nothing here touches a socket or reads a clock.
 
+mod connection;
+mod ending;
 pub(crate) mod h1;
+#[cfg(feature = "http2")]
+pub(crate) mod h2;
+
+pub(crate) use connection::Connection;
+pub(crate) use ending::Ending;

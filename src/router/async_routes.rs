@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use http::{Method, Response};
 
-use super::builder::Selector;
-use super::{Route, Router};
+use super::builder::{Router, Selector};
+use super::route::{Route, RouteKind};
 use crate::handler::{AsyncHandler, AsyncRequest, Body, Error, RequestBody};
 
 macro_rules! async_methods {
@@ -83,10 +83,10 @@ impl Router {
     #[cfg(feature = "tower")]
     pub(crate) fn fallback_verbatim(mut self, handler: AsyncHandler) -> Self {
         self.is_async = true;
-        self.add(Selector::Fallback, "", Route { decodes: false, ..passing(handler) })
+        self.add(Selector::Fallback, "", Route { kind: RouteKind::Service, ..passing(handler) })
     }
 }
 
 fn passing(handler: AsyncHandler) -> Route {
-    Route { streams: true, ..Route::new(move |_, reply| reply.pass(&handler)) }
+    Route { kind: RouteKind::Async, ..Route::new(move |_, reply| reply.pass(&handler)) }
 }

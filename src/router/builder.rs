@@ -6,10 +6,8 @@ use std::time::Duration;
 
 use http::Method;
 
-use super::table::{Handler, Route};
+use super::route::{Middleware, Next, Route};
 use crate::handler::{Error, Reply, Request, Sent};
-
-pub(super) type Middleware = Rc<dyn Fn(&Request<'_>, Reply<'_>, Next<'_>) -> Result<Sent, Error>>;
 
 /// Which requests an entry takes.
 #[derive(Clone)]
@@ -50,7 +48,7 @@ pub(super) struct Entry {
 #[must_use]
 pub struct Router {
     pub(super) entries: Vec<Entry>,
-    /// The wrappers around the 404 that stands in for a missing fallback.
+    /// The middleware around the 404 that stands in for a missing fallback.
     pub(super) middleware: Vec<Middleware>,
     /// Whether anything in it has to run on tokio.
     pub(super) is_async: bool,
@@ -104,7 +102,7 @@ impl Router {
         self.add(Selector::Fallback, "", Route::new(handler))
     }
 
-    /// Adds the routes of `other` under `prefix`, with their wrappers and limits.
+    /// Adds the routes of `other` under `prefix`, with their middleware and limits.
     ///
     /// Its route `/` answers the prefix with and without a final slash, and its fallback all
     /// other paths under the prefix. Handlers still see the whole path.
@@ -124,19 +122,19 @@ impl Router {
         self
     }
 
-    /// Adds the routes of `other`, with their wrappers and limits.
+    /// Adds the routes of `other`, with their middleware and limits.
     pub fn merge(self, other: Router) -> Self {
         self.nest("", other)
     }
 
-    /// Puts `wrapper` around the routes and the fallback added so far, inline and async, and around
-    /// the answer to another method on a path whose routes it all covers. The wrapper added last
-    /// runs first.
+    /// Puts `middleware` around the routes and the fallback added so far, inline and async, and around
+    /// the answer to another method on a path whose routes it all covers. The middleware added
+    /// last runs first.
     ///
     /// On the outermost router it also covers the 404. A nested or merged router guards only the
     /// paths that it has, so give it a [`fallback`](Self::fallback) to guard all under its prefix.
     ///
-    /// It either answers, or calls [`Next::run`]. Header fields that it has set by then go out
+    /// It either answers, or calls [`Next::run`]. Headers that it has set by then go out
     /// even if the handler fails.
     ///
     /// ```
@@ -157,13 +155,13 @@ impl Router {
     #[track_caller]
     pub fn wrap(
         mut self,
-        wrapper: impl Fn(&Request<'_>, Reply<'_>, Next<'_>) -> Result<Sent, Error> + 'static,
+        middleware: impl Fn(&Request<'_>, Reply<'_>, Next<'_>) -> Result<Sent, Error> + 'static,
     ) -> Self {
-        let wrapper: Middleware = Rc::new(wrapper);
+        let middleware: Middleware = Rc::new(middleware);
         for entry in self.so_far("wrap") {
-            entry.middleware.push(Rc::clone(&wrapper));
+            entry.middleware.push(Rc::clone(&middleware));
         }
-        self.middleware.push(wrapper);
+        self.middleware.push(middleware);
         self
     }
 
@@ -190,7 +188,36 @@ impl Router {
     #[track_caller]
     pub fn handler_timeout(mut self, timeout: Duration) -> Self {
         for entry in self.so_far("handler_timeout") {
-            entry.route.timeout.get_or_insert(timeout);
+            entry.route.handler_timeout.get_or_insert(timeout);
+        }
+        self
+    }
+
+    /// Overrides [`Limits::body_timeout`](crate::Limits::body_timeout), the longest pause within a
+    /// request body, for the routes added so far that have none of their own. `Duration::MAX` lifts it.
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn body_timeout(mut self, timeout: Duration) -> Self {
+        for entry in self.so_far("body_timeout") {
+            entry.route.body_timeout.get_or_insert(timeout);
+        }
+        self
+    }
+
+    /// Overrides [`Limits::body_total_timeout`](crate::Limits::body_total_timeout), the time for a
+    /// whole body that is buffered, for the routes added so far that have none of their own.
+    /// `Duration::MAX` lifts it.
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn body_total_timeout(mut self, timeout: Duration) -> Self {
+        for entry in self.so_far("body_total_timeout") {
+            entry.route.body_total_timeout.get_or_insert(timeout);
         }
         self
     }
@@ -226,28 +253,5 @@ impl Router {
 impl fmt::Debug for Router {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.entries.iter().map(|entry| &entry.path)).finish()
-    }
-}
-
-/// The handler inside a [wrapper](Router::wrap).
-pub struct Next<'a>(pub(super) &'a Handler);
-
-impl Next<'_> {
-    /// Lets the handler answer.
-    ///
-    /// # Errors
-    ///
-    /// Those of an inline handler. An async one runs later, when the wrapper has returned.
-    #[inline]
-    pub fn run(self, req: &Request<'_>, reply: Reply<'_>) -> Result<Sent, Error> {
-        reply.draft.check()?;
-        reply.draft.kept = reply.draft.fields.len();
-        (self.0)(req, reply)
-    }
-}
-
-impl fmt::Debug for Next<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Next").finish_non_exhaustive()
     }
 }

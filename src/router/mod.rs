@@ -3,8 +3,11 @@
 #[cfg(feature = "tokio")]
 mod async_routes;
 mod builder;
+mod route;
 mod short_paths;
 mod table;
 
-pub use builder::{Next, Router};
-pub(crate) use table::{Route, Routes};
+pub use builder::Router;
+pub use route::Next;
+pub(crate) use route::{Route, RouteKind};
+pub(crate) use table::Routes;

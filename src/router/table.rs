@@ -2,64 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Duration;
 
 use http::{Method, StatusCode};
 use matchit::Params;
 
-use super::builder::{Entry, Middleware, Selector};
+use super::builder::{Entry, Router, Selector};
+use super::route::{Route, RouteKind};
 use super::short_paths::{ShortPath, ShortPaths};
-use super::{Next, Router};
-use crate::handler::{Error, Reply, Request, Sent};
-
-pub(super) type Handler = dyn Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error>;
-
-/// An async route is an inline one that passes every request on, so wrappers fit both kinds.
-#[derive(Clone)]
-pub(crate) struct Route {
-    pub(crate) handler: Rc<Handler>,
-    /// The handler is called before the body has arrived.
-    pub(crate) streams: bool,
-    /// The server undoes the body's `Content-Encoding`, or refuses it.
-    pub(crate) decodes: bool,
-    pub(crate) body_limit: Option<u64>,
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) cancel_on_close: Option<bool>,
-}
-
-impl Route {
-    pub(super) fn new(
-        handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
-    ) -> Self {
-        let handler = Rc::new(handler);
-        Self {
-            handler,
-            streams: false,
-            decodes: true,
-            body_limit: None,
-            timeout: None,
-            cancel_on_close: None,
-        }
-    }
-
-    /// Whether it is a tower service: a whole application, which reads bodies in its own way.
-    pub(crate) fn is_service(&self) -> bool {
-        self.streams && !self.decodes
-    }
-
-    /// A route of the server's own, which has no use for a body.
-    fn builtin(handler: impl Fn(Reply<'_>) -> Result<Sent, Error> + 'static) -> Self {
-        Self { decodes: false, ..Self::new(move |_, reply| handler(reply)) }
-    }
-
-    fn wrapped(mut self, middleware: &[Middleware]) -> Self {
-        for wrapper in middleware.iter().cloned() {
-            let inner = self.handler;
-            self.handler = Rc::new(move |req, reply| wrapper(req, reply, Next(&*inner)));
-        }
-        self
-    }
-}
+use crate::handler::Reply;
 
 /// All that answers on one path.
 struct Resource {
@@ -76,7 +26,7 @@ impl Resource {
         let mut shared = entries.first().map_or_else(Vec::new, |entry| entry.middleware.clone());
         let (mut methods, mut any) = (Vec::<(Method, Route)>::new(), None);
         for Entry { selector, route, middleware, .. } in entries {
-            shared.retain(|wrapper| middleware.iter().any(|other| Rc::ptr_eq(wrapper, other)));
+            shared.retain(|layer| middleware.iter().any(|other| Rc::ptr_eq(layer, other)));
             let route = route.wrapped(&middleware);
             match selector {
                 Selector::Method(method) if methods.iter().any(|(other, _)| *other == method) => {
@@ -96,7 +46,7 @@ impl Resource {
         // A whole application has methods of its own on a path, such as its CORS preflight.
         let application = behind.map(|Entry { route, middleware, .. }| {
             let mut around = shared.clone();
-            around.retain(|wrapper| !middleware.iter().any(|other| Rc::ptr_eq(wrapper, other)));
+            around.retain(|layer| !middleware.iter().any(|other| Rc::ptr_eq(layer, other)));
             route.clone().wrapped(&around).wrapped(middleware)
         });
         let otherwise = any.or(application).unwrap_or_else(|| {
@@ -183,7 +133,7 @@ impl Routes {
                     .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
             };
             let behind = fallbacks.iter().filter(covers).max_by_key(|it| it.path.len());
-            let behind = behind.filter(|it| it.route.is_service());
+            let behind = behind.filter(|it| it.route.kind == RouteKind::Service);
             let resource = Resource::new(&path, entries, behind)?;
             if path.contains(['{', '}']) {
                 routes.has_others = true;

@@ -12,7 +12,7 @@ use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::task::{JoinHandle, coop};
 
 use crate::handler::{Body, Error};
-use crate::proto::h1::{Executor, Service};
+use crate::service::{Executor, Service};
 use crate::sys;
 
 /// A worker, as its host drives it.
@@ -59,10 +59,10 @@ pub(crate) fn host(
 async fn drive(mut worker: impl Loop, busy_poll: Duration, slice: Duration) -> io::Result<()> {
     let descriptor = sys::watch_readable(worker.descriptor())?;
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let shared = &mut worker.service().shared;
-    shared.executor =
+    let service = worker.service();
+    service.executor =
         Executor { in_place, detach: |answer| Box::pin(Task(tokio::task::spawn_local(answer))) };
-    shared.wakes.set_worker(waker);
+    service.wakes.set_worker(waker);
 
     let mut timeout = Duration::ZERO;
     let mut poll_until = Instant::now();

@@ -128,7 +128,7 @@ fn start_threads(server: Server, factory: &RouterFactory) -> Result<ServerHandle
 
 /// Opens the listeners, spawns the workers, and lets them accept once all are ready.
 fn assemble(
-    server: Server,
+    mut server: Server,
     factory: &RouterFactory,
     systemd: &Systemd,
     predecessor: Option<&Predecessor>,
@@ -147,6 +147,8 @@ fn assemble(
     if !server.pin {
         placement.fill(None);
     }
+    let memory = host::memory_limit(Path::new("/")).map_or(usize::MAX, |bytes| bytes as usize);
+    server.limits.default_max_memory(memory / 2 / placement.len());
     let connections = server.limits.max_connections.saturating_mul(placement.len());
     sys::raise_descriptor_limit(connections.saturating_add(SPARE_DESCRIPTORS) as u64)
         .map_err(system("cannot read the limit on descriptors"))?;

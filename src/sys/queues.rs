@@ -17,6 +17,12 @@ pub(crate) fn untransmitted(socket: &Socket) -> usize {
     queue_length(socket, libc::SIOCOUTQNSD as _)
 }
 
+/// Makes the socket take output only while little of what it has is untransmitted.
+pub(crate) fn limit_untransmitted(socket: &Socket) {
+    // The call fails for a Unix socket, whose queue is short anyway.
+    let _ = socket.set_tcp_notsent_lowat(32 * 1024);
+}
+
 /// The input that waits to be read.
 pub(crate) fn unread(socket: &Socket) -> usize {
     queue_length(socket, libc::FIONREAD)

@@ -5,7 +5,7 @@ use std::fmt;
 use http::Method;
 
 use crate::buffer::Output;
-use crate::handler::{Draft, Error, Framing, Reply, Sent};
+use crate::handler::{Error, Reply, ReplyState, Sent, Shortcuts};
 use crate::router::{Router, Routes};
 
 /// A router, ready for look-ups.
@@ -22,7 +22,7 @@ impl RouteTable {
     /// Whether a `GET` for `path` finds a handler of the user's.
     #[inline]
     pub fn has(&self, path: &str) -> bool {
-        self.0.find(&Method::GET, path.as_bytes(), &mut None).decodes
+        self.0.find(&Method::GET, path.as_bytes(), &mut None).kind.decodes()
     }
 }
 
@@ -34,10 +34,10 @@ impl fmt::Debug for RouteTable {
 
 /// A function that lets `finish` write a reply, and returns its length on the wire.
 pub fn write_reply(finish: impl Fn(Reply<'_>) -> Result<Sent, Error>) -> impl FnMut() -> usize {
-    let (mut draft, mut out) = (Draft::new(), Output::default());
+    let (mut state, mut out) = (ReplyState::new(), Output::default());
     move || {
         out.clear();
-        draft.begin(Framing::default());
-        finish(Reply { draft: &mut draft, out: &mut out }).map_or(0, |_| out.len())
+        state.begin(Shortcuts { plain: true, file: false });
+        finish(Reply { state: &mut state, out: &mut out }).map_or(0, |_| out.len())
     }
 }

@@ -10,14 +10,16 @@ use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 
 use crate::buffer::Output;
-use crate::message::BodyLength;
-use crate::proto::h1::decode::{Decoded, Decoder};
-use crate::proto::h1::{Connection, Limits, Link, Service};
+use crate::message::{BodyLength, Headers, decimal};
+use crate::proto::Connection;
+use crate::proto::h1::{CONTINUE, Decoded, Decoder};
 use crate::router::{Router, Routes};
+use crate::service::{ConnContext, Limits, Service};
 use crate::sys::Time;
 
 /// The real state machine on a clock that stands still until it is told to move.
 pub struct Session {
+    routes: Routes,
     service: Service,
     connection: Connection,
     peer: Option<SocketAddr>,
@@ -30,29 +32,43 @@ impl Session {
     /// If the routes are not valid.
     pub fn new(router: Router, limits: Limits) -> Self {
         let routes = Routes::new(router).unwrap_or_else(|error| panic!("{error}"));
-        let service = Service::new(routes, limits, Default::default(), Time::ZERO);
-        let connection = Connection::new(&service.shared);
+        let service = Service::new(limits, Default::default(), Time::ZERO);
+        let connection = Connection::new(&service);
         let peer = Some((Ipv4Addr::LOCALHOST, 49152).into());
-        Self { service, connection, peer, out: Output::default() }
+        Self { routes, service, connection, peer, out: Output::default() }
+    }
+
+    /// Lets the connection speak HTTP/2, if it starts with that preface.
+    #[cfg(feature = "http2")]
+    pub fn with_http2(mut self) -> Self {
+        self.service.http2 = true;
+        self.connection = Connection::new(&self.service);
+        self
+    }
+
+    /// The bytes that the memory account holds.
+    pub fn held_bytes(&self) -> usize {
+        self.service.memory.total()
     }
 
     /// Delivers `input`, and returns what that adds to the output.
     pub fn feed(&mut self, input: &[u8]) -> &Output {
         self.out.clear();
-        if !self.service.shared.wakes.is_empty() {
-            self.service.shared.wakes.drain_into(&mut Vec::new());
+        if !self.service.wakes.is_empty() {
+            self.service.wakes.drain_into(&mut Vec::new());
         }
-        let mut link = Link {
-            out: &mut self.out,
-            room: usize::MAX,
-            direct: false,
-            peer: &self.peer,
-            token: 0,
-        };
-        if self.connection.deadline() <= self.service.shared.now {
-            self.connection.expire(&mut self.service.shared, &mut link);
+        if self.connection.deadline() <= self.service.now {
+            self.connection.expire(&self.service);
         }
-        self.connection.advance(input, &mut self.service, &mut link);
+        let Self { routes, service, connection, peer, out } = self;
+        let room = usize::MAX;
+        let mut context = ConnContext { routes, service, out, room, direct: false, peer, token: 0 };
+        connection.advance(input, &mut context);
+        // A large body is spliced in, which stops the output until it has been taken.
+        while context.out.has_splice() {
+            *context.out = context.out.parts(0).concat().into();
+            connection.advance(&[], &mut context);
+        }
         &self.out
     }
 
@@ -64,7 +80,7 @@ impl Session {
 
     /// Lets time pass, and returns what that adds to the output.
     pub fn wait(&mut self, time: Duration) -> &Output {
-        self.service.shared.set_time(self.service.shared.now + time);
+        self.service.set_time(self.service.now + time);
         self.feed(&[])
     }
 
@@ -130,10 +146,10 @@ impl TestClient {
     /// body has ended, so an endless stream takes a real server.
     pub async fn send_async(&mut self, request: Request<impl AsRef<[u8]>>) -> Response<Vec<u8>> {
         let session = &mut self.0;
-        session.connection = Connection::new(&session.service.shared);
+        session.connection = Connection::new(&session.service);
         let mut wire = session.feed(&serialise(&request)).parts(0).concat();
         poll_fn(|cx| {
-            session.service.shared.wakes.set_worker(cx.waker().clone());
+            session.service.wakes.set_worker(cx.waker().clone());
             wire.extend(session.feed(&[]).parts(0).concat());
             if session.is_over() || session.connection.is_idle() {
                 Poll::Ready(())
@@ -161,22 +177,22 @@ fn serialise(request: &Request<impl AsRef<[u8]>>) -> Vec<u8> {
 }
 
 fn parse_response(wire: &[u8], method: &Method) -> Option<Response<Vec<u8>>> {
-    let wire = wire.strip_prefix(crate::proto::h1::service::CONTINUE).unwrap_or(wire);
+    let wire = wire.strip_prefix(CONTINUE).unwrap_or(wire);
     let (head, mut rest) = wire.split_at(memchr::memmem::find(wire, b"\r\n\r\n")? + 4);
     let mut headers = HeaderMap::new();
-    for (name, value) in crate::message::split_lines(&head[memchr::memchr(b'\n', head)? + 1..]) {
+    for (name, value) in Headers::in_lines(&head[memchr::memchr(b'\n', head)? + 1..]) {
         headers.append(http::HeaderName::from_bytes(name).ok()?, value.try_into().ok()?);
     }
     let length = match headers.get(CONTENT_LENGTH) {
         _ if method == Method::HEAD => BodyLength::Exactly(0),
-        Some(length) => BodyLength::Exactly(crate::proto::h1::fields::decimal(length.as_bytes())?),
-        None if headers.contains_key(TRANSFER_ENCODING) => BodyLength::Chunked,
+        Some(length) => BodyLength::Exactly(decimal(length.as_bytes())?),
+        None if headers.contains_key(TRANSFER_ENCODING) => BodyLength::Unknown,
         None => BodyLength::Exactly(0),
     };
     let mut response = Response::new(Vec::new());
     *response.status_mut() = StatusCode::from_bytes(head.get(9..12)?).ok()?;
     *response.headers_mut() = headers;
-    let mut decoder = Decoder::new(length, u64::MAX).ok()?;
+    let mut decoder = Decoder::new(length);
     loop {
         match decoder.next(&mut rest, usize::MAX, &Limits::new()).ok()? {
             Decoded::Data(data) => response.body_mut().extend_from_slice(data),

@@ -7,11 +7,12 @@ mod proxy;
 mod tls;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 #[cfg(feature = "tls")]
 pub use tls::Tls;
 
-use crate::buffer::Output;
+use crate::buffer::{MemoryAccount, Output, Reservation};
 use crate::metrics::Refused;
 
 /// What the connections of one listener go through.
@@ -21,8 +22,21 @@ pub(crate) struct Layers {
     /// A PROXY header of version 2 may come first, but need not.
     pub(crate) proxy_optional: bool,
     #[cfg(feature = "tls")]
-    pub(crate) tls: Option<std::sync::Arc<rustls::ServerConfig>>,
+    pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
 }
+
+impl Layers {
+    fn has_tls(&self) -> bool {
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            return true;
+        }
+        false
+    }
+}
+
+/// rustls refuses a handshake message that is larger than this.
+const LARGEST_UNFINISHED: usize = 64 * 1024;
 
 /// What came out of the transport.
 pub(crate) struct Plain<'a> {
@@ -38,18 +52,30 @@ pub(crate) struct Transport {
     may_lack_proxy: bool,
     #[cfg(feature = "tls")]
     tls: Option<tls::Session>,
+    /// What the protocol has written. It is empty between calls, unless some is yet to be sealed.
+    pub(crate) plain_output: Output,
+    /// For the input that has come since any was last of use.
+    unfinished: Reservation,
 }
 
 impl Transport {
     /// `None` if the layers leave the bytes as they are.
-    pub(crate) fn new(layers: &Layers) -> Option<Box<Self>> {
-        let transport = Self {
-            proxy: (layers.proxy || layers.proxy_optional).then(Vec::new),
-            may_lack_proxy: layers.proxy_optional,
-            #[cfg(feature = "tls")]
-            tls: layers.tls.as_ref().map(tls::Session::new),
-        };
-        (!transport.is_transparent()).then(|| Box::new(transport))
+    pub(crate) fn new(layers: &Layers, memory: &Arc<MemoryAccount>) -> Option<Box<Self>> {
+        let has_proxy = layers.proxy || layers.proxy_optional;
+        (has_proxy || layers.has_tls()).then(|| {
+            Box::new(Self {
+                proxy: has_proxy.then(Vec::new),
+                may_lack_proxy: layers.proxy_optional,
+                #[cfg(feature = "tls")]
+                tls: layers.tls.as_ref().map(tls::Session::new),
+                plain_output: Output::default(),
+                unfinished: Reservation::for_input(0, memory),
+            })
+        })
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.plain_output.len() + self.unfinished.bytes()
     }
 
     /// Whether it has nothing more to do, and can be dropped.
@@ -80,8 +106,28 @@ impl Transport {
     }
 
     /// Takes bytes from the socket. Handshakes and refusals go to `wire`.
-    #[cfg_attr(not(feature = "tls"), expect(unused_variables, clippy::ptr_arg))]
     pub(crate) fn receive<'a>(
+        &mut self,
+        input: &'a [u8],
+        scratch: &'a mut Vec<u8>,
+        peer: &mut Option<SocketAddr>,
+        wire: &mut Output,
+    ) -> Result<Plain<'a>, Refused> {
+        let was_handshaking = self.is_handshaking();
+        let plain = self.unwrap_layers(input, scratch, peer, wire)?;
+        let is_handshaking = self.is_handshaking();
+        if !plain.bytes.is_empty() || was_handshaking != is_handshaking {
+            self.unfinished.set(0);
+        } else if is_handshaking && !self.unfinished.may_grow(input.len()) {
+            return Err(Refused::NoMemory);
+        } else {
+            self.unfinished.set((self.unfinished.bytes() + input.len()).min(LARGEST_UNFINISHED));
+        }
+        Ok(plain)
+    }
+
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables, clippy::ptr_arg))]
+    fn unwrap_layers<'a>(
         &mut self,
         mut input: &'a [u8],
         scratch: &'a mut Vec<u8>,
@@ -113,16 +159,29 @@ impl Transport {
         Ok(Plain { bytes: input, ended: false })
     }
 
-    /// Moves `plain` to `wire`. With `is_last`, it tells the peer that nothing was cut off.
+    /// Moves [`plain_output`](Self::plain_output) to `wire`. Of a large one, TLS moves only as much
+    /// as takes `wire` to the length of `room`.
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
-    pub(crate) fn send(&mut self, plain: &mut Output, is_last: bool, wire: &mut Output) {
+    pub(crate) fn seal(&mut self, room: usize, wire: &mut Output) {
         #[cfg(feature = "tls")]
-        if let Some(tls) = &mut self.tls {
-            tls.send(plain, is_last, wire);
-            return plain.clear();
+        if let Some(tls::Session::Open(tls)) = &mut self.tls {
+            return tls.seal(&mut self.plain_output, room, wire);
         }
-        plain.parts(0).into_iter().for_each(|part| wire.push(part));
-        plain.clear();
+        debug_assert!(wire.is_empty(), "nothing is sent before a PROXY header is whole");
+        std::mem::swap(wire, &mut self.plain_output);
+    }
+
+    pub(crate) fn has_unsealed(&self) -> bool {
+        !self.plain_output.is_empty()
+    }
+
+    /// Tells the peer that nothing was cut off.
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+    pub(crate) fn close(&mut self, wire: &mut Output) {
+        #[cfg(feature = "tls")]
+        if let Some(tls::Session::Open(tls)) = &mut self.tls {
+            tls.close(wire);
+        }
     }
 }
 
@@ -149,8 +208,7 @@ pub fn read_proxy_header<'a>(
 /// What the start-up line says after an address.
 impl std::fmt::Display for Layers {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        #[cfg(feature = "tls")]
-        f.write_str(if self.tls.is_some() { " (TLS)" } else { "" })?;
+        f.write_str(if self.has_tls() { " (TLS)" } else { "" })?;
         f.write_str(if self.proxy { " (PROXY)" } else { "" })
     }
 }

@@ -15,6 +15,8 @@ const HANDSHAKE: u8 = 0x16;
 
 /// Plain text is sealed in pieces of this size, so that rustls never holds a second copy of more.
 const PIECE: usize = 64 * 1024;
+/// Output up to this size is sealed at once, room or not. The protocol has heeded the room.
+const SEALED_AT_ONCE: usize = 2 * PIECE;
 
 /// How a listener speaks TLS: from PEM files, or from a [`rustls::ServerConfig`].
 ///
@@ -80,7 +82,13 @@ impl super::Layers {
 pub(super) enum Session {
     /// Nothing has arrived, so nothing has been allocated.
     Unopened(Arc<ServerConfig>),
-    Open(Box<ServerConnection>),
+    Open(Box<OpenSession>),
+}
+
+pub(super) struct OpenSession {
+    tls: ServerConnection,
+    /// How much of the plain output has been sealed.
+    sealed: usize,
 }
 
 impl Session {
@@ -89,12 +97,12 @@ impl Session {
     }
 
     pub(super) fn is_handshaking(&self) -> bool {
-        !matches!(self, Self::Open(tls) if !tls.is_handshaking())
+        !matches!(self, Self::Open(open) if !open.tls.is_handshaking())
     }
 
     #[cfg(feature = "http2")]
     pub(super) fn chose_http2(&self) -> bool {
-        matches!(self, Self::Open(tls) if tls.alpn_protocol() == Some(b"h2"))
+        matches!(self, Self::Open(open) if open.tls.alpn_protocol() == Some(b"h2"))
     }
 
     /// Decrypts `input` into `plain`, and returns whether the peer has closed its side.
@@ -111,9 +119,10 @@ impl Session {
             }
             let mut tls = ServerConnection::new(Arc::clone(config)).map_err(drop)?;
             tls.set_buffer_limit(None);
-            *self = Self::Open(Box::new(tls));
+            *self = Self::Open(Box::new(OpenSession { tls, sealed: 0 }));
         }
-        let Self::Open(tls) = self else { return Ok(false) };
+        let Self::Open(open) = self else { return Ok(false) };
+        let tls = &mut open.tls;
         while !input.is_empty() {
             let read =
                 tls.read_tls(&mut input).map_err(|error| logging::debug!("TLS failed: {error}"));
@@ -137,19 +146,29 @@ impl Session {
         }
         Ok(false)
     }
+}
 
-    pub(super) fn send(&mut self, plain: &Output, is_last: bool, wire: &mut Output) {
-        let Self::Open(tls) = self else { return };
-        wire.buffer.reserve(plain.len() + plain.len() / 512);
-        for piece in plain.parts(0).into_iter().flat_map(|part| part.chunks(PIECE)) {
+impl OpenSession {
+    /// Seals `plain` until `wire` is as long as `room`, and empties it once all of it is sealed.
+    pub(super) fn seal(&mut self, plain: &mut Output, room: usize, wire: &mut Output) {
+        let room = if plain.len() <= SEALED_AT_ONCE { usize::MAX } else { room };
+        for piece in plain.parts(self.sealed).into_iter().flat_map(|part| part.chunks(PIECE)) {
+            if wire.len() >= room {
+                return;
+            }
             // Without a buffer limit, this takes everything.
-            let _ = tls.writer().write_all(piece);
-            flush(tls, wire);
+            let _ = self.tls.writer().write_all(piece);
+            wire.buffer.reserve(piece.len() + piece.len() / 512);
+            flush(&mut self.tls, wire);
+            self.sealed += piece.len();
         }
-        if is_last {
-            tls.send_close_notify();
-            flush(tls, wire);
-        }
+        self.sealed = 0;
+        plain.clear();
+    }
+
+    pub(super) fn close(&mut self, wire: &mut Output) {
+        self.tls.send_close_notify();
+        flush(&mut self.tls, wire);
     }
 }
 

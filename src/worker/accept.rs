@@ -172,7 +172,7 @@ impl<B: Backend> Worker<B> {
     }
 
     fn admit(&mut self, Arrival { socket, address, peer }: Arrival<B::Socket>) {
-        let limit = self.common.service.shared.limits.max_connections;
+        let limit = self.resources.service.limits.max_connections;
         if self.open >= limit {
             self.evict_half_closed();
         }
@@ -181,14 +181,14 @@ impl<B: Backend> Worker<B> {
             Ok(conn) => conn,
             Err(error) => return self.pause_accepting(&error),
         };
-        let counters = &self.common.service.shared.counters;
+        let counters = &self.resources.service.counters;
         counters.accepted.add(1);
         counters.accepted_locally.add(is_local.into());
         if self.slots.len() <= conn.index() {
             self.slots.resize_with(conn.index() + 1, || None);
         }
         let layers = &self.options.endpoints[address].layers;
-        self.slots[conn.index()] = Some(Slot::new(conn, peer, layers, &mut self.common));
+        self.slots[conn.index()] = Some(Slot::new(conn, peer, layers, &mut self.resources));
         self.open += 1;
         debug_assert!(self.open <= limit, "a connection was admitted without room");
         if self.open == limit {
@@ -198,9 +198,9 @@ impl<B: Backend> Worker<B> {
 
     #[cold]
     fn note_limit_reached(&mut self) {
-        let shared = &self.common.service.shared;
-        shared.counters.limit_reached.add(1);
-        if self.warnings.connection_limit.is_due(shared.now) {
+        let service = &self.resources.service;
+        service.counters.limit_reached.add(1);
+        if self.warnings.connection_limit.is_due(service.now) {
             logging::warn!(
                 "a worker has reached its limit of {} connections (CORELANE_MAX_CONNECTIONS): \
                  half-closed ones give way to new ones, and otherwise those wait",
@@ -212,15 +212,15 @@ impl<B: Backend> Worker<B> {
     /// Descriptors belong to the whole process, so any worker's half-closed connection will do.
     fn free_a_descriptor(&mut self) {
         match &self.membership {
-            Some(it) if self.common.half_closed.is_empty() => it.balancer.ask_for_descriptor(),
+            Some(it) if self.resources.half_closed.is_empty() => it.balancer.ask_for_descriptor(),
             _ => self.evict_half_closed(),
         }
     }
 
     /// Closes the connection that has been half-closed and quiet for longest.
     fn evict_half_closed(&mut self) {
-        if let Some(&(_, token)) = self.common.half_closed.first() {
-            self.common.service.shared.counters.evicted.add(1);
+        if let Some(&(_, token)) = self.resources.half_closed.first() {
+            self.resources.service.counters.evicted.add(1);
             self.with(ConnId::from_token(token), |slot, backend, _| slot.evict(backend));
         }
     }
@@ -228,19 +228,19 @@ impl<B: Backend> Worker<B> {
     /// The connections that cannot be made to give way.
     #[inline]
     fn load(&self) -> usize {
-        self.open - self.common.half_closed.len()
+        self.open - self.resources.half_closed.len()
     }
 
     #[inline]
     fn has_room(&self) -> bool {
-        self.load() < self.common.service.shared.limits.max_connections
+        self.load() < self.resources.service.limits.max_connections
             && self.run_state != RunState::Stopped
     }
 
     /// Brings the balancer and the listeners in line with the worker's connections.
     #[inline]
     pub(super) fn regulate_accepting(&mut self) {
-        if !self.common.half_closed.is_empty()
+        if !self.resources.half_closed.is_empty()
             && self.membership.as_ref().is_some_and(|it| it.balancer.take_descriptor_request())
         {
             self.evict_half_closed();
@@ -294,7 +294,7 @@ impl<B: Backend> Worker<B> {
 
     #[cold]
     fn pause_accepting(&mut self, error: &io::Error) {
-        let now = self.common.service.shared.now;
+        let now = self.resources.service.now;
         if self.warnings.accept.is_due(now) {
             let cure = match error.raw_os_error() {
                 Some(libc::EMFILE) => "; raise the limit with `ulimit -n` or LimitNOFILE=",

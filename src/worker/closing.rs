@@ -3,10 +3,10 @@
 //! Input that reaches a closed socket draws a reset, and a reset drops all the output that the
 //! kernel still holds. So the socket stays open until the peer has acknowledged that output.
 
-use super::drive::Common;
+use super::resources::Resources;
 use super::slot::{Cause, Slot, SlotState};
 use crate::backend::Backend;
-use crate::proto::h1::Ending;
+use crate::proto::Ending;
 
 impl Slot {
     /// The socket has taken the last of the output.
@@ -14,7 +14,7 @@ impl Slot {
         &mut self,
         ending: Ending,
         backend: &mut impl Backend,
-        common: &mut Common,
+        resources: &mut Resources,
     ) {
         self.blocked = false;
         match ending {
@@ -22,23 +22,23 @@ impl Slot {
             // No reset threatens, since this client sends no more. If its reply is on the wire,
             // the kernel can do the rest, unless the process and its network are about to go.
             Ending::Requested
-                if !common.service.shared.draining && backend.untransmitted(self.id) == 0 =>
+                if !resources.service.draining && backend.untransmitted(self.id) == 0 =>
             {
                 self.close(backend, Cause::Finished);
             }
             Ending::Linger if !self.ended => {
                 backend.shutdown(self.id);
-                self.linger(common);
+                self.linger(resources);
             }
-            _ => self.close_once_delivered(ending, backend, common),
+            _ => self.close_once_delivered(ending, backend, resources),
         }
     }
 
-    fn linger(&mut self, common: &Common) {
-        let shared = &common.service.shared;
+    fn linger(&mut self, resources: &Resources) {
+        let service = &resources.service;
         self.state = SlotState::Lingering {
-            pause_ends: shared.now + shared.limits.linger_timeout,
-            all_ends: shared.now + shared.limits.linger_total_timeout,
+            pause_ends: service.now + service.limits.linger_timeout,
+            all_ends: service.now + service.limits.linger_total_timeout,
         };
     }
 
@@ -46,7 +46,7 @@ impl Slot {
         &mut self,
         ending: Ending,
         backend: &mut impl Backend,
-        common: &Common,
+        resources: &Resources,
     ) {
         let unacknowledged = self.unacknowledged(backend);
         if unacknowledged == 0 {
@@ -57,11 +57,11 @@ impl Slot {
             backend.shutdown(self.id);
         }
         self.state = SlotState::Flushing(ending);
-        let shared = &common.service.shared;
+        let service = &resources.service;
         if self.delivery.sample(unacknowledged) {
             self.delivery.end_watch();
         }
-        self.delivery.watch_closely(shared.now);
+        self.delivery.watch_closely(service.now);
     }
 
     /// The peer has acknowledged all that a close was waiting for.
@@ -69,13 +69,13 @@ impl Slot {
         &mut self,
         ending: Ending,
         backend: &mut impl Backend,
-        common: &Common,
+        resources: &Resources,
     ) {
         match ending {
             Ending::Abort => self.close(backend, Cause::Aborted),
             _ if self.ended => self.close(backend, Cause::Finished),
             // A slow client has yet to read the end, and may send while it does.
-            _ => self.linger(common),
+            _ => self.linger(resources),
         }
     }
 
@@ -103,11 +103,11 @@ impl Slot {
         // A reset cannot pass for the end of a reply, and it frees what the kernel holds for a
         // peer that does not read.
         let reset = match cause {
-            Cause::Aborted | Cause::WriteTimeout => true,
-            Cause::Evicted => self.http.needs_reset_if_cut(),
+            Cause::Aborted | Cause::Shed | Cause::WriteTimeout => true,
+            Cause::Evicted => self.connection.needs_reset_if_cut(),
             Cause::Shutdown => match self.state {
                 SlotState::Finishing(Ending::Abort) | SlotState::Flushing(Ending::Abort) => true,
-                _ => self.stalled || self.is_serving() && !self.http.is_idle(),
+                _ => self.stalled || self.is_serving() && !self.connection.is_idle(),
             },
             Cause::HandshakeTimeout => self.stalled,
             Cause::Finished | Cause::Broken | Cause::Departed => false,

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::drive::Common;
+use super::resources::Resources;
 use super::slot::{Cause, Slot, SlotState};
 use crate::backend::Backend;
 use crate::metrics::TimedOut;
-use crate::proto::h1::{Ending, Limits, Link};
+use crate::proto::Ending;
+use crate::service::Limits;
 use crate::sys::Time;
 
 /// A worker that comes late to a deadline has been stopped or blocked, and the peer may have been
@@ -44,10 +45,12 @@ impl Slot {
     #[inline]
     fn deadline(&self) -> Time {
         match self.state {
-            SlotState::Handshaking { deadline } => deadline.min(self.http.deadline()),
+            SlotState::Handshaking { deadline } => deadline.min(self.connection.deadline()),
             // A connection whose peer is still reading its last reply is not idle.
-            SlotState::Serving if self.delivery.is_watched() && self.http.is_idle() => Time::NEVER,
-            SlotState::Serving => self.http.deadline(),
+            SlotState::Serving if self.delivery.is_watched() && self.connection.is_idle() => {
+                Time::NEVER
+            }
+            SlotState::Serving => self.connection.deadline(),
             SlotState::Lingering { pause_ends, all_ends } => pause_ends.min(all_ends),
             SlotState::Finishing(_) | SlotState::Flushing(_) | SlotState::Closed(_) => Time::NEVER,
         }
@@ -71,31 +74,31 @@ impl Slot {
     }
 
     fn is_busy(&self) -> bool {
-        matches!(self.state, SlotState::Serving) && !self.http.is_idle()
+        matches!(self.state, SlotState::Serving) && !self.connection.is_idle()
     }
 
     #[inline(never)]
-    pub(super) fn arm_timer(&mut self, common: &mut Common) {
+    pub(super) fn arm_timer(&mut self, resources: &mut Resources) {
         let at = self.judged_at().min(self.delivery.next_sample()).min(self.next_probe());
         if at < self.timer {
-            common.timers.set(self.id, &mut self.timer, at);
+            resources.timers.set(self.id, &mut self.timer, at);
         }
     }
 
-    pub(super) fn on_timer(&mut self, backend: &mut impl Backend, common: &mut Common) {
+    pub(super) fn on_timer(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         self.timer = Time::NEVER;
-        let now = common.service.shared.now;
+        let now = resources.service.now;
         if self.delivery.next_sample() <= now {
-            self.check_delivery(backend, common);
+            self.check_delivery(backend, resources);
         }
         if self.is_busy() {
-            self.probe(backend, common);
+            self.probe(backend, resources);
         }
         if self.judged_at() <= now && !self.grant_reprieve(backend, now) {
-            self.expire(backend, common);
+            self.expire(backend, resources);
         }
         if !self.is_closed() {
-            self.arm_timer(common);
+            self.arm_timer(resources);
         }
     }
 
@@ -120,15 +123,15 @@ impl Slot {
         true
     }
 
-    fn expire(&mut self, backend: &mut impl Backend, common: &mut Common) {
-        let shared = &mut common.service.shared;
+    fn expire(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+        let service = &resources.service;
         match self.state {
-            SlotState::Handshaking { deadline } if deadline <= shared.now => {
-                shared.counters.timed_out(TimedOut::Handshake);
+            SlotState::Handshaking { deadline } if deadline <= service.now => {
+                service.counters.timed_out(TimedOut::Handshake);
                 return self.close(backend, Cause::HandshakeTimeout);
             }
             SlotState::Lingering { .. } => {
-                return self.close_once_delivered(Ending::Close, backend, common);
+                return self.close_once_delivered(Ending::Close, backend, resources);
             }
             _ => {}
         }
@@ -137,77 +140,78 @@ impl Slot {
             if self.delivery.sample(unacknowledged) && unacknowledged > 0 {
                 // The peer may only seem silent because it is still reading. If the deadline is
                 // of another kind, it stays, and is judged in the next turn.
-                self.delivery.restart_watch(shared.now, shared.limits.write_timeout);
-                self.http.note_peer_is_reading(shared);
-                return self.proceed(backend, common);
+                self.delivery.restart_watch(service.now, service.limits.write_timeout);
+                self.connection.note_peer_is_reading(service);
+                return self.proceed(backend, resources);
             }
         }
         self.reprieve = None;
-        common.pool.fill(&mut self.out);
-        let out = if self.transport.is_some() { &mut common.plain_out } else { &mut self.out };
-        let token = self.id.token();
-        self.http
-            .expire(shared, &mut Link { out, room: 0, direct: false, peer: &self.peer, token });
-        self.proceed(backend, common);
+        self.connection.expire(service);
+        self.proceed(backend, resources);
     }
 
     /// Samples the output that waits for the peer, and applies the write timeout.
-    pub(super) fn check_delivery(&mut self, backend: &mut impl Backend, common: &mut Common) {
-        let shared = &common.service.shared;
+    pub(super) fn check_delivery(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+        let service = &resources.service;
         let unacknowledged = self.unacknowledged(backend);
         let has_moved = self.delivery.sample(unacknowledged);
         let is_delivered = unacknowledged == 0 && !self.stalled;
         if is_delivered {
             self.delivery.end_watch();
-        } else if !self.delivery.keep_waiting(has_moved, shared.now, shared.limits.write_timeout) {
-            shared.counters.timed_out(TimedOut::Write);
+        } else if !self.delivery.keep_waiting(has_moved, service.now, service.limits.write_timeout)
+        {
+            service.counters.timed_out(TimedOut::Write);
             return self.close(backend, Cause::WriteTimeout);
         }
         match self.state {
-            SlotState::Flushing(ending) if is_delivered => self.on_flushed(ending, backend, common),
+            SlotState::Flushing(ending) if is_delivered => {
+                self.on_flushed(ending, backend, resources)
+            }
             SlotState::Serving if has_moved || is_delivered => {
-                self.http.note_peer_is_reading(shared);
-                self.proceed(backend, common);
+                self.connection.note_peer_is_reading(service);
+                self.proceed(backend, resources);
             }
             _ => {}
         }
     }
 
     /// The peer has half-closed, or is not being read. Either way its close would go unnoticed.
-    pub(super) fn watch_for_departure(&mut self, common: &mut Common) {
-        let shared = &common.service.shared;
+    pub(super) fn watch_for_departure(&mut self, resources: &mut Resources) {
+        let service = &resources.service;
         if self.probing == Probing::Off {
-            self.probing = Probing::StartsAt(shared.now + probe_interval(&shared.limits));
+            self.probing = Probing::StartsAt(service.now + probe_interval(&service.limits));
         }
         // Output that is on its way shows by itself whether the peer is there.
-        let gives_way =
-            self.http.has_input_ended() && self.is_busy() && self.sending == 0 && !self.blocked;
+        let gives_way = self.connection.has_input_ended()
+            && self.is_busy()
+            && self.sending == 0
+            && !self.blocked;
         match (self.half_closed_since, gives_way) {
             (None, true) => {
-                self.half_closed_since = Some(shared.now);
-                common.half_closed.insert((shared.now, self.id.token()));
+                self.half_closed_since = Some(service.now);
+                resources.half_closed.insert((service.now, self.id.token()));
             }
-            (Some(_), false) => self.stop_giving_way(common),
+            (Some(_), false) => self.stop_giving_way(resources),
             _ => {}
         }
     }
 
-    pub(super) fn stop_giving_way(&mut self, common: &mut Common) {
+    pub(super) fn stop_giving_way(&mut self, resources: &mut Resources) {
         if let Some(since) = self.half_closed_since.take() {
-            common.half_closed.remove(&(since, self.id.token()));
+            resources.half_closed.remove(&(since, self.id.token()));
         }
     }
 
-    fn probe(&mut self, backend: &mut impl Backend, common: &Common) {
-        let shared = &common.service.shared;
-        let interval = probe_interval(&shared.limits);
+    fn probe(&mut self, backend: &mut impl Backend, resources: &Resources) {
+        let service = &resources.service;
+        let interval = probe_interval(&service.limits);
         match self.probing {
-            Probing::Off => return self.probing = Probing::StartsAt(shared.now + interval),
-            Probing::StartsAt(at) if at <= shared.now => backend.start_probes(self.id, interval),
-            Probing::On { next_look } if next_look <= shared.now => {}
+            Probing::Off => return self.probing = Probing::StartsAt(service.now + interval),
+            Probing::StartsAt(at) if at <= service.now => backend.start_probes(self.id, interval),
+            Probing::On { next_look } if next_look <= service.now => {}
             _ => return,
         }
-        self.probing = Probing::On { next_look: shared.now + interval };
+        self.probing = Probing::On { next_look: service.now + interval };
         if self.may_have_left_unnoticed() && backend.has_hung_up(self.id) {
             self.close(backend, Cause::Departed);
         }

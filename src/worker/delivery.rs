@@ -46,6 +46,15 @@ impl Delivery {
         self.watch.is_some()
     }
 
+    pub(super) fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// When the peer was last seen to take something, if that is being watched.
+    pub(super) fn moved_at(&self) -> Option<Time> {
+        self.watch.as_ref().map(|watch| watch.moved_at)
+    }
+
     pub(super) fn next_sample(&self) -> Time {
         self.watch.as_ref().map_or(Time::NEVER, |watch| watch.next_sample)
     }

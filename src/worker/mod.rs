@@ -6,9 +6,12 @@ mod closing;
 mod deadlines;
 mod delivery;
 mod drive;
+mod memory;
 mod orphans;
 mod rescuer;
 mod reserve;
+mod resources;
+mod shedding;
 #[cfg(test)]
 mod simulation;
 mod slot;
@@ -23,16 +26,16 @@ use std::time::{Duration, SystemTime};
 use self::accept::Accepting;
 pub(crate) use self::accept::{Endpoint, Membership, ReserveUse, Steered};
 pub(crate) use self::balancer::Balancer;
-use self::drive::Common;
 use self::orphans::Orphans;
 pub(crate) use self::rescuer::{Rescue, Rescuer, Watched};
 pub(crate) use self::reserve::Reserve;
+pub(crate) use self::resources::Resources;
+use self::shedding::Shedding;
 use self::slot::Slot;
 use self::warnings::Warnings;
 use crate::backend::{Backend, ConnId, Event};
 use crate::logging;
 use crate::metrics::TimedOut;
-use crate::proto::h1::Service;
 use crate::sys::{self, Bell, Time};
 
 /// After this much memory has been freed, and once a second passes in which no more than that is,
@@ -97,7 +100,7 @@ pub(crate) struct Worker<B: Backend> {
     /// Indexed like the backend's own table.
     slots: Vec<Option<Slot>>,
     orphans: Orphans,
-    common: Common,
+    resources: Resources,
     options: Options,
     /// `None` if connections stay where the kernel puts them.
     membership: Option<Membership<B::Socket>>,
@@ -111,10 +114,12 @@ pub(crate) struct Worker<B: Backend> {
     next_second: Time,
     /// When freed memory is next looked at.
     release_at: Option<Time>,
+    /// `None` while the memory is not full.
+    shedding: Option<Shedding>,
     warnings: Warnings,
     /// What the backend's alarm is set to.
     alarm: Time,
-    /// The spare half of `common.again`.
+    /// The spare half of `resources.again`.
     due: Vec<u64>,
 }
 
@@ -122,17 +127,17 @@ impl<B: Backend> Worker<B> {
     /// A worker that accepts from its first turn on.
     pub(crate) fn new(
         backend: B,
-        service: Service,
+        resources: Resources,
         options: Options,
         membership: Option<Membership<B::Socket>>,
         control: Arc<Control>,
     ) -> Self {
-        service.shared.wakes.set_worker(Arc::clone(&control.bell).into());
+        resources.service.wakes.set_worker(Arc::clone(&control.bell).into());
         let mut worker = Self {
             backend,
             slots: Vec::new(),
             orphans: Orphans::default(),
-            common: Common::new(service),
+            resources,
             options,
             membership,
             control,
@@ -142,6 +147,7 @@ impl<B: Backend> Worker<B> {
             accepting: Accepting::No,
             next_second: Time::ZERO,
             release_at: None,
+            shedding: None,
             warnings: Warnings::default(),
             alarm: Time::NEVER,
             due: Vec::new(),
@@ -180,9 +186,9 @@ impl<B: Backend> Worker<B> {
     /// Whether there is work that no event will announce.
     #[inline]
     fn is_busy(&self) -> bool {
-        self.common.hurry
-            || !self.common.again.is_empty()
-            || !self.common.service.shared.wakes.is_empty()
+        self.resources.hurry
+            || !self.resources.again.is_empty()
+            || !self.resources.service.wakes.is_empty()
     }
 
     /// Waits for at most `timeout`, then does all that has become possible. Returns whether the
@@ -193,10 +199,10 @@ impl<B: Backend> Worker<B> {
     /// The backend or a listener is broken.
     pub(crate) fn turn(&mut self, timeout: Option<Duration>) -> io::Result<bool> {
         self.backend.wait(if self.is_busy() { Some(Duration::ZERO) } else { timeout })?;
-        self.common.hurry = false;
+        self.resources.hurry = false;
         let now = self.backend.now();
-        self.common.service.shared.set_time(now);
-        self.common.service.shared.counters.turns.add(1);
+        self.resources.service.set_time(now);
+        self.resources.service.counters.turns.add(1);
         if now >= self.next_second {
             self.renew_date(now);
         }
@@ -204,18 +210,20 @@ impl<B: Backend> Worker<B> {
             self.obey(now);
         }
         // What this turn puts off belongs to the next, so that no connection can hold the loop.
-        std::mem::swap(&mut self.due, &mut self.common.again);
+        std::mem::swap(&mut self.due, &mut self.resources.again);
 
         let mut had_events = false;
         while let Some(event) = self.backend.next() {
             had_events = true;
             self.on_event(event)?;
+            self.watch_memory();
         }
-        if !self.due.is_empty() || !self.common.service.shared.wakes.is_empty() {
+        if !self.due.is_empty() || !self.resources.service.wakes.is_empty() {
             self.run_due();
         }
         if now >= self.alarm {
             self.run_timers(now);
+            self.watch_memory();
         }
         if self.release_at.is_none() && self.take_freed() {
             self.release_at = Some(now + RELEASE_AFTER);
@@ -230,9 +238,12 @@ impl<B: Backend> Worker<B> {
 
     #[inline]
     fn set_alarm(&mut self) {
-        let mut next = self.common.timers.earliest().min(self.release_at.unwrap_or(Time::NEVER));
+        let mut next = self.resources.timers.earliest().min(self.release_at.unwrap_or(Time::NEVER));
         if let Accepting::RetryAt(at) = self.accepting {
             next = next.min(at);
+        }
+        if let Some(shedding) = &self.shedding {
+            next = next.min(shedding.at);
         }
         if let RunState::Draining { until } = self.run_state {
             next = next.min(until);
@@ -247,10 +258,10 @@ impl<B: Backend> Worker<B> {
     fn on_event(&mut self, event: Event) -> io::Result<()> {
         match event {
             Event::Received(conn) => {
-                self.with(conn, |slot, backend, common| slot.on_received(backend, common))
+                self.with(conn, |slot, backend, resources| slot.on_received(backend, resources))
             }
             Event::Sent(conn, output) => {
-                self.with(conn, |slot, backend, common| slot.on_sent(output, backend, common))
+                self.with(conn, |slot, backend, resources| slot.on_sent(output, backend, resources))
             }
             Event::Ended(conn) => self.with(conn, Slot::on_ended),
             Event::Stalled(conn) => self.with(conn, Slot::on_stalled),
@@ -263,11 +274,11 @@ impl<B: Backend> Worker<B> {
 
     /// Acts on a connection, if it is still there, and removes it if that has closed it.
     #[inline(always)]
-    fn with(&mut self, conn: ConnId, act: impl FnOnce(&mut Slot, &mut B, &mut Common)) {
+    fn with(&mut self, conn: ConnId, act: impl FnOnce(&mut Slot, &mut B, &mut Resources)) {
         if let Some(Some(slot)) = self.slots.get_mut(conn.index())
             && slot.id == conn
         {
-            act(slot, &mut self.backend, &mut self.common);
+            act(slot, &mut self.backend, &mut self.resources);
             if slot.is_closed() {
                 self.remove(conn);
             }
@@ -277,12 +288,12 @@ impl<B: Backend> Worker<B> {
     #[inline(never)]
     fn remove(&mut self, conn: ConnId) {
         let Some(slot) = self.slots[conn.index()].take() else { return };
-        self.common.service.shared.counters.closed.add(1);
+        self.resources.service.counters.closed.add(1);
         self.open -= 1;
         self.note_close();
-        if let Some(orphan) = slot.release(&mut self.common)
-            && self.orphans.adopt(orphan, &mut self.common)
-            && self.warnings.orphans.is_due(self.common.service.shared.now)
+        if let Some(orphan) = slot.release(&mut self.resources)
+            && self.orphans.adopt(orphan, &mut self.resources)
+            && self.warnings.orphans.is_due(self.resources.service.now)
         {
             logging::warn!(
                 "more handlers have outlived their clients than there may be connections, so the \
@@ -295,13 +306,14 @@ impl<B: Backend> Worker<B> {
     #[inline(never)]
     fn run_due(&mut self) {
         let mut due = std::mem::take(&mut self.due);
-        if !self.common.service.shared.wakes.is_empty() {
-            self.common.service.shared.wakes.drain_into(&mut due);
+        if !self.resources.service.wakes.is_empty() {
+            self.resources.service.wakes.drain_into(&mut due);
         }
         for token in due.drain(..) {
             let conn = ConnId::from_token(token);
             self.with(conn, Slot::on_due);
-            self.orphans.advance(conn, &mut self.common);
+            self.orphans.advance(conn, &mut self.resources);
+            self.watch_memory();
         }
         self.due = due;
     }
@@ -310,12 +322,12 @@ impl<B: Backend> Worker<B> {
     fn run_timers(&mut self, now: Time) {
         self.alarm = Time::NEVER;
         // An entry that is made again for a time that has passed belongs to the next turn.
-        let due: Vec<_> = std::iter::from_fn(|| self.common.timers.pop_due(now)).collect();
+        let due: Vec<_> = std::iter::from_fn(|| self.resources.timers.pop_due(now)).collect();
         for conn in due {
             self.with(conn, Slot::on_timer);
-            self.orphans.advance(conn, &mut self.common);
+            self.orphans.advance(conn, &mut self.resources);
         }
-        self.warnings.report_write_timeouts(&self.common.service.shared);
+        self.warnings.report_write_timeouts(&self.resources.service);
         if matches!(self.accepting, Accepting::RetryAt(at) if at <= now) {
             self.accepting = Accepting::No;
         }
@@ -333,11 +345,11 @@ impl<B: Backend> Worker<B> {
     /// Whether much memory has been freed since this last said so.
     #[inline]
     fn take_freed(&mut self) -> bool {
-        let Common { pool, service, .. } = &mut self.common;
-        let is_much = pool.freed.max(service.shared.budget.fall()) >= WORTH_RELEASING;
+        let Resources { pool, service, .. } = &mut self.resources;
+        let is_much = pool.freed.max(service.memory.fall()) >= WORTH_RELEASING;
         if is_much {
             pool.freed = 0;
-            service.shared.budget.reset_peak();
+            service.memory.reset_peak();
         }
         is_much
     }
@@ -346,7 +358,7 @@ impl<B: Backend> Worker<B> {
     fn renew_date(&mut self, now: Time) {
         let date = SystemTime::now();
         let past = date.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().subsec_nanos();
-        self.common.service.shared.draft.set_date(date);
+        self.resources.service.reply.set_date(date);
         self.next_second = now + Duration::from_nanos((1_000_000_000 - past).into());
     }
 
@@ -362,10 +374,10 @@ impl<B: Backend> Worker<B> {
     }
 
     fn drain(&mut self, now: Time) {
-        let shared = &mut self.common.service.shared;
-        self.run_state = RunState::Draining { until: now + shared.limits.shutdown_timeout };
-        shared.draining = true;
-        shared.set_time(now);
+        let service = &mut self.resources.service;
+        self.run_state = RunState::Draining { until: now + service.limits.shutdown_timeout };
+        service.draining = true;
+        service.set_time(now);
         self.backend.stop_listening();
         if let Some(membership) = &self.membership {
             membership.leave();
@@ -382,10 +394,10 @@ impl<B: Backend> Worker<B> {
             logging::warn!("closing {} connections that did not finish in time", self.open);
         }
         for conn in self.ids() {
-            self.common.service.shared.counters.timed_out(TimedOut::Shutdown);
+            self.resources.service.counters.timed_out(TimedOut::Shutdown);
             self.with(conn, |slot, backend, _| slot.cut_off(backend));
         }
-        self.orphans.clear(&mut self.common);
+        self.orphans.clear(&mut self.resources);
     }
 
     fn ids(&self) -> Vec<ConnId> {
@@ -399,8 +411,8 @@ impl<B: Backend + std::os::fd::AsFd> crate::runtime::Loop for Worker<B> {
         self.backend.as_fd()
     }
 
-    fn service(&mut self) -> &mut Service {
-        &mut self.common.service
+    fn service(&mut self) -> &mut crate::service::Service {
+        &mut self.resources.service
     }
 
     fn turn(&mut self, timeout: Duration) -> io::Result<bool> {

@@ -6,15 +6,17 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 
-use super::drive::Common;
+use super::resources::Resources;
 use crate::backend::ConnId;
-use crate::proto::h1::{Connection, Link};
+use crate::buffer::Output;
+use crate::proto::Connection;
+use crate::service::ConnContext;
 use crate::sys::Time;
 
 pub(super) struct Orphan {
     /// The id that it had, under which it is still woken.
     pub(super) id: ConnId,
-    pub(super) http: Connection,
+    pub(super) connection: Connection,
     pub(super) peer: Option<SocketAddr>,
     /// Its entry in the timers.
     pub(super) timer: Time,
@@ -34,54 +36,56 @@ impl Orphans {
     }
 
     /// Returns whether the oldest had to be dropped. There are as many as there may be connections.
-    pub(super) fn adopt(&mut self, orphan: Orphan, common: &mut Common) -> bool {
-        let is_full = self.by_age.len() >= common.service.shared.limits.max_connections;
+    pub(super) fn adopt(&mut self, orphan: Orphan, resources: &mut Resources) -> bool {
+        let is_full = self.by_age.len() >= resources.service.limits.max_connections;
         if is_full {
-            self.drop_oldest(common);
+            self.drop_oldest(resources);
         }
         let id = orphan.id;
         self.adopted += 1;
         self.number_by_token.insert(id.token(), self.adopted);
         self.by_age.insert(self.adopted, orphan);
-        self.advance(id, common);
+        self.advance(id, resources);
         is_full
     }
 
     /// Lets the handlers of `conn` go on, if it is an orphan.
-    pub(super) fn advance(&mut self, conn: ConnId, common: &mut Common) {
+    pub(super) fn advance(&mut self, conn: ConnId, resources: &mut Resources) {
         let Some(&number) = self.number_by_token.get(&conn.token()) else { return };
-        let Some(Orphan { http, peer, timer, .. }) = self.by_age.get_mut(&number) else { return };
+        let Some(Orphan { connection, peer, timer, .. }) = self.by_age.get_mut(&number) else {
+            return;
+        };
+        let Resources { routes, service, .. } = resources;
+        if connection.deadline() <= service.now {
+            connection.expire(service);
+        }
         // Without room, no further request is begun, and no body is asked for its bytes.
-        let out = &mut common.plain_out;
-        let mut link = Link { out, room: 0, direct: false, peer, token: conn.token() };
-        if http.deadline() <= common.service.shared.now {
-            http.expire(&mut common.service.shared, &mut link);
-        }
-        http.advance(&[], &mut common.service, &mut link);
-        common.pool.put(common.plain_out.take());
-        if http.has_handler_to_finish() {
-            common.timers.set(conn, timer, http.deadline());
+        let (out, token) = (&mut Output::default(), conn.token());
+        let mut context = ConnContext { routes, service, out, room: 0, direct: false, peer, token };
+        connection.advance(&[], &mut context);
+        if connection.has_handler_to_finish() {
+            resources.timers.set(conn, timer, connection.deadline());
         } else {
-            self.remove(number, common);
+            self.remove(number, resources);
         }
     }
 
-    pub(super) fn clear(&mut self, common: &mut Common) {
+    pub(super) fn clear(&mut self, resources: &mut Resources) {
         while !self.is_empty() {
-            self.drop_oldest(common);
+            self.drop_oldest(resources);
         }
     }
 
-    fn drop_oldest(&mut self, common: &mut Common) {
+    fn drop_oldest(&mut self, resources: &mut Resources) {
         if let Some((&number, _)) = self.by_age.first_key_value() {
-            self.remove(number, common);
+            self.remove(number, resources);
         }
     }
 
-    fn remove(&mut self, number: u64, common: &mut Common) {
+    fn remove(&mut self, number: u64, resources: &mut Resources) {
         if let Some(mut orphan) = self.by_age.remove(&number) {
             self.number_by_token.remove(&orphan.id.token());
-            common.timers.set(orphan.id, &mut orphan.timer, Time::NEVER);
+            resources.timers.set(orphan.id, &mut orphan.timer, Time::NEVER);
         }
     }
 }

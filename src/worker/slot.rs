@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 
 use super::deadlines::{Probing, Reprieve};
 use super::delivery::Delivery;
-use super::drive::Common;
+use super::memory::Holding;
 use super::orphans::Orphan;
+use super::resources::Resources;
 use crate::backend::{Backend, ConnId};
 use crate::buffer::Output;
 use crate::logging;
-use crate::proto::h1::{Connection, Ending};
+use crate::proto::{Connection, Ending};
 use crate::sys::Time;
 use crate::transport::{Layers, Transport};
 
@@ -45,6 +46,8 @@ pub(super) enum Cause {
     Departed,
     /// It was half-closed, and has given way to a new connection.
     Evicted,
+    /// It held much and moved little, when the worker's memory was full.
+    Shed,
     HandshakeTimeout,
     WriteTimeout,
     Shutdown,
@@ -52,7 +55,7 @@ pub(super) enum Cause {
 
 pub(super) struct Slot {
     pub(super) id: ConnId,
-    pub(super) http: Connection,
+    pub(super) connection: Connection,
     pub(super) transport: Option<Box<Transport>>,
     pub(super) peer: Option<SocketAddr>,
     pub(super) state: SlotState,
@@ -60,6 +63,9 @@ pub(super) struct Slot {
     pub(super) out: Output,
     /// The length of the send under way, or zero.
     pub(super) sending: usize,
+    /// How much of that is in its buffer. A chunk that is spliced in counts itself as memory.
+    pub(super) sending_buffered: usize,
+    pub(super) holding: Option<Box<Holding>>,
     pub(super) delivery: Delivery,
     /// All the bytes that have been read.
     pub(super) received: u64,
@@ -67,12 +73,14 @@ pub(super) struct Slot {
     pub(super) timer: Time,
     pub(super) reprieve: Option<Box<Reprieve>>,
     pub(super) probing: Probing,
-    /// Its entry in [`Common::half_closed`].
+    /// Its entry in [`Resources::half_closed`].
     pub(super) half_closed_since: Option<Time>,
     /// The send under way has had to wait for the peer.
     pub(super) stalled: bool,
     /// HTTP has stopped for lack of room in the output.
     pub(super) blocked: bool,
+    /// The kernel has been told to queue little output.
+    pub(super) is_paced: bool,
     /// It is in the list for the next turn.
     pub(super) queued: bool,
     pub(super) reading: bool,
@@ -85,22 +93,26 @@ impl Slot {
         id: ConnId,
         peer: Option<SocketAddr>,
         layers: &Layers,
-        common: &mut Common,
+        resources: &mut Resources,
     ) -> Self {
-        let shared = &common.service.shared;
-        let transport = Transport::new(layers);
+        let service = &resources.service;
+        let transport = Transport::new(layers, &service.memory);
         let state = match transport {
-            Some(_) => SlotState::Handshaking { deadline: shared.now + shared.limits.head_timeout },
+            Some(_) => {
+                SlotState::Handshaking { deadline: service.now + service.limits.head_timeout }
+            }
             None => SlotState::Serving,
         };
         let mut slot = Self {
             id,
-            http: Connection::new(shared),
+            connection: Connection::new(service),
             transport,
             peer,
             state,
             out: Output::default(),
             sending: 0,
+            sending_buffered: 0,
+            holding: None,
             delivery: Delivery::default(),
             received: 0,
             timer: Time::NEVER,
@@ -109,11 +121,12 @@ impl Slot {
             half_closed_since: None,
             stalled: false,
             blocked: false,
+            is_paced: false,
             queued: false,
             reading: true,
             ended: false,
         };
-        slot.arm_timer(common);
+        slot.arm_timer(resources);
         slot
     }
 
@@ -129,38 +142,38 @@ impl Slot {
     }
 
     /// Gives back what a closed connection holds. Returns what is to outlive it, if anything.
-    pub(super) fn release(mut self, common: &mut Common) -> Option<Orphan> {
-        common.timers.set(self.id, &mut self.timer, Time::NEVER);
-        self.stop_giving_way(common);
-        let Self { id, mut http, peer, state, out, .. } = self;
-        common.pool.put(out);
+    pub(super) fn release(mut self, resources: &mut Resources) -> Option<Orphan> {
+        resources.timers.set(self.id, &mut self.timer, Time::NEVER);
+        self.stop_giving_way(resources);
+        let Self { id, mut connection, peer, state, out, .. } = self;
+        resources.pool.put(out);
         logging::debug!("the connection of {peer:?} has ended: {state:?}");
         let has_left = matches!(state, SlotState::Closed(Cause::Departed | Cause::Evicted));
-        (has_left && http.has_handler_to_finish()).then(|| {
-            http.end_input();
-            Orphan { id, http, peer, timer: Time::NEVER }
+        (has_left && connection.has_handler_to_finish()).then(|| {
+            connection.end_input();
+            Orphan { id, connection, peer, timer: Time::NEVER }
         })
     }
 
     #[inline(always)]
-    pub(super) fn on_received(&mut self, backend: &mut impl Backend, common: &mut Common) {
+    pub(super) fn on_received(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         let input = backend.received();
         self.received += input.len() as u64;
-        common.service.shared.counters.bytes_received.add(input.len() as u64);
+        resources.service.counters.bytes_received.add(input.len() as u64);
         if self.is_serving() {
-            self.advance(input, common);
+            self.advance(input, resources);
         } else {
-            self.discard_input(common);
+            self.discard_input(resources);
         }
-        self.settle(backend, common);
+        self.settle(backend, resources);
     }
 
     #[cold]
-    fn discard_input(&mut self, common: &Common) {
-        let shared = &common.service.shared;
+    fn discard_input(&mut self, resources: &Resources) {
+        let service = &resources.service;
         match &mut self.state {
             SlotState::Lingering { pause_ends, .. } => {
-                *pause_ends = shared.now + shared.limits.linger_timeout;
+                *pause_ends = service.now + service.limits.linger_timeout;
             }
             // The peer has not stopped after all.
             SlotState::Finishing(ending @ (Ending::Requested | Ending::Close)) => {
@@ -170,18 +183,18 @@ impl Slot {
         }
     }
 
-    pub(super) fn on_ended(&mut self, backend: &mut impl Backend, common: &mut Common) {
+    pub(super) fn on_ended(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         self.ended = true;
-        self.http.end_input();
+        self.connection.end_input();
         match self.state {
-            SlotState::Flushing(_) => self.check_delivery(backend, common),
+            SlotState::Flushing(_) => self.check_delivery(backend, resources),
             SlotState::Lingering { .. } => {
-                self.close_once_delivered(Ending::Close, backend, common)
+                self.close_once_delivered(Ending::Close, backend, resources)
             }
             _ => {}
         }
         if !self.is_closed() {
-            self.proceed(backend, common);
+            self.proceed(backend, resources);
         }
     }
 
@@ -191,12 +204,12 @@ impl Slot {
     }
 
     /// The reply is shorter than its head has said, which the client will see.
-    pub(super) fn on_truncated(&mut self, backend: &mut impl Backend, common: &mut Common) {
+    pub(super) fn on_truncated(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         self.sending = 0;
         self.stalled = false;
         self.out.clear();
         self.state = SlotState::Finishing(Ending::Linger);
-        self.settle(backend, common);
+        self.settle(backend, resources);
     }
 
     #[inline(always)]
@@ -204,56 +217,63 @@ impl Slot {
         &mut self,
         output: Output,
         backend: &mut impl Backend,
-        common: &mut Common,
+        resources: &mut Resources,
     ) {
-        common.service.shared.counters.bytes_sent.add(self.sending as u64);
-        common.pool.put(output);
+        resources.service.counters.bytes_sent.add(self.sending as u64);
+        resources.pool.put(output);
         self.sending = 0;
-        if self.stalled || self.is_waiting_for_send() || self.http.has_input_ended() {
-            self.resume(backend, common);
+        let is_unusual =
+            self.stalled || self.holding.is_some() || self.connection.has_input_ended();
+        if is_unusual || self.is_waiting_for_send() {
+            self.resume(backend, resources);
         }
     }
 
     #[inline(never)]
-    fn resume(&mut self, backend: &mut impl Backend, common: &mut Common) {
+    fn resume(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         let was_stalled = std::mem::take(&mut self.stalled);
         if was_stalled {
-            self.note_progress(backend, common);
+            self.note_progress(backend, resources);
         }
-        if self.blocked { self.proceed(backend, common) } else { self.settle(backend, common) }
+        if self.blocked {
+            self.proceed(backend, resources)
+        } else {
+            self.settle(backend, resources)
+        }
     }
 
-    pub(super) fn on_stalled(&mut self, backend: &mut impl Backend, common: &mut Common) {
+    pub(super) fn on_stalled(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         self.stalled = true;
-        self.note_progress(backend, common);
-        self.arm_timer(common);
+        self.note_progress(backend, resources);
+        self.count_memory(&resources.service);
+        self.arm_timer(resources);
     }
 
     /// The socket has taken output, and is full or nearly so.
-    fn note_progress(&mut self, backend: &impl Backend, common: &mut Common) {
-        let shared = &common.service.shared;
+    fn note_progress(&mut self, backend: &impl Backend, resources: &mut Resources) {
+        let service = &resources.service;
         self.delivery.sample(self.unacknowledged(backend));
         // Not the turn's clock: the time that it took to make a large reply is not the peer's.
-        self.delivery.restart_watch(backend.now(), shared.limits.write_timeout);
-        self.http.note_peer_is_reading(shared);
+        self.delivery.restart_watch(backend.now(), service.limits.write_timeout);
+        self.connection.note_peer_is_reading(service);
     }
 
-    pub(super) fn on_due(&mut self, backend: &mut impl Backend, common: &mut Common) {
+    pub(super) fn on_due(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         self.queued = false;
-        self.proceed(backend, common);
+        self.proceed(backend, resources);
     }
 
-    pub(super) fn on_drain(&mut self, backend: &mut impl Backend, common: &mut Common) {
-        self.http.restart_idle_time(&common.service.shared);
-        self.proceed(backend, common);
+    pub(super) fn on_drain(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+        self.connection.restart_idle_time(&resources.service);
+        self.proceed(backend, resources);
     }
 
     /// Lets HTTP go on without new input.
     #[inline(never)]
-    pub(super) fn proceed(&mut self, backend: &mut impl Backend, common: &mut Common) {
+    pub(super) fn proceed(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         if self.is_serving() {
-            self.advance(&[], common);
+            self.advance(&[], resources);
         }
-        self.settle(backend, common);
+        self.settle(backend, resources);
     }
 }

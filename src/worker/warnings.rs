@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::logging;
 use crate::metrics::TimedOut;
-use crate::proto::h1::Shared;
+use crate::service::Service;
 use crate::sys::Time;
 
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -14,17 +14,18 @@ pub(super) struct Warnings {
     pub(super) accept: Throttle,
     pub(super) connection_limit: Throttle,
     pub(super) orphans: Throttle,
+    pub(super) memory: Throttle,
     write_timeout: Throttle,
     cut_replies: CutReplies,
 }
 
 impl Warnings {
     /// Logs the replies that any protocol has cut off since the last report.
-    pub(super) fn report_write_timeouts(&mut self, shared: &Shared) {
+    pub(super) fn report_write_timeouts(&mut self, service: &Service) {
         let cut = &mut self.cut_replies;
-        cut.total = shared.counters.timeouts[TimedOut::Write as usize].get();
-        cut.timeout = shared.limits.write_timeout;
-        if cut.total > cut.logged && self.write_timeout.is_due(shared.now) {
+        cut.total = service.counters.timeouts[TimedOut::Write as usize].get();
+        cut.timeout = service.limits.write_timeout;
+        if cut.total > cut.logged && self.write_timeout.is_due(service.now) {
             cut.log();
         }
     }

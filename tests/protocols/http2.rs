@@ -256,7 +256,7 @@ on_both_backends!(
             assert_eq!(peer.ask("GET", &"/a".repeat(26), vec![]).await.status(), 414);
             let (response, _silent) = peer.open("POST", "/inline", false).await;
             assert_eq!(response.await.unwrap().status(), 408);
-            assert_eq!(peer.0.current_max_send_streams(), 100);
+            assert_eq!(peer.0.current_max_send_streams(), 256);
         });
     }
 
@@ -304,12 +304,12 @@ on_both_backends!(
     fn a_flood_of_resets_ends_the_connection(backend: Backend) {
         let (server, _) = start(common::server(backend));
         let mut frames = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0".to_vec();
-        for id in (1..200u32).step_by(2).map(u32::to_be_bytes) {
-            // HEADERS with GET http / from the static table, and RST_STREAM with CANCEL.
+        for id in (1..4000u32).step_by(2).map(u32::to_be_bytes) {
+            // HEADERS with GET http://a/wait, and RST_STREAM with CANCEL.
             frames.extend(
-                [&b"\0\0\x03\x01\x05"[..], &id, b"\x82\x86\x84\0\0\x04\x03\0", &id, b"\0\0\0\x08"]
-                    .concat(),
+                [&b"\0\0\x0c\x01\x05"[..], &id, b"\x82\x86\x04\x05/wait\x01\x01a"].concat(),
             );
+            frames.extend([&b"\0\0\x04\x03\0"[..], &id, b"\0\0\0\x08"].concat());
         }
         let mut said = Vec::new();
         std::io::Read::read_to_end(
@@ -317,7 +317,11 @@ on_both_backends!(
             &mut said,
         )
         .unwrap();
-        assert!(said.ends_with(b"\0\0\0\x0btoo_many_resets"), "{}", said.escape_ascii());
+        assert!(
+            said.ends_with(b"\0\0\0\x0btoo many frames that serve no request"),
+            "{}",
+            said.escape_ascii()
+        );
     }
 
     fn draining_and_idleness_end_with_goaway_and_lose_nothing(backend: Backend) {

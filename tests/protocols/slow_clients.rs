@@ -40,7 +40,6 @@ on_both_backends!(
     fn a_client_that_reads_nothing_cannot_hold_up_a_close(backend: Backend) {
         stuck_close(backend)
     }
-    #[ignore = "the stream's write timeout and then the connection's can both count it"]
     fn an_http2_download_that_is_cut_off_is_counted_once(backend: Backend) {
         stuck_stream(backend)
     }
@@ -69,7 +68,10 @@ fn drain(backend: Backend) {
         peer.ask_for(QUEUED);
     }
     eventually("the replies are made", || {
-        site.metric(r#"corelane_sent_bytes_total{worker="0"}"#) >= peers.len() * QUEUED
+        // HTTP/2 leaves little in the kernel's queue, so only its replies' starts are sent.
+        let queued = peers.len() / EVERY_PROTOCOL.len() * 2 * QUEUED;
+        site.metric(r#"corelane_replies_total{worker="0",class="2xx"}"#) >= 6
+            && site.metric(r#"corelane_sent_bytes_total{worker="0"}"#) >= queued
     });
     let stopping = thread::spawn(|| site.handle.shutdown());
     sleep(Duration::from_millis(200));

@@ -2,7 +2,7 @@
 //!
 //! A *quick send* is a send on the ring that may not wait. It is over when the enter that submits
 //! it returns, and it makes a completion only if it falls short. That saves the completion and, on
-//! a quiet server, a second system call. The rest of a short send, and output that is not
+//! a quiet server, a second system call. The rest of a short send, and output that is large or not
 //! contiguous, is written with plain system calls whenever the connection's watch reports room. So
 //! the kernel never keeps a pointer to output.
 
@@ -13,7 +13,7 @@ use io_uring::types::{Fd, Fixed};
 use super::ring::{Op, Ring};
 use super::{Conn, RingState};
 use crate::backend::write::{StalledSend, write_or_stall};
-use crate::backend::{ConnId, Event};
+use crate::backend::{ConnId, Event, LARGE_SEND};
 use crate::buffer::Output;
 
 /// After this many sends, a connection is likely to repay the system call that registers its
@@ -56,7 +56,7 @@ impl RingState {
     pub(super) fn send(&mut self, conn: ConnId, output: Output) -> Option<Output> {
         let (fd, state) = self.conns.get_mut(conn).and_then(Conn::open)?;
         let buffer = match output.into_buffer() {
-            Ok(buffer) if buffer.len() <= i32::MAX as usize => buffer,
+            Ok(buffer) if buffer.len() <= LARGE_SEND => buffer,
             Ok(buffer) => return self.send_directly(conn, buffer.into()),
             Err(output) => return self.send_directly(conn, output),
         };

@@ -15,7 +15,7 @@ use io_uring::opcode::{Recv, Send};
 
 use super::{UringBackend, probe_io_uring};
 use crate::backend::{Backend, ConnId, Event, Listener, Setup};
-use crate::buffer::Output;
+use crate::buffer::{BodyChunk, MemoryAccount, Output};
 use crate::sys::Bell;
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -66,7 +66,7 @@ fn check(hosted: bool, end: impl FnOnce(UringBackend)) {
 
     let body = Bytes::from(vec![0; 64 << 20]);
     let mut output = Output::default();
-    output.push_shared(body.clone());
+    output.push_chunk(BodyChunk::Memory(body.clone()), &MemoryAccount::new(0, 0));
     assert!(backend.send(clients[0].1, output).is_none());
     await_event(&mut backend, |event| matches!(event, Event::Stalled(_)).then_some(()));
     std::iter::from_fn(|| backend.next()).for_each(drop);

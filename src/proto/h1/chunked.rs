@@ -2,18 +2,17 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::Limits;
-use super::refusal::{Refusal, malformed, too_large};
+use crate::message::Refusal;
+use crate::service::{Limits, MAX_TRAILERS};
 
 /// The longest chunk-size line, with its extensions.
 const MAX_LINE: usize = 4096;
-/// The largest trailer section. It is small because the worker's budget does not count it.
-const MAX_TRAILERS: usize = 8192;
 
-const BAD_SIZE: Refusal = malformed("a chunk's size is not a hexadecimal number");
-const BAD_EXTENSION: Refusal = malformed("a chunk's extension is not valid, or is too long");
-const BAD_END: Refusal = malformed("a line of the chunked body does not end with CRLF");
-const BAD_TRAILER: Refusal = malformed("a trailer field is not valid");
+const BAD_SIZE: Refusal = Refusal::malformed("a chunk's size is not a hexadecimal number");
+const BAD_EXTENSION: Refusal =
+    Refusal::malformed("a chunk's extension is not valid, or is too long");
+const BAD_END: Refusal = Refusal::malformed("a line of the chunked body does not end with CRLF");
+const BAD_TRAILER: Refusal = Refusal::malformed("a trailer field is not valid");
 
 /// What comes next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -103,12 +102,13 @@ impl Framer {
             }
             (Expect::TrailerLf, b'\n') => {
                 self.trailers.extend_from_slice(b"\r\n");
-                (self.line, self.expect) = (0, Expect::Trailer);
+                self.line = 0;
+                self.expect = Expect::Trailer;
             }
             _ => return Err(BAD_TRAILER),
         }
         if self.trailers.len() > limits.max_head.min(MAX_TRAILERS) {
-            return Err(too_large("the trailer section is larger than the limit"));
+            return Err(Refusal::TRAILERS_TOO_LARGE);
         }
         Ok(None)
     }
@@ -119,7 +119,6 @@ fn is_text(byte: u8) -> bool {
 }
 
 fn parse_trailers(lines: &[u8], limits: &Limits) -> Result<Option<HeaderMap>, Refusal> {
-    const TOO_MANY: Refusal = too_large("the request has too many trailer fields");
     if lines.is_empty() {
         return Ok(None);
     }
@@ -129,7 +128,7 @@ fn parse_trailers(lines: &[u8], limits: &Limits) -> Result<Option<HeaderMap>, Re
         let name = HeaderName::from_bytes(name).map_err(|_| BAD_TRAILER)?;
         let value = HeaderValue::from_bytes(value[1..].trim_ascii()).map_err(|_| BAD_TRAILER)?;
         if trailers.len() == limits.max_headers || trailers.try_append(name, value).is_err() {
-            return Err(TOO_MANY);
+            return Err(Refusal::TOO_MANY_TRAILERS);
         }
     }
     Ok(Some(trailers))

@@ -1,508 +1,333 @@
-//! The state of one connection, and the order in which its requests are answered.
+//! The state of an HTTP/1.1 connection, which answers its requests one at a time.
 
-use bytes::Bytes;
+use std::task::Waker;
 
-use super::buffered::Buffered;
-use super::exchange::{self, Exchange};
+use http::{Method, Version};
+
+use super::decode::{Decoded, Decoder};
+use super::encode::Encoder;
 use super::fast;
-use super::parse::{self, Progress};
-use super::refusal::{BODY_TIMEOUT, HEAD_TIMEOUT, Refusal};
-use super::service::{CONTINUE, Link, Service, Shared};
-use super::switch::{PREFACE, Protocol, Switched, Turn};
-use super::upload::Upload;
-use super::wake::Wakeup;
-use crate::buffer::Backlog;
-use crate::handler::{AsyncHandler, Framing, Persistence, Request, RequestBody};
-use crate::message::{BodyLength, Coding, RequestHead};
+use super::parse::{self, HeadSearch};
+use crate::message::{BodyLength, Persistence, Refusal, RequestHead};
 use crate::metrics::TimedOut;
-use crate::router::{Route, Routes};
+use crate::proto::ending::Ending;
+use crate::service::{
+    self, ConnContext, Exchange, OpenTunnel, Progress, RequestLine, Service, Wakeup,
+};
 use crate::sys::Time;
 
-/// A connection that has to wait still reads this far ahead, which spares most a pause.
-const READ_AHEAD: usize = 16 * 1024;
-
-/// An unfinished head up to this size is kept even when the worker's budget is spent, so that
-/// large bodies cannot lock out small requests.
-pub(crate) const SMALL_HEAD: usize = 8 * 1024;
-
-/// How a connection ends, once its output has been sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
-    /// The client has asked for the close, and has sent nothing since. So it sends no more.
-    Requested,
-    Close,
-    /// Shut down the write side and discard input for a while. A close with unread input sends a
-    /// reset, which would destroy the last reply on its way out.
-    Linger,
-    /// Reset, where a close would pass for the end of a body.
-    Abort,
-}
-
-enum Phase {
-    /// It is not yet known whether the client speaks HTTP/2.
-    Undecided,
+enum State {
     /// Between two requests.
     Idle,
-    Head(Progress),
-    Body(Box<Buffered>),
-    Async(Box<Exchange>),
-    Switched(Box<Switched>),
+    /// A head has begun to arrive.
+    Head(HeadSearch),
+    /// That head has not arrived in time.
+    HeadTimedOut,
+    Pending(Box<Pending>),
+    /// A 101 is out.
+    Upgrading(Box<OpenTunnel>),
     Over(Ending),
 }
 
-pub(crate) struct Connection {
-    phase: Phase,
-    backlog: Option<Box<Backlog>>,
-    deadline: Time,
-    /// The peer will send no more.
-    ended: bool,
+/// A request that has to wait for its body, its handler or room in the output.
+struct Pending {
+    exchange: Box<Exchange>,
+    /// `None` once the whole body has been read.
+    decoder: Option<Decoder>,
+    encoder: Encoder,
+    wakeup: Wakeup,
 }
 
-impl Connection {
-    pub(crate) fn new(shared: &Shared) -> Self {
-        let phase = if shared.http2.is_some() { Phase::Undecided } else { Phase::Idle };
-        Self { phase, backlog: None, deadline: shared.idle_deadline, ended: false }
+pub(in crate::proto) struct Http1 {
+    state: State,
+    pub(in crate::proto) deadline: Time,
+}
+
+impl Http1 {
+    pub(in crate::proto) fn new(service: &Service) -> Self {
+        Self { state: State::Idle, deadline: service.idle_deadline }
     }
 
-    /// When [`expire`](Self::expire) is due.
-    #[inline]
-    pub(crate) fn deadline(&self) -> Time {
-        self.deadline
+    /// One whose first head has begun to arrive, and has to be whole by `deadline`.
+    #[cfg(feature = "http2")]
+    pub(in crate::proto) fn within_head(deadline: Time) -> Self {
+        Self { state: State::Head(HeadSearch::default()), deadline }
     }
 
-    #[inline]
-    pub(crate) fn ending(&self) -> Option<Ending> {
-        if let Phase::Over(ending) = self.phase { Some(ending) } else { None }
+    #[inline(always)]
+    pub(in crate::proto) fn is_idle(&self) -> bool {
+        matches!(self.state, State::Idle)
     }
 
-    /// Whether it has nothing to do until more input comes.
-    #[inline]
-    pub(crate) fn is_idle(&self) -> bool {
-        matches!(self.phase, Phase::Idle | Phase::Undecided) && self.backlog.is_none()
+    pub(in crate::proto) fn is_within_head(&self) -> bool {
+        matches!(self.state, State::Head(_))
     }
 
-    #[inline]
-    pub(crate) fn wants_input(&self) -> bool {
-        self.backlog.as_ref().is_none_or(|backlog| {
-            matches!(self.phase, Phase::Head(_)) || backlog.unused().len() < READ_AHEAD
-        })
+    pub(in crate::proto) fn ending(&self) -> Option<Ending> {
+        if let State::Over(ending) = self.state { Some(ending) } else { None }
     }
 
-    /// Notes that the peer will send no more. [`advance`](Self::advance) has to follow.
-    pub(crate) fn end_input(&mut self) {
-        self.ended = true;
+    /// Takes what the connection speaks from now on, if a 101 is out.
+    pub(in crate::proto) fn take_upgrade(&mut self) -> Option<OpenTunnel> {
+        match std::mem::replace(&mut self.state, State::Over(Ending::Linger)) {
+            State::Upgrading(open) => Some(*open),
+            state => {
+                self.state = state;
+                None
+            }
+        }
     }
 
-    /// Whether the peer has said that it will send no more.
-    pub(crate) fn has_input_ended(&self) -> bool {
-        self.ended
-    }
-
-    /// Whether a handler has yet to return, and is to go on if its client has left.
-    pub(crate) fn has_handler_to_finish(&self) -> bool {
-        matches!(&self.phase, Phase::Async(exchange) if exchange.has_handler_to_finish())
+    pub(in crate::proto) fn exchange(&self) -> Option<&Exchange> {
+        if let State::Pending(pending) = &self.state { Some(&pending.exchange) } else { None }
     }
 
     /// Whether a close now would pass for the end of a body.
-    pub(crate) fn needs_reset_if_cut(&self) -> bool {
-        matches!(&self.phase, Phase::Async(exchange) if exchange.ending_if_cut() == Ending::Abort)
+    pub(in crate::proto) fn needs_reset_if_cut(&self) -> bool {
+        matches!(&self.state, State::Pending(it) if it.encoder.ending_if_cut() == Ending::Abort)
     }
 
-    /// Notes that the peer is taking output that was made earlier, and so is not silent.
-    /// [`advance`](Self::advance) has to follow.
-    pub(crate) fn note_peer_is_reading(&mut self, shared: &Shared) {
-        match &mut self.phase {
-            Phase::Switched(switched) => switched.protocol.note_peer_is_reading(shared.now),
-            _ => self.restart_idle_time(shared),
+    pub(in crate::proto) fn expire(&mut self, service: &Service) {
+        match &mut self.state {
+            State::Idle => {
+                if !service.draining {
+                    service.counters.timed_out(TimedOut::Idle);
+                }
+                self.state = State::Over(Ending::Close);
+            }
+            State::Head(_) => self.state = State::HeadTimedOut,
+            State::Pending(pending) => pending.exchange.expire(service),
+            State::HeadTimedOut | State::Upgrading(_) | State::Over(_) => {}
         }
     }
 
-    /// Starts the idle time anew: a slow reader has only now got its reply, or draining has begun.
-    pub(crate) fn restart_idle_time(&mut self, shared: &Shared) {
-        if self.is_idle() {
-            self.deadline = shared.idle_deadline;
-        }
-    }
-
-    /// Takes new input, which may be none, and answers all that it can.
-    ///
-    /// If it leaves `link` full, it has to be called again when there is room.
+    /// Answers all that it can, and returns the input that it has not used.
     #[inline(always)]
-    pub(crate) fn advance(&mut self, input: &[u8], service: &mut Service, link: &mut Link<'_>) {
-        let mut backlog = self.backlog.take();
-        let all = backlog.as_mut().map_or(input, |backlog| backlog.push(input));
-        let left = self.run(all, &service.routes, &mut service.shared, link);
-        if left > 0 {
-            let fresh = || Backlog::new(&input[input.len() - left..], &service.shared.budget);
-            self.backlog.insert(backlog.unwrap_or_else(fresh)).keep_last(left);
-        }
-    }
-
-    /// Acts on the deadline, which has passed. [`advance`](Self::advance) has to follow.
-    pub(crate) fn expire(&mut self, shared: &mut Shared, link: &mut Link<'_>) {
-        match std::mem::replace(&mut self.phase, Phase::Over(Ending::Close)) {
-            Phase::Undecided if self.backlog.is_none() => self.phase_out(shared),
-            Phase::Idle => self.phase_out(shared),
-            Phase::Undecided | Phase::Head(_) => {
-                let backlog = self.backlog.take();
-                self.refuse(
-                    &HEAD_TIMEOUT,
-                    backlog.as_ref().map_or(&[], |it| it.unused()),
-                    shared,
-                    link,
-                );
-            }
-            Phase::Body(buffered) => self.refuse(&BODY_TIMEOUT, &buffered.bytes, shared, link),
-            Phase::Async(mut exchange) => {
-                exchange.expire(shared);
-                self.phase = Phase::Async(exchange);
-            }
-            Phase::Switched(mut switched) => {
-                switched.expired = shared.now;
-                self.phase = Phase::Switched(switched);
-            }
-            Phase::Over(ending) => self.phase = Phase::Over(ending),
-        }
-    }
-
-    fn phase_out(&self, shared: &Shared) {
-        if !shared.draining {
-            shared.counters.timed_out(TimedOut::Idle);
-        }
-    }
-
-    /// Takes TLS's word for the protocol, before any input.
-    #[cfg(feature = "http2")]
-    pub(crate) fn negotiated(&mut self, http2: bool, shared: &Shared, token: u64) {
-        match shared.http2.filter(|_| http2) {
-            Some(open) => self.switch(open(shared), shared, token),
-            None => self.phase = Phase::Idle,
-        }
-    }
-
-    fn switch(&mut self, protocol: Box<dyn Protocol>, shared: &Shared, token: u64) {
-        let wakeup = Wakeup::new(&shared.wakes, token);
-        self.phase = Phase::Switched(Box::new(Switched { protocol, wakeup, expired: Time::ZERO }));
-    }
-
-    /// Looks for HTTP/2's preface. Returns whether the protocol is now known.
-    fn decide(&mut self, input: &[u8], shared: &Shared, token: u64) -> bool {
-        if !input.is_empty() {
-            self.deadline = self.deadline.min(shared.now + shared.limits.head_timeout);
-        }
-        match shared.http2 {
-            Some(open) if input.starts_with(PREFACE) => self.switch(open(shared), shared, token),
-            _ if PREFACE.starts_with(input) && !self.ended => return false,
-            _ if input.starts_with(b"P") => self.phase = Phase::Head(Progress::default()),
-            _ => (self.phase, self.deadline) = (Phase::Idle, shared.idle_deadline),
-        }
-        true
-    }
-
-    /// Returns how many bytes at the end of `input` have to be kept.
-    #[inline(always)]
-    fn run(
+    pub(in crate::proto) fn advance<'a>(
         &mut self,
-        mut input: &[u8],
-        routes: &Routes,
-        shared: &mut Shared,
-        link: &mut Link<'_>,
-    ) -> usize {
+        mut input: &'a [u8],
+        ended: bool,
+        context: &mut ConnContext<'_>,
+    ) -> &'a [u8] {
         let mut head = RequestHead::default();
         loop {
-            if matches!(self.phase, Phase::Idle) {
-                if input.is_empty() && !self.ended {
-                    return 0;
+            if self.is_idle() {
+                if input.is_empty() && !ended {
+                    return input;
                 }
-                if !link.is_full()
-                    && fast::parse(input, &shared.limits, shared.vectors, &mut head).is_some()
-                {
-                    self.begin(&head, &mut input, routes, shared, link);
+                let Service { limits, vectors, .. } = &*context.service;
+                if !context.is_full() && fast::parse(input, limits, *vectors, &mut head).is_some() {
+                    self.begin(&head, &mut input, context);
                     continue;
                 }
             }
+            // A copy lets `input` stay in registers.
             let mut rest = input;
-            let moved = self.step(&mut rest, routes, shared, link);
+            let has_moved = self.step(&mut rest, ended, context);
             input = rest;
-            if !moved {
-                return input.len();
+            if !has_moved {
+                return input;
             }
         }
     }
 
     /// Does whatever is not a plain head on an idle connection. Returns whether more may follow.
     #[inline(never)]
-    fn step(
-        &mut self,
-        input: &mut &[u8],
-        routes: &Routes,
-        shared: &mut Shared,
-        link: &mut Link<'_>,
-    ) -> bool {
-        match &mut self.phase {
-            Phase::Idle | Phase::Head(_) => self.read_head(input, routes, shared, link),
-            Phase::Undecided => self.decide(input, shared, link.token),
-            Phase::Switched(switched) => {
-                let (ended, expired) = (self.ended, switched.expired);
-                let Switched { protocol, wakeup, .. } = &mut **switched;
-                let ending = wakeup.run(|waker| {
-                    protocol.advance(&mut Turn {
-                        input,
-                        ended,
-                        expired,
-                        waker,
-                        routes,
-                        shared,
-                        link,
-                    })
-                });
-                self.deadline = protocol.deadline();
-                ending.map(|ending| self.phase = Phase::Over(ending)).is_some()
-            }
-            Phase::Body(_) => self.read_body(input, routes, shared, link),
-            Phase::Async(exchange) => {
-                let progress = exchange.advance(input, self.ended, shared, link);
-                self.deadline = exchange.deadline(shared);
-                self.conclude(progress, shared, link.token)
-            }
-            Phase::Over(_) => {
-                (self.deadline, *input) = (Time::NEVER, &[]);
-                false
-            }
+    fn step(&mut self, input: &mut &[u8], ended: bool, context: &mut ConnContext<'_>) -> bool {
+        match &mut self.state {
+            State::Idle | State::Head(_) => return self.read_head(input, ended, context),
+            State::HeadTimedOut => self.refuse(&Refusal::HEAD_TIMEOUT, input, context),
+            State::Pending(pending) => match pending.advance(input, ended, context) {
+                Progress::Pending if ended && pending.exchange.cancels_on_close() => {
+                    self.state = State::Over(pending.encoder.ending_if_cut());
+                }
+                Progress::Pending => {
+                    self.deadline = pending.exchange.deadline();
+                    return false;
+                }
+                Progress::Done if pending.is_reusable() => self.become_idle(context.service),
+                Progress::Done => self.state = State::Over(pending.encoder.ending_if_cut()),
+                Progress::Upgrade(open) => self.state = State::Upgrading(Box::new(open)),
+            },
+            State::Upgrading(_) | State::Over(_) => return false,
         }
+        true
     }
 
-    fn read_head(
-        &mut self,
-        input: &mut &[u8],
-        routes: &Routes,
-        shared: &mut Shared,
-        link: &mut Link<'_>,
-    ) -> bool {
+    fn become_idle(&mut self, service: &Service) {
+        self.state = State::Idle;
+        self.deadline = service.idle_deadline;
+    }
+
+    fn read_head(&mut self, input: &mut &[u8], ended: bool, context: &mut ConnContext<'_>) -> bool {
+        let service = &*context.service;
         // RFC 9112, 2.2: empty lines before a request are ignored. They do not restart any timer.
         let before = input.len();
         while let [b'\r', b'\n', rest @ ..] | [b'\n', rest @ ..] = *input {
             *input = rest;
         }
         if matches!(*input, [] | [b'\r']) {
-            if self.ended {
-                self.phase = Phase::Over(Ending::Close);
+            if ended {
+                self.state = State::Over(Ending::Close);
             } else if self.deadline == Time::NEVER {
-                self.deadline = shared.idle_deadline;
+                self.deadline = service.idle_deadline;
             }
-            return self.ended;
+            return ended;
         }
-        let mut progress = match self.phase {
-            Phase::Head(progress) if input.len() == before => progress,
-            _ if link.is_full() => {
+        let mut search = match self.state {
+            State::Head(search) if input.len() == before => search,
+            _ if context.is_full() => {
                 self.deadline = Time::NEVER;
                 return false;
             }
             _ => {
-                self.deadline = shared.now + shared.limits.head_timeout;
-                Progress::default()
+                self.deadline = service.now + service.limits.head_timeout;
+                HeadSearch::default()
             }
         };
-        let refusal = match parse::parse(input, &mut progress, &shared.limits) {
+        let refusal = match parse::parse(input, &mut search, &service.limits) {
             Ok(Some(head)) => {
-                self.phase = Phase::Idle;
-                self.begin(&head, input, routes, shared, link);
+                self.state = State::Idle;
+                self.begin(&head, input, context);
                 return true;
             }
-            Ok(None) if self.ended => Refusal::CUT_SHORT,
-            Ok(None) if input.len() > SMALL_HEAD && shared.budget.available() == 0 => {
-                Refusal::NO_MEMORY
-            }
+            Ok(None) if ended => Refusal::CUT_SHORT,
+            // The bytes so far are reserved already, so this asks whether there is any room.
+            Ok(None) if !service.memory.admits(input.len() - 1, 1) => Refusal::NO_MEMORY,
             Ok(None) => {
-                self.phase = Phase::Head(progress);
+                self.state = State::Head(search);
                 return false;
             }
             Err(refusal) => refusal,
         };
-        self.refuse(&refusal, input, shared, link);
+        self.refuse(&refusal, input, context);
         true
     }
 
-    /// Starts on the request whose head is at the front of `input`. The phase is idle.
+    /// Starts on the request whose head is at the front of `input`.
     #[inline(always)]
-    fn begin(
-        &mut self,
-        head: &RequestHead,
-        input: &mut &[u8],
-        routes: &Routes,
-        shared: &mut Shared,
-        link: &mut Link<'_>,
-    ) {
-        let (raw, rest) = (*input, &input[head.len()..]);
-        let mut params = None;
-        let route = routes.find(&head.method, head.path(raw), &mut params);
-        let mut request = Request::new(raw, head, &[], params.as_ref(), link.peer);
-        let mut body: &[u8] = &[];
-        *input = rest;
-        if head.body != BodyLength::Exactly(0) {
-            let Some(whole) = whole_body(head, rest, route, shared) else {
-                return self.await_body(route, &request, rest.is_empty(), shared, link);
-            };
-            (body, *input) = rest.split_at(whole.len());
-            // What a wrapper sees of a streaming body must not depend on how the bytes were split.
-            request.body = if route.streams { &[] } else { body };
-        }
-        self.answer(route, (&request, body), input.is_empty(), shared, link);
-    }
-
-    /// Calls the handler of a request that is whole. `is_last` says that no input is behind it.
-    #[inline(always)]
-    fn answer(
-        &mut self,
-        route: &Route,
-        (request, body): (&Request<'_>, &[u8]),
-        is_last: bool,
-        shared: &mut Shared,
-        link: &mut Link<'_>,
-    ) {
-        let mut framing = Framing { direct: link.direct, ..Framing::of(request.head) };
-        if shared.draining && is_last {
-            framing.persistence = Persistence::Close;
-        }
-        match shared.call(route, request, framing, link.out) {
-            Some(handler) => self.pass(&handler, route, (request, body), is_last, shared, link),
-            None if shared.draft.framing.persistence == Persistence::Close => {
-                let agreed = request.head.persistence == Persistence::Close && is_last;
-                self.phase = Phase::Over(if agreed { Ending::Requested } else { Ending::Linger });
+    fn begin(&mut self, head: &RequestHead, input: &mut &[u8], context: &mut ConnContext<'_>) {
+        debug_assert!(self.is_idle());
+        let raw = *input;
+        *input = &raw[head.len()..];
+        let body = match head.body {
+            BodyLength::Exactly(0) => Some(&[][..]),
+            BodyLength::Exactly(len) => input.split_off(..len as usize),
+            BodyLength::Unknown => None,
+        };
+        let mut encoder = Encoder::new(head, context.service.draining && input.is_empty());
+        match service::serve(head, raw, body, &mut encoder, context) {
+            Some(exchange) => {
+                let decoder = body.is_none().then(|| Decoder::new(head.body));
+                self.wait_for(exchange, decoder, encoder, context);
             }
-            None => self.deadline = shared.idle_deadline,
+            None if encoder.persistence == Persistence::Close => {
+                let client_is_done = head.persistence == Persistence::Close
+                    && input.is_empty()
+                    && !encoder.has_unread_body;
+                let ending =
+                    if client_is_done { Ending::Requested } else { encoder.ending_if_cut() };
+                self.state = State::Over(ending);
+            }
+            None => self.deadline = context.service.idle_deadline,
         }
     }
 
-    /// Lets an async handler answer a request that is whole.
     #[inline(never)]
-    fn pass(
+    fn wait_for(
         &mut self,
-        handler: &AsyncHandler,
-        route: &Route,
-        (request, body): (&Request<'_>, &[u8]),
-        is_last: bool,
-        shared: &mut Shared,
-        link: &mut Link<'_>,
+        exchange: Box<Exchange>,
+        decoder: Option<Decoder>,
+        encoder: Encoder,
+        context: &ConnContext<'_>,
     ) {
-        let set_body = |it: &mut RequestBody, shared: &Shared| {
-            if !body.is_empty() {
-                *it = RequestBody::whole(Bytes::copy_from_slice(body), &shared.budget);
-            }
-        };
-        let framing = shared.draft.framing;
-        let mut exchange = Exchange::new(handler, route, request, set_body, framing, shared);
-        match exchange.first_step(is_last, shared, link) {
-            exchange::Progress::Pending => self.phase = Phase::Async(Box::new(exchange)),
-            exchange::Progress::Over(Ending::Linger)
-                if request.head.persistence == Persistence::Close && is_last =>
-            {
-                self.phase = Phase::Over(Ending::Requested);
-            }
-            progress => _ = self.conclude(progress, shared, link.token),
-        }
+        let wakeup = Wakeup::new(&context.service.wakes, context.token);
+        self.state = State::Pending(Box::new(Pending { exchange, decoder, encoder, wakeup }));
     }
 
-    /// Returns whether the exchange is over.
-    fn conclude(&mut self, progress: exchange::Progress, shared: &Shared, token: u64) -> bool {
-        match progress {
-            exchange::Progress::Pending => return false,
-            exchange::Progress::Done => {
-                (self.phase, self.deadline) = (Phase::Idle, shared.idle_deadline)
-            }
-            exchange::Progress::Over(ending) => self.phase = Phase::Over(ending),
-            exchange::Progress::Switch(open) => self.switch(open(shared), shared, token),
+    /// Sends the connection's last reply. `raw` starts with as much of the request as there is.
+    #[cold]
+    fn refuse(&mut self, refusal: &Refusal, raw: &[u8], context: &mut ConnContext<'_>) {
+        let mut words = raw[..raw.len().min(1024)].split(u8::is_ascii_whitespace);
+        let method = Method::from_bytes(words.next().unwrap_or_default());
+        let method = method.or_else(|_| Method::from_bytes(b"-")).expect("a hyphen is a token");
+        let target = words.next().unwrap_or(b"-");
+        let line = RequestLine { method: &method, target, version: Version::HTTP_11 };
+        let mut encoder = Encoder::new(&RequestHead::default(), false);
+        match service::refuse(refusal, line, &mut encoder, context) {
+            Some(exchange) => self.wait_for(exchange, None, encoder, context),
+            None => self.state = State::Over(Ending::Linger),
         }
-        true
-    }
-
-    /// Starts on a request whose body cannot be borrowed from the input.
-    #[inline(never)]
-    fn await_body(
-        &mut self,
-        route: &Route,
-        request: &Request<'_>,
-        none_sent: bool,
-        shared: &mut Shared,
-        link: &mut Link<'_>,
-    ) {
-        let head = request.head;
-        let phase = if route.streams {
-            Upload::new(head, route, shared).map(|(upload, body)| {
-                // If a wrapper answers instead, the body stays unread and ends the connection.
-                let framing = Framing::of(head);
-                let closing = Framing { persistence: Persistence::Close, ..framing };
-                let Some(handler) = shared.call(route, request, closing, link.out) else {
-                    return Phase::Over(Ending::Linger);
-                };
-                let framing = if shared.draft.asked_to_close { closing } else { framing };
-                let exchange =
-                    Exchange::new(&handler, route, request, |it, _| *it = body, framing, shared);
-                Phase::Async(Box::new(exchange).with_upload(upload))
-            })
-        } else {
-            Buffered::new(head, request.raw, route, shared).map(|buffered| {
-                if head.expects_continue && none_sent {
-                    link.out.push(CONTINUE);
-                }
-                self.deadline = buffered.deadline(shared);
-                Phase::Body(buffered)
-            })
-        };
-        match phase {
-            Ok(phase) => self.phase = phase,
-            Err(refusal) => self.refuse(&refusal, request.raw, shared, link),
-        }
-    }
-
-    fn read_body(
-        &mut self,
-        input: &mut &[u8],
-        routes: &Routes,
-        shared: &mut Shared,
-        link: &mut Link<'_>,
-    ) -> bool {
-        let Phase::Body(mut buffered) = std::mem::replace(&mut self.phase, Phase::Idle) else {
-            return true;
-        };
-        if !input.is_empty() {
-            self.deadline = buffered.deadline(shared);
-        }
-        match buffered.collect(input, shared) {
-            Ok(true) => {
-                let (head, mut params) = (&buffered.head, None);
-                let (raw, body) = buffered.bytes.split_at(head.len());
-                let route = routes.find(&head.method, head.path(raw), &mut params);
-                let request = Request::new(raw, head, body, params.as_ref(), link.peer);
-                self.answer(route, (&request, body), input.is_empty(), shared, link);
-            }
-            Ok(false) if self.ended => {
-                self.refuse(&Refusal::CUT_SHORT, &buffered.bytes, shared, link)
-            }
-            Ok(false) => {
-                self.phase = Phase::Body(buffered);
-                return false;
-            }
-            Err(refusal) => self.refuse(&refusal, &buffered.bytes, shared, link),
-        }
-        true
-    }
-
-    fn refuse(&mut self, refusal: &Refusal, raw: &[u8], shared: &mut Shared, link: &mut Link<'_>) {
-        shared.refuse(refusal, raw, link);
-        self.phase = Phase::Over(Ending::Linger);
     }
 }
 
-/// The body, if all of it lies at the front of `input` in the form that the handler wants.
-#[inline]
-fn whole_body<'a>(
-    head: &RequestHead,
-    input: &'a [u8],
-    route: &Route,
-    shared: &Shared,
-) -> Option<&'a [u8]> {
-    let BodyLength::Exactly(len) = head.body else { return None };
-    let as_sent = head.coding == Coding::Identity || !route.decodes;
-    input.get(..usize::try_from(len).ok()?).filter(|_| as_sent && len <= shared.body_limit(route))
+impl Pending {
+    /// Whether another request may follow, once this one is done.
+    fn is_reusable(&self) -> bool {
+        let Encoder { persistence, .. } = self.encoder;
+        persistence != Persistence::Close && self.decoder.is_none()
+    }
+
+    fn advance(
+        &mut self,
+        input: &mut &[u8],
+        ended: bool,
+        context: &mut ConnContext<'_>,
+    ) -> Progress {
+        let Self { exchange, decoder, encoder, wakeup } = self;
+        let progress = wakeup.run(|waker| {
+            if let Some(reading) = decoder
+                && feed(exchange, reading, input, ended, waker, context.service)
+            {
+                *decoder = None;
+            }
+            encoder.is_last_of_drain =
+                context.service.draining && (decoder.is_some() || input.is_empty());
+            match exchange.advance(waker, encoder, context) {
+                Progress::Pending => None,
+                progress => Some(progress),
+            }
+        });
+        progress.unwrap_or(Progress::Pending)
+    }
+}
+
+/// Moves body from the front of `input` to the exchange, and returns whether it is now whole.
+fn feed(
+    exchange: &mut Exchange,
+    decoder: &mut Decoder,
+    input: &mut &[u8],
+    ended: bool,
+    waker: &Waker,
+    service: &Service,
+) -> bool {
+    let mut capacity = 0;
+    while exchange.is_receiving() {
+        if capacity == 0 {
+            // The reader may be emptying the pipe on another thread.
+            capacity = exchange.recv_capacity(waker);
+        }
+        let had_input = !input.is_empty();
+        match decoder.next(input, capacity, &service.limits) {
+            Ok(Decoded::Data(data)) => {
+                capacity -= data.len();
+                exchange.recv_data(data, decoder.announced(), service);
+            }
+            Ok(Decoded::End(trailers)) => {
+                exchange.recv_end(trailers);
+                return true;
+            }
+            Ok(Decoded::NeedMore) => {
+                if had_input {
+                    exchange.recv_data(&[], decoder.announced(), service);
+                }
+                if ended && input.is_empty() {
+                    exchange.recv_error(Refusal::CUT_SHORT, service);
+                }
+                break;
+            }
+            Err(refusal) => exchange.recv_error(refusal, service),
+        }
+    }
+    false
 }

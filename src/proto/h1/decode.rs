@@ -2,10 +2,9 @@
 
 use http::HeaderMap;
 
-use super::Limits;
 use super::chunked::{Announced, Framer};
-use super::refusal::Refusal;
-use crate::message::BodyLength;
+use crate::message::{BodyLength, Refusal};
+use crate::service::Limits;
 
 pub(crate) enum Decoded<'a> {
     Data(&'a [u8]),
@@ -18,28 +17,23 @@ pub(crate) enum Decoded<'a> {
 pub(crate) struct Decoder {
     /// Data before the next framing, or before the end.
     remaining: u64,
-    /// How much more the chunks may announce.
-    allowed: u64,
     framer: Option<Framer>,
 }
 
 impl Decoder {
-    pub(crate) fn new(length: BodyLength, limit: u64) -> Result<Self, Refusal> {
+    pub(crate) fn new(length: BodyLength) -> Self {
         match length {
-            BodyLength::Exactly(len) if len > limit => Err(Refusal::TOO_LARGE),
-            BodyLength::Exactly(remaining) => Ok(Self { remaining, allowed: 0, framer: None }),
-            BodyLength::Chunked => {
-                Ok(Self { remaining: 0, allowed: limit, framer: Some(Framer::default()) })
-            }
+            BodyLength::Exactly(remaining) => Self { remaining, framer: None },
+            BodyLength::Unknown => Self { remaining: 0, framer: Some(Framer::default()) },
         }
     }
 
-    /// How much data is still to come, if that is known.
-    pub(crate) fn remaining(&self) -> Option<u64> {
-        self.framer.is_none().then_some(self.remaining)
+    /// How much data the framing has promised and not yet delivered.
+    pub(crate) fn announced(&self) -> u64 {
+        self.remaining
     }
 
-    /// Consumes the next piece from the front of `input`. Data is at most `most` bytes long.
+    /// Consumes the next part from the front of `input`. Data is at most `most` bytes long.
     pub(crate) fn next<'a>(
         &mut self,
         input: &mut &'a [u8],
@@ -51,10 +45,7 @@ impl Decoder {
             match framer.advance(input, limits)? {
                 None => return Ok(Decoded::NeedMore),
                 Some(Announced::End(trailers)) => return Ok(Decoded::End(trailers)),
-                Some(Announced::Chunk(size)) => {
-                    self.allowed = self.allowed.checked_sub(size).ok_or(Refusal::TOO_LARGE)?;
-                    self.remaining = size;
-                }
+                Some(Announced::Chunk(size)) => self.remaining = size,
             }
         }
         let len = self.remaining.min(input.len().min(most) as u64);

@@ -1,6 +1,6 @@
 //! A vector parser for plain request heads, ahead of httparse.
 //!
-//! Plain means HTTP/1.1, a common method, an ASCII target that starts with a slash, field names
+//! Plain means HTTP/1.1, a common method, an ASCII target that starts with a slash, header names
 //! of letters, digits and hyphens, and CRLF. It refuses nothing itself: whatever it does not
 //! accept goes to httparse, and whatever it accepts, httparse would, with the same result.
 
@@ -8,10 +8,8 @@ use std::hint::cold_path;
 
 use http::{Method, Version};
 
-use super::Limits;
-use super::fields::ControlHeaders;
-use crate::handler::Persistence;
-use crate::message::{BodyLength, Coding, RequestHead, Span};
+use crate::message::{BodyLength, Coding, ControlHeaders, Headers, Persistence, RequestHead, Span};
+use crate::service::Limits;
 use crate::sys::scan::{Class, LEAST, Scan, Scanner, Vector, Vectors};
 
 /// Visible ASCII, without `!`, `"`, `#` and `?`.
@@ -44,16 +42,18 @@ pub(super) fn parse(
     let is_get = bytes.starts_with(b"GET ") && matches!(head.method, Method::GET);
     let target = if is_get { 4 } else { set_method(bytes, head)? };
     let tally = vectors.run(Plain { target, head }, bytes)?;
-    if head.fields.start() - 2 > limits.max_request_line
+    if head.headers.start() - 2 > limits.max_request_line
         || head.len() > limits.max_head
-        || tally.fields > limits.max_headers
+        || tally.headers > limits.max_headers
     {
         return None;
     }
     head.authority = Span::default();
-    (head.version, head.persistence) = (Version::HTTP_11, Persistence::Implied);
+    head.version = Version::HTTP_11;
+    head.persistence = Persistence::Implied;
     head.body = BodyLength::Exactly(0);
-    (head.coding, head.expects_continue) = (Coding::Identity, false);
+    head.coding = Coding::Identity;
+    head.expects_continue = false;
     if tally.are_usual { Some(()) } else { interpret(input, head) }
 }
 
@@ -74,7 +74,7 @@ fn set_method(input: &[u8], head: &mut RequestHead) -> Option<usize> {
 
 #[inline(never)]
 fn interpret(input: &[u8], head: &mut RequestHead) -> Option<()> {
-    ControlHeaders::of(head.fields.of(input)).ok()?.conclude(head).ok()
+    ControlHeaders::of(Headers::in_lines(head.headers.of(input))).ok()?.conclude(head).ok()
 }
 
 /// Checks the syntax from the target on, and enters the spans in the head.
@@ -84,8 +84,8 @@ struct Plain<'a> {
 }
 
 struct Tally {
-    fields: usize,
-    /// There is one `Host`, and besides `Connection: keep-alive` no field that the server acts on.
+    headers: usize,
+    /// There is one `Host`, and besides `Connection: keep-alive` no header that the server acts on.
     are_usual: bool,
 }
 
@@ -109,17 +109,18 @@ impl Scan for Plain<'_> {
         }
         scanner.take(b"1")?;
         scanner.take(b"\r\n")?;
-        head.fields = Span::new(scanner.at()..scanner.at());
+        head.headers = Span::new(scanner.at()..scanner.at());
 
-        // Any other field that matters counts as two more hosts.
-        let (mut fields, mut hosts) = (0, 0usize);
+        // Any other header that matters counts as two more hosts.
+        let (mut headers, mut hosts) = (0, 0usize);
         while scanner.take(b"\r\n").is_none() {
             let first = scanner.peek::<2>()?[0] | 0x20;
-            fields += 1;
+            headers += 1;
             if first == b'h'
                 && let Some(next) = after_host(scanner)
             {
-                (scanner, hosts) = (next, hosts + 1);
+                scanner = next;
+                hosts += 1;
             } else if first != b'c'
                 || scanner.take_if::<24>(|it| it[1..] == *b"onnection: keep-alive\r\n").is_none()
             {
@@ -136,12 +137,12 @@ impl Scan for Plain<'_> {
                 scanner.take(b"\r\n")?;
             }
         }
-        head.fields.end_at(scanner.at());
-        Some(Tally { fields, are_usual: hosts == 1 })
+        head.headers.end_at(scanner.at());
+        Some(Tally { headers, are_usual: hosts == 1 })
     }
 }
 
-/// The next line, if this one starts with an `H` and is that field, with a name and perhaps a port.
+/// The next line, if this one starts with an `H` and is that header, with a name and perhaps a port.
 #[inline(always)]
 fn after_host(mut line: Scanner<'_>) -> Option<Scanner<'_>> {
     line.take_if::<6>(|it| it[1] == b'o' && it[2..] == *b"st: ")?;

@@ -4,30 +4,29 @@ use std::mem::MaybeUninit;
 
 use http::{Method, StatusCode, Version};
 
-use super::fields::{ControlHeaders, is_host};
-use super::refusal::{Refusal, malformed, too_large};
-use super::{Limits, fast};
-use crate::message::{RequestHead, Span};
+use super::fast;
+use crate::message::{ControlHeaders, Refusal, RequestHead, Span, is_host};
+use crate::service::Limits;
 use crate::sys::scan::Vectors;
 
 /// How far an unfinished head has been searched, so that one that trickles costs linear time.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Progress {
+pub(super) struct HeadSearch {
     searched: u32,
     has_line: bool,
 }
 
 /// Parses the head at the start of `input`, or returns `None` if it is unfinished.
 ///
-/// `input` does not start with an empty line, and begins with what `progress` has seen.
+/// `input` does not start with an empty line, and begins with what `search` has seen.
 #[inline(never)]
 pub(super) fn parse(
     input: &[u8],
-    progress: &mut Progress,
+    search: &mut HeadSearch,
     limits: &Limits,
 ) -> Result<Option<RequestHead>, Refusal> {
     let window = &input[..input.len().min(limits.max_head)];
-    let (searched, had_line) = (progress.searched as usize, progress.has_line);
+    let (searched, had_line) = (search.searched as usize, search.has_line);
     if !had_line {
         let newline = memchr::memchr(b'\n', &window[searched..]).map(|at| searched + at);
         let line = &window[..newline.unwrap_or(window.len())];
@@ -35,22 +34,22 @@ pub(super) fn parse(
             let message = "the request line is longer than the limit";
             return Err(Refusal::new(StatusCode::URI_TOO_LONG, message));
         }
-        progress.has_line = newline.is_some();
+        search.has_line = newline.is_some();
     }
     let from = searched.saturating_sub(2);
     let is_whole = memchr::memchr_iter(b'\n', &window[from..])
         .any(|at| matches!(window[from + at + 1..], [b'\n', ..] | [b'\r', b'\n', ..]));
-    progress.searched = window.len() as u32;
+    search.searched = window.len() as u32;
 
     // Garbage should not have to wait for the timeout. Looking at each doubling stays linear.
     let doubled = window.len().checked_ilog2() > searched.checked_ilog2();
-    if (is_whole || doubled || progress.has_line != had_line)
+    if (is_whole || doubled || search.has_line != had_line)
         && let Some(head) = with_httparse(window, limits.max_headers)?
     {
         return Ok(Some(head));
     }
     if input.len() >= limits.max_head {
-        return Err(too_large("the request head is larger than the limit"));
+        return Err(Refusal::HEAD_TOO_LARGE);
     }
     Ok(None)
 }
@@ -78,7 +77,7 @@ fn with_httparse(input: &[u8], max_headers: usize) -> Result<Option<RequestHead>
         path,
         query,
         authority,
-        fields: Span::new(memchr::memchr(b'\n', input).ok_or(BAD_LINE)? + 1..len),
+        headers: Span::new(memchr::memchr(b'\n', input).ok_or(BAD_LINE)? + 1..len),
         version: if request.version == Some(0) { Version::HTTP_10 } else { Version::HTTP_11 },
         ..RequestHead::default()
     };
@@ -90,7 +89,8 @@ fn with_httparse(input: &[u8], max_headers: usize) -> Result<Option<RequestHead>
     Ok(Some(head))
 }
 
-const BAD_LINE: Refusal = malformed("the request line is not a method, a target and a version");
+const BAD_LINE: Refusal =
+    Refusal::malformed("the request line is not a method, a target and a version");
 
 fn syntax_error(error: httparse::Error, input: &[u8]) -> Refusal {
     let line = input.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end();
@@ -98,15 +98,17 @@ fn syntax_error(error: httparse::Error, input: &[u8]) -> Refusal {
         line.splitn(3, |&byte| byte == b' ').nth(2).and_then(|it| it.strip_prefix(b"HTTP/"));
     let is_other_version = matches!(version, Some([b'0'..=b'9', b'.', b'0'..=b'9']));
     match error {
-        httparse::Error::TooManyHeaders => too_large("the request has too many header fields"),
-        httparse::Error::HeaderName => malformed("a header field's name is not valid"),
-        httparse::Error::HeaderValue => malformed("a header field's value is not valid"),
-        httparse::Error::NewLine => malformed("a line of the head does not end with CRLF"),
+        httparse::Error::TooManyHeaders => Refusal::TOO_MANY_HEADERS,
+        httparse::Error::HeaderName => Refusal::malformed("a header field's name is not valid"),
+        httparse::Error::HeaderValue => Refusal::malformed("a header field's value is not valid"),
+        httparse::Error::NewLine => Refusal::malformed("a line of the head does not end with CRLF"),
         httparse::Error::Version if is_other_version => Refusal::new(
             StatusCode::HTTP_VERSION_NOT_SUPPORTED,
             "this version of HTTP is not supported here",
         ),
-        _ if input.starts_with(b"\x16\x03") => malformed("this port speaks plain HTTP, not TLS"),
+        _ if input.starts_with(b"\x16\x03") => {
+            Refusal::malformed("this port speaks plain HTTP, not TLS")
+        }
         _ => BAD_LINE,
     }
 }
@@ -117,13 +119,14 @@ fn split_target(
     target: &[u8],
     offset: usize,
 ) -> Result<(Span, Span, Span), Refusal> {
-    const BAD_TARGET: Refusal = malformed("the request target is neither a path nor an http URL");
+    const BAD_TARGET: Refusal =
+        Refusal::malformed("the request target is neither a path nor an http URL");
     let span = |start, end| Span::new(offset + start..offset + end);
     let find = |from: usize, stops: &[u8]| {
         from + target[from..].iter().take_while(|byte| !stops.contains(byte)).count()
     };
     if method == Method::CONNECT {
-        return Err(Refusal::new(StatusCode::NOT_IMPLEMENTED, "this server is not a proxy"));
+        return Err(Refusal::NOT_A_PROXY);
     }
     let (authority, path) = if target.starts_with(b"/")
         || target == b"*" && method == Method::OPTIONS
@@ -147,7 +150,7 @@ fn split_target(
 
 /// The length of the valid head that `input` starts with, parsed as a connection parses it.
 pub fn head_length(input: &[u8], limits: &Limits) -> Option<usize> {
-    let slowly = || parse(input, &mut Progress::default(), limits).ok().flatten();
+    let slowly = || parse(input, &mut HeadSearch::default(), limits).ok().flatten();
     let mut head = RequestHead::default();
     let fast = fast::parse(input, limits, Vectors::widest(), &mut head);
     fast.map(|()| head.len()).or_else(|| Some(slowly()?.len()))
@@ -166,13 +169,13 @@ pub fn check_fast_path(input: &[u8], limits: &Limits) -> bool {
     });
     assert_eq!(widest, baseline);
     let Some(fast) = widest else { return false };
-    let of_record = parse(input, &mut Progress::default(), limits);
+    let of_record = parse(input, &mut HeadSearch::default(), limits);
     assert_eq!(of_record.ok().flatten().as_ref(), Some(&fast));
 
     let mut slots = vec![httparse::EMPTY_HEADER; input.len()];
     let mut request = httparse::Request::new(&mut slots);
     assert_eq!(request.parse(input), Ok(httparse::Status::Complete(fast.len())));
     let expected = request.headers.iter().map(|field| (field.name.as_bytes(), field.value));
-    assert!(crate::message::split_lines(fast.fields.of(input)).eq(expected));
+    assert!(crate::message::Headers::in_lines(fast.headers.of(input)).eq(expected));
     true
 }

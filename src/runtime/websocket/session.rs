@@ -4,7 +4,7 @@
 //! answered while the handler is busy, and a handler reads a burst of messages without a pause.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use tungstenite::protocol::frame::Frame as RawFrame;
 use tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
@@ -13,9 +13,9 @@ use tungstenite::{Error, Message as Frame};
 
 use super::pipe::Pipe;
 use super::{Closed, Message, WebSocket};
-use crate::buffer::Reservation;
+use crate::buffer::{BodyChunk, Reservation};
 use crate::metrics::TimedOut;
-use crate::proto::h1::{Ending, Protocol, Shared, Turn};
+use crate::service::{ConnContext, Service, Tunnel};
 use crate::sys::Time;
 
 /// What the pipe holds in each direction, besides the message that crosses it.
@@ -146,10 +146,11 @@ pub(super) struct Session {
     leave_at: Time,
     closing_since: Option<Time>,
     deadline: Time,
+    expired: Time,
 }
 
 impl Session {
-    pub(super) fn new(limit: usize, shared: &Shared) -> (Self, WebSocket) {
+    pub(super) fn new(limit: usize, service: &Service) -> (Self, WebSocket) {
         let config = WebSocketConfig::default().read_buffer_size(READ_SIZE).write_buffer_size(0);
         let config = config.max_message_size(Some(limit)).max_frame_size(Some(limit.max(125)));
         let channel = Channel(Arc::new(Mutex::new(State {
@@ -164,29 +165,36 @@ impl Session {
         })));
         let session = Self {
             channel: channel.clone(),
-            reservation: Reservation::new(&shared.budget),
+            reservation: Reservation::for_input(0, &service.memory),
             limit,
             message_deadline: Time::NEVER,
-            last_heard: shared.now,
+            last_heard: service.now,
             pinged_at: None,
             leave_at: Time::NEVER,
             closing_since: None,
             deadline: Time::NEVER,
+            expired: Time::ZERO,
         };
         (session, WebSocket(channel))
     }
 }
 
-impl Protocol for Session {
-    fn advance(&mut self, turn: &mut Turn<'_, '_, '_>) -> Option<Ending> {
+impl Tunnel for Session {
+    fn advance(
+        &mut self,
+        input: &mut &[u8],
+        ended: bool,
+        waker: &Waker,
+        context: &mut ConnContext<'_>,
+    ) -> Poll<()> {
         let state = &mut *self.channel.lock();
-        let Shared { now, limits, counters, budget, draining, .. } = &*turn.shared;
-        let expired = turn.expired;
+        let Service { now, limits, counters, memory, draining, .. } = &*context.service;
+        let expired = self.expired;
         state.connection = None;
         let was_full = state.is_full();
 
         let room = CAPACITY.saturating_sub(state.pipe.input.len());
-        let taken = turn.input.split_off(..room.min(turn.input.len())).unwrap_or_default();
+        let taken = input.split_off(..room.min(input.len())).unwrap_or_default();
         state.pipe.input.extend(taken);
         state.read();
         // A client whose frames wait for us is not silent. It is still pinged in between: that
@@ -212,7 +220,7 @@ impl Protocol for Session {
         if self.message_deadline <= expired {
             counters.timed_out(TimedOut::Body);
             state.fail(CloseCode::Policy, "the message did not arrive in time");
-        } else if budget.available() == 0 && state.pipe.unfinished > CAPACITY {
+        } else if memory.available() == 0 && state.pipe.unfinished > CAPACITY {
             state.fail(CloseCode::Again, "the server has no room for this message now");
         }
 
@@ -244,24 +252,33 @@ impl Protocol for Session {
         };
         let is_over = state.is_over
             || closing.is_some() && self.deadline <= expired
-            || turn.ended && turn.input.is_empty() && is_read_out;
-        if is_over || !turn.link.is_full() {
+            || ended && input.is_empty() && is_read_out;
+        if is_over || !context.is_full() {
             let is_stuck = state.is_full();
-            turn.link.out.push_shared(std::mem::take(&mut state.pipe.output).into());
-            if is_stuck || !turn.input.is_empty() && state.pipe.input.len() < CAPACITY {
-                turn.waker.wake_by_ref();
+            let output = std::mem::take(&mut state.pipe.output);
+            context.out.push_chunk(BodyChunk::Memory(output.into()), memory);
+            if is_stuck || !input.is_empty() && state.pipe.input.len() < CAPACITY {
+                waker.wake_by_ref();
             }
         }
         state.pipe.input.shrink_to(if state.pipe.input.is_empty() { 0 } else { CAPACITY });
         if state.inbox.is_some() || state.closed.is_some() || was_full && !state.is_full() {
             state.handler.take().into_iter().for_each(Waker::wake);
         }
-        state.connection = Some(turn.waker.clone());
-        is_over.then_some(Ending::Linger)
+        state.connection = Some(waker.clone());
+        if is_over { Poll::Ready(()) } else { Poll::Pending }
     }
 
     fn deadline(&self) -> Time {
         self.deadline
+    }
+
+    fn expire(&mut self, now: Time) {
+        self.expired = now;
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.reservation.bytes()
     }
 
     fn note_peer_is_reading(&mut self, now: Time) {

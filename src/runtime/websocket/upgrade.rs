@@ -8,8 +8,9 @@ use http_body::Body as _;
 
 use super::WebSocket;
 use super::session::Session;
-use crate::handler::{Body, Error, RequestBody, has_token};
-use crate::proto::h1::Opener;
+use crate::handler::{Body, Error, RequestBody};
+use crate::message::has_token;
+use crate::service::OpenTunnel;
 
 /// A client's valid request for a WebSocket.
 ///
@@ -33,9 +34,9 @@ impl Upgrade {
         let lists =
             |name, token| headers.get_all(name).iter().any(|it| has_token(it.as_bytes(), token));
         let is_get = request.method() == Method::GET && request.body().is_end_stream();
-        if !is_get || request.version() != Version::HTTP_11 {
+        if !is_get || request.version() == Version::HTTP_10 {
             return Err(Error::bad_request(
-                "a WebSocket needs a GET without a body, over HTTP/1.1",
+                "a WebSocket needs a GET without a body, over HTTP/1.1 or HTTP/2",
             ));
         }
         if !lists(UPGRADE, b"websocket") || !lists(CONNECTION, b"upgrade") {
@@ -74,9 +75,9 @@ impl Upgrade {
             response.headers_mut().insert(SEC_WEBSOCKET_VERSION, 13.into());
             return response;
         };
-        let open: Opener = Box::new(move |shared| {
-            let limit = self.max_message_size.unwrap_or(shared.limits.max_body);
-            let (session, socket) = Session::new(limit, shared);
+        let open: OpenTunnel = Box::new(move |service| {
+            let limit = self.max_message_size.unwrap_or(service.limits.max_body);
+            let (session, socket) = Session::new(limit, service);
             tokio::task::spawn_local(async move { talk(socket).await });
             Box::new(session)
         });

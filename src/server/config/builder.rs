@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::metrics::LogFormat;
-use crate::proto::h1::Limits;
+use crate::service::Limits;
 #[cfg(feature = "tls")]
 use crate::transport::Tls;
 

@@ -15,6 +15,8 @@ pub(crate) fn limits(server: &Server, names: &SettingNames) -> Result<(), Server
         ("CORELANE_MAX_HEAD", limits.max_head),
         ("CORELANE_MAX_UNSENT", limits.max_unsent),
         ("CORELANE_MAX_CONNECTIONS", limits.max_connections),
+        ("CORELANE_MAX_MEMORY", limits.max_memory.unwrap_or(usize::MAX)),
+        ("CORELANE_HTTP2_MAX_STREAMS", limits.http2_max_streams),
     ];
     if let Some((name, _)) = at_least_one.iter().find(|(_, value)| *value == 0) {
         return Err(refusal(names, name, "1 or more"));
@@ -26,6 +28,7 @@ pub(crate) fn limits(server: &Server, names: &SettingNames) -> Result<(), Server
         ("CORELANE_HANDLER_TIMEOUT", limits.handler_timeout),
         ("CORELANE_IDLE_TIMEOUT", limits.idle_timeout),
         ("CORELANE_WRITE_TIMEOUT", limits.write_timeout),
+        ("CORELANE_HTTP2_PING_INTERVAL", limits.http2_ping_interval),
         ("CORELANE_STALL_TIMEOUT", server.stall_timeout),
         ("CORELANE_UPGRADE_TIMEOUT", server.upgrade_timeout),
     ];

@@ -7,8 +7,8 @@ use super::address::Address;
 use super::builder::{Backend, ListenAddress, Server, Steering};
 use super::values::{self, count, one_of, size, switch, time_limit, time_or_zero};
 use crate::metrics::LogFormat;
-use crate::proto::h1::{Limits, Setting};
 use crate::server::error::ServerError;
+use crate::service::{Limits, Setting};
 use crate::{host, logging};
 
 pub(super) const PREFIX: &str = "CORELANE_";
@@ -285,6 +285,7 @@ pub(super) fn apply(server: &mut Server, name: &str, value: &str) -> Result<(), 
     match server.limits.settings().into_iter().find(|(it, ..)| *it == name) {
         Some((.., Setting::Time(limit))) => *limit = time_limit(value)?,
         Some((.., Setting::Bytes(limit))) => *limit = size(value)?,
+        Some((.., Setting::OptionalBytes(limit))) => *limit = Some(size(value)?),
         Some((.., Setting::Count(limit))) => *limit = count(value)?,
         None => debug_assert!(false, "{name} is not a setting"),
     }

@@ -8,8 +8,8 @@ use http::StatusCode;
 
 use crate::handler::{Error, Reply, Sent};
 use crate::metrics::{Page, WorkerMetrics};
-use crate::proto::h1::Limits;
 use crate::router::Router;
+use crate::service::Limits;
 
 /// The state that `/live`, `/ready` and `/metrics` report.
 pub(crate) struct Health {

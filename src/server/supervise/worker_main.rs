@@ -15,14 +15,14 @@ use super::gate::{Gate, Runtime};
 use crate::backend::{self, BusyPoll, EpollBackend, Setup, UringBackend};
 use crate::handler::panic;
 use crate::metrics::WorkerMetrics;
-use crate::proto::h1::{Limits, Service};
 use crate::router::{Router, Routes};
 use crate::server::config::builder::Backend;
 use crate::server::config::names::SettingNames;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::label::Role;
+use crate::service::{Limits, Service};
 use crate::sys::{self, Time};
-use crate::worker::{self, Control, Membership, Options};
+use crate::worker::{self, Control, Membership, Options, Resources};
 
 /// The worker that a router is built for.
 #[derive(Clone, Debug)]
@@ -138,7 +138,12 @@ impl WorkerSpec {
         // after it. It comes before the buffers and the ring, which belong on that CPU's node.
         let router = self.build_router(runtime)?;
         self.pin()?;
-        let service = self.build_service(router, runtime)?;
+        let routes =
+            Routes::new(router).map_err(|why| ServerError::new(ServerErrorKind::Router, why))?;
+        if routes.is_async && runtime.is_none() {
+            *runtime = Some(self.runtime()?);
+        }
+        let resources = Resources::new(routes, self.build_service(runtime.is_some()));
         let (runtime, hosted) = (runtime.as_ref(), runtime.is_some());
         self.setup.hosted = hosted;
 
@@ -158,7 +163,7 @@ impl WorkerSpec {
                         apply,
                     )?;
                     let report = ReadyReport::new(Backend::IoUring, warnings, &polling);
-                    return self.serve(backend, service, runtime, report, &polling, gates);
+                    return self.serve(backend, resources, runtime, report, &polling, gates);
                 }
                 Err(why) if self.backend == Backend::Auto => {
                     warnings.push(format!("{why}; using epoll"))
@@ -183,7 +188,7 @@ impl WorkerSpec {
         let polling =
             busy_poll::enable(self.busy_poll, Backend::Epoll, hosted, &self.names, apply)?;
         let report = ReadyReport::new(Backend::Epoll, warnings, &polling);
-        self.serve(backend, service, runtime, report, &polling, gates)
+        self.serve(backend, resources, runtime, report, &polling, gates)
     }
 
     /// Builds the router. An async factory needs the runtime, which is then started here.
@@ -220,34 +225,21 @@ impl WorkerSpec {
         )))
     }
 
-    /// Also starts the runtime, if there is none yet and anything needs one.
-    fn build_service(
-        &mut self,
-        router: Router,
-        runtime: &mut Option<Runtime>,
-    ) -> Result<Service, ServerError> {
-        let routes =
-            Routes::new(router).map_err(|why| ServerError::new(ServerErrorKind::Router, why))?;
-        let is_async = routes.is_async || runtime.is_some();
+    #[cfg_attr(not(feature = "http2"), expect(unused_variables))]
+    fn build_service(&mut self, is_async: bool) -> Service {
+        let counters = Arc::clone(&self.metrics.counters);
+        let mut service = Service::new(self.limits.clone(), counters, Time::now());
+        service.cancel_on_close = self.cancel_on_close;
+        service.observer = self.metrics.observer();
         #[cfg(feature = "http2")]
-        let http2 = self.http2.unwrap_or(is_async);
-        #[cfg(not(feature = "http2"))]
-        let http2 = false;
+        {
+            service.http2 = self.http2.unwrap_or(is_async);
+        }
         #[cfg(feature = "tls")]
         for endpoint in &mut self.options.endpoints {
-            endpoint.layers.offer(http2);
+            endpoint.layers.offer(service.http2);
         }
-
-        let counters = Arc::clone(&self.metrics.counters);
-        let mut service = Service::new(routes, self.limits.clone(), counters, Time::now());
-        service.shared.cancel_on_close = self.cancel_on_close;
-        service.shared.observer = self.metrics.observer();
-        #[cfg(feature = "http2")]
-        let service = if http2 { crate::runtime::with_http2(service) } else { service };
-        if runtime.is_none() && (is_async || http2) {
-            *runtime = Some(self.runtime()?);
-        }
-        Ok(service)
+        service
     }
 
     fn runtime(&self) -> Result<Runtime, ServerError> {
@@ -264,7 +256,7 @@ impl WorkerSpec {
     fn serve(
         self,
         backend: impl backend::Backend<Socket = Socket> + AsFd + 'static,
-        service: Service,
+        resources: Resources,
         runtime: Option<&Runtime>,
         report: ReadyReport,
         polling: &BusyPollStatus,
@@ -281,7 +273,7 @@ impl WorkerSpec {
         {
             return Ok(());
         }
-        let mut worker = worker::Worker::new(backend, service, options, membership, control);
+        let mut worker = worker::Worker::new(backend, resources, options, membership, control);
         let result = match runtime {
             #[cfg(feature = "tokio")]
             Some(runtime) => crate::runtime::host(runtime, worker, polling.time, polling.slice()),

@@ -37,7 +37,7 @@ pub(super) fn check_bounds(machine: &Machine) {
                 allowed += 3 * client.conversation.largest_request() + 4 * ahead;
             }
         }
-        let held = limits.max_buffered - worker.common.service.shared.budget.available();
+        let held = worker.resources.service.memory.total();
         assert!(held <= allowed, "{held} bytes are held for {} connections", worker.open);
     }
 }
@@ -120,8 +120,8 @@ pub(super) fn check_nothing_is_left(machine: &mut Machine) {
     for thread in &mut machine.threads {
         let worker = &mut thread.worker;
         assert!(worker.slots.iter().all(Option::is_none), "a slot has leaked");
-        assert_eq!(worker.common.timers.pop_due(Time::NEVER), None, "a timer has leaked");
-        let counters = &worker.common.service.shared.counters;
+        assert_eq!(worker.resources.timers.pop_due(Time::NEVER), None, "a timer has leaked");
+        let counters = &worker.resources.service.counters;
         assert_eq!(counters.accepted.get(), counters.closed.get());
     }
 }

@@ -14,8 +14,8 @@ use super::routes::{self, Runtime};
 use super::scenario::Scenario;
 use crate::backend::Backend;
 use crate::backend::sim::{Network, SimBackend};
-use crate::proto::h1::Service;
 use crate::router::Routes;
+use crate::service::Service;
 use crate::sys::Time;
 use crate::worker::{Balancer, Control, Endpoint, Membership, Options, Order, Worker};
 
@@ -95,12 +95,18 @@ impl Machine {
             let kernel = scenario.kernel.clone();
             let backend = SimBackend::new(Rc::clone(&network), index, kernel, rng.fork());
             let routes = Routes::new(routes::router(&runtime, &scenario)).unwrap();
-            let service = Service::new(routes, scenario.limits.clone(), Arc::default(), Time::ZERO);
+            let service = Service::new(scenario.limits.clone(), Arc::default(), Time::ZERO);
             let membership =
                 scenario.balances.then(|| Membership::new(Arc::clone(&balancer), index));
             let control = Control::new().unwrap();
-            let worker = Worker::new(backend, service, options.clone(), membership, control);
-            worker.common.service.shared.wakes.set_worker(Arc::clone(&bell).into());
+            let worker = Worker::new(
+                backend,
+                crate::worker::Resources::new(routes, service),
+                options.clone(),
+                membership,
+                control,
+            );
+            worker.resources.service.wakes.set_worker(Arc::clone(&bell).into());
             threads.push(Thread { worker, bell, state: ThreadState::Running });
         }
         let clients =

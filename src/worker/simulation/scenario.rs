@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::backend::sim::Kernel;
-use crate::proto::h1::Limits;
+use crate::service::Limits;
 use crate::sys::Time;
 
 #[derive(Debug)]

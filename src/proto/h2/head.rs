@@ -1,0 +1,363 @@
+//! A header block as a request's head or as its trailers (RFC 9113, 8.2, 8.3 and 8.5).
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
+
+use super::field::Field;
+use super::frame::{ConnectionError, fault};
+use super::hpack::HpackDecoder;
+use crate::message::{
+    BodyLength, Coding, ControlHeaders, Headers, RECORD_PREFIX, Refusal, RequestHead, Span,
+    push_record, record_prefix,
+};
+use crate::service::{Limits, MAX_TRAILERS};
+
+const CORRUPT: ConnectionError = fault!(Compression, "a header block does not decode");
+pub(super) const OVERSIZED: ConnectionError =
+    fault!(EnhanceYourCalm, "a header block is far larger than the limit");
+
+const BAD_TARGET: Refusal = Refusal::malformed("the request's :path is not a valid path");
+const LONG_TARGET: Refusal =
+    Refusal::new(StatusCode::URI_TOO_LONG, "the request's :path is longer than the limit");
+const BAD_AUTHORITY: Refusal =
+    Refusal::malformed("the request's :authority is not a host with an optional port");
+
+/// How much longer a header's record is than its line in HTTP/1.1, to which the limit refers.
+const RECORD_EXCESS: usize = RECORD_PREFIX - ": \r\n".len();
+
+/// A block has to be decoded to its end, to keep the table in step. Up to this size that is done
+/// for the sake of a 431, and beyond it the connection ends.
+pub(super) fn largest_block(limits: &Limits) -> usize {
+    limits.max_head.saturating_mul(4).clamp(64 * 1024, i32::MAX as usize)
+}
+
+pub(super) enum Verdict {
+    Request,
+    /// An extended CONNECT, which has been rewritten as the GET that HTTP/1.1 would carry.
+    WebSocket,
+    Refused(Refusal),
+    Malformed,
+}
+
+const METHOD: u8 = 1;
+const SCHEME: u8 = 2;
+const PATH: u8 = 4;
+const AUTHORITY: u8 = 8;
+const PROTOCOL: u8 = 16;
+
+/// Puts a request's head together in a buffer: the records of the pseudo-headers, into which the
+/// head's spans point, and then those of the headers.
+pub(super) struct HeadBuilder<'a> {
+    head: &'a mut RequestHead,
+    raw: &'a mut Vec<u8>,
+    limits: &'a Limits,
+    /// The pseudo-headers that have come.
+    seen: u8,
+    /// Where the headers begin, once one has come.
+    headers_start: Option<usize>,
+    header_count: usize,
+    has_control_header: bool,
+    asks_for_websocket: bool,
+    /// Where the record lies in which the cookies are joined.
+    cookies: Option<(usize, usize)>,
+    /// The bytes that were decoded and not kept.
+    dropped: usize,
+    verdict: Verdict,
+}
+
+impl<'a> HeadBuilder<'a> {
+    #[inline(always)]
+    pub(super) fn new(head: &'a mut RequestHead, raw: &'a mut Vec<u8>, limits: &'a Limits) -> Self {
+        raw.clear();
+        head.version = Version::HTTP_2;
+        head.path = Span::default();
+        head.query = Span::default();
+        head.authority = Span::default();
+        head.coding = Coding::Identity;
+        head.expects_continue = false;
+        Self {
+            head,
+            raw,
+            limits,
+            seen: 0,
+            headers_start: None,
+            header_count: 0,
+            has_control_header: false,
+            asks_for_websocket: false,
+            cookies: None,
+            dropped: 0,
+            verdict: Verdict::Request,
+        }
+    }
+
+    /// Returns the verdict, and the size that the block has decoded to.
+    #[inline(always)]
+    pub(super) fn build(
+        mut self,
+        mut block: &[u8],
+        ends_stream: bool,
+        decoder: &mut HpackDecoder,
+    ) -> Result<(Verdict, usize), ConnectionError> {
+        decoder.begin(&mut block).ok_or(CORRUPT)?;
+        while !block.is_empty() {
+            let start = self.raw.len();
+            let field = decoder.next(&mut block, self.raw).ok_or(CORRUPT)?;
+            self.add(field, start);
+            if self.raw.len() > self.limits.max_head || self.dropped > 0 {
+                self.check_size(start)?;
+            }
+        }
+        let size = self.raw.len() + self.dropped;
+        self.head.body = if ends_stream { BodyLength::Exactly(0) } else { BodyLength::Unknown };
+        self.head.headers = Span::new(self.headers_start.unwrap_or(self.raw.len())..self.raw.len());
+        let is_usual = self.seen | AUTHORITY == METHOD | SCHEME | PATH | AUTHORITY
+            && matches!(self.head.method, Method::GET | Method::POST)
+            && self.header_count < self.limits.max_headers
+            && !self.has_control_header;
+        if !is_usual {
+            self.conclude(ends_stream);
+        }
+        Ok((self.verdict, size))
+    }
+
+    /// Takes note of the field whose record, if it has one, is at `start`.
+    #[inline(always)]
+    fn add(&mut self, field: Field, start: usize) {
+        let end = self.raw.len();
+        let value = |name: &str| start + RECORD_PREFIX + name.len()..end;
+        match field {
+            Field::Header => self.add_header(start),
+            Field::Get => self.set_method(Method::GET),
+            Field::Post => self.set_method(Method::POST),
+            Field::Scheme => self.add_pseudo_header(SCHEME),
+            Field::Authority => {
+                self.add_pseudo_header(AUTHORITY);
+                self.head.authority = Span::new(value(":authority"));
+            }
+            Field::Path => {
+                self.add_pseudo_header(PATH);
+                self.head.path = Span::new(value(":path"));
+                self.head.query = Span::new(end..end);
+                if value(":path").len() > self.limits.max_request_line {
+                    self.refuse(LONG_TARGET);
+                }
+            }
+            _ => self.add_unusual(field, start),
+        }
+    }
+
+    #[inline(never)]
+    fn add_unusual(&mut self, field: Field, start: usize) {
+        let end = self.raw.len();
+        let value = |name: &str| start + RECORD_PREFIX + name.len()..end;
+        match field {
+            Field::OtherMethod => match Method::from_bytes(&self.raw[value(":method")]) {
+                Ok(method) => self.set_method(method),
+                Err(_) => self.verdict = Verdict::Malformed,
+            },
+            Field::Target => self.set_target(value(":path").start),
+            Field::BadTarget => {
+                self.set_target(value(":path").start);
+                self.refuse(BAD_TARGET);
+            }
+            Field::BadAuthority => {
+                self.add_pseudo_header(AUTHORITY);
+                self.refuse(BAD_AUTHORITY);
+            }
+            Field::Protocol => {
+                self.add_pseudo_header(PROTOCOL);
+                self.asks_for_websocket = self.raw[value(":protocol")] == *b"websocket";
+            }
+            // The authority overrides it.
+            Field::Host if !self.head.authority.is_empty() => {
+                self.headers_start.get_or_insert(start);
+                self.discard(start);
+            }
+            Field::Host | Field::Control => {
+                self.has_control_header = true;
+                self.add_header(start);
+            }
+            Field::Cookie => self.add_cookie(start),
+            _ => self.verdict = Verdict::Malformed,
+        }
+    }
+
+    #[inline(always)]
+    fn add_pseudo_header(&mut self, bit: u8) {
+        if self.seen & bit != 0 || self.headers_start.is_some() {
+            self.verdict = Verdict::Malformed;
+        }
+        self.seen |= bit;
+    }
+
+    #[inline(always)]
+    fn set_method(&mut self, method: Method) {
+        self.add_pseudo_header(METHOD);
+        self.head.method = method;
+    }
+
+    fn set_target(&mut self, start: usize) {
+        self.add_pseudo_header(PATH);
+        let target = &self.raw[start..];
+        // A fragment is the client's own business, even if it sends one.
+        let end = memchr::memchr(b'#', target).unwrap_or(target.len());
+        let query = memchr::memchr(b'?', &target[..end]).unwrap_or(end);
+        self.head.path = Span::new(start..start + query);
+        self.head.query = Span::new(start + query..start + end);
+        // `*` is for one method only, which is checked at the end.
+        self.has_control_header |= target == b"*";
+        if target.len() > self.limits.max_request_line {
+            self.refuse(LONG_TARGET);
+        }
+    }
+
+    #[inline(always)]
+    fn add_header(&mut self, start: usize) {
+        self.headers_start.get_or_insert(start);
+        self.header_count += 1;
+    }
+
+    /// RFC 9113, 8.2.3: cookies come in crumbs, which a handler has to see as one header.
+    fn add_cookie(&mut self, start: usize) {
+        const BEFORE_VALUE: usize = RECORD_PREFIX + "cookie".len();
+        let Some((earlier_start, earlier_end)) = self.cookies else {
+            self.cookies = Some((start, self.raw.len()));
+            return self.add_header(start);
+        };
+        if !matches!(self.verdict, Verdict::Request) || self.header_count > self.limits.max_headers
+        {
+            return;
+        }
+        // Other headers may have come in between. They go first, so that the crumbs meet.
+        let earlier_len = earlier_end - earlier_start;
+        self.raw[earlier_start..start].rotate_left(earlier_len);
+        self.raw.splice(start..start + BEFORE_VALUE, *b"; ");
+        let (start, end) = (start - earlier_len, self.raw.len());
+        let prefix = record_prefix("cookie".len(), end - start - BEFORE_VALUE);
+        self.raw[start..start + RECORD_PREFIX].copy_from_slice(&prefix);
+        self.cookies = Some((start, end));
+    }
+
+    #[cold]
+    fn check_size(&mut self, start: usize) -> Result<(), ConnectionError> {
+        if self.raw.len() - self.header_count.min(self.raw.len() / RECORD_PREFIX) * RECORD_EXCESS
+            > self.limits.max_head
+        {
+            self.refuse(Refusal::HEAD_TOO_LARGE);
+        }
+        let is_target = self.head.target().end > start;
+        if !matches!(self.verdict, Verdict::Request) && !is_target {
+            self.discard(start);
+        }
+        if self.raw.len() + self.dropped > largest_block(self.limits) {
+            return Err(OVERSIZED);
+        }
+        Ok(())
+    }
+
+    fn discard(&mut self, start: usize) {
+        self.dropped += self.raw.len() - start;
+        self.raw.truncate(start);
+    }
+
+    #[cold]
+    fn refuse(&mut self, refusal: Refusal) {
+        if matches!(self.verdict, Verdict::Request) {
+            self.verdict = Verdict::Refused(refusal);
+        }
+    }
+
+    /// Checks the head as a whole.
+    #[inline(never)]
+    fn conclude(&mut self, ends_stream: bool) {
+        let is_connect = self.seen & METHOD != 0 && self.head.method == Method::CONNECT;
+        let is_complete = self.seen & (METHOD | SCHEME | PATH) == METHOD | SCHEME | PATH;
+        let has_protocol = self.seen & PROTOCOL != 0;
+        if is_connect && !self.asks_for_websocket {
+            return self.refuse(Refusal::NOT_A_PROXY);
+        }
+        if !is_complete || has_protocol && !is_connect {
+            self.verdict = Verdict::Malformed;
+        }
+        if self.header_count + usize::from(!self.head.authority.is_empty())
+            > self.limits.max_headers
+        {
+            self.refuse(Refusal::TOO_MANY_HEADERS);
+        }
+        if !matches!(self.verdict, Verdict::Request) {
+            return;
+        }
+        if self.head.path(self.raw) == b"*" && self.head.method != Method::OPTIONS {
+            return self.refuse(BAD_TARGET);
+        }
+        let headers = Headers::Records { records: self.head.headers.of(self.raw), authority: None };
+        if let Err(refusal) =
+            ControlHeaders::of(headers).and_then(|it| it.conclude_framed(self.head))
+        {
+            self.refuse(refusal);
+        } else if ends_stream && self.head.body != BodyLength::Exactly(0) {
+            self.verdict = Verdict::Malformed;
+        } else if is_connect {
+            self.rewrite_as_upgrade();
+        }
+    }
+
+    /// Routes and middleware that were written for HTTP/1.1 then take the request as they are.
+    fn rewrite_as_upgrade(&mut self) {
+        push_record(self.raw, b"connection", b"upgrade");
+        push_record(self.raw, b"upgrade", b"websocket");
+        // RFC 8441, 5: the stream needs no key, so any will do.
+        push_record(self.raw, b"sec-websocket-key", b"AAAAAAAAAAAAAAAAAAAAAA==");
+        self.head.headers.end_at(self.raw.len());
+        self.head.method = Method::GET;
+        self.head.body = BodyLength::Exactly(0);
+        self.head.coding = Coding::Identity;
+        self.verdict = Verdict::WebSocket;
+    }
+}
+
+pub(super) enum Trailers {
+    Valid(HeaderMap),
+    Refused(Refusal),
+    Malformed,
+}
+
+/// Returns them with the size that the block has decoded to. `record` is a buffer to work in.
+pub(super) fn decode_trailers(
+    mut block: &[u8],
+    decoder: &mut HpackDecoder,
+    record: &mut Vec<u8>,
+    limits: &Limits,
+) -> Result<(Trailers, usize), ConnectionError> {
+    decoder.begin(&mut block).ok_or(CORRUPT)?;
+    let mut trailers = Trailers::Valid(HeaderMap::new());
+    let mut size = 0;
+    while !block.is_empty() {
+        record.clear();
+        let field = decoder.next(&mut block, record).ok_or(CORRUPT)?;
+        size += record.len().saturating_sub(RECORD_EXCESS);
+        if size > largest_block(limits) {
+            return Err(OVERSIZED);
+        }
+        let Trailers::Valid(map) = &mut trailers else { continue };
+        let is_header =
+            matches!(field, Field::Header | Field::Host | Field::Cookie | Field::Control);
+        trailers = match owned_header(record).filter(|_| is_header) {
+            _ if size > limits.max_head.min(MAX_TRAILERS) => {
+                Trailers::Refused(Refusal::TRAILERS_TOO_LARGE)
+            }
+            None => Trailers::Malformed,
+            Some((name, value)) => {
+                if map.len() < limits.max_headers && map.try_append(name, value).is_ok() {
+                    continue;
+                }
+                Trailers::Refused(Refusal::TOO_MANY_TRAILERS)
+            }
+        };
+    }
+    Ok((trailers, size))
+}
+
+fn owned_header(mut record: &[u8]) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = crate::message::split_record(&mut record)?;
+    Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_bytes(value).ok()?))
+}

@@ -1,0 +1,22 @@
+//! HTTP/2 (RFC 9113), with WebSocket over it (RFC 8441).
+//!
+//! Frames are parsed where they arrived. A request that is answered at once leaves no state
+//! behind: only one that has to wait becomes a `Stream`.
+
+mod connection;
+mod control_frames;
+mod encode;
+mod field;
+mod frame;
+mod head;
+mod hpack;
+mod overhead;
+mod request_frames;
+mod state;
+mod stream;
+mod stream_tunnel;
+mod stream_waker;
+
+pub(super) use frame::PREFACE_START;
+pub use hpack::{HpackDecoder, HpackEncoder};
+pub(super) use state::Http2;

@@ -1,0 +1,66 @@
+//! The bound on frames that cause work and serve no request.
+//!
+//! A connection has a stock of tokens. Such frames cost tokens, while answers, data and the passing
+//! of time earn them. So a client that gets its requests answered never runs out, and a flood does.
+
+use std::time::Duration;
+
+use super::frame::{ConnectionError, fault};
+use crate::service::Limits;
+use crate::sys::Time;
+
+const BASE_STOCK: usize = 1000;
+/// Enough to cancel every stream twice in a row.
+const STOCK_PER_STREAM: usize = 8;
+const TIME_PER_TOKEN: Duration = Duration::from_millis(5);
+
+/// PING, SETTINGS, PRIORITY, an empty or unknown frame, and the like.
+pub(super) const FRAME: i64 = 1;
+/// A stream that is reset as soon as it is opened. It costs more than its answer earns.
+pub(super) const RAPID_RESET: i64 = 4;
+/// Enough for the PRIORITY and WINDOW_UPDATE frames that clients send with a request.
+pub(super) const ANSWER: i64 = 2;
+/// Enough for the PING with which gRPC measures the link.
+pub(super) const DATA: i64 = 1;
+
+pub(super) struct Overhead {
+    /// Earning may take it past the stock, until the next charge.
+    tokens: i64,
+    stock: i64,
+    refilled: Time,
+}
+
+impl Overhead {
+    pub(super) fn new(limits: &Limits, now: Time) -> Self {
+        let per_stream = limits.http2_max_streams.saturating_mul(STOCK_PER_STREAM);
+        let stock = per_stream.saturating_add(BASE_STOCK).min(i32::MAX as usize) as i64;
+        Self { tokens: stock, stock, refilled: now }
+    }
+
+    #[inline(always)]
+    pub(super) fn earn(&mut self, tokens: i64) {
+        self.tokens += tokens;
+    }
+
+    /// Like [`charge`](Self::charge), for a caller that cannot fail. The next charge does.
+    pub(super) fn deduct(&mut self, tokens: i64) {
+        self.tokens = self.tokens.min(self.stock) - tokens;
+    }
+
+    pub(super) fn charge(&mut self, tokens: i64, now: Time) -> Result<(), ConnectionError> {
+        let earned = now.since(self.refilled).as_nanos() / TIME_PER_TOKEN.as_nanos();
+        if earned > 0 {
+            self.refilled = now;
+            self.earn(earned as i64);
+        }
+        self.deduct(tokens);
+        if self.tokens < 0 {
+            return Err(fault!(EnhanceYourCalm, "too many frames that serve no request"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.tokens < 0
+    }
+}

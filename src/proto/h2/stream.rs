@@ -1,0 +1,366 @@
+//! A stream whose request could not be finished at once.
+
+use std::task::Waker;
+
+use http::HeaderMap;
+
+use super::encode::{Blocked, Encoder, SendHalf, SendState, Sender};
+use super::frame::{self, DEFAULT_WINDOW, ErrorCode, MAX_PAYLOAD, MAX_WINDOW};
+use super::stream_tunnel::StreamTunnel;
+use super::stream_waker::StreamWaker;
+use crate::buffer::{Backlog, Output};
+use crate::message::{BodyLength, Refusal};
+use crate::metrics::TimedOut;
+use crate::service::{ConnContext, Exchange, Limits, Progress, Service};
+use crate::sys::Time;
+
+/// A window of the server's, from its setting. A client may use the default before it hears of a
+/// smaller one.
+pub(super) fn window_of(setting: usize) -> u32 {
+    setting.clamp(DEFAULT_WINDOW as usize, MAX_WINDOW as usize) as u32
+}
+
+/// The receiving half of a stream, while the client may send on it.
+pub(super) struct RecvHalf {
+    /// What the client has sent since it was last given credit.
+    uncredited: u32,
+    /// How much more its `content-length` has promised.
+    expected: Option<u64>,
+}
+
+impl RecvHalf {
+    pub(super) fn new(length: BodyLength) -> Self {
+        let expected = if let BodyLength::Exactly(len) = length { Some(len) } else { None };
+        Self { uncredited: 0, expected }
+    }
+}
+
+enum Work {
+    Exchange(Box<Exchange>),
+    Tunnel(Box<StreamTunnel>),
+    /// The response is out, and nobody wants the rest of the request. A reset would be legal at
+    /// once, but some clients then lose the response.
+    Discarding {
+        pause_ends: Time,
+        all_ends: Time,
+    },
+    Closed,
+}
+
+pub(super) struct Stream {
+    pub(super) send: SendHalf,
+    recv: Option<RecvHalf>,
+    work: Work,
+    /// Data that a tunnel has yet to take.
+    tunnel_input: Option<Box<Backlog>>,
+    waker: StreamWaker,
+    /// Something has happened that its work has to see.
+    is_due: bool,
+    pub(super) opened: Time,
+    /// Since when a window has held it up, if one does.
+    shut_since: Time,
+    work_deadline: Time,
+}
+
+impl Stream {
+    /// `exchange` is `None` if the response is out already.
+    pub(super) fn new(
+        send: SendHalf,
+        recv: Option<RecvHalf>,
+        exchange: Option<Box<Exchange>>,
+        connection: &Waker,
+        service: &Service,
+    ) -> Self {
+        let mut stream = Self {
+            send,
+            recv,
+            work: Work::Closed,
+            tunnel_input: None,
+            waker: StreamWaker::new(connection),
+            is_due: true,
+            opened: service.now,
+            shut_since: Time::NEVER,
+            work_deadline: Time::NEVER,
+        };
+        match exchange {
+            Some(exchange) => stream.work = Work::Exchange(exchange),
+            None => stream.finish_work(service),
+        }
+        stream
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        matches!(self.work, Work::Closed)
+    }
+
+    pub(super) fn is_receiving(&self) -> bool {
+        self.recv.is_some()
+    }
+
+    pub(super) fn has_handler_to_finish(&self) -> bool {
+        matches!(&self.work, Work::Exchange(exchange) if exchange.has_handler_to_finish())
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        let held = match &self.work {
+            Work::Exchange(exchange) => exchange.held_bytes(),
+            Work::Tunnel(tunnel) => tunnel.held_bytes(),
+            Work::Discarding { .. } | Work::Closed => 0,
+        };
+        held + self.tunnel_input.as_ref().map_or(0, |input| input.held_bytes())
+    }
+
+    pub(super) fn reset(&mut self, code: ErrorCode, sender: &mut Sender, out: &mut Output) {
+        // A response that has ended is complete, and a reset must not suggest otherwise.
+        let is_answered = self.send.state == SendState::Ended;
+        if !is_answered || self.is_receiving() {
+            sender.reset(self.send.id, code, out);
+        }
+        self.close();
+    }
+
+    /// Drops the handler. The connection removes the stream later.
+    pub(super) fn close(&mut self) {
+        self.work = Work::Closed;
+        self.recv = None;
+        self.tunnel_input = None;
+        self.send.blocked = Blocked::No;
+    }
+
+    /// Counts a DATA frame of `len` bytes, of which `data_len` are not padding.
+    pub(super) fn begin_data(
+        &mut self,
+        len: usize,
+        data_len: usize,
+        limits: &Limits,
+    ) -> Result<(), ErrorCode> {
+        let recv = self.recv.as_mut().ok_or(ErrorCode::StreamClosed)?;
+        recv.uncredited += len as u32;
+        if recv.uncredited > window_of(limits.http2_stream_window) {
+            return Err(ErrorCode::FlowControl);
+        }
+        if let Some(expected) = &mut recv.expected {
+            *expected = expected.checked_sub(data_len as u64).ok_or(ErrorCode::Protocol)?;
+        }
+        self.is_due = true;
+        Ok(())
+    }
+
+    pub(super) fn recv_data(&mut self, data: &[u8], service: &Service) {
+        self.is_due = true;
+        match &mut self.work {
+            Work::Discarding { pause_ends, .. } => {
+                *pause_ends = service.now + service.limits.linger_timeout;
+            }
+            Work::Exchange(exchange) if !self.send.is_connect => {
+                exchange.recv_data(data, 0, service)
+            }
+            Work::Exchange(_) | Work::Tunnel(_) => match &mut self.tunnel_input {
+                Some(input) => _ = input.push(data),
+                None => self.tunnel_input = Some(Backlog::new(data, &service.memory)),
+            },
+            Work::Closed => {}
+        }
+    }
+
+    /// The client has ended the stream, with these trailers or a fault in them.
+    pub(super) fn recv_end(
+        &mut self,
+        end: Result<Option<HeaderMap>, Refusal>,
+        service: &Service,
+    ) -> Result<(), ErrorCode> {
+        let Some(recv) = &self.recv else { return Ok(()) };
+        let is_wanted = matches!(&self.work, Work::Exchange(exchange) if exchange.is_receiving());
+        // A client that has seen its answer may stop early.
+        if is_wanted && recv.expected.is_some_and(|expected| expected > 0) {
+            return Err(ErrorCode::Protocol);
+        }
+        self.end_input(end, service);
+        Ok(())
+    }
+
+    fn end_input(&mut self, end: Result<Option<HeaderMap>, Refusal>, service: &Service) {
+        self.recv = None;
+        self.is_due = true;
+        match (&mut self.work, end) {
+            (Work::Exchange(exchange), Ok(trailers)) => exchange.recv_end(trailers),
+            (Work::Exchange(exchange), Err(refusal)) => exchange.recv_error(refusal, service),
+            (Work::Discarding { .. }, _) => self.close(),
+            (Work::Tunnel(_) | Work::Closed, _) => {}
+        }
+    }
+
+    /// The client has closed its side of the connection, so neither data nor credit will come.
+    pub(super) fn note_eof(&mut self, sender: &mut Sender, context: &mut ConnContext<'_>) {
+        if self.is_receiving() {
+            self.end_input(Err(Refusal::CUT_SHORT), context.service);
+        }
+        let is_stuck =
+            self.send.blocked == Blocked::Window && self.send.window.min(sender.window) <= 0;
+        let cancels = matches!(&self.work, Work::Exchange(exchange) if exchange.cancels_on_close());
+        if !self.is_due && (is_stuck || cancels) {
+            self.reset(ErrorCode::Cancel, sender, context.out);
+        }
+    }
+
+    /// Whether [`advance`](Self::advance) would get anywhere.
+    #[inline]
+    pub(super) fn take_turn(&mut self, sender: &Sender, context: &ConnContext<'_>) -> bool {
+        let can_send = match self.send.blocked {
+            Blocked::No => false,
+            Blocked::Turn => !context.is_full(),
+            Blocked::Window => !context.is_full() && self.send.window.min(sender.window) > 0,
+        };
+        self.waker.take_wake() | std::mem::take(&mut self.is_due) | can_send
+    }
+
+    /// Gives the stream one turn, in which it sends about one full frame. Returns whether it has
+    /// sent any data.
+    pub(super) fn advance(
+        &mut self,
+        other_streams: usize,
+        sender: &mut Sender,
+        context: &mut ConnContext<'_>,
+    ) -> bool {
+        let window_before = self.send.window;
+        self.send.blocked = Blocked::No;
+        let (stream, waker) = (&mut self.send, &self.waker.waker);
+        let mut encoder = Encoder { sender, stream, quantum: MAX_PAYLOAD, other_streams };
+        let mut is_done = false;
+        if let Work::Exchange(exchange) = &mut self.work {
+            match exchange.advance(waker, &mut encoder, context) {
+                Progress::Pending => is_done = exchange.is_only_discarding(waker),
+                Progress::Done => is_done = true,
+                Progress::Upgrade(open) => {
+                    self.work = Work::Tunnel(StreamTunnel::new(open, context.service));
+                }
+            }
+        }
+        if let Work::Tunnel(tunnel) = &mut self.work {
+            let mut input = self.tunnel_input.as_ref().map_or(&[][..], |input| input.unused());
+            let ended = self.recv.is_none();
+            is_done = tunnel.advance(&mut input, ended, waker, &mut encoder, context).is_ready();
+            match (input.len(), &mut self.tunnel_input) {
+                (left @ 1.., Some(input)) => input.keep_last(left),
+                _ => self.tunnel_input = None,
+            }
+        }
+        if is_done {
+            self.finish_work(context.service);
+        }
+        self.give_credit(context);
+
+        let has_sent = self.send.window != window_before;
+        self.shut_since = match self.send.blocked {
+            Blocked::Window if has_sent => context.service.now,
+            Blocked::Window => self.shut_since.min(context.service.now),
+            Blocked::No | Blocked::Turn => Time::NEVER,
+        };
+        self.work_deadline = match &self.work {
+            Work::Exchange(exchange) => exchange.deadline(),
+            Work::Tunnel(it) => it.tunnel.as_ref().map_or(Time::NEVER, |tunnel| tunnel.deadline()),
+            Work::Discarding { pause_ends, all_ends } => *pause_ends.min(all_ends),
+            Work::Closed => Time::NEVER,
+        };
+        has_sent
+    }
+
+    fn finish_work(&mut self, service: &Service) {
+        debug_assert!(matches!(self.send.state, SendState::Ended | SendState::Reset));
+        if self.send.state == SendState::Reset || !self.is_receiving() {
+            return self.close();
+        }
+        self.tunnel_input = None;
+        self.work = Work::Discarding {
+            pause_ends: service.now + service.limits.linger_timeout,
+            all_ends: service.now + service.limits.linger_total_timeout,
+        };
+    }
+
+    /// Opens the client's window again, unless what it has sent is still waiting for its reader.
+    fn give_credit(&mut self, context: &mut ConnContext<'_>) {
+        let half = window_of(context.service.limits.http2_stream_window) / 2;
+        let Some(recv) = self.recv.as_mut().filter(|recv| recv.uncredited >= half) else { return };
+        let is_reader_behind = match &self.work {
+            Work::Exchange(exchange) if exchange.is_receiving() => {
+                exchange.recv_capacity(&self.waker.waker) == 0
+            }
+            _ => self.tunnel_input.is_some(),
+        };
+        if !is_reader_behind {
+            let credit = std::mem::take(&mut recv.uncredited);
+            frame::write_window_update(self.send.id, credit, &mut context.out.buffer);
+        }
+    }
+
+    /// `last_data` is when the connection last sent data on any stream.
+    pub(super) fn deadline(&self, last_data: Time, limits: &Limits) -> Time {
+        self.work_deadline.min(self.write_deadline(last_data, limits))
+    }
+
+    fn write_deadline(&self, last_data: Time, limits: &Limits) -> Time {
+        match self.send.blocked {
+            Blocked::Window if self.send.window <= 0 => self.shut_since + limits.write_timeout,
+            // The client is reading as long as any stream gets some of the connection's window.
+            Blocked::Window => self.shut_since.max(last_data) + limits.write_timeout,
+            Blocked::No | Blocked::Turn => Time::NEVER,
+        }
+    }
+
+    /// Acts on the deadlines that have passed.
+    pub(super) fn expire(
+        &mut self,
+        last_data: Time,
+        sender: &mut Sender,
+        context: &mut ConnContext<'_>,
+    ) {
+        let service = &*context.service;
+        if self.write_deadline(last_data, &service.limits) <= service.now {
+            if self.send.window.min(sender.window) > 0 {
+                // It waits only for room in the output, which the connection's own timeout covers.
+                self.send.blocked = Blocked::Turn;
+            } else {
+                service.counters.timed_out(TimedOut::Write);
+                return self.reset(ErrorCode::Cancel, sender, context.out);
+            }
+        }
+        if self.work_deadline > service.now {
+            return;
+        }
+        self.is_due = true;
+        match &mut self.work {
+            Work::Exchange(exchange) => exchange.expire(service),
+            Work::Tunnel(it) => {
+                if let Some(tunnel) = &mut it.tunnel {
+                    tunnel.expire(service.now);
+                }
+            }
+            Work::Discarding { .. } => self.reset(ErrorCode::NoError, sender, context.out),
+            Work::Closed => {}
+        }
+    }
+
+    pub(super) fn note_peer_is_reading(&mut self, service: &Service) {
+        if self.send.blocked == Blocked::Window {
+            self.shut_since = service.now;
+        }
+        match &mut self.work {
+            Work::Tunnel(it) => {
+                if let Some(tunnel) = &mut it.tunnel {
+                    tunnel.note_peer_is_reading(service.now);
+                    self.is_due = true;
+                }
+            }
+            // The client has yet to see the response that would make it stop.
+            Work::Discarding { .. } => {
+                self.finish_work(service);
+                self.is_due = true;
+            }
+            Work::Exchange(_) | Work::Closed => {}
+        }
+    }
+
+    pub(super) fn note_drain(&mut self) {
+        self.is_due |= matches!(self.work, Work::Tunnel(_));
+    }
+}

@@ -1,0 +1,70 @@
+//! A tunnel whose bytes travel in one stream's DATA frames (RFC 8441).
+
+use std::task::{Poll, Waker};
+
+use super::encode::Encoder;
+use super::frame::MAX_PAYLOAD;
+use crate::buffer::{Output, Reservation};
+use crate::service::{ConnContext, OpenTunnel, Responder, Service, Tunnel};
+
+pub(super) struct StreamTunnel {
+    /// `None` once it has ended, while its last output waits.
+    pub(super) tunnel: Option<Box<dyn Tunnel>>,
+    /// What it has written, of which `sent` bytes are in frames.
+    out: Output,
+    sent: usize,
+    reservation: Reservation,
+}
+
+impl StreamTunnel {
+    pub(super) fn new(open: OpenTunnel, service: &Service) -> Box<Self> {
+        let reservation = Reservation::for_output(0, &service.memory);
+        Box::new(Self { tunnel: Some(open(service)), out: Output::default(), sent: 0, reservation })
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.out.len() + self.tunnel.as_ref().map_or(0, |tunnel| tunnel.held_bytes())
+    }
+
+    /// Ready when the tunnel has ended, and so has the stream's sending half.
+    pub(super) fn advance(
+        &mut self,
+        input: &mut &[u8],
+        ended: bool,
+        waker: &Waker,
+        encoder: &mut Encoder<'_>,
+        context: &mut ConnContext<'_>,
+    ) -> Poll<()> {
+        let room = if self.flush(encoder, context) { MAX_PAYLOAD } else { 0 };
+        let ConnContext { routes, peer, token, .. } = *context;
+        let (service, out) = (&mut *context.service, &mut self.out);
+        let mut inner = ConnContext { routes, service, out, room, direct: false, peer, token };
+        self.tunnel.take_if(|tunnel| tunnel.advance(input, ended, waker, &mut inner).is_ready());
+        let was_full = inner.is_full();
+        let is_flushed = self.flush(encoder, context);
+        self.reservation.set(self.out.buffer.capacity());
+        if is_flushed && self.tunnel.is_none() {
+            encoder.end(None, context.out);
+            return Poll::Ready(());
+        }
+        if is_flushed && was_full {
+            waker.wake_by_ref();
+        }
+        Poll::Pending
+    }
+
+    /// Returns whether all the tunnel's output is in frames.
+    fn flush(&mut self, encoder: &mut Encoder<'_>, context: &mut ConnContext<'_>) -> bool {
+        while let Some(part) = self.out.parts(self.sent).into_iter().find(|part| !part.is_empty()) {
+            let len = encoder.window(part.len(), context);
+            if len == 0 {
+                return false;
+            }
+            encoder.send_data(&part[..len], false, context.out);
+            self.sent += len;
+        }
+        self.out = Output::default();
+        self.sent = 0;
+        true
+    }
+}

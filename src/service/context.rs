@@ -1,0 +1,30 @@
+//! What is passed down to serve one connection.
+
+use std::net::SocketAddr;
+
+use super::state::Service;
+use crate::buffer::Output;
+use crate::router::Routes;
+
+/// The worker's routes and state, with the output and the identity of the connection that is being
+/// served. It lasts for one call.
+pub(crate) struct ConnContext<'a> {
+    pub(crate) routes: &'a Routes,
+    pub(crate) service: &'a mut Service,
+    pub(crate) out: &'a mut Output,
+    /// No new reply is begun, and no body is asked for more, while `out` is this long.
+    pub(crate) room: usize,
+    /// `out` goes to a socket as it is, without TLS.
+    pub(crate) direct: bool,
+    pub(crate) peer: &'a Option<SocketAddr>,
+    /// What stands for the connection in the queue of those that are woken.
+    pub(crate) token: u64,
+}
+
+impl ConnContext<'_> {
+    /// If a call leaves it full, the connection is called again when there is room.
+    #[inline(always)]
+    pub(crate) fn is_full(&self) -> bool {
+        self.out.buffer.len() >= self.room || self.out.has_splice()
+    }
+}

@@ -1,0 +1,153 @@
+//! Where every request enters: it is routed, and answered at once if it can be.
+
+use http::{Method, StatusCode};
+
+use super::context::ConnContext;
+use super::exchange::{Exchange, PENDING_SIZE};
+use super::inline::{self, Delivery};
+use super::recv_body::RecvBody;
+use super::request_log::RequestLine;
+use super::responder::Responder;
+use super::state::Service;
+use crate::handler::{AsyncRequest, Outcome, Request, Shortcuts};
+use crate::message::{Coding, Refusal, RequestHead};
+use crate::router::Route;
+
+/// Starts on a request. `raw` begins with its head, and `body` is its body if all of that is at hand.
+///
+/// If the request is not finished, this returns its exchange, which has to be advanced at once.
+#[inline(always)]
+pub(crate) fn serve(
+    head: &RequestHead,
+    raw: &[u8],
+    body: Option<&[u8]>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Option<Box<Exchange>> {
+    let mut params = None;
+    let route = context.routes.find(&head.method, head.path(raw), &mut params);
+    let mut request = Request::new(raw, head, &[], params.as_ref(), context.peer);
+    let body = match body {
+        Some(body) if body.is_empty() => body,
+        Some(body) if is_usable_as_sent(body, head, route, context.service) => {
+            // What middleware sees of a streaming body must not depend on how the bytes were split.
+            if !route.kind.streams() {
+                request.body = body;
+            }
+            body
+        }
+        _ => return await_body(route, &request, body, responder, context),
+    };
+    let mut shortcuts = responder.shortcuts(context);
+    shortcuts.plain &= !matches!(head.method, Method::HEAD);
+    match inline::call(route, &request, shortcuts, context) {
+        Outcome::Written(len) => {
+            context.service.counters.replied(StatusCode::OK);
+            if context.service.observer.is_some() {
+                RequestLine::of(head, raw).log(StatusCode::OK, len as u64, context);
+            }
+            None
+        }
+        Outcome::Passed => pass(route, &request, body, responder, context),
+        Outcome::Staged | Outcome::Unfinished => {
+            send_staged(RequestLine::of(head, raw), responder, context)
+        }
+    }
+}
+
+/// Answers a request that no handler is to see. What it returns is as for [`serve`].
+#[cold]
+pub(crate) fn refuse(
+    refusal: &Refusal,
+    line: RequestLine<'_>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Option<Box<Exchange>> {
+    responder.abandon_request_body();
+    inline::stage_refusal(refusal, context.service);
+    send_staged(line, responder, context)
+}
+
+#[inline]
+fn is_usable_as_sent(body: &[u8], head: &RequestHead, route: &Route, service: &Service) -> bool {
+    let needs_decoding = head.coding != Coding::Identity && route.kind.decodes();
+    !needs_decoding && body.len() as u64 <= service.body_limit(route)
+}
+
+#[inline(never)]
+fn send_staged(
+    line: RequestLine<'_>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Option<Box<Exchange>> {
+    match inline::send_staged(matches!(*line.method, Method::HEAD), responder, context) {
+        Delivery::Complete(len) => {
+            if context.service.observer.is_some() {
+                line.log(context.service.reply.head.status, len, context);
+            }
+            None
+        }
+        partial => {
+            let mut exchange = Exchange::new(line, context);
+            exchange.deliver(partial, context.service);
+            Some(exchange.into_pending(line.target.len(), context.service))
+        }
+    }
+}
+
+/// Lets an async handler answer a request that is whole.
+#[inline(never)]
+fn pass(
+    route: &Route,
+    request: &Request<'_>,
+    body: &[u8],
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Option<Box<Exchange>> {
+    let mut exchange = Exchange::new(RequestLine::of(request.head, request.raw), context);
+    exchange.pass_whole(route, request, body, responder, context.service);
+    if exchange.try_finish(responder, context) {
+        return None;
+    }
+    Some(exchange.into_pending(request.head.len(), context.service))
+}
+
+/// Starts on a request whose body is still to come, or cannot be lent as it is.
+#[inline(never)]
+fn await_body(
+    route: &Route,
+    request: &Request<'_>,
+    whole: Option<&[u8]>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Option<Box<Exchange>> {
+    let Request { head, raw, .. } = *request;
+    let line = RequestLine::of(head, raw);
+    if !context.service.memory.admits(responder.other_requests() * PENDING_SIZE, head.len()) {
+        return refuse(&Refusal::NO_MEMORY, line, responder, context);
+    }
+    let (body, reader) = match RecvBody::new(head, raw, route, context.service) {
+        Ok(ends) => ends,
+        Err(refusal) => return refuse(&refusal, line, responder, context),
+    };
+    if reader.is_some()
+        && inline::call(route, request, Shortcuts::default(), context) != Outcome::Passed
+    {
+        // Middleware has answered, so nobody reads the body.
+        responder.abandon_request_body();
+        return send_staged(line, responder, context);
+    }
+    let mut exchange = Exchange::new(line, context);
+    match reader {
+        Some(reader) => {
+            exchange.receive(body);
+            exchange.pass(route, request, AsyncRequest::new(reader), context.service);
+        }
+        None => exchange.collect(body),
+    }
+    if let Some(whole) = whole {
+        exchange.recv_data(whole, 0, context.service);
+        exchange.recv_end(None);
+    }
+    Some(exchange.into_pending(head.len(), context.service))
+}

@@ -1,0 +1,113 @@
+//! Calling an inline handler, and sending the reply that it has staged.
+
+use bytes::Bytes;
+use http::StatusCode;
+
+use super::context::ConnContext;
+use super::responder::Responder;
+use super::send_body::SendBody;
+use super::state::Service;
+use crate::buffer::BodyChunk;
+use crate::handler::{Error, Outcome, Reply, Request, Shortcuts, coding, panic};
+use crate::message::{Framing, Refusal};
+use crate::router::Route;
+
+/// A staged body of this size is handed over with its buffer, which the worker should not keep.
+const LARGE_BODY: usize = 256 * 1024;
+
+/// How far a response has got when its head is out.
+pub(super) enum Delivery {
+    /// All is sent, with a body of this length.
+    Complete(u64),
+    Partial(SendBody),
+}
+
+/// Calls the route's middleware and inline handler. The outcome is never `Unfinished`.
+#[inline(always)]
+pub(super) fn call(
+    route: &Route,
+    request: &Request<'_>,
+    shortcuts: Shortcuts,
+    context: &mut ConnContext<'_>,
+) -> Outcome {
+    let ConnContext { service, out, .. } = context;
+    let mark = out.buffer.len();
+    service.reply.begin(shortcuts);
+    let reply = Reply { state: &mut service.reply, out };
+    let error = match panic::catch(|| (route.handler)(request, reply)) {
+        Ok(Ok(_)) if service.reply.outcome != Outcome::Unfinished => return service.reply.outcome,
+        Ok(Ok(_)) => Error::internal("it returned the token of another reply"),
+        Ok(Err(error)) => error,
+        Err(_) => service.panicked(),
+    };
+    out.buffer.truncate(mark);
+    service.reply.stage_error(&error);
+    Outcome::Staged
+}
+
+/// Stages the answer to a request that no handler has seen.
+#[cold]
+pub(super) fn stage_refusal(refusal: &Refusal, service: &mut Service) {
+    service.count_refusal(refusal);
+    let reply = &mut service.reply;
+    reply.begin(Shortcuts::default());
+    if refusal.status() == StatusCode::UNSUPPORTED_MEDIA_TYPE {
+        reply.head.add_header(b"Accept-Encoding", coding::ACCEPTED.as_bytes());
+        reply.keep_headers();
+    }
+    reply.stage_error(&Error::new(refusal.status(), refusal.message()));
+}
+
+/// Counts the staged reply, and sends as much of it as the responder takes.
+#[inline(always)]
+pub(super) fn send_staged(
+    head_only: bool,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Delivery {
+    let reply = &context.service.reply;
+    debug_assert_eq!(reply.outcome, Outcome::Staged);
+    let len = reply.chunk.as_ref().map_or(reply.body.len(), BodyChunk::len);
+    let framing = Framing::new(reply.head.status, head_only, Some(len as u64));
+    context.service.counters.replied(reply.head.status);
+    responder.send_head(&reply.head, framing, context.out);
+    let is_small = reply.chunk.is_none() && len < LARGE_BODY;
+    if framing.has_body && is_small && responder.window(len, context) == len {
+        responder.send_data(&reply.body, true, context.out);
+        return Delivery::Complete(len as u64);
+    }
+    hand_over_body(framing, responder, context)
+}
+
+#[inline(never)]
+fn hand_over_body(
+    framing: Framing,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Delivery {
+    let reply = &mut context.service.reply;
+    let mut chunk = reply.chunk.take();
+    if chunk.is_none() && reply.body.len() >= LARGE_BODY {
+        chunk = Some(BodyChunk::Memory(std::mem::take(&mut reply.body).into()));
+    }
+    if !framing.has_body {
+        return Delivery::Complete(0);
+    }
+    let chunk = chunk.unwrap_or_else(|| BodyChunk::Memory(Bytes::copy_from_slice(&reply.body)));
+    send_whole(chunk, responder, context)
+}
+
+/// Sends a body that is all at hand, and is not empty.
+#[inline]
+pub(super) fn send_whole(
+    chunk: BodyChunk,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Delivery {
+    let len = chunk.len();
+    if responder.window(len, context) < len {
+        return Delivery::Partial(SendBody::whole(chunk, &context.service.memory));
+    }
+    responder.send_chunk(chunk, true, context);
+    Delivery::Complete(len as u64)
+}

@@ -1,0 +1,35 @@
+//! A request's life, written once for every protocol: routing, the call, the body's limits and
+//! deadlines, errors, the response's length, the counters and the access log.
+//!
+//! A protocol gives each request's head to [`serve`], with a [`Responder`] that encodes the
+//! response. A request that cannot be finished in that call comes back as an [`Exchange`], which
+//! the protocol feeds with body and advances until it is done.
+//!
+//! Nothing here touches a socket or reads a clock.
+
+mod collector;
+mod context;
+mod entry;
+mod exchange;
+mod inline;
+mod limits;
+mod recv_body;
+mod request_log;
+mod responder;
+mod send_body;
+mod state;
+mod tunnel;
+mod wake;
+
+pub(crate) use context::ConnContext;
+pub(crate) use entry::{refuse, serve};
+pub(crate) use exchange::{Exchange, Progress};
+pub use limits::Limits;
+pub(crate) use limits::{MAX_TRAILERS, Setting};
+pub(crate) use request_log::RequestLine;
+pub(crate) use responder::Responder;
+#[cfg(feature = "tokio")]
+pub(crate) use state::Executor;
+pub(crate) use state::Service;
+pub(crate) use tunnel::{OpenTunnel, Tunnel};
+pub(crate) use wake::Wakeup;

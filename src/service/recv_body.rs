@@ -1,0 +1,193 @@
+//! A request's body on its way from the protocol to the handler: its limit, its deadlines, and
+//! the `100 Continue` that asks for it.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use http::HeaderMap;
+
+use super::collector::Collector;
+use super::responder::Responder;
+use super::state::Service;
+use crate::buffer::{Output, Reservation};
+use crate::handler::RequestBody;
+use crate::handler::coding::{self, DECODER_SIZE};
+use crate::handler::pipe::{self, Demand};
+use crate::message::{BodyLength, Refusal, RequestHead};
+use crate::router::{Route, RouteKind};
+use crate::sys::Time;
+
+/// Reading this much of an unwanted body is cheaper than a new connection.
+const WORTH_DISCARDING: u64 = 64 * 1024;
+
+/// Where the body goes.
+pub(super) enum Sink {
+    /// To memory, for an inline handler.
+    Collector(Box<Collector>),
+    /// To an async handler, which reads it as it comes.
+    Pipe(pipe::Writer),
+}
+
+pub(super) struct RecvBody {
+    sink: Sink,
+    /// How much more the limit allows.
+    allowed: u64,
+    /// How much more is to come, if that is known.
+    remaining: Option<u64>,
+    /// The client holds the body back until it gets a 100.
+    awaits_continue: bool,
+    timeout: Duration,
+    total_timeout: Duration,
+    /// Since when the server has been waiting for the client, if it is.
+    waiting_since: Option<Time>,
+    /// The end of the time for the whole body, once it is being collected.
+    total_deadline: Time,
+    /// The reader may collect the body unseen, as axum's extractors do.
+    may_be_collected: bool,
+    _decoder: Option<Reservation>,
+}
+
+impl RecvBody {
+    /// Returns it with the handler's end of the body, if the route streams.
+    pub(super) fn new(
+        head: &RequestHead,
+        raw: &[u8],
+        route: &Route,
+        service: &Service,
+    ) -> Result<(Box<Self>, Option<RequestBody>), Refusal> {
+        let (limit, memory) = (service.body_limit(route), &service.memory);
+        let decoder =
+            if route.kind.decodes() { coding::decoder(head.coding, limit)? } else { None };
+        let remaining = match head.body {
+            BodyLength::Exactly(len) if len > limit => return Err(Refusal::TOO_LARGE),
+            BodyLength::Exactly(len) => Some(len),
+            BodyLength::Unknown => None,
+        };
+        if decoder.is_some() && !memory.admits(0, DECODER_SIZE) {
+            return Err(Refusal::NO_MEMORY);
+        }
+        let _decoder = decoder.as_ref().map(|_| Reservation::for_input(DECODER_SIZE, memory));
+        let (sink, reader) = if route.kind.streams() {
+            let (writer, reader) = pipe::pipe(memory);
+            (Sink::Pipe(writer), Some(RequestBody::streaming(reader, remaining, decoder, memory)))
+        } else {
+            (Sink::Collector(Collector::new(head, raw, limit, decoder, service)?), None)
+        };
+        let body = Self {
+            sink,
+            allowed: limit,
+            remaining,
+            awaits_continue: head.expects_continue,
+            timeout: route.body_timeout.unwrap_or(service.limits.body_timeout),
+            total_timeout: route.body_total_timeout.unwrap_or(service.limits.body_total_timeout),
+            waiting_since: None,
+            total_deadline: Time::NEVER,
+            may_be_collected: route.kind == RouteKind::Service && limit < u64::MAX,
+            _decoder,
+        };
+        Ok((Box::new(body), reader))
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        let pause_ends = self.waiting_since.map_or(Time::NEVER, |since| since + self.timeout);
+        pause_ends.min(self.total_deadline)
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        match &self.sink {
+            Sink::Collector(collector) => collector.held_bytes(),
+            Sink::Pipe(writer) => writer.held_bytes(),
+        }
+    }
+
+    /// What the reader does, and how much more fits. `waker` is woken when either changes.
+    pub(super) fn poll_demand(&self, waker: &Waker) -> (Demand, usize) {
+        match &self.sink {
+            Sink::Collector(_) => (Demand::Buffering, usize::MAX),
+            Sink::Pipe(writer) => writer.poll_room(waker),
+        }
+    }
+
+    pub(super) fn is_unwanted(&self, waker: &Waker) -> bool {
+        self.poll_demand(waker).0 == Demand::Gone
+    }
+
+    /// The client has sent something of the body, if only framing.
+    pub(super) fn note_input(&mut self) {
+        self.awaits_continue = false;
+        self.waiting_since = None;
+    }
+
+    /// Asks the client for the body once the reader does, and starts or stops the clocks.
+    pub(super) fn follow_reader(
+        &mut self,
+        waker: &Waker,
+        now: Time,
+        responder: &mut impl Responder,
+        out: &mut Output,
+    ) {
+        let (demand, room) = self.poll_demand(waker);
+        if matches!(demand, Demand::Streaming | Demand::Buffering) {
+            self.invite(responder, out);
+        }
+        if demand == Demand::Buffering || demand == Demand::Streaming && self.may_be_collected {
+            self.total_deadline = self.total_deadline.min(now + self.total_timeout);
+        }
+        // A client that is held up by the handler is not late.
+        if room == 0 || self.awaits_continue {
+            self.waiting_since = None;
+        } else {
+            self.waiting_since.get_or_insert(now);
+        }
+    }
+
+    fn invite(&mut self, responder: &mut impl Responder, out: &mut Output) {
+        if std::mem::take(&mut self.awaits_continue) {
+            responder.send_continue(out);
+        }
+    }
+
+    /// Called before the response's head goes out. Returns whether the rest is still to be read.
+    pub(super) fn outlasts_head(
+        &mut self,
+        waker: &Waker,
+        responder: &mut impl Responder,
+        out: &mut Output,
+    ) -> bool {
+        if self.is_unwanted(waker) {
+            return !self.awaits_continue
+                && self.remaining.is_some_and(|it| it <= WORTH_DISCARDING);
+        }
+        // This is the last moment for a 100.
+        self.invite(responder, out);
+        true
+    }
+
+    /// `announced` is how much more the framing has promised behind `data`.
+    pub(super) fn push(&mut self, data: &[u8], announced: u64) -> Result<(), Refusal> {
+        let len = data.len() as u64;
+        if len.saturating_add(announced) > self.allowed {
+            return Err(Refusal::TOO_LARGE);
+        }
+        self.allowed -= len;
+        if let Some(remaining) = &mut self.remaining {
+            debug_assert!(len <= *remaining, "the protocol holds a body to its length");
+            *remaining -= len;
+        }
+        match &mut self.sink {
+            Sink::Collector(collector) => collector.push(data),
+            Sink::Pipe(writer) => writer.write(data),
+        }
+    }
+
+    /// Ends the body. A reader gets `end`; a collector is returned, for the caller to go on with.
+    pub(super) fn finish(self, end: &Result<Option<HeaderMap>, Refusal>) -> Option<Box<Collector>> {
+        match self.sink {
+            Sink::Collector(collector) => Some(collector),
+            Sink::Pipe(writer) => {
+                writer.finish(end.clone());
+                None
+            }
+        }
+    }
+}

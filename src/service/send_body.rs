@@ -1,0 +1,160 @@
+//! A response's body on its way to the protocol.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use http::HeaderMap;
+use http_body::Body as _;
+
+use super::context::ConnContext;
+use super::responder::Responder;
+use crate::buffer::{BodyChunk, MemoryAccount, Reservation};
+use crate::handler::{Body, BoxError};
+
+/// A body that is always ready, even with empty frames, still leaves others their turn.
+const FRAMES_PER_TURN: usize = 256;
+
+pub(super) struct SendBody {
+    body: Body,
+    /// How much more the body has to yield, if its length was stated.
+    owed: Option<u64>,
+    unsent: Option<Box<Unsent>>,
+    /// The body has been asked for a frame and has not given it yet. It is polled until it does,
+    /// room or not, since it may hold something that others wait for, such as a turn at the disk.
+    is_asked: bool,
+    sent: u64,
+}
+
+/// Data that waits for the window.
+struct Unsent {
+    chunk: BodyChunk,
+    is_last: bool,
+    reservation: Reservation,
+}
+
+impl Unsent {
+    fn new(chunk: BodyChunk, is_last: bool, memory: &Arc<MemoryAccount>) -> Box<Self> {
+        Box::new(Self { reservation: Reservation::for_chunk(&chunk, memory), chunk, is_last })
+    }
+}
+
+impl SendBody {
+    #[inline]
+    pub(super) fn streaming(body: Body, length: Option<u64>) -> Self {
+        Self { body, owed: length, unsent: None, is_asked: false, sent: 0 }
+    }
+
+    pub(super) fn whole(chunk: BodyChunk, memory: &Arc<MemoryAccount>) -> Self {
+        let unsent = Some(Unsent::new(chunk, true, memory));
+        Self { unsent, ..Self::streaming(Body::empty(), Some(0)) }
+    }
+
+    pub(super) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.unsent.as_ref().map_or(0, |unsent| unsent.reservation.bytes())
+    }
+
+    /// Sends what it can. It is also pending, with no wake-up to come, when the responder has no
+    /// room or no window.
+    pub(super) fn poll<R: Responder>(
+        &mut self,
+        cx: &mut Context<'_>,
+        responder: &mut R,
+        context: &mut ConnContext<'_>,
+    ) -> Poll<Result<(), BoxError>> {
+        for _ in 0..FRAMES_PER_TURN {
+            if self.unsent.is_some() && ready!(self.send_unsent(responder, context)) {
+                return Poll::Ready(Ok(()));
+            }
+            if !self.is_asked && !self.may_ask(responder, context) {
+                return Poll::Pending;
+            }
+            self.is_asked = true;
+            let frame = ready!(self.body.poll_chunk(cx, responder.shortcuts(context).file));
+            self.is_asked = false;
+            let chunk = match frame.transpose()?.map(http_body::Frame::into_data) {
+                Some(Ok(chunk)) if chunk.len() == 0 => continue,
+                Some(Ok(chunk)) if self.owed != Some(0) => chunk,
+                Some(Err(other)) => {
+                    return Poll::Ready(self.end(other.trailers_ref(), responder, context));
+                }
+                // What follows the stated length is dropped, since HTTP/1.1 never asks for it.
+                Some(Ok(_)) | None => return Poll::Ready(self.end(None, responder, context)),
+            };
+            let len = chunk.len();
+            if let Some(owed) = &mut self.owed {
+                *owed = owed.checked_sub(len as u64).ok_or("it is longer than it said")?;
+            }
+            let is_last = match self.owed {
+                Some(0) => !R::HAS_TRAILERS_AFTER_LENGTH || self.body.is_end_stream(),
+                Some(_) => false,
+                None => self.body.is_end_stream(),
+            };
+            if responder.window(len, context) < len {
+                self.unsent = Some(Unsent::new(chunk, is_last, &context.service.memory));
+                continue;
+            }
+            self.sent += len as u64;
+            responder.send_chunk(chunk, is_last, context);
+            if is_last {
+                return Poll::Ready(Ok(()));
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn may_ask(&self, responder: &mut impl Responder, context: &ConnContext<'_>) -> bool {
+        match self.owed {
+            Some(0) => true,
+            _ if !responder.has_room(context) => false,
+            // The next frame may be the end, which needs no window.
+            None if !context.service.memory.is_full() => true,
+            _ => responder.window(1, context) > 0,
+        }
+    }
+
+    /// Ready when the data that waited is sent, with whether it was the last.
+    fn send_unsent(
+        &mut self,
+        responder: &mut impl Responder,
+        context: &mut ConnContext<'_>,
+    ) -> Poll<bool> {
+        while let Some(mut unsent) = self.unsent.take() {
+            let len = unsent.chunk.len();
+            let window = responder.window(len, context);
+            if window == len {
+                let Unsent { chunk, is_last, reservation } = *unsent;
+                drop(reservation);
+                self.sent += len as u64;
+                responder.send_chunk(chunk, is_last, context);
+                return Poll::Ready(is_last);
+            }
+            let (BodyChunk::Memory(bytes), 1..) = (&mut unsent.chunk, window) else {
+                self.unsent = Some(unsent);
+                break;
+            };
+            responder.send_data(&bytes[..window], false, context.out);
+            bytes::Buf::advance(bytes, window);
+            self.sent += window as u64;
+            self.unsent = Some(unsent);
+        }
+        Poll::Pending
+    }
+
+    fn end(
+        &self,
+        trailers: Option<&HeaderMap>,
+        responder: &mut impl Responder,
+        context: &mut ConnContext<'_>,
+    ) -> Result<(), BoxError> {
+        if self.owed.is_some_and(|owed| owed > 0) {
+            return Err("it is shorter than it said".into());
+        }
+        responder.end(trailers, context.out);
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! What the connections of one worker share.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+
+use super::limits::Limits;
+use super::wake::WakeQueue;
+use crate::buffer::MemoryAccount;
+use crate::handler::{Error, ReplyState, ResponseFuture, Spares};
+use crate::message::{Late, Refusal};
+use crate::metrics::{Counters, Observer, Refused, TimedOut};
+use crate::router::Route;
+use crate::sys::Time;
+use crate::sys::scan::Vectors;
+
+/// What a connection has to know of the runtime that async handlers run on.
+#[derive(Clone, Copy)]
+pub(crate) struct Executor {
+    /// Calls a function that polls, exempt from the runtime's limit on work per task.
+    pub(crate) in_place: fn(&mut dyn FnMut()),
+    /// Makes a task of a future that was not ready at once. Dropping the result ends the task.
+    pub(crate) detach: fn(ResponseFuture) -> ResponseFuture,
+}
+
+impl Executor {
+    /// Without a runtime, a connection polls its future itself until it is ready.
+    const NONE: Self = Self { in_place: |poll| poll(), detach: |future| future };
+}
+
+pub(crate) struct Service {
+    pub(crate) limits: Limits,
+    pub(crate) vectors: Vectors,
+    pub(crate) reply: ReplyState,
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) memory: Arc<MemoryAccount>,
+    pub(crate) wakes: Arc<WakeQueue>,
+    pub(crate) executor: Executor,
+    pub(crate) observer: Option<Observer>,
+    pub(crate) spares: Spares,
+    /// The start of the loop's turn.
+    pub(crate) now: Time,
+    /// When a connection that falls idle now is closed.
+    pub(crate) idle_deadline: Time,
+    pub(crate) draining: bool,
+    /// A connection may speak HTTP/2.
+    #[cfg_attr(not(any(feature = "http2", feature = "tls")), expect(dead_code))]
+    pub(crate) http2: bool,
+    /// Drop a handler when its client closes, where the route does not say.
+    pub(crate) cancel_on_close: bool,
+}
+
+impl Service {
+    pub(crate) fn new(limits: Limits, counters: Arc<Counters>, now: Time) -> Self {
+        let memory = limits.memory_account();
+        counters.memory.get_or_init(|| Arc::clone(&memory));
+        Self {
+            vectors: Vectors::widest(),
+            reply: ReplyState::new(),
+            counters,
+            memory,
+            wakes: Arc::default(),
+            executor: Executor::NONE,
+            observer: None,
+            spares: Spares::default(),
+            now,
+            idle_deadline: now + limits.idle_timeout,
+            draining: false,
+            http2: false,
+            cancel_on_close: false,
+            limits,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn set_time(&mut self, now: Time) {
+        let Limits { idle_timeout, drain_grace, .. } = self.limits;
+        self.now = now;
+        self.idle_deadline =
+            now + if self.draining { drain_grace.min(idle_timeout) } else { idle_timeout };
+    }
+
+    pub(super) fn body_limit(&self, route: &Route) -> u64 {
+        route.body_limit.unwrap_or(self.limits.max_body as u64)
+    }
+
+    pub(crate) fn count_refusal(&self, refusal: &Refusal) {
+        let reason = match (refusal.late(), refusal.status()) {
+            (Some(Late::Head), _) => return self.counters.timed_out(TimedOut::Head),
+            (Some(Late::Body), _) => return self.counters.timed_out(TimedOut::Body),
+            (_, StatusCode::BAD_REQUEST) => Refused::Malformed,
+            (_, StatusCode::URI_TOO_LONG) => Refused::LineTooLong,
+            (_, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE) => Refused::HeadTooLarge,
+            (_, StatusCode::PAYLOAD_TOO_LARGE) => Refused::BodyTooLarge,
+            (_, StatusCode::SERVICE_UNAVAILABLE) => Refused::NoMemory,
+            _ => Refused::Unsupported,
+        };
+        self.counters.refused(reason);
+    }
+
+    /// Counts a panic, which the panic hook has reported already, and returns what the client gets.
+    #[cold]
+    pub(super) fn panicked(&self) -> Error {
+        self.counters.panics.add(1);
+        Error::from_status(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+}

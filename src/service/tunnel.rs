@@ -1,0 +1,36 @@
+//! What a connection or a stream speaks after a 101.
+
+use std::task::{Poll, Waker};
+
+use super::context::ConnContext;
+use super::state::Service;
+use crate::sys::Time;
+
+pub(crate) trait Tunnel {
+    /// Does all that can be done now, and is ready when the tunnel has ended.
+    ///
+    /// It consumes from the front of `input`. The rest comes again, and in time stops the reading.
+    /// `ended` says that no more will come. It is called when there is input, when a full output
+    /// has room again, when `waker` is woken, after [`expire`](Self::expire) and when draining begins.
+    fn advance(
+        &mut self,
+        input: &mut &[u8],
+        ended: bool,
+        waker: &Waker,
+        context: &mut ConnContext<'_>,
+    ) -> Poll<()>;
+
+    fn deadline(&self) -> Time;
+
+    /// Deadlines up to `now` have passed. Until this says so they have not, whatever the clock
+    /// says: the input that meets them may be waiting in the socket.
+    fn expire(&mut self, now: Time);
+
+    /// The peer is taking output that was made earlier, so it cannot yet answer what came later.
+    fn note_peer_is_reading(&mut self, now: Time);
+
+    fn held_bytes(&self) -> usize;
+}
+
+/// Makes the tunnel, once the 101 is out.
+pub(crate) type OpenTunnel = Box<dyn FnOnce(&Service) -> Box<dyn Tunnel>>;

@@ -1,0 +1,113 @@
+//! How a future or a body that becomes ready gets its connection looked at again.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Wake, Waker};
+
+/// The connections of one worker that have been woken, from any thread.
+#[derive(Default)]
+pub(crate) struct WakeQueue {
+    /// Spares the loop the lock in a turn in which nothing was woken.
+    has_tokens: AtomicBool,
+    inner: Mutex<Inner>,
+}
+
+#[derive(Default)]
+struct Inner {
+    tokens: Vec<u64>,
+    worker: Option<Waker>,
+}
+
+impl WakeQueue {
+    fn lock(&self) -> MutexGuard<'_, Inner> {
+        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Sets who is woken when the queue stops being empty.
+    pub(crate) fn set_worker(&self, waker: Waker) {
+        self.lock().worker = Some(waker);
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        !self.has_tokens.load(Acquire)
+    }
+
+    /// Moves the tokens to the end of `tokens`.
+    pub(crate) fn drain_into(&self, tokens: &mut Vec<u64>) {
+        let mut inner = self.lock();
+        self.has_tokens.store(false, Release);
+        tokens.append(&mut inner.tokens);
+    }
+
+    fn push(&self, token: u64) {
+        let mut inner = self.lock();
+        inner.tokens.push(token);
+        if !self.has_tokens.swap(true, AcqRel)
+            && let Some(worker) = &inner.worker
+        {
+            worker.wake_by_ref();
+        }
+    }
+}
+
+/// A connection's waker: it puts the connection's token in the queue.
+pub(crate) struct Wakeup {
+    signal: Arc<Signal>,
+    waker: Waker,
+}
+
+struct Signal {
+    queue: Arc<WakeQueue>,
+    token: u64,
+    state: AtomicU8,
+}
+
+const ASLEEP: u8 = 0;
+const RUNNING: u8 = 1;
+/// In the queue, or to be run again before it sleeps.
+const WOKEN: u8 = 2;
+
+/// Something that keeps waking itself has to leave the others their turn.
+const PASSES: usize = 2;
+
+impl Wakeup {
+    pub(crate) fn new(queue: &Arc<WakeQueue>, token: u64) -> Self {
+        let signal = Arc::new(Signal { queue: Arc::clone(queue), token, state: ASLEEP.into() });
+        Self { waker: Arc::clone(&signal).into(), signal }
+    }
+
+    #[cfg(feature = "http2")]
+    pub(crate) fn waker(&self) -> &Waker {
+        &self.waker
+    }
+
+    /// Calls `poll` until it has a result or has nothing left to do. A wake-up during a call
+    /// leads straight to another, which is cheaper than a turn of the loop.
+    pub(crate) fn run<T>(&self, mut poll: impl FnMut(&Waker) -> Option<T>) -> Option<T> {
+        let Signal { queue, token, state } = &*self.signal;
+        for _ in 0..PASSES {
+            state.swap(RUNNING, AcqRel);
+            let result = poll(&self.waker);
+            if result.is_some() || state.compare_exchange(RUNNING, ASLEEP, AcqRel, Acquire).is_ok()
+            {
+                return result;
+            }
+        }
+        queue.push(*token);
+        None
+    }
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if self.state.swap(WOKEN, AcqRel) == ASLEEP {
+            self.queue.push(self.token);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What one connection holds, and how it ranks when the worker's memory is full.
+//!
+//! Input, bodies and chunks count themselves in the account. Output buffers are counted here, and
+//! only while they wait for the peer, so that an ordinary reply pays nothing.
+
+use std::time::Duration;
+
+use super::slot::Slot;
+use crate::backend::LARGE_SEND;
+use crate::buffer::Reservation;
+use crate::service::Service;
+use crate::sys::Time;
+
+/// A connection that holds no more than this is never shed. Moving less is standing still.
+const LITTLE: usize = 16 * 1024;
+
+/// Any peer takes some output at first, until its buffers are full. One that still does so after
+/// this long is reading.
+const BUFFERS_FILL_WITHIN: Duration = Duration::from_millis(250);
+/// A reader that has stood still for this long is no longer taken for one.
+const READER_PAUSES_FOR: Duration = Duration::from_secs(5);
+
+/// The record of a connection that holds more than a little, or whose output waits for its peer.
+pub(super) struct Holding {
+    buffers: Reservation,
+    since: Time,
+    /// The bytes received and written, and the time, when the connection had last moved.
+    moved: u64,
+    moved_at: Time,
+}
+
+/// The greatest is shed first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    is_stuck: bool,
+    byte_milliseconds: u128,
+}
+
+impl Slot {
+    /// Brings the account in line with the output that waits.
+    pub(super) fn count_memory(&mut self, service: &Service) {
+        let is_waiting = self.sending > 0 && (self.stalled || self.sending > LARGE_SEND);
+        if !is_waiting && self.held_bytes() <= LITTLE {
+            self.holding = None;
+            return;
+        }
+        let (now, moved) = (service.now, self.received + self.delivery.written());
+        let holding = self.holding.get_or_insert_with(|| {
+            let buffers = Reservation::for_output(0, &service.memory);
+            Box::new(Holding { buffers, since: now, moved, moved_at: now })
+        });
+        if moved - holding.moved >= LITTLE as u64 {
+            holding.moved = moved;
+            holding.moved_at = now;
+        }
+        let sending = if is_waiting { self.sending_buffered } else { 0 };
+        let unsealed = self.transport.as_ref().map_or(0, |it| it.plain_output.buffer.len());
+        holding.buffers.set(sending + self.out.buffer.len() + unsealed);
+    }
+
+    fn held_bytes(&self) -> usize {
+        let transport = self.transport.as_ref().map_or(0, |transport| transport.held_bytes());
+        self.sending + self.out.len() + transport + self.connection.held_bytes()
+    }
+
+    /// `None` if it is not to be shed.
+    pub(super) fn rank(&self, service: &Service) -> Option<Rank> {
+        let holding = self.holding.as_ref()?;
+        let held = self.held_bytes();
+        let moved_at = holding.moved_at.max(self.delivery.moved_at().unwrap_or(Time::ZERO));
+        let still_for = service.now.max(moved_at).since(moved_at);
+        let is_reading =
+            moved_at >= holding.since + BUFFERS_FILL_WITHIN && still_for < READER_PAUSES_FOR;
+        // Beyond a point, size must not outweigh movement: a reader may get a reply of any size.
+        let weight = held.min(service.memory.margin().max(LITTLE)) as u128;
+        let byte_milliseconds = weight * (still_for.as_millis() + 1);
+        (held > LITTLE).then_some(Rank { is_stuck: !is_reading, byte_milliseconds })
+    }
+}

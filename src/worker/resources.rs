@@ -1,0 +1,39 @@
+//! All of a worker that its connections use.
+
+use std::collections::BTreeSet;
+
+use super::timers::Timers;
+use crate::buffer::Pool;
+use crate::router::Routes;
+use crate::service::Service;
+use crate::sys::Time;
+
+pub(crate) struct Resources {
+    pub(super) routes: Routes,
+    pub(super) service: Service,
+    pub(super) timers: Timers,
+    pub(super) pool: Pool,
+    /// The connections that give way to new ones, by the time since when they would.
+    pub(super) half_closed: BTreeSet<(Time, u64)>,
+    /// Connections that have more to do in the next turn.
+    pub(super) again: Vec<u64>,
+    /// Something waits for a send that will finish without a wake-up, so the next turn must not sleep.
+    pub(super) hurry: bool,
+    /// What TLS has decrypted, for the length of one call.
+    pub(super) plain_input: Vec<u8>,
+}
+
+impl Resources {
+    pub(crate) fn new(routes: Routes, service: Service) -> Self {
+        Self {
+            routes,
+            service,
+            timers: Timers::new(),
+            pool: Pool::default(),
+            half_closed: BTreeSet::new(),
+            again: Vec::new(),
+            hurry: false,
+            plain_input: Vec::new(),
+        }
+    }
+}
