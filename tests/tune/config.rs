@@ -24,7 +24,7 @@ fn file_gives_the_plan_of_the_same_flags_however_it_is_saved() {
     let arrays = "# Caf\u{e9}\nnic = [\"ens5\"]\ncpus = [2, 3, 0]\nprofile = \"benchmark\"\n\
                   with = [\"rfs\", \"audit\"]\nskip = [\"vm\"]\n";
     let texts =
-        "nic='ens5'\r\ncpus='2-3, 0'\r\nprofile='benchmark'\r\nwith='rfs, audit'\r\nskip='vm'";
+        "nic='ens5'\r\ncpus='2-3, 0'\r\nprofile='Benchmark'\r\nwith='RFS, audit'\r\nskip='vm'";
     let marked = format!("\u{feff}{arrays}");
     let utf16 = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let latin1 = arrays.chars().map(|c| c as u8).collect();
@@ -46,6 +46,7 @@ fn flags_win_over_the_file() {
         ("only = 'irq'", "--profile benchmark", "--profile benchmark"),
         ("skip = 'xps,irq'", "--with xps", "--skip irq"),
         ("profile = 'benchmark'", "--only irq", "--only irq"),
+        ("profile = ''\nnic = ''\ncpus = ''\nskip = []", "--with reno", "--with reno"),
     ] {
         let tree = Tree::c5n().with_kernel();
         let expected = json(&tree, &format!("tune plan {same_as}"), 0);

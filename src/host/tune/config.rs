@@ -27,6 +27,7 @@ pub struct Config {
     #[serde(deserialize_with = "cpus")]
     pub cpus: Vec<usize>,
     /// The steps to start from.
+    #[serde(deserialize_with = "profile")]
     pub profile: Option<Profile>,
     /// Steps to start from instead of the profile's.
     #[serde(deserialize_with = "steps")]
@@ -114,8 +115,19 @@ fn words<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     Ok(words)
 }
 
+/// An empty text, as a template leaves for a missing value, is no profile.
+fn profile<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Profile>, D::Error> {
+    match String::deserialize(input)?.trim().to_ascii_lowercase().as_str() {
+        "" => Ok(None),
+        "safe" => Ok(Some(Profile::Safe)),
+        "benchmark" => Ok(Some(Profile::Benchmark)),
+        other => Err(D::Error::unknown_variant(other, &["safe", "benchmark"])),
+    }
+}
+
 fn steps<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Step>, D::Error> {
-    words(input)?.iter().map(|name| name.parse().map_err(D::Error::custom)).collect()
+    let parse = |name: &String| name.to_ascii_lowercase().parse().map_err(D::Error::custom);
+    words(input)?.iter().map(parse).collect()
 }
 
 fn cpus<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<usize>, D::Error> {

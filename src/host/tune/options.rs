@@ -10,8 +10,7 @@ use crate::host::probe::nic::Nic;
 use crate::host::text::quote;
 
 /// A set of steps to start from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Profile {
     /// Steps that suit any server.
     #[default]
