@@ -6,11 +6,13 @@
 #
 # PROGRAM       the binary to run. The default is the json_server example, built from this
 #               checkout, unless another program is installed already.
-# --tune        also tune the host and keep it tuned (docs/tuning.md); $CORELANE may name the binary
+# --tune        also tune the host and keep it tuned (docs/tuning.md). Each later run updates the
+#               corelane command too; $CORELANE may name that binary
 # --socket      let systemd hold the port, through corelane.socket
 # --no-seccomp  drop the system call filter
 # --no-start    install only, so that /etc/corelane/corelane.env can be edited first
-# --root DIR    only write the files, below DIR, as for an image. $DESTDIR does the same.
+# --root DIR    only write the files, below DIR, for an image that starts the service at its first
+#               boot, and with --tune tunes itself then. $DESTDIR does the same.
 # --uninstall   stop the service, revert the tuning of --tune, and remove every unedited file
 #
 # It can be run again: earlier options stay in force, and a file that you have edited is kept.
@@ -27,6 +29,11 @@ tool=/usr/local/bin/corelane
 drop_in=$units/corelane.service.d/no-seccomp.conf
 # It holds a copy of each text file as it was installed, which is how an edit shows.
 state=/var/lib/corelane-install
+journal=/var/lib/corelane-tune/journal.json
+apply_at_boot=/var/lib/corelane-tune/apply-at-boot
+# Each unit, after the folder of the target that starts it.
+links=(multi-user.target.wants/corelane{,-tune}.service sockets.target.wants/corelane.socket
+    timers.target.wants/corelane-tune.timer)
 
 say() { printf '%s\n' "$*"; }
 
@@ -72,18 +79,18 @@ parse_arguments() {
 
 is_installed() { [[ -e $root$state/files$1 ]]; }
 
-# build ARTIFACT CARGO-ARGUMENT...: as whoever called sudo, whose toolchain and checkout it is.
+# build CARGO-ARGUMENT...: if there is cargo. It runs as whoever called sudo, whose checkout it is.
 build() {
-    local artifact=$top/target/release/$1 as=()
-    shift
+    local as=()
     [[ $EUID != 0 || ${SUDO_USER:-root} == root ]] || as=(runuser -u "$SUDO_USER" --)
     # shellcheck disable=SC2016  # that user's shell expands them
     local run=("${as[@]}" sh -c 'PATH=$PATH:$HOME/.cargo/bin; cd "$0" && exec cargo "$@"' "$top")
     if [[ -e $top/Cargo.toml ]] && "${run[@]}" --version >/dev/null 2>&1; then
         "${run[@]}" build --release --locked --target-dir target "$@" || fail "the build failed"
     fi
-    [[ -x $artifact ]] || fail "$artifact is missing, and so is cargo: install Rust, or build it elsewhere and name it"
 }
+
+lack() { fail "$1 is missing, and so is cargo: install Rust, or build it elsewhere and name it"; }
 
 # put SOURCE DESTINATION: installs a text file, unless the one that is there has been edited.
 put() {
@@ -105,17 +112,35 @@ put_binary() {
     mv -f "$root$2.new" "$root$2"
 }
 
+install_tool() {
+    local binary=${CORELANE:-$top/target/release/corelane}
+    # A build would replace a program that was built with other features.
+    [[ -n ${CORELANE:-} || $program -ef $binary ]] || build --bin corelane
+    if [[ -x $binary ]]; then
+        put_binary "$binary" "$tool"
+    elif [[ -n ${CORELANE:-} ]]; then
+        fail "\$CORELANE is $binary, which is not an executable file"
+    elif [[ -e $root$tool ]]; then
+        say "kept $tool: there is no cargo to build a new one, and \$CORELANE names none"
+    else
+        lack "$binary"
+    fi
+}
+
 install_files() {
     local named=$program
     if [[ -z $program && -e $root$state/own-program && -e $root$server ]]; then
         program=$root$server
     elif [[ -z $program ]]; then
-        build examples/json_server --example json_server
+        build --example json_server
         program=$top/target/release/examples/json_server
+        [[ -x $program ]] || lack "$program"
     fi
-    if [[ -n $tune ]]; then
-        [[ -n ${CORELANE:-} ]] || build corelane --bin corelane
-        put_binary "${CORELANE:-$top/target/release/corelane}" "$tool"
+    if [[ -n $tune ]] || is_installed $units/corelane-tune.service; then
+        install_tool
+        put corelane-tune.service $units/corelane-tune.service
+        put corelane-tune.timer $units/corelane-tune.timer
+        put 90-corelane-tune.rules /etc/udev/rules.d/90-corelane-tune.rules
     fi
 
     put corelane.service $units/corelane.service
@@ -128,11 +153,6 @@ install_files() {
     fi
     if [[ -n $no_seccomp || -e $root$drop_in ]]; then
         put no-seccomp.conf "$drop_in"
-    fi
-    if [[ -n $tune ]] || is_installed $units/corelane-tune.service; then
-        put corelane-tune.service $units/corelane-tune.service
-        put corelane-tune.timer $units/corelane-tune.timer
-        put 90-corelane-tune.rules /etc/udev/rules.d/90-corelane-tune.rules
     fi
 
     [[ -z $named ]] || touch "$root$state/own-program"
@@ -211,9 +231,9 @@ set_up_service() {
     retuned=''
     if [[ -n $tune ]]; then
         # Tuning that is in place keeps the options that it was applied with.
-        if [[ ! -e /var/lib/corelane-tune/journal.json ]]; then
+        if [[ ! -e $journal ]]; then
             CORELANE=$tool "$here/tune.sh" apply || fail "tuning failed, and the service was left as it was"
-            # The server decides on steering when it starts.
+            # A listener keeps the backlog that it was opened with.
             retuned=yes
         fi
         udevadm control --reload || true
@@ -229,8 +249,25 @@ set_up_service() {
     say "corelane.service: $(property StatusText)"
 }
 
+# The machine that builds an image may have no systemctl, so this makes the links of `enable`.
+set_up_image() {
+    local link
+    for link in "${links[@]}"; do
+        if is_installed "$units/${link#*/}"; then
+            mkdir -p "$root$units/${link%/*}"
+            ln -sf "$units/${link#*/}" "$root$units/$link"
+        fi
+    done
+    # systemd makes new users at boot only if /usr has changed since the last one.
+    touch "$root/usr"
+    if [[ -n $tune && ! -e $root$journal ]]; then
+        install -D -m 644 /dev/null "$root$apply_at_boot"
+    fi
+    say "installed below $root"
+}
+
 remove_all() {
-    local file name
+    local file link name
     if [[ ! -d $root$state ]]; then
         say "nothing is installed"
         return
@@ -241,11 +278,14 @@ remove_all() {
             systemctl reset-failed "$name" 2>/dev/null || true
         fi
     done
+    for link in "${links[@]}"; do
+        if is_installed "$units/${link#*/}"; then rm -f "$root$units/$link"; fi
+    done
     if is_installed $units/corelane-tune.service; then
-        if [[ -z $root && -e /var/lib/corelane-tune/journal.json ]]; then
+        if [[ -z $root && -e $journal ]]; then
             "$tool" tune revert || fail "the tuning could not be reverted, so no file was removed"
         fi
-        rm -f "$root$tool"
+        rm -f "$root$tool" "$root$apply_at_boot"
     fi
     while IFS= read -r -d '' file; do
         if cmp -s "$root$file" "$root$state/files$file"; then
@@ -267,5 +307,5 @@ if [[ -n $uninstall ]]; then
     remove_all
 else
     install_files
-    if [[ -n $root ]]; then say "installed below $root"; else set_up_service; fi
+    if [[ -n $root ]]; then set_up_image; else set_up_service; fi
 fi

@@ -1,7 +1,7 @@
 #!/bin/bash
 # packages: systemd procps prometheus shellcheck curl iproute2 util-linux
 # What can be judged of a deployment without booting systemd: the installer on a folder, the units,
-# the metrics page, and a server that is PID 1. tests/guest/service.sh boots it.
+# the metrics, the alert rules and a server that is PID 1. tests/guest/service.sh boots it.
 set -euo pipefail
 # shellcheck source=tests/fixtures/check.sh
 source tests/fixtures/check.sh
@@ -30,7 +30,9 @@ has "it names a program that cannot run" "Cargo.toml is not an executable file" 
 exits 1 "${installer[@]}"
 has "it says how to get the default program" "install Rust" "$output"
 exits 0 "${installer[@]}" $echo
-same "it tunes nothing unasked" corelane.service "$(ls "$units")"
+links() { find "$units" -type l -printf '%P\n' | sort | xargs; }
+same "it tunes nothing unasked" "" "$(find "$root" -name '*tune*')"
+same "the image will serve" multi-user.target.wants/corelane.service "$(links)"
 first=$(files)
 exits 0 "${installer[@]}"
 same "a second run changes nothing, and keeps the program" "$first" "$(files)"
@@ -41,10 +43,26 @@ exits 0 env CORELANE=target/debug/corelane "${installer[@]}" --socket --tune
 same "an edited file is kept" CORELANE_WORKERS=3 "$(tail -n 1 "$root/etc/corelane/corelane.env")"
 exits 0 cmp "$work/deploy/corelane.env" "$root/etc/corelane/corelane.env.new"
 exits 0 cmp "$work/deploy/corelane.service" "$units/corelane.service"
+linked=$(links)
+exits 0 systemctl --root "$root" reenable corelane{.service,.socket,-tune.service}
+same "the links are those of systemctl" "$linked" "$(links)"
+at_boot=$root/var/lib/corelane-tune/apply-at-boot
+exits 0 test -e "$at_boot"
+
+rm "$at_boot"
+exits 0 "${installer[@]}"
+has "without a new command, the old one stays" "kept /usr/local/bin/corelane" "$output"
+exits 1 env CORELANE=nothing "${installer[@]}"
+install -D /bin/true "$work/target/release/corelane"
+exits 0 "${installer[@]}"
+exits 0 cmp /bin/true "$root/usr/local/bin/corelane"
+exits 1 test -e "$at_boot"
+exits 0 "${installer[@]}" --tune
 
 echo "# the units"
 mount --bind "$root/usr/local/bin" /usr/local/bin
-cp -r "$units" "$work/units"
+mkdir "$work/units"
+cp "$units"/corelane* "$work/units"
 exits 0 systemd-analyze verify --recursive-errors=no "$work"/units/corelane*
 same "verify has no warning" "" "$output"
 exits 0 systemd-analyze security --offline=yes --threshold=20 "$work/units/corelane.service"
@@ -58,6 +76,7 @@ umount /usr/local/bin
 
 exits 0 "${installer[@]}" --uninstall
 same "only the edited file outlasts an uninstall" ./etc/corelane/corelane.env "$(files | cut -c67-)"
+same "and no link" "" "$(links)"
 exits 0 "${installer[@]}" --uninstall
 
 echo "# a server that is PID 1"
@@ -79,4 +98,15 @@ same "promtool has no remark" "" "$output"
 
 kill -TERM "$server"
 wait $outer || fail "SIGTERM did not end it in good order"
+
+echo "# the alert rules"
+exits 0 promtool check rules --lint-fatal deploy/alerts.yaml
+exits 0 promtool test rules tests/fixtures/alerts-test.yaml
+# The rules' test makes its series up, so the names are checked against the source.
+while read -r metric; do
+    grep -q "^# TYPE $metric " "$work/metrics" ||
+        grep -q "\"${metric#corelane_}\"" src/host/doctor/prometheus.rs || fail "nothing writes $metric"
+done < <(grep -o 'corelane_[a-z_]*' deploy/alerts.yaml)
+target/debug/corelane doctor --format prometheus >"$work/host"
+exits 0 promtool check metrics <"$work/host"
 echo "All passed."
