@@ -1,25 +1,26 @@
 #!/bin/bash
-# Measures a corelane service with wrk: untuned, and then after each tuning step.
+# Measures a corelane service with wrk: untuned, after each tuning step, and untuned again.
 # The scripts in single quotes are expanded on the other machines.
 # shellcheck disable=SC2016
 set -euo pipefail
 
 steps=channels,rings,coalesce,irq,rps,xps,backlog,clocksource
 steps+=,busy-poll,defer-irqs,noqueue,gro,reno,static-coalesce,ports,arp,vm
-address='' warm_up=5 seconds=10 server=() client=()
+address='' rest=60 warm_up=5 seconds=10 connections=256 server=() clients=()
 
 usage() {
     cat <<END
 Usage: ladder.sh --server PREFIX --client PREFIX --address IP:PORT [OPTION...]
 
-Runs wrk on the client, with 256 connections and no pipelining, against the server's /json:
-untuned, and then after each step of \`corelane tune\`. Each row is the middle of three runs.
+Runs wrk on the clients, with $connections connections in all and no pipelining, against the server's /json:
+untuned, after each step of \`corelane tune\`, and untuned again. Each row is the middle of three runs.
 It restarts corelane.service for each row, and reverts everything when it ends.
 
   --server PREFIX    runs a command as root on the server, such as 'ssh ubuntu@HOST sudo'
-  --client PREFIX    runs a command on the client, such as 'ssh ubuntu@HOST'
-  --address IP:PORT  the server's IPv4 address, as the client reaches it
+  --client PREFIX    runs a command on a client, such as 'ssh ubuntu@HOST'; may be repeated
+  --address IP:PORT  the server's IPv4 address, as the clients reach it
   --steps A,B,...    the steps, in order (default: the benchmark profile's)
+  --rest SECONDS     without load between rows, for an instance that only bursts (default: $rest)
   --warm-up SECONDS  before each row (default: $warm_up)
   --seconds SECONDS  of each run (default: $seconds)
 END
@@ -34,39 +35,49 @@ while (($#)); do
     [[ $1 != -h && $1 != --help ]] || { usage && exit; }
     case $1 in
     --server) read -ra server <<<"${2:-}" ;;
-    --client) read -ra client <<<"${2:-}" ;;
+    --client) [[ ${2:-} != *[^[:space:]]* ]] || clients+=("$2") ;;
     --address) address=${2:-} ;;
     --steps) steps=${2:-} ;;
+    --rest) rest=${2:-} ;;
     --warm-up) warm_up=${2:-} ;;
     --seconds) seconds=${2:-} ;;
     *) die "there is no option $1; see --help" ;;
     esac
     shift 2 || die "$1 needs a value"
 done
-((${#server[@]} && ${#client[@]})) || die "--server and --client are both needed; see --help"
+((${#server[@]} && ${#clients[@]})) || die "--server and --client are both needed; see --help"
 # These go into scripts for the other machines, so nothing else may pass.
 [[ $address =~ ^[0-9]+(\.[0-9]+){3}:[0-9]+$ ]] || die "--address takes IP:PORT, such as 10.0.0.5:80"
 [[ $steps =~ ^[a-z-]+(,[a-z-]+)*$ ]] || die "--steps takes names with commas between"
 [[ $warm_up,$seconds =~ ^[1-9][0-9]*,[1-9][0-9]*$ ]] || die "times are whole seconds, from 1 up"
+[[ $rest =~ ^[0-9]+$ ]] || die "--rest takes whole seconds"
 
 # A script goes by standard input, so that it needs no quoting whatever the prefix is.
 prelude="set -eu; PATH=\$PATH:/usr/local/bin:/usr/sbin:/sbin; ip=${address%:*}"
 on_server() { "${server[@]}" sh <<<"$prelude; { $1; } </dev/null"; }
-on_client() { "${client[@]}" sh <<<"$prelude; { $1; } </dev/null"; }
+# on_client INDEX SCRIPT
+on_client() {
+    local client
+    read -ra client <<<"${clients[$1]}"
+    "${client[@]}" sh <<<"$prelude; { $2; } </dev/null"
+}
 
 needs='do command -v $tool >/dev/null || { echo "$tool is missing" >&2; exit 1; }; done'
 on_server "for tool in corelane ethtool ip jq systemctl; $needs" || die "the server is not ready"
-on_client "for tool in ethtool ip wrk; $needs" || die "the client is not ready"
+client_nics=()
+for index in "${!clients[@]}"; do
+    on_client "$index" "for tool in ethtool ip wrk; $needs" || die "the client '${clients[index]}' is not ready"
+    client_nics+=("$(on_client "$index" 'ip -o route get $ip' | sed -n 's/.* dev \([[:alnum:]_.-]*\).*/\1/p')")
+done
 on_server '[ "$(id -u)" = 0 ]' || die "--server has to give root: end it with sudo"
 on_server '[ ! -e /var/lib/corelane-tune/journal.json ]' ||
     die "the server is tuned already: run \`corelane tune revert\` there first"
 server_nic=$(on_server 'ip -o address show to $ip' | awk '{print $2; exit}')
 [[ $server_nic =~ ^[[:alnum:]_.-]+$ ]] || die "no interface of the server has ${address%:*}"
-client_nic=$(on_client 'ip -o route get $ip' | sed -n 's/.* dev \([[:alnum:]_.-]*\).*/\1/p')
 on_server "corelane tune plan --nic $server_nic --only $steps >/dev/null" ||
     die "corelane cannot plan those steps"
 
-# restart VARIABLES: a stop, because a restart would keep the listeners and their steering.
+# restart VARIABLES: a stop, so that each row has new listeners.
 restart() {
     on_server "folder=/run/systemd/system/corelane.service.d
         rm -f \$folder/ladder.conf /run/corelane-ladder.env
@@ -92,11 +103,14 @@ put_back() {
 trap put_back EXIT
 trap 'exit 130' INT TERM
 
-# Prints "SIDE:COUNTER VALUE" for each limit of EC2's that the two NICs count.
+# Prints "SIDE:COUNTER VALUE" for each limit of EC2's that the NICs count.
 allowances() {
-    local pick='s/^ *\([a-z_]*\)_allowance_exceeded: */\1 /p'
+    local index pick='s/^ *\([a-z_]*\)_allowance_exceeded: */\1 /p'
     on_server "ethtool -S $server_nic || true" | sed -n "$pick" | sed 's/^/server:/'
-    on_client "ethtool -S $client_nic || true" | sed -n "$pick" | sed 's/^/client:/'
+    for index in "${!clients[@]}"; do
+        on_client "$index" "ethtool -S ${client_nics[index]} || true" | sed -n "$pick" |
+            sed "s/^/client$((index + 1)):/"
+    done
 }
 
 # rises BEFORE AFTER
@@ -109,16 +123,30 @@ rises() {
         END { print risen ? substr(risen, 2) : "none" }'
 }
 
-# load SECONDS: prints "RATE P50 P99 ERRORS".
+# run_wrk INDEX SECONDS: one client's share of the connections. wrk gives each thread equally many,
+# and drops the rest.
+run_wrk() {
+    local share=$(((connections + $1) / ${#clients[@]}))
+    on_client "$1" "threads=\$(nproc)
+        until [ \$(($share % threads)) = 0 ]; do threads=\$((threads - 1)); done
+        wrk --threads \$threads --connections $share --duration $2 --latency http://$address/json"
+}
+
+# load SECONDS: prints "RATE P50 P99 ERRORS", with the latencies of the slowest client.
 load() {
-    on_client "wrk --threads \$(nproc) --connections 256 --duration $1 --latency http://$address/json" |
-        awk '
-        $1 == "50%" { p50 = $2 }
-        $1 == "99%" { p99 = $2 }
+    local index
+    {
+        # The clients run at once, and echo keeps their lines whole.
+        for index in "${!clients[@]}"; do { report=$(run_wrk "$index" "$1") && echo "$report"; } & done
+        wait
+    } | awk -v clients=${#clients[@]} '
+        function micros(time) { return time * (time ~ /us/ ? 1 : time ~ /ms/ ? 1e3 : 1e6) }
+        $1 == "50%" && micros($2) >= micros(p50) { p50 = $2 }
+        $1 == "99%" && micros($2) >= micros(p99) { p99 = $2 }
         /Non-2xx/ { errors += $NF }
         /Socket errors/ { errors += $4 + $6 + $8 + $10 }
-        $1 == "Requests/sec:" { rate = $2 }
-        END { if (rate < 1) exit 1; printf "%.0f %s %s %.0f\n", rate, p50, p99, errors }' ||
+        $1 == "Requests/sec:" && $2 >= 1 { rate += $2; answered++ }
+        END { if (answered < clients) exit 1; printf "%.0f %s %s %.0f\n", rate, p50, p99, errors }' ||
         die "wrk got no answer from $address"
 }
 
@@ -129,6 +157,7 @@ first='' previous='' faults=0
 # measure NAME CHANGES
 measure() {
     local before after runs='' rate p50 p99 errors
+    [[ -z $first ]] || sleep "$rest"
     load "$warm_up" >/dev/null
     before=$(allowances)
     for _ in 1 2 3; do
@@ -163,4 +192,8 @@ for step in ${steps//,/ }; do
     restart "$variables"
     measure "+ $step" "$changes"
 done
+# If this row differs from the first, something other than tuning has changed, such as burst credits.
+said=$(on_server 'corelane tune revert 2>&1') || die "the tuning could not be reverted: $said"
+restart ''
+measure "untuned again" -
 ((faults == 0))

@@ -28,6 +28,11 @@ Parameters:
   ServerType:
     Type: String
     Default: c5n.xlarge
+  EnaQueueCount:
+    Type: Number
+    Description: The server's ENA queues, if its type allows a choice. 0 keeps the type's default.
+    Default: 0
+    MinValue: 0
   ClientType:
     Type: String
     Description: Larger than the server, so that the server is the limit.
@@ -42,6 +47,9 @@ Parameters:
     Default: 4
     MinValue: 1
     MaxValue: 168
+
+Conditions:
+  HasDefaultQueues: !Equals [!Ref EnaQueueCount, "0"]
 
 Resources:
   Network:
@@ -101,7 +109,26 @@ Resources:
     Type: AWS::EC2::PlacementGroup
     Properties:
       Strategy: cluster
-  Common:
+  # Only a launch template can give the first interface its queues.
+  ServerTemplate:
+    Type: AWS::EC2::LaunchTemplate
+    Properties:
+      LaunchTemplateData:
+        ImageId: !Ref Image
+        KeyName: !Ref KeyName
+        InstanceInitiatedShutdownBehavior: stop
+        MetadataOptions: {HttpTokens: required}
+        BlockDeviceMappings:
+          - DeviceName: /dev/sda1
+            Ebs: {VolumeSize: 16, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}
+        NetworkInterfaces:
+          - DeviceIndex: 0
+            SubnetId: !Ref Subnet
+            Groups: [!Ref ServerGroup]
+            AssociatePublicIpAddress: true
+            DeleteOnTermination: true
+            EnaQueueCount: !If [HasDefaultQueues, !Ref AWS::NoValue, !Ref EnaQueueCount]
+  ClientTemplate:
     Type: AWS::EC2::LaunchTemplate
     Properties:
       LaunchTemplateData:
@@ -117,11 +144,11 @@ Resources:
     Type: AWS::EC2::Instance
     DependsOn: [DefaultRoute, SubnetRoutes]
     Properties:
-      LaunchTemplate: {LaunchTemplateId: !Ref Common, Version: !GetAtt Common.LatestVersionNumber}
+      LaunchTemplate:
+        LaunchTemplateId: !Ref ServerTemplate
+        Version: !GetAtt ServerTemplate.LatestVersionNumber
       InstanceType: !Ref ServerType
       PlacementGroupName: !Ref Cluster
-      SubnetId: !Ref Subnet
-      SecurityGroupIds: [!Ref ServerGroup]
       Tags: [{Key: Name, Value: !Sub "${AWS::StackName}-server"}]
       UserData:
         Fn::Base64: !Sub |
@@ -148,6 +175,7 @@ Resources:
           git clone '${Repository}' /opt/corelane
           cd /opt/corelane
           git checkout '${Revision}'
+          export RUSTFLAGS='-C target-cpu=native'
           cargo build --release --locked --bin corelane
           deploy/install.sh
           # The tuning units do nothing until `corelane tune apply` has run.
@@ -162,7 +190,9 @@ Resources:
     Type: AWS::EC2::Instance
     DependsOn: [DefaultRoute, SubnetRoutes]
     Properties:
-      LaunchTemplate: {LaunchTemplateId: !Ref Common, Version: !GetAtt Common.LatestVersionNumber}
+      LaunchTemplate:
+        LaunchTemplateId: !Ref ClientTemplate
+        Version: !GetAtt ClientTemplate.LatestVersionNumber
       InstanceType: !Ref ClientType
       PlacementGroupName: !Ref Cluster
       SubnetId: !Ref Subnet

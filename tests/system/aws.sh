@@ -44,7 +44,7 @@ $client ip address add 10.0.0.2/24 dev lane
 $client ip link set lane up
 soon "the link is up" 10 grep -qx up /sys/class/net/lane/operstate
 
-mkdir /run/bin /run/ena /run/canned
+mkdir /run/bin /run/ena /run/canned /run/steady
 install target/debug/corelane target/debug/examples/json_server /run/bin/
 PATH=/run/bin:$PATH
 trap '[[ ! -e /run/pid ]] || kill -KILL "$(</run/pid)"' EXIT
@@ -74,18 +74,26 @@ echo >>/run/readings
 echo "     bw_in_allowance_exceeded: 7"
 echo "     pps_allowance_exceeded: \$((5 * \$(wc -l </run/readings)))"
 END
-# A warm-up and three runs, again and again. The last run of all has errors.
+# A warm-up and three runs, again and again. The second row's last run has errors.
 cat >/run/canned/wrk <<'END'
 #!/bin/bash
 echo "$*" >>/run/calls
-call=$(wc -l </run/calls) rates=(- 9 300 100 200 9 250 900 300)
+call=$(wc -l </run/calls) rates=(- 9 300 100 200 9 250 900 300 9 180 170 190)
 printf '     50%%  %sus\n     99%%  1.00ms\n' "$call"
 ((call != 8)) || printf '  Socket errors: connect 0, read 1, write 0, timeout 2\n  Non-2xx or 3xx responses: 4\n'
 echo "Requests/sec: ${rates[call]:-0}.00"
 END
-chmod +x /run/bin/systemctl /run/ena/ethtool /run/canned/wrk
+# A client of 48 CPUs, whose figures are in its environment.
+cat >/run/steady/wrk <<'END'
+#!/bin/bash
+echo "$*" >>/run/steady/calls
+printf '     50%%  %s\n     99%%  %s\nRequests/sec: %s.00\n' "$P50" "$P99" "$RATE"
+END
+printf '#!/bin/sh\necho 48\n' >/run/steady/nproc
+chmod +x /run/bin/systemctl /run/ena/ethtool /run/canned/wrk /run/steady/*
 
-ladder() { deploy/aws/ladder.sh --server env --client "$client" --address 10.0.0.1:80 "$@"; }
+ladder_of() { deploy/aws/ladder.sh --server env --address 10.0.0.1:80 --rest 0 "$@"; }
+ladder() { ladder_of --client "$client" "$@"; }
 state() {
     ls /sys/class/net/lane/queues /var/lib
     cat /sys/class/net/lane/{napi_defer_hard_irqs,gro_flush_timeout} /proc/sys/net/core/somaxconn
@@ -94,27 +102,37 @@ state() {
 before=$(state)
 
 echo "# Real load, after each real step"
-exits 0 ladder --steps channels,backlog,defer-irqs --warm-up 1 --seconds 1
+exits 0 ladder --client "$client" --steps channels,backlog,defer-irqs --rest 1 --warm-up 1 --seconds 1
 echo "$output"
-for step in 'untuned +-' '\+ channels +[0-9]+' '\+ backlog +[0-9]+' '\+ defer-irqs +[1-9]'; do
+for step in 'untuned +-' '\+ channels +[0-9]+' '\+ backlog +[0-9]+' '\+ defer-irqs +[1-9]' 'untuned again +-'; do
     grep -Eq "^$step +[1-9][0-9]* .* 0  not counted$" <<<"$output" || fail "no row matches $step"
 done
-has "the server got the plan's variables" CORELANE_BUSY_POLL=1us "$(tail -n 2 /run/starts)"
-same "and ends without them" start: "$(tail -n 1 /run/starts)"
+has "the server got the plan's variables" CORELANE_BUSY_POLL=1us "$(tail -n 3 /run/starts)"
+same "its last row and its end are without them" "start: start:" "$(tail -n 2 /run/starts | xargs)"
 same "everything is put back" "$before" "$(state)"
 
 echo "# The arithmetic, on known figures"
 canned=(--server "env PATH=/run/ena:$PATH" --client "$client env PATH=/run/canned:$PATH")
-exits 1 ladder "${canned[@]}" --steps backlog
+exits 1 ladder_of "${canned[@]}" --steps backlog
 rows=$(tr -s ' ' <<<"$output")
 has "a row is the middle run" "untuned - 200 +0.0% +0.0% 4us 1.00ms 0 server:pps+5" "$rows"
 has "errors of any run count" " 300 +50.0% +50.0% 8us 1.00ms 7 server:pps+5" "$rows"
+has "the first row is repeated" "untuned again - 180 -40.0% -10.0% 10us" "$rows"
 has "wrk has 256 connections" "--connections 256 --duration 10 " "$(</run/calls)"
+
+steady="$client env PATH=/run/steady:/run/ena:$PATH"
+two=(--client "$steady RATE=100 P50=900.00us P99=1.10s" --client "$steady RATE=50 P50=1.20ms P99=30.00ms")
+exits 0 ladder_of "${two[@]}" --steps backlog
+has "clients' rates add up, and the worst latencies count" \
+    "untuned - 150 +0.0% +0.0% 1.20ms 1.10s 0 client1:pps+10 client2:pps+10" "$(tr -s ' ' <<<"$output")"
+has "they share the connections" "--threads 32 --connections 128 " "$(</run/steady/calls)"
+exits 2 ladder_of "${two[@]}" --client "$steady RATE=0 P50=0us P99=0us" --steps backlog
+has "one client without answers is a failure" "wrk got no answer" "$output"
 
 echo "# A failure puts the host back"
 # Four calls are left, so the runs after the step get nothing.
-sed -i 5,8d /run/calls
-exits 2 ladder "${canned[@]}" --steps defer-irqs
+sed -i 9,12d /run/calls
+exits 2 ladder_of "${canned[@]}" --steps defer-irqs
 has "it names the cause" "wrk got no answer" "$output"
 has "it had tuned" CORELANE_BUSY_POLL "$(tail -n 2 /run/starts)"
 same "everything is put back" "$before" "$(state)"
