@@ -10,7 +10,9 @@ mod reservation;
 
 pub(crate) use account::MemoryAccount;
 pub(crate) use backlog::Backlog;
-pub(crate) use chunk::{BodyChunk, FileChunk};
+pub(crate) use chunk::BodyChunk;
+#[cfg(feature = "files")]
+pub(crate) use chunk::FileChunk;
 pub use output::Output;
 pub(crate) use pool::Pool;
 pub(crate) use reservation::Reservation;

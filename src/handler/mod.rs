@@ -21,9 +21,8 @@ mod request_body;
 #[cfg(feature = "tokio")]
 pub mod response;
 
-pub use async_handler::AsyncHandler;
 #[cfg(feature = "tokio")]
-pub use async_handler::RequestExt;
+pub use async_handler::{AsyncHandler, RequestExt};
 pub(crate) use async_handler::{AsyncRequest, ResponseFuture};
 pub(crate) use async_request::{Spares, copy_head};
 pub use body::Body;

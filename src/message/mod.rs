@@ -7,9 +7,11 @@ mod request_head;
 mod response_head;
 
 pub(crate) use control_headers::{ControlHeaders, is_host};
-pub(crate) use headers::{HeaderList, Headers, decimal, has_token, is_named, is_token};
+#[cfg(feature = "websocket")]
+pub(crate) use headers::has_token;
+pub(crate) use headers::{HeaderList, Headers, decimal, is_token};
 #[cfg(feature = "http2")]
-pub(crate) use headers::{RECORD_PREFIX, push_record, record_prefix, split_record};
+pub(crate) use headers::{RECORD_PREFIX, is_named, push_record, record_prefix, split_record};
 pub use refusal::BodyError;
 pub(crate) use refusal::{Late, Refusal};
 pub(crate) use request_head::{BodyLength, Coding, Persistence, RequestHead, Span};

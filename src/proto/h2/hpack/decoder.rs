@@ -118,7 +118,7 @@ impl HpackDecoder {
                 push_record(records, b":path", b"");
                 return Some(Name::Path);
             }
-            ..FIRST_DYNAMIC => (ENTRIES[index - 1].name, ENTRIES[index - 1].meaning),
+            _ if index < FIRST_DYNAMIC => (ENTRIES[index - 1].name, ENTRIES[index - 1].meaning),
             _ => {
                 let (entry, mut record) = self.table.get(index - FIRST_DYNAMIC)?;
                 (split_record(&mut record)?.0, entry.name)
