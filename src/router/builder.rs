@@ -7,6 +7,7 @@ use std::time::Duration;
 use http::Method;
 
 use super::route::{Middleware, Next, Route};
+use super::shutdown::ShutdownWork;
 use crate::handler::{Error, Reply, Request, Sent};
 
 /// Which requests an entry takes.
@@ -52,6 +53,7 @@ pub struct Router {
     pub(super) middleware: Vec<Middleware>,
     /// Whether anything in it has to run on tokio.
     pub(super) is_async: bool,
+    pub(super) shutdown_work: Vec<ShutdownWork>,
 }
 
 macro_rules! inline_methods {
@@ -109,6 +111,7 @@ impl Router {
     pub fn nest(mut self, prefix: &str, other: Router) -> Self {
         let prefix = prefix.trim_end_matches('/');
         self.is_async |= other.is_async;
+        self.shutdown_work.extend(other.shutdown_work);
         for mut entry in other.entries {
             if entry.path == "/" && !prefix.is_empty() {
                 self.entries.push(Entry { path: prefix.to_owned(), ..entry.clone() });

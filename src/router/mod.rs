@@ -5,9 +5,11 @@ mod async_routes;
 mod builder;
 mod route;
 mod short_paths;
+mod shutdown;
 mod table;
 
 pub use builder::Router;
 pub use route::Next;
 pub(crate) use route::{Route, RouteKind};
+pub(crate) use shutdown::ShutdownWork;
 pub(crate) use table::Routes;

@@ -1,11 +1,15 @@
 //! A server that runs in the background.
 
-use std::fmt;
 use std::net::SocketAddr;
-use std::thread::JoinHandle;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::{fmt, io};
 
 use super::config::builder::Backend;
 use super::error::{ServerError, ServerErrorKind};
+use super::supervise::latch::Latch;
+use super::supervise::shutdown_handle::ShutdownHandle;
+use super::supervise::supervisor::Supervisor;
 use crate::logging;
 
 /// A running server. Dropping it shuts the server down, and waits for that.
@@ -14,19 +18,29 @@ pub struct ServerHandle {
     addresses: Vec<SocketAddr>,
     admin: Option<SocketAddr>,
     backend: Backend,
-    begin_shutdown: Box<dyn Fn() + Send + Sync>,
+    shutdown: ShutdownHandle,
+    /// It is set when the supervisor's thread has nothing more to do.
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+    ended: Arc<Latch>,
     supervisor: Option<JoinHandle<Result<(), ServerError>>>,
 }
 
 impl ServerHandle {
-    pub(super) fn new(
+    /// Gives the supervisor its thread.
+    pub(super) fn spawn(
         addresses: Vec<SocketAddr>,
         admin: Option<SocketAddr>,
         backend: Backend,
-        begin_shutdown: Box<dyn Fn() + Send + Sync>,
-        supervisor: JoinHandle<Result<(), ServerError>>,
-    ) -> Self {
-        Self { addresses, admin, backend, begin_shutdown, supervisor: Some(supervisor) }
+        shutdown: ShutdownHandle,
+        supervisor: Supervisor,
+    ) -> io::Result<Self> {
+        let ended = Arc::new(Latch::default());
+        let end = AnnounceEnd(Arc::clone(&ended));
+        let thread = thread::Builder::new().name("corelane".into()).spawn(move || {
+            let _end = end;
+            supervisor.run()
+        })?;
+        Ok(Self { addresses, admin, backend, shutdown, ended, supervisor: Some(thread) })
     }
 
     /// The first IP address that the server listens on, with the port that the kernel chose for
@@ -67,8 +81,39 @@ impl ServerHandle {
     ///
     /// A worker has died, or is stuck in a handler.
     pub fn shutdown(self) -> Result<(), ServerError> {
-        (self.begin_shutdown)();
+        self.shutdown.shutdown();
         self.wait()
+    }
+
+    /// A handle that can be cloned, to begin the shutdown from elsewhere or to hear of the drain.
+    pub fn shutdown_handle(&self) -> ShutdownHandle {
+        self.shutdown.clone()
+    }
+
+    /// Serves until `signal` resolves, and then [shuts down](Self::shutdown), without blocking the
+    /// caller's runtime. It also returns if something else has ended the server.
+    ///
+    /// Dropping the future drops the handle, which blocks until the server has shut down.
+    ///
+    /// ```no_run
+    /// use corelane::{Router, Server};
+    ///
+    /// # async fn lease_is_lost() {}
+    /// # async fn run() -> Result<(), corelane::ServerError> {
+    /// let server = Server::new().start(|_worker| Router::new())?;
+    /// server.run_until(lease_is_lost()).await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The same as for [`shutdown`](Self::shutdown).
+    #[cfg(feature = "tokio")]
+    pub async fn run_until(mut self, signal: impl Future) -> Result<(), ServerError> {
+        either(signal, self.ended.wait()).await;
+        self.shutdown.shutdown();
+        self.ended.wait().await;
+        self.join()
     }
 
     /// Waits until a signal, an upgrade or a failure has ended the server.
@@ -84,15 +129,37 @@ impl ServerHandle {
         let panicked =
             |_| Err(ServerError::new(ServerErrorKind::Worker, "the supervisor panicked"));
         let Some(supervisor) = self.supervisor.take() else { return Ok(()) };
-        let outcome = supervisor.join().unwrap_or_else(panicked);
-        logging::flush();
-        outcome
+        supervisor.join().unwrap_or_else(panicked)
     }
+}
+
+/// Ends the supervisor's thread, even if that panics.
+struct AnnounceEnd(Arc<Latch>);
+
+impl Drop for AnnounceEnd {
+    fn drop(&mut self) {
+        logging::flush();
+        self.0.set();
+    }
+}
+
+/// Waits until one of the two has resolved.
+#[cfg(feature = "tokio")]
+pub(super) async fn either(first: impl Future, second: impl Future) {
+    use std::pin::pin;
+    use std::task::Poll;
+
+    let (mut first, mut second) = (pin!(first), pin!(second));
+    std::future::poll_fn(|cx| {
+        let is_ready = first.as_mut().poll(cx).is_ready() || second.as_mut().poll(cx).is_ready();
+        if is_ready { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await
 }
 
 impl Drop for ServerHandle {
     fn drop(&mut self) {
-        (self.begin_shutdown)();
+        self.shutdown.shutdown();
         // The supervisor has already logged any error.
         let _ = self.join();
     }

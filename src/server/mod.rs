@@ -17,6 +17,7 @@ pub(crate) mod api {
     pub use super::config::builder::{Backend, Server, Steering};
     pub use super::error::{ServerError, ServerErrorKind};
     pub use super::handle::ServerHandle;
+    pub use super::supervise::shutdown_handle::ShutdownHandle;
     pub use super::supervise::worker_main::Worker;
     pub use crate::metrics::LogFormat;
 }

@@ -1,9 +1,9 @@
 //! From settings to a server whose every worker accepts.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::{io, thread};
 
 use sd_notify::NotifyState;
 
@@ -21,6 +21,7 @@ use super::summary;
 use super::supervise::admin::{self, Health};
 use super::supervise::event::{Event, ReadyReport};
 use super::supervise::resources::WorkerResources;
+use super::supervise::shutdown_handle::ShutdownHandle;
 use super::supervise::signals::SignalForwarder;
 use super::supervise::supervisor::{RunningServer, Supervisor};
 use super::supervise::systemd::Systemd;
@@ -118,12 +119,10 @@ fn start_threads(server: Server, factory: &RouterFactory) -> Result<ServerHandle
     };
     let served = addresses(Role::Serve).collect();
     let admin = addresses(Role::Admin).next();
-    let events = running.events.clone();
+    let shutdown = running.workers.0[0].shutdown.clone();
     let supervisor = Supervisor::new(running, systemd);
-    let thread = thread::Builder::new().name("corelane".into()).spawn(|| supervisor.run());
-    let thread = thread.map_err(system("cannot start a thread"))?;
-    let shutdown = move || _ = events.send(Event::Shutdown);
-    Ok(ServerHandle::new(served, admin, backend, Box::new(shutdown), thread))
+    ServerHandle::spawn(served, admin, backend, shutdown, supervisor)
+        .map_err(system("cannot start a thread"))
 }
 
 /// Opens the listeners, spawns the workers, and lets them accept once all are ready.
@@ -183,7 +182,7 @@ fn assemble(
     };
     let workers = spawner.workers(&resources, factory, &placement, busy_poll)?;
     let admin = spawner.admin()?;
-    let reports = await_reports(&inbox, workers.0.len() + admin.0.len())?;
+    let reports = await_reports(&inbox, &events, workers.0.len() + admin.0.len())?;
     let signals =
         SignalForwarder::start(&server, events.clone()).map_err(system("cannot handle signals"))?;
 
@@ -215,6 +214,7 @@ fn assemble(
         reserve,
         workers,
         admin,
+        unfinished_work: reports.iter().filter(|report| report.has_shutdown_work).count(),
         groups,
         access_log,
         _signals: signals,
@@ -264,7 +264,11 @@ fn open_log_and_metrics(
 }
 
 /// Waits until all threads are ready or one has failed, and returns the workers' reports.
-fn await_reports(inbox: &Receiver<Event>, threads: usize) -> Result<Vec<ReadyReport>, ServerError> {
+fn await_reports(
+    inbox: &Receiver<Event>,
+    events: &Sender<Event>,
+    threads: usize,
+) -> Result<Vec<ReadyReport>, ServerError> {
     let report = |event| match event {
         Event::Ready(role, report) => (role == Role::Serve).then_some(Ok(report)),
         Event::Drained(_, _, Err(error)) => Some(Err(error)),
@@ -273,7 +277,17 @@ fn await_reports(inbox: &Receiver<Event>, threads: usize) -> Result<Vec<ReadyRep
             "a worker ended before it was ready",
         ))),
     };
-    inbox.iter().take(threads).filter_map(report).collect()
+    let mut is_asked_to_end = false;
+    let from_workers = inbox.iter().filter(|event| {
+        // A router's factory may have used its shutdown handle already.
+        is_asked_to_end |= matches!(event, Event::Shutdown);
+        !matches!(event, Event::Shutdown)
+    });
+    let reports = from_workers.take(threads).filter_map(report).collect();
+    if is_asked_to_end {
+        let _ = events.send(Event::Shutdown);
+    }
+    reports
 }
 
 /// What the workers' threads and the admin thread are spawned from.
@@ -296,7 +310,8 @@ impl Spawner<'_> {
     ) -> Result<WorkerThreads, ServerError> {
         let mut threads = WorkerThreads::default();
         for (index, &cpu) in placement.iter().enumerate() {
-            let worker = Worker { index, count: placement.len(), cpu };
+            let shutdown = ShutdownHandle::new(self.events.clone());
+            let worker = Worker { index, count: placement.len(), cpu, shutdown };
             let mut spec = WorkerSpec {
                 backend: self.server.backend,
                 busy_poll,
@@ -319,7 +334,8 @@ impl Spawner<'_> {
         if self.has_admin() {
             let health = Arc::clone(self.health);
             let factory = RouterFactory::Plain(Arc::new(move |_| admin::router(&health)));
-            let worker = Worker { index: 0, count: 1, cpu: None };
+            let shutdown = ShutdownHandle::new(self.events.clone());
+            let worker = Worker { index: 0, count: 1, cpu: None, shutdown };
             let resources = WorkerResources::new(self.server, self.groups, Role::Admin, &[], 1)
                 .map_err(system("cannot make an eventfd"))?;
             threads.spawn(

@@ -6,6 +6,7 @@ const fn crosses_threads<T: Send + Sync + Unpin>() {}
 
 const _: () = {
     crosses_threads::<(Server, ServerHandle, ServerError, Worker, Limits, Error)>();
+    crosses_threads::<ShutdownHandle>();
     #[cfg(feature = "tokio")]
     crosses_threads::<(BodyError, RequestBody)>();
     #[cfg(feature = "files")]

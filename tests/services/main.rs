@@ -13,6 +13,7 @@ mod groups;
 mod handlers;
 mod panics;
 mod runtimes;
+mod shutdown;
 mod streaming;
 mod support;
 mod test_client;

@@ -11,6 +11,8 @@ pub(crate) enum Event {
     Ready(Role, ReadyReport),
     /// The loop of the worker with this index has ended.
     Drained(Role, usize, Result<(), ServerError>),
+    /// The shutdown work of one worker's router is done.
+    WorkDone,
     /// The runtime of the worker with this index has ended too, and its thread is about to end.
     Ended(Role, usize),
     /// The program has asked for a shutdown through its handle.
@@ -33,6 +35,7 @@ pub(crate) enum Signal {
 pub(crate) struct ReadyReport {
     pub(crate) backend: Backend,
     pub(crate) busy_polls: bool,
+    pub(crate) has_shutdown_work: bool,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -41,8 +44,9 @@ impl ReadyReport {
         backend: Backend,
         mut warnings: Vec<String>,
         polling: &BusyPollStatus,
+        has_shutdown_work: bool,
     ) -> Self {
         warnings.extend(polling.warning.clone());
-        Self { backend, busy_polls: polling.is_enabled, warnings }
+        Self { backend, busy_polls: polling.is_enabled, has_shutdown_work, warnings }
     }
 }

@@ -44,13 +44,18 @@ impl<T: Copy> Gate<T> {
     pub(crate) fn wait(&self, runtime: Option<&Runtime>) -> T {
         match runtime {
             #[cfg(feature = "tokio")]
-            Some(runtime) => runtime.block_on(std::future::poll_fn(|cx| {
-                let mut slot = self.lock();
-                slot.waker = Some(cx.waker().clone());
-                slot.value.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
-            })),
+            Some(runtime) => runtime.block_on(self.opened()),
             _ => self.block(),
         }
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn opened(&self) -> impl Future<Output = T> {
+        std::future::poll_fn(|cx| {
+            let mut slot = self.lock();
+            slot.waker = Some(cx.waker().clone());
+            slot.value.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
+        })
     }
 
     fn block(&self) -> T {

@@ -69,6 +69,8 @@ pub(crate) struct RunningServer {
     pub(crate) reserve: Option<Arc<Reserve>>,
     pub(crate) workers: WorkerThreads,
     pub(crate) admin: WorkerThreads,
+    /// How many workers have shutdown work that is not done.
+    pub(crate) unfinished_work: usize,
     /// The listeners. They are held for a successor, until they are handed over or the drain
     /// begins.
     pub(crate) groups: Vec<ListenerGroup>,
@@ -140,6 +142,7 @@ impl Supervisor {
             let message = format!("{stuck} workers are stuck in a handler, and did not stop");
             self.fail(ServerError::new(ServerErrorKind::Worker, message));
         }
+        self.do_shutdown_work();
         self.end_runtimes();
         let admin = &mut self.running.admin;
         admin.order(if self.phase == Phase::Stopping { Order::Stop } else { Order::Drain });
@@ -155,7 +158,11 @@ impl Supervisor {
 
     /// Acts on events until no worker is at `state`, or until the last phase is over.
     fn supervise_while_any(&mut self, state: ThreadState) {
-        while self.running.workers.count(state) > 0 {
+        self.supervise_while(|running| running.workers.count(state) > 0);
+    }
+
+    fn supervise_while(&mut self, condition: impl Fn(&RunningServer) -> bool) {
+        while condition(&self.running) {
             match self.next_event() {
                 Some(event) => self.handle(event),
                 None if self.phase == Phase::Delaying => self.enter(Phase::Draining),
@@ -179,6 +186,7 @@ impl Supervisor {
                 }
                 self.enter(Phase::Draining);
             }
+            Event::WorkDone => self.running.unfinished_work -= 1,
             Event::Ended(role, index) => self.set_thread_state(role, index, ThreadState::Ended),
             Event::Shutdown => self.begin_shutdown(),
             Event::Signal(signal) => self.handle_signal(signal),
@@ -237,6 +245,22 @@ impl Supervisor {
             _ if self.phase == Phase::Stopping => Duration::ZERO,
             Some(deadline) => deadline.saturating_duration_since(Instant::now()),
             None => Duration::MAX,
+        }
+    }
+
+    /// Runs what the routers have left for now. A client that has used up the shutdown timeout must
+    /// not cost that work all of its time.
+    fn do_shutdown_work(&mut self) {
+        if self.running.unfinished_work == 0 {
+            return;
+        }
+        let time = self.time_left().max(self.running.server.limits.drain_grace);
+        self.deadline = Instant::now().checked_add(time);
+        self.running.workers.begin_shutdown_work();
+        self.supervise_while(|running| running.unfinished_work > 0);
+        if self.running.unfinished_work > 0 {
+            let late = self.running.unfinished_work;
+            logging::warn!("the shutdown work of {late} workers did not finish in time");
         }
     }
 

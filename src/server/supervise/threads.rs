@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use super::shutdown_handle::ShutdownHandle;
 use super::worker_main::{Gates, StartOutcome, WorkerSpec};
 use crate::metrics::WorkerMetrics;
 use crate::server::error::{ServerError, ServerErrorKind};
@@ -22,6 +23,7 @@ pub(crate) struct WorkerThread {
     pub(crate) control: Arc<Control>,
     pub(crate) metrics: Arc<WorkerMetrics>,
     pub(crate) state: ThreadState,
+    pub(crate) shutdown: ShutdownHandle,
     thread: JoinHandle<()>,
     gates: Arc<Gates>,
 }
@@ -34,13 +36,15 @@ impl WorkerThreads {
     pub(crate) fn spawn(&mut self, name: String, spec: WorkerSpec) -> Result<(), ServerError> {
         let control = Arc::clone(&spec.control);
         let metrics = Arc::clone(&spec.metrics);
+        let shutdown = spec.worker.shutdown_handle();
         let gates = Arc::new(Gates::default());
         let theirs = Arc::clone(&gates);
         let thread = thread::Builder::new().name(name).spawn(move || spec.run(&theirs));
         let thread = thread.map_err(|it| {
             ServerError::caused_by(ServerErrorKind::System, "cannot start a worker", it)
         })?;
-        self.0.push(WorkerThread { control, metrics, state: ThreadState::Serving, thread, gates });
+        let state = ThreadState::Serving;
+        self.0.push(WorkerThread { control, metrics, state, shutdown, thread, gates });
         Ok(())
     }
 
@@ -51,9 +55,17 @@ impl WorkerThreads {
         }
     }
 
+    /// Tells every worker to drain or to stop, and then the handlers that have asked to hear of it.
     pub(crate) fn order(&self, order: Order) {
         for worker in &self.0 {
             worker.control.order(order);
+            worker.shutdown.announce_drain();
+        }
+    }
+
+    pub(crate) fn begin_shutdown_work(&self) {
+        for worker in &self.0 {
+            worker.gates.shutdown_work.open(());
         }
     }
 

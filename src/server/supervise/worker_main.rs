@@ -12,10 +12,11 @@ use socket2::Socket;
 use super::busy_poll::{self, BusyPollStatus};
 use super::event::{Event, ReadyReport};
 use super::gate::{Gate, Runtime};
+use super::shutdown_handle::ShutdownHandle;
 use crate::backend::{self, BusyPoll, EpollBackend, Setup, UringBackend};
 use crate::handler::panic;
 use crate::metrics::WorkerMetrics;
-use crate::router::{Router, Routes};
+use crate::router::{Router, Routes, ShutdownWork};
 use crate::server::config::builder::Backend;
 use crate::server::config::names::SettingNames;
 use crate::server::error::{ServerError, ServerErrorKind};
@@ -30,6 +31,7 @@ pub struct Worker {
     pub(crate) index: usize,
     pub(crate) count: usize,
     pub(crate) cpu: Option<usize>,
+    pub(crate) shutdown: ShutdownHandle,
 }
 
 impl Worker {
@@ -46,6 +48,11 @@ impl Worker {
     /// The CPU that the worker is pinned to once its router is built, if there is one.
     pub fn cpu(&self) -> Option<usize> {
         self.cpu
+    }
+
+    /// A handle with which handlers can shut the server down, and hear that it drains.
+    pub fn shutdown_handle(&self) -> ShutdownHandle {
+        self.shutdown.clone()
     }
 }
 
@@ -75,7 +82,9 @@ pub(crate) enum StartOutcome {
 pub(crate) struct Gates {
     /// Opens when the start of the whole server has succeeded or failed.
     pub(crate) start: Gate<StartOutcome>,
-    /// Opens when every worker has drained, with the time that is left for blocking tasks.
+    /// Opens when every worker has drained.
+    pub(crate) shutdown_work: Gate<()>,
+    /// Opens when all shutdown work is over, with the time that is left for blocking tasks.
     pub(crate) end: Gate<Duration>,
 }
 
@@ -106,7 +115,7 @@ pub(crate) struct WorkerSpec {
 }
 
 impl WorkerSpec {
-    pub(crate) fn run(self, gates: &Gates) {
+    pub(crate) fn run(self, gates: &Arc<Gates>) {
         let (role, index, name) = (self.role, self.worker.index, self.name());
         let (events, grace) = (self.events.clone(), self.limits.drain_grace);
         // The runtime is owned here, so that it outlives a loop that fails or panics.
@@ -131,22 +140,30 @@ impl WorkerSpec {
     fn prepare_and_serve(
         mut self,
         runtime: &mut Option<Runtime>,
-        gates: &Gates,
+        gates: &Arc<Gates>,
     ) -> Result<(), ServerError> {
         panic::count_in(Arc::clone(&self.metrics.counters));
         // Threads that are started with the router would inherit the one CPU, so pinning comes
         // after it. It comes before the buffers and the ring, which belong on that CPU's node.
-        let router = self.build_router(runtime)?;
+        let mut router = self.build_router(runtime)?;
+        let shutdown_work = router.take_shutdown_work();
+        let has_shutdown_work = !shutdown_work.is_empty();
         self.pin()?;
         let routes =
             Routes::new(router).map_err(|why| ServerError::new(ServerErrorKind::Router, why))?;
         if routes.is_async && runtime.is_none() {
             *runtime = Some(self.runtime()?);
         }
+        if let Some(runtime) = runtime.as_ref().filter(|_| has_shutdown_work) {
+            self.schedule(shutdown_work, runtime, gates);
+        }
         let resources = Resources::new(routes, self.build_service(runtime.is_some()));
         let (runtime, hosted) = (runtime.as_ref(), runtime.is_some());
         self.setup.hosted = hosted;
 
+        let report = |backend, warnings, polling: &_| {
+            ReadyReport::new(backend, warnings, polling, has_shutdown_work)
+        };
         let mut warnings = Vec::new();
         if self.backend != Backend::Epoll {
             match UringBackend::new(&self.setup) {
@@ -162,7 +179,7 @@ impl WorkerSpec {
                         &self.names,
                         apply,
                     )?;
-                    let report = ReadyReport::new(Backend::IoUring, warnings, &polling);
+                    let report = report(Backend::IoUring, warnings, &polling);
                     return self.serve(backend, resources, runtime, report, &polling, gates);
                 }
                 Err(why) if self.backend == Backend::Auto => {
@@ -187,7 +204,7 @@ impl WorkerSpec {
         let apply = |settings| backend.busy_poll(settings);
         let polling =
             busy_poll::enable(self.busy_poll, Backend::Epoll, hosted, &self.names, apply)?;
-        let report = ReadyReport::new(Backend::Epoll, warnings, &polling);
+        let report = report(Backend::Epoll, warnings, &polling);
         self.serve(backend, resources, runtime, report, &polling, gates)
     }
 
@@ -204,6 +221,23 @@ impl WorkerSpec {
             }
         }
     }
+
+    /// Starts the task that does the router's shutdown work when its gate opens.
+    #[cfg(feature = "tokio")]
+    fn schedule(&self, work: Vec<ShutdownWork>, runtime: &Runtime, gates: &Arc<Gates>) {
+        let (gates, events) = (Arc::clone(gates), self.events.clone());
+        runtime.spawn_local(async move {
+            gates.shutdown_work.opened().await;
+            for piece in work {
+                // A panic ends only its own task, and the panic hook has reported it.
+                let _ = tokio::task::spawn_local(piece).await;
+            }
+            let _ = events.send(Event::WorkDone);
+        });
+    }
+
+    #[cfg(not(feature = "tokio"))]
+    fn schedule(&self, _: Vec<ShutdownWork>, _: &Runtime, _: &Arc<Gates>) {}
 
     fn pin(&self) -> Result<(), ServerError> {
         let Some(cpu) = self.worker.cpu else { return Ok(()) };
