@@ -73,6 +73,7 @@ pub use http::{self, Method, StatusCode};
 pub use http_body;
 #[cfg(feature = "tokio")]
 pub use message::BodyError;
+pub use message::{ConnectionInfo, PeerCredentials};
 pub use router::{Next, Router};
 #[cfg(feature = "websocket")]
 pub use runtime::websocket;

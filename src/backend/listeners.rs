@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use socket2::Socket;
 
+use crate::message::PeerCredentials;
 use crate::sys;
 
 /// The most connections that are taken from a listener that is closing. Without a bound, a listener
@@ -21,13 +22,23 @@ pub(crate) struct Arrival<S = Socket> {
     pub(crate) peer: Option<SocketAddr>,
 }
 
-/// What a worker needs to know about a new connection, to choose the worker that serves it.
+/// What a worker needs to know about a new connection, to choose the worker that serves it and to
+/// describe it to handlers.
 pub(crate) trait NewSocket {
     /// Whether the connection's packets are received by the CPU that the calling thread runs on.
     fn arrives_on_this_cpu(&self) -> bool;
 
     /// Whether the connection's `peer` is on this host.
     fn is_from_this_host(&self, peer: IpAddr) -> bool;
+
+    fn local_address(&self) -> Option<SocketAddr> {
+        None
+    }
+
+    /// Who has connected to a Unix socket.
+    fn peer_credentials(&self) -> Option<PeerCredentials> {
+        None
+    }
 }
 
 impl NewSocket for Socket {
@@ -36,8 +47,16 @@ impl NewSocket for Socket {
     }
 
     fn is_from_this_host(&self, peer: IpAddr) -> bool {
-        let local = || Some(self.local_addr().ok()?.as_socket()?.ip().to_canonical());
-        peer.is_loopback() || local() == Some(peer)
+        peer.is_loopback() || self.local_address().is_some_and(|local| local.ip() == peer)
+    }
+
+    fn local_address(&self) -> Option<SocketAddr> {
+        self.local_addr().ok()?.as_socket().map(canonical)
+    }
+
+    fn peer_credentials(&self) -> Option<PeerCredentials> {
+        let libc::ucred { pid, uid, gid } = sys::socket::peer_credentials(self).ok()?;
+        Some(PeerCredentials { uid, gid, pid: pid.cast_unsigned() })
     }
 }
 

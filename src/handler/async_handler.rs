@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::str::FromStr;
@@ -14,6 +14,7 @@ use super::body::Body;
 use super::error::Error;
 use super::parse;
 use super::request_body::RequestBody;
+use crate::message::ConnectionInfo;
 
 /// A response in the making.
 pub(crate) type ResponseFuture = Pin<Box<dyn Future<Output = Result<Response<Body>, Error>>>>;
@@ -64,6 +65,12 @@ pub trait RequestExt: sealed::Sealed {
 
     /// See [`Request::peer_addr`](super::Request::peer_addr).
     fn peer_addr(&self) -> Option<SocketAddr>;
+
+    /// See [`Request::client_ip`](super::Request::client_ip).
+    fn client_ip(&self) -> Option<IpAddr>;
+
+    /// See [`Request::connection`](super::Request::connection).
+    fn connection(&self) -> &ConnectionInfo;
 }
 
 impl RequestExt for AsyncRequest {
@@ -80,6 +87,15 @@ impl RequestExt for AsyncRequest {
     }
 
     fn peer_addr(&self) -> Option<SocketAddr> {
-        self.body().origin.peer
+        self.connection().peer
+    }
+
+    fn client_ip(&self) -> Option<IpAddr> {
+        let headers = self.headers().iter();
+        self.connection().client_ip(headers.map(|(name, value)| (name.as_ref(), value.as_bytes())))
+    }
+
+    fn connection(&self) -> &ConnectionInfo {
+        &self.body().origin.info
     }
 }

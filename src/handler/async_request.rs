@@ -69,7 +69,7 @@ pub(crate) fn copy_head(
     }
 
     let origin = &mut request.body_mut().origin;
-    origin.peer = req.peer_addr();
+    origin.info = req.info.clone();
     if let Some(params) = req.params {
         origin.params = params.iter().map(|(key, value)| (key.into(), value.into())).collect();
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use http::{Method, Version};
@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::error::Error;
 use super::parse;
-use crate::message::RequestHead;
+use crate::message::{ConnectionInfo, RequestHead};
 
 /// A request, borrowed from the buffer that it arrived in.
 pub struct Request<'a> {
@@ -19,7 +19,7 @@ pub struct Request<'a> {
     pub(crate) head: &'a RequestHead,
     pub(crate) body: &'a [u8],
     pub(crate) params: Option<&'a matchit::Params<'a, 'a>>,
-    pub(crate) peer: &'a Option<SocketAddr>,
+    pub(crate) info: &'a ConnectionInfo,
     /// It is not `Send` or `Sync`, so that it may come to hold what belongs to one worker.
     local: PhantomData<*const ()>,
 }
@@ -31,9 +31,9 @@ impl<'a> Request<'a> {
         head: &'a RequestHead,
         body: &'a [u8],
         params: Option<&'a matchit::Params<'a, 'a>>,
-        peer: &'a Option<SocketAddr>,
+        info: &'a ConnectionInfo,
     ) -> Self {
-        Self { raw, head, body, params, peer, local: PhantomData }
+        Self { raw, head, body, params, info, local: PhantomData }
     }
 
     /// The method. A `GET` route also sees `HEAD`.
@@ -126,7 +126,21 @@ impl<'a> Request<'a> {
     ///
     /// A Unix socket has none.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        *self.peer
+        self.info.peer
+    }
+
+    /// The client's address behind [trusted proxies](crate::Server::trusted_proxies): the nearest
+    /// hop that is not one of them. Without any, it is that of [`peer_addr`](Self::peer_addr).
+    ///
+    /// It is `None` if that hop has no address, or if a proxy has reported something else, such as
+    /// `unknown`.
+    pub fn client_ip(&self) -> Option<IpAddr> {
+        self.info.client_ip(self.head.headers(self.raw))
+    }
+
+    /// The connection that the request has come on.
+    pub fn connection(&self) -> &'a ConnectionInfo {
+        self.info
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -15,7 +14,7 @@ use super::coding::Decoder;
 use super::error::Error;
 use super::{parse, pipe};
 use crate::buffer::{MemoryAccount, Reservation};
-use crate::message::BodyError;
+use crate::message::{BodyError, ConnectionInfo};
 
 /// A body up to this size is not worth a reservation of its own.
 const SMALL_BODY: usize = 4096;
@@ -40,7 +39,7 @@ pub struct RequestBody {
 /// request's extensions would cost three allocations.
 #[derive(Default)]
 pub(super) struct Origin {
-    pub(super) peer: Option<SocketAddr>,
+    pub(super) info: ConnectionInfo,
     pub(super) params: Vec<(Box<str>, Box<str>)>,
 }
 

@@ -1,11 +1,17 @@
 //! Requests and responses, in no protocol's form.
 
+mod connection_info;
 mod control_headers;
 mod headers;
 mod refusal;
 mod request_head;
 mod response_head;
+mod trusted_proxies;
 
+pub(crate) use connection_info::ConnectionDetails;
+#[cfg(feature = "tls")]
+pub(crate) use connection_info::TlsDetails;
+pub use connection_info::{ConnectionInfo, PeerCredentials};
 pub(crate) use control_headers::{ControlHeaders, is_host};
 #[cfg(feature = "websocket")]
 pub(crate) use headers::has_token;
@@ -16,3 +22,4 @@ pub use refusal::BodyError;
 pub(crate) use refusal::{Late, Refusal};
 pub(crate) use request_head::{BodyLength, Coding, Persistence, RequestHead, Span};
 pub(crate) use response_head::{ContentType, Framing, ResponseHead, SERVER, is_framing_header};
+pub(crate) use trusted_proxies::{ProxySource, TrustedProxies};

@@ -1,9 +1,8 @@
 //! What is passed down to serve one connection.
 
-use std::net::SocketAddr;
-
 use super::state::Service;
 use crate::buffer::Output;
+use crate::message::ConnectionInfo;
 use crate::router::Routes;
 
 /// The worker's routes and state, with the output and the identity of the connection that is being
@@ -16,7 +15,7 @@ pub(crate) struct ConnContext<'a> {
     pub(crate) room: usize,
     /// `out` goes to a socket as it is, without TLS.
     pub(crate) direct: bool,
-    pub(crate) peer: &'a Option<SocketAddr>,
+    pub(crate) info: &'a ConnectionInfo,
     /// What stands for the connection in the queue of those that are woken.
     pub(crate) token: u64,
 }

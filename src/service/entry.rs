@@ -26,7 +26,7 @@ pub(crate) fn serve(
 ) -> Option<Box<Exchange>> {
     let mut params = None;
     let route = context.routes.find(&head.method, head.path(raw), &mut params);
-    let mut request = Request::new(raw, head, &[], params.as_ref(), context.peer);
+    let mut request = Request::new(raw, head, &[], params.as_ref(), context.info);
     let body = match body {
         Some(body) if body.is_empty() => body,
         Some(body) if is_usable_as_sent(body, head, route, context.service) => {

@@ -27,7 +27,7 @@ impl<'a> RequestLine<'a> {
     pub(super) fn log(self, status: StatusCode, body_bytes: u64, context: &ConnContext<'_>) {
         if let Some(observer) = &context.service.observer {
             let Self { method, target, version } = self;
-            let (peer, started) = (*context.peer, context.service.now);
+            let (peer, started) = (context.info.peer, context.service.now);
             observer(&Record { method, target, version, peer, status, body_bytes, started });
         }
     }
@@ -40,7 +40,7 @@ impl<'a> RequestLine<'a> {
             method: self.method.clone(),
             target: self.target.into(),
             version: self.version,
-            peer: *context.peer,
+            peer: context.info.peer,
             started: context.service.now,
         }))
     }

@@ -74,3 +74,14 @@ pub(crate) fn send_file(
     // SAFETY: `start` is valid for reading and writing.
     super::check(unsafe { libc::sendfile(to, from, &raw mut start, len) } as i64)
 }
+
+/// The credentials with which the peer of a Unix socket has connected.
+pub(crate) fn peer_credentials(socket: &Socket) -> io::Result<libc::ucred> {
+    let mut credentials = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let mut len = size_of::<libc::ucred>() as libc::socklen_t;
+    let (fd, at) = (socket.as_raw_fd(), (&raw mut credentials).cast());
+    // SAFETY: the kernel writes at most `len` bytes to `credentials`, and any bytes are valid there.
+    let result =
+        unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, at, &raw mut len) };
+    super::check(result).map(|_| credentials)
+}

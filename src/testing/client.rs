@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 
 use crate::buffer::Output;
-use crate::message::{BodyLength, Headers, decimal};
+use crate::message::{BodyLength, ConnectionInfo, Headers, decimal};
 use crate::proto::Connection;
 use crate::proto::h1::{CONTINUE, Decoded, Decoder};
 use crate::router::{Router, Routes};
@@ -22,7 +22,7 @@ pub struct Session {
     routes: Routes,
     service: Service,
     connection: Connection,
-    peer: Option<SocketAddr>,
+    info: ConnectionInfo,
     out: Output,
 }
 
@@ -34,8 +34,9 @@ impl Session {
         let routes = Routes::new(router).unwrap_or_else(|error| panic!("{error}"));
         let service = Service::new(limits, Default::default(), Time::ZERO);
         let connection = Connection::new(&service);
-        let peer = Some((Ipv4Addr::LOCALHOST, 49152).into());
-        Self { routes, service, connection, peer, out: Output::default() }
+        let info =
+            ConnectionInfo::new(Some((Ipv4Addr::LOCALHOST, 49152).into()), Default::default());
+        Self { routes, service, connection, info, out: Output::default() }
     }
 
     /// Lets the connection speak HTTP/2, if it starts with that preface.
@@ -60,9 +61,9 @@ impl Session {
         if self.connection.deadline() <= self.service.now {
             self.connection.expire(&self.service);
         }
-        let Self { routes, service, connection, peer, out } = self;
+        let Self { routes, service, connection, info, out } = self;
         let room = usize::MAX;
-        let mut context = ConnContext { routes, service, out, room, direct: false, peer, token: 0 };
+        let mut context = ConnContext { routes, service, out, room, direct: false, info, token: 0 };
         connection.advance(input, &mut context);
         // A large body is spliced in, which stops the output until it has been taken.
         while context.out.has_splice() {

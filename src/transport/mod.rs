@@ -105,6 +105,12 @@ impl Transport {
         None
     }
 
+    /// What the handshake has settled, or `None` without TLS.
+    #[cfg(feature = "tls")]
+    pub(crate) fn tls_details(&self) -> Option<crate::message::TlsDetails> {
+        self.tls.as_ref()?.details()
+    }
+
     /// Takes bytes from the socket. Handshakes and refusals go to `wire`.
     pub(crate) fn receive<'a>(
         &mut self,

@@ -9,6 +9,7 @@ use rustls::{ServerConfig, ServerConnection};
 use super::certificate::Certificate;
 use crate::buffer::Output;
 use crate::logging;
+use crate::message::TlsDetails;
 
 /// The type of the record that every TLS connection starts with.
 const HANDSHAKE: u8 = 0x16;
@@ -103,6 +104,14 @@ impl Session {
     #[cfg(feature = "http2")]
     pub(super) fn chose_http2(&self) -> bool {
         matches!(self, Self::Open(open) if open.tls.alpn_protocol() == Some(b"h2"))
+    }
+
+    pub(super) fn details(&self) -> Option<TlsDetails> {
+        let Self::Open(open) = self else { return None };
+        Some(TlsDetails {
+            server_name: open.tls.server_name().map(Box::from),
+            certificates: open.tls.peer_certificates().unwrap_or_default().into(),
+        })
     }
 
     /// Decrypts `input` into `plain`, and returns whether the peer has closed its side.

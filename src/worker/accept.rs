@@ -1,6 +1,7 @@
 //! New connections: accepting them, choosing their worker, and making room for them.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -9,6 +10,7 @@ use super::slot::Slot;
 use super::{Balancer, Reserve, RunState, Worker};
 use crate::backend::{Arrival, Backend, ConnId, NewSocket, is_listener_dead};
 use crate::logging;
+use crate::message::{ConnectionDetails, ConnectionInfo, TrustedProxies};
 use crate::sys::Time;
 use crate::transport::Layers;
 
@@ -22,6 +24,28 @@ pub(super) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 pub(crate) struct Endpoint {
     pub(crate) layers: Layers,
     pub(crate) steered: Steered,
+    /// What the listeners are bound to, unless they are Unix sockets.
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) proxies: Option<Arc<TrustedProxies>>,
+    /// The details of this worker's last connection here, which the next can usually share.
+    pub(crate) last_details: Option<Arc<ConnectionDetails>>,
+}
+
+impl Endpoint {
+    /// Describes a new connection. The kernel is asked only for what the address does not say.
+    fn describe(&mut self, socket: &impl NewSocket, peer: Option<SocketAddr>) -> ConnectionInfo {
+        let (local, credentials) = match self.address {
+            Some(address) if address.ip().is_unspecified() => (socket.local_address(), None),
+            Some(address) => (Some(address), None),
+            None => (None, socket.peer_credentials()),
+        };
+        self.last_details.take_if(|last| (last.local, last.credentials) != (local, credentials));
+        let details = self.last_details.get_or_insert_with(|| {
+            let proxies = self.proxies.clone();
+            Arc::new(ConnectionDetails { local, credentials, proxies, tls: None })
+        });
+        ConnectionInfo::new(peer, Arc::clone(details))
+    }
 }
 
 /// Which connections the kernel gives to the worker on the CPU that received them.
@@ -177,6 +201,7 @@ impl<B: Backend> Worker<B> {
             self.evict_half_closed();
         }
         let is_local = self.options.count_local && socket.arrives_on_this_cpu();
+        let info = self.options.endpoints[address].describe(&socket, peer);
         let conn = match self.backend.adopt(socket) {
             Ok(conn) => conn,
             Err(error) => return self.pause_accepting(&error),
@@ -188,7 +213,7 @@ impl<B: Backend> Worker<B> {
             self.slots.resize_with(conn.index() + 1, || None);
         }
         let layers = &self.options.endpoints[address].layers;
-        self.slots[conn.index()] = Some(Slot::new(conn, peer, layers, &mut self.resources));
+        self.slots[conn.index()] = Some(Slot::new(conn, info, layers, &mut self.resources));
         self.open += 1;
         debug_assert!(self.open <= limit, "a connection was admitted without room");
         if self.open == limit {

@@ -29,7 +29,7 @@ impl Slot {
             service: &mut resources.service,
             out: &mut self.out,
             direct: true,
-            peer: &self.peer,
+            info: &self.info,
             token: self.id.token(),
         };
         self.connection.advance(input, &mut context);
@@ -44,7 +44,8 @@ impl Slot {
         let Resources { routes, service, plain_input, pool, .. } = resources;
         let room = self.room(service);
         let Some(transport) = &mut self.transport else { return };
-        let plain = match transport.receive(input, plain_input, &mut self.peer, &mut self.out) {
+        let plain = match transport.receive(input, plain_input, &mut self.info.peer, &mut self.out)
+        {
             Ok(plain) => plain,
             Err(reason) => {
                 service.counters.refused(reason);
@@ -57,6 +58,10 @@ impl Slot {
         }
         if matches!(self.state, SlotState::Handshaking { .. }) && !transport.is_handshaking() {
             self.state = SlotState::Serving;
+            #[cfg(feature = "tls")]
+            if let Some(tls) = transport.tls_details() {
+                self.info.set_tls(tls);
+            }
             #[cfg(feature = "http2")]
             if let Some(http2) = transport.chose_http2() {
                 self.connection.negotiated(http2, service);
@@ -71,7 +76,7 @@ impl Slot {
             out: &mut transport.plain_output,
             room: if has_unsealed { 0 } else { room.saturating_sub(self.out.len()) },
             direct: false,
-            peer: &self.peer,
+            info: &self.info,
             token: self.id.token(),
         };
         self.connection.advance(plain.bytes, &mut context);

@@ -4,11 +4,11 @@
 //! is not dropped, and it must not be later, just because the socket was needed or found dead.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::SocketAddr;
 
 use super::resources::Resources;
 use crate::backend::ConnId;
 use crate::buffer::Output;
+use crate::message::ConnectionInfo;
 use crate::proto::Connection;
 use crate::service::ConnContext;
 use crate::sys::Time;
@@ -17,7 +17,7 @@ pub(super) struct Orphan {
     /// The id that it had, under which it is still woken.
     pub(super) id: ConnId,
     pub(super) connection: Connection,
-    pub(super) peer: Option<SocketAddr>,
+    pub(super) info: ConnectionInfo,
     /// Its entry in the timers.
     pub(super) timer: Time,
 }
@@ -52,7 +52,7 @@ impl Orphans {
     /// Lets the handlers of `conn` go on, if it is an orphan.
     pub(super) fn advance(&mut self, conn: ConnId, resources: &mut Resources) {
         let Some(&number) = self.number_by_token.get(&conn.token()) else { return };
-        let Some(Orphan { connection, peer, timer, .. }) = self.by_age.get_mut(&number) else {
+        let Some(Orphan { connection, info, timer, .. }) = self.by_age.get_mut(&number) else {
             return;
         };
         let Resources { routes, service, .. } = resources;
@@ -61,7 +61,7 @@ impl Orphans {
         }
         // Without room, no further request is begun, and no body is asked for its bytes.
         let (out, token) = (&mut Output::default(), conn.token());
-        let mut context = ConnContext { routes, service, out, room: 0, direct: false, peer, token };
+        let mut context = ConnContext { routes, service, out, room: 0, direct: false, info, token };
         connection.advance(&[], &mut context);
         if connection.has_handler_to_finish() {
             resources.timers.set(conn, timer, connection.deadline());

@@ -1,7 +1,5 @@
 //! One connection as the worker holds it, and what each event means for it.
 
-use std::net::SocketAddr;
-
 use super::deadlines::{Probing, Reprieve};
 use super::delivery::Delivery;
 use super::memory::Holding;
@@ -10,6 +8,7 @@ use super::resources::Resources;
 use crate::backend::{Backend, ConnId};
 use crate::buffer::Output;
 use crate::logging;
+use crate::message::ConnectionInfo;
 use crate::proto::{Connection, Ending};
 use crate::sys::Time;
 use crate::transport::{Layers, Transport};
@@ -57,7 +56,7 @@ pub(super) struct Slot {
     pub(super) id: ConnId,
     pub(super) connection: Connection,
     pub(super) transport: Option<Box<Transport>>,
-    pub(super) peer: Option<SocketAddr>,
+    pub(super) info: ConnectionInfo,
     pub(super) state: SlotState,
     /// Output that waits for the send under way.
     pub(super) out: Output,
@@ -91,7 +90,7 @@ pub(super) struct Slot {
 impl Slot {
     pub(super) fn new(
         id: ConnId,
-        peer: Option<SocketAddr>,
+        info: ConnectionInfo,
         layers: &Layers,
         resources: &mut Resources,
     ) -> Self {
@@ -107,7 +106,7 @@ impl Slot {
             id,
             connection: Connection::new(service),
             transport,
-            peer,
+            info,
             state,
             out: Output::default(),
             sending: 0,
@@ -145,13 +144,13 @@ impl Slot {
     pub(super) fn release(mut self, resources: &mut Resources) -> Option<Orphan> {
         resources.timers.set(self.id, &mut self.timer, Time::NEVER);
         self.stop_giving_way(resources);
-        let Self { id, mut connection, peer, state, out, .. } = self;
+        let Self { id, mut connection, info, state, out, .. } = self;
         resources.pool.put(out);
-        logging::debug!("the connection of {peer:?} has ended: {state:?}");
+        logging::debug!("the connection of {:?} has ended: {state:?}", info.peer);
         let has_left = matches!(state, SlotState::Closed(Cause::Departed | Cause::Evicted));
         (has_left && connection.has_handler_to_finish()).then(|| {
             connection.end_input();
-            Orphan { id, connection, peer, timer: Time::NEVER }
+            Orphan { id, connection, info, timer: Time::NEVER }
         })
     }
 

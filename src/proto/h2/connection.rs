@@ -374,7 +374,7 @@ impl Http2 {
     /// Tells the client why the connection ends. Its streams are dropped with it.
     #[cold]
     fn fail(&self, fault: ConnectionError, context: &mut ConnContext<'_>) {
-        logging::debug!("HTTP/2 with {:?} ends: {}", context.peer, fault.reason);
+        logging::debug!("HTTP/2 with {:?} ends: {}", context.info.peer, fault.reason);
         match fault.code {
             // A timeout has been counted as one.
             ErrorCode::NoError | ErrorCode::Cancel => {}

@@ -36,9 +36,9 @@ impl StreamTunnel {
         context: &mut ConnContext<'_>,
     ) -> Poll<()> {
         let room = if self.flush(encoder, context) { MAX_PAYLOAD } else { 0 };
-        let ConnContext { routes, peer, token, .. } = *context;
+        let ConnContext { routes, info, token, .. } = *context;
         let (service, out) = (&mut *context.service, &mut self.out);
-        let mut inner = ConnContext { routes, service, out, room, direct: false, peer, token };
+        let mut inner = ConnContext { routes, service, out, room, direct: false, info, token };
         self.tunnel.take_if(|tunnel| tunnel.advance(input, ended, waker, &mut inner).is_ready());
         let was_full = inner.is_full();
         let is_flushed = self.flush(encoder, context);

@@ -91,6 +91,8 @@ pub struct Server {
     #[cfg(feature = "http2")]
     pub(crate) http2: Option<bool>,
     pub(crate) proxy_protocol: bool,
+    pub(crate) trusted_proxies: Vec<String>,
+    pub(crate) client_ip_header: String,
     pub(crate) workers: Option<usize>,
     pub(crate) cpus: Option<Vec<usize>>,
     pub(crate) pin: bool,
@@ -136,6 +138,8 @@ impl Server {
             #[cfg(feature = "http2")]
             http2: None,
             proxy_protocol: false,
+            trusted_proxies: Vec::new(),
+            client_ip_header: "X-Forwarded-For".to_owned(),
             workers: None,
             cpus: None,
             pin: true,

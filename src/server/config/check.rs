@@ -42,6 +42,7 @@ pub(crate) fn limits(server: &Server, names: &SettingNames) -> Result<(), Server
     if limits.max_head > 1 << 30 {
         return Err(refusal(names, "CORELANE_MAX_HEAD", "at most 1GiB"));
     }
+    super::proxies::trusted(server)?;
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 
 use super::address::Address;
 use super::builder::{Backend, ListenAddress, Server, Steering};
+use super::proxies;
 use super::values::{self, count, one_of, size, switch, time_limit, time_or_zero};
 use crate::metrics::LogFormat;
 use crate::server::error::ServerError;
@@ -87,6 +88,16 @@ const VARIABLES: &[(&str, &str, Apply)] = &[
     ("CORELANE_PROXY_PROTOCOL", "Require a PROXY header: on or off (off).", |server, value| {
         switch(value).map(|required| server.proxy_protocol = required)
     }),
+    (
+        "CORELANE_TRUSTED_PROXIES",
+        "The proxies that may report a client's address, such as 10.0.0.0/8,unix (none).",
+        proxies::set_sources,
+    ),
+    (
+        "CORELANE_CLIENT_IP_HEADER",
+        "The header in which trusted proxies report the client (X-Forwarded-For).",
+        proxies::set_header,
+    ),
     (
         "CORELANE_UNIX_SOCKET_MODE",
         "The permissions of a Unix socket, such as 660 (by the umask).",

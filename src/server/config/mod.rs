@@ -7,6 +7,7 @@ pub(super) mod env;
 pub(super) mod names;
 mod operations;
 pub(super) mod placement;
+pub(super) mod proxies;
 #[cfg(feature = "tls")]
 pub(super) mod tls_inheritance;
 pub(super) mod values;

@@ -8,7 +8,9 @@ use socket2::Socket;
 
 use crate::backend::Listener;
 use crate::metrics::WorkerMetrics;
+use crate::server::config::address::Address;
 use crate::server::config::builder::Server;
+use crate::server::config::proxies;
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
 use crate::sys::Bell;
@@ -45,11 +47,22 @@ impl WorkerResources {
             let balancer = Balancer::new(wakers, Arc::clone(&bell).into(), limit);
             balancing = Some((Arc::new(balancer), bell));
         }
+        let proxies = proxies::trusted(server).map_err(io::Error::other)?;
         let mut endpoints = Vec::new();
         let mut listeners = vec![Vec::new(); workers];
         for (address, group) in groups.iter().enumerate() {
             let steered = steered.get(address).cloned().unwrap_or_default();
-            endpoints.push(Endpoint { layers: group.layers.clone(), steered });
+            endpoints.push(Endpoint {
+                layers: group.layers.clone(),
+                steered,
+                address: if let Address::Ip(address) = group.address {
+                    Some(address)
+                } else {
+                    None
+                },
+                proxies: proxies.clone(),
+                last_details: None,
+            });
             let wakes_one = balancing.is_some() && group.listeners.len() < workers;
             for (worker, listeners) in listeners.iter_mut().enumerate() {
                 let sockets = group.sockets_of(worker, workers).cloned();

@@ -147,7 +147,7 @@ impl Exchange {
         let (raw, body) = collector.bytes.split_at(head.len());
         let mut params = None;
         let route = context.routes.find(&head.method, head.path(raw), &mut params);
-        let request = Request::new(raw, head, body, params.as_ref(), context.peer);
+        let request = Request::new(raw, head, body, params.as_ref(), context.info);
         let mut shortcuts = responder.shortcuts(context);
         shortcuts.plain &= !self.head_only;
         match inline::call(route, &request, shortcuts, context) {
