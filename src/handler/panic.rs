@@ -1,16 +1,9 @@
 //! Running the program's code so that no panic of it ends the worker.
 
 use std::any::Any;
-use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 
 use crate::metrics::Counters;
-
-thread_local! {
-    /// The counters of the worker that this thread runs.
-    static COUNTERS: OnceCell<Arc<Counters>> = const { OnceCell::new() };
-}
 
 /// The code has panicked, and the panic hook has reported that.
 #[derive(Debug)]
@@ -25,22 +18,7 @@ pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, Panicked> {
 /// Like [`catch`], and it counts the panic. It is for places that have no counters at hand.
 #[inline]
 pub(crate) fn contain<T>(code: impl FnOnce() -> T) -> Result<T, Panicked> {
-    catch(code).inspect_err(|_| count())
-}
-
-/// Has [`contain`] count this thread's panics in `counters`.
-pub(crate) fn count_in(counters: Arc<Counters>) {
-    COUNTERS.with(|cell| _ = cell.set(counters));
-}
-
-#[cold]
-fn count() {
-    // An error can be dropped with another thread-local, after this one has gone.
-    let _ = COUNTERS.try_with(|cell| {
-        if let Some(counters) = cell.get() {
-            counters.panics.add(1);
-        }
-    });
+    catch(code).inspect_err(|_| Counters::with_current(|counters| counters.panics.add(1)))
 }
 
 /// Drops a panic's payload, which is a value of the program's and may panic in turn.

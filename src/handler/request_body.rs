@@ -15,6 +15,7 @@ use super::error::Error;
 use super::{parse, pipe};
 use crate::buffer::{MemoryAccount, Reservation};
 use crate::message::{BodyError, ConnectionInfo};
+use crate::metrics::Counters;
 
 /// A body up to this size is not worth a reservation of its own.
 const SMALL_BODY: usize = 4096;
@@ -105,7 +106,7 @@ impl RequestBody {
         let mut reservation = Reservation::for_input(0, &stream.memory);
         while let Some(chunk) = self.chunk().await? {
             if !reservation.append(&mut all, &chunk, most) {
-                return Err(BodyError::NO_MEMORY);
+                return Err(counted(BodyError::NO_MEMORY));
             }
         }
         self.held.get_or_insert(reservation.into());
@@ -142,14 +143,14 @@ impl Stream {
                     }
                     // Trailers describe the coded body, so they go with the coding.
                     Some(Err(_)) | None => {
-                        let last = decoder.finish()?;
+                        let last = decoder.finish().map_err(counted)?;
                         self.decoder = None;
                         last
                     }
                 }
             } else {
                 let mut rest = &self.coded[..];
-                let decoded = decoder.step(&mut rest)?;
+                let decoded = decoder.step(&mut rest).map_err(counted)?;
                 self.coded.advance(self.coded.len() - rest.len());
                 decoded
             };
@@ -164,6 +165,12 @@ impl Stream {
         }
         Poll::Ready(frame.map(Ok))
     }
+}
+
+/// Counts an error that arises on the handler's side of the pipe. The connection counts its own.
+fn counted(error: BodyError) -> BodyError {
+    Counters::with_current(|counters| counters.count_refusal(&error));
+    error
 }
 
 impl Body for RequestBody {

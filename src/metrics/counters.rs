@@ -1,11 +1,18 @@
 //! Counters that one worker writes and any thread may read.
 
+use std::cell::OnceCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use http::StatusCode;
 
 use crate::buffer::MemoryAccount;
+use crate::message::{Late, Refusal};
+
+thread_local! {
+    /// The counters of the worker that this thread runs.
+    static CURRENT: OnceCell<Arc<Counters>> = const { OnceCell::new() };
+}
 
 /// A number with a single writer, which therefore needs no locked instruction.
 #[derive(Debug, Default)]
@@ -98,6 +105,22 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
+    /// Makes these the counters of the calling thread.
+    pub(crate) fn make_current(self: &Arc<Self>) {
+        CURRENT.with(|cell| _ = cell.set(Arc::clone(self)));
+    }
+
+    /// Counts for code that has no counters at hand. A thread that is no worker counts nothing.
+    #[cold]
+    pub(crate) fn with_current(count: impl FnOnce(&Self)) {
+        // An error can be dropped with another thread-local, after this one has gone.
+        let _ = CURRENT.try_with(|cell| {
+            if let Some(counters) = cell.get() {
+                count(counters);
+            }
+        });
+    }
+
     #[inline]
     pub(crate) fn replied(&self, status: StatusCode) {
         self.replies[usize::from(status.as_u16() / 100).clamp(1, 5) - 1].add(1);
@@ -105,6 +128,20 @@ impl Counters {
 
     pub(crate) fn refused(&self, reason: Refused) {
         self.refusals[reason as usize].add(1);
+    }
+
+    pub(crate) fn count_refusal(&self, refusal: &Refusal) {
+        let reason = match (refusal.late(), refusal.status()) {
+            (Some(Late::Head), _) => return self.timed_out(TimedOut::Head),
+            (Some(Late::Body), _) => return self.timed_out(TimedOut::Body),
+            (_, StatusCode::BAD_REQUEST) => Refused::Malformed,
+            (_, StatusCode::URI_TOO_LONG) => Refused::LineTooLong,
+            (_, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE) => Refused::HeadTooLarge,
+            (_, StatusCode::PAYLOAD_TOO_LARGE) => Refused::BodyTooLarge,
+            (_, StatusCode::SERVICE_UNAVAILABLE) => Refused::NoMemory,
+            _ => Refused::Unsupported,
+        };
+        self.refused(reason);
     }
 
     pub(crate) fn timed_out(&self, reason: TimedOut) {

@@ -48,7 +48,7 @@ pub(super) fn call(
 /// Stages the answer to a request that no handler has seen.
 #[cold]
 pub(super) fn stage_refusal(refusal: &Refusal, service: &mut Service) {
-    service.count_refusal(refusal);
+    service.counters.count_refusal(refusal);
     let reply = &mut service.reply;
     reply.begin(Shortcuts::default());
     if refusal.status() == StatusCode::UNSUPPORTED_MEDIA_TYPE {

@@ -75,13 +75,14 @@ impl SendBody {
             self.is_asked = true;
             let frame = ready!(self.body.poll_chunk(cx, responder.shortcuts(context).file));
             self.is_asked = false;
+            // What follows the stated length is dropped, since HTTP/1.1 never asks for it.
+            let frame = frame.filter(|frame| frame.is_ok() || self.owed != Some(0));
             let chunk = match frame.transpose()?.map(http_body::Frame::into_data) {
                 Some(Ok(chunk)) if chunk.len() == 0 => continue,
                 Some(Ok(chunk)) if self.owed != Some(0) => chunk,
                 Some(Err(other)) => {
                     return Poll::Ready(self.end(other.trailers_ref(), responder, context));
                 }
-                // What follows the stated length is dropped, since HTTP/1.1 never asks for it.
                 Some(Ok(_)) | None => return Poll::Ready(self.end(None, responder, context)),
             };
             let len = chunk.len();

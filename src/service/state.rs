@@ -8,8 +8,7 @@ use super::limits::Limits;
 use super::wake::WakeQueue;
 use crate::buffer::MemoryAccount;
 use crate::handler::{Error, ReplyState, ResponseFuture, Spares};
-use crate::message::{Late, Refusal};
-use crate::metrics::{Counters, Observer, Refused, TimedOut};
+use crate::metrics::{Counters, Observer};
 use crate::router::Route;
 use crate::sys::Time;
 use crate::sys::scan::Vectors;
@@ -82,20 +81,6 @@ impl Service {
 
     pub(super) fn body_limit(&self, route: &Route) -> u64 {
         route.body_limit.unwrap_or(self.limits.max_body as u64)
-    }
-
-    pub(crate) fn count_refusal(&self, refusal: &Refusal) {
-        let reason = match (refusal.late(), refusal.status()) {
-            (Some(Late::Head), _) => return self.counters.timed_out(TimedOut::Head),
-            (Some(Late::Body), _) => return self.counters.timed_out(TimedOut::Body),
-            (_, StatusCode::BAD_REQUEST) => Refused::Malformed,
-            (_, StatusCode::URI_TOO_LONG) => Refused::LineTooLong,
-            (_, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE) => Refused::HeadTooLarge,
-            (_, StatusCode::PAYLOAD_TOO_LARGE) => Refused::BodyTooLarge,
-            (_, StatusCode::SERVICE_UNAVAILABLE) => Refused::NoMemory,
-            _ => Refused::Unsupported,
-        };
-        self.counters.refused(reason);
     }
 
     /// Counts a panic, which the panic hook has reported already, and returns what the client gets.

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_imports, unused_macros)]
 
+pub mod any_client;
 mod client;
 mod process;
 

@@ -142,7 +142,7 @@ impl WorkerSpec {
         runtime: &mut Option<Runtime>,
         gates: &Arc<Gates>,
     ) -> Result<(), ServerError> {
-        panic::count_in(Arc::clone(&self.metrics.counters));
+        self.metrics.counters.make_current();
         // Threads that are started with the router would inherit the one CPU, so pinning comes
         // after it. It comes before the buffers and the ring, which belong on that CPU's node.
         let mut router = self.build_router(runtime)?;

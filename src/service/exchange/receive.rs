@@ -52,7 +52,7 @@ impl Exchange {
         }
         match self.stop_receiving(Inbound::Abandoned, &Err(refusal.clone())) {
             Some(_) => self.stage = Stage::Refused(refusal),
-            None => service.count_refusal(&refusal),
+            None => service.counters.count_refusal(&refusal),
         }
     }
 
