@@ -82,9 +82,18 @@ impl MemoryAccount {
         self.excess() > 0
     }
 
+    /// Whether a reply is exempt, and `bytes` are enough to be that one.
+    pub(crate) fn covers_largest_reply(&self, bytes: usize) -> bool {
+        (1..=bytes).contains(&self.largest_reply.load(Relaxed))
+    }
+
     /// The excess that is borne for a moment.
     pub(crate) fn margin(&self) -> usize {
         self.limit / 8
+    }
+
+    pub(crate) fn peak(&self) -> usize {
+        self.peak.load(Relaxed)
     }
 
     /// How far the total has fallen from its peak.

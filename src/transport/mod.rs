@@ -4,6 +4,8 @@
 mod certificate;
 mod proxy;
 #[cfg(feature = "tls")]
+mod records;
+#[cfg(feature = "tls")]
 mod tls;
 
 use std::net::SocketAddr;
@@ -123,13 +125,21 @@ impl Transport {
         let plain = self.unwrap_layers(input, scratch, peer, wire)?;
         let is_handshaking = self.is_handshaking();
         if !plain.bytes.is_empty() || was_handshaking != is_handshaking {
-            self.unfinished.set(0);
+            self.unfinished.set(self.unfinished_record());
         } else if is_handshaking && !self.unfinished.may_grow(input.len()) {
             return Err(Refused::NoMemory);
         } else {
             self.unfinished.set((self.unfinished.bytes() + input.len()).min(LARGEST_UNFINISHED));
         }
         Ok(plain)
+    }
+
+    fn unfinished_record(&self) -> usize {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            return tls.unfinished_record();
+        }
+        0
     }
 
     #[cfg_attr(not(feature = "tls"), expect(unused_variables, clippy::ptr_arg))]

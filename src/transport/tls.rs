@@ -1,12 +1,13 @@
 //! TLS, on rustls.
 
-use std::io::{BufRead, ErrorKind, Write};
+use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::{ServerConfig, ServerConnection};
 
 use super::certificate::Certificate;
+use super::records::RecordTracker;
 use crate::buffer::Output;
 use crate::logging;
 use crate::message::TlsDetails;
@@ -90,6 +91,7 @@ pub(super) struct OpenSession {
     tls: ServerConnection,
     /// How much of the plain output has been sealed.
     sealed: usize,
+    records: RecordTracker,
 }
 
 impl Session {
@@ -128,9 +130,14 @@ impl Session {
             }
             let mut tls = ServerConnection::new(Arc::clone(config)).map_err(drop)?;
             tls.set_buffer_limit(None);
-            *self = Self::Open(Box::new(OpenSession { tls, sealed: 0 }));
+            *self = Self::Open(Box::new(OpenSession {
+                tls,
+                sealed: 0,
+                records: RecordTracker::default(),
+            }));
         }
         let Self::Open(open) = self else { return Ok(false) };
+        open.records.note(input);
         let tls = &mut open.tls;
         while !input.is_empty() {
             let read =
@@ -153,7 +160,16 @@ impl Session {
                 reader.consume(len);
             }
         }
+        if open.records.unfinished() == 0 {
+            // rustls shrinks its buffer only at the start of a read, which an idle peer never causes.
+            let _ = tls.read_tls(&mut NoInput);
+        }
         Ok(false)
+    }
+
+    /// How much has come of a record that is not whole yet.
+    pub(super) fn unfinished_record(&self) -> usize {
+        if let Self::Open(open) = self { open.records.unfinished() } else { 0 }
     }
 }
 
@@ -178,6 +194,15 @@ impl OpenSession {
     pub(super) fn close(&mut self, wire: &mut Output) {
         self.tls.send_close_notify();
         flush(&mut self.tls, wire);
+    }
+}
+
+/// A source that has nothing to give, and has not ended.
+struct NoInput;
+
+impl Read for NoInput {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Err(ErrorKind::WouldBlock.into())
     }
 }
 

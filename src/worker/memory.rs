@@ -19,6 +19,8 @@ const LITTLE: usize = 16 * 1024;
 const BUFFERS_FILL_WITHIN: Duration = Duration::from_millis(250);
 /// A reader that has stood still for this long is no longer taken for one.
 const READER_PAUSES_FOR: Duration = Duration::from_secs(5);
+/// How long the peer that has the largest reply may stand still before it has shown that it reads.
+const TRIAL: Duration = Duration::from_secs(1);
 
 /// The record of a connection that holds more than a little, or whose output waits for its peer.
 pub(super) struct Holding {
@@ -32,8 +34,16 @@ pub(super) struct Holding {
 /// The greatest is shed first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
-    is_stuck: bool,
+    peer: PeerKind,
     byte_milliseconds: u128,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum PeerKind {
+    Reading,
+    /// It has only just got the reply that is exempt from the bound, and may turn out to read.
+    OnTrial,
+    Stuck,
 }
 
 impl Slot {
@@ -69,11 +79,17 @@ impl Slot {
         let held = self.held_bytes();
         let moved_at = holding.moved_at.max(self.delivery.moved_at().unwrap_or(Time::ZERO));
         let still_for = service.now.max(moved_at).since(moved_at);
-        let is_reading =
-            moved_at >= holding.since + BUFFERS_FILL_WITHIN && still_for < READER_PAUSES_FOR;
+        let has_read = moved_at >= holding.since + BUFFERS_FILL_WITHIN;
+        let peer = if has_read && still_for < READER_PAUSES_FOR {
+            PeerKind::Reading
+        } else if still_for < TRIAL && service.memory.covers_largest_reply(held) {
+            PeerKind::OnTrial
+        } else {
+            PeerKind::Stuck
+        };
         // Beyond a point, size must not outweigh movement: a reader may get a reply of any size.
         let weight = held.min(service.memory.margin().max(LITTLE)) as u128;
         let byte_milliseconds = weight * (still_for.as_millis() + 1);
-        (held > LITTLE).then_some(Rank { is_stuck: !is_reading, byte_milliseconds })
+        (held > LITTLE).then_some(Rank { peer, byte_milliseconds })
     }
 }

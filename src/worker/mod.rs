@@ -8,6 +8,7 @@ mod delivery;
 mod drive;
 mod memory;
 mod orphans;
+mod release;
 mod rescuer;
 mod reserve;
 mod resources;
@@ -27,6 +28,7 @@ use self::accept::Accepting;
 pub(crate) use self::accept::{Endpoint, Membership, ReserveUse, Steered};
 pub(crate) use self::balancer::Balancer;
 use self::orphans::Orphans;
+use self::release::MemoryRelease;
 pub(crate) use self::rescuer::{Rescue, Rescuer, Watched};
 pub(crate) use self::reserve::Reserve;
 pub(crate) use self::resources::Resources;
@@ -36,12 +38,7 @@ use self::warnings::Warnings;
 use crate::backend::{Backend, ConnId, Event};
 use crate::logging;
 use crate::metrics::TimedOut;
-use crate::sys::{self, Bell, Time};
-
-/// After this much memory has been freed, and once a second passes in which no more than that is,
-/// it goes back to the kernel. Under steady load it would only be taken again.
-const WORTH_RELEASING: usize = 4 << 20;
-const RELEASE_AFTER: Duration = Duration::from_secs(1);
+use crate::sys::{Bell, Time};
 
 /// What a worker is told to do. Each order overrides those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,8 +109,7 @@ pub(crate) struct Worker<B: Backend> {
     accepting: Accepting,
     /// When `Date` changes.
     next_second: Time,
-    /// When freed memory is next looked at.
-    release_at: Option<Time>,
+    release: MemoryRelease,
     /// `None` while the memory is not full.
     shedding: Option<Shedding>,
     warnings: Warnings,
@@ -146,7 +142,7 @@ impl<B: Backend> Worker<B> {
             open: 0,
             accepting: Accepting::No,
             next_second: Time::ZERO,
-            release_at: None,
+            release: MemoryRelease::default(),
             shedding: None,
             warnings: Warnings::default(),
             alarm: Time::NEVER,
@@ -225,9 +221,7 @@ impl<B: Backend> Worker<B> {
             self.run_timers(now);
             self.watch_memory();
         }
-        if self.release_at.is_none() && self.take_freed() {
-            self.release_at = Some(now + RELEASE_AFTER);
-        }
+        self.release.watch(&mut self.resources, now);
         if self.has_mail() {
             self.receive_mail();
         }
@@ -238,7 +232,8 @@ impl<B: Backend> Worker<B> {
 
     #[inline]
     fn set_alarm(&mut self) {
-        let mut next = self.resources.timers.earliest().min(self.release_at.unwrap_or(Time::NEVER));
+        let mut next =
+            self.resources.timers.earliest().min(self.release.next_look.unwrap_or(Time::NEVER));
         if let Accepting::RetryAt(at) = self.accepting {
             next = next.min(at);
         }
@@ -291,6 +286,7 @@ impl<B: Backend> Worker<B> {
         self.resources.service.counters.closed.add(1);
         self.open -= 1;
         self.note_close();
+        self.release.note_close(self.open, &mut self.resources);
         if let Some(orphan) = slot.release(&mut self.resources)
             && self.orphans.adopt(orphan, &mut self.resources)
             && self.warnings.orphans.is_due(self.resources.service.now)
@@ -334,24 +330,7 @@ impl<B: Backend> Worker<B> {
         if matches!(self.run_state, RunState::Draining { until } if until <= now) {
             self.stop();
         }
-        if self.release_at.is_some_and(|at| at <= now) {
-            self.release_at = self.take_freed().then(|| now + RELEASE_AFTER);
-            if self.release_at.is_none() {
-                sys::release_memory();
-            }
-        }
-    }
-
-    /// Whether much memory has been freed since this last said so.
-    #[inline]
-    fn take_freed(&mut self) -> bool {
-        let Resources { pool, service, .. } = &mut self.resources;
-        let is_much = pool.freed.max(service.memory.fall()) >= WORTH_RELEASING;
-        if is_much {
-            pool.freed = 0;
-            service.memory.reset_peak();
-        }
-        is_much
+        self.release.on_timer(&mut self.resources, now);
     }
 
     #[cold]

@@ -7,6 +7,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod bound;
 mod connections;
 mod growth;
 mod memory;

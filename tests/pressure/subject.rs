@@ -98,7 +98,7 @@ fn router() -> Router {
         return router;
     }
     #[cfg(all(feature = "tls", feature = "http2", feature = "websocket"))]
-    let router = crate::soak::add_routes(router);
+    let router = crate::bound::server::add_routes(crate::soak::add_routes(router));
     router
         .get_async("/later/{tag}", async |req| {
             tokio::time::sleep(Duration::from_millis(1)).await;
@@ -117,7 +117,7 @@ fn serve() {
         server = corelane::internal::with_tiny_buffers(server);
     }
     #[cfg(all(feature = "tls", feature = "http2", feature = "websocket"))]
-    let server = crate::soak::equip(server);
+    let server = crate::bound::server::equip(crate::soak::equip(server));
     server.serve(|_| router()).unwrap();
 }
 

@@ -1,0 +1,190 @@
+//! A server with a small bound on memory, and what can be seen of it.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::MutexGuard;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use corelane::websocket::{Message, Upgrade};
+use corelane::{Backend, Body, Bytes, RequestExt, Router, Server};
+use futures_util::stream;
+
+use crate::common::any_client::{AnyClient, Length, Scheme, test_certificate};
+use crate::common::{Client, Process, eventually};
+use crate::subject::{self, resident, take_turn};
+use crate::witness::Witness;
+use crate::{KIB, MIB};
+
+pub const BOUND: usize = 8 * MIB;
+pub const MAX_BUFFERED: usize = 4 * MIB;
+/// What the process may take besides the bound, and keep afterwards.
+pub const HEADROOM: usize = 16 * MIB;
+pub const PER_CONNECTION: usize = 16 * KIB;
+pub const GIVEN_BACK_WITHIN: Duration = Duration::from_secs(5);
+/// The length of the body that `/shared` gives to all.
+pub const SHARED: usize = 2 * BOUND;
+/// So many uploads are twice the cap on input.
+pub const CROWD: usize = 150;
+
+/// What the server has besides its usual settings, if this is its test.
+pub fn equip(server: Server) -> Server {
+    if std::env::var_os("SUBJECT_BOUND").is_none() {
+        return server;
+    }
+    server.listen_tls("127.0.0.1:0", test_certificate()).admin("127.0.0.1:0")
+}
+
+pub fn add_routes(router: Router) -> Router {
+    if std::env::var_os("SUBJECT_BOUND").is_none() {
+        return router;
+    }
+    let shared = Bytes::from(vec![b'x'; SHARED]);
+    let for_socket = shared.clone();
+    router
+        .get("/shared", move |_req, reply| reply.shared(shared.clone()))
+        .get_async("/endless", async |_req| {
+            let blocks = stream::repeat_with(|| Ok::<_, Infallible>(vec![b'x'; 512 * KIB]));
+            Ok(http::Response::new(Body::from_stream(blocks)))
+        })
+        .post_async("/unread", async |_req| std::future::pending().await)
+        .get_async("/socket/shared", async move |req| {
+            let message = Message::Binary(for_socket.clone());
+            Ok(Upgrade::new(&req)?.accept(async move |mut socket| {
+                let _ = socket.send(message).await;
+                while let Ok(Some(_)) = socket.recv().await {}
+            }))
+        })
+        .get_async("/socket/repeat/x/{len}", async |req| {
+            let len = req.param("len")?.parse()?;
+            Ok(Upgrade::new(&req)?.accept(async move |mut socket| {
+                let _ = socket.send(Message::Binary(vec![b'x'; len].into())).await;
+                while let Ok(Some(_)) = socket.recv().await {}
+            }))
+        })
+}
+
+/// A server with a small bound, and a witness whose small requests it has to serve throughout.
+pub struct Bounded {
+    pub process: Process,
+    pub witness: Witness,
+    pub addresses: [SocketAddr; 2],
+    admin: SocketAddr,
+    at_rest: usize,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Bounded {
+    pub fn start(backend: Backend) -> Self {
+        Self::start_with(backend, BOUND)
+    }
+
+    pub fn start_with(backend: Backend, bound: usize) -> Self {
+        let _turn = take_turn();
+        let (process, witness) = subject::start(
+            backend,
+            &[
+                ("SUBJECT_ASYNC", "1"),
+                ("SUBJECT_BOUND", "1"),
+                ("CORELANE_MAX_MEMORY", &bound.to_string()),
+                ("CORELANE_MAX_BUFFERED", &MAX_BUFFERED.to_string()),
+                ("CORELANE_HEAD_TIMEOUT", "1h"),
+            ],
+        );
+        let log = process.log();
+        let secure = log.split_once(" (TLS)").unwrap().0.rsplit(' ').next();
+        let admin = log.split_once("; admin ").unwrap().1.split_whitespace().next();
+        let addresses = [process.address, secure.unwrap().parse().unwrap()];
+        let (admin, at_rest) = (admin.unwrap().parse().unwrap(), resident(process.id()));
+        Self { process, witness, addresses, admin, at_rest, _turn }
+    }
+
+    pub fn connect(&self, scheme: Scheme) -> io::Result<AnyClient> {
+        AnyClient::connect_narrow(scheme, &self.addresses)
+    }
+
+    pub fn websocket(&self, scheme: Scheme, path: &str) -> io::Result<AnyClient> {
+        let mut client = self.connect(scheme)?;
+        let headers = [
+            ("connection", "upgrade"),
+            ("upgrade", "websocket"),
+            ("sec-websocket-key", "dGhlIHNhbXBsZSBub25jZQ=="),
+            ("sec-websocket-version", "13"),
+        ];
+        client.send_head("GET", path, &headers, Length::NoBody)?;
+        match client.head()?.status {
+            101 => Ok(client),
+            status => Err(io::Error::other(format!("the upgrade got {status}"))),
+        }
+    }
+
+    pub fn metric(&self, name: &str) -> usize {
+        let page = Client::connect(self.admin).get("/metrics");
+        let series = format!("corelane_{name}{{worker=\"0\"}} ");
+        page.text()
+            .lines()
+            .find_map(|line| line.strip_prefix(&series))
+            .expect(name)
+            .parse()
+            .unwrap()
+    }
+
+    pub fn held(&self) -> usize {
+        self.metric("memory_held_bytes")
+    }
+
+    pub fn shed(&self) -> usize {
+        self.metric("connections_shed_total")
+    }
+
+    pub fn kept(&self) -> usize {
+        resident(self.process.id()).saturating_sub(self.at_rest)
+    }
+
+    /// Returns once the worker has had many turns for what the clients have sent.
+    pub fn settle(&self) {
+        let mut client = self.process.connect();
+        for _ in 0..50 {
+            assert_eq!(client.get("/tag/a").text(), "a");
+        }
+    }
+
+    /// Checks the process's growth at its peak so far. `exempt` is the size of the largest reply.
+    #[track_caller]
+    pub fn assert_within_bound(&self, what: &str, connections: usize, exempt: usize) {
+        self.settle();
+        let peak = self.process.memory("VmHWM") - self.process.memory("RssFile");
+        let growth = peak.saturating_sub(self.at_rest);
+        let allowed = BOUND * 5 / 4 + HEADROOM + connections * PER_CONNECTION + exempt;
+        println!("{what}: grown by {} KiB of the {} allowed", growth / KIB, allowed / KIB);
+        assert!(growth <= allowed, "{what}: the process has grown past the bound");
+    }
+
+    /// A [`CROWD`] has sent more than fits.
+    #[track_caller]
+    pub fn assert_input_is_capped(&self, what: &str) {
+        self.assert_within_bound(what, CROWD, 0);
+        let (held, most) = (self.held(), MAX_BUFFERED + CROWD * PER_CONNECTION);
+        assert!((MAX_BUFFERED / 2..=most).contains(&held), "{what}: {held} bytes are held");
+    }
+
+    /// Resets the clients, and waits until nothing is held for them.
+    pub fn dismiss(&self, clients: Vec<AnyClient>) {
+        for client in clients {
+            client.reset();
+        }
+        eventually("nothing is held", || self.held() == 0);
+    }
+
+    /// The clients have just left.
+    #[track_caller]
+    pub fn finish(self) {
+        // This is stricter than the promise, which a bound this small would meet by itself.
+        let give_up = Instant::now() + GIVEN_BACK_WITHIN;
+        while self.kept() > BOUND {
+            assert!(Instant::now() < give_up, "{} KiB are not given back", self.kept() / KIB);
+            thread::sleep(Duration::from_millis(50));
+        }
+        self.witness.finish();
+    }
+}
