@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::AsFd;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -11,21 +11,11 @@ use http::Response;
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::task::{JoinHandle, coop};
 
+use crate::backend::Backend;
 use crate::handler::{Body, Error};
-use crate::service::{Executor, Service};
+use crate::service::Executor;
 use crate::sys;
-
-/// A worker, as its host drives it.
-pub(crate) trait Loop {
-    /// It becomes readable when a turn would find an event.
-    fn descriptor(&self) -> BorrowedFd<'_>;
-    fn service(&mut self) -> &mut Service;
-    /// Returns whether there was any event.
-    fn turn(&mut self, timeout: Duration) -> io::Result<bool>;
-    /// Starts what the turn has queued, and returns whether another is due at once.
-    fn flush(&mut self) -> io::Result<bool>;
-    fn is_finished(&self) -> bool;
-}
+use crate::worker::Worker;
 
 /// A runtime for the calling thread. `cpus` are those that the whole process may use.
 pub(crate) fn runtime(cpus: Vec<usize>) -> io::Result<LocalRuntime> {
@@ -44,7 +34,7 @@ pub(crate) fn runtime(cpus: Vec<usize>) -> io::Result<LocalRuntime> {
 /// the runtime gets a turn after each.
 pub(crate) fn host(
     runtime: &LocalRuntime,
-    worker: impl Loop + 'static,
+    worker: Worker<impl Backend + AsFd + 'static>,
     busy_poll: Duration,
     slice: Duration,
 ) -> io::Result<()> {
@@ -56,18 +46,22 @@ pub(crate) fn host(
     }
 }
 
-async fn drive(mut worker: impl Loop, busy_poll: Duration, slice: Duration) -> io::Result<()> {
+async fn drive(
+    mut worker: Worker<impl Backend + AsFd>,
+    busy_poll: Duration,
+    slice: Duration,
+) -> io::Result<()> {
     let descriptor = sys::watch_readable(worker.descriptor())?;
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let service = worker.service();
     service.executor =
-        Executor { in_place, detach: |answer| Box::pin(Task(tokio::task::spawn_local(answer))) };
+        Executor { in_place, detach: |future| Box::pin(Task(tokio::task::spawn_local(future))) };
     service.wakes.set_worker(waker);
 
     let mut timeout = Duration::ZERO;
     let mut poll_until = Instant::now();
     loop {
-        let had_events = worker.turn(timeout)?;
+        let had_events = worker.turn(Some(timeout))?;
         if worker.is_finished() {
             return Ok(());
         }

@@ -6,5 +6,5 @@ mod tower;
 #[cfg(feature = "websocket")]
 pub mod websocket;
 
-pub(crate) use host::{Loop, host, runtime};
+pub(crate) use host::{host, runtime};
 pub(crate) use tokio::runtime::LocalRuntime as Runtime;

@@ -1,116 +1,20 @@
 //! New connections: accepting them, choosing their worker, and making room for them.
 
 use std::io;
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use super::balancer::Membership;
+use super::endpoint::Steered;
+use super::reserve::ReserveUse;
 use super::slot::Slot;
-use super::{Balancer, Reserve, RunState, Worker};
+use super::{Accepting, RunState, Worker};
 use crate::backend::{Arrival, Backend, ConnId, NewSocket, is_listener_dead};
 use crate::logging;
-use crate::message::{ConnectionDetails, ConnectionInfo, TrustedProxies};
-use crate::sys::Time;
-use crate::transport::Layers;
 
 const ACCEPTS_PER_TURN: usize = 64;
 
 /// How soon accepting is tried again when descriptors ran out and none of ours has closed.
 pub(super) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-
-/// What applies to the connections of one of the server's addresses.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Endpoint {
-    pub(crate) layers: Layers,
-    pub(crate) steered: Steered,
-    /// What the listeners are bound to, unless they are Unix sockets.
-    pub(crate) address: Option<SocketAddr>,
-    pub(crate) proxies: Option<Arc<TrustedProxies>>,
-    /// The details of this worker's last connection here, which the next can usually share.
-    pub(crate) last_details: Option<Arc<ConnectionDetails>>,
-}
-
-impl Endpoint {
-    /// Describes a new connection. The kernel is asked only for what the address does not say.
-    fn describe(&mut self, socket: &impl NewSocket, peer: Option<SocketAddr>) -> ConnectionInfo {
-        let (local, credentials) = match self.address {
-            Some(address) if address.ip().is_unspecified() => (socket.local_address(), None),
-            Some(address) => (Some(address), None),
-            None => (None, socket.peer_credentials()),
-        };
-        self.last_details.take_if(|last| (last.local, last.credentials) != (local, credentials));
-        let details = self.last_details.get_or_insert_with(|| {
-            let proxies = self.proxies.clone();
-            Arc::new(ConnectionDetails { local, credentials, proxies, tls: None })
-        });
-        ConnectionInfo::new(peer, Arc::clone(details))
-    }
-}
-
-/// Which connections the kernel gives to the worker on the CPU that received them.
-#[derive(Clone, Debug, Default)]
-pub(crate) enum Steered {
-    #[default]
-    None,
-    /// Those from other hosts, while the flag is set. The supervisor sets it to suit the host.
-    Remote(Arc<AtomicBool>),
-    All,
-}
-
-impl Steered {
-    pub(super) fn is_on(&self) -> bool {
-        match self {
-            Self::None => false,
-            Self::Remote(is_on) => is_on.load(Ordering::Relaxed),
-            Self::All => true,
-        }
-    }
-}
-
-/// What a worker may do with the process's [`Reserve`].
-#[derive(Clone, Default)]
-pub(crate) enum ReserveUse {
-    /// There is none.
-    #[default]
-    None,
-    /// It accepts only while the reserve is full.
-    Respects(Arc<Reserve>),
-    /// It accepts from the reserve when no other descriptor is left.
-    Draws(Arc<Reserve>),
-}
-
-/// A worker's place among those that share new connections.
-pub(crate) struct Membership<S> {
-    balancer: Arc<Balancer<S>>,
-    index: usize,
-    /// The part of its load in the balancer that is not in its mailbox.
-    counted: usize,
-}
-
-impl<S> Membership<S> {
-    pub(crate) fn new(balancer: Arc<Balancer<S>>, index: usize) -> Self {
-        Self { balancer, index, counted: 0 }
-    }
-
-    #[inline]
-    pub(super) fn has_mail(&self) -> bool {
-        self.balancer.has_mail(self.index)
-    }
-
-    pub(super) fn leave(&self) {
-        self.balancer.close(self.index);
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Accepting {
-    Yes,
-    /// The worker has no room, or has stopped.
-    No,
-    /// The kernel has refused a descriptor or memory.
-    RetryAt(Time),
-}
 
 impl<B: Backend> Worker<B> {
     /// Takes what a listener has, as far as there is room.

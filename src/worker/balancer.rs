@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
 use crate::backend::Arrival;
@@ -157,5 +157,28 @@ impl<S> Balancer<S> {
         if self.is_rescuer_asleep.load(SeqCst) && self.is_rescuer_asleep.swap(false, SeqCst) {
             self.rescuer.wake_by_ref();
         }
+    }
+}
+
+/// A worker's place among those that share new connections.
+pub(crate) struct Membership<S> {
+    pub(super) balancer: Arc<Balancer<S>>,
+    pub(super) index: usize,
+    /// The part of its load in the balancer that is not in its mailbox.
+    pub(super) counted: usize,
+}
+
+impl<S> Membership<S> {
+    pub(crate) fn new(balancer: Arc<Balancer<S>>, index: usize) -> Self {
+        Self { balancer, index, counted: 0 }
+    }
+
+    #[inline]
+    pub(super) fn has_mail(&self) -> bool {
+        self.balancer.has_mail(self.index)
+    }
+
+    pub(super) fn leave(&self) {
+        self.balancer.close(self.index);
     }
 }

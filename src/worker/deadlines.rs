@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::resources::Resources;
-use super::slot::{Cause, Slot, SlotState};
+use super::slot::{Cause, Probing, Reprieve, Slot, SlotState};
 use crate::backend::Backend;
 use crate::metrics::TimedOut;
 use crate::proto::Ending;
@@ -19,26 +19,6 @@ const LONGEST_GRACE: Duration = Duration::from_secs(1);
 const MOST_REPRIEVES: u8 = 3;
 
 const LONGEST_PROBE_INTERVAL: Duration = Duration::from_secs(30);
-
-/// A deadline that has passed, and is not judged until the input that was waiting has been read.
-pub(super) struct Reprieve {
-    deadline: Time,
-    /// The connection's count of received bytes, once that input is read.
-    received: u64,
-    grace_ends: Time,
-    count: u8,
-}
-
-/// How a connection that waits for a handler finds out that its peer has gone.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Probing {
-    Off,
-    StartsAt(Time),
-    /// The kernel sends probes. A Unix socket has none, and is looked at again at this time.
-    On {
-        next_look: Time,
-    },
-}
 
 impl Slot {
     /// When the peer is late with its input, or a handler with its answer.

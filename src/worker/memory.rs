@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::slot::Slot;
+use super::slot::{Holding, Slot};
 use crate::backend::LARGE_SEND;
 use crate::buffer::Reservation;
 use crate::service::Service;
@@ -21,15 +21,6 @@ const BUFFERS_FILL_WITHIN: Duration = Duration::from_millis(250);
 const READER_PAUSES_FOR: Duration = Duration::from_secs(5);
 /// How long the peer that has the largest reply may stand still before it has shown that it reads.
 const TRIAL: Duration = Duration::from_secs(1);
-
-/// The record of a connection that holds more than a little, or whose output waits for its peer.
-pub(super) struct Holding {
-    buffers: Reservation,
-    since: Time,
-    /// The bytes received and written, and the time, when the connection had last moved.
-    moved: u64,
-    moved_at: Time,
-}
 
 /// The greatest is shed first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

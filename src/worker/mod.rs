@@ -3,9 +3,11 @@
 mod accept;
 mod balancer;
 mod closing;
+mod control;
 mod deadlines;
 mod delivery;
 mod drive;
+mod endpoint;
 mod memory;
 mod orphans;
 mod release;
@@ -21,56 +23,22 @@ mod warnings;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, SystemTime};
 
-use self::accept::Accepting;
-pub(crate) use self::accept::{Endpoint, Membership, ReserveUse, Steered};
-pub(crate) use self::balancer::Balancer;
+pub(crate) use self::balancer::{Balancer, Membership};
+pub(crate) use self::control::{Control, Order};
+pub(crate) use self::endpoint::{Endpoint, Steered};
 use self::orphans::Orphans;
 use self::release::MemoryRelease;
 pub(crate) use self::rescuer::{Rescue, Rescuer, Watched};
-pub(crate) use self::reserve::Reserve;
+pub(crate) use self::reserve::{Reserve, ReserveUse};
 pub(crate) use self::resources::Resources;
-use self::shedding::Shedding;
 use self::slot::Slot;
 use self::warnings::Warnings;
 use crate::backend::{Backend, ConnId, Event};
 use crate::logging;
 use crate::metrics::TimedOut;
-use crate::sys::{Bell, Time};
-
-/// What a worker is told to do. Each order overrides those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Order {
-    Serve,
-    /// Stop accepting, finish what is under way, and return.
-    Drain,
-    /// Close everything, and return.
-    Stop,
-}
-
-/// How other threads reach a worker.
-#[derive(Debug)]
-pub(crate) struct Control {
-    /// Ringing it makes the loop turn.
-    pub(crate) bell: Arc<Bell>,
-    order: AtomicU8,
-}
-
-impl Control {
-    pub(crate) fn new() -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            bell: Arc::new(Bell::new()?),
-            order: AtomicU8::new(Order::Serve as u8),
-        }))
-    }
-
-    pub(crate) fn order(&self, order: Order) {
-        self.order.fetch_max(order as u8, Ordering::AcqRel);
-        self.bell.ring();
-    }
-}
+use crate::sys::Time;
 
 /// What sets a worker apart, besides its backend and its routes.
 #[derive(Clone, Default)]
@@ -92,6 +60,22 @@ enum RunState {
     Stopped,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Accepting {
+    Yes,
+    /// The worker has no room, or has stopped.
+    No,
+    /// The kernel has refused a descriptor or memory.
+    RetryAt(Time),
+}
+
+/// The state of a worker whose memory is full.
+struct Shedding {
+    /// Connections are shed at this time, or as soon as the excess is above `at_excess`.
+    at: Time,
+    at_excess: usize,
+}
+
 pub(crate) struct Worker<B: Backend> {
     backend: B,
     /// Indexed like the backend's own table.
@@ -103,7 +87,7 @@ pub(crate) struct Worker<B: Backend> {
     membership: Option<Membership<B::Socket>>,
     control: Arc<Control>,
     /// The last order that was acted on.
-    order: u8,
+    order: Order,
     run_state: RunState,
     open: usize,
     accepting: Accepting,
@@ -137,7 +121,7 @@ impl<B: Backend> Worker<B> {
             options,
             membership,
             control,
-            order: Order::Serve as u8,
+            order: Order::Serve,
             run_state: RunState::Serving,
             open: 0,
             accepting: Accepting::No,
@@ -202,8 +186,8 @@ impl<B: Backend> Worker<B> {
         if now >= self.next_second {
             self.renew_date(now);
         }
-        if self.control.order.load(Ordering::Acquire) != self.order {
-            self.obey(now);
+        if let Some(order) = self.control.new_order(self.order) {
+            self.follow_order(order, now);
         }
         // What this turn puts off belongs to the next, so that no connection can hold the loop.
         std::mem::swap(&mut self.due, &mut self.resources.again);
@@ -342,12 +326,12 @@ impl<B: Backend> Worker<B> {
     }
 
     #[cold]
-    fn obey(&mut self, now: Time) {
-        self.order = self.control.order.load(Ordering::Acquire);
+    fn follow_order(&mut self, order: Order, now: Time) {
+        self.order = order;
         if self.run_state == RunState::Serving {
             self.drain(now);
         }
-        if self.order == Order::Stop as u8 {
+        if order == Order::Stop {
             self.stop();
         }
     }
@@ -384,25 +368,20 @@ impl<B: Backend> Worker<B> {
     }
 }
 
+/// What a runtime needs in order to run the loop as one of its tasks.
 #[cfg(feature = "tokio")]
-impl<B: Backend + std::os::fd::AsFd> crate::runtime::Loop for Worker<B> {
-    fn descriptor(&self) -> std::os::fd::BorrowedFd<'_> {
+impl<B: Backend + std::os::fd::AsFd> Worker<B> {
+    /// It becomes readable when a turn would find an event.
+    pub(crate) fn descriptor(&self) -> std::os::fd::BorrowedFd<'_> {
         self.backend.as_fd()
     }
 
-    fn service(&mut self) -> &mut crate::service::Service {
+    pub(crate) fn service(&mut self) -> &mut crate::service::Service {
         &mut self.resources.service
     }
 
-    fn turn(&mut self, timeout: Duration) -> io::Result<bool> {
-        self.turn(Some(timeout))
-    }
-
-    fn flush(&mut self) -> io::Result<bool> {
+    /// Starts what the turn has queued, and returns whether another is due at once.
+    pub(crate) fn flush(&mut self) -> io::Result<bool> {
         Ok(self.backend.flush()? || self.is_busy())
-    }
-
-    fn is_finished(&self) -> bool {
-        self.is_finished()
     }
 }

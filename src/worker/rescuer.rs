@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
-use super::{Balancer, Reserve, Steered};
+use super::balancer::Balancer;
+use super::endpoint::Steered;
+use super::reserve::Reserve;
 use crate::backend::{Arrival, Listener};
 use crate::metrics::Counters;
 use crate::sys::{Bell, queues};

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use crate::sys::Bell;
 
@@ -82,4 +82,16 @@ impl Reserve {
 
 fn lacks_descriptor<T>(result: &io::Result<T>) -> bool {
     result.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EMFILE))
+}
+
+/// What a worker may do with the process's [`Reserve`].
+#[derive(Clone, Default)]
+pub(crate) enum ReserveUse {
+    /// There is none.
+    #[default]
+    None,
+    /// It accepts only while the reserve is full.
+    Respects(Arc<Reserve>),
+    /// It accepts from the reserve when no other descriptor is left.
+    Draws(Arc<Reserve>),
 }

@@ -2,21 +2,13 @@
 
 use std::time::Duration;
 
-use super::Worker;
 use super::slot::Cause;
+use super::{Shedding, Worker};
 use crate::backend::Backend;
 use crate::logging;
-use crate::sys::Time;
 
 /// An excess within the account's margin is borne for this long, since readers may clear it.
 const PATIENCE: Duration = Duration::from_secs(1);
-
-/// The state of a worker whose memory is full.
-pub(super) struct Shedding {
-    /// Connections are shed at this time, or as soon as the excess is above `at_excess`.
-    pub(super) at: Time,
-    at_excess: usize,
-}
 
 impl<B: Backend> Worker<B> {
     #[inline(always)]

@@ -1,12 +1,10 @@
 //! One connection as the worker holds it, and what each event means for it.
 
-use super::deadlines::{Probing, Reprieve};
 use super::delivery::Delivery;
-use super::memory::Holding;
 use super::orphans::Orphan;
 use super::resources::Resources;
 use crate::backend::{Backend, ConnId};
-use crate::buffer::Output;
+use crate::buffer::{Output, Reservation};
 use crate::logging;
 use crate::message::ConnectionInfo;
 use crate::proto::{Connection, Ending};
@@ -50,6 +48,35 @@ pub(super) enum Cause {
     HandshakeTimeout,
     WriteTimeout,
     Shutdown,
+}
+
+/// A deadline that has passed, and is not judged until the input that was waiting has been read.
+pub(super) struct Reprieve {
+    pub(super) deadline: Time,
+    /// The connection's count of received bytes, once that input is read.
+    pub(super) received: u64,
+    pub(super) grace_ends: Time,
+    pub(super) count: u8,
+}
+
+/// How a connection that waits for a handler finds out that its peer has gone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Probing {
+    Off,
+    StartsAt(Time),
+    /// The kernel sends probes. A Unix socket has none, and is looked at again at this time.
+    On {
+        next_look: Time,
+    },
+}
+
+/// The record of a connection that holds more than a little, or whose output waits for its peer.
+pub(super) struct Holding {
+    pub(super) buffers: Reservation,
+    pub(super) since: Time,
+    /// The bytes received and written, and the time, when the connection had last moved.
+    pub(super) moved: u64,
+    pub(super) moved_at: Time,
 }
 
 pub(super) struct Slot {

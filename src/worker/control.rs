@@ -1,0 +1,46 @@
+//! How other threads give a worker its orders.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use crate::sys::Bell;
+
+/// What a worker is told to do. Each order overrides those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    Serve,
+    /// Stop accepting, finish what is under way, and return.
+    Drain,
+    /// Close everything, and return.
+    Stop,
+}
+
+#[derive(Debug)]
+pub(crate) struct Control {
+    /// Ringing it makes the loop turn.
+    pub(crate) bell: Arc<Bell>,
+    order: AtomicU8,
+}
+
+impl Control {
+    pub(crate) fn new() -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            bell: Arc::new(Bell::new()?),
+            order: AtomicU8::new(Order::Serve as u8),
+        }))
+    }
+
+    pub(crate) fn order(&self, order: Order) {
+        self.order.fetch_max(order as u8, Ordering::AcqRel);
+        self.bell.ring();
+    }
+
+    /// The order that is in force, unless it is `known`.
+    #[inline]
+    pub(super) fn new_order(&self, known: Order) -> Option<Order> {
+        let order = self.order.load(Ordering::Acquire);
+        (order != known as u8)
+            .then(|| [Order::Serve, Order::Drain, Order::Stop][usize::from(order)])
+    }
+}
