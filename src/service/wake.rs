@@ -54,11 +54,11 @@ impl WakeQueue {
 
 /// A connection's waker: it puts the connection's token in the queue.
 pub(crate) struct Wakeup {
-    signal: Arc<Signal>,
+    signal: Arc<WakeSignal>,
     waker: Waker,
 }
 
-struct Signal {
+struct WakeSignal {
     queue: Arc<WakeQueue>,
     token: u64,
     state: AtomicU8,
@@ -74,7 +74,7 @@ const PASSES: usize = 2;
 
 impl Wakeup {
     pub(crate) fn new(queue: &Arc<WakeQueue>, token: u64) -> Self {
-        let signal = Arc::new(Signal { queue: Arc::clone(queue), token, state: ASLEEP.into() });
+        let signal = Arc::new(WakeSignal { queue: Arc::clone(queue), token, state: ASLEEP.into() });
         Self { waker: Arc::clone(&signal).into(), signal }
     }
 
@@ -86,7 +86,7 @@ impl Wakeup {
     /// Calls `poll` until it has a result or has nothing left to do. A wake-up during a call
     /// leads straight to another, which is cheaper than a turn of the loop.
     pub(crate) fn run<T>(&self, mut poll: impl FnMut(&Waker) -> Option<T>) -> Option<T> {
-        let Signal { queue, token, state } = &*self.signal;
+        let WakeSignal { queue, token, state } = &*self.signal;
         for _ in 0..PASSES {
             state.swap(RUNNING, AcqRel);
             let result = poll(&self.waker);
@@ -100,7 +100,7 @@ impl Wakeup {
     }
 }
 
-impl Wake for Signal {
+impl Wake for WakeSignal {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }

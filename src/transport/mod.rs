@@ -41,7 +41,7 @@ impl Layers {
 const LARGEST_UNFINISHED: usize = 64 * 1024;
 
 /// What came out of the transport.
-pub(crate) struct Plain<'a> {
+pub(crate) struct Plaintext<'a> {
     pub(crate) bytes: &'a [u8],
     /// The peer has said that it will send no more.
     pub(crate) ended: bool,
@@ -53,7 +53,7 @@ pub(crate) struct Transport {
     /// No input has shown yet whether the optional header is there.
     may_lack_proxy: bool,
     #[cfg(feature = "tls")]
-    tls: Option<tls::Session>,
+    tls: Option<tls::TlsState>,
     /// What the protocol has written. It is empty between calls, unless some is yet to be sealed.
     pub(crate) plain_output: Output,
     /// For the input that has come since any was last of use.
@@ -69,7 +69,7 @@ impl Transport {
                 proxy: has_proxy.then(Vec::new),
                 may_lack_proxy: layers.proxy_optional,
                 #[cfg(feature = "tls")]
-                tls: layers.tls.as_ref().map(tls::Session::new),
+                tls: layers.tls.as_ref().map(tls::TlsState::new),
                 plain_output: Output::default(),
                 unfinished: Reservation::for_input(0, memory),
             })
@@ -91,7 +91,7 @@ impl Transport {
 
     pub(crate) fn is_handshaking(&self) -> bool {
         #[cfg(feature = "tls")]
-        if self.tls.as_ref().is_some_and(tls::Session::is_handshaking) {
+        if self.tls.as_ref().is_some_and(tls::TlsState::is_handshaking) {
             return true;
         }
         self.proxy.is_some()
@@ -120,7 +120,7 @@ impl Transport {
         scratch: &'a mut Vec<u8>,
         peer: &mut Option<SocketAddr>,
         wire: &mut Output,
-    ) -> Result<Plain<'a>, Refused> {
+    ) -> Result<Plaintext<'a>, Refused> {
         let was_handshaking = self.is_handshaking();
         let plain = self.unwrap_layers(input, scratch, peer, wire)?;
         let is_handshaking = self.is_handshaking();
@@ -149,7 +149,7 @@ impl Transport {
         scratch: &'a mut Vec<u8>,
         peer: &mut Option<SocketAddr>,
         wire: &mut Output,
-    ) -> Result<Plain<'a>, Refused> {
+    ) -> Result<Plaintext<'a>, Refused> {
         if let Some(&first) = input.first()
             && std::mem::take(&mut self.may_lack_proxy)
             && first != b'\r'
@@ -158,7 +158,7 @@ impl Transport {
         }
         if let Some(seen) = &mut self.proxy {
             match proxy::read(seen, &mut input) {
-                Ok(None) => return Ok(Plain { bytes: &[], ended: false }),
+                Ok(None) => return Ok(Plaintext { bytes: &[], ended: false }),
                 Ok(Some(client)) => (*peer, self.proxy) = (client.or(*peer), None),
                 Err(()) => {
                     refuse(wire, "this port needs a PROXY protocol header before anything else\n");
@@ -170,9 +170,9 @@ impl Transport {
         if let Some(tls) = &mut self.tls {
             scratch.clear();
             let ended = tls.receive(input, scratch, wire).map_err(|()| Refused::Tls)?;
-            return Ok(Plain { bytes: scratch, ended });
+            return Ok(Plaintext { bytes: scratch, ended });
         }
-        Ok(Plain { bytes: input, ended: false })
+        Ok(Plaintext { bytes: input, ended: false })
     }
 
     /// Moves [`plain_output`](Self::plain_output) to `wire`. Of a large one, TLS moves only as much
@@ -180,7 +180,7 @@ impl Transport {
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
     pub(crate) fn seal(&mut self, room: usize, wire: &mut Output) {
         #[cfg(feature = "tls")]
-        if let Some(tls::Session::Open(tls)) = &mut self.tls {
+        if let Some(tls::TlsState::Open(tls)) = &mut self.tls {
             return tls.seal(&mut self.plain_output, room, wire);
         }
         debug_assert!(wire.is_empty(), "nothing is sent before a PROXY header is whole");
@@ -195,7 +195,7 @@ impl Transport {
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
     pub(crate) fn close(&mut self, wire: &mut Output) {
         #[cfg(feature = "tls")]
-        if let Some(tls::Session::Open(tls)) = &mut self.tls {
+        if let Some(tls::TlsState::Open(tls)) = &mut self.tls {
             tls.close(wire);
         }
     }

@@ -16,9 +16,9 @@ use crate::message::TlsDetails;
 const HANDSHAKE: u8 = 0x16;
 
 /// Plain text is sealed in pieces of this size, so that rustls never holds a second copy of more.
-const PIECE: usize = 64 * 1024;
+const SEAL_STEP: usize = 64 * 1024;
 /// Output up to this size is sealed at once, room or not. The protocol has heeded the room.
-const SEALED_AT_ONCE: usize = 2 * PIECE;
+const SEALED_AT_ONCE: usize = 2 * SEAL_STEP;
 
 /// How a listener speaks TLS: from PEM files, or from a [`rustls::ServerConfig`].
 ///
@@ -81,20 +81,20 @@ impl super::Layers {
     }
 }
 
-pub(super) enum Session {
+pub(super) enum TlsState {
     /// Nothing has arrived, so nothing has been allocated.
     Unopened(Arc<ServerConfig>),
-    Open(Box<OpenSession>),
+    Open(Box<TlsConnection>),
 }
 
-pub(super) struct OpenSession {
+pub(super) struct TlsConnection {
     tls: ServerConnection,
     /// How much of the plain output has been sealed.
     sealed: usize,
     records: RecordTracker,
 }
 
-impl Session {
+impl TlsState {
     pub(super) fn new(config: &Arc<ServerConfig>) -> Self {
         Self::Unopened(Arc::clone(config))
     }
@@ -130,7 +130,7 @@ impl Session {
             }
             let mut tls = ServerConnection::new(Arc::clone(config)).map_err(drop)?;
             tls.set_buffer_limit(None);
-            *self = Self::Open(Box::new(OpenSession {
+            *self = Self::Open(Box::new(TlsConnection {
                 tls,
                 sealed: 0,
                 records: RecordTracker::default(),
@@ -173,11 +173,11 @@ impl Session {
     }
 }
 
-impl OpenSession {
+impl TlsConnection {
     /// Seals `plain` until `wire` is as long as `room`, and empties it once all of it is sealed.
     pub(super) fn seal(&mut self, plain: &mut Output, room: usize, wire: &mut Output) {
         let room = if plain.len() <= SEALED_AT_ONCE { usize::MAX } else { room };
-        for piece in plain.parts(self.sealed).into_iter().flat_map(|part| part.chunks(PIECE)) {
+        for piece in plain.parts(self.sealed).into_iter().flat_map(|part| part.chunks(SEAL_STEP)) {
             if wire.len() >= room {
                 return;
             }

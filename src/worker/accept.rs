@@ -150,7 +150,7 @@ impl<B: Backend> Worker<B> {
     fn evict_half_closed(&mut self) {
         if let Some(&(_, token)) = self.resources.half_closed.first() {
             self.resources.service.counters.evicted.add(1);
-            self.with(ConnId::from_token(token), |slot, backend, _| slot.evict(backend));
+            self.with_slot(ConnId::from_token(token), |slot, backend, _| slot.evict(backend));
         }
     }
 

@@ -4,7 +4,7 @@
 //! kernel still holds. So the socket stays open until the peer has acknowledged that output.
 
 use super::resources::Resources;
-use super::slot::{Cause, Slot, SlotState};
+use super::slot::{CloseCause, Slot, SlotState};
 use crate::backend::Backend;
 use crate::proto::Ending;
 
@@ -24,9 +24,9 @@ impl Slot {
             Ending::Requested
                 if !resources.service.draining && backend.untransmitted(self.id) == 0 =>
             {
-                self.close(backend, Cause::Finished);
+                self.close(backend, CloseCause::Finished);
             }
-            Ending::Linger if !self.ended => {
+            Ending::Linger if !self.has_read_fin => {
                 backend.shutdown(self.id);
                 self.linger(resources);
             }
@@ -50,7 +50,8 @@ impl Slot {
     ) {
         let unacknowledged = self.unacknowledged(backend);
         if unacknowledged == 0 {
-            let cause = if ending == Ending::Abort { Cause::Aborted } else { Cause::Finished };
+            let cause =
+                if ending == Ending::Abort { CloseCause::Aborted } else { CloseCause::Finished };
             return self.close(backend, cause);
         }
         if ending != Ending::Abort && matches!(self.state, SlotState::Finishing(_)) {
@@ -72,8 +73,8 @@ impl Slot {
         resources: &Resources,
     ) {
         match ending {
-            Ending::Abort => self.close(backend, Cause::Aborted),
-            _ if self.ended => self.close(backend, Cause::Finished),
+            Ending::Abort => self.close(backend, CloseCause::Aborted),
+            _ if self.has_read_fin => self.close(backend, CloseCause::Finished),
             // A slow client has yet to read the end, and may send while it does.
             _ => self.linger(resources),
         }
@@ -91,26 +92,26 @@ impl Slot {
 
     /// Closes a half-closed connection, to make room for a new one.
     pub(super) fn evict(&mut self, backend: &mut impl Backend) {
-        self.close(backend, Cause::Evicted);
+        self.close(backend, CloseCause::Evicted);
     }
 
     /// Closes at the end of a shutdown.
     pub(super) fn cut_off(&mut self, backend: &mut impl Backend) {
-        self.close(backend, Cause::Shutdown);
+        self.close(backend, CloseCause::Shutdown);
     }
 
-    pub(super) fn close(&mut self, backend: &mut impl Backend, cause: Cause) {
+    pub(super) fn close(&mut self, backend: &mut impl Backend, cause: CloseCause) {
         // A reset cannot pass for the end of a reply, and it frees what the kernel holds for a
         // peer that does not read.
         let reset = match cause {
-            Cause::Aborted | Cause::Shed | Cause::WriteTimeout => true,
-            Cause::Evicted => self.connection.needs_reset_if_cut(),
-            Cause::Shutdown => match self.state {
+            CloseCause::Aborted | CloseCause::Shed | CloseCause::WriteTimeout => true,
+            CloseCause::Evicted => self.connection.needs_reset_if_cut(),
+            CloseCause::Shutdown => match self.state {
                 SlotState::Finishing(Ending::Abort) | SlotState::Flushing(Ending::Abort) => true,
                 _ => self.stalled || self.is_serving() && !self.connection.is_idle(),
             },
-            Cause::HandshakeTimeout => self.stalled,
-            Cause::Finished | Cause::Broken | Cause::Departed => false,
+            CloseCause::HandshakeTimeout => self.stalled,
+            CloseCause::Finished | CloseCause::Broken | CloseCause::Departed => false,
         };
         backend.close(self.id, reset);
         self.state = SlotState::Closed(cause);

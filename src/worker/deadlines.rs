@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::resources::Resources;
-use super::slot::{Cause, Probing, Reprieve, Slot, SlotState};
+use super::slot::{CloseCause, Probing, Reprieve, Slot, SlotState};
 use crate::backend::Backend;
 use crate::metrics::TimedOut;
 use crate::proto::Ending;
@@ -48,12 +48,16 @@ impl Slot {
 
     fn next_probe(&self) -> Time {
         match self.probing {
-            Probing::StartsAt(at) | Probing::On { next_look: at } if self.is_busy() => at,
+            Probing::StartsAt(at) | Probing::On { next_look: at }
+                if self.has_request_under_way() =>
+            {
+                at
+            }
             _ => Time::NEVER,
         }
     }
 
-    fn is_busy(&self) -> bool {
+    fn has_request_under_way(&self) -> bool {
         matches!(self.state, SlotState::Serving) && !self.connection.is_idle()
     }
 
@@ -71,7 +75,7 @@ impl Slot {
         if self.delivery.next_sample() <= now {
             self.check_delivery(backend, resources);
         }
-        if self.is_busy() {
+        if self.has_request_under_way() {
             self.probe(backend, resources);
         }
         if self.judged_at() <= now && !self.grant_reprieve(backend, now) {
@@ -108,7 +112,7 @@ impl Slot {
         match self.state {
             SlotState::Handshaking { deadline } if deadline <= service.now => {
                 service.counters.timed_out(TimedOut::Handshake);
-                return self.close(backend, Cause::HandshakeTimeout);
+                return self.close(backend, CloseCause::HandshakeTimeout);
             }
             SlotState::Lingering { .. } => {
                 return self.close_once_delivered(Ending::Close, backend, resources);
@@ -141,7 +145,7 @@ impl Slot {
         } else if !self.delivery.keep_waiting(has_moved, service.now, service.limits.write_timeout)
         {
             service.counters.timed_out(TimedOut::Write);
-            return self.close(backend, Cause::WriteTimeout);
+            return self.close(backend, CloseCause::WriteTimeout);
         }
         match self.state {
             SlotState::Flushing(ending) if is_delivered => {
@@ -163,7 +167,7 @@ impl Slot {
         }
         // Output that is on its way shows by itself whether the peer is there.
         let gives_way = self.connection.has_input_ended()
-            && self.is_busy()
+            && self.has_request_under_way()
             && self.sending == 0
             && !self.blocked;
         match (self.half_closed_since, gives_way) {
@@ -193,12 +197,12 @@ impl Slot {
         }
         self.probing = Probing::On { next_look: service.now + interval };
         if self.may_have_left_unnoticed() && backend.has_hung_up(self.id) {
-            self.close(backend, Cause::Departed);
+            self.close(backend, CloseCause::Departed);
         }
     }
 
     pub(super) fn may_have_left_unnoticed(&self) -> bool {
-        matches!(self.probing, Probing::On { .. }) && (self.ended || !self.reading)
+        matches!(self.probing, Probing::On { .. }) && (self.has_read_fin || !self.reading)
     }
 }
 

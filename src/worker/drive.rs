@@ -148,7 +148,7 @@ impl Slot {
             }
             SlotState::Handshaking { .. } | SlotState::Serving if self.blocked && !self.queued => {
                 self.queued = true;
-                resources.again.push(self.id.token());
+                resources.deferred.push(self.id.token());
             }
             SlotState::Finishing(ending) => self.finish(ending, backend, resources),
             _ => {}

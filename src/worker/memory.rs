@@ -12,7 +12,7 @@ use crate::service::Service;
 use crate::sys::Time;
 
 /// A connection that holds no more than this is never shed. Moving less is standing still.
-const LITTLE: usize = 16 * 1024;
+const NEGLIGIBLE: usize = 16 * 1024;
 
 /// Any peer takes some output at first, until its buffers are full. One that still does so after
 /// this long is reading.
@@ -41,7 +41,7 @@ impl Slot {
     /// Brings the account in line with the output that waits.
     pub(super) fn count_memory(&mut self, service: &Service) {
         let is_waiting = self.sending > 0 && (self.stalled || self.sending > LARGE_SEND);
-        if !is_waiting && self.held_bytes() <= LITTLE {
+        if !is_waiting && self.held_bytes() <= NEGLIGIBLE {
             self.holding = None;
             return;
         }
@@ -50,7 +50,7 @@ impl Slot {
             let buffers = Reservation::for_output(0, &service.memory);
             Box::new(Holding { buffers, since: now, moved, moved_at: now })
         });
-        if moved - holding.moved >= LITTLE as u64 {
+        if moved - holding.moved >= NEGLIGIBLE as u64 {
             holding.moved = moved;
             holding.moved_at = now;
         }
@@ -79,8 +79,8 @@ impl Slot {
             PeerKind::Stuck
         };
         // Beyond a point, size must not outweigh movement: a reader may get a reply of any size.
-        let weight = held.min(service.memory.margin().max(LITTLE)) as u128;
+        let weight = held.min(service.memory.margin().max(NEGLIGIBLE)) as u128;
         let byte_milliseconds = weight * (still_for.as_millis() + 1);
-        (held > LITTLE).then_some(Rank { peer, byte_milliseconds })
+        (held > NEGLIGIBLE).then_some(Rank { peer, byte_milliseconds })
     }
 }

@@ -99,7 +99,7 @@ pub(crate) struct Worker<B: Backend> {
     warnings: Warnings,
     /// What the backend's alarm is set to.
     alarm: Time,
-    /// The spare half of `resources.again`.
+    /// The spare half of `resources.deferred`.
     due: Vec<u64>,
 }
 
@@ -165,9 +165,9 @@ impl<B: Backend> Worker<B> {
 
     /// Whether there is work that no event will announce.
     #[inline]
-    fn is_busy(&self) -> bool {
+    fn has_work_ready(&self) -> bool {
         self.resources.hurry
-            || !self.resources.again.is_empty()
+            || !self.resources.deferred.is_empty()
             || !self.resources.service.wakes.is_empty()
     }
 
@@ -178,7 +178,7 @@ impl<B: Backend> Worker<B> {
     ///
     /// The backend or a listener is broken.
     pub(crate) fn turn(&mut self, timeout: Option<Duration>) -> io::Result<bool> {
-        self.backend.wait(if self.is_busy() { Some(Duration::ZERO) } else { timeout })?;
+        self.backend.wait(if self.has_work_ready() { Some(Duration::ZERO) } else { timeout })?;
         self.resources.hurry = false;
         let now = self.backend.now();
         self.resources.service.set_time(now);
@@ -190,7 +190,7 @@ impl<B: Backend> Worker<B> {
             self.follow_order(order, now);
         }
         // What this turn puts off belongs to the next, so that no connection can hold the loop.
-        std::mem::swap(&mut self.due, &mut self.resources.again);
+        std::mem::swap(&mut self.due, &mut self.resources.deferred);
 
         let mut had_events = false;
         while let Some(event) = self.backend.next() {
@@ -236,16 +236,15 @@ impl<B: Backend> Worker<B> {
     #[inline(always)]
     fn on_event(&mut self, event: Event) -> io::Result<()> {
         match event {
-            Event::Received(conn) => {
-                self.with(conn, |slot, backend, resources| slot.on_received(backend, resources))
-            }
-            Event::Sent(conn, output) => {
-                self.with(conn, |slot, backend, resources| slot.on_sent(output, backend, resources))
-            }
-            Event::Ended(conn) => self.with(conn, Slot::on_ended),
-            Event::Stalled(conn) => self.with(conn, Slot::on_stalled),
-            Event::Truncated(conn) => self.with(conn, Slot::on_truncated),
-            Event::Failed(conn) => self.with(conn, |slot, backend, _| slot.on_failed(backend)),
+            Event::Received(conn) => self
+                .with_slot(conn, |slot, backend, resources| slot.on_received(backend, resources)),
+            Event::Sent(conn, output) => self.with_slot(conn, |slot, backend, resources| {
+                slot.on_sent(output, backend, resources)
+            }),
+            Event::Ended(conn) => self.with_slot(conn, Slot::on_ended),
+            Event::Stalled(conn) => self.with_slot(conn, Slot::on_stalled),
+            Event::Truncated(conn) => self.with_slot(conn, Slot::on_truncated),
+            Event::Failed(conn) => self.with_slot(conn, |slot, backend, _| slot.on_failed(backend)),
             Event::Incoming(listener) => return self.accept(listener),
         }
         Ok(())
@@ -253,7 +252,7 @@ impl<B: Backend> Worker<B> {
 
     /// Acts on a connection, if it is still there, and removes it if that has closed it.
     #[inline(always)]
-    fn with(&mut self, conn: ConnId, act: impl FnOnce(&mut Slot, &mut B, &mut Resources)) {
+    fn with_slot(&mut self, conn: ConnId, act: impl FnOnce(&mut Slot, &mut B, &mut Resources)) {
         if let Some(Some(slot)) = self.slots.get_mut(conn.index())
             && slot.id == conn
         {
@@ -291,7 +290,7 @@ impl<B: Backend> Worker<B> {
         }
         for token in due.drain(..) {
             let conn = ConnId::from_token(token);
-            self.with(conn, Slot::on_due);
+            self.with_slot(conn, Slot::on_due);
             self.orphans.advance(conn, &mut self.resources);
             self.watch_memory();
         }
@@ -304,7 +303,7 @@ impl<B: Backend> Worker<B> {
         // An entry that is made again for a time that has passed belongs to the next turn.
         let due: Vec<_> = std::iter::from_fn(|| self.resources.timers.pop_due(now)).collect();
         for conn in due {
-            self.with(conn, Slot::on_timer);
+            self.with_slot(conn, Slot::on_timer);
             self.orphans.advance(conn, &mut self.resources);
         }
         self.warnings.report_write_timeouts(&self.resources.service);
@@ -346,7 +345,7 @@ impl<B: Backend> Worker<B> {
             membership.leave();
         }
         for conn in self.ids() {
-            self.with(conn, Slot::on_drain);
+            self.with_slot(conn, Slot::on_drain);
         }
     }
 
@@ -358,7 +357,7 @@ impl<B: Backend> Worker<B> {
         }
         for conn in self.ids() {
             self.resources.service.counters.timed_out(TimedOut::Shutdown);
-            self.with(conn, |slot, backend, _| slot.cut_off(backend));
+            self.with_slot(conn, |slot, backend, _| slot.cut_off(backend));
         }
         self.orphans.clear(&mut self.resources);
     }
@@ -382,6 +381,6 @@ impl<B: Backend + std::os::fd::AsFd> Worker<B> {
 
     /// Starts what the turn has queued, and returns whether another is due at once.
     pub(crate) fn flush(&mut self) -> io::Result<bool> {
-        Ok(self.backend.flush()? || self.is_busy())
+        Ok(self.backend.flush()? || self.has_work_ready())
     }
 }

@@ -16,7 +16,7 @@ pub(crate) struct Resources {
     /// The connections that give way to new ones, by the time since when they would.
     pub(super) half_closed: BTreeSet<(Time, u64)>,
     /// Connections that have more to do in the next turn.
-    pub(super) again: Vec<u64>,
+    pub(super) deferred: Vec<u64>,
     /// Something waits for a send that will finish without a wake-up, so the next turn must not sleep.
     pub(super) hurry: bool,
     /// What TLS has decrypted, for the length of one call.
@@ -31,7 +31,7 @@ impl Resources {
             timers: Timers::new(),
             pool: Pool::default(),
             half_closed: BTreeSet::new(),
-            again: Vec::new(),
+            deferred: Vec::new(),
             hurry: false,
             plain_input: Vec::new(),
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::slot::Cause;
+use super::slot::CloseCause;
 use super::{Shedding, Worker};
 use crate::backend::Backend;
 use crate::logging;
@@ -44,7 +44,7 @@ impl<B: Backend> Worker<B> {
         while self.resources.service.memory.is_full()
             && let Some((_, conn)) = ranked.pop()
         {
-            self.with(conn, |slot, backend, _| slot.close(backend, Cause::Shed));
+            self.with_slot(conn, |slot, backend, _| slot.close(backend, CloseCause::Shed));
             count += 1;
         }
         let service = &self.resources.service;

@@ -27,12 +27,12 @@ pub(super) enum SlotState {
         pause_ends: Time,
         all_ends: Time,
     },
-    Closed(Cause),
+    Closed(CloseCause),
 }
 
 /// Why a socket was closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cause {
+pub(super) enum CloseCause {
     /// The protocol has ended the connection in good order.
     Finished,
     /// A body without framing has broken off.
@@ -110,8 +110,8 @@ pub(super) struct Slot {
     /// It is in the list for the next turn.
     pub(super) queued: bool,
     pub(super) reading: bool,
-    /// The peer's FIN has been read.
-    pub(super) ended: bool,
+    /// The socket's input has ended. Under TLS, the connection's may end before that.
+    pub(super) has_read_fin: bool,
 }
 
 impl Slot {
@@ -150,7 +150,7 @@ impl Slot {
             is_paced: false,
             queued: false,
             reading: true,
-            ended: false,
+            has_read_fin: false,
         };
         slot.arm_timer(resources);
         slot
@@ -174,7 +174,8 @@ impl Slot {
         let Self { id, mut connection, info, state, out, .. } = self;
         resources.pool.put(out);
         logging::debug!("the connection of {:?} has ended: {state:?}", info.peer);
-        let has_left = matches!(state, SlotState::Closed(Cause::Departed | Cause::Evicted));
+        let has_left =
+            matches!(state, SlotState::Closed(CloseCause::Departed | CloseCause::Evicted));
         (has_left && connection.has_handler_to_finish()).then(|| {
             connection.end_input();
             Orphan { id, connection, info, timer: Time::NEVER }
@@ -210,7 +211,7 @@ impl Slot {
     }
 
     pub(super) fn on_ended(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
-        self.ended = true;
+        self.has_read_fin = true;
         self.connection.end_input();
         match self.state {
             SlotState::Flushing(_) => self.check_delivery(backend, resources),
@@ -225,7 +226,8 @@ impl Slot {
     }
 
     pub(super) fn on_failed(&mut self, backend: &mut impl Backend) {
-        let cause = if self.may_have_left_unnoticed() { Cause::Departed } else { Cause::Broken };
+        let cause =
+            if self.may_have_left_unnoticed() { CloseCause::Departed } else { CloseCause::Broken };
         self.close(backend, cause);
     }
 

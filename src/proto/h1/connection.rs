@@ -16,21 +16,21 @@ use crate::service::{
 };
 use crate::sys::Time;
 
-enum State {
+enum Http1State {
     /// Between two requests.
     Idle,
     /// A head has begun to arrive.
     Head(HeadSearch),
     /// That head has not arrived in time.
     HeadTimedOut,
-    Pending(Box<Pending>),
+    Pending(Box<PendingRequest>),
     /// A 101 is out.
     Upgrading(Box<OpenTunnel>),
     Over(Ending),
 }
 
 /// A request that has to wait for its body, its handler or room in the output.
-struct Pending {
+struct PendingRequest {
     exchange: Box<Exchange>,
     /// `None` once the whole body has been read.
     decoder: Option<Decoder>,
@@ -39,38 +39,38 @@ struct Pending {
 }
 
 pub(in crate::proto) struct Http1 {
-    state: State,
+    state: Http1State,
     pub(in crate::proto) deadline: Time,
 }
 
 impl Http1 {
     pub(in crate::proto) fn new(service: &Service) -> Self {
-        Self { state: State::Idle, deadline: service.idle_deadline }
+        Self { state: Http1State::Idle, deadline: service.idle_deadline }
     }
 
     /// One whose first head has begun to arrive, and has to be whole by `deadline`.
     #[cfg(feature = "http2")]
     pub(in crate::proto) fn within_head(deadline: Time) -> Self {
-        Self { state: State::Head(HeadSearch::default()), deadline }
+        Self { state: Http1State::Head(HeadSearch::default()), deadline }
     }
 
     #[inline(always)]
     pub(in crate::proto) fn is_idle(&self) -> bool {
-        matches!(self.state, State::Idle)
+        matches!(self.state, Http1State::Idle)
     }
 
     pub(in crate::proto) fn is_within_head(&self) -> bool {
-        matches!(self.state, State::Head(_))
+        matches!(self.state, Http1State::Head(_))
     }
 
     pub(in crate::proto) fn ending(&self) -> Option<Ending> {
-        if let State::Over(ending) = self.state { Some(ending) } else { None }
+        if let Http1State::Over(ending) = self.state { Some(ending) } else { None }
     }
 
     /// Takes what the connection speaks from now on, if a 101 is out.
     pub(in crate::proto) fn take_upgrade(&mut self) -> Option<OpenTunnel> {
-        match std::mem::replace(&mut self.state, State::Over(Ending::Linger)) {
-            State::Upgrading(open) => Some(*open),
+        match std::mem::replace(&mut self.state, Http1State::Over(Ending::Linger)) {
+            Http1State::Upgrading(open) => Some(*open),
             state => {
                 self.state = state;
                 None
@@ -79,25 +79,25 @@ impl Http1 {
     }
 
     pub(in crate::proto) fn exchange(&self) -> Option<&Exchange> {
-        if let State::Pending(pending) = &self.state { Some(&pending.exchange) } else { None }
+        if let Http1State::Pending(pending) = &self.state { Some(&pending.exchange) } else { None }
     }
 
     /// Whether a close now would pass for the end of a body.
     pub(in crate::proto) fn needs_reset_if_cut(&self) -> bool {
-        matches!(&self.state, State::Pending(it) if it.encoder.ending_if_cut() == Ending::Abort)
+        matches!(&self.state, Http1State::Pending(it) if it.encoder.ending_if_cut() == Ending::Abort)
     }
 
     pub(in crate::proto) fn expire(&mut self, service: &Service) {
         match &mut self.state {
-            State::Idle => {
+            Http1State::Idle => {
                 if !service.draining {
                     service.counters.timed_out(TimedOut::Idle);
                 }
-                self.state = State::Over(Ending::Close);
+                self.state = Http1State::Over(Ending::Close);
             }
-            State::Head(_) => self.state = State::HeadTimedOut,
-            State::Pending(pending) => pending.exchange.expire(service),
-            State::HeadTimedOut | State::Upgrading(_) | State::Over(_) => {}
+            Http1State::Head(_) => self.state = Http1State::HeadTimedOut,
+            Http1State::Pending(pending) => pending.exchange.expire(service),
+            Http1State::HeadTimedOut | Http1State::Upgrading(_) | Http1State::Over(_) => {}
         }
     }
 
@@ -135,27 +135,27 @@ impl Http1 {
     #[inline(never)]
     fn step(&mut self, input: &mut &[u8], ended: bool, context: &mut ConnContext<'_>) -> bool {
         match &mut self.state {
-            State::Idle | State::Head(_) => return self.read_head(input, ended, context),
-            State::HeadTimedOut => self.refuse(&Refusal::HEAD_TIMEOUT, input, context),
-            State::Pending(pending) => match pending.advance(input, ended, context) {
+            Http1State::Idle | Http1State::Head(_) => return self.read_head(input, ended, context),
+            Http1State::HeadTimedOut => self.refuse(&Refusal::HEAD_TIMEOUT, input, context),
+            Http1State::Pending(pending) => match pending.advance(input, ended, context) {
                 Progress::Pending if ended && pending.exchange.cancels_on_close() => {
-                    self.state = State::Over(pending.encoder.ending_if_cut());
+                    self.state = Http1State::Over(pending.encoder.ending_if_cut());
                 }
                 Progress::Pending => {
                     self.deadline = pending.exchange.deadline();
                     return false;
                 }
                 Progress::Done if pending.is_reusable() => self.become_idle(context.service),
-                Progress::Done => self.state = State::Over(pending.encoder.ending_if_cut()),
-                Progress::Upgrade(open) => self.state = State::Upgrading(Box::new(open)),
+                Progress::Done => self.state = Http1State::Over(pending.encoder.ending_if_cut()),
+                Progress::Upgrade(open) => self.state = Http1State::Upgrading(Box::new(open)),
             },
-            State::Upgrading(_) | State::Over(_) => return false,
+            Http1State::Upgrading(_) | Http1State::Over(_) => return false,
         }
         true
     }
 
     fn become_idle(&mut self, service: &Service) {
-        self.state = State::Idle;
+        self.state = Http1State::Idle;
         self.deadline = service.idle_deadline;
     }
 
@@ -168,14 +168,14 @@ impl Http1 {
         }
         if matches!(*input, [] | [b'\r']) {
             if ended {
-                self.state = State::Over(Ending::Close);
+                self.state = Http1State::Over(Ending::Close);
             } else if self.deadline == Time::NEVER {
                 self.deadline = service.idle_deadline;
             }
             return ended;
         }
         let mut search = match self.state {
-            State::Head(search) if input.len() == before => search,
+            Http1State::Head(search) if input.len() == before => search,
             _ if context.is_full() => {
                 self.deadline = Time::NEVER;
                 return false;
@@ -187,7 +187,7 @@ impl Http1 {
         };
         let refusal = match parse::parse(input, &mut search, &service.limits) {
             Ok(Some(head)) => {
-                self.state = State::Idle;
+                self.state = Http1State::Idle;
                 self.begin(&head, input, context);
                 return true;
             }
@@ -195,7 +195,7 @@ impl Http1 {
             // The bytes so far are reserved already, so this asks whether there is any room.
             Ok(None) if !service.memory.admits(input.len() - 1, 1) => Refusal::NO_MEMORY,
             Ok(None) => {
-                self.state = State::Head(search);
+                self.state = Http1State::Head(search);
                 return false;
             }
             Err(refusal) => refusal,
@@ -227,7 +227,7 @@ impl Http1 {
                     && !encoder.has_unread_body;
                 let ending =
                     if client_is_done { Ending::Requested } else { encoder.ending_if_cut() };
-                self.state = State::Over(ending);
+                self.state = Http1State::Over(ending);
             }
             None => self.deadline = context.service.idle_deadline,
         }
@@ -242,7 +242,8 @@ impl Http1 {
         context: &ConnContext<'_>,
     ) {
         let wakeup = Wakeup::new(&context.service.wakes, context.token);
-        self.state = State::Pending(Box::new(Pending { exchange, decoder, encoder, wakeup }));
+        self.state =
+            Http1State::Pending(Box::new(PendingRequest { exchange, decoder, encoder, wakeup }));
     }
 
     /// Sends the connection's last reply. `raw` starts with as much of the request as there is.
@@ -256,12 +257,12 @@ impl Http1 {
         let mut encoder = Encoder::new(&RequestHead::default(), false);
         match service::refuse(refusal, line, &mut encoder, context) {
             Some(exchange) => self.wait_for(exchange, None, encoder, context),
-            None => self.state = State::Over(Ending::Linger),
+            None => self.state = Http1State::Over(Ending::Linger),
         }
     }
 }
 
-impl Pending {
+impl PendingRequest {
     /// Whether another request may follow, once this one is done.
     fn is_reusable(&self) -> bool {
         let Encoder { persistence, .. } = self.encoder;

@@ -53,7 +53,7 @@ impl Thread {
     fn wants_turn(&mut self) -> bool {
         self.is_running()
             && (self.worker.backend.flush().unwrap()
-                || self.worker.is_busy()
+                || self.worker.has_work_ready()
                 || self.bell.0.load(Relaxed))
     }
 
