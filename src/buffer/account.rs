@@ -10,7 +10,7 @@ use super::ranges::RangeUnion;
 /// A request may always hold this much, so that large ones cannot lock out small ones.
 const ALWAYS_GRANTED: usize = 8 * 1024;
 
-/// It is atomic only because a request body may move to another thread.
+/// The counts are atomic only because a request body may move to another thread.
 #[derive(Debug)]
 pub(crate) struct MemoryAccount {
     input_limit: usize,
@@ -87,7 +87,7 @@ impl MemoryAccount {
         (1..=bytes).contains(&self.largest_reply.load(Relaxed))
     }
 
-    /// The excess that is borne for a moment.
+    /// The excess that a worker tolerates for a moment, before it sheds connections.
     pub(crate) fn margin(&self) -> usize {
         self.limit / 8
     }

@@ -11,7 +11,7 @@ const SLACK: usize = 16 * 1024;
 #[derive(Debug)]
 pub(crate) struct Backlog {
     bytes: Vec<u8>,
-    /// How many of them are used up.
+    /// How many of the bytes are used up.
     start: usize,
     reservation: Reservation,
 }
@@ -32,7 +32,7 @@ impl Backlog {
         self.reservation.bytes()
     }
 
-    /// Returns all that is then unused.
+    /// Appends `bytes`, and returns all the input that is unused.
     pub(crate) fn push(&mut self, bytes: &[u8]) -> &[u8] {
         // Moving no more than was used keeps the work linear.
         if !bytes.is_empty() && self.start >= self.unused().len() {

@@ -85,7 +85,7 @@ impl Output {
         self.splice.is_some()
     }
 
-    /// The buffer, if all the bytes lie in it. It moves without the stall that the whole would.
+    /// The buffer, if all the bytes lie in it. Moving it alone avoids the CPU's stall on a wide copy.
     #[inline(always)]
     pub(crate) fn into_buffer(self) -> Result<Vec<u8>, Self> {
         let Self { buffer, splice } = self;

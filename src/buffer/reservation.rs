@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::account::MemoryAccount;
 use super::chunk::BodyChunk;
 
-/// It accounts for memory that is held already, so making or growing one never fails.
+/// A reservation stands for memory that is held already, so making or growing one never fails.
 #[derive(Debug)]
 pub(crate) struct Reservation {
     account: Arc<MemoryAccount>,

@@ -88,6 +88,7 @@ impl ControlHeaders {
     #[inline(always)]
     pub(crate) fn may_matter(len: usize, first: u8) -> bool {
         // Host, Expect, Connection, Content-Length, Content-Encoding and Transfer-Encoding.
+        // This has the first letter of each at the index of its length.
         b"    h e   c   c ct".get(len) == Some(&(first | 0x20))
     }
 

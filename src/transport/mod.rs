@@ -14,6 +14,7 @@ use std::sync::Arc;
 #[cfg(feature = "tls")]
 pub use tls::Tls;
 
+use self::proxy::Header;
 use crate::buffer::{MemoryAccount, Output, Reservation};
 use crate::metrics::Refused;
 
@@ -40,34 +41,46 @@ impl Layers {
 /// rustls refuses a handshake message that is larger than this.
 const LARGEST_UNFINISHED: usize = 64 * 1024;
 
-/// What came out of the transport.
+/// The input that is left for the protocol.
 pub(crate) struct Plaintext<'a> {
     pub(crate) bytes: &'a [u8],
     /// The peer has said that it will send no more.
     pub(crate) ended: bool,
 }
 
-pub(crate) struct Transport {
-    /// The start of a PROXY header, until all of it is here.
-    proxy: Option<Vec<u8>>,
+#[derive(PartialEq, Eq)]
+enum ProxyState {
     /// No input has shown yet whether the optional header is there.
-    may_lack_proxy: bool,
+    Optional,
+    /// This much of the header has come.
+    Reading(Vec<u8>),
+    /// The header has been read, or there is none.
+    Done,
+}
+
+pub(crate) struct Transport {
+    proxy: ProxyState,
     #[cfg(feature = "tls")]
     tls: Option<tls::TlsState>,
     /// What the protocol has written. It is empty between calls, unless some is yet to be sealed.
     pub(crate) plain_output: Output,
-    /// For the input that has come since any was last of use.
+    /// Counts the input of a header, a handshake or a record that is not whole yet.
     unfinished: Reservation,
 }
 
 impl Transport {
     /// `None` if the layers leave the bytes as they are.
     pub(crate) fn new(layers: &Layers, memory: &Arc<MemoryAccount>) -> Option<Box<Self>> {
-        let has_proxy = layers.proxy || layers.proxy_optional;
-        (has_proxy || layers.has_tls()).then(|| {
+        let proxy = if layers.proxy_optional {
+            ProxyState::Optional
+        } else if layers.proxy {
+            ProxyState::Reading(Vec::new())
+        } else {
+            ProxyState::Done
+        };
+        (proxy != ProxyState::Done || layers.has_tls()).then(|| {
             Box::new(Self {
-                proxy: has_proxy.then(Vec::new),
-                may_lack_proxy: layers.proxy_optional,
+                proxy,
                 #[cfg(feature = "tls")]
                 tls: layers.tls.as_ref().map(tls::TlsState::new),
                 plain_output: Output::default(),
@@ -86,7 +99,7 @@ impl Transport {
         if self.tls.is_some() {
             return false;
         }
-        self.proxy.is_none()
+        self.proxy == ProxyState::Done
     }
 
     pub(crate) fn is_handshaking(&self) -> bool {
@@ -94,7 +107,7 @@ impl Transport {
         if self.tls.as_ref().is_some_and(tls::TlsState::is_handshaking) {
             return true;
         }
-        self.proxy.is_some()
+        self.proxy != ProxyState::Done
     }
 
     /// Whether the peer has agreed on HTTP/2, or `None` without TLS, where it cannot say.
@@ -150,16 +163,19 @@ impl Transport {
         peer: &mut Option<SocketAddr>,
         wire: &mut Output,
     ) -> Result<Plaintext<'a>, Refused> {
-        if let Some(&first) = input.first()
-            && std::mem::take(&mut self.may_lack_proxy)
-            && first != b'\r'
-        {
-            self.proxy = None;
+        if let (ProxyState::Optional, Some(&first)) = (&self.proxy, input.first()) {
+            // Version 2 starts with a CR, and neither a request nor TLS does.
+            let has_header = first == b'\r';
+            self.proxy =
+                if has_header { ProxyState::Reading(Vec::new()) } else { ProxyState::Done };
         }
-        if let Some(seen) = &mut self.proxy {
+        if let ProxyState::Reading(seen) = &mut self.proxy {
             match proxy::read(seen, &mut input) {
-                Ok(None) => return Ok(Plaintext { bytes: &[], ended: false }),
-                Ok(Some(client)) => (*peer, self.proxy) = (client.or(*peer), None),
+                Ok(Header::Unfinished) => return Ok(Plaintext { bytes: &[], ended: false }),
+                Ok(Header::Whole { client }) => {
+                    *peer = client.or(*peer);
+                    self.proxy = ProxyState::Done;
+                }
                 Err(()) => {
                     refuse(wire, "this port needs a PROXY protocol header before anything else\n");
                     return Err(Refused::ProxyHeader);
@@ -214,14 +230,14 @@ pub fn read_proxy_header<'a>(
     let (mut seen, mut len) = (Vec::new(), 0);
     for mut piece in pieces {
         len += piece.len();
-        if let Some(client) = proxy::read(&mut seen, &mut piece).ok()? {
+        if let Header::Whole { client } = proxy::read(&mut seen, &mut piece).ok()? {
             return Some((len - piece.len(), client));
         }
     }
     None
 }
 
-/// What the start-up line says after an address.
+/// The start-up line says this after an address.
 impl std::fmt::Display for Layers {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(if self.has_tls() { " (TLS)" } else { "" })?;

@@ -14,20 +14,23 @@ const V2_FIXED: usize = 16;
 /// The format allows 64 KiB. Balancers send a few hundred bytes, with all their extensions.
 const V2_MAX: usize = 4096;
 
-/// Moves header from the front of `input` to `seen`, and never a byte that lies behind it.
-///
-/// Once it is whole, returns the client that it names. A balancer's own health check names none.
-pub(super) fn read(
-    seen: &mut Vec<u8>,
-    input: &mut &[u8],
-) -> Result<Option<Option<SocketAddr>>, ()> {
+pub(super) enum Header {
+    Unfinished,
+    /// A balancer's own health check names no client.
+    Whole {
+        client: Option<SocketAddr>,
+    },
+}
+
+/// Moves the header's bytes from the front of `input` to `seen`, and never one that lies behind it.
+pub(super) fn read(seen: &mut Vec<u8>, input: &mut &[u8]) -> Result<Header, ()> {
     loop {
         let missing = missing(seen)?;
         if missing == 0 {
-            return parse(seen).map(Some);
+            return Ok(Header::Whole { client: parse(seen)? });
         }
         if input.is_empty() {
-            return Ok(None);
+            return Ok(Header::Unfinished);
         }
         seen.extend_from_slice(input.split_off(..missing.min(input.len())).unwrap_or_default());
     }

@@ -15,7 +15,7 @@ use crate::message::TlsDetails;
 /// The type of the record that every TLS connection starts with.
 const HANDSHAKE: u8 = 0x16;
 
-/// Plain text is sealed in pieces of this size, so that rustls never holds a second copy of more.
+/// Plaintext is sealed, which is to say encrypted, this much at a time. So rustls never holds more.
 const SEAL_STEP: usize = 64 * 1024;
 /// Output up to this size is sealed at once, room or not. The protocol has heeded the room.
 const SEALED_AT_ONCE: usize = 2 * SEAL_STEP;

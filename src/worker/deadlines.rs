@@ -190,7 +190,10 @@ impl Slot {
         let service = &resources.service;
         let interval = probe_interval(&service.limits);
         match self.probing {
-            Probing::Off => return self.probing = Probing::StartsAt(service.now + interval),
+            Probing::Off => {
+                self.probing = Probing::StartsAt(service.now + interval);
+                return;
+            }
             Probing::StartsAt(at) if at <= service.now => backend.start_probes(self.id, interval),
             Probing::On { next_look } if next_look <= service.now => {}
             _ => return,

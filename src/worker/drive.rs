@@ -1,4 +1,4 @@
-//! Moves a connection's input through the transport and HTTP, and its output to the backend.
+//! Moves a connection's input through the transport and the protocol, and its output to the backend.
 
 use super::resources::Resources;
 use super::slot::{Slot, SlotState};

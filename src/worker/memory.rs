@@ -22,7 +22,7 @@ const READER_PAUSES_FOR: Duration = Duration::from_secs(5);
 /// How long the peer that has the largest reply may stand still before it has shown that it reads.
 const TRIAL: Duration = Duration::from_secs(1);
 
-/// The greatest is shed first.
+/// The connection with the greatest rank is shed first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
     peer: PeerKind,
@@ -64,7 +64,7 @@ impl Slot {
         self.sending + self.out.len() + transport + self.connection.held_bytes()
     }
 
-    /// `None` if it is not to be shed.
+    /// Returns `None` if the connection is not to be shed.
     pub(super) fn rank(&self, service: &Service) -> Option<Rank> {
         let holding = self.holding.as_ref()?;
         let held = self.held_bytes();

@@ -1,4 +1,4 @@
-//! The loop that joins a backend to HTTP and the handlers.
+//! The loop that joins a backend to the transport and the protocols.
 
 mod accept;
 mod balancer;
@@ -99,7 +99,7 @@ pub(crate) struct Worker<B: Backend> {
     warnings: Warnings,
     /// What the backend's alarm is set to.
     alarm: Time,
-    /// The spare half of `resources.deferred`.
+    /// The connections that the last turn deferred. The two lists swap, so that neither allocates.
     due: Vec<u64>,
 }
 

@@ -41,9 +41,9 @@ pub(super) enum CloseCause {
     Broken,
     /// A probe has found that the peer has closed.
     Departed,
-    /// It was half-closed, and has given way to a new connection.
+    /// The connection was half-closed, and has given way to a new connection.
     Evicted,
-    /// It held much and moved little, when the worker's memory was full.
+    /// The connection held much and moved little, when the worker's memory was full.
     Shed,
     HandshakeTimeout,
     WriteTimeout,
@@ -99,15 +99,15 @@ pub(super) struct Slot {
     pub(super) timer: Time,
     pub(super) reprieve: Option<Box<Reprieve>>,
     pub(super) probing: Probing,
-    /// Its entry in [`Resources::half_closed`].
+    /// The connection's entry in [`Resources::half_closed`].
     pub(super) half_closed_since: Option<Time>,
     /// The send under way has had to wait for the peer.
     pub(super) stalled: bool,
-    /// HTTP has stopped for lack of room in the output.
+    /// The protocol has stopped for lack of room in the output.
     pub(super) blocked: bool,
     /// The kernel has been told to queue little output.
     pub(super) is_paced: bool,
-    /// It is in the list for the next turn.
+    /// The connection is in [`Resources::deferred`].
     pub(super) queued: bool,
     pub(super) reading: bool,
     /// The socket's input has ended. Under TLS, the connection's may end before that.
@@ -156,7 +156,7 @@ impl Slot {
         slot
     }
 
-    /// Whether input still goes to the transport and to HTTP.
+    /// Whether input still goes to the transport and to the protocol.
     #[inline(always)]
     pub(super) fn is_serving(&self) -> bool {
         matches!(self.state, SlotState::Handshaking { .. } | SlotState::Serving)
@@ -296,7 +296,7 @@ impl Slot {
         self.proceed(backend, resources);
     }
 
-    /// Lets HTTP go on without new input.
+    /// Lets the protocol go on without new input.
     #[inline(never)]
     pub(super) fn proceed(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         if self.is_serving() {

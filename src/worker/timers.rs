@@ -39,7 +39,10 @@ impl Timers {
 
     pub(super) fn pop_due(&mut self, now: Time) -> Option<ConnId> {
         self.earliest = self.entries.first().map_or(Time::NEVER, |entry| entry.0);
-        let (_, token) = if self.earliest <= now { self.entries.pop_first() } else { None }?;
+        if now < self.earliest {
+            return None;
+        }
+        let (_, token) = self.entries.pop_first()?;
         Some(ConnId::from_token(token))
     }
 }

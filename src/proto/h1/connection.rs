@@ -48,7 +48,7 @@ impl Http1 {
         Self { state: Http1State::Idle, deadline: service.idle_deadline }
     }
 
-    /// One whose first head has begun to arrive, and has to be whole by `deadline`.
+    /// A connection whose first head has begun to arrive, and has to be whole by `deadline`.
     #[cfg(feature = "http2")]
     pub(in crate::proto) fn within_head(deadline: Time) -> Self {
         Self { state: Http1State::Head(HeadSearch::default()), deadline }
@@ -170,6 +170,7 @@ impl Http1 {
             if ended {
                 self.state = Http1State::Over(Ending::Close);
             } else if self.deadline == Time::NEVER {
+                // The input that was waiting for room has turned out to be no request.
                 self.deadline = service.idle_deadline;
             }
             return ended;
@@ -177,6 +178,7 @@ impl Http1 {
         let mut search = match self.state {
             Http1State::Head(search) if input.len() == before => search,
             _ if context.is_full() => {
+                // A client whose request waits for room in the output is neither idle nor late.
                 self.deadline = Time::NEVER;
                 return false;
             }
