@@ -48,6 +48,7 @@ mod buffer;
 mod files;
 mod handler;
 mod host;
+mod json;
 mod logging;
 mod message;
 mod metrics;

@@ -22,6 +22,7 @@ for part in "$@"; do
         ;;
     properties)
         PROPTEST_CASES=${PROPTEST_CASES:-6000} optimised --test properties
+        PROPTEST_CASES=${PROPTEST_CASES:-100000} optimised --features serde_json/arbitrary_precision --lib json::
         ;;
     pressure)
         PRESSURE_FULL=1 optimised --test pressure -- --nocapture --test-threads 1 --skip soak

@@ -11,6 +11,7 @@ use super::error::Error;
 use super::plain_reply;
 use super::reply_state::{Outcome, ReplyState};
 use crate::buffer::{BodyChunk, Output};
+use crate::json;
 use crate::message::{ContentType, is_token};
 
 /// The answer to one request, which an inline handler makes without allocating.
@@ -64,7 +65,7 @@ impl Reply<'_> {
         self
     }
 
-    /// Finishes with `value` as `application/json`.
+    /// Finishes with `value` as `application/json`, in the bytes that serde_json gives.
     ///
     /// # Errors
     ///
@@ -72,7 +73,7 @@ impl Reply<'_> {
     /// header or a 1xx status.
     #[inline]
     pub fn json<T: Serialize + ?Sized>(self, value: &T) -> Result<Sent, Error> {
-        self.finish(ContentType::Json, |out| Ok(serde_json::to_writer(out, value)?))
+        self.finish(ContentType::Json, |out| Ok(json::write(out, value)?))
     }
 
     /// Finishes with `text` as `text/plain; charset=utf-8`.

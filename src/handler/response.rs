@@ -16,13 +16,13 @@ use serde::Serialize;
 
 use super::{Body, Error};
 
-/// A 200 with `value` as `application/json`.
+/// A 200 with `value` as `application/json`, in the bytes that serde_json gives.
 ///
 /// # Errors
 ///
 /// A 500 if `value` does not serialise.
 pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Response<Body>, Error> {
-    let body = serde_json::to_vec(value)?.into();
+    let body = crate::json::to_vec(value)?.into();
     Ok(typed(body, const { HeaderValue::from_static("application/json") }))
 }
 

@@ -1,0 +1,163 @@
+//! Strings, with their quotes and escapes.
+
+use crate::sys::{Room, append, append_with};
+
+/// How many bytes of a long string are checked at once: those of an SSE2 or NEON vector.
+const BLOCK: usize = 16;
+
+/// Writes a field's name and its colon. For a constant, the compiler leaves only a few stores.
+#[inline(always)]
+pub(super) fn write_name(out: &mut Vec<u8>, name: &'static str) {
+    if is_plain(name.as_bytes()) {
+        append(out, [b"\"", name.as_bytes(), b"\":"]);
+    } else {
+        write(out, name);
+        out.push(b':');
+    }
+}
+
+/// Writes `text` as a string.
+#[inline]
+pub(super) fn write(out: &mut Vec<u8>, text: &str) {
+    match text.len() {
+        0..4 => write_tiny(out, text.as_bytes()),
+        4..8 => write_short::<4>(out, text.as_bytes()),
+        8..16 => write_short::<8>(out, text.as_bytes()),
+        16..=32 => write_short::<16>(out, text.as_bytes()),
+        _ => write_long(out, text.as_bytes()),
+    }
+}
+
+/// Writes at most three bytes.
+#[inline(never)]
+fn write_tiny(out: &mut Vec<u8>, text: &[u8]) {
+    append_with(out, room_for(3), |room| {
+        room.put(b"\"");
+        for &byte in text.iter().take(3) {
+            put_byte(room, byte);
+        }
+        room.put(b"\"");
+    });
+}
+
+/// Writes from `N` to `2 * N` bytes as two pieces that overlap, which takes no loop and no call.
+#[inline(never)]
+fn write_short<const N: usize>(out: &mut Vec<u8>, text: &[u8]) {
+    debug_assert!((N..=2 * N).contains(&text.len()));
+    let overhang = text.len() - N;
+    let (first, last) = (&text[..N], &text[overhang..]);
+    append_with(out, room_for(2 * N), |room| {
+        room.put(b"\"");
+        if !is_plain(first) {
+            put_escaped(room, text);
+        } else if is_plain(last) {
+            room.put_first(overhang, first);
+            room.put(last);
+        } else {
+            room.put_first(overhang, first);
+            put_escaped(room, last);
+        }
+        room.put(b"\"");
+    });
+}
+
+#[inline(never)]
+fn write_long(out: &mut Vec<u8>, text: &[u8]) {
+    out.reserve(text.len() + 2);
+    out.push(b'"');
+    // Room for the worst case is reserved a piece at a time, so that a large text does not take six
+    // times its size.
+    for piece in text.chunks(16 * BLOCK) {
+        append_with(out, room_for(piece.len()), |room| {
+            let (blocks, tail) = piece.as_chunks::<BLOCK>();
+            for block in blocks {
+                if is_plain(block) {
+                    room.put(block);
+                } else {
+                    put_escaped(room, block);
+                }
+            }
+            put_escaped(room, tail);
+        });
+    }
+    out.push(b'"');
+}
+
+/// Room for the quotes and `len` bytes, if each of them takes the longest escape.
+#[inline(always)]
+fn room_for(len: usize) -> usize {
+    len * br"\u0000".len() + 2
+}
+
+#[inline(always)]
+fn put_escaped(room: &mut Room<'_>, text: &[u8]) {
+    let (quads, tail) = text.as_chunks::<4>();
+    for quad in quads {
+        if is_plain_quad(*quad) {
+            room.put(quad);
+        } else {
+            for &byte in quad {
+                put_byte(room, byte);
+            }
+        }
+    }
+    for &byte in tail {
+        put_byte(room, byte);
+    }
+}
+
+/// Like [`is_plain`], within one register.
+#[inline(always)]
+fn is_plain_quad(quad: [u8; 4]) -> bool {
+    let each = |byte: u8| u32::from_ne_bytes([byte; 4]);
+    let word = u32::from_ne_bytes(quad);
+    // Flipping bit 1 moves the quote next to the control characters, and keeps those together. A
+    // subtraction sets the top bit of an ASCII byte only if that or an earlier byte is too small.
+    let control_or_quote = (word ^ each(2)).wrapping_sub(each((b'"' ^ 2) + 1));
+    let backslash = (word ^ each(b'\\')).wrapping_sub(each(1));
+    (control_or_quote | backslash) & !word & each(0x80) == 0
+}
+
+#[inline(always)]
+fn put_byte(room: &mut Room<'_>, byte: u8) {
+    const HEX: &[u8; 16] = b"0123456789abcdef";
+    match ESCAPES[usize::from(byte)] {
+        0 => room.put(&[byte]),
+        b'u' => {
+            let (high, low) = (HEX[usize::from(byte / 16)], HEX[usize::from(byte % 16)]);
+            room.put(&[b'\\', b'u', b'0', b'0', high, low]);
+        }
+        letter => room.put(&[b'\\', letter]),
+    }
+}
+
+/// Whether no byte needs an escape. Without an early exit, the loop becomes vector instructions.
+#[inline(always)]
+fn is_plain(bytes: &[u8]) -> bool {
+    let mut needs_escape = false;
+    for &byte in bytes {
+        needs_escape |= (byte < b' ') | (byte == b'"') | (byte == b'\\');
+    }
+    !needs_escape
+}
+
+/// For each byte, the letter that follows the backslash in its escape, or zero if it needs none.
+const ESCAPES: &[u8; 256] = &{
+    let mut letters = [0; 256];
+    let mut byte = 0;
+    while byte < letters.len() {
+        letters[byte] = match byte as u8 {
+            b'"' => b'"',
+            b'\\' => b'\\',
+            0x08 => b'b',
+            0x0c => b'f',
+            b'\n' => b'n',
+            b'\r' => b'r',
+            b'\t' => b't',
+            b' '.. => 0,
+            _ => b'u',
+        };
+        byte += 1;
+    }
+    letters
+};
