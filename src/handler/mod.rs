@@ -8,7 +8,7 @@ mod async_request;
 mod body;
 pub(crate) mod coding;
 mod error;
-mod form_error;
+mod field_path;
 pub(crate) mod panic;
 mod parse;
 pub(crate) mod pipe;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::error::Category;
 
 use super::Error;
-use super::form_error::faulty_field;
+use super::field_path::faulty_field;
 
 pub(super) fn json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
     // RFC 8259, 8.1: a parser may ignore a byte order mark, and Windows tools write one.
@@ -27,7 +27,8 @@ pub(super) fn json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
         Error::bad_request(if error.classify() == Category::Data {
             let place = format!(" at line {line} column {column}");
             let cause = without_input(message.strip_suffix(&place).unwrap_or(&message));
-            format!("the JSON body has the wrong shape: {cause}{place}")
+            let field = faulty_field::<T>(&mut serde_json::Deserializer::from_str(text));
+            wrong_shape("JSON body", field, &format!("{cause}{place}"))
         } else {
             format!("the body is not valid JSON: {message}")
         })
@@ -40,11 +41,29 @@ pub(super) fn form<'a, T: Deserialize<'a>>(bytes: &'a [u8], what: &str) -> Resul
     if percent_decode(bytes).decode_utf8().is_err() {
         return Err(Error::bad_request(format!("the {what} is not UTF-8")));
     }
-    serde_urlencoded::from_bytes(bytes).map_err(|error| {
-        let cause = without_input(&error.to_string());
-        let place = faulty_field::<T>(bytes).map(|it| format!(" in `{it}`")).unwrap_or_default();
-        Error::bad_request(format!("the {what} has the wrong shape{place}: {cause}"))
+    // serde_urlencoded allocates less, and lets a map keep the last value of a repeated key. Only
+    // serde_html_form fills a `Vec`, and takes an empty value for an optional number.
+    let first_error = match serde_urlencoded::from_bytes(bytes) {
+        Ok(value) => return Ok(value),
+        Err(error) => error,
+    };
+    serde_html_form::from_bytes(bytes).map_err(|error| {
+        let field = faulty_field::<T>(serde_html_form::Deserializer::from_bytes(bytes));
+        let message = error.to_string();
+        // These are serde_html_form's words for several values where one belongs.
+        Error::bad_request(match (message == "unsupported value", field) {
+            (true, Some(field)) => wrong_shape(what, None, &format!("duplicate field `{field}`")),
+            (true, None) => wrong_shape(what, None, &without_input(&first_error.to_string())),
+            (false, field) => wrong_shape(what, field, &without_input(&message)),
+        })
     })
+}
+
+fn wrong_shape(what: &str, field: Option<String>, cause: &str) -> String {
+    match field {
+        Some(field) => format!("the {what} has the wrong shape in `{field}`: {cause}"),
+        None => format!("the {what} has the wrong shape: {cause}"),
+    }
 }
 
 /// What is left of a message from serde when the part that quotes the input is cut out.

@@ -68,7 +68,7 @@ impl ControlHeaders {
                 self.other_transfer_coding |= !self.chunked;
             }
         } else if is(b"content-encoding") {
-            for coding in items(value).filter(|coding| !coding.eq_ignore_ascii_case(b"identity")) {
+            for coding in items(value).filter(|coding| !is_no_coding(coding)) {
                 let gzip =
                     coding.eq_ignore_ascii_case(b"gzip") || coding.eq_ignore_ascii_case(b"x-gzip");
                 let only = gzip && self.coding == Coding::Identity;
@@ -152,6 +152,17 @@ const UNKNOWN_EXPECTATION: Refusal = Refusal::new(
 );
 const NOT_CHUNKED: Refusal =
     Refusal::malformed("Transfer-Encoding must end with chunked, and have it once");
+
+/// Whether an item of `Content-Encoding` leaves the body as it is. Some senders of webhooks put the
+/// charset there. No registered coding starts like one of these.
+fn is_no_coding(item: &[u8]) -> bool {
+    const CHARSETS: &str = "charset= utf ascii us-ascii iso- iso_ iso8859 latin windows- cp125 \
+        shift_jis euc- gb2312 gbk gb18030 big5 koi8";
+    let starts_with = |start: &str| {
+        item.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start.as_bytes()))
+    };
+    item.eq_ignore_ascii_case(b"identity") || CHARSETS.split(' ').any(starts_with)
+}
 
 /// The items of a list, without the empty ones that RFC 9110, 5.6.1.2 tells us to skip.
 fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -31,7 +31,10 @@ pub(super) struct Entry {
 /// Maps a method and a path to a handler.
 ///
 /// A path is literal text with parameters: `{name}` matches one segment, and a final `{*name}`
-/// all the rest. Literal text wins over a parameter, and is compared without percent-decoding.
+/// all the rest. Literal text wins over a parameter. A path is matched as it was sent. If no route
+/// has it, text that a URL must encode reaches its route, as `/caf%C3%A9` reaches `/café`, and any
+/// other equivalent spelling, such as `/js%6Fn` for `/json`, gets a 308 to the route's.
+///
 /// A `GET` route also answers `HEAD`. An unknown path gets a 404, and a known path with another
 /// method a 405. Routes that conflict, or a path that is not valid, fail the server's start.
 ///

@@ -3,9 +3,11 @@
 #[cfg(feature = "tokio")]
 mod async_routes;
 mod builder;
+mod misses;
 mod route;
 mod short_paths;
 mod shutdown;
+mod spelling;
 mod table;
 
 pub use builder::Router;

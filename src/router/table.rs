@@ -7,11 +7,14 @@ use http::{Method, StatusCode};
 use matchit::Params;
 
 use super::builder::{Entry, Router, Selector};
+use super::misses::Misses;
 use super::route::{Route, RouteKind};
 use super::short_paths::{ShortPath, ShortPaths};
+use super::spelling::Pattern;
 use crate::handler::Reply;
 
 /// All that answers on one path.
+#[derive(Clone)]
 struct Resource {
     /// Also among `methods`. Here it is one pointer closer.
     get: Option<Route>,
@@ -81,9 +84,15 @@ pub(crate) struct Routes {
     short: ShortPaths<Resource>,
     long: foldhash::HashMap<Box<[u8]>, Resource>,
     patterns: matchit::Router<Resource>,
-    nested_fallbacks: matchit::Router<Route>,
-    /// Whether any of the three above has an entry.
+    /// The routes whose text a URL must encode, as clients send them.
+    encoded: matchit::Router<Resource>,
+    /// Whether a path that is not in `short`, and has no percent sign, may still have a route.
     has_others: bool,
+    /// Whether any route has a percent sign, as it is written or once it is encoded.
+    has_escapes: bool,
+    misses: Rc<Misses>,
+    /// Sends a path to its route's spelling.
+    redirect: Route,
     fallback: Route,
     /// For `OPTIONS *`.
     server_options: Route,
@@ -96,16 +105,9 @@ impl Routes {
     /// What is wrong with which route.
     pub(crate) fn new(router: Router) -> Result<Self, String> {
         let not_found = |reply: Reply<'_>| reply.error(StatusCode::NOT_FOUND, "no such path\n");
-        let mut routes = Self {
-            short: ShortPaths::new(Vec::new()),
-            long: foldhash::HashMap::default(),
-            patterns: matchit::Router::new(),
-            nested_fallbacks: matchit::Router::new(),
-            has_others: false,
-            fallback: Route::builtin(not_found).wrapped(&router.middleware),
-            server_options: Route::builtin(|reply| reply.empty()),
-            is_async: router.is_async,
-        };
+        let mut fallback = Route::builtin(not_found).wrapped(&router.middleware);
+        let mut misses = Misses::default();
+        let has_escapes = router.entries.iter().any(|it| Pattern::new(&it.path).has_escapes());
         let mut paths = BTreeMap::<_, Vec<_>>::new();
         let (mut has_fallback, mut fallbacks) = (false, Vec::new());
         for entry in router.entries {
@@ -117,16 +119,19 @@ impl Routes {
                     if std::mem::replace(&mut has_fallback, true) {
                         return Err("the router has two fallbacks".to_owned());
                     }
-                    routes.fallback = entry.route.wrapped(&entry.middleware);
+                    fallback = entry.route.wrapped(&entry.middleware);
                 }
                 _ if !entry.path.starts_with('/') => {
                     return Err(format!("the route {:?} does not start with a slash", entry.path));
                 }
-                Selector::Fallback => routes.add_nested_fallback(entry)?,
+                Selector::Fallback => misses.add_nested_fallback(entry)?,
                 _ => paths.entry(entry.path.clone()).or_default().push(entry),
             }
         }
-        let mut shorts = Vec::new();
+        misses.add_encoded_fallbacks();
+        let mut has_others = has_escapes || misses.has_nested_fallbacks();
+        let (mut shorts, mut long) = (Vec::new(), foldhash::HashMap::default());
+        let (mut patterns, mut encoded) = (matchit::Router::new(), matchit::Router::new());
         for (path, entries) in paths {
             let covers = |it: &&Entry| {
                 path.strip_prefix(&it.path)
@@ -135,28 +140,37 @@ impl Routes {
             let behind = fallbacks.iter().filter(covers).max_by_key(|it| it.path.len());
             let behind = behind.filter(|it| it.route.kind == RouteKind::Service);
             let resource = Resource::new(&path, entries, behind)?;
+            let pattern = Pattern::new(&path);
+            for encoding in pattern.encodings() {
+                // Of two routes that are encoded alike, the first gets the requests.
+                let _ = encoded.insert(encoding, resource.clone());
+            }
+            misses.spellings.add_route(pattern);
             if path.contains(['{', '}']) {
-                routes.has_others = true;
-                let inserted = routes.patterns.insert(&path, resource);
+                has_others = true;
+                let inserted = patterns.insert(&path, resource);
                 inserted.map_err(|error| format!("the route {path} is not valid: {error}"))?;
             } else if let Some(short) = ShortPath::new(path.as_bytes()) {
                 shorts.push((short, resource));
             } else {
-                routes.has_others = true;
-                routes.long.insert(path.into_bytes().into(), resource);
+                has_others = true;
+                long.insert(path.into_bytes().into(), resource);
             }
         }
-        routes.short = ShortPaths::new(shorts);
-        Ok(routes)
-    }
-
-    fn add_nested_fallback(&mut self, entry: Entry) -> Result<(), String> {
-        self.has_others = true;
-        let (prefix, route) = (entry.path, entry.route.wrapped(&entry.middleware));
-        ["", "/", "/{*_}"]
-            .into_iter()
-            .try_for_each(|tail| self.nested_fallbacks.insert(prefix.clone() + tail, route.clone()))
-            .map_err(|error| format!("the fallback under {prefix} is not valid: {error}"))
+        let misses = Rc::new(misses);
+        Ok(Self {
+            short: ShortPaths::new(shorts),
+            long,
+            patterns,
+            encoded,
+            has_others,
+            has_escapes,
+            redirect: Misses::redirect(Rc::clone(&misses)).wrapped(&router.middleware),
+            misses,
+            fallback,
+            server_options: Route::builtin(|reply| reply.empty()),
+            is_async: router.is_async,
+        })
     }
 
     /// The route for a request. If it has parameters, they are left in `params`.
@@ -169,7 +183,7 @@ impl Routes {
     ) -> &'r Route {
         match self.short.get(path) {
             Some(resource) => resource.route(method),
-            None if !self.has_others && path != b"*" => &self.fallback,
+            None if !self.has_others && path != b"*" && !has_percent_sign(path) => &self.fallback,
             None => self.find_other(method, path, params),
         }
     }
@@ -190,11 +204,38 @@ impl Routes {
         } else if let Ok(found) = self.patterns.at(path) {
             *params = Some(found.params);
             found.value.route(method)
-        } else if let Ok(found) = self.nested_fallbacks.at(path) {
-            *params = Some(found.params);
-            found.value
         } else {
-            &self.fallback
+            self.find_unmatched(method, path, params)
         }
     }
+
+    /// For a path that no route has as it was sent.
+    fn find_unmatched<'r, 'p>(
+        &'r self,
+        method: &Method,
+        path: &'p str,
+        params: &mut Option<Params<'r, 'p>>,
+    ) -> &'r Route {
+        if self.has_escapes || has_percent_sign(path.as_bytes()) {
+            if let Ok(found) = self.encoded.at(path) {
+                *params = Some(found.params);
+                return found.value.route(method);
+            }
+            if self.misses.respell(path).is_some() {
+                return &self.redirect;
+            }
+        }
+        match self.misses.nested_fallback(path) {
+            Some((route, found)) => {
+                *params = Some(found);
+                route
+            }
+            None => &self.fallback,
+        }
+    }
+}
+
+#[inline(never)]
+fn has_percent_sign(path: &[u8]) -> bool {
+    path.contains(&b'%')
 }

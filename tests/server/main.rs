@@ -5,6 +5,7 @@ mod api;
 mod common;
 mod examples;
 mod pinning;
+mod requests;
 mod router;
 mod seccomp;
 mod start;

@@ -1,0 +1,179 @@
+//! Paths that differ from a route's only in their percent-encoding (RFC 3986, 6.2.2).
+//!
+//! Text that a URL cannot hold as it is, such as `é` or a space, reaches its route encoded. Any
+//! other equivalent spelling is redirected, since middleware may test the path as it was sent.
+
+use std::fmt::Write;
+
+use matchit::Params;
+
+/// The routes and the nested fallbacks, by their normal form.
+#[derive(Default)]
+pub(super) struct Spellings {
+    routes: matchit::Router<Pattern>,
+    fallbacks: matchit::Router<Pattern>,
+}
+
+impl Spellings {
+    /// Of two routes that are equivalent, the first is redirected to.
+    pub(super) fn add_route(&mut self, pattern: Pattern) {
+        let _ = self.routes.insert(pattern.normal.clone(), pattern);
+    }
+
+    pub(super) fn add_fallback(&mut self, pattern: Pattern) {
+        let _ = self.fallbacks.insert(pattern.normal.clone(), pattern);
+    }
+
+    /// The route's own spelling of a path that no route has matched. `fallback` is the pattern of
+    /// the nested fallback that has matched it, which gives way only to another one.
+    pub(super) fn respell(&self, path: &str, fallback: Option<&Pattern>) -> Option<String> {
+        let normal = normal_form(path);
+        let found = self.routes.at(&normal).ok().or_else(|| {
+            let found = self.fallbacks.at(&normal).ok()?;
+            let is_same = fallback.is_some_and(|pattern| pattern.normal == found.value.normal);
+            (!is_same).then_some(found)
+        })?;
+        let respelled = found.value.filled(&found.params);
+        // A browser takes what follows `//` for another host.
+        (respelled != path && !respelled.starts_with("//")).then_some(respelled)
+    }
+}
+
+/// A route's path in pieces.
+#[derive(Clone)]
+pub(super) struct Pattern {
+    pieces: Vec<Piece>,
+    /// Its normal form, in matchit's syntax.
+    normal: String,
+}
+
+#[derive(Clone)]
+enum Piece {
+    Literal(String),
+    /// What stands between the braces.
+    Parameter(String),
+}
+
+impl Pattern {
+    /// `route` is in matchit's syntax, where a doubled brace is a literal one.
+    pub(super) fn new(route: &str) -> Self {
+        let (mut pieces, mut literal) = (Vec::new(), String::new());
+        let mut characters = route.chars().peekable();
+        while let Some(character) = characters.next() {
+            let is_doubled =
+                matches!(character, '{' | '}') && characters.next_if_eq(&character).is_some();
+            if character == '{' && !is_doubled {
+                let name = characters.by_ref().take_while(|&it| it != '}').collect();
+                pieces.push(Piece::Literal(std::mem::take(&mut literal)));
+                pieces.push(Piece::Parameter(name));
+            } else {
+                literal.push(character);
+            }
+        }
+        pieces.push(Piece::Literal(literal));
+        let mut pattern = Self { pieces, normal: String::new() };
+        pattern.normal = pattern.spelled(normal_form);
+        pattern
+    }
+
+    /// Whether the route has a percent sign, as it is written or once it is encoded.
+    pub(super) fn has_escapes(&self) -> bool {
+        self.spelled(encoded).contains('%')
+    }
+
+    /// The route as clients encode it, if it needs that. Browsers write upper-case hex digits, and
+    /// some versions of curl lower-case ones.
+    pub(super) fn encodings(&self) -> Vec<String> {
+        let mut encodings = vec![self.spelled(encoded), self.spelled(encoded_in_lower_case)];
+        encodings.dedup();
+        encodings.retain(|it| *it != self.spelled(str::to_owned));
+        encodings
+    }
+
+    /// The route in matchit's syntax, with its literal text as `spell` gives it.
+    fn spelled(&self, spell: fn(&str) -> String) -> String {
+        let piece = |piece: &Piece| match piece {
+            Piece::Literal(text) => spell(text),
+            Piece::Parameter(name) => format!("{{{name}}}"),
+        };
+        self.pieces.iter().map(piece).collect()
+    }
+
+    /// The path that reaches the route with these parameters.
+    fn filled(&self, params: &Params<'_, '_>) -> String {
+        let mut values = params.iter().map(|(_, value)| value);
+        let piece = |piece: &Piece| match piece {
+            Piece::Literal(text) => encoded(text),
+            Piece::Parameter(_) => values.next().unwrap_or_default().to_owned(),
+        };
+        self.pieces.iter().map(piece).collect()
+    }
+}
+
+/// RFC 3986, 2.3: these mean the same whether they are encoded or not.
+fn is_unreserved(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-._~".contains(&byte)
+}
+
+/// RFC 3986, 2.2: these differ from their encoding. `?` and `#` would end a path.
+fn is_delimiter(byte: u8) -> bool {
+    b"/:@[]!$&'()*+,;=".contains(&byte)
+}
+
+/// A byte of a path, and how it was written.
+enum Written<'a> {
+    Plain(u8),
+    Escaped(u8, &'a str),
+}
+
+/// A percent sign that starts no escape stands for itself.
+fn bytes_of(text: &str) -> impl Iterator<Item = Written<'_>> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let escape = text.get(at..at + 3).and_then(|escape| {
+            let digits = escape.strip_prefix('%').filter(|digits| !digits.starts_with('+'))?;
+            Some(Written::Escaped(u8::from_str_radix(digits, 16).ok()?, escape))
+        });
+        let byte = *text.as_bytes().get(at)?;
+        at += if escape.is_some() { 3 } else { 1 };
+        Some(escape.unwrap_or(Written::Plain(byte)))
+    })
+}
+
+/// The one spelling that all equivalent paths share.
+fn normal_form(text: &str) -> String {
+    let mut normal = String::with_capacity(text.len());
+    for written in bytes_of(text) {
+        match written {
+            Written::Plain(byte) if is_delimiter(byte) => normal.push(byte.into()),
+            Written::Plain(byte) | Written::Escaped(byte, _) if is_unreserved(byte) => {
+                normal.push(byte.into());
+            }
+            Written::Plain(byte) | Written::Escaped(byte, _) => _ = write!(normal, "%{byte:02X}"),
+        }
+    }
+    normal
+}
+
+fn encoded(text: &str) -> String {
+    encode(text, |byte| format!("%{byte:02X}"))
+}
+
+fn encoded_in_lower_case(text: &str) -> String {
+    encode(text, |byte| format!("%{byte:02x}"))
+}
+
+/// Encodes what a URL cannot hold, and leaves the escapes that `text` has.
+fn encode(text: &str, escape: fn(u8) -> String) -> String {
+    let mut encoded = String::with_capacity(text.len());
+    for written in bytes_of(text) {
+        match written {
+            Written::Plain(byte) if is_unreserved(byte) || is_delimiter(byte) => {
+                encoded.push(byte.into());
+            }
+            Written::Plain(byte) => encoded.push_str(&escape(byte)),
+            Written::Escaped(_, as_written) => encoded.push_str(as_written),
+        }
+    }
+    encoded
+}
