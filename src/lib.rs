@@ -61,6 +61,8 @@ mod service;
 mod sys;
 mod testing;
 mod transport;
+#[cfg(feature = "websocket")]
+pub mod websocket;
 mod worker;
 
 pub use bytes::Bytes;
@@ -76,8 +78,6 @@ pub use http_body;
 pub use message::BodyError;
 pub use message::{ConnectionInfo, PeerCredentials};
 pub use router::{Next, Router};
-#[cfg(feature = "websocket")]
-pub use runtime::websocket;
 pub use server::api::*;
 pub use service::Limits;
 pub use testing::TestClient;

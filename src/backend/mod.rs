@@ -83,8 +83,8 @@ pub(crate) trait Backend {
     /// The next event of the batch. The caller takes all of them before it waits again.
     fn next(&mut self) -> Option<Event>;
 
-    /// The bytes of the latest event, if that was [`Event::Received`].
-    fn received(&self) -> &[u8];
+    /// The bytes of the latest event, if that was [`Event::Received`]. They may be overwritten.
+    fn received(&mut self) -> &mut [u8];
 
     fn now(&self) -> Time {
         Time::now()

@@ -28,12 +28,16 @@ impl Backlog {
         &self.bytes[self.start..]
     }
 
+    pub(crate) fn unused_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.start..]
+    }
+
     pub(crate) fn held_bytes(&self) -> usize {
         self.reservation.bytes()
     }
 
     /// Appends `bytes`, and returns all the input that is unused.
-    pub(crate) fn push(&mut self, bytes: &[u8]) -> &[u8] {
+    pub(crate) fn push(&mut self, bytes: &[u8]) -> &mut [u8] {
         // Moving no more than was used keeps the work linear.
         if !bytes.is_empty() && self.start >= self.unused().len() {
             self.bytes.drain(..std::mem::take(&mut self.start));
@@ -47,7 +51,7 @@ impl Backlog {
         }
         self.bytes.extend_from_slice(bytes);
         self.reservation.set(self.bytes.capacity());
-        self.unused()
+        self.unused_mut()
     }
 
     /// Marks all but the last `len` bytes as used.

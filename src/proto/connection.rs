@@ -4,8 +4,9 @@ use super::ending::Ending;
 use super::h1::Http1;
 #[cfg(feature = "http2")]
 use super::h2::{Http2, PREFACE_START};
+use super::upgraded::Upgraded;
 use crate::buffer::Backlog;
-use crate::service::{ConnContext, Exchange, Service, Tunnel, Wakeup};
+use crate::service::{ConnContext, Exchange, Service, TUNNEL_LOOKAHEAD};
 use crate::sys::Time;
 
 /// A connection that has to wait still reads this far ahead, which spares most a pause.
@@ -21,13 +22,8 @@ enum Protocol {
     #[cfg(feature = "http2")]
     Http2(Box<Http2>),
     /// What HTTP/1.1 has been upgraded to, such as WebSocket.
-    Upgraded(Box<Upgraded>),
+    Upgraded(Upgraded),
     Over(Ending),
-}
-
-struct Upgraded {
-    tunnel: Box<dyn Tunnel>,
-    wakeup: Wakeup,
 }
 
 /// The worker calls [`advance`](Self::advance) with each read. It calls it without input when the
@@ -91,7 +87,8 @@ impl Connection {
             Protocol::Undecided { .. } => true,
             #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.is_idle(),
-            Protocol::Upgraded(_) | Protocol::Over(_) => false,
+            Protocol::Upgraded(upgraded) => upgraded.tunnel.is_idle(),
+            Protocol::Over(_) => false,
         };
         is_idle && self.backlog.is_none()
     }
@@ -114,7 +111,8 @@ impl Connection {
             Protocol::Undecided { .. } => true,
             #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.is_within_frame(),
-            Protocol::Upgraded(_) | Protocol::Over(_) => false,
+            Protocol::Upgraded(_) => backlog.unused().len() < TUNNEL_LOOKAHEAD,
+            Protocol::Over(_) => false,
         };
         needs_more || backlog.unused().len() < READ_AHEAD && service.memory.available() > 0
     }
@@ -162,7 +160,7 @@ impl Connection {
         match &mut self.protocol {
             #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.note_peer_is_reading(service),
-            Protocol::Upgraded(upgraded) => upgraded.tunnel.note_peer_is_reading(service.now),
+            Protocol::Upgraded(upgraded) => upgraded.tunnel.note_peer_is_reading(service),
             _ => self.restart_idle_time(service),
         }
     }
@@ -200,15 +198,20 @@ impl Connection {
 
     /// Takes new input, which may be none, and answers all that it can.
     #[inline(always)]
-    pub(crate) fn advance(&mut self, input: &[u8], context: &mut ConnContext<'_>) {
+    pub(crate) fn advance(&mut self, input: &mut [u8], context: &mut ConnContext<'_>) {
         let mut backlog = self.backlog.take();
-        let mut rest = backlog.as_mut().map_or(input, |backlog| backlog.push(input));
+        let mut rest = match &mut backlog {
+            Some(backlog) => backlog.push(input),
+            None => &mut *input,
+        };
         let left = loop {
             if let Protocol::Http1(http1) = &mut self.protocol {
-                rest = http1.advance(rest, self.ended, context);
+                let left = http1.advance(rest, self.ended, context).len();
                 if http1.is_idle() {
-                    break rest.len();
+                    break left;
                 }
+                let used = rest.len() - left;
+                rest = &mut rest[used..];
             }
             // A copy lets `rest` stay in registers.
             let mut unused = rest;
@@ -226,30 +229,29 @@ impl Connection {
 
     /// Does all but HTTP/1.1's own work. Returns whether the protocol has changed.
     #[inline(never)]
-    fn advance_other(&mut self, input: &mut &[u8], context: &mut ConnContext<'_>) -> bool {
+    fn advance_other(&mut self, input: &mut &mut [u8], context: &mut ConnContext<'_>) -> bool {
         let ended = self.ended;
         let next = match &mut self.protocol {
             Protocol::Http1(http1) => match http1.take_upgrade() {
-                Some(open) => {
-                    let wakeup = Wakeup::new(&context.service.wakes, context.token);
-                    let tunnel = open(context.service);
-                    Some(Protocol::Upgraded(Box::new(Upgraded { tunnel, wakeup })))
-                }
+                Some(open) => Some(Protocol::Upgraded(Upgraded::new(open(context.service)))),
                 None => http1.ending().map(Protocol::Over),
             },
             #[cfg(feature = "http2")]
             Protocol::Undecided { deadline } => decide(deadline, input, ended, context.service),
             #[cfg(feature = "http2")]
-            Protocol::Http2(http2) => http2.advance(input, ended, context).map(Protocol::Over),
+            Protocol::Http2(http2) => {
+                let mut rest = &**input;
+                let ending = http2.advance(&mut rest, ended, context);
+                let used = input.len() - rest.len();
+                *input = &mut std::mem::take(input)[used..];
+                ending.map(Protocol::Over)
+            }
             Protocol::Upgraded(upgraded) => {
-                let Upgraded { tunnel, wakeup } = &mut **upgraded;
-                wakeup.run(|waker| {
-                    let has_ended = tunnel.advance(input, ended, waker, context).is_ready();
-                    has_ended.then_some(Protocol::Over(Ending::Linger))
-                })
+                let has_ended = upgraded.advance(input, ended, context).is_ready();
+                has_ended.then_some(Protocol::Over(Ending::Linger))
             }
             Protocol::Over(_) => {
-                *input = &[];
+                *input = &mut [];
                 None
             }
         };

@@ -7,6 +7,9 @@ mod ending;
 pub(crate) mod h1;
 #[cfg(feature = "http2")]
 pub(crate) mod h2;
+mod upgraded;
+#[cfg(feature = "websocket")]
+pub(crate) mod websocket;
 
 pub(crate) use connection::Connection;
 pub(crate) use ending::Ending;

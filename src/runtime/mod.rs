@@ -3,8 +3,6 @@
 mod host;
 #[cfg(feature = "tower")]
 mod tower;
-#[cfg(feature = "websocket")]
-pub mod websocket;
 
 pub(crate) use host::{host, runtime};
 pub(crate) use tokio::runtime::LocalRuntime as Runtime;

@@ -31,5 +31,5 @@ pub(crate) use responder::Responder;
 #[cfg(feature = "tokio")]
 pub(crate) use state::Executor;
 pub(crate) use state::Service;
-pub(crate) use tunnel::{OpenTunnel, Tunnel};
+pub(crate) use tunnel::{OpenTunnel, TUNNEL_LOOKAHEAD, Tunnel};
 pub(crate) use wake::Wakeup;

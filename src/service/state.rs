@@ -41,6 +41,9 @@ pub(crate) struct Service {
     pub(crate) now: Time,
     /// When a connection that falls idle now is closed.
     pub(crate) idle_deadline: Time,
+    /// When a WebSocket that falls silent now is pinged, or one that is pinged now is dropped.
+    #[cfg(feature = "websocket")]
+    pub(crate) ping_deadline: Time,
     pub(crate) draining: bool,
     /// A connection may speak HTTP/2.
     #[cfg_attr(not(any(feature = "http2", feature = "tls")), expect(dead_code))]
@@ -64,6 +67,8 @@ impl Service {
             spares: Spares::default(),
             now,
             idle_deadline: now + limits.idle_timeout,
+            #[cfg(feature = "websocket")]
+            ping_deadline: now + limits.idle_timeout / 2,
             draining: false,
             http2: false,
             cancel_on_close: false,
@@ -77,6 +82,10 @@ impl Service {
         self.now = now;
         self.idle_deadline =
             now + if self.draining { drain_grace.min(idle_timeout) } else { idle_timeout };
+        #[cfg(feature = "websocket")]
+        {
+            self.ping_deadline = now + idle_timeout / 2;
+        }
     }
 
     pub(super) fn body_limit(&self, route: &Route) -> u64 {

@@ -23,6 +23,8 @@ pub struct Session {
     service: Service,
     connection: Connection,
     info: ConnectionInfo,
+    /// A copy of the latest input, which a protocol may overwrite.
+    input: Vec<u8>,
     out: Output,
 }
 
@@ -36,7 +38,7 @@ impl Session {
         let connection = Connection::new(&service);
         let info =
             ConnectionInfo::new(Some((Ipv4Addr::LOCALHOST, 49152).into()), Default::default());
-        Self { routes, service, connection, info, out: Output::default() }
+        Self { routes, service, connection, info, input: Vec::new(), out: Output::default() }
     }
 
     /// Lets the connection speak HTTP/2, if it starts with that preface.
@@ -61,14 +63,16 @@ impl Session {
         if self.connection.deadline() <= self.service.now {
             self.connection.expire(&self.service);
         }
-        let Self { routes, service, connection, info, out } = self;
+        self.input.clear();
+        self.input.extend_from_slice(input);
+        let Self { routes, service, connection, info, input, out } = self;
         let room = usize::MAX;
         let mut context = ConnContext { routes, service, out, room, direct: false, info, token: 0 };
         connection.advance(input, &mut context);
         // A large body is spliced in, which stops the output until it has been taken.
         while context.out.has_splice() {
             *context.out = context.out.parts(0).concat().into();
-            connection.advance(&[], &mut context);
+            connection.advance(&mut [], &mut context);
         }
         &self.out
     }

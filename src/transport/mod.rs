@@ -43,7 +43,7 @@ const LARGEST_UNFINISHED: usize = 64 * 1024;
 
 /// The input that is left for the protocol.
 pub(crate) struct Plaintext<'a> {
-    pub(crate) bytes: &'a [u8],
+    pub(crate) bytes: &'a mut [u8],
     /// The peer has said that it will send no more.
     pub(crate) ended: bool,
 }
@@ -129,20 +129,21 @@ impl Transport {
     /// Takes bytes from the socket. Handshakes and refusals go to `wire`.
     pub(crate) fn receive<'a>(
         &mut self,
-        input: &'a [u8],
+        input: &'a mut [u8],
         scratch: &'a mut Vec<u8>,
         peer: &mut Option<SocketAddr>,
         wire: &mut Output,
     ) -> Result<Plaintext<'a>, Refused> {
+        let len = input.len();
         let was_handshaking = self.is_handshaking();
         let plain = self.unwrap_layers(input, scratch, peer, wire)?;
         let is_handshaking = self.is_handshaking();
         if !plain.bytes.is_empty() || was_handshaking != is_handshaking {
             self.unfinished.set(self.unfinished_record());
-        } else if is_handshaking && !self.unfinished.may_grow(input.len()) {
+        } else if is_handshaking && !self.unfinished.may_grow(len) {
             return Err(Refused::NoMemory);
         } else {
-            self.unfinished.set((self.unfinished.bytes() + input.len()).min(LARGEST_UNFINISHED));
+            self.unfinished.set((self.unfinished.bytes() + len).min(LARGEST_UNFINISHED));
         }
         Ok(plain)
     }
@@ -158,7 +159,7 @@ impl Transport {
     #[cfg_attr(not(feature = "tls"), expect(unused_variables, clippy::ptr_arg))]
     fn unwrap_layers<'a>(
         &mut self,
-        mut input: &'a [u8],
+        mut input: &'a mut [u8],
         scratch: &'a mut Vec<u8>,
         peer: &mut Option<SocketAddr>,
         wire: &mut Output,
@@ -170,8 +171,12 @@ impl Transport {
                 if has_header { ProxyState::Reading(Vec::new()) } else { ProxyState::Done };
         }
         if let ProxyState::Reading(seen) = &mut self.proxy {
-            match proxy::read(seen, &mut input) {
-                Ok(Header::Unfinished) => return Ok(Plaintext { bytes: &[], ended: false }),
+            let mut rest = &*input;
+            let header = proxy::read(seen, &mut rest);
+            let used = input.len() - rest.len();
+            input = &mut input[used..];
+            match header {
+                Ok(Header::Unfinished) => return Ok(Plaintext { bytes: &mut [], ended: false }),
                 Ok(Header::Whole { client }) => {
                     *peer = client.or(*peer);
                     self.proxy = ProxyState::Done;

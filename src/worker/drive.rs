@@ -18,7 +18,7 @@ impl Slot {
 
     /// Gives the protocol this input, and as much room for output as the limits leave.
     #[inline(always)]
-    pub(super) fn advance(&mut self, input: &[u8], resources: &mut Resources) {
+    pub(super) fn advance(&mut self, input: &mut [u8], resources: &mut Resources) {
         resources.pool.fill(&mut self.out);
         if self.transport.is_some() {
             return self.advance_through_transport(input, resources);
@@ -40,7 +40,7 @@ impl Slot {
     }
 
     #[inline(never)]
-    fn advance_through_transport(&mut self, input: &[u8], resources: &mut Resources) {
+    fn advance_through_transport(&mut self, input: &mut [u8], resources: &mut Resources) {
         let Resources { routes, service, plain_input, pool, .. } = resources;
         let room = self.room(service);
         let Some(transport) = &mut self.transport else { return };

@@ -62,7 +62,7 @@ impl Orphans {
         // Without room, no further request is begun, and no body is asked for its bytes.
         let (out, token) = (&mut Output::default(), conn.token());
         let mut context = ConnContext { routes, service, out, room: 0, direct: false, info, token };
-        connection.advance(&[], &mut context);
+        connection.advance(&mut [], &mut context);
         if connection.has_handler_to_finish() {
             resources.timers.set(conn, timer, connection.deadline());
         } else {

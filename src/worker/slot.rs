@@ -300,7 +300,7 @@ impl Slot {
     #[inline(never)]
     pub(super) fn proceed(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         if self.is_serving() {
-            self.advance(&[], resources);
+            self.advance(&mut [], resources);
         }
         self.settle(backend, resources);
     }

@@ -253,7 +253,7 @@ impl Backend for EpollBackend {
     }
 
     #[inline]
-    fn received(&self) -> &[u8] {
+    fn received(&mut self) -> &mut [u8] {
         self.round.received()
     }
 

@@ -102,7 +102,7 @@ impl Round {
     }
 
     #[inline(always)]
-    pub(super) fn received(&self) -> &[u8] {
-        &self.buffer[self.latest.clone()]
+    pub(super) fn received(&mut self) -> &mut [u8] {
+        &mut self.buffer[self.latest.clone()]
     }
 }

@@ -288,8 +288,8 @@ impl Backend for SimBackend {
         }
     }
 
-    fn received(&self) -> &[u8] {
-        &self.received
+    fn received(&mut self) -> &mut [u8] {
+        &mut self.received
     }
 
     fn now(&self) -> Time {

@@ -72,11 +72,11 @@ impl Buffers {
     ///
     /// A completion has reported `len` bytes in buffer `id`, which has not been given back since.
     #[inline]
-    pub(super) unsafe fn filled(&self, id: u16, len: usize) -> &[u8] {
+    pub(super) unsafe fn filled(&mut self, id: u16, len: usize) -> &mut [u8] {
         debug_assert!(usize::from(id) < self.count && len <= self.size);
         // SAFETY: the kernel has written these bytes, and leaves them alone until they are given
         // back, which takes `&mut self`.
-        unsafe { std::slice::from_raw_parts(self.start(id).as_ptr(), len) }
+        unsafe { std::slice::from_raw_parts_mut(self.start(id).as_ptr(), len) }
     }
 
     /// Returns a buffer that a completion has handed out. [`publish`](Self::publish) has to follow.

@@ -317,9 +317,10 @@ impl Backend for UringBackend {
     }
 
     #[inline]
-    fn received(&self) -> &[u8] {
+    fn received(&mut self) -> &mut [u8] {
+        let Some(LentBuffer { group, id, len }) = self.0.lent else { return &mut [] };
         // SAFETY: `lent` is what a completion reported, and is cleared when it is given back.
-        self.0.lent.map_or(&[], |it| unsafe { self.0.buffers[it.group & 1].filled(it.id, it.len) })
+        unsafe { self.0.buffers[group & 1].filled(id, len) }
     }
 
     fn set_alarm(&mut self, at: Time) {

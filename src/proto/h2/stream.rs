@@ -11,7 +11,7 @@ use super::stream_waker::StreamWaker;
 use crate::buffer::{Backlog, Output};
 use crate::message::{BodyLength, Refusal};
 use crate::metrics::TimedOut;
-use crate::service::{ConnContext, Exchange, Limits, Progress, Service};
+use crate::service::{ConnContext, Exchange, Limits, Progress, Service, TUNNEL_LOOKAHEAD};
 use crate::sys::Time;
 
 /// A window of the server's, from its setting. A client may use the default before it hears of a
@@ -237,7 +237,7 @@ impl Stream {
             }
         }
         if let Work::Tunnel(tunnel) = &mut self.work {
-            let mut input = self.tunnel_input.as_ref().map_or(&[][..], |input| input.unused());
+            let mut input = self.tunnel_input.as_mut().map_or(&mut [][..], |it| it.unused_mut());
             let ended = self.recv.is_none();
             is_done = tunnel.advance(&mut input, ended, waker, &mut encoder, context).is_ready();
             match (input.len(), &mut self.tunnel_input) {
@@ -285,7 +285,7 @@ impl Stream {
             Work::Exchange(exchange) if exchange.is_receiving() => {
                 exchange.recv_capacity(&self.waker.waker) == 0
             }
-            _ => self.tunnel_input.is_some(),
+            _ => self.tunnel_input.as_ref().is_some_and(|it| it.unused().len() >= TUNNEL_LOOKAHEAD),
         };
         if !is_reader_behind {
             let credit = std::mem::take(&mut recv.uncredited);
@@ -347,7 +347,7 @@ impl Stream {
         match &mut self.work {
             Work::Tunnel(it) => {
                 if let Some(tunnel) = &mut it.tunnel {
-                    tunnel.note_peer_is_reading(service.now);
+                    tunnel.note_peer_is_reading(service);
                     self.is_due = true;
                 }
             }

@@ -29,7 +29,7 @@ impl StreamTunnel {
     /// Ready when the tunnel has ended, and so has the stream's sending half.
     pub(super) fn advance(
         &mut self,
-        input: &mut &[u8],
+        input: &mut &mut [u8],
         ended: bool,
         waker: &Waker,
         encoder: &mut Encoder<'_>,

@@ -1,0 +1,271 @@
+//! The life of one WebSocket: its messages, its pings and its closing handshake.
+
+use std::task::{Poll, Waker};
+
+use super::close::{Closed, Fault, GOING_AWAY};
+use super::endpoint::{Demand, Endpoint};
+use super::frame::{Opcode, write_frame};
+use super::reader::{Read, Reader};
+use crate::metrics::{Refused, TimedOut};
+use crate::service::{ConnContext, Service, Tunnel};
+use crate::sys::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    /// The endpoint has yet to be opened.
+    Opening,
+    Open,
+    /// The client has been silent, and has until the deadline to answer a ping.
+    Pinged,
+    /// The server's close is out. The client's is looked for, and its messages are dropped.
+    Closing,
+    Over,
+}
+
+/// Why the reading of frames has stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stop {
+    OutOfInput,
+    /// A frame waits, for which the endpoint had only this demand.
+    HeldUp(Demand),
+}
+
+pub(crate) struct Connection<E: Endpoint> {
+    endpoint: E,
+    reader: Reader,
+    phase: Phase,
+    /// A fault in the input. It closes the socket once the program has seen the messages before it.
+    fault: Option<Fault>,
+    /// A deadline has passed, and the next call is to act on that.
+    is_expired: bool,
+    /// When the client's silence ends the phase.
+    deadline: Time,
+    /// When a drain stops waiting for the program to take the messages that have arrived.
+    leave_at: Time,
+}
+
+impl<E: Endpoint> Connection<E> {
+    pub(crate) fn new(endpoint: E, max_message_size: usize, service: &Service) -> Self {
+        Self {
+            endpoint,
+            reader: Reader::new(max_message_size),
+            phase: Phase::Opening,
+            fault: None,
+            is_expired: false,
+            deadline: service.ping_deadline,
+            leave_at: Time::NEVER,
+        }
+    }
+
+    #[inline(always)]
+    fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Open | Phase::Pinged)
+    }
+
+    /// Reads and writes all that it can. An error says that the program wants the socket closed.
+    #[inline(always)]
+    fn converse(
+        &mut self,
+        input: &mut &mut [u8],
+        waker: &Waker,
+        context: &mut ConnContext<'_>,
+    ) -> Result<Stop, Closed> {
+        if self.phase == Phase::Opening {
+            self.phase = Phase::Open;
+            self.endpoint.open(context)?;
+        }
+        loop {
+            let len = input.len();
+            let stop = self.read(input, context)?;
+            if !self.is_open() {
+                return Ok(stop);
+            }
+            if input.len() < len {
+                self.note_heard(context.service);
+            }
+            self.endpoint.flush(waker, context)?;
+            if !matches!(stop, Stop::HeldUp(demand) if demand != self.endpoint.demand(context)) {
+                return Ok(stop);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn read(
+        &mut self,
+        input: &mut &mut [u8],
+        context: &mut ConnContext<'_>,
+    ) -> Result<Stop, Closed> {
+        while !input.is_empty() && self.fault.is_none() {
+            let demand = self.endpoint.demand(context);
+            match self.reader.next(input, demand, context.service) {
+                Ok(Read::Message(message)) => self.endpoint.deliver(message, context)?,
+                Ok(Read::Ping(payload)) => self.endpoint.send_pong(payload, context),
+                Ok(Read::Progress) => {}
+                Ok(Read::NeedMore) => break,
+                Ok(Read::HeldUp) => return Ok(Stop::HeldUp(demand)),
+                Ok(Read::Close(closed)) => {
+                    self.close(closed, Phase::Over, context);
+                    break;
+                }
+                Err(fault) => self.note_fault(fault, context.service),
+            }
+        }
+        Ok(Stop::OutOfInput)
+    }
+
+    #[inline(always)]
+    fn note_heard(&mut self, service: &Service) {
+        self.phase = Phase::Open;
+        self.deadline = service.ping_deadline;
+    }
+
+    #[cold]
+    fn note_fault(&mut self, fault: Fault, service: &Service) {
+        match fault {
+            Fault::BadFrame | Fault::BadText => service.counters.refused(Refused::Malformed),
+            Fault::TooLarge => service.counters.refused(Refused::BodyTooLarge),
+            Fault::NoRoom => service.counters.refused(Refused::NoMemory),
+            Fault::Late => service.counters.timed_out(TimedOut::Body),
+        }
+        self.fault = Some(fault);
+        self.reader.clear();
+    }
+
+    /// Sends the close frame, behind all that the program has sent.
+    #[cold]
+    fn close(&mut self, closed: Closed, next: Phase, context: &mut ConnContext<'_>) {
+        debug_assert!(self.is_open());
+        self.phase = if self.fault.is_some() { Phase::Over } else { next };
+        self.deadline = context.service.now + context.service.limits.linger_timeout;
+        self.leave_at = Time::NEVER;
+        self.endpoint.close(closed.clone(), Some(context));
+        closed.write_frame(&mut context.out.buffer);
+    }
+
+    /// Acts on a fault, the end of the input, a drain and the deadlines.
+    #[inline(never)]
+    fn judge(&mut self, stop: Stop, ended: bool, context: &mut ConnContext<'_>) {
+        let service = &*context.service;
+        let (now, is_expired) = (service.now, self.is_expired);
+        let has_passed = |deadline: Time| is_expired && deadline <= now;
+        let is_held_up = stop != Stop::OutOfInput;
+        let is_caught_up = !is_held_up && self.endpoint.demand(context) == Demand::Anything;
+        if has_passed(self.reader.deadline()) {
+            if is_held_up {
+                self.reader.restart_deadline(service);
+            } else {
+                self.note_fault(Fault::Late, service);
+            }
+        }
+        if service.draining {
+            self.leave_at = self.leave_at.min(now + service.limits.drain_grace);
+        }
+        let is_silent = self.phase == Phase::Pinged && has_passed(self.deadline) && !is_held_up;
+        let must_end = is_caught_up || is_silent || has_passed(self.leave_at);
+        match self.fault {
+            Some(fault) if must_end => self.close(fault.into(), Phase::Over, context),
+            _ if ended && must_end => self.close(Closed::lost(), Phase::Over, context),
+            _ if service.draining && must_end => {
+                let closed = Closed::orderly(GOING_AWAY, "the server is shutting down");
+                self.close(closed, Phase::Closing, context);
+            }
+            _ if is_silent => {
+                service.counters.timed_out(TimedOut::Idle);
+                let closed = Closed::failed(GOING_AWAY, "no answer to a ping");
+                self.close(closed, Phase::Over, context);
+            }
+            // A client whose frames wait for the program is not silent. It is still pinged, since
+            // that is what shows whether it has left.
+            _ if has_passed(self.deadline) => {
+                self.phase = Phase::Pinged;
+                self.deadline = service.ping_deadline;
+                write_frame(Opcode::Ping, &[], &mut context.out.buffer);
+            }
+            _ => {}
+        }
+    }
+
+    #[cold]
+    fn await_close(&mut self, input: &mut &mut [u8], ended: bool, service: &Service) {
+        while !input.is_empty() && self.phase == Phase::Closing {
+            match self.reader.next(input, Demand::Anything, service) {
+                Ok(Read::Close(_)) | Err(_) => self.phase = Phase::Over,
+                Ok(Read::NeedMore) => break,
+                Ok(_) => {}
+            }
+        }
+        if ended || self.is_expired && self.deadline() <= service.now {
+            self.phase = Phase::Over;
+        }
+    }
+}
+
+impl<E: Endpoint> Tunnel for Connection<E> {
+    fn advance(
+        &mut self,
+        input: &mut &mut [u8],
+        ended: bool,
+        waker: &Waker,
+        context: &mut ConnContext<'_>,
+    ) -> Poll<()> {
+        if self.phase != Phase::Closing {
+            match self.converse(input, waker, context) {
+                Ok(stop) => {
+                    let is_unusual = ended || self.is_expired || context.service.draining;
+                    if (is_unusual || self.fault.is_some()) && self.is_open() {
+                        self.judge(stop, ended, context);
+                    }
+                }
+                Err(closed) => self.close(closed, Phase::Closing, context),
+            }
+        }
+        if self.phase == Phase::Closing {
+            self.await_close(input, ended, context.service);
+        }
+        if self.fault.is_some() {
+            *input = &mut [];
+        }
+        self.is_expired = false;
+        if self.phase == Phase::Over { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn deadline(&self) -> Time {
+        self.deadline.min(self.leave_at).min(self.reader.deadline())
+    }
+
+    fn expire(&mut self, _: Time) {
+        self.is_expired = true;
+    }
+
+    fn note_peer_is_reading(&mut self, service: &Service) {
+        match self.phase {
+            Phase::Pinged => self.deadline = service.ping_deadline,
+            Phase::Closing => self.deadline = service.now + service.limits.linger_timeout,
+            Phase::Opening | Phase::Open | Phase::Over => {}
+        }
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.reader.held_bytes() + self.endpoint.held_bytes()
+    }
+
+    fn needs_waker(&self) -> bool {
+        self.endpoint.needs_waker()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.phase == Phase::Open
+            && !self.reader.is_within_message()
+            && self.leave_at == Time::NEVER
+            && self.endpoint.held_bytes() == 0
+    }
+}
+
+impl<E: Endpoint> Drop for Connection<E> {
+    fn drop(&mut self) {
+        if self.is_open() {
+            self.endpoint.close(Closed::lost(), None);
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The program's side of a WebSocket, as the framing sees it.
+
+use std::borrow::Cow;
+use std::task::Waker;
+
+use super::close::Closed;
+use crate::service::ConnContext;
+
+/// A whole message from the client. It is borrowed if it came in one frame and one read.
+pub(crate) enum Payload<'a> {
+    Text(Cow<'a, str>),
+    Binary(Cow<'a, [u8]>),
+}
+
+/// Which frames an endpoint can take now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Demand {
+    Anything,
+    /// The program has yet to see earlier messages. A ping or a close must not overtake them.
+    OnlyData,
+    Nothing,
+}
+
+/// An error says that the program wants the socket closed.
+///
+/// [`open`](Self::open) comes first and [`close`](Self::close) last, each once.
+pub(crate) trait Endpoint {
+    fn open(&mut self, context: &mut ConnContext<'_>) -> Result<(), Closed>;
+
+    fn demand(&self, context: &ConnContext<'_>) -> Demand;
+
+    fn deliver(
+        &mut self,
+        message: Payload<'_>,
+        context: &mut ConnContext<'_>,
+    ) -> Result<(), Closed>;
+
+    /// Answers a ping, behind the messages that the program has sent so far.
+    fn send_pong(&mut self, payload: &[u8], context: &mut ConnContext<'_>);
+
+    /// Moves what is queued to the output, as far as that has room. `waker` is to be woken when
+    /// there is more, or more demand.
+    fn flush(&mut self, waker: &Waker, context: &mut ConnContext<'_>) -> Result<(), Closed>;
+
+    /// Tells the program, and moves the rest of its messages to the output. There is no `context`
+    /// if the connection is gone.
+    fn close(&mut self, closed: Closed, context: Option<&mut ConnContext<'_>>);
+
+    /// Whether [`flush`](Self::flush) makes use of its waker.
+    fn needs_waker(&self) -> bool;
+
+    fn held_bytes(&self) -> usize;
+}

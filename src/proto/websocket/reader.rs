@@ -1,0 +1,206 @@
+//! Turns a client's frames into whole messages.
+
+use std::borrow::Cow;
+
+use super::close::{Closed, Fault};
+use super::endpoint::{Demand, Payload};
+use super::frame::{Header, Opcode};
+use super::mask::unmask;
+use crate::buffer::Reservation;
+use crate::service::Service;
+use crate::sys::Time;
+
+/// A message that holds more than this has to be whole within the time for a request's body.
+const UNTIMED: usize = 4096;
+
+/// What the front of the input has come to.
+pub(super) enum Read<'a> {
+    Message(Payload<'a>),
+    Ping(&'a [u8]),
+    Close(Closed),
+    /// A pong, or a part of a message.
+    Progress,
+    NeedMore,
+    /// There is no demand for the next frame.
+    HeldUp,
+}
+
+pub(super) struct Reader {
+    max_message_size: usize,
+    partial: Option<Box<Partial>>,
+}
+
+/// A message that comes in several frames or reads.
+struct Partial {
+    /// How many of the bytes are known to be UTF-8, or `None` if the message is binary.
+    checked_text: Option<usize>,
+    bytes: Vec<u8>,
+    reservation: Reservation,
+    /// The frame whose payload is arriving, with the length and the mask of what is left of it.
+    frame: Option<Header>,
+    deadline: Time,
+}
+
+impl Reader {
+    pub(super) fn new(max_message_size: usize) -> Self {
+        Self { max_message_size, partial: None }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_within_message(&self) -> bool {
+        self.partial.is_some()
+    }
+
+    #[inline(always)]
+    pub(super) fn deadline(&self) -> Time {
+        self.partial.as_ref().map_or(Time::NEVER, |partial| partial.deadline)
+    }
+
+    /// Starts the time for the message at hand anew.
+    pub(super) fn restart_deadline(&mut self, service: &Service) {
+        if let Some(partial) = self.partial.as_mut().filter(|it| it.deadline != Time::NEVER) {
+            partial.deadline = service.now + service.limits.body_total_timeout;
+        }
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.partial.as_ref().map_or(0, |partial| partial.reservation.bytes())
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.partial = None;
+    }
+
+    /// Consumes one frame from the front of `input`, or as much of a data frame as is there.
+    #[inline(always)]
+    pub(super) fn next<'a>(
+        &mut self,
+        input: &mut &'a mut [u8],
+        demand: Demand,
+        service: &Service,
+    ) -> Result<Read<'a>, Fault> {
+        if demand == Demand::Nothing {
+            return Ok(Read::HeldUp);
+        }
+        if self.partial.as_ref().is_some_and(|partial| partial.frame.is_some()) {
+            return self.continue_frame(input, service);
+        }
+        let Some(header) = Header::parse(input)? else { return Ok(Read::NeedMore) };
+        let is_at_hand = header.payload_len <= input.len() - header.len;
+        if header.opcode.is_control() {
+            return match demand {
+                _ if !is_at_hand => Ok(Read::NeedMore),
+                Demand::Anything => read_control(header.opcode, take(header, input, service)),
+                Demand::OnlyData | Demand::Nothing => Ok(Read::HeldUp),
+            };
+        }
+        let is_whole = is_at_hand && header.is_final && header.opcode != Opcode::Continuation;
+        if !is_whole || self.partial.is_some() || header.payload_len > self.max_message_size {
+            return self.begin_frame(header, input, service);
+        }
+        let payload = take(header, input, service);
+        Ok(Read::Message(if header.opcode == Opcode::Text {
+            Payload::Text(Cow::Borrowed(str::from_utf8(payload).map_err(|_| Fault::BadText)?))
+        } else {
+            Payload::Binary(Cow::Borrowed(payload))
+        }))
+    }
+
+    /// Starts on a data frame that is not a whole message at hand.
+    #[inline(never)]
+    fn begin_frame(
+        &mut self,
+        header: Header,
+        input: &mut &mut [u8],
+        service: &Service,
+    ) -> Result<Read<'static>, Fault> {
+        if (header.opcode == Opcode::Continuation) != self.partial.is_some() {
+            return Err(Fault::BadFrame);
+        }
+        let partial = self.partial.get_or_insert_with(|| {
+            Box::new(Partial {
+                checked_text: (header.opcode == Opcode::Text).then_some(0),
+                bytes: Vec::new(),
+                reservation: Reservation::for_input(0, &service.memory),
+                frame: None,
+                deadline: Time::NEVER,
+            })
+        });
+        if header.payload_len > self.max_message_size - partial.bytes.len() {
+            return Err(Fault::TooLarge);
+        }
+        partial.frame = Some(header);
+        *input = &mut std::mem::take(input)[header.len..];
+        self.continue_frame(input, service)
+    }
+
+    #[inline(never)]
+    fn continue_frame(
+        &mut self,
+        input: &mut &mut [u8],
+        service: &Service,
+    ) -> Result<Read<'static>, Fault> {
+        let mut partial = self.partial.take().expect("a message is under way");
+        let mut frame = partial.frame.take().expect("a frame is under way");
+        let data = input.split_off_mut(..input.len().min(frame.payload_len)).unwrap_or_default();
+        unmask(data, frame.mask, service.vectors);
+        let most = match frame.is_final {
+            true => partial.bytes.len() + frame.payload_len,
+            false => self.max_message_size,
+        };
+        if !partial.reservation.append(&mut partial.bytes, data, most as u64) {
+            return Err(Fault::NoRoom);
+        }
+        frame.payload_len -= data.len();
+        frame.mask.rotate_left(data.len() % 4);
+        if frame.payload_len == 0 && frame.is_final {
+            return partial.finish().map(Read::Message);
+        }
+        partial.check_text()?;
+        partial.frame = (frame.payload_len > 0).then_some(frame);
+        if partial.bytes.len() > UNTIMED {
+            let deadline = service.now + service.limits.body_total_timeout;
+            partial.deadline = partial.deadline.min(deadline);
+        }
+        self.partial = Some(partial);
+        Ok(Read::Progress)
+    }
+}
+
+impl Partial {
+    /// Fails as soon as the text can no longer become UTF-8.
+    fn check_text(&mut self) -> Result<(), Fault> {
+        let Some(checked) = &mut self.checked_text else { return Ok(()) };
+        *checked += match str::from_utf8(&self.bytes[*checked..]) {
+            Ok(text) => text.len(),
+            Err(error) if error.error_len().is_none() => error.valid_up_to(),
+            Err(_) => return Err(Fault::BadText),
+        };
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Payload<'static>, Fault> {
+        if self.checked_text.is_none() {
+            return Ok(Payload::Binary(self.bytes.into()));
+        }
+        Ok(Payload::Text(String::from_utf8(self.bytes).map_err(|_| Fault::BadText)?.into()))
+    }
+}
+
+/// Consumes a frame that is all at hand, and returns its payload.
+#[inline(always)]
+fn take<'a>(header: Header, input: &mut &'a mut [u8], service: &Service) -> &'a [u8] {
+    let (frame, rest) = std::mem::take(input).split_at_mut(header.len + header.payload_len);
+    *input = rest;
+    let payload = &mut frame[header.len..];
+    unmask(payload, header.mask, service.vectors);
+    payload
+}
+
+fn read_control(opcode: Opcode, payload: &[u8]) -> Result<Read<'_>, Fault> {
+    match opcode {
+        Opcode::Ping => Ok(Read::Ping(payload)),
+        Opcode::Close => Closed::parse(payload).map(Read::Close),
+        _ => Ok(Read::Progress),
+    }
+}

@@ -1,0 +1,253 @@
+//! The two bounded queues between a connection and the task that holds its [`WebSocket`].
+//!
+//! [`WebSocket`]: super::WebSocket
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+
+use super::message::{Message, QUEUE_OVERHEAD};
+use crate::buffer::Reservation;
+use crate::proto::websocket::{Closed, Demand, Endpoint, Opcode, Payload, write_shared};
+use crate::service::{ConnContext, Service};
+
+/// What each queue holds, besides the message that takes it past this.
+const CAPACITY: usize = 64 * 1024;
+
+/// No more pings are read while this many answers wait.
+const MOST_PONGS: usize = 16;
+
+/// A queue has a buffer only while it is in use. It starts with room for this many messages.
+const FIRST_LEN: usize = 16;
+
+/// The handler's end locks it too, perhaps on another thread.
+#[derive(Default)]
+pub(super) struct Channel(Mutex<Queues>);
+
+impl Channel {
+    #[inline]
+    pub(super) fn lock(&self) -> MutexGuard<'_, Queues> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queues {
+    inbox: VecDeque<Message>,
+    inbox_size: usize,
+    outbox: VecDeque<(Opcode, Bytes)>,
+    outbox_size: usize,
+    pongs: usize,
+    /// Set as soon as either side begins to close.
+    pub(super) closed: Option<Closed>,
+    receiver: Option<Waker>,
+    sender: Option<Waker>,
+    connection: Option<Waker>,
+    /// The connection has been woken, and has yet to look.
+    is_connection_due: bool,
+}
+
+impl Queues {
+    #[inline]
+    pub(super) fn poll_recv(&mut self, cx: &Context<'_>) -> Poll<Result<Option<Message>, Closed>> {
+        if let Some(message) = self.inbox.pop_front() {
+            self.inbox_size -= message.queued_size();
+            if self.inbox.is_empty() {
+                self.inbox = VecDeque::new();
+                self.wake_connection();
+            }
+            return Poll::Ready(Ok(Some(message)));
+        }
+        match &self.closed {
+            Some(closed) if closed.is_orderly => Poll::Ready(Ok(None)),
+            Some(closed) => Poll::Ready(Err(closed.clone())),
+            None => {
+                self.receiver = Some(cx.waker().clone());
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Ready when the outbox has room.
+    #[inline]
+    pub(super) fn poll_room(&mut self, cx: &Context<'_>) -> Poll<Result<(), Closed>> {
+        if self.closed.is_none() && self.outbox_size >= CAPACITY {
+            self.sender = Some(cx.waker().clone());
+            return Poll::Pending;
+        }
+        Poll::Ready(self.check_open())
+    }
+
+    #[inline]
+    pub(super) fn check_open(&self) -> Result<(), Closed> {
+        self.closed.as_ref().map_or(Ok(()), |closed| Err(closed.clone()))
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, frame: (Opcode, Bytes)) {
+        self.queue(frame);
+        self.wake_connection();
+    }
+
+    #[inline]
+    fn queue(&mut self, (opcode, payload): (Opcode, Bytes)) {
+        if self.outbox.capacity() == 0 {
+            self.outbox = VecDeque::with_capacity(FIRST_LEN);
+        }
+        self.outbox_size += QUEUE_OVERHEAD + payload.len();
+        self.outbox.push_back((opcode, payload));
+    }
+
+    /// Does nothing if the socket is closed already.
+    pub(super) fn close(&mut self, closed: Closed) {
+        if self.closed.is_none() {
+            self.closed = Some(closed);
+            self.wake_connection();
+            wake(&mut self.receiver);
+            wake(&mut self.sender);
+        }
+    }
+
+    #[inline]
+    fn wake_connection(&mut self) {
+        if !std::mem::replace(&mut self.is_connection_due, true)
+            && let Some(connection) = &self.connection
+        {
+            connection.wake_by_ref();
+        }
+    }
+
+    /// Moves the oldest frame of the outbox to the output, and returns whether there was one.
+    #[inline]
+    fn write_next(&mut self, context: &mut ConnContext<'_>) -> bool {
+        let Some((opcode, payload)) = self.outbox.pop_front() else {
+            self.outbox = VecDeque::new();
+            return false;
+        };
+        self.outbox_size -= QUEUE_OVERHEAD + payload.len();
+        self.pongs -= usize::from(opcode == Opcode::Pong);
+        write_shared(opcode, payload, context.out, &context.service.memory);
+        true
+    }
+
+    #[inline]
+    fn demand(&self, service: &Service) -> Demand {
+        match self.inbox_size {
+            0 if self.pongs < MOST_PONGS => Demand::Anything,
+            0 => Demand::OnlyData,
+            size if size < CAPACITY && size < service.memory.available() => Demand::OnlyData,
+            _ => Demand::Nothing,
+        }
+    }
+}
+
+#[inline]
+fn wake(waker: &mut Option<Waker>) {
+    if let Some(waker) = waker.take() {
+        waker.wake();
+    }
+}
+
+/// The connection's end of a [`Channel`].
+pub(super) struct TaskEndpoint {
+    channel: Arc<Channel>,
+    /// As of the last time that the channel was locked.
+    demand: Demand,
+    inbox: Reservation,
+    outbox: Reservation,
+}
+
+impl TaskEndpoint {
+    pub(super) fn new(channel: Arc<Channel>, service: &Service) -> Self {
+        let inbox = Reservation::for_input(0, &service.memory);
+        let outbox = Reservation::for_output(0, &service.memory);
+        Self { channel, demand: Demand::Anything, inbox, outbox }
+    }
+}
+
+impl Endpoint for TaskEndpoint {
+    fn open(&mut self, _: &mut ConnContext<'_>) -> Result<(), Closed> {
+        Ok(())
+    }
+
+    #[inline]
+    fn demand(&self, _: &ConnContext<'_>) -> Demand {
+        self.demand
+    }
+
+    #[inline]
+    fn deliver(
+        &mut self,
+        message: Payload<'_>,
+        context: &mut ConnContext<'_>,
+    ) -> Result<(), Closed> {
+        let message = Message::from_payload(message);
+        let mut queues = self.channel.lock();
+        queues.check_open()?;
+        if queues.inbox.capacity() == 0 {
+            queues.inbox = VecDeque::with_capacity(FIRST_LEN);
+        }
+        queues.inbox_size += message.queued_size();
+        queues.inbox.push_back(message);
+        self.demand = queues.demand(context.service);
+        Ok(())
+    }
+
+    fn send_pong(&mut self, payload: &[u8], context: &mut ConnContext<'_>) {
+        let mut queues = self.channel.lock();
+        queues.pongs += 1;
+        queues.queue((Opcode::Pong, Bytes::copy_from_slice(payload)));
+        self.demand = queues.demand(context.service);
+    }
+
+    #[inline]
+    fn flush(&mut self, waker: &Waker, context: &mut ConnContext<'_>) -> Result<(), Closed> {
+        let mut queues = self.channel.lock();
+        queues.check_open()?;
+        while (queues.outbox.is_empty() || !context.is_full()) && queues.write_next(context) {}
+        if queues.outbox_size < CAPACITY {
+            wake(&mut queues.sender);
+        }
+        if !queues.inbox.is_empty() {
+            wake(&mut queues.receiver);
+        }
+        queues.is_connection_due = false;
+        match &mut queues.connection {
+            Some(connection) => connection.clone_from(waker),
+            none => *none = Some(waker.clone()),
+        }
+        self.inbox.set(queues.inbox_size);
+        self.outbox.set(queues.outbox_size);
+        self.demand = queues.demand(context.service);
+        Ok(())
+    }
+
+    fn close(&mut self, closed: Closed, context: Option<&mut ConnContext<'_>>) {
+        let mut queues = self.channel.lock();
+        queues.connection = None;
+        queues.close(closed);
+        match context {
+            Some(context) => while queues.write_next(context) {},
+            None => queues.outbox = VecDeque::new(),
+        }
+        self.outbox.set(0);
+    }
+
+    fn needs_waker(&self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn held_bytes(&self) -> usize {
+        self.inbox.bytes() + self.outbox.bytes()
+    }
+}
+
+impl Drop for TaskEndpoint {
+    fn drop(&mut self) {
+        // The task is spawned before the endpoint is opened, and has to end even if it never is.
+        self.close(Closed::lost(), None);
+    }
+}
