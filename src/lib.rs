@@ -21,6 +21,7 @@
 //! | `files` | static files |
 //! | `tls` | TLS 1.2 and 1.3 |
 //! | `http2` | HTTP/2 |
+//! | `grpc` | gRPC services, such as those of tonic |
 //! | `websocket` | WebSocket |
 //! | `cli` (default) | the `corelane` command; a library turns it off with `default-features = false` |
 //!

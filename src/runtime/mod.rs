@@ -1,5 +1,7 @@
 //! What joins a worker to tokio and to the libraries that run on it.
 
+#[cfg(feature = "grpc")]
+mod grpc;
 mod host;
 #[cfg(feature = "tower")]
 mod tower;

@@ -1,0 +1,15 @@
+//! A tonic service on corelane.
+//!
+//! ```sh
+//! cargo run --release -p corelane-grpc-example
+//! grpcurl -plaintext -import-path examples/grpc -proto echo.proto \
+//!     -d '{"text": "hello"}' localhost:8080 echo.Echo/Say
+//! ```
+
+use corelane::{Server, ServerError};
+
+fn main() -> Result<(), ServerError> {
+    env_logger::init_from_env(env_logger::Env::default().default_filter_or("info"));
+
+    Server::from_env()?.handle_signals().serve(|_worker| corelane_grpc_example::router())
+}
