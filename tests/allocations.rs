@@ -69,3 +69,36 @@ on_both_backends!(
         assert_eq!((0..200).map(|_| round()).last(), Some(warm));
     }
 );
+
+#[cfg(feature = "websocket")]
+on_both_backends!(
+    fn an_inline_websocket_message_allocates_nothing(backend: Backend) {
+        use corelane::websocket::{Event, Upgrade};
+        use tungstenite::Message;
+
+        let with_echo = || {
+            router().get("/ws", |req, reply| {
+                Upgrade::new_inline(req)?.accept_inline(reply, |socket, event| match event {
+                    Event::Text(text) => socket.send_text(text),
+                    Event::Binary(bytes) => socket.send_binary(bytes),
+                    _ => {}
+                })
+            })
+        };
+        let server = common::start(common::server(backend), with_echo);
+        let mut client = Client::connect(server.local_addr());
+        let stream = Client::connect(server.local_addr()).0.into_inner();
+        let mut socket = tungstenite::client("ws://site/ws", stream).unwrap().0;
+        let mut round = || {
+            for message in [Message::text("héllo"), Message::binary(vec![7; 1000])] {
+                socket.send(message.clone()).unwrap();
+                assert_eq!(socket.read().unwrap(), message);
+            }
+            socket.send(Message::Ping("there?".into())).unwrap();
+            assert!(socket.read().unwrap().is_pong());
+            client.get("/allocations").text().parse::<u64>().unwrap()
+        };
+        let warm = (0..20).map(|_| round()).last();
+        assert_eq!((0..200).map(|_| round()).last(), warm);
+    }
+);

@@ -1,4 +1,4 @@
-//! Properties of the HTTP/1.1 code, on generated input, with hyper and httparse as second opinions.
+//! Properties of the protocols, on generated input, with other crates as second opinions.
 //!
 //! The seed is fixed. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` choose other and more cases.
 
@@ -8,6 +8,8 @@ mod memory;
 mod replies;
 mod requests;
 mod streams;
+#[cfg(feature = "websocket")]
+mod websocket;
 
 use proptest::test_runner::{Config, RngSeed};
 

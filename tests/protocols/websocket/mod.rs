@@ -1,3 +1,7 @@
+mod broadcast;
+mod inline;
+mod stream_and_sink;
+
 use std::io::Read;
 use std::net::TcpStream;
 use std::sync::mpsc::{Receiver, channel};

@@ -1,0 +1,116 @@
+//! Sending to many sockets.
+
+use std::collections::HashSet;
+use std::net::TcpStream;
+
+use corelane::websocket::{self, Broadcast, Event, Upgrade};
+use corelane::{Limits, Router, Server, ServerHandle};
+use tungstenite::{Message, WebSocket};
+
+use super::{close_code, open};
+use crate::common::{self, on_both_backends};
+
+/// A socket is first told its worker's thread. All that it says goes to `room`, except "quit".
+fn start(server: Server, room: &Broadcast) -> ServerHandle {
+    let room = room.clone();
+    common::start(server, move || {
+        let room = room.clone();
+        Router::new().get("/", move |req, reply| {
+            let room = room.clone();
+            Upgrade::new_inline(req)?.accept_inline(reply, move |socket, event| match event {
+                Event::Open => {
+                    socket.subscribe(&room);
+                    socket.subscribe(&room);
+                    socket.send_text(&format!("{:?}", std::thread::current().id()));
+                }
+                Event::Text("quit") => socket.unsubscribe(&room),
+                Event::Text(text) => room.send(websocket::Message::Text(text.to_owned())),
+                Event::Binary(bytes) => socket.send_binary(bytes),
+                _ => {}
+            })
+        })
+    })
+}
+
+fn join(server: &ServerHandle) -> WebSocket<TcpStream> {
+    let mut socket = open(server, "/");
+    socket.read().unwrap();
+    socket
+}
+
+fn read_text(socket: &mut WebSocket<TcpStream>) -> String {
+    socket.read().unwrap().into_text().unwrap().to_string()
+}
+
+on_both_backends!(
+    fn subscribers_on_all_workers_get_every_message_once_and_in_one_order(backend: Backend) {
+        let room = Broadcast::new();
+        let server = start(common::server(backend).workers(3), &room);
+        let mut sockets: Vec<_> = (0..9).map(|_| open(&server, "/")).collect();
+        let threads: HashSet<_> = sockets.iter_mut().map(read_text).collect();
+        assert!(threads.len() > 1, "the sockets are all on one worker");
+        assert_eq!(room.subscriber_count(), 9);
+        for line in 0..100 {
+            for (sender, socket) in sockets.iter_mut().enumerate() {
+                socket.send(Message::text(format!("{sender} {line:03}"))).unwrap();
+            }
+            room.send(websocket::Message::Text(format!("thread {line:03}")));
+        }
+        let mut heard = sockets
+            .iter_mut()
+            .map(|socket| (0..1000).map(|_| read_text(socket)).collect::<Vec<_>>());
+        let first = heard.next().unwrap();
+        assert_eq!(first.iter().collect::<HashSet<_>>().len(), 1000);
+        assert!(first.iter().filter(|line| line.starts_with("4 ")).is_sorted());
+        assert!(heard.all(|lines| lines == first));
+
+        drop(sockets);
+        common::eventually("all have left", || room.subscriber_count() == 0);
+    }
+
+    fn a_subscriber_that_does_not_read_is_closed_and_holds_up_nobody(backend: Backend) {
+        let room = Broadcast::with_max_backlog(1 << 20);
+        let server = start(common::server(backend), &room);
+        let (mut reader, mut laggard) = (join(&server), join(&server));
+        let numbered = |number: u32| number.to_be_bytes().repeat(16 * 1024);
+        let mut sent = 0;
+        while room.subscriber_count() == 2 {
+            assert!(sent < 2000, "the laggard's backlog has no bound");
+            room.send(websocket::Message::Binary(numbered(sent).into()));
+            assert!(reader.read().unwrap().into_data() == numbered(sent));
+            sent += 1;
+        }
+        // It has no gap, and then learns why there is no more.
+        for number in 0.. {
+            match laggard.read().unwrap() {
+                Message::Close(frame) => return assert_eq!(u16::from(frame.unwrap().code), 1008),
+                message => assert!(message.into_data() == numbered(number)),
+            }
+        }
+    }
+
+    fn a_socket_that_has_unsubscribed_gets_nothing_more(backend: Backend) {
+        let room = Broadcast::new();
+        let server = start(common::server(backend), &room);
+        let mut socket = join(&server);
+        socket.write(Message::text("before")).unwrap();
+        socket.write(Message::text("quit")).unwrap();
+        socket.send(Message::text("after")).unwrap();
+        assert_eq!(read_text(&mut socket), "before");
+        socket.send(Message::binary("echo")).unwrap();
+        assert_eq!(socket.read().unwrap(), Message::binary("echo"));
+        assert_eq!(room.subscriber_count(), 0);
+    }
+
+    fn a_shutdown_delivers_what_was_sent_before_it(backend: Backend) {
+        let room = Broadcast::new();
+        let server = start(common::server(backend).limits(|_| Limits::new()), &room);
+        let mut socket = join(&server);
+        (0..300).for_each(|_| room.send(websocket::Message::Binary(vec![1; 10_000].into())));
+        let stopping = std::thread::spawn(|| server.shutdown());
+        (0..300).for_each(|_| assert_eq!(socket.read().unwrap().len(), 10_000));
+        assert_eq!(close_code(&mut socket), 1001);
+        drop(socket);
+        stopping.join().unwrap().unwrap();
+    }
+);
