@@ -81,7 +81,7 @@ pub use message::{ConnectionInfo, PeerCredentials};
 pub use router::{Next, Router};
 pub use server::api::*;
 pub use service::Limits;
-pub use testing::TestClient;
+pub use testing::{TestBody, TestClient};
 #[cfg(feature = "tls")]
 pub use transport::Tls;
 

@@ -32,4 +32,4 @@ pub(crate) use responder::Responder;
 pub(crate) use state::Executor;
 pub(crate) use state::Service;
 pub(crate) use tunnel::{OpenTunnel, TUNNEL_LOOKAHEAD, Tunnel};
-pub(crate) use wake::Wakeup;
+pub(crate) use wake::{WakeQueue, Wakeup};

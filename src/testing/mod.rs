@@ -2,6 +2,10 @@
 
 mod benchmarks;
 mod client;
+mod connection;
+mod session;
+mod wire;
 
 pub use benchmarks::{RouteTable, write_reply};
-pub use client::{Session, TestClient};
+pub use client::{TestBody, TestClient};
+pub use session::Session;

@@ -1,6 +1,7 @@
 //! Async handlers under `TestClient`.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use corelane::http::{Request, Response};
 use corelane::{Body, Router, TestClient, response};
@@ -60,4 +61,74 @@ async fn send_async_delivers_a_body_up_to_the_limit() {
 fn send_names_the_cure_for_a_handler_that_waits() {
     let router = Router::new().get_async("/", async |_req| std::future::pending().await);
     TestClient::new(router).get("/");
+}
+
+#[test]
+fn requests_come_from_the_peer_and_meet_the_limits() {
+    let router = Router::new().post("/", |req, reply| reply.display(req.peer_addr().unwrap()));
+    let mut client = TestClient::new(router)
+        .peer_addr("[2001:db8::1]:7".parse().unwrap())
+        .limits(|limits| limits.max_body(4));
+    assert_eq!(client.send(Request::post("/").body("four").unwrap()).body(), b"[2001:db8::1]:7");
+    assert_eq!(client.send(Request::post("/").body("five!").unwrap()).status(), 413);
+}
+
+#[tokio::test]
+async fn timeouts_fire_only_once_limits_are_set() {
+    let router = || {
+        let slow = async |_req| {
+            pause(50).await;
+            Ok(response::text("late"))
+        };
+        Router::new()
+            .get_async("/slow", slow)
+            .get_async("/stuck", async |_req| std::future::pending().await)
+            .handler_timeout(Duration::from_millis(5))
+            .post("/", |_req, reply| reply.empty())
+    };
+    assert_eq!(TestClient::new(router()).send_async(get("/slow")).await.body(), b"late");
+
+    let mut client =
+        TestClient::new(router()).limits(|limits| limits.body_timeout(Duration::from_millis(5)));
+    assert_eq!(client.send_async(get("/stuck")).await.status(), 503);
+    let cut_short = Request::post("/").header("content-length", 9).body("half").unwrap();
+    assert_eq!(client.send_async(cut_short).await.status(), 408);
+}
+
+#[tokio::test]
+async fn open_stream_hears_what_later_requests_publish_until_it_is_dropped() {
+    let topic = tokio::sync::broadcast::Sender::<Vec<u8>>::new(4);
+    let (publisher, subscribers) = (topic.clone(), topic.clone());
+    let router = Router::new()
+        .post("/", move |req, reply| reply.display(publisher.send(req.body().into())?))
+        .get_async("/", async move |_req| {
+            let events = stream::unfold(topic.subscribe(), async |mut receiver| {
+                Some((receiver.recv().await, receiver))
+            });
+            Ok(Response::new(Body::from_stream(events)))
+        });
+    let mut client = TestClient::new(router);
+    let mut first = client.open(get("/")).await.into_body();
+    let mut second = client.open(get("/")).await.into_body();
+    for event in ["one", "two"] {
+        let publish = async {
+            pause(1).await;
+            client.send(Request::post("/").body(event).unwrap())
+        };
+        let (first, second, _) = tokio::join!(first.chunk(), second.chunk(), publish);
+        assert_eq!([first.unwrap(), second.unwrap()], [event, event]);
+    }
+    drop(first);
+    assert_eq!(subscribers.receiver_count(), 1);
+}
+
+#[tokio::test]
+async fn endless_stream_of_large_pieces_is_read_piece_by_piece() {
+    let pieces = || stream::repeat(Ok::<_, Infallible>(pattern(100_000)));
+    let router = Router::new()
+        .get_async("/", async move |_req| Ok(Response::new(Body::from_stream(pieces()))));
+    let mut body = TestClient::new(router).open(get("/")).await.into_body();
+    for _ in 0..5 {
+        assert!(body.chunk().await.unwrap() == pattern(100_000));
+    }
 }

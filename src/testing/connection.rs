@@ -1,0 +1,100 @@
+//! The connection of one of a test client's requests.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Context;
+
+use super::session::Session;
+use crate::buffer::Output;
+use crate::proto::Connection;
+use crate::service::{ConnContext, WakeQueue};
+
+/// Whether time passes for the server.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Clock {
+    Stopped,
+    /// It follows tokio's clock, from this instant on.
+    #[cfg(feature = "tokio")]
+    Since(tokio::time::Instant),
+}
+
+pub(super) struct TestConnection {
+    connection: Connection,
+    /// The routes and the worker's state, which all of a client's connections share.
+    server: Rc<RefCell<Session>>,
+    /// It has a queue of its own, since each connection may be read by another task.
+    wakes: Arc<WakeQueue>,
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+    clock: Clock,
+    #[cfg(feature = "tokio")]
+    timer: Option<std::pin::Pin<Box<tokio::time::Sleep>>>,
+    /// What the server has yet to get.
+    request: Vec<u8>,
+    /// What the server has sent, and the client has yet to read.
+    pub(super) received: Vec<u8>,
+}
+
+impl TestConnection {
+    pub(super) fn new(server: &Rc<RefCell<Session>>, clock: Clock, request: Vec<u8>) -> Self {
+        Self {
+            connection: Connection::new(&server.borrow().service),
+            server: Rc::clone(server),
+            wakes: Arc::default(),
+            clock,
+            #[cfg(feature = "tokio")]
+            timer: None,
+            request,
+            received: Vec::new(),
+        }
+    }
+
+    /// Whether the server has no more to do for the request.
+    pub(super) fn is_done(&self) -> bool {
+        self.request.is_empty() && (self.connection.is_idle() || self.connection.ending().is_some())
+    }
+
+    /// Gives the server a turn. Unless it is then done, `cx` is woken when another is due.
+    pub(super) fn turn(&mut self, cx: &mut Context<'_>) {
+        self.wakes.set_worker(cx.waker().clone());
+        self.wakes.drain_into(&mut Vec::new());
+        #[cfg(feature = "tokio")]
+        self.read_clock();
+        let Session { routes, service, info, .. } = &mut *self.server.borrow_mut();
+        service.wakes = Arc::clone(&self.wakes);
+        let (out, room) = (&mut Output::default(), service.limits.max_unsent.max(1));
+        let mut context = ConnContext { routes, service, out, room, direct: false, info, token: 0 };
+        self.connection.advance(&mut std::mem::take(&mut self.request), &mut context);
+        if context.is_full() {
+            cx.waker().wake_by_ref();
+        }
+        self.received.extend(out.parts(0).concat());
+    }
+
+    /// Moves the server's time on, and acts on a deadline that has passed.
+    #[cfg(feature = "tokio")]
+    fn read_clock(&mut self) {
+        let Clock::Since(start) = self.clock else { return };
+        let service = &mut self.server.borrow_mut().service;
+        service.set_time(crate::sys::Time::ZERO + start.elapsed());
+        if self.request.is_empty() && self.connection.deadline() <= service.now {
+            self.connection.expire(service);
+        }
+    }
+
+    /// Has `cx` woken at the connection's deadline.
+    #[cfg(feature = "tokio")]
+    pub(super) fn set_timer(&mut self, cx: &mut Context<'_>) {
+        use crate::sys::Time;
+
+        let deadline = self.connection.deadline();
+        let (Clock::Since(start), false) = (self.clock, deadline == Time::NEVER) else { return };
+        let timer = tokio::time::sleep_until(start + deadline.since(Time::ZERO));
+        if self.timer.insert(Box::pin(timer)).as_mut().poll(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
+    }
+
+    #[cfg(not(feature = "tokio"))]
+    pub(super) fn set_timer(&mut self, _: &mut Context<'_>) {}
+}

@@ -1,0 +1,96 @@
+//! A connection without a socket.
+
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use crate::buffer::Output;
+use crate::message::ConnectionInfo;
+use crate::proto::Connection;
+use crate::router::{Router, Routes};
+use crate::service::{ConnContext, Limits, Service};
+use crate::sys::Time;
+
+/// The real state machine on a clock that stands still until it is told to move.
+pub struct Session {
+    pub(super) routes: Routes,
+    pub(super) service: Service,
+    connection: Connection,
+    pub(super) info: ConnectionInfo,
+    /// A copy of the latest input, which a protocol may overwrite.
+    input: Vec<u8>,
+    out: Output,
+}
+
+impl Session {
+    /// # Panics
+    ///
+    /// If the routes are not valid.
+    pub fn new(router: Router, limits: Limits) -> Self {
+        let routes = Routes::new(router).unwrap_or_else(|error| panic!("{error}"));
+        let service = Service::new(limits, Default::default(), Time::ZERO);
+        let connection = Connection::new(&service);
+        let info =
+            ConnectionInfo::new(Some((Ipv4Addr::LOCALHOST, 49152).into()), Default::default());
+        Self { routes, service, connection, info, input: Vec::new(), out: Output::default() }
+    }
+
+    /// Lets the connection speak HTTP/2, if it starts with that preface.
+    #[cfg(feature = "http2")]
+    pub fn with_http2(mut self) -> Self {
+        self.service.http2 = true;
+        self.connection = Connection::new(&self.service);
+        self
+    }
+
+    /// The bytes that the memory account holds.
+    pub fn held_bytes(&self) -> usize {
+        self.service.memory.total()
+    }
+
+    /// Delivers `input`, and returns what that adds to the output.
+    pub fn feed(&mut self, input: &[u8]) -> &Output {
+        self.out.clear();
+        if !self.service.wakes.is_empty() {
+            self.service.wakes.drain_into(&mut Vec::new());
+        }
+        if self.connection.deadline() <= self.service.now {
+            self.connection.expire(&self.service);
+        }
+        self.input.clear();
+        self.input.extend_from_slice(input);
+        let Self { routes, service, connection, info, input, out } = self;
+        let room = usize::MAX;
+        let mut context = ConnContext { routes, service, out, room, direct: false, info, token: 0 };
+        connection.advance(input, &mut context);
+        // A large body is spliced in, which stops the output until it has been taken.
+        while context.out.has_splice() {
+            *context.out = context.out.parts(0).concat().into();
+            connection.advance(&mut [], &mut context);
+        }
+        &self.out
+    }
+
+    /// Half-closes the connection, and returns what that adds to the output.
+    pub fn end(&mut self) -> &Output {
+        self.connection.end_input();
+        self.feed(&[])
+    }
+
+    /// Lets time pass, and returns what that adds to the output.
+    pub fn wait(&mut self, time: Duration) -> &Output {
+        self.service.set_time(self.service.now + time);
+        self.feed(&[])
+    }
+
+    /// Whether the server has ended the connection.
+    pub fn is_over(&self) -> bool {
+        self.connection.ending().is_some()
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").finish_non_exhaustive()
+    }
+}
