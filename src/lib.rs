@@ -17,7 +17,8 @@
 //! |---|---|
 //! | `tokio` | async handlers, and streaming both ways |
 //! | `tower` | tower services, such as an axum `Router` |
-//! | `gzip` | requests with `Content-Encoding: gzip` |
+//! | `gzip` | requests with `Content-Encoding: gzip`, and gzip for `Router::compress` |
+//! | `brotli`, `zstd` | those codings for `Router::compress` |
 //! | `files` | static files |
 //! | `tls` | TLS 1.2 and 1.3 |
 //! | `http2` | HTTP/2 |
@@ -45,6 +46,11 @@ compile_error!("corelane runs only on Linux, on x86-64 and aarch64");
 
 mod backend;
 mod buffer;
+#[cfg_attr(
+    not(any(feature = "brotli", feature = "files", feature = "gzip", feature = "zstd")),
+    allow(dead_code)
+)]
+mod compression;
 #[cfg(feature = "files")]
 mod files;
 mod handler;

@@ -22,6 +22,8 @@ pub(crate) struct Spares {
     pub(crate) headers: HeaderMap,
     /// Its room is used again once the requests before have let go of it.
     heads: BytesMut,
+    /// A buffer for a small reply while it is compressed.
+    pub(crate) compressed: Vec<u8>,
     /// A buffer in which a protocol can put a request's head together.
     #[cfg_attr(not(feature = "http2"), expect(dead_code))]
     pub(crate) decoded_head: Vec<u8>,

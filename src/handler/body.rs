@@ -10,6 +10,7 @@ use http_body::{Frame, SizeHint};
 
 use super::error::BoxError;
 use crate::buffer::BodyChunk;
+use crate::compression::CompressedBody;
 
 type Stream = Pin<Box<dyn http_body::Body<Data = Bytes, Error = BoxError>>>;
 
@@ -34,6 +35,7 @@ pub struct Body(Kind);
 enum Kind {
     Whole(Bytes),
     Stream(Stream),
+    Compressed(Box<CompressedBody<Body>>),
     #[cfg_attr(not(feature = "files"), expect(dead_code))]
     FileSource(Box<dyn FileSource>),
     /// No body, and for the connection, what it speaks after a 101.
@@ -82,6 +84,15 @@ impl Body {
         Self(Kind::FileSource(Box::new(source)))
     }
 
+    pub(crate) fn compressed(body: Box<CompressedBody<Self>>) -> Self {
+        Self(Kind::Compressed(body))
+    }
+
+    /// What the server holds to make this body.
+    pub(crate) fn held_bytes(&self) -> usize {
+        if let Kind::Compressed(body) = &self.0 { body.held_bytes() } else { 0 }
+    }
+
     /// Like `poll_frame`, for a connection that may be able to send a file.
     pub(crate) fn poll_chunk(
         &mut self,
@@ -94,6 +105,9 @@ impl Body {
             }
             Kind::Stream(stream) => {
                 stream.as_mut().poll_frame(cx).map_ok(|frame| frame.map_data(BodyChunk::Memory))
+            }
+            Kind::Compressed(body) => {
+                body.poll_frame(cx).map_ok(|frame| frame.map_data(BodyChunk::Memory))
             }
             Kind::FileSource(pieces) if pieces.left() > 0 => pieces
                 .poll_chunk(cx, takes_file)
@@ -163,6 +177,7 @@ impl http_body::Body for Body {
             Kind::FileSource(pieces) => pieces.left() == 0,
             Kind::Switching(_) => true,
             Kind::Stream(stream) => stream.is_end_stream(),
+            Kind::Compressed(body) => body.is_end_stream(),
         }
     }
 
@@ -172,6 +187,7 @@ impl http_body::Body for Body {
             Kind::FileSource(pieces) => SizeHint::with_exact(pieces.left()),
             Kind::Switching(_) => SizeHint::with_exact(0),
             Kind::Stream(stream) => stream.size_hint(),
+            Kind::Compressed(_) => SizeHint::default(),
         }
     }
 }

@@ -104,6 +104,12 @@ impl Reply<'_> {
         self.state.shortcuts.file
     }
 
+    /// Whether the route compresses, and the client accepts that.
+    #[cfg(feature = "files")]
+    pub(crate) fn may_be_compressed(&self) -> bool {
+        self.state.head.negotiation.is_some_and(|negotiation| negotiation.coding.is_some())
+    }
+
     pub(crate) fn chunk(self, chunk: BodyChunk) -> Result<Sent, Error> {
         self.state.check()?;
         self.state.chunk = Some(chunk);

@@ -6,7 +6,7 @@ use super::async_handler::AsyncHandler;
 use super::error::Error;
 use super::plain_reply::Preamble;
 use crate::buffer::BodyChunk;
-use crate::message::{ContentType, ResponseHead};
+use crate::message::{ContentType, Negotiation, ResponseHead};
 
 /// The shortcuts that a connection offers to the next reply.
 #[derive(Clone, Copy, Debug, Default)]
@@ -74,6 +74,12 @@ impl ReplyState {
         self.shortcuts = shortcuts;
         self.middleware_size = 0;
         self.misuse = None;
+    }
+
+    /// Has the reply staged, so that the service can compress it.
+    pub(crate) fn expect_compression(&mut self, negotiation: Negotiation) {
+        self.head.negotiation = Some(negotiation);
+        self.shortcuts.plain = false;
     }
 
     /// Lets the headers that have been set so far survive an error.

@@ -36,6 +36,11 @@ impl<'a> Request<'a> {
         Self { raw, head, body, params, info, local: PhantomData }
     }
 
+    /// The same request with another head.
+    pub(crate) fn with_head(&self, head: &'a RequestHead, raw: &'a [u8]) -> Self {
+        Self { raw, head, ..*self }
+    }
+
     /// The method. A `GET` route also sees `HEAD`.
     #[inline]
     pub fn method(&self) -> &'a Method {

@@ -3,6 +3,8 @@
 //! HTTP/1.1's stay in the *lines* that they arrived in. All others are *records*: the lengths of
 //! the name and of the value, then the name and the value.
 
+use std::borrow::Cow;
+
 use crate::sys::{append, scan};
 
 /// The bytes of a record before its name.
@@ -122,6 +124,19 @@ impl HeaderList {
 pub(crate) fn is_named<const N: usize>(name: &[u8], lower_case: &[u8; N]) -> bool {
     // In a token, only a capital letter becomes a small one by gaining this bit.
     <[u8; N]>::try_from(name).is_ok_and(|name| name.map(|byte| byte | 0x20) == *lower_case)
+}
+
+/// The values of all headers of one name, as one list.
+pub(crate) fn joined<'a, const N: usize>(
+    headers: Headers<'a>,
+    lower_case: &[u8; N],
+) -> Option<Cow<'a, [u8]>> {
+    let mut values = headers.filter(|(name, _)| is_named(name, lower_case)).map(|(_, value)| value);
+    let mut list = Cow::Borrowed(values.next()?);
+    for value in values {
+        list.to_mut().extend(b",".iter().chain(value));
+    }
+    Some(list)
 }
 
 /// RFC 9110, 5.6.2.

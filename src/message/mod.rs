@@ -3,6 +3,7 @@
 mod connection_info;
 mod control_headers;
 mod headers;
+mod negotiation;
 mod refusal;
 mod request_head;
 mod response_head;
@@ -13,11 +14,12 @@ pub(crate) use connection_info::ConnectionDetails;
 pub(crate) use connection_info::TlsDetails;
 pub use connection_info::{ConnectionInfo, PeerCredentials};
 pub(crate) use control_headers::{ControlHeaders, is_host};
-#[cfg(feature = "websocket")]
-pub(crate) use headers::has_token;
-pub(crate) use headers::{HeaderList, Headers, decimal, is_token};
+pub(crate) use headers::{HeaderList, Headers, decimal, has_token, is_named, is_token, joined};
 #[cfg(feature = "http2")]
-pub(crate) use headers::{RECORD_PREFIX, is_named, push_record, record_prefix, split_record};
+pub(crate) use headers::{RECORD_PREFIX, push_record, record_prefix, split_record};
+#[cfg(feature = "files")]
+pub(crate) use negotiation::weighted;
+pub(crate) use negotiation::{Negotiation, ResponseCoding, preferred};
 pub use refusal::BodyError;
 pub(crate) use refusal::{Late, Refusal};
 pub(crate) use request_head::{BodyLength, Coding, Persistence, RequestHead, Span};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use http::{Method, Version};
 
-use super::headers::Headers;
+use super::headers::{Headers, push_record};
 
 /// A range of the head's bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -111,6 +111,31 @@ impl RequestHead {
             Version::HTTP_2 => Headers::Records { records: self.headers.of(raw), authority },
             _ => Headers::Lines { lines: self.headers.of(raw), at: 0, authority },
         }
+    }
+
+    /// A copy of the head and its bytes, in which `replacements` stand for all headers of their names.
+    pub(crate) fn with_headers<'a>(
+        &self,
+        raw: &'a [u8],
+        replacements: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone,
+    ) -> (Self, Vec<u8>) {
+        let mut head = Self { authority: Span::default(), ..self.clone() };
+        let mut copy = raw[..self.headers.start()].to_vec();
+        let is_replaced =
+            |name: &[u8]| replacements.clone().any(|(other, _)| other.eq_ignore_ascii_case(name));
+        let kept = head.headers(raw).filter(|(name, _)| !is_replaced(name));
+        for (name, value) in kept.chain(replacements.clone()) {
+            match self.version {
+                Version::HTTP_2 => push_record(&mut copy, name, value),
+                _ => copy.extend([name, b": ", value, b"\r\n"].into_iter().flatten()),
+            }
+        }
+        if self.version != Version::HTTP_2 {
+            copy.extend_from_slice(b"\r\n");
+        }
+        head.authority = self.authority;
+        head.headers.end_at(copy.len());
+        (head, copy)
     }
 
     /// Where the path and the query lie.

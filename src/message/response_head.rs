@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use http::StatusCode;
 
 use super::headers::{HeaderList, has_token, is_named};
+use super::negotiation::Negotiation;
 
 /// The value of `Server`, unless a handler sets its own.
 pub(crate) const SERVER: &str = "corelane";
@@ -42,6 +43,8 @@ pub(crate) struct ResponseHead {
     pub(crate) has_content_type: bool,
     /// The program has set `Connection: close`.
     pub(crate) asks_to_close: bool,
+    /// What the request accepts, if its route compresses.
+    pub(crate) negotiation: Option<Negotiation>,
     /// The value of `Date`.
     pub(crate) date: [u8; 29],
 }
@@ -55,6 +58,7 @@ impl ResponseHead {
             has_server: false,
             has_content_type: false,
             asks_to_close: false,
+            negotiation: None,
             date: [0; 29],
         }
     }
@@ -74,6 +78,7 @@ impl ResponseHead {
         self.has_server = false;
         self.has_content_type = false;
         self.asks_to_close = false;
+        self.negotiation = None;
     }
 
     /// Adds a header whose name and value are known to be valid.

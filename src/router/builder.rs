@@ -244,7 +244,7 @@ impl Router {
 
     /// A guard that is written before its routes would guard nothing, and nothing would show it.
     #[track_caller]
-    fn so_far(&mut self, method: &str) -> &mut [Entry] {
+    pub(super) fn so_far(&mut self, method: &str) -> &mut [Entry] {
         let is_empty = self.entries.is_empty();
         assert!(!is_empty, "`{method}` covers the routes added before it, and there are none");
         &mut self.entries

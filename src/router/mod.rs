@@ -3,6 +3,7 @@
 #[cfg(feature = "tokio")]
 mod async_routes;
 mod builder;
+mod compress;
 mod misses;
 mod route;
 mod short_paths;

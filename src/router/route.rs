@@ -4,6 +4,7 @@ use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::compress;
 use crate::handler::{Error, Reply, Request, Sent};
 
 type Handler = dyn Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error>;
@@ -46,6 +47,7 @@ pub(crate) struct Route {
     pub(crate) body_total_timeout: Option<Duration>,
     pub(crate) handler_timeout: Option<Duration>,
     pub(crate) cancel_on_close: Option<bool>,
+    pub(super) compresses: bool,
 }
 
 impl Route {
@@ -60,6 +62,7 @@ impl Route {
             body_total_timeout: None,
             handler_timeout: None,
             cancel_on_close: None,
+            compresses: false,
         }
     }
 
@@ -72,6 +75,11 @@ impl Route {
         for layer in middleware.iter().cloned() {
             let inner = self.handler;
             self.handler = Rc::new(move |req, reply| layer(req, reply, Next(&*inner)));
+        }
+        if self.compresses {
+            let inner = self.handler;
+            self.handler =
+                Rc::new(move |req, reply| compress::negotiate(req, reply, Next(&*inner)));
         }
         self
     }

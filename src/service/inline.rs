@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::StatusCode;
 
+use super::compress;
 use super::context::ConnContext;
 use super::responder::Responder;
 use super::send_body::SendBody;
@@ -65,6 +66,11 @@ pub(super) fn send_staged(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Delivery {
+    if let Some(negotiation) = context.service.reply.head.negotiation
+        && let Some(delivery) = compress::staged(negotiation, head_only, responder, context)
+    {
+        return delivery;
+    }
     let reply = &context.service.reply;
     debug_assert_eq!(reply.outcome, Outcome::Staged);
     let len = reply.chunk.as_ref().map_or(reply.body.len(), BodyChunk::len);

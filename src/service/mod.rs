@@ -8,6 +8,7 @@
 //! Nothing here touches a socket or reads a clock.
 
 mod collector;
+mod compress;
 mod context;
 mod entry;
 mod exchange;

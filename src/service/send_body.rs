@@ -54,7 +54,7 @@ impl SendBody {
     }
 
     pub(super) fn held_bytes(&self) -> usize {
-        self.unsent.as_ref().map_or(0, |unsent| unsent.reservation.bytes())
+        self.unsent.as_ref().map_or(0, |unsent| unsent.reservation.bytes()) + self.body.held_bytes()
     }
 
     /// Sends what it can. It is also pending, with no wake-up to come, when the responder has no

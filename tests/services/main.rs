@@ -6,6 +6,7 @@
 mod common;
 
 mod bodies;
+mod compression;
 mod edges;
 mod examples;
 mod files;

@@ -17,7 +17,7 @@ use super::state::Service;
 use super::tunnel::OpenTunnel;
 use crate::buffer::Reservation;
 use crate::handler::{AsyncRequest, Error, Request, RequestBody, ResponseFuture, copy_head, panic};
-use crate::message::{HeaderList, Refusal};
+use crate::message::{HeaderList, Negotiation, Refusal};
 use crate::metrics::{ABANDONED, TimedOut};
 use crate::router::Route;
 use crate::sys::Time;
@@ -71,6 +71,7 @@ pub(crate) struct Exchange {
     /// What middleware has set, for the async handler's response.
     headers: HeaderList,
     asks_to_close: bool,
+    negotiation: Option<Negotiation>,
     handler_deadline: Time,
     cancel_on_close: bool,
     status: StatusCode,
@@ -90,6 +91,7 @@ impl Exchange {
             head_only: matches!(*line.method, Method::HEAD),
             headers: HeaderList::default(),
             asks_to_close: false,
+            negotiation: None,
             handler_deadline: Time::NEVER,
             cancel_on_close: false,
             status: ABANDONED,
@@ -152,6 +154,7 @@ impl Exchange {
             self.headers = reply.head.headers.clone();
         }
         self.asks_to_close = reply.head.asks_to_close;
+        self.negotiation = reply.head.negotiation;
         self.handler_deadline = *now + route.handler_timeout.unwrap_or(limits.handler_timeout);
         self.cancel_on_close = route.cancel_on_close.unwrap_or(service.cancel_on_close);
         let copied = copy_head(request, &mut passed, spares, route.kind.decodes());

@@ -10,6 +10,7 @@ use crate::buffer::BodyChunk;
 use crate::handler::{Body, Error, Outcome, Request, Shortcuts, panic, report_broken_body};
 use crate::message::{Framing, decimal};
 use crate::service::collector::Collector;
+use crate::service::compress;
 use crate::service::context::ConnContext;
 use crate::service::inline::{self, Delivery};
 use crate::service::responder::Responder;
@@ -219,7 +220,12 @@ impl Exchange {
             return Ok(());
         }
         reply.check()?;
-        let framing = Framing::new(status, self.head_only, body.length(self.head_only, declared));
+        let mut length = body.length(self.head_only, declared);
+        if let Some(negotiation) = self.negotiation {
+            length = compress::response(negotiation, body, length, self.head_only, context.service);
+        }
+        let Service { reply, counters, .. } = &*context.service;
+        let framing = Framing::new(status, self.head_only, length);
         counters.replied(status);
         responder.send_head(&reply.head, framing, context.out);
         let delivery = match body.whole() {

@@ -1,0 +1,23 @@
+//! Compressing a response, for the routes that ask.
+//!
+//! Before the handler runs, [`negotiate`] picks a coding from the request. When the response's head
+//! is ready, [`coding_for`] says whether that coding applies. A small body is then compressed
+//! [at once](compress), and any other as a [`CompressedBody`].
+
+#[cfg(feature = "brotli")]
+mod brotli;
+mod encoder;
+mod etag;
+#[cfg(any(feature = "gzip", feature = "files"))]
+mod gzip;
+mod policy;
+mod stream;
+#[cfg(feature = "zstd")]
+mod zstd;
+
+pub(crate) use encoder::{CODINGS, STEP, compress};
+pub(crate) use etag::OriginalTags;
+#[cfg(feature = "files")]
+pub(crate) use policy::{MIN_LEN, forbids_transform, is_compressible};
+pub(crate) use policy::{coding_for, mark_compressed, negotiate};
+pub(crate) use stream::CompressedBody;
