@@ -7,6 +7,7 @@ use http::StatusCode;
 
 use super::range::{self, Selection};
 use super::resource::{Resource, Variant};
+use crate::message::{preferred, weighted};
 
 type HeaderText<'a> = Option<Cow<'a, [u8]>>;
 
@@ -49,14 +50,11 @@ impl<'a> Conditions<'a> {
     /// The variant that the client's `Accept-Encoding` prefers, with its coding.
     pub(super) fn choose<'r>(&self, resource: &'r Resource) -> (Option<&'static str>, &'r Variant) {
         let accepted = self.accept_encoding.as_deref().unwrap_or_default();
-        let siblings = resource.siblings.iter().rev();
-        let weighed = siblings.map(|(coding, variant)| (weight(accepted, coding), coding, variant));
-        match weighed.max_by_key(|(weight, ..)| *weight) {
-            Some((best @ 1.., coding, variant)) if best >= weight(accepted, "identity") => {
-                (Some(coding), variant)
-            }
-            _ => (None, &resource.plain),
-        }
+        // A range is never cut from what the server has compressed itself.
+        let compressed = if self.range.is_some() { &[][..] } else { &resource.compressed };
+        let coded = resource.siblings.iter().chain(compressed);
+        let offers = coded.map(|(coding, variant)| (*coding, (Some(*coding), variant)));
+        preferred(accepted, offers).unwrap_or((None, &resource.plain))
     }
 
     /// The status of a precondition that does not hold, in the order of RFC 9110, 13.2.2.
@@ -118,29 +116,4 @@ fn is_date_of(header: &HeaderText<'_>, variant: &Variant) -> bool {
 /// images and `fetch` accept it only through `*/*`.
 pub(super) fn names_html(accept: &[u8]) -> bool {
     weighted(accept).any(|(name, weight)| name.eq_ignore_ascii_case("text/html") && weight > 0)
-}
-
-/// The items of `Accept` or `Accept-Encoding`, each with its `q` in thousandths.
-fn weighted(list: &[u8]) -> impl Iterator<Item = (&str, u16)> {
-    items(list).filter_map(|item| {
-        let mut parts = str::from_utf8(item).ok()?.split(';').map(str::trim);
-        let name = parts.next()?;
-        let quality = parts.find_map(|it| it.strip_prefix(['q', 'Q'])?.strip_prefix('='));
-        let quality = quality.map_or(1.0, |number| number.parse::<f32>().unwrap_or(0.0));
-        Some((name, (quality.clamp(0.0, 1.0) * 1000.0).round() as u16))
-    })
-}
-
-/// How much `Accept-Encoding` wants `coding`, in thousandths.
-fn weight(accepted: &[u8], coding: &str) -> u16 {
-    let mut otherwise = 0;
-    for (name, weight) in weighted(accepted) {
-        match name {
-            "*" => otherwise = weight,
-            name if name.eq_ignore_ascii_case(coding) => return weight,
-            name if name.eq_ignore_ascii_case("x-gzip") && coding == "gzip" => return weight,
-            _ => {}
-        }
-    }
-    otherwise
 }

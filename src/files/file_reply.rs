@@ -12,6 +12,7 @@ use super::multipart::Multipart;
 use super::range::{Selection, content_range};
 use super::resource::{MIN_SENDFILE, Resource, Variant};
 use crate::buffer::BodyChunk;
+use crate::compression::is_compressible;
 use crate::handler::{Body, Error, Reply, Sent};
 
 pub(super) struct FileReply<'r> {
@@ -79,6 +80,13 @@ impl<'r> FileReply<'r> {
         Self { resource, variant, coding, status, content, content_range: None }
     }
 
+    /// Whether a router that compresses would compress this reply.
+    pub(super) fn is_compressible(&self) -> bool {
+        self.status == StatusCode::OK
+            && self.coding.is_none()
+            && is_compressible(self.resource.content_type.as_bytes())
+    }
+
     /// The body, if it is one chunk that can be sent without waiting for the disk. Any other body
     /// takes a [`response`](Self::response).
     pub(super) fn chunk(&self, takes_file: bool) -> Option<BodyChunk> {
@@ -141,15 +149,18 @@ impl<'r> FileReply<'r> {
         // The page of a 404 is not a version of what was asked for.
         let has_validators = !self.status.is_client_error();
         let last_modified = self.variant.modified.as_ref().map(|modified| &*modified.text);
+        let varies = !self.resource.siblings.is_empty() || !self.resource.compressed.is_empty();
+        let is_compressed_here = self.coding.is_some() && self.resource.siblings.is_empty();
+        let has_ranges = self.status.is_success() && !is_compressed_here;
         let headers = [
             ("Content-Type", content_type),
             ("Content-Encoding", self.coding.filter(|_| has_file)),
             ("Content-Range", self.content_range.as_deref()),
-            ("Accept-Ranges", self.status.is_success().then_some("bytes")),
+            ("Accept-Ranges", has_ranges.then_some("bytes")),
             ("ETag", has_validators.then_some(&*self.variant.etag)),
             ("Last-Modified", last_modified.filter(|_| has_validators)),
             ("Cache-Control", self.resource.cache_control.as_deref().filter(|_| is_about_file)),
-            ("Vary", (!self.resource.siblings.is_empty()).then_some("Accept-Encoding")),
+            ("Vary", varies.then_some("Accept-Encoding")),
         ];
         headers.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }

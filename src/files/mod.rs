@@ -1,6 +1,7 @@
 //! Static files: inline from a cache, and otherwise from the disk, on other threads.
 
 mod cache;
+mod compressed;
 mod conditions;
 mod disk;
 mod file_reply;
@@ -18,10 +19,12 @@ mod site;
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use self::folder::Folder;
 use self::options::{CacheRule, Options};
 use self::site::Site;
+use crate::compression::forbids_transform;
 use crate::router::Router;
 
 /// The files in a folder, served for `GET` and `HEAD`.
@@ -125,6 +128,15 @@ impl Files {
         Ok(self)
     }
 
+    /// Sets whether files are compressed, as by [`Router::compress`]. It is off by default.
+    ///
+    /// A file that fits the cache is compressed once, and a larger one for each request. A file's
+    /// own `.br`, `.zst` or `.gz` sibling is preferred.
+    pub fn compress(mut self, enabled: bool) -> Self {
+        self.options.compressed = enabled.then(Arc::default);
+        self
+    }
+
     /// Sets whether a folder without an `index.html` is listed. It is off by default.
     ///
     /// A listing shows only what would be served, and at most 2,000 entries.
@@ -170,12 +182,21 @@ impl Files {
         let mut options = self.options.clone();
         options.merge_cache_control();
         let headers = std::mem::take(&mut options.headers);
+        let compresses = options.compressed.is_some();
+        let mut cache_control =
+            headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case("cache-control"));
+        if cache_control.any(|(_, value)| forbids_transform(value.as_bytes())) {
+            options.compressed = None;
+        }
         let site = Rc::new(Site::new(options));
         let mut router = Router::new();
         // Each cache miss makes an async handler of its own. This unused one tells the worker that
         // it needs tokio.
         router.async_handler(async |_req| std::future::pending().await);
-        let router = router.fallback(move |req, reply| site.serve(req, reply));
+        let mut router = router.fallback(move |req, reply| site.serve(req, reply));
+        if compresses {
+            router = router.compress();
+        }
         if headers.is_empty() {
             return router;
         }

@@ -4,10 +4,12 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use globset::{Glob, GlobMatcher};
 use http::{HeaderName, HeaderValue};
 
+use super::compressed::Store;
 use super::folder::Folder;
 
 /// The headers that describe one reply or its connection, and so cannot be the same for all.
@@ -40,6 +42,8 @@ pub(super) struct Options {
     pub(super) lists_folders: bool,
     /// The charset that text is declared in, if any.
     pub(super) charset: Option<String>,
+    /// `None` unless files are compressed.
+    pub(super) compressed: Option<Arc<Store>>,
 }
 
 impl Options {
@@ -53,6 +57,7 @@ impl Options {
             headers: Vec::new(),
             lists_folders: false,
             charset: Some("utf-8".into()),
+            compressed: None,
         }
     }
 

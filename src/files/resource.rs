@@ -48,6 +48,7 @@ pub(super) struct Variant {
 }
 
 /// A time of modification in whole seconds, and the same as an HTTP date.
+#[derive(Clone)]
 pub(super) struct Modified {
     pub(super) time: SystemTime,
     pub(super) text: String,
@@ -59,6 +60,8 @@ pub(super) struct Resource {
     pub(super) plain: Variant,
     /// The compressed siblings with their codings, best first.
     pub(super) siblings: Vec<(&'static str, Variant)>,
+    /// What the server has compressed itself, for a file without siblings.
+    pub(super) compressed: Vec<(&'static str, Variant)>,
 }
 
 /// What there is under a name.
@@ -114,12 +117,17 @@ impl Resource {
                 _ => {}
             }
         }
-        Ok(Found::Resource(Self {
+        let mut resource = Self {
             content_type: content_type(&name, options.charset.as_deref()),
             cache_control: options.cache_control(&name),
             plain,
             siblings,
-        }))
+            compressed: Vec::new(),
+        };
+        if let Some(store) = &options.compressed {
+            resource.compressed = store.variants(&name, &resource, options.cache_size)?;
+        }
+        Ok(Found::Resource(resource))
     }
 
     /// The listing of the folder `name`, which is empty or ends in a slash.
@@ -133,11 +141,16 @@ impl Resource {
             cache_control: None,
             plain: Variant::in_memory(page.into(), ""),
             siblings: Vec::new(),
+            compressed: Vec::new(),
         }))
     }
 
     pub(super) fn variants(&self) -> impl Iterator<Item = &Variant> {
-        self.siblings.iter().map(|(_, variant)| variant).chain([&self.plain])
+        self.siblings
+            .iter()
+            .chain(&self.compressed)
+            .map(|(_, variant)| variant)
+            .chain([&self.plain])
     }
 }
 
@@ -172,7 +185,7 @@ impl Variant {
     }
 
     /// The tag of a small file is a hash of its content.
-    fn in_memory(bytes: Bytes, coding: &str) -> Self {
+    pub(super) fn in_memory(bytes: Bytes, coding: &str) -> Self {
         let mut version = DefaultHasher::new();
         version.write(coding.as_bytes());
         version.write(&bytes);

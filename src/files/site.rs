@@ -79,7 +79,8 @@ impl Site {
             && let Found::Resource(resource) = &**found
         {
             let file_reply = FileReply::new(resource, &Conditions::new(is_get, req.headers()));
-            if let Some(chunk) = file_reply.chunk(can_sendfile) {
+            let needs_bytes = reply.may_be_compressed() && file_reply.is_compressible();
+            if let Some(chunk) = file_reply.chunk(can_sendfile && !needs_bytes) {
                 return file_reply.reply(chunk, reply);
             }
         }

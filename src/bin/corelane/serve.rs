@@ -35,6 +35,9 @@ struct SiteArgs {
     /// Add a header to every reply; may be repeated
     #[arg(long, value_name = "NAME: VALUE")]
     header: Vec<String>,
+    /// Compress text files for the clients that accept it
+    #[arg(long)]
+    compress: bool,
     /// List a folder that has no index.html
     #[arg(long)]
     list: bool,
@@ -61,6 +64,7 @@ impl SiteArgs {
     fn apply(&self, files: Files) -> Result<Files, String> {
         let mut files =
             files.list(self.list).hidden(self.hidden).follow_symlinks(self.follow_symlinks);
+        files = files.compress(self.compress);
         if let Some(name) = &self.fallback {
             files = files.fallback(name).map_err(|error| format!("--fallback: {error}"))?;
         }

@@ -3,6 +3,7 @@
 #![cfg(feature = "files")]
 
 mod command;
+mod compression;
 mod confinement;
 mod options;
 mod protocol;
