@@ -7,6 +7,8 @@ mod clock;
 mod descriptors;
 mod epoll;
 mod header_value;
+#[cfg(target_env = "gnu")]
+mod heap;
 mod interfaces;
 mod process;
 pub(crate) mod queues;
@@ -27,12 +29,14 @@ pub(crate) use descriptors::{
 };
 pub(crate) use epoll::{Epoll, Readiness};
 pub(crate) use header_value::header_value;
+#[cfg(target_env = "gnu")]
+pub(crate) use heap::release_memory;
 pub(crate) use interfaces::interface_addresses;
 #[cfg(feature = "tokio")]
 pub(crate) use process::allow_cpus;
 pub(crate) use process::{
     allowed_cpus, block_file_size_signal, current_cpu, pin_to_cpu, raise_descriptor_limit,
-    release_memory, stderr_stays_full,
+    stderr_stays_full,
 };
 #[cfg(feature = "files")]
 pub(crate) use process::{ignores_sigpipe, may_write_file_of};
@@ -42,6 +46,10 @@ pub(crate) use thread_clock::ThreadClock;
 #[cfg(feature = "tokio")]
 pub(crate) use wakeup::watch_readable;
 pub(crate) use wakeup::{Alarm, Bell};
+
+/// musl returns freed memory to the kernel by itself.
+#[cfg(not(target_env = "gnu"))]
+pub(crate) fn release_memory() {}
 
 /// Turns a system call's return value into a count, or into `errno`.
 #[inline]

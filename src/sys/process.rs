@@ -45,15 +45,6 @@ pub(crate) fn raise_descriptor_limit(wanted: u64) -> io::Result<u64> {
     Ok(if raised.rlim_cur > limit.rlim_cur && raise() { raised.rlim_cur } else { limit.rlim_cur })
 }
 
-/// Returns free memory to the kernel. glibc keeps all that lies below its last live allocation.
-pub(crate) fn release_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: the call takes no pointer, and touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
 /// Makes the calling thread's writes past `RLIMIT_FSIZE` fail, where they would end the process.
 pub(crate) fn block_file_size_signal() {
     // SAFETY: `sigemptyset` makes the zeros a valid set, which the last call only reads.

@@ -1,0 +1,76 @@
+//! Returning the memory that glibc's allocator keeps free to the kernel.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+/// Large blocks keep their number down, and small blocks take what those leave.
+const BLOCK_SIZES: [usize; 2] = [8 << 20, 1 << 20];
+/// A multiple of every page size.
+const PAGE: usize = 64 * 1024;
+
+/// Returns free memory to the kernel. glibc keeps all that lies below its last live allocation.
+pub(crate) fn release_memory() {
+    release_end_of_heap();
+    // SAFETY: the call takes no pointer, and touches only memory that is free.
+    unsafe { libc::malloc_trim(0) };
+}
+
+/// `malloc_trim` leaves out the free end of every heap but the main thread's, and `free` keeps up
+/// to 64 MiB there once it has seen a large block. So the calling thread allocates blocks until its
+/// heap has to grow, and discards their pages.
+fn release_end_of_heap() -> Option<()> {
+    let statm = File::open("/proc/self/statm").ok()?;
+    let mut blocks = Vec::new();
+    for size in BLOCK_SIZES {
+        let before = writable_pages(&statm)?;
+        while let Some(block) = Block::allocate(size) {
+            block.discard_pages();
+            if writable_pages(&statm)? != before {
+                break;
+            }
+            blocks.push(block);
+        }
+    }
+    Some(())
+}
+
+/// The size of the process's private, writable mappings. gVisor does not tell it.
+fn writable_pages(statm: &File) -> Option<u64> {
+    let mut text = [0; 160];
+    let len = statm.read_at(&mut text, 0).ok()?;
+    let pages = str::from_utf8(&text[..len]).ok()?.split(' ').nth(5)?.parse().ok()?;
+    (pages > 0).then_some(pages)
+}
+
+/// Memory from `malloc` itself, whichever allocator the program has chosen for Rust.
+struct Block {
+    start: *mut libc::c_void,
+    size: usize,
+}
+
+impl Block {
+    fn allocate(size: usize) -> Option<Self> {
+        // SAFETY: the call takes no pointer.
+        let start = unsafe { libc::malloc(size) };
+        (!start.is_null()).then(|| Self { start, size })
+    }
+
+    fn discard_pages(&self) {
+        let skipped = self.start.addr().next_multiple_of(PAGE) - self.start.addr();
+        let len = (self.size - skipped) / PAGE * PAGE;
+        // SAFETY: these whole pages lie within the block, whose contents nothing reads.
+        unsafe { libc::madvise(self.start.byte_add(skipped), len, libc::MADV_DONTNEED) };
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // Freeing a large block that has a mapping of its own would make glibc keep more from then
+        // on, so the block shrinks first.
+        // SAFETY: the block came from `malloc`, and is freed once. A failed `realloc` leaves it.
+        unsafe {
+            let shrunk = libc::realloc(self.start, PAGE);
+            libc::free(if shrunk.is_null() { self.start } else { shrunk });
+        }
+    }
+}
