@@ -17,6 +17,8 @@ pub(crate) fn pipe(memory: &Arc<MemoryAccount>) -> (Writer, Reader) {
     let pipe = Pipe(Arc::new(Mutex::new(Queue {
         data: Vec::new(),
         reservation: Reservation::for_input(0, memory),
+        collected: Vec::new(),
+        collected_reservation: Reservation::for_input(0, memory),
         end: None,
         demand: Demand::Unasked,
         reader: None,
@@ -37,11 +39,28 @@ pub(crate) enum Demand {
 struct Queue {
     data: Vec<u8>,
     reservation: Reservation,
+    /// What a reader that wants the whole body has of it. It is kept here so that a refusal frees
+    /// it at once, or a burst of bodies would all be refused before any of their handlers ran.
+    collected: Vec<u8>,
+    collected_reservation: Reservation,
     /// The trailers, if any are still to be read, or why the body broke off.
     end: Option<Result<Option<HeaderMap>, BodyError>>,
     demand: Demand,
     reader: Option<Waker>,
     writer: Option<Waker>,
+}
+
+impl Queue {
+    fn clear(&mut self) {
+        self.data = Vec::new();
+        self.reservation.set(0);
+        self.clear_collected();
+    }
+
+    fn clear_collected(&mut self) {
+        self.collected = Vec::new();
+        self.collected_reservation.set(0);
+    }
 }
 
 #[derive(Clone)]
@@ -76,6 +95,7 @@ impl Writer {
         let queue = &mut *self.0.lock();
         if queue.demand != Demand::Gone && !bytes.is_empty() {
             if !queue.reservation.append(&mut queue.data, bytes, u64::MAX) {
+                queue.clear();
                 return Err(BodyError::NO_MEMORY);
             }
             wake(&mut queue.reader);
@@ -84,7 +104,8 @@ impl Writer {
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.0.lock().reservation.bytes()
+        let queue = self.0.lock();
+        queue.reservation.bytes() + queue.collected_reservation.bytes()
     }
 
     /// Ends the body. Only the first call counts.
@@ -133,10 +154,11 @@ impl Reader {
     }
 
     /// Tells the connection that the body is collected in memory, and so has a time limit in all.
-    pub(crate) fn start_buffering(&self) {
+    pub(crate) fn start_collecting(&self) -> Collection {
         let mut queue = self.0.lock();
         queue.demand = Demand::Buffering;
         wake(&mut queue.writer);
+        Collection(self.0.clone())
     }
 }
 
@@ -144,8 +166,29 @@ impl Drop for Reader {
     fn drop(&mut self) {
         let mut queue = self.0.lock();
         queue.demand = Demand::Gone;
-        queue.data = Vec::new();
-        queue.reservation.set(0);
+        queue.clear();
         wake(&mut queue.writer);
+    }
+}
+
+/// The chunks that the reader has put together so far. Dropping it frees them.
+pub(crate) struct Collection(Pipe);
+
+impl Collection {
+    /// Appends `chunk`, unless the worker has no room. The whole is not expected to pass `most`.
+    #[must_use]
+    pub(crate) fn append(&self, chunk: &[u8], most: u64) -> bool {
+        let queue = &mut *self.0.lock();
+        queue.collected_reservation.append(&mut queue.collected, chunk, most)
+    }
+
+    pub(crate) fn finish(self) -> Vec<u8> {
+        std::mem::take(&mut self.0.lock().collected)
+    }
+}
+
+impl Drop for Collection {
+    fn drop(&mut self) {
+        self.0.lock().clear_collected();
     }
 }

@@ -100,15 +100,16 @@ impl RequestBody {
     /// Those of [`chunk`](Self::chunk), and a 503 if the worker buffers too much already.
     pub async fn bytes(&mut self) -> Result<Bytes, BodyError> {
         let Some(stream) = &self.stream else { return Ok(std::mem::take(&mut self.ready)) };
-        stream.reader.start_buffering();
+        let collection = stream.reader.start_collecting();
         let most = stream.remaining.unwrap_or(u64::MAX);
-        let mut all = Vec::new();
         let mut reservation = Reservation::for_input(0, &stream.memory);
         while let Some(chunk) = self.chunk().await? {
-            if !reservation.append(&mut all, &chunk, most) {
+            if !collection.append(&chunk, most) {
                 return Err(counted(BodyError::NO_MEMORY));
             }
         }
+        let all = collection.finish();
+        reservation.set(all.capacity());
         self.held.get_or_insert(reservation.into());
         Ok(all.into())
     }

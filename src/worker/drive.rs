@@ -50,6 +50,8 @@ impl Slot {
             Err(reason) => {
                 service.counters.refused(reason);
                 self.state = SlotState::Finishing(Ending::Linger);
+                // The input that was refused must not be held while the connection lingers.
+                self.transport = None;
                 return;
             }
         };

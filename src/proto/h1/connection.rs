@@ -327,10 +327,12 @@ fn feed(
                 if ended && input.is_empty() {
                     exchange.recv_error(Refusal::CUT_SHORT, service);
                 }
-                break;
+                return false;
             }
             Err(refusal) => exchange.recv_error(refusal, service),
         }
     }
+    // The body is abandoned, so no request can follow it. Its rest would only take up memory.
+    *input = &[];
     false
 }
