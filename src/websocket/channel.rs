@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 
 use super::message::{Message, QUEUE_OVERHEAD};
-use crate::buffer::Reservation;
+use crate::buffer::{BodyChunk, Reservation};
 use crate::proto::websocket::{Closed, Demand, Endpoint, Opcode, Payload, write_shared};
 use crate::service::{ConnContext, Service};
 
@@ -133,6 +133,15 @@ impl Queues {
     }
 
     #[inline]
+    fn reserve_large_message(&self, service: &Service) -> Option<Box<Reservation>> {
+        if self.outbox_size < CAPACITY {
+            return None;
+        }
+        let (_, payload) = self.outbox.iter().rfind(|(_, payload)| payload.len() >= CAPACITY)?;
+        Some(Box::new(Reservation::for_chunk(&BodyChunk::Memory(payload.clone()), &service.memory)))
+    }
+
+    #[inline]
     fn demand(&self, service: &Service) -> Demand {
         match self.inbox_size {
             0 if self.pongs < MOST_PONGS => Demand::Anything,
@@ -157,13 +166,15 @@ pub(super) struct TaskEndpoint {
     demand: Demand,
     inbox: Reservation,
     outbox: Reservation,
+    /// The message that takes the outbox past its capacity. Many sockets may share it.
+    large_message: Option<Box<Reservation>>,
 }
 
 impl TaskEndpoint {
     pub(super) fn new(channel: Arc<Channel>, service: &Service) -> Self {
         let inbox = Reservation::for_input(0, &service.memory);
         let outbox = Reservation::for_output(0, &service.memory);
-        Self { channel, demand: Demand::Anything, inbox, outbox }
+        Self { channel, demand: Demand::Anything, inbox, outbox, large_message: None }
     }
 }
 
@@ -219,7 +230,9 @@ impl Endpoint for TaskEndpoint {
             none => *none = Some(waker.clone()),
         }
         self.inbox.set(queues.inbox_size);
-        self.outbox.set(queues.outbox_size);
+        self.large_message = queues.reserve_large_message(context.service);
+        let large_len = self.large_message.as_ref().map_or(0, |it| it.bytes());
+        self.outbox.set(queues.outbox_size - large_len);
         self.demand = queues.demand(context.service);
         Ok(())
     }
@@ -233,6 +246,7 @@ impl Endpoint for TaskEndpoint {
             None => queues.outbox = VecDeque::new(),
         }
         self.outbox.set(0);
+        self.large_message = None;
     }
 
     fn needs_waker(&self) -> bool {
@@ -241,7 +255,8 @@ impl Endpoint for TaskEndpoint {
 
     #[inline]
     fn held_bytes(&self) -> usize {
-        self.inbox.bytes() + self.outbox.bytes()
+        let large_len = self.large_message.as_ref().map_or(0, |it| it.bytes());
+        self.inbox.bytes() + self.outbox.bytes() + large_len
     }
 }
 

@@ -70,7 +70,6 @@ on_both_backends!(
         ask_for_the_shared_body(backend, Download::over_http());
     }
 
-    #[ignore = "a WebSocket copies each message that it sends"]
     fn shared_websocket_message_counts_once(backend: Backend) {
         ask_for_the_shared_body(backend, Download::over_websocket());
     }
@@ -113,15 +112,16 @@ on_both_backends!(
     fn memory_is_given_back_while_another_client_keeps_downloading(backend: Backend) {
         let server = Bounded::start_with(backend, 100 * MIB);
         let download = Download::Http(Scheme::Http1);
-        let ask = |_| download.ask(&server, "/repeat/x/120000").unwrap();
+        // A much smaller reply would fit into the socket's buffer, and not be held.
+        let ask = |_| download.ask(&server, "/repeat/x/200000").unwrap();
         let mut reader = server.process.connect();
         let mut read = || assert_eq!(reader.get("/repeat/x/4500000").body.len(), 4_500_000);
         // Once the allocator has seen large blocks, it keeps what is freed below one in use.
         read();
         let clients: Vec<_> = (0..400).map(ask).collect();
         let _last = ask(0);
+        eventually("the clients' replies are held", || server.kept() > 2 * HEADROOM);
         server.settle();
-        assert!(server.kept() > 2 * HEADROOM, "the clients hold only {} bytes", server.kept());
         drop(clients);
         let give_up = Instant::now() + GIVEN_BACK_WITHIN;
         while server.kept() > HEADROOM {
@@ -135,7 +135,6 @@ on_both_backends!(
         crowd_with(backend, Upload::over_http());
     }
 
-    #[ignore = "an unfinished message is counted, and never refused"]
     fn websocket_messages_stop_at_the_cap_on_input(backend: Backend) {
         crowd_with(backend, Upload::over_websocket());
     }

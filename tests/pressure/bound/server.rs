@@ -51,6 +51,8 @@ pub fn add_routes(router: Router) -> Router {
         .get_async("/socket/shared", async move |req| {
             let message = Message::Binary(for_socket.clone());
             Ok(Upgrade::new(&req)?.accept(async move |mut socket| {
+                // The second waits in the socket's queue.
+                let _ = socket.send(message.clone()).await;
                 let _ = socket.send(message).await;
                 while let Ok(Some(_)) = socket.recv().await {}
             }))
