@@ -35,11 +35,21 @@ struct Message<'a> {
     message: &'a str,
 }
 
+/// A map whose key is written through its `Display`.
+struct ByAddress;
+
+impl serde::Serialize for ByAddress {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map([(format_args!("{}", std::net::Ipv4Addr::LOCALHOST), 1)])
+    }
+}
+
 fn router() -> Router {
     let wrapped =
         Router::new().get("/{id}", |req, reply| reply.display(req.param_as::<u32>("id")?));
     Router::new()
         .get("/json", |_req, reply| reply.json(&Message { message: "Hello, World!" }))
+        .get("/by-address", |_req, reply| reply.json(&ByAddress))
         .post("/json", |req, reply| reply.json(&req.json::<Message<'_>>()?))
         .nest(
             "/users",
@@ -57,6 +67,7 @@ on_both_backends!(
         let mut round = || {
             assert_eq!(client.get("/json").status, 200);
             assert_eq!(client.post("/json", r#"{"message":"hi"}"#).status, 200);
+            assert_eq!(client.get("/by-address").text(), r#"{"127.0.0.1":1}"#);
             assert_eq!(client.get("/users/7").text(), "7");
             assert_eq!(client.get("/missing").status, 404);
             client.send("GET /json HTTP/1.0\nConnection:\tkeep-alive\n\n".repeat(16));

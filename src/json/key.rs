@@ -1,5 +1,6 @@
 //! The keys of maps. Strings and integers are written here, and serde_json decides on the rest.
 
+use std::fmt::Display;
 use std::io;
 
 use serde::ser::{self, Impossible, Serialize, SerializeMap, Serializer as _};
@@ -96,6 +97,11 @@ impl ser::Serializer for KeySerializer<'_> {
         key: &T,
     ) -> Result<()> {
         key.serialize(self)
+    }
+
+    #[inline]
+    fn collect_str<T: Display + ?Sized>(self, key: &T) -> Result<()> {
+        serde_json::Serializer::new(self.out).collect_str(key)
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, key: &T) -> Result<()> {
