@@ -6,7 +6,7 @@ mod fixtures;
 
 use std::time::Duration;
 
-use corelane::internal::host::doctor::{self, Sample, Target};
+use corelane::internal::host::doctor::{self, Finding, Sample, Target};
 use fixtures::{Simulator, Tree, sample};
 use serde_json::{Value, json};
 
@@ -299,6 +299,30 @@ fn strict_fails_on_a_finding_that_is_not_ignored() {
     assert_eq!(tree.corelane("doctor").status, 0);
     assert_eq!(tree.corelane("doctor --strict --ignore audit").status, 1);
     assert_eq!(tree.corelane("doctor --strict --ignore audit,seccomp").status, 0);
+}
+
+#[test]
+fn misspelt_id_is_an_error_that_names_it() {
+    let ran = tuned(Tree::c5n()).corelane("doctor --strict --ignore audit,mitigation");
+    assert_eq!(ran.status, 2);
+    assert!(ran.stderr.contains("'mitigation'") && ran.stderr.contains("'mitigations'"), "{ran:?}");
+}
+
+#[test]
+fn every_id_is_in_the_manual() {
+    let manual = include_str!("../docs/tuning.md");
+    for id in Finding::ids() {
+        assert!(manual.contains(&format!("`{id}`")), "{id}");
+    }
+}
+
+#[test]
+fn bad_tuning_file_is_named_as_not_checked() {
+    let tree = tuned(Tree::c5n());
+    tree.write("etc/corelane/tune.toml", "profil = 'safe'");
+    let report = tree.corelane("doctor").stdout;
+    let is_note = |line: &str| line.starts_with("Not checked: ") && line.contains("tune.toml");
+    assert!(report.lines().any(is_note), "{report}");
 }
 
 #[test]

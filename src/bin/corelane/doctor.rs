@@ -5,8 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
+use clap::builder::PossibleValuesParser;
 use corelane::internal::host::System;
-use corelane::internal::host::doctor::{self, Sample, Target};
+use corelane::internal::host::doctor::{self, Finding, Sample, Target};
 
 use crate::shared::{Cpus, HostArgs, Outcome, print};
 
@@ -31,6 +32,7 @@ pub struct Args {
     strict: bool,
     /// Leave out the findings with these ids, such as mitigations,seccomp
     #[arg(long, value_name = "ID", value_delimiter = ',', conflicts_with = "watch")]
+    #[arg(value_parser = PossibleValuesParser::new(Finding::ids()), hide_possible_values = true)]
     ignore: Vec<String>,
     /// Show packets, interrupts and drops per queue per second, and the EC2 allowance counters
     #[arg(long)]

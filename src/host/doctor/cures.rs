@@ -13,9 +13,9 @@ pub(super) struct Cures<'a> {
 }
 
 impl<'a> Cures<'a> {
-    pub fn new(root: &Root, saved: Option<&'a Saved>, plan: &'a Plan) -> Self {
-        let file = Config::load(root, None).ok().filter(|file| !file.is_empty());
-        Self { saved, plan, declared: file.map(Config::options), nics: Nic::all(root) }
+    pub fn new(root: &Root, saved: Option<&'a Saved>, file: Config, plan: &'a Plan) -> Self {
+        let declared = (!file.is_empty()).then(|| file.options());
+        Self { saved, plan, declared, nics: Nic::all(root) }
     }
 
     pub fn is_saved(&self, step: Step) -> bool {

@@ -2,6 +2,34 @@
 
 use serde::Serialize;
 
+use crate::host::tune::Step;
+
+/// The ids that are not the name of a step.
+const OTHER_IDS: [&str; 22] = [
+    "broken-lane",
+    "conntrack-full",
+    "cpu-quota",
+    "descriptor-limit",
+    "ec2-allowance",
+    "ena-express",
+    "ena-queues",
+    "io-uring",
+    "irqbalance",
+    "journal",
+    "link-file",
+    "listen-overflows",
+    "memlock-limit",
+    "nic-missing",
+    "nic-resets",
+    "packet-socket",
+    "paused",
+    "rx-drops",
+    "seccomp",
+    "softnet",
+    "tuned",
+    "xen-vif",
+];
+
 /// Something that costs speed.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
@@ -21,7 +49,13 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Every id that a finding can have.
+    pub fn ids() -> impl Iterator<Item = &'static str> {
+        Step::ALL.iter().map(|step| step.name()).chain(OTHER_IDS)
+    }
+
     pub(super) fn new(id: &'static str, weight: u32, title: impl Into<String>) -> Self {
+        debug_assert!(Self::ids().any(|known| known == id), "{id} is missing from OTHER_IDS");
         Self {
             id,
             title: title.into(),

@@ -22,7 +22,7 @@ use self::counters::Counters;
 use self::cures::Cures;
 use super::machine::Machine;
 use super::text::printable;
-use super::tune::{self, Options, Saved, Step};
+use super::tune::{self, Config, Options, Saved, Step};
 
 /// What to examine.
 #[derive(Clone, Debug, Default)]
@@ -135,7 +135,13 @@ pub fn examine(machine: &dyn Machine, target: &Target) -> Result<Report, String>
         report.findings.push(Finding::new("journal", 60, title).evidence(error).cure(cure));
     }
 
-    let cures = Cures::new(root, saved.as_ref(), &plan);
+    let file = Config::load(root, None).unwrap_or_else(|error| {
+        // The parser's message has several lines, which point at the fault.
+        let first_line = error.lines().next().unwrap_or_default();
+        report.unchecked.push(format!("{first_line}; `corelane tune plan` says more"));
+        Config::default()
+    });
+    let cures = Cures::new(root, saved.as_ref(), file, &plan);
     network::examine(&mut report, root, &host, &plan, &chosen, &cures);
     conflicts::examine(&mut report, root, &plan, &chosen);
     counters::examine(&mut report, root, &cures);
