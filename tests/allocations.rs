@@ -113,3 +113,37 @@ on_both_backends!(
         assert_eq!((0..200).map(|_| round()).last(), warm);
     }
 );
+
+#[cfg(feature = "http2")]
+on_both_backends!(
+    fn an_inline_request_over_http2_allocates_nothing(backend: Backend) {
+        use common::http2::*;
+
+        let server = common::start(common::server(backend).http2(true), router);
+        let socket = std::net::TcpStream::connect(server.local_addr()).unwrap();
+        let mut client = RawClient::new(socket, wide_opening());
+        let mut ids = ids(1, usize::MAX);
+        // Each request adds entries to the table, and so evicts others.
+        let mut ask = |method, path, body: &[u8]| {
+            let id = ids.next().unwrap();
+            let cookies = new_entry("cookie", &format!("id={id:08}")).repeat(2);
+            let head = [block(method, path), cookies].concat();
+            client.send(match body {
+                [] => headers(id, &head, END_STREAM),
+                _ => [headers(id, &head, 0), data(id, body, END_STREAM)].concat(),
+            });
+            let (status, text) = client.answer(id).whole();
+            (status, text.to_owned())
+        };
+        let mut round = || {
+            assert_eq!(ask("GET", "/json", b"").0, 200);
+            assert_eq!(ask("POST", "/json", br#"{"message":"hi"}"#).0, 200);
+            assert_eq!(ask("GET", "/users/7?query", b"").1, "7");
+            assert_eq!(ask("GET", "/missing", b"").0, 404);
+            ask("GET", "/allocations", b"").1.parse::<u64>().unwrap()
+        };
+        let warm = (0..50).map(|_| round()).last().unwrap();
+        assert!(warm > 0, "the allocator counts");
+        assert_eq!((0..200).map(|_| round()).last(), Some(warm));
+    }
+);

@@ -18,6 +18,7 @@ enum Protocol {
     #[cfg(feature = "http2")]
     Undecided {
         deadline: Time,
+        has_begun: bool,
     },
     #[cfg(feature = "http2")]
     Http2(Box<Http2>),
@@ -41,7 +42,9 @@ impl Connection {
     pub(crate) fn new(service: &Service) -> Self {
         let protocol = match service {
             #[cfg(feature = "http2")]
-            Service { http2: true, .. } => Protocol::Undecided { deadline: service.idle_deadline },
+            Service { http2: true, .. } => {
+                Protocol::Undecided { deadline: service.idle_deadline, has_begun: false }
+            }
             _ => Protocol::Http1(Http1::new(service)),
         };
         Self { protocol, backlog: None, ended: false }
@@ -65,7 +68,7 @@ impl Connection {
         }
         match &self.protocol {
             #[cfg(feature = "http2")]
-            Protocol::Undecided { deadline } => *deadline,
+            Protocol::Undecided { deadline, .. } => *deadline,
             #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.deadline(),
             Protocol::Upgraded(upgraded) => upgraded.tunnel.deadline(),
@@ -171,7 +174,7 @@ impl Connection {
             match &mut self.protocol {
                 Protocol::Http1(http1) => http1.deadline = service.idle_deadline,
                 #[cfg(feature = "http2")]
-                Protocol::Undecided { deadline } => *deadline = service.idle_deadline,
+                Protocol::Undecided { deadline, .. } => *deadline = service.idle_deadline,
                 _ => {}
             }
         }
@@ -182,8 +185,7 @@ impl Connection {
         match &mut self.protocol {
             Protocol::Http1(http1) => http1.expire(service),
             #[cfg(feature = "http2")]
-            &mut Protocol::Undecided { deadline } => {
-                let has_begun = self.backlog.is_some();
+            &mut Protocol::Undecided { deadline, has_begun } => {
                 let mut http1 =
                     if has_begun { Http1::within_head(deadline) } else { Http1::new(service) };
                 http1.expire(service);
@@ -237,7 +239,14 @@ impl Connection {
                 None => http1.ending().map(Protocol::Over),
             },
             #[cfg(feature = "http2")]
-            Protocol::Undecided { deadline } => decide(deadline, input, ended, context.service),
+            Protocol::Undecided { deadline, has_begun } => {
+                let service = &*context.service;
+                if !input.is_empty() && !*has_begun {
+                    *has_begun = true;
+                    *deadline = service.now + service.limits.head_timeout;
+                }
+                decide(*deadline, input, ended, service)
+            }
             #[cfg(feature = "http2")]
             Protocol::Http2(http2) => {
                 let mut rest = &**input;
@@ -263,16 +272,13 @@ impl Connection {
 
 /// Looks for HTTP/2's preface, and returns the protocol once it is known.
 #[cfg(feature = "http2")]
-fn decide(deadline: &mut Time, input: &[u8], ended: bool, service: &Service) -> Option<Protocol> {
-    if !input.is_empty() {
-        *deadline = (*deadline).min(service.now + service.limits.head_timeout);
-    }
+fn decide(deadline: Time, input: &[u8], ended: bool, service: &Service) -> Option<Protocol> {
     if input.starts_with(PREFACE_START) {
         Some(Protocol::Http2(Http2::new(service)))
     } else if PREFACE_START.starts_with(input) && !ended {
         None
     } else if input.starts_with(b"P") {
-        Some(Protocol::Http1(Http1::within_head(*deadline)))
+        Some(Protocol::Http1(Http1::within_head(deadline)))
     } else {
         Some(Protocol::Http1(Http1::new(service)))
     }

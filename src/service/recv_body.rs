@@ -118,6 +118,11 @@ impl RecvBody {
         self.waiting_since = None;
     }
 
+    #[cfg(feature = "http2")]
+    pub(super) fn excuse_pause(&mut self) {
+        self.waiting_since = None;
+    }
+
     /// Asks the client for the body once the reader does, and starts or stops the clocks.
     pub(super) fn follow_reader(
         &mut self,

@@ -20,6 +20,8 @@ pub struct Session {
     /// A copy of the latest input, which a protocol may overwrite.
     input: Vec<u8>,
     out: Output,
+    /// How much output each call may make.
+    room: usize,
 }
 
 impl Session {
@@ -32,7 +34,15 @@ impl Session {
         let connection = Connection::new(&service);
         let info =
             ConnectionInfo::new(Some((Ipv4Addr::LOCALHOST, 49152).into()), Default::default());
-        Self { routes, service, connection, info, input: Vec::new(), out: Output::default() }
+        Self {
+            routes,
+            service,
+            connection,
+            info,
+            input: Vec::new(),
+            out: Output::default(),
+            room: usize::MAX,
+        }
     }
 
     /// Lets the connection speak HTTP/2, if it starts with that preface.
@@ -41,6 +51,17 @@ impl Session {
         self.service.http2 = true;
         self.connection = Connection::new(&self.service);
         self
+    }
+
+    /// Bounds the output of each call, as a socket that is slow to take it does.
+    pub fn with_room(mut self, room: usize) -> Self {
+        self.room = room;
+        self
+    }
+
+    /// How long it is until the connection's next timeout.
+    pub fn time_to_deadline(&self) -> Duration {
+        self.connection.deadline().since(self.service.now)
     }
 
     /// The bytes that the memory account holds.
@@ -59,8 +80,8 @@ impl Session {
         }
         self.input.clear();
         self.input.extend_from_slice(input);
-        let Self { routes, service, connection, info, input, out } = self;
-        let room = usize::MAX;
+        let Self { routes, service, connection, info, input, out, room } = self;
+        let room = *room;
         let mut context = ConnContext { routes, service, out, room, direct: false, info, token: 0 };
         connection.advance(input, &mut context);
         // A large body is spliced in, which stops the output until it has been taken.

@@ -4,6 +4,8 @@
 
 pub mod any_client;
 mod client;
+#[cfg(feature = "http2")]
+pub mod http2;
 mod process;
 
 use std::time::{Duration, Instant};

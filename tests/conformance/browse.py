@@ -38,7 +38,11 @@ def main(address: str, profile: str) -> None:
             target = call("Target.createTarget", {"url": "about:blank"})
             session = call("Target.attachToTarget", {**target, "flatten": True})
             call("Page.navigate", {"url": f"https://{address}/"}, **session)
-            time.sleep(2)
+            is_loaded = {"expression": "location.protocol == 'https:' && document.readyState == 'complete'"}
+            give_up = time.monotonic() + 120
+            while not call("Runtime.evaluate", is_loaded, **session)["result"].get("value"):
+                assert time.monotonic() < give_up, "the page does not load"
+                time.sleep(0.2)
             result = call("Runtime.evaluate", {"expression": SCRIPT, "awaitPromise": True}, **session)
             print(result["result"].get("value", result))
         finally:

@@ -3,6 +3,8 @@
 //! The seed is fixed. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` choose other and more cases.
 
 mod heads;
+#[cfg(feature = "http2")]
+mod http2;
 mod memory;
 #[cfg(feature = "tokio")]
 mod replies;

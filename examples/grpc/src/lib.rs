@@ -24,7 +24,9 @@ pub fn router() -> Router {
 
 /// Puts the client's address where tonic's `remote_addr()` looks for it.
 fn add_remote_addr(mut request: http::Request<RequestBody>) -> http::Request<RequestBody> {
-    let info = TcpConnectInfo { local_addr: None, remote_addr: request.peer_addr() };
+    let connection = request.connection();
+    let info =
+        TcpConnectInfo { local_addr: connection.local_addr(), remote_addr: connection.peer_addr() };
     request.extensions_mut().insert(info);
     request
 }

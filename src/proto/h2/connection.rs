@@ -53,7 +53,7 @@ impl Http2 {
             *at = service.now;
         }
         for stream in &mut self.streams {
-            stream.note_peer_is_reading(service);
+            stream.note_peer_is_reading(&self.sender, service);
         }
         self.set_deadline(service);
     }
@@ -345,6 +345,9 @@ impl Http2 {
             _ => {}
         }
         for stream in &mut self.streams {
+            if self.is_paused {
+                stream.note_input_is_waiting();
+            }
             stream.expire(self.last_data, &mut self.sender, context);
         }
         Ok(())

@@ -31,11 +31,9 @@ const BAD_SIZE: ConnectionError = fault!(FrameSize, "a frame has the wrong size 
 const WINDOW_OVERFLOW: ConnectionError = fault!(FlowControl, "a window has grown past 2^31 - 1");
 pub(super) const SELF_DEPENDENCY: ConnectionError = fault!(Protocol, "a stream depends on itself");
 
-/// Whether a WebSocket could reach a handler that accepts it. Browsers use HTTP/2 for every
-/// WebSocket as soon as it is offered.
-pub(super) fn offers_websocket(context: &ConnContext<'_>) -> bool {
-    cfg!(feature = "websocket") && context.routes.is_async
-}
+/// Browsers use HTTP/2 for every WebSocket as soon as it is offered. With the feature, such a request
+/// reaches any GET route and its middleware as it would over HTTP/1.1, and the route can accept it.
+pub(super) const OFFERS_WEBSOCKET: bool = cfg!(feature = "websocket");
 
 /// Writes the server's preface.
 pub(super) fn write_settings(context: &mut ConnContext<'_>) {
@@ -46,7 +44,7 @@ pub(super) fn write_settings(context: &mut ConnContext<'_>) {
         (INITIAL_WINDOW_SIZE, window_of(limits.http2_stream_window)),
         (MAX_HEADER_LIST_SIZE, narrow(limits.max_head)),
     ];
-    if offers_websocket(context) {
+    if OFFERS_WEBSOCKET {
         settings.push((ENABLE_CONNECT_PROTOCOL, 1));
     }
     let mut payload = Vec::new();
@@ -165,9 +163,11 @@ impl Http2 {
     ) -> Result<(), ConnectionError> {
         let increment = read_u31(payload.try_into().map_err(|_| BAD_SIZE)?);
         // Returning the credit for data that was sent is no overhead.
-        match self.sender.unreturned.checked_sub(increment.into()) {
-            Some(unreturned) if increment > 0 => self.sender.unreturned = unreturned,
-            _ => self.charge(overhead::FRAME, context)?,
+        let returned = self.sender.returned + u64::from(increment);
+        if increment > 0 && returned <= 2 * self.sender.sent {
+            self.sender.returned = returned;
+        } else {
+            self.charge(overhead::FRAME, context)?;
         }
         let widen = |window: &mut i64| {
             *window += i64::from(increment);
@@ -199,16 +199,23 @@ impl Http2 {
             return Err(BAD_SIZE);
         }
         let open = self.find(id)?;
-        let cost = match open.map(|at| &self.streams[at]) {
-            _ if id > self.highest_before_input => overhead::RAPID_RESET,
-            Some(stream) if context.service.now.since(stream.opened) >= PATIENCE => 0,
-            Some(stream) if stream.send.state == SendState::AwaitingHead => overhead::RAPID_RESET,
-            _ => overhead::FRAME,
+        let now = context.service.now;
+        let is_unanswered = id > self.highest_before_input;
+        let Some(at) = open else {
+            return match is_unanswered {
+                true => self.sender.overhead.charge_rapid_reset(now),
+                false => self.charge(overhead::FRAME, context),
+            };
         };
-        if let Some(at) = open {
-            self.streams[at].close();
-            self.closed_streams += 1;
+        let stream = &mut self.streams[at];
+        stream.close();
+        self.closed_streams += 1;
+        if now.since(stream.opened) >= PATIENCE {
+            Ok(())
+        } else if is_unanswered || stream.send.state == SendState::AwaitingHead {
+            self.sender.overhead.charge_rapid_reset(now)
+        } else {
+            self.charge(overhead::FRAME, context)
         }
-        self.charge(cost, context)
     }
 }

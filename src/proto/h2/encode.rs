@@ -23,8 +23,10 @@ pub(super) struct Sender {
     pub(super) window: i64,
     /// The window that a new stream starts with.
     pub(super) initial_window: u32,
-    /// The credit that the client has yet to return, for streams and for the connection.
-    pub(super) unreturned: u64,
+    /// All the data that has been sent.
+    pub(super) sent: u64,
+    /// The credit that the client has returned for it, to streams and to the connection.
+    pub(super) returned: u64,
     pub(super) overhead: Overhead,
     /// The highest stream that the server has reset or ignored. Frames for closed streams up to
     /// it may have been on their way, and are no fault.
@@ -37,7 +39,8 @@ impl Sender {
             hpack: HpackEncoder::default(),
             window: DEFAULT_WINDOW.into(),
             initial_window: DEFAULT_WINDOW,
-            unreturned: 0,
+            sent: 0,
+            returned: 0,
             overhead,
             highest_reset: 0,
         }
@@ -124,7 +127,7 @@ impl Encoder<'_> {
             }
         });
         self.stream.state = if framing.has_body { SendState::HeadSent } else { SendState::Ended };
-        self.sender.overhead.earn(overhead::ANSWER);
+        self.sender.overhead.earn_answer();
     }
 }
 
@@ -190,7 +193,7 @@ impl Responder for Encoder<'_> {
         debug_assert!(len <= self.flow_window());
         self.stream.window -= len as i64;
         self.sender.window -= len as i64;
-        self.sender.unreturned += 2 * len as u64;
+        self.sender.sent += len as u64;
         self.quantum = self.quantum.saturating_sub(len);
         if !is_last && len < LEAST_USEFUL_DATA && self.flow_window() == 0 {
             self.sender.overhead.deduct(overhead::FRAME);

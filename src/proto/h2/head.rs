@@ -11,7 +11,7 @@ use crate::message::{
 };
 use crate::service::{Limits, MAX_TRAILERS};
 
-const CORRUPT: ConnectionError = fault!(Compression, "a header block does not decode");
+pub(super) const CORRUPT: ConnectionError = fault!(Compression, "a header block does not decode");
 pub(super) const OVERSIZED: ConnectionError =
     fault!(EnhanceYourCalm, "a header block is far larger than the limit");
 

@@ -4,6 +4,7 @@
 //! behind: only one that has to wait becomes a `Stream`.
 
 mod connection;
+mod continuation;
 mod control_frames;
 mod encode;
 mod field;

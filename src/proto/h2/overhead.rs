@@ -2,6 +2,9 @@
 //!
 //! A connection has a stock of tokens. Such frames cost tokens, while answers, data and the passing
 //! of time earn them. So a client that gets its requests answered never runs out, and a flood does.
+//!
+//! A rapid reset is the dearest of them, since it starts a handler, and a DATA frame is the cheapest
+//! way to earn. So rapid resets also draw on a second stock, which data does not fill.
 
 use std::time::Duration;
 
@@ -17,15 +20,17 @@ const TIME_PER_TOKEN: Duration = Duration::from_millis(5);
 /// PING, SETTINGS, PRIORITY, an empty or unknown frame, and the like.
 pub(super) const FRAME: i64 = 1;
 /// A stream that is reset as soon as it is opened. It costs more than its answer earns.
-pub(super) const RAPID_RESET: i64 = 4;
+const RAPID_RESET: i64 = 4;
 /// Enough for the PRIORITY and WINDOW_UPDATE frames that clients send with a request.
-pub(super) const ANSWER: i64 = 2;
+const ANSWER: i64 = 2;
 /// Enough for the PING with which gRPC measures the link.
 pub(super) const DATA: i64 = 1;
 
 pub(super) struct Overhead {
     /// Earning may take it past the stock, until the next charge.
     tokens: i64,
+    /// The same for rapid resets alone.
+    reset_tokens: i64,
     stock: i64,
     refilled: Time,
 }
@@ -34,12 +39,27 @@ impl Overhead {
     pub(super) fn new(limits: &Limits, now: Time) -> Self {
         let per_stream = limits.http2_max_streams.saturating_mul(STOCK_PER_STREAM);
         let stock = per_stream.saturating_add(BASE_STOCK).min(i32::MAX as usize) as i64;
-        Self { tokens: stock, stock, refilled: now }
+        Self { tokens: stock, reset_tokens: stock, stock, refilled: now }
     }
 
     #[inline(always)]
     pub(super) fn earn(&mut self, tokens: i64) {
         self.tokens += tokens;
+    }
+
+    #[inline(always)]
+    pub(super) fn earn_answer(&mut self) {
+        self.tokens += ANSWER;
+        self.reset_tokens += ANSWER;
+    }
+
+    pub(super) fn charge_rapid_reset(&mut self, now: Time) -> Result<(), ConnectionError> {
+        self.charge(RAPID_RESET, now)?;
+        self.reset_tokens = self.reset_tokens.min(self.stock) - RAPID_RESET;
+        if self.reset_tokens < 0 {
+            return Err(fault!(EnhanceYourCalm, "too many streams are reset as soon as they open"));
+        }
+        Ok(())
     }
 
     /// Like [`charge`](Self::charge), for a caller that cannot fail. The next charge does.
@@ -51,7 +71,8 @@ impl Overhead {
         let earned = now.since(self.refilled).as_nanos() / TIME_PER_TOKEN.as_nanos();
         if earned > 0 {
             self.refilled = now;
-            self.earn(earned as i64);
+            self.tokens += earned as i64;
+            self.reset_tokens += earned as i64;
         }
         self.deduct(tokens);
         if self.tokens < 0 {

@@ -1,24 +1,21 @@
-//! The frames that carry requests: HEADERS, CONTINUATION and DATA.
+//! The frames that carry requests: HEADERS and DATA.
 
-use super::control_frames::{SELF_DEPENDENCY, offers_websocket};
+use super::continuation::PartialBlock;
+use super::control_frames::{OFFERS_WEBSOCKET, SELF_DEPENDENCY};
 use super::encode::{Encoder, SendHalf};
 use super::frame::{
     self, ConnectionError, END_HEADERS, END_STREAM, ErrorCode, FrameHeader, HAS_PRIORITY,
     MAX_PAYLOAD, PADDED, fault, kind, read_u31,
 };
-use super::head::{self, HeadBuilder, OVERSIZED, Trailers, Verdict};
+use super::head::{self, HeadBuilder, Trailers, Verdict};
 use super::overhead;
-use super::state::{Http2, Leaving, PartialBlock, PartialData, Reading};
+use super::state::{Http2, Leaving, PartialData, Reading};
 use super::stream::{RecvHalf, Stream, window_of};
-use crate::buffer::Reservation;
 use crate::message::{BodyLength, RequestHead};
 use crate::metrics::Refused;
 use crate::service::{self, ConnContext, Exchange, RequestLine, Wakeup};
 
 const BAD_PADDING: ConnectionError = fault!(Protocol, "a frame has more padding than payload");
-
-/// A CONTINUATION frame with less than this is not worth its work, unless it is the last.
-const LEAST_USEFUL_FRAGMENT: usize = 1024;
 
 /// An honest block decodes to its strings and, once, to each entry of the tables. Each further
 /// such amount costs as much as a frame that serves no request.
@@ -53,51 +50,12 @@ impl Http2 {
         if header.has(END_HEADERS) {
             return self.handle_block(header, payload, rest, buffer, context);
         }
-        let reservation = Reservation::for_input(payload.len(), &context.service.memory);
-        let block = PartialBlock { header, bytes: payload.to_vec(), reservation };
-        self.reading = Reading::Block(Box::new(block));
-        Ok(())
-    }
-
-    /// Takes the frame that follows an unfinished header block.
-    #[inline(never)]
-    pub(super) fn handle_continuation(
-        &mut self,
-        mut block: Box<PartialBlock>,
-        (header, payload): (FrameHeader, &[u8]),
-        rest: &mut &[u8],
-        buffer: &mut HeadBuffer,
-        context: &mut ConnContext<'_>,
-    ) -> Result<(), ConnectionError> {
-        if header.kind != kind::CONTINUATION || header.stream != block.header.stream {
-            return Err(fault!(Protocol, "another frame interrupts a header block"));
-        }
-        let largest = head::largest_block(&context.service.limits);
-        if block.bytes.len() + payload.len() > largest {
-            return Err(OVERSIZED);
-        }
-        if header.has(END_HEADERS) {
-            // It is not kept, so it needs no room. If its request does, that alone is refused.
-            let PartialBlock { header, mut bytes, reservation } = *block;
-            drop(reservation);
-            bytes.extend_from_slice(payload);
-            return self.handle_block(header, &bytes, rest, buffer, context);
-        }
-        if !block.reservation.append(&mut block.bytes, payload, largest as u64) {
-            return Err(fault!(
-                EnhanceYourCalm,
-                "the server has no room for this header block now"
-            ));
-        }
-        self.reading = Reading::Block(block);
-        if payload.len() < LEAST_USEFUL_FRAGMENT {
-            self.charge(overhead::FRAME, context)?;
-        }
+        self.reading = Reading::Block(PartialBlock::new(header, payload, context.service));
         Ok(())
     }
 
     #[inline(always)]
-    fn handle_block(
+    pub(super) fn handle_block(
         &mut self,
         header: FrameHeader,
         block: &[u8],
@@ -106,22 +64,16 @@ impl Http2 {
         context: &mut ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
         let id = header.stream;
-        if id <= self.highest_stream || id.is_multiple_of(2) {
+        if !self.is_new(id) {
             return self.handle_trailers(header, block, raw, context);
-        }
-        if id > self.highest_stream + 2 {
-            self.skipped = (self.highest_stream, id);
         }
         let mut ends_stream = header.has(END_STREAM);
         let builder = HeadBuilder::new(head, raw, &context.service.limits);
         let (verdict, size) = builder.build(block, ends_stream, &mut self.decoder)?;
         if size > HONEST_EXPANSION {
-            self.charge_expansion(block, size, context)?;
+            self.charge_expansion(block.len(), size, context)?;
         }
-        self.highest_stream = id;
-        self.idle_deadline = context.service.idle_deadline;
-        let may_be_turned_away = !self.streams.is_empty() || self.leaving != Leaving::No;
-        if may_be_turned_away && self.turn_away(id, context)? {
+        if !self.admit(id, context)? {
             return Ok(());
         }
 
@@ -142,7 +94,7 @@ impl Http2 {
                 }
                 body
             }
-            Verdict::WebSocket if offers_websocket(context) => {
+            Verdict::WebSocket if OFFERS_WEBSOCKET => {
                 send.is_connect = true;
                 length = BodyLength::Unknown;
                 Some(&[][..])
@@ -171,15 +123,36 @@ impl Http2 {
         Ok(())
     }
 
-    #[cold]
-    fn charge_expansion(
+    #[inline(always)]
+    pub(super) fn is_new(&self, id: u32) -> bool {
+        id > self.highest_stream && !id.is_multiple_of(2)
+    }
+
+    /// Takes note of a new stream, and returns whether it is served.
+    #[inline(always)]
+    pub(super) fn admit(
         &mut self,
-        block: &[u8],
+        id: u32,
+        context: &mut ConnContext<'_>,
+    ) -> Result<bool, ConnectionError> {
+        if id > self.highest_stream + 2 {
+            self.skipped = (self.highest_stream, id);
+        }
+        self.highest_stream = id;
+        self.idle_deadline = context.service.idle_deadline;
+        let may_be_turned_away = !self.streams.is_empty() || self.leaving != Leaving::No;
+        Ok(!(may_be_turned_away && self.turn_away(id, context)?))
+    }
+
+    #[cold]
+    pub(super) fn charge_expansion(
+        &mut self,
+        block_len: usize,
         size: usize,
         context: &ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
         // Huffman's code and the records' prefixes make less than twice as much of a string.
-        let excess = size.saturating_sub(2 * block.len() + HONEST_EXPANSION);
+        let excess = size.saturating_sub(2 * block_len + HONEST_EXPANSION);
         self.charge(excess.div_ceil(HONEST_EXPANSION / 8) as i64 * overhead::FRAME, context)
     }
 
@@ -206,12 +179,12 @@ impl Http2 {
     }
 
     pub(in crate::proto) fn held_bytes(&self) -> usize {
-        let block = if let Reading::Block(block) = &self.reading { block.bytes.len() } else { 0 };
+        let block = if let Reading::Block(block) = &self.reading { block.held_bytes() } else { 0 };
         block + self.streams.iter().map(Stream::held_bytes).sum::<usize>()
     }
 
     #[inline(never)]
-    fn keep_stream(
+    pub(super) fn keep_stream(
         &mut self,
         send: SendHalf,
         recv: Option<RecvHalf>,
@@ -220,7 +193,7 @@ impl Http2 {
     ) {
         let service = &*context.service;
         let wakeup = self.wakeup.get_or_insert_with(|| Wakeup::new(&service.wakes, context.token));
-        let stream = Stream::new(send, recv, exchange, wakeup.waker(), service);
+        let stream = Stream::new(send, recv, exchange, &self.sender, wakeup.waker(), service);
         self.closed_streams += usize::from(stream.is_closed());
         self.streams.push(stream);
     }
@@ -234,12 +207,20 @@ impl Http2 {
         scratch: &mut Vec<u8>,
         context: &mut ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
-        let id = header.stream;
-        let open = self.find(id)?;
         let limits = &context.service.limits;
         let (trailers, size) = head::decode_trailers(block, &mut self.decoder, scratch, limits)?;
-        self.charge_expansion(block, size, context)?;
-        let Some(at) = open else {
+        self.charge_expansion(block.len(), size, context)?;
+        self.take_trailers(header, trailers, context)
+    }
+
+    pub(super) fn take_trailers(
+        &mut self,
+        header: FrameHeader,
+        trailers: Trailers,
+        context: &mut ConnContext<'_>,
+    ) -> Result<(), ConnectionError> {
+        let id = header.stream;
+        let Some(at) = self.find(id)? else {
             return match id {
                 _ if self.skipped.0 < id && id < self.skipped.1 => {
                     Err(fault!(Protocol, "a new stream has a lower id than one before it"))

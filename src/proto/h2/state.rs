@@ -1,11 +1,11 @@
 //! All that an HTTP/2 connection remembers.
 
+use super::continuation::PartialBlock;
 use super::encode::Sender;
-use super::frame::{ConnectionError, ErrorCode, FrameHeader, fault};
+use super::frame::{ConnectionError, ErrorCode, fault};
 use super::hpack::HpackDecoder;
-use super::overhead::{self, Overhead};
+use super::overhead::Overhead;
 use super::stream::Stream;
-use crate::buffer::Reservation;
 use crate::service::{ConnContext, Service, Wakeup};
 use crate::sys::Time;
 
@@ -25,13 +25,6 @@ pub(super) struct PartialData {
     pub(super) data_left: usize,
     pub(super) padding_left: usize,
     pub(super) ends_stream: bool,
-}
-
-pub(super) struct PartialBlock {
-    /// That of the HEADERS frame.
-    pub(super) header: FrameHeader,
-    pub(super) bytes: Vec<u8>,
-    pub(super) reservation: Reservation,
 }
 
 /// How far the server has got with ending the connection in good order (RFC 9113, 6.8).
@@ -158,7 +151,7 @@ impl Http2 {
     ) -> Result<(), ConnectionError> {
         context.service.counters.refused(crate::metrics::Refused::Malformed);
         self.sender.reset(id, code, context.out);
-        self.charge(overhead::RAPID_RESET, context)
+        self.sender.overhead.charge_rapid_reset(context.service.now)
     }
 
     pub(super) fn charge(

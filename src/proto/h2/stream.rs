@@ -14,6 +14,9 @@ use crate::metrics::TimedOut;
 use crate::service::{ConnContext, Exchange, Limits, Progress, Service, TUNNEL_LOOKAHEAD};
 use crate::sys::Time;
 
+/// A client may have this much data yet to read, in its own socket's buffer and in the server's.
+const MOST_UNREAD: u64 = 8 << 20;
+
 /// A window of the server's, from its setting. A client may use the default before it hears of a
 /// smaller one.
 pub(super) fn window_of(setting: usize) -> u32 {
@@ -59,6 +62,8 @@ pub(super) struct Stream {
     pub(super) opened: Time,
     /// Since when a window has held it up, if one does.
     shut_since: Time,
+    /// How much data the connection had sent when this stream last sent anything.
+    sent_mark: u64,
     work_deadline: Time,
 }
 
@@ -68,6 +73,7 @@ impl Stream {
         send: SendHalf,
         recv: Option<RecvHalf>,
         exchange: Option<Box<Exchange>>,
+        sender: &Sender,
         connection: &Waker,
         service: &Service,
     ) -> Self {
@@ -80,6 +86,7 @@ impl Stream {
             is_due: true,
             opened: service.now,
             shut_since: Time::NEVER,
+            sent_mark: sender.sent,
             work_deadline: Time::NEVER,
         };
         match exchange {
@@ -185,8 +192,11 @@ impl Stream {
         match (&mut self.work, end) {
             (Work::Exchange(exchange), Ok(trailers)) => exchange.recv_end(trailers),
             (Work::Exchange(exchange), Err(refusal)) => exchange.recv_error(refusal, service),
-            (Work::Discarding { .. }, _) => self.close(),
-            (Work::Tunnel(_) | Work::Closed, _) => {}
+            (Work::Discarding { .. } | Work::Tunnel(_) | Work::Closed, _) => {}
+        }
+        // The client may open another stream in its very next frame.
+        if self.send.state == SendState::Ended {
+            self.close();
         }
     }
 
@@ -222,7 +232,7 @@ impl Stream {
         sender: &mut Sender,
         context: &mut ConnContext<'_>,
     ) -> bool {
-        let window_before = self.send.window;
+        let (window_before, state_before) = (self.send.window, self.send.state);
         self.send.blocked = Blocked::No;
         let (stream, waker) = (&mut self.send, &self.waker.waker);
         let mut encoder = Encoder { sender, stream, quantum: MAX_PAYLOAD, other_streams };
@@ -251,6 +261,9 @@ impl Stream {
         self.give_credit(context);
 
         let has_sent = self.send.window != window_before;
+        if has_sent || self.send.state != state_before {
+            self.sent_mark = sender.sent;
+        }
         self.shut_since = match self.send.blocked {
             Blocked::Window if has_sent => context.service.now,
             Blocked::Window => self.shut_since.min(context.service.now),
@@ -340,8 +353,10 @@ impl Stream {
         }
     }
 
-    pub(super) fn note_peer_is_reading(&mut self, service: &Service) {
-        if self.send.blocked == Blocked::Window {
+    /// The client is excused while this stream's last frame may be behind others that it reads.
+    pub(super) fn note_peer_is_reading(&mut self, sender: &Sender, service: &Service) {
+        let may_be_unread = sender.sent - self.sent_mark < MOST_UNREAD;
+        if self.send.blocked == Blocked::Window && may_be_unread {
             self.shut_since = service.now;
         }
         match &mut self.work {
@@ -352,11 +367,20 @@ impl Stream {
                 }
             }
             // The client has yet to see the response that would make it stop.
-            Work::Discarding { .. } => {
+            Work::Discarding { .. } if may_be_unread => {
                 self.finish_work(service);
                 self.is_due = true;
             }
-            Work::Exchange(_) | Work::Closed => {}
+            Work::Discarding { .. } | Work::Exchange(_) | Work::Closed => {}
+        }
+    }
+
+    /// The server has left input unread, so a pause in this stream's body is not the client's.
+    pub(super) fn note_input_is_waiting(&mut self) {
+        if let Work::Exchange(exchange) = &mut self.work {
+            exchange.excuse_pause();
+            self.work_deadline = exchange.deadline();
+            self.is_due = true;
         }
     }
 

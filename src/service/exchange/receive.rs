@@ -33,6 +33,14 @@ impl Exchange {
         }
     }
 
+    /// Starts the body's timeout anew, because the server itself has not been reading.
+    #[cfg(feature = "http2")]
+    pub(crate) fn excuse_pause(&mut self) {
+        if let Inbound::Receiving(body) = &mut self.inbound {
+            body.excuse_pause();
+        }
+    }
+
     pub(crate) fn recv_end(&mut self, trailers: Option<HeaderMap>) {
         if let Some(mut collector) = self.stop_receiving(Inbound::Complete, &Ok(trailers)) {
             self.stage = match collector.finish() {

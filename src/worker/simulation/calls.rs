@@ -1,5 +1,8 @@
 //! Judges how long async handlers ran: none is dropped without a cause, and none outlives one.
 
+use std::collections::BTreeSet;
+
+use super::clients::Conversation;
 use super::record::{Fate, Record};
 use super::routes::Call;
 use super::timeline::SLACK;
@@ -22,30 +25,36 @@ impl Orphan {
 pub(super) struct Served<'a> {
     pub(super) call: Call,
     pub(super) record: &'a Record<'a>,
+    pub(super) conversation: &'a dyn Conversation,
     pub(super) fate: Fate,
 }
 
 impl Served<'_> {
     /// `all` are the calls of the whole run.
     pub(super) fn judge(&self, all: &[Served<'_>]) -> Option<Orphan> {
-        let Self { call, record, fate } = *self;
+        let Self { call, record, conversation, fate } = *self;
         let Record { scenario, wire, timeline, closure, .. } = *record;
         let deadline = call.started + call.timeout;
         assert!(timeline.is_in_time(call.ended, timeline.judged(deadline)), "no timeout: {call:?}");
         if scenario.cancel_on_close {
-            let due = wire.ended.min(closure.at).max(call.started);
+            let due = conversation.end_is_seen(record).min(closure.at).max(call.started);
             assert!(timeline.is_in_time(call.ended, due), "it was not cancelled: {call:?}");
         }
+        let cancellation = conversation.cancellation(call.tag, record);
+        if let Some(time) = cancellation.as_ref().filter(|time| time.end < closure.at) {
+            assert!(timeline.is_in_time(call.ended, time.end), "it outlived its stream: {call:?}");
+        }
         let neighbours = || all.iter().filter(|other| other.record.wire.worker == wire.worker);
-        let orphans = neighbours().filter(|other| other.is_orphan_after(closure.at)).count();
+        let orphans = connections(neighbours().filter(|other| other.is_orphan_after(closure.at)));
         assert!(orphans <= scenario.limits.max_connections, "there are {orphans} orphans");
 
         let is_crowded = || {
             let rivals = neighbours()
                 .filter(|other| (other.record.closure.at..=other.call.ended).contains(&call.ended));
-            rivals.count() > scenario.limits.max_connections
+            connections(rivals) > scenario.limits.max_connections
         };
-        let is_cancelled = scenario.cancel_on_close && wire.ended.min(closure.at) <= call.ended;
+        let is_cancelled = scenario.cancel_on_close && wire.ended.min(closure.at) <= call.ended
+            || cancellation.is_some_and(|time| time.start <= call.ended);
         // After a reset, only the FIN before it tells a client that has left from a broken path.
         let is_broken = matches!(fate, Fate::Reset | Fate::WriteTimeout)
             || fate == Fate::FoundByProbe && wire.ended >= wire.reset;
@@ -67,4 +76,9 @@ impl Served<'_> {
     fn is_orphan_after(&self, time: Time) -> bool {
         (self.record.closure.at..self.call.ended).contains(&time)
     }
+}
+
+/// On how many connections these calls were made.
+fn connections<'a>(calls: impl Iterator<Item = &'a Served<'a>>) -> usize {
+    calls.map(|served| served.call.client()).collect::<BTreeSet<_>>().len()
 }

@@ -1,12 +1,13 @@
 //! A client as its kernel sees it: when it connects, over what path, and how fast it reads.
 //! What it says is up to its [`Conversation`].
 
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
 
 use super::h1;
-use super::record::{Fate, Record};
+use super::record::{Fate, Record, StreamFate};
 use super::scenario::Scenario;
 use crate::backend::sim::{Network, Path, Wire};
 use crate::sys::Time;
@@ -20,8 +21,13 @@ pub(super) trait Conversation {
     /// that has been taken. Returns when it has more to do, whatever the server does.
     fn act(&mut self, wire: &mut Wire, now: Time) -> Time;
 
-    /// The length of its longest request, which the server may have to hold.
+    /// How much of its requests the server may have to hold at once.
     fn largest_request(&self) -> usize;
+
+    /// How far its protocol may go past the limit on unsent output, besides one body.
+    fn extra_output(&self) -> usize {
+        0
+    }
 
     /// Says why the connection ended.
     ///
@@ -29,6 +35,30 @@ pub(super) trait Conversation {
     ///
     /// If the server has wronged this client.
     fn judge(&self, record: &Record<'_>) -> Fate;
+
+    /// Like [`judge`](Self::judge) for each of its streams, if its protocol has any.
+    fn judge_streams(&self, _: &Record<'_>) -> Vec<StreamFate> {
+        Vec::new()
+    }
+
+    /// From when the handler of the request with this tag may be dropped although the connection
+    /// is open, and when it has to be.
+    fn cancellation(&self, _tag: usize, _: &Record<'_>) -> Option<Range<Time>> {
+        None
+    }
+
+    /// When the protocol has come to the end of the input at the latest.
+    fn end_is_seen(&self, record: &Record<'_>) -> Time {
+        record.wire.ended
+    }
+}
+
+fn conversation(first_tag: usize, scenario: &Scenario, rng: &mut Rng) -> Box<dyn Conversation> {
+    #[cfg(feature = "http2")]
+    if scenario.http2 && rng.u8(..4) > 0 {
+        return Box::new(super::h2::Speaker::new(first_tag, scenario, rng));
+    }
+    Box::new(h1::Speaker::new(first_tag, scenario, rng))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -86,7 +116,7 @@ impl Client {
             println!("client {index}: {path:?}, {pace:?}, appetite {appetite}");
         }
         Self {
-            conversation: Box::new(h1::Speaker::new(index * TAGS_PER_CLIENT, scenario, rng)),
+            conversation: conversation(index * TAGS_PER_CLIENT, scenario, rng),
             wire: None,
             path,
             connects_at: Time::ZERO + Duration::from_micros(rng.u64(..5_000_000) >> spread),

@@ -16,13 +16,15 @@ const OVERHEAD: usize = 400;
 pub(super) fn check_bounds(machine: &Machine) {
     let Scenario { limits, kernel, largest, .. } = &machine.scenario;
     let network = machine.network.borrow();
+    let extra = machine.clients.iter().map(|client| client.conversation.extra_output()).max();
+    let most_unsent = limits.max_unsent + largest + OVERHEAD + extra.unwrap_or(0);
     for (index, thread) in machine.threads.iter().enumerate() {
         let worker = &thread.worker;
         assert_eq!(worker.open, worker.backend.open_connections(), "a slot has leaked");
         assert!(worker.open <= limits.max_connections, "there are too many connections");
         for slot in worker.slots.iter().flatten() {
             let unsent = slot.out.len() + slot.sending;
-            assert!(unsent <= limits.max_unsent + largest + OVERHEAD, "{unsent} bytes are unsent");
+            assert!(unsent <= most_unsent, "{unsent} bytes are unsent");
             assert!(!slot.out.is_empty() || slot.out.buffer.capacity() == 0, "it keeps a buffer");
         }
         // The request in hand, the read-ahead of 16 KiB and the reads that were on their way. A

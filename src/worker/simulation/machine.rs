@@ -95,7 +95,8 @@ impl Machine {
             let kernel = scenario.kernel.clone();
             let backend = SimBackend::new(Rc::clone(&network), index, kernel, rng.fork());
             let routes = Routes::new(routes::router(&runtime, &scenario)).unwrap();
-            let service = Service::new(scenario.limits.clone(), Arc::default(), Time::ZERO);
+            let mut service = Service::new(scenario.limits.clone(), Arc::default(), Time::ZERO);
+            service.http2 = scenario.http2;
             let membership =
                 scenario.balances.then(|| Membership::new(Arc::clone(&balancer), index));
             let control = Control::new().unwrap();

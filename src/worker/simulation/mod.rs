@@ -1,6 +1,6 @@
 //! Real workers against seeded clients, on a virtual clock.
 //!
-//! Only `h1` knows a protocol. It joins the rest through [`clients::Conversation`].
+//! Only `h1` and `h2` know a protocol. They join the rest through [`clients::Conversation`].
 //!
 //! `SIM_SEEDS=100000` sets how many seeds are run. `SIM_SEED=7` replays one, with a trace.
 
@@ -9,7 +9,9 @@
 mod calls;
 mod clients;
 mod h1;
+mod h2;
 mod invariants;
+mod kinds;
 mod machine;
 mod record;
 mod routes;
@@ -26,7 +28,7 @@ use fastrand::Rng;
 use self::calls::{Orphan, Served};
 use self::invariants::Admission;
 use self::machine::Machine;
-use self::record::{Fate, Record};
+use self::record::{Fate, Record, StreamFate};
 use self::scenario::Scenario;
 use self::timeline::{SLACK, Timeline};
 use super::accept::ACCEPT_RETRY;
@@ -40,6 +42,7 @@ const FEWEST_SEEDS: u64 = 1000;
 #[derive(Debug, PartialEq)]
 struct Outcome {
     fates: Vec<Fate>,
+    streams: Vec<StreamFate>,
     orphans: Vec<Orphan>,
     /// When the last worker finished.
     end: Time,
@@ -57,22 +60,26 @@ fn every_client_gets_its_due_whatever_the_seed() {
         None => (FEWEST_SEEDS, Duration::MAX),
     };
     let (start, mut seeds, mut failed) = (Instant::now(), 0, Vec::new());
-    let (mut fates, mut orphans) = (BTreeMap::new(), BTreeMap::new());
+    let (mut fates, mut streams, mut orphans) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     while seeds < most && (seeds < FEWEST_SEEDS || start.elapsed() < time) && failed.len() < 10 {
         match catch_unwind(|| run(seeds, false)) {
             Ok(outcome) => {
                 count(outcome.fates, &mut fates);
+                count(outcome.streams, &mut streams);
                 count(outcome.orphans, &mut orphans);
             }
             Err(_) => failed.push(seeds),
         }
         seeds += 1;
     }
-    let replay = "SIM_SEED=N cargo test --lib simulation::every -- --nocapture";
+    let replay = "SIM_SEED=N cargo test --all-features --lib simulation::every -- --nocapture";
     assert!(failed.is_empty(), "seeds {failed:?} fail; replay one with {replay}");
     let connections: u64 = fates.values().sum();
     println!("{seeds} seeds, {connections} connections: {fates:?}, orphans: {orphans:?}");
-    let has_met_all = fates.len() == Fate::COUNT && orphans.len() == Orphan::COUNT;
+    println!("{} HTTP/2 streams: {streams:?}", streams.values().sum::<u64>());
+    let has_met_all = fates.len() == Fate::COUNT
+        && orphans.len() == Orphan::COUNT
+        && (streams.len() == StreamFate::COUNT || !cfg!(feature = "http2"));
     assert!(seeds < FEWEST_SEEDS || has_met_all, "a fate is never met");
 }
 
@@ -123,7 +130,7 @@ fn judge(machine: &Machine, end: Time) -> Outcome {
     let timelines: Vec<_> =
         drains.enumerate().map(|(worker, drain)| Timeline::new(scenario, worker, drain)).collect();
 
-    let mut fates = Vec::new();
+    let (mut fates, mut streams) = (Vec::new(), Vec::new());
     let mut judged = BTreeMap::new();
     for (index, client) in clients.iter().enumerate() {
         let Some(number) = client.wire else { continue };
@@ -140,6 +147,7 @@ fn judge(machine: &Machine, end: Time) -> Outcome {
         let is_crowded = is_place_needed(scenario, &network, wire, closure)
             || is_descriptor_needed(&network, &timelines, closure.at);
         let record = Record { scenario, wire, timeline: &timelines[worker], closure, is_crowded };
+        streams.extend(client.conversation.judge_streams(&record));
         let fate = client.conversation.judge(&record);
         fates.push(fate);
         judged.insert(index, (record, fate));
@@ -148,10 +156,11 @@ fn judge(machine: &Machine, end: Time) -> Outcome {
     let mut calls = Vec::new();
     for &call in runtime.calls.borrow().iter() {
         let (record, fate) = &judged[&call.client()];
-        calls.push(Served { call, record, fate: *fate });
+        let conversation = &*clients[call.client()].conversation;
+        calls.push(Served { call, record, conversation, fate: *fate });
     }
     let orphans = calls.iter().filter_map(|served| served.judge(&calls)).collect();
-    Outcome { fates, orphans, end }
+    Outcome { fates, streams, orphans, end }
 }
 
 /// Whether the wire's worker was at its limit, and took another connection in the same turn.

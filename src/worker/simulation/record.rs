@@ -35,6 +35,28 @@ impl Fate {
     pub(super) const COUNT: usize = Self::WriteTimeout as usize + 1;
 }
 
+/// How one of a connection's streams ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(not(feature = "http2"), expect(dead_code))]
+pub(super) enum StreamFate {
+    Answered,
+    /// It was answered, and then reset since its body went on.
+    Discarded,
+    Malformed,
+    Refused,
+    AfterGoAway,
+    BrokeOff,
+    CutShort,
+    CancelledByClient,
+    CancelledByClose,
+    BodyTimeout,
+    WriteTimeout,
+}
+
+impl StreamFate {
+    pub(super) const COUNT: usize = Self::WriteTimeout as usize + 1;
+}
+
 /// A time limit on input, for each pause and for the whole.
 #[derive(Clone, Copy)]
 pub(super) struct Patience {

@@ -31,7 +31,7 @@ pub(super) fn content(tag: usize, size: usize) -> Vec<u8> {
 /// One call of an async handler.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Call {
-    tag: usize,
+    pub(super) tag: usize,
     pub(super) timeout: Duration,
     pub(super) started: Time,
     /// When it returned, panicked or was dropped.

@@ -9,7 +9,7 @@ use crate::backend::sim::Kernel;
 use crate::service::Limits;
 use crate::sys::Time;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Scenario {
     pub(super) limits: Limits,
     pub(super) kernel: Kernel,
@@ -26,6 +26,8 @@ pub(super) struct Scenario {
     pub(super) has_long_polls: bool,
     pub(super) cancel_on_close: bool,
     pub(super) proxy: bool,
+    /// The server speaks HTTP/2, and so do most clients.
+    pub(super) http2: bool,
     /// The largest body. Most runs have small ones, and small buffers to match, to be quick.
     pub(super) largest: usize,
     /// Whether the worker may run out of room for bodies.
@@ -43,6 +45,7 @@ impl Scenario {
             _ => 100,
         };
         let is_short_of_memory = rng.u8(..10) == 0;
+        let pings = rng.u8(..4) == 0;
         let mut seconds =
             |least: u64, most: u64| Duration::from_millis(rng.u64(least * 1000..most * 1000));
         let limits = Limits::new()
@@ -55,6 +58,10 @@ impl Scenario {
             .linger_total_timeout(seconds(2, 8))
             .drain_grace(seconds(1, 3))
             .shutdown_timeout(seconds(1, 25))
+            .http2_ping_interval(if pings { seconds(2, 10) } else { Duration::MAX })
+            .http2_max_streams([2, 256, 256][rng.usize(..3)])
+            .http2_stream_window([0, 100_000][rng.usize(..2)])
+            .http2_connection_window([0, 1 << 20][rng.usize(..2)])
             .max_body(largest)
             .max_unsent([1, 300, 4096, 65_536][rng.usize(..4)])
             .max_connections([1, 2, 100, 100][rng.usize(..4)])
@@ -82,6 +89,7 @@ impl Scenario {
             has_long_polls: rng.u8(..4) == 0,
             cancel_on_close: rng.u8(..5) == 0,
             proxy: rng.u8(..8) == 0,
+            http2: rng.bool() && cfg!(feature = "http2"),
             largest,
             is_short_of_memory,
             drain,

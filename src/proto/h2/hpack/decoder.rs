@@ -2,7 +2,7 @@
 
 use super::dynamic_table::DynamicTable;
 use super::static_table::{ENTRIES, FIRST_DYNAMIC};
-use super::{ENTRY_OVERHEAD, TABLE_SIZE, huffman, integer};
+use super::{ENTRY_OVERHEAD, Skimmer, TABLE_SIZE, huffman, integer};
 use crate::message::{RECORD_PREFIX, push_record, record_prefix, split_record};
 use crate::proto::h2::field::{Field, Name};
 
@@ -34,6 +34,14 @@ impl HpackDecoder {
         Some(fields)
     }
 
+    /// Reads a block in pieces as if there were no room for it. Returns whether it seems valid.
+    pub fn skim<'a>(&mut self, pieces: impl IntoIterator<Item = &'a [u8]>) -> bool {
+        let mut skimmer = Skimmer::default();
+        let mut pieces = pieces.into_iter();
+        pieces.all(|piece| skimmer.read(piece, usize::MAX, self).is_some())
+            && skimmer.is_between_fields()
+    }
+
     /// Consumes the updates of the table's size with which a block may start.
     #[inline(always)]
     pub(in crate::proto::h2) fn begin(&mut self, block: &mut &[u8]) -> Option<()> {
@@ -63,6 +71,11 @@ impl HpackDecoder {
             0x20..0x40 => None,
             ..0x20 => self.literal(integer::read(first, 0x0f, block)?, false, block, records),
         }
+    }
+
+    /// RFC 7541, 4.4: that is all that adding a field does which is larger than the table.
+    pub(super) fn empty_table(&mut self) {
+        self.table.make_room(TABLE_SIZE + 1);
     }
 
     #[inline(always)]

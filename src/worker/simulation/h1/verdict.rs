@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::replies::{self, Reply};
-use super::script::{Kind, Request, Script};
+use super::script::{Request, Script};
 use crate::backend::sim::{Transfer, Wire};
 use crate::sys::Time;
+use crate::worker::simulation::kinds::Kind;
 use crate::worker::simulation::record::{Fate, Patience, Record};
 use crate::worker::simulation::routes::content;
 use crate::worker::simulation::scenario::Scenario;

@@ -1,3 +1,13 @@
+//! HTTP/2. The tests here use the h2 crate's client, and those in the modules write their own frames.
+
+mod fairness;
+mod floods;
+mod limits;
+mod link;
+mod real_clients;
+mod timeouts;
+mod websocket;
+
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -25,13 +35,6 @@ fn start(server: Server) -> (ServerHandle, Arc<Probe>) {
     let handle = common::start(server, move || {
         let (for_wait, for_endless) = (Arc::clone(&shared), Arc::clone(&shared));
         Router::new()
-            .post_async("/aside", async |req| {
-                tokio::task::spawn_local(async move {
-                    let _unread = req;
-                    std::future::pending::<()>().await;
-                });
-                std::future::pending().await
-            })
             .get_async("/late", async |_req| std::future::pending().await)
             .handler_timeout(Duration::from_millis(50))
             .get("/", |req, reply| {
@@ -273,18 +276,6 @@ on_both_backends!(
         });
     }
 
-    fn a_reset_with_the_body_unread_leaves_no_deadline_behind(backend: Backend) {
-        let (server, _) = start(common::server(backend));
-        run(async {
-            let peer = Peer::connect(server.local_addr()).await;
-            let (_response, mut sending) = peer.open("POST", "/aside", false).await;
-            sending.send_data(vec![0; 100_000].into(), false).unwrap();
-            tokio::time::sleep(Duration::from_millis(20)).await;
-            sending.send_reset(Reason::CANCEL);
-            assert_eq!(peer.ask("GET", "/sleep", vec![]).await.status(), 200);
-        });
-    }
-
     fn a_stream_that_is_not_read_is_not_made_and_times_out(backend: Backend) {
         let (server, probe) = start(
             common::server(backend)
@@ -299,29 +290,6 @@ on_both_backends!(
             );
             assert!((1..20).contains(&probe.blocks.load(SeqCst)));
         });
-    }
-
-    fn a_flood_of_resets_ends_the_connection(backend: Backend) {
-        let (server, _) = start(common::server(backend));
-        let mut frames = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0".to_vec();
-        for id in (1..4000u32).step_by(2).map(u32::to_be_bytes) {
-            // HEADERS with GET http://a/wait, and RST_STREAM with CANCEL.
-            frames.extend(
-                [&b"\0\0\x0c\x01\x05"[..], &id, b"\x82\x86\x04\x05/wait\x01\x01a"].concat(),
-            );
-            frames.extend([&b"\0\0\x04\x03\0"[..], &id, b"\0\0\0\x08"].concat());
-        }
-        let mut said = Vec::new();
-        std::io::Read::read_to_end(
-            &mut Client::connect(server.local_addr()).send(frames).0,
-            &mut said,
-        )
-        .unwrap();
-        assert!(
-            said.ends_with(b"\0\0\0\x0btoo many frames that serve no request"),
-            "{}",
-            said.escape_ascii()
-        );
     }
 
     fn draining_and_idleness_end_with_goaway_and_lose_nothing(backend: Backend) {

@@ -1,0 +1,168 @@
+//! The bounds on sizes and on memory. Each ends one stream, and the connection goes on.
+
+use corelane::Limits;
+use corelane::internal::Session;
+
+use super::link::{Link, router};
+use crate::common::http2::*;
+
+/// Sends a GET for `/` with these fields, and returns its status.
+fn status_with(link: &mut Link, stream: u32, fields: &[u8]) -> u16 {
+    link.send(headers(stream, &[&block("GET", "/"), fields].concat(), END_STREAM));
+    link.seen.answer(stream).whole().0
+}
+
+/// Checks that the server's table has the field `kept: yes` as its newest entry.
+#[track_caller]
+fn assert_table_is_in_step(link: &mut Link, stream: u32) {
+    let request = [block("GET", "/header/kept"), vec![NEWEST_ENTRY]].concat();
+    link.send(headers(stream, &request, END_STREAM));
+    assert_eq!(link.seen.answer(stream).whole(), (200, "yes"));
+}
+
+#[test]
+fn stream_past_the_limit_is_refused_until_another_has_ended() {
+    let mut link = Link::open(Limits::new().http2_max_streams(3), wide_opening());
+    assert_eq!(link.seen.settings[&MAX_CONCURRENT_STREAMS], 3);
+    link.send(ids(1, 3).flat_map(|id| get(id, "/wait")));
+    let refused = headers(7, &[block("POST", "/inline"), new_entry("kept", "yes")].concat(), 0);
+    link.send([refused, data(7, b"on its way", END_STREAM)].concat());
+    assert_eq!(link.seen.answer(7).reset, Some(REFUSED_STREAM));
+    link.send(cancel(3));
+    assert_table_is_in_step(&mut link, 9);
+}
+
+#[test]
+fn stream_that_has_ended_on_both_sides_frees_its_place_at_once() {
+    let router = router().post_async("/early", async |req| {
+        // The body outlives the response, as it does in a task that the handler has started.
+        std::mem::forget(req);
+        Ok(corelane::response::text("early"))
+    });
+    let mut link =
+        Link::over(Session::new(router, Limits::new().http2_max_streams(1)), wide_opening());
+    link.send(post(1, "/early"));
+    assert_eq!(link.seen.answer(1).whole(), (200, "early"));
+    link.send([data(1, b"", END_STREAM), get(3, "/")].concat());
+    assert_eq!(link.seen.answer(3).whole(), (200, "hello"));
+}
+
+#[test]
+fn head_past_its_limits_gets_431_or_414() {
+    let mut link = Link::new();
+    assert_eq!(status_with(&mut link, 1, &field("x", &"a".repeat(70 << 10))), 200);
+    let large = [field("x", &"a".repeat(73 << 10)), new_entry("kept", "yes")].concat();
+    assert_eq!(status_with(&mut link, 3, &large), 431);
+    assert_table_is_in_step(&mut link, 5);
+    // The authority counts, as `Host` does.
+    assert_eq!(status_with(&mut link, 7, &field("x", "a").repeat(127)), 200);
+    assert_eq!(status_with(&mut link, 9, &field("x", "a").repeat(128)), 431);
+    link.send(get(11, &"/".repeat((16 << 10) + 1)));
+    assert_eq!(link.seen.answer(11).whole().0, 414);
+    link.assert_serves(13);
+}
+
+#[test]
+fn authority_is_judged_as_host_is() {
+    let mut link = Link::new();
+    let cases = [("a:80", 200), ("[::1]", 200), ("a b", 400), ("u@a", 400), ("a/b", 400)];
+    for (id, (host, status)) in (1..).step_by(4).zip(cases) {
+        for (id, name) in [(id, ":authority"), (id + 2, "host")] {
+            // The first three are GET, http and `/` in the static table.
+            link.send(headers(id, &[vec![0x82, 0x86, 0x84], field(name, host)].concat(), 1));
+            assert_eq!(link.seen.answer(id).whole().0, status, "{name}: {host}");
+        }
+    }
+}
+
+#[test]
+fn windows_can_be_set_and_data_past_one_resets_its_stream() {
+    let limits = Limits::new().http2_stream_window(100_000).http2_connection_window(500_000);
+    let mut link = Link::open(limits, wide_opening());
+    assert_eq!(link.seen.settings[&INITIAL_WINDOW_SIZE], 100_000);
+    assert_eq!(link.seen.answer(0).credit, 500_000 - u64::from(DEFAULT_WINDOW));
+    link.send([post(1, "/wait"), data(1, &[0; 100_000], 0)].concat());
+    assert_eq!((link.seen.answer(1).credit, link.seen.answer(1).reset), (0, None));
+    link.send(data(1, &[0], 0));
+    assert_eq!(link.seen.answer(1).reset, Some(FLOW_CONTROL_ERROR));
+    assert_eq!(link.session.held_bytes(), 0);
+}
+
+#[test]
+fn handlers_that_do_not_read_hold_up_no_other_upload() {
+    let limits = Limits::new().http2_connection_window(0).http2_stream_window(0);
+    let mut link = Link::open(limits, wide_opening());
+    for id in ids(1, 10) {
+        link.send([post(id, "/wait"), data(id, &[0; 40_000], 0)].concat());
+    }
+    let window = u64::from(DEFAULT_WINDOW) + link.seen.answer(0).credit - 400_000;
+    assert!(window > u64::from(DEFAULT_WINDOW) / 2, "only {window} bytes may be sent");
+}
+
+#[test]
+fn body_that_differs_from_its_length_is_never_a_success() {
+    let mut link = Link::new();
+    let mut id = 1;
+    for path in ["/inline", "/count", "/relay"] {
+        for pieces in [&["four"][..], &["sixsix"], &["fo", "ur"], &["five!", "x"]] {
+            let head = [block("POST", path), field("content-length", "5")].concat();
+            let body = pieces.iter().flat_map(|piece| data(id, piece.as_bytes(), 0));
+            link.send(headers(id, &head, 0).into_iter().chain(body).chain(data(id, b"", 1)));
+            let answer = link.seen.answer(id);
+            assert_eq!((answer.has_ended, answer.reset), (false, Some(PROTOCOL_ERROR)), "{id}");
+            id += 2;
+        }
+    }
+    link.assert_serves(id);
+}
+
+#[test]
+fn header_block_without_room_gets_503_and_the_connection_goes_on() {
+    let cookies = field("cookie", &"c".repeat(500)).repeat(120);
+    let long_value = "v".repeat(60_000);
+    let mut link = Link::open(Limits::new().max_buffered(20_000), wide_opening());
+    link.send(post(1, "/count"));
+    let blocks = [
+        cookies,
+        field("x", &long_value),
+        new_entry("x", &long_value),
+        new_entry(&long_value, "x"),
+    ];
+    for (id, fields) in (3..).step_by(4).zip(blocks) {
+        let request = [block("GET", "/"), fields, new_entry("kept", "yes")].concat();
+        for piece in headers(id, &request, END_STREAM).chunks(5000) {
+            link.send(piece.to_vec());
+            assert!(link.session.held_bytes() < 50_000, "{} are held", link.session.held_bytes());
+        }
+        assert_eq!(link.seen.answer(id).whole().0, 503);
+        assert_table_is_in_step(&mut link, id + 2);
+    }
+    link.send(headers(101, &[block("HEAD", "/"), field("x", &long_value)].concat(), END_STREAM));
+    assert_eq!(link.seen.answer(101).whole(), (503, ""));
+    link.send(headers(1, &field("trailer", &long_value), END_STREAM));
+    assert_eq!(link.seen.answer(1).whole().0, 503);
+    assert_eq!(link.session.held_bytes(), 0);
+}
+
+#[test]
+fn connection_that_holds_much_gets_no_new_stream_while_memory_is_full() {
+    let mut link = Link::open(Limits::new().max_memory(500_000), opening(0));
+    link.send(ids(1, 20).flat_map(|id| get(id, "/bytes/50000")));
+    let refused = ids(1, 20).filter(|&id| link.seen.answer(id).reset == Some(REFUSED_STREAM));
+    assert_eq!(refused.collect::<Vec<_>>(), Vec::from_iter(ids(21, 10)));
+    link.send([cancel(1), window_update(0, 5), setting(INITIAL_WINDOW_SIZE, 5)].concat());
+    link.assert_serves(41);
+}
+
+#[test]
+fn client_that_does_not_read_its_ping_replies_is_not_read() {
+    let room = 1000;
+    let session = Session::new(router(), Limits::new()).with_room(room);
+    let mut link = Link::over(session, wide_opening());
+    let mut output = link.send(ping().repeat(3000));
+    assert!(output < room + (16 << 10) + ping().len(), "{output} bytes were made at once");
+    while let more @ 1.. = link.send([]) {
+        output += more;
+    }
+    assert_eq!(output, 3000 * ping().len());
+}
