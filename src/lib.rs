@@ -16,7 +16,7 @@
 //! | feature | adds |
 //! |---|---|
 //! | `tokio` | async handlers, and streaming both ways |
-//! | `tower` | tower services, such as an axum `Router` |
+//! | `tower` | tower layers, and tower services such as an axum `Router` |
 //! | `gzip` | requests with `Content-Encoding: gzip`, and gzip for `Router::compress` |
 //! | `brotli`, `zstd` | those codings for `Router::compress` |
 //! | `files` | static files |
@@ -37,7 +37,7 @@
 //! oldest Rust that builds the crate.
 //!
 //! The API has types and traits of http 1, http-body 1, bytes 1, serde 1, futures-core 0.3,
-//! tower-service 0.3 and rustls 0.23. Async handlers run on tokio 1.
+//! tower-service 0.3, tower-layer 0.3 and rustls 0.23. Async handlers run on tokio 1.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -77,14 +77,18 @@ pub use bytes::Bytes;
 pub use files::Files;
 #[cfg(feature = "tokio")]
 pub use handler::{AsyncHandler, Body, RequestBody, RequestExt, response};
-pub use handler::{BoxError, Error, Reply, Request, Sent};
+pub use handler::{BoxError, Error, InlineHandler, Reply, Request, Sent};
 pub use http::{self, Method, StatusCode};
 #[cfg(feature = "tokio")]
 pub use http_body;
 #[cfg(feature = "tokio")]
 pub use message::BodyError;
 pub use message::{ConnectionInfo, PeerCredentials};
-pub use router::{Next, Router};
+#[cfg(feature = "tokio")]
+pub use router::AsyncNext;
+pub use router::{InlineMiddleware, Next, Router};
+#[cfg(feature = "tower")]
+pub use runtime::{RouteBody, RouteService};
 pub use server::api::*;
 pub use service::Limits;
 pub use testing::{TestBody, TestClient};

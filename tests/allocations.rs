@@ -54,7 +54,12 @@ fn router() -> Router {
         .nest(
             "/users",
             wrapped.wrap(|req, reply, next| {
-                next.run(req, reply.header("X", req.header("host").unwrap_or("")))
+                next.run(
+                    req,
+                    reply
+                        .header("X", req.header("host").unwrap_or(""))
+                        .default_header("Y", req.matched_path().unwrap_or("")),
+                )
             }),
         )
         .get("/allocations", |_req, reply| reply.display(ALLOCATIONS.get()))

@@ -65,6 +65,7 @@ pub(super) struct Resource {
 }
 
 /// What there is under a name.
+#[allow(clippy::large_enum_variant, reason = "nearly every one is a resource")]
 pub(super) enum Found {
     Resource(Resource),
     /// A folder, whose name lacks its final slash.

@@ -51,8 +51,8 @@ impl Site {
     ) -> Result<Sent, Error> {
         let is_get = req.method() == Method::GET;
         if !is_get && req.method() != Method::HEAD {
-            let reply = reply.status(StatusCode::METHOD_NOT_ALLOWED).header("Allow", "GET, HEAD");
-            return reply.text("files take only GET and HEAD\n");
+            let error = Error::new(StatusCode::METHOD_NOT_ALLOWED, "files take only GET and HEAD");
+            return Err(error.with_header("Allow", "GET, HEAD"));
         }
         // Serving such a path directly would let it slip past middleware that guards the single slash.
         if req.path().as_bytes().windows(2).any(|pair| pair == b"//") {
@@ -150,10 +150,7 @@ impl Site {
         if self.options.fallback.is_none() {
             return Err(not_found());
         }
-        // An error could not carry the `Vary` header.
-        let mut response = crate::response::text(format!("{NO_SUCH_FILE}\n"));
-        *response.status_mut() = StatusCode::NOT_FOUND;
-        Ok(response)
+        Err(not_found().with_header("Vary", "Accept"))
     }
 
     /// What is under `name`: from the cache if all its content is there, and else from the disk.
@@ -222,10 +219,10 @@ impl Drop for Waiter<'_> {
 /// The path as it was sent, without the prefix that the router is nested under and the slash
 /// after that. `None` if it is the bare prefix.
 fn below_prefix<'a>(req: &Request<'a>) -> Option<&'a str> {
-    // Only a nested fallback has parameters. `Request::param` would refuse what is not UTF-8.
-    match req.params {
+    // Only a nested fallback has a pattern. `Request::param` would refuse what is not UTF-8.
+    match req.matched_path() {
         None => req.path().get(1..),
-        Some(params) => params.get("_").or(req.path().ends_with('/').then_some("")),
+        Some(_) => req.raw_param("_").or(req.path().ends_with('/').then_some("")),
     }
 }
 

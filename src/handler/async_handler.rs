@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::body::Body;
 use super::error::Error;
+use super::origin::Origin;
 use super::parse;
 use super::request_body::RequestBody;
 use crate::message::ConnectionInfo;
@@ -47,18 +48,22 @@ impl fmt::Debug for AsyncHandler {
 
 mod sealed {
     pub trait Sealed {}
-    impl Sealed for super::AsyncRequest {}
+    impl<B> Sealed for http::Request<B> {}
 }
 
-/// Gives an async handler's request what an inline [`Request`](super::Request) has.
+/// Gives an `http::Request` what an inline [`Request`](super::Request) has.
 ///
-/// The parameters and the address travel with the body, so read them before you take or replace it.
+/// It reads one of the request's extensions. So it works whatever has become of the body, and in
+/// tower layers and services too.
 pub trait RequestExt: sealed::Sealed {
     /// See [`Request::param`](super::Request::param).
     fn param(&self, name: &str) -> Result<Cow<'_, str>, Error>;
 
     /// See [`Request::param_as`](super::Request::param_as).
     fn param_as<T: FromStr>(&self, name: &str) -> Result<T, Error>;
+
+    /// See [`Request::matched_path`](super::Request::matched_path).
+    fn matched_path(&self) -> Option<&str>;
 
     /// See [`Request::query_as`](super::Request::query_as).
     fn query_as<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error>;
@@ -73,13 +78,17 @@ pub trait RequestExt: sealed::Sealed {
     fn connection(&self) -> &ConnectionInfo;
 }
 
-impl RequestExt for AsyncRequest {
+impl<B> RequestExt for http::Request<B> {
     fn param(&self, name: &str) -> Result<Cow<'_, str>, Error> {
-        parse::param(name, self.body().origin.param(name))
+        parse::param(name, Origin::of(self.extensions()).param(name))
     }
 
     fn param_as<T: FromStr>(&self, name: &str) -> Result<T, Error> {
-        parse::param_as(name, self.body().origin.param(name))
+        parse::param_as(name, Origin::of(self.extensions()).param(name))
+    }
+
+    fn matched_path(&self) -> Option<&str> {
+        Origin::of(self.extensions()).pattern.as_deref()
     }
 
     fn query_as<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
@@ -96,6 +105,6 @@ impl RequestExt for AsyncRequest {
     }
 
     fn connection(&self) -> &ConnectionInfo {
-        &self.body().origin.info
+        &Origin::of(self.extensions()).info
     }
 }

@@ -8,6 +8,7 @@ use percent_encoding::{AsciiSet, percent_encode};
 
 use super::async_handler::AsyncRequest;
 use super::error::Error;
+use super::origin::Origin;
 use super::request::Request;
 use crate::message::Coding;
 use crate::sys;
@@ -70,11 +71,7 @@ pub(crate) fn copy_head(
         *request.version_mut() = head.version;
     }
 
-    let origin = &mut request.body_mut().origin;
-    origin.info = req.info.clone();
-    if let Some(params) = req.params {
-        origin.params = params.iter().map(|(key, value)| (key.into(), value.into())).collect();
-    }
+    request.extensions_mut().insert(Origin::new(req));
     Ok(())
 }
 

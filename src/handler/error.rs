@@ -6,14 +6,16 @@ use std::fmt;
 
 use http::StatusCode;
 
+use super::coding;
 use super::panic::{self, Panicked};
 use crate::logging;
-use crate::message::BodyError;
+use crate::message::{BodyError, HeaderList, Refusal, header_fault};
 
 /// Any error that can cross threads.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
 
-/// Why a handler gave no answer of its own. The client gets its status and one line of text.
+/// Why a handler gave no answer of its own. The client gets its status, its headers and one line
+/// of text, unless [`handle_error`](crate::Router::handle_error) shapes it.
 ///
 /// `?` turns any [`std::error::Error`] into a 500. Its text goes to the log, and not to the client.
 /// A boxed error or one of anyhow's takes `.map_err(Error::internal)?`, and an error that deserves
@@ -35,6 +37,7 @@ pub struct Error(Box<Details>);
 struct Details {
     status: StatusCode,
     message: Cow<'static, str>,
+    headers: HeaderList,
     source: Cause,
 }
 
@@ -68,7 +71,8 @@ impl Error {
     /// An error whose `message` the client sees. A status below 400 counts as 500.
     pub fn new(status: StatusCode, message: impl Into<Cow<'static, str>>) -> Self {
         let status = if status.as_u16() < 400 { StatusCode::INTERNAL_SERVER_ERROR } else { status };
-        Self(Box::new(Details { status, message: message.into(), source: Cause(None) }))
+        let (message, headers) = (message.into(), HeaderList::default());
+        Self(Box::new(Details { status, message, headers, source: Cause(None) }))
     }
 
     /// A 500 whose `cause` is logged, and hidden from the client. If a `BodyError` is behind it,
@@ -79,7 +83,7 @@ impl Error {
         let first = error.source().map(|first| first as &(dyn StdError + 'static));
         let mut chain = std::iter::successors(first, |&error| error.source());
         match chain.find_map(|error| error.downcast_ref::<BodyError>()) {
-            Some(body) => Self::new(body.status(), body.message()),
+            Some(body) => Self::refused(body),
             None => error,
         }
     }
@@ -96,6 +100,24 @@ impl Error {
         self
     }
 
+    /// Adds a header for the client, such as `WWW-Authenticate` or `Retry-After`.
+    ///
+    /// One that [`Reply::header`](super::Reply::header) would refuse makes the error a 500.
+    #[must_use]
+    pub fn with_header(mut self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
+        let (name, value) = (name.as_ref().as_bytes(), value.as_ref());
+        if let Some(fault) = header_fault(name, value) {
+            return Self::internal(fault);
+        }
+        self.0.headers.push(name, value);
+        self
+    }
+
+    /// The text that is meant for the client. It never holds the [cause](Self::source).
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
     /// The status that the client gets.
     pub fn status(&self) -> StatusCode {
         self.0.status
@@ -110,9 +132,32 @@ impl Error {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
-    /// Logs the cause, and returns the status and the body of the reply. The body is one line,
-    /// whatever the message holds.
-    pub(crate) fn reply(&self) -> (StatusCode, String) {
+    pub(crate) fn refused(refusal: &Refusal) -> Self {
+        let error = Self::new(refusal.status(), refusal.message());
+        match refusal.status() {
+            StatusCode::UNSUPPORTED_MEDIA_TYPE => {
+                error.with_header("Accept-Encoding", coding::ACCEPTED)
+            }
+            _ => error,
+        }
+    }
+
+    pub(crate) fn timed_out() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the handler did not answer in time")
+    }
+
+    /// For a handler that has returned `Ok` without finishing its reply.
+    #[cold]
+    pub(crate) fn unfinished() -> Self {
+        Self::internal("it returned the token of another reply")
+    }
+
+    pub(super) fn headers(&self) -> &HeaderList {
+        &self.0.headers
+    }
+
+    /// Logs the cause, and returns the error to answer with.
+    pub(super) fn logged(self) -> Self {
         let status = self.status();
         if status.is_server_error() {
             match self.0.source.describe() {
@@ -120,11 +165,16 @@ impl Error {
                 Ok(None) => {}
                 Err(Panicked) => {
                     logging::error!("a handler failed with {status}, and its error panicked");
-                    return Self::from_status(StatusCode::INTERNAL_SERVER_ERROR).reply();
+                    return Self::from_status(StatusCode::INTERNAL_SERVER_ERROR);
                 }
             }
         }
-        (status, self.0.message.replace(char::is_control, " ") + "\n")
+        self
+    }
+
+    /// The message as one line, whatever it holds.
+    pub(super) fn line(&self) -> String {
+        self.0.message.replace(char::is_control, " ") + "\n"
     }
 }
 
@@ -142,7 +192,7 @@ impl fmt::Display for Error {
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { status, message, source: Cause(source) } = &*self.0;
+        let Details { status, message, source: Cause(source), .. } = &*self.0;
         let mut f = f.debug_struct("Error");
         f.field("status", status).field("message", message).field("source", source).finish()
     }

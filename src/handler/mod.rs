@@ -6,9 +6,16 @@ mod async_handler;
 mod async_request;
 #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
 mod body;
+#[cfg_attr(not(feature = "tokio"), allow(dead_code))]
+mod call_state;
 pub(crate) mod coding;
 mod error;
 mod field_path;
+#[cfg(feature = "tower")]
+mod layer_body;
+mod origin;
+#[cfg(feature = "tokio")]
+mod owned_reply;
 pub(crate) mod panic;
 mod parse;
 pub(crate) mod pipe;
@@ -20,6 +27,7 @@ mod request;
 mod request_body;
 #[cfg(feature = "tokio")]
 pub mod response;
+mod signatures;
 
 #[cfg(feature = "tokio")]
 pub use async_handler::{AsyncHandler, RequestExt};
@@ -28,9 +36,14 @@ pub(crate) use async_request::{Spares, copy_head};
 pub use body::Body;
 #[cfg(feature = "files")]
 pub(crate) use body::FileSource;
+pub(crate) use call_state::CallState;
 pub(crate) use error::report_broken_body;
 pub use error::{BoxError, Error};
+#[cfg(feature = "tokio")]
+pub(crate) use owned_reply::OwnedReply;
 pub use reply::{Reply, Sent};
 pub(crate) use reply_state::{Outcome, ReplyState, Shortcuts};
 pub use request::Request;
 pub use request_body::RequestBody;
+pub use signatures::InlineHandler;
+pub(crate) use signatures::{ErrorHandler, Handler};

@@ -64,9 +64,18 @@ impl Queue {
 }
 
 #[derive(Clone)]
-struct Pipe(Arc<Mutex<Queue>>);
+pub(super) struct Pipe(Arc<Mutex<Queue>>);
 
 impl Pipe {
+    /// Tells the connection that the body is collected in memory, and so has a time limit in all.
+    pub(super) fn start_buffering(&self) {
+        let mut queue = self.lock();
+        if queue.demand != Demand::Gone {
+            queue.demand = Demand::Buffering;
+            wake(&mut queue.writer);
+        }
+    }
+
     fn lock(&self) -> MutexGuard<'_, Queue> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -153,12 +162,13 @@ impl Reader {
         }
     }
 
-    /// Tells the connection that the body is collected in memory, and so has a time limit in all.
-    pub(crate) fn start_collecting(&self) -> Collection {
-        let mut queue = self.0.lock();
-        queue.demand = Demand::Buffering;
-        wake(&mut queue.writer);
+    pub(super) fn start_collecting(&self) -> Collection {
+        self.0.start_buffering();
         Collection(self.0.clone())
+    }
+
+    pub(super) fn pipe(&self) -> &Pipe {
+        &self.0
     }
 }
 
@@ -175,6 +185,12 @@ impl Drop for Reader {
 pub(crate) struct Collection(Pipe);
 
 impl Collection {
+    /// One that does not end with a connection's pipe, for chunks that a layer has made.
+    #[cfg(feature = "tower")]
+    pub(super) fn detached(memory: &Arc<MemoryAccount>) -> Self {
+        Self(pipe(memory).1.0.clone())
+    }
+
     /// Appends `chunk`, unless the worker has no room. The whole is not expected to pass `most`.
     #[must_use]
     pub(crate) fn append(&self, chunk: &[u8], most: u64) -> bool {

@@ -12,7 +12,7 @@ use super::plain_reply;
 use super::reply_state::{Outcome, ReplyState};
 use crate::buffer::{BodyChunk, Output};
 use crate::json;
-use crate::message::{ContentType, is_token};
+use crate::message::{ContentType, header_fault};
 
 /// The answer to one request, which an inline handler makes without allocating.
 ///
@@ -53,14 +53,33 @@ impl Reply<'_> {
     /// itself and ignores them here, except that it obeys `Connection: close`.
     pub fn header(self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
         let (name, value) = (name.as_ref().as_bytes(), value.as_ref());
-        let control = |found, &byte: &u8| found | (byte.is_ascii_control() & (byte != b'\t'));
         self.state.shortcuts.plain = false;
-        if !is_token(name) {
-            self.state.misuse = Some("a reply's header name is not a token");
-        } else if value.iter().fold(false, control) {
-            self.state.misuse = Some("a reply's header value holds a control character");
-        } else {
-            self.state.head.add_header(name, value);
+        match header_fault(name, value) {
+            None => self.state.head.add_header(name, value),
+            fault => self.state.misuse = fault,
+        }
+        self
+    }
+
+    /// Like [`header`](Self::header), but it is sent only if the response has none of this name.
+    ///
+    /// With it, middleware sets what a handler, inline or async, may replace. Of two defaults, the
+    /// later one wins. The `Content-Type` that a body brings counts as the handler's own.
+    ///
+    /// ```
+    /// use corelane::Router;
+    ///
+    /// let router = Router::new()
+    ///     .get("/now", |_req, reply| reply.text("not to be kept"))
+    ///     .get("/about", |_req, reply| reply.header("Cache-Control", "max-age=60").text("about"))
+    ///     .wrap(|req, reply, next| next.run(req, reply.default_header("Cache-Control", "no-store")));
+    /// ```
+    pub fn default_header(self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
+        let (name, value) = (name.as_ref().as_bytes(), value.as_ref());
+        self.state.shortcuts.plain = false;
+        match header_fault(name, value) {
+            None => self.state.defaults.push(name, value),
+            fault => self.state.misuse = fault,
         }
         self
     }
@@ -132,11 +151,6 @@ impl Reply<'_> {
         self.state.passed_to = Some(handler.clone());
         self.state.outcome = Outcome::Passed;
         Ok(Sent(()))
-    }
-
-    /// Answers with an error's status and its line of text.
-    pub(crate) fn error(self, status: StatusCode, line: &str) -> Result<Sent, Error> {
-        self.status(status).text(line)
     }
 
     #[inline(always)]

@@ -2,11 +2,16 @@
 
 use std::time::SystemTime;
 
+use http::StatusCode;
+
 use super::async_handler::AsyncHandler;
 use super::error::Error;
+use super::panic;
 use super::plain_reply::Preamble;
-use crate::buffer::BodyChunk;
-use crate::message::{ContentType, Negotiation, ResponseHead};
+use super::signatures::{ErrorHandler, Handler};
+use super::{Reply, Request};
+use crate::buffer::{BodyChunk, Output};
+use crate::message::{ContentType, HeaderList, Negotiation, Refusal, ResponseHead};
 
 /// The shortcuts that a connection offers to the next reply.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,31 +37,44 @@ pub(crate) enum Outcome {
 /// Each worker has one, which it uses for one reply at a time.
 pub(crate) struct ReplyState {
     pub(crate) head: ResponseHead,
+    /// The headers that `head` gets if it has none of their names.
+    pub(crate) defaults: HeaderList,
     pub(crate) body: Vec<u8>,
     pub(crate) chunk: Option<BodyChunk>,
     pub(crate) passed_to: Option<AsyncHandler>,
     pub(crate) outcome: Outcome,
+    /// While middleware runs for a request that the server has refused, the reason. The stand-in
+    /// for the handler takes it.
+    pub(crate) refusal: Option<Refusal>,
     pub(super) shortcuts: Shortcuts,
     pub(super) preamble: Preamble,
-    /// How much of the headers came from middleware, and so survives an error.
-    middleware_size: usize,
+    /// How much of the headers and of the defaults came from middleware, and so survives an error.
+    middleware_sizes: (usize, usize),
     /// The handler's misuse of the reply, which finishing it reports.
     pub(super) misuse: Option<&'static str>,
 }
 
 impl ReplyState {
     pub(crate) fn new() -> Self {
-        let mut head = ResponseHead::new();
-        head.set_date(SystemTime::now());
+        let mut state = Self::undated();
+        state.set_date(SystemTime::now());
+        state
+    }
+
+    /// One for a reply that is not sent as it is.
+    pub(super) fn undated() -> Self {
+        let head = ResponseHead::new();
         Self {
             preamble: Preamble::new(&head.date),
             head,
+            defaults: HeaderList::default(),
+            refusal: None,
             body: Vec::new(),
             chunk: None,
             passed_to: None,
             outcome: Outcome::Unfinished,
             shortcuts: Shortcuts::default(),
-            middleware_size: 0,
+            middleware_sizes: (0, 0),
             misuse: None,
         }
     }
@@ -72,7 +90,8 @@ impl ReplyState {
         self.head.reset();
         self.outcome = Outcome::Unfinished;
         self.shortcuts = shortcuts;
-        self.middleware_size = 0;
+        self.defaults.truncate(0);
+        self.middleware_sizes = (0, 0);
         self.misuse = None;
     }
 
@@ -85,7 +104,7 @@ impl ReplyState {
     /// Lets the headers that have been set so far survive an error.
     #[inline]
     pub(crate) fn keep_headers(&mut self) {
-        self.middleware_size = self.head.headers.size();
+        self.middleware_sizes = (self.head.headers.size(), self.defaults.size());
     }
 
     /// Refuses a reply that the handler got wrong.
@@ -105,25 +124,83 @@ impl ReplyState {
     pub(super) fn stage(&mut self, content_type: Option<ContentType>) {
         let needs_type = !self.head.has_content_type && !self.head.forbids_body();
         self.head.default_type = content_type.filter(|_| needs_type);
+        self.apply_defaults();
         self.outcome = Outcome::Staged;
     }
 
-    /// Replaces what a handler did before it failed.
+    /// Completes the head with the defaults that the handler has not replaced.
+    #[inline]
+    pub(crate) fn apply_defaults(&mut self) {
+        if self.defaults.size() > 0 {
+            self.head.add_missing_headers(&self.defaults);
+        }
+    }
+
+    /// Calls `handler` without shortcuts, so that the reply is staged or passed on.
+    ///
+    /// With a `refusal`, `handler` has to be a chain of middleware. That can add headers, change
+    /// the error or pass the request on. It cannot answer, since the body that it sees is not the
+    /// one that was sent.
+    pub(crate) fn call(
+        &mut self,
+        handler: &Handler,
+        request: &Request<'_>,
+        refusal: Option<&Refusal>,
+    ) -> Result<(), Error> {
+        self.refusal = refusal.cloned();
+        let result = self.run(|reply| handler(request, reply));
+        let has_missed_refusal = self.refusal.take().is_some();
+        match (refusal, result) {
+            (_, Ok(())) if self.outcome == Outcome::Passed => Ok(()),
+            (Some(_), Err(error)) if !has_missed_refusal => Err(error),
+            (Some(refusal), _) => Err(Error::refused(refusal)),
+            (None, result) => result,
+        }
+    }
+
+    fn run<T>(&mut self, code: impl FnOnce(Reply<'_>) -> Result<T, Error>) -> Result<(), Error> {
+        self.shortcuts = Shortcuts::default();
+        self.outcome = Outcome::Unfinished;
+        match panic::contain(|| code(Reply { state: self, out: &mut Output::default() })) {
+            Ok(Ok(_)) if self.outcome == Outcome::Unfinished => Err(Error::unfinished()),
+            Ok(result) => result.map(drop),
+            Err(_) => Err(Error::from_status(StatusCode::INTERNAL_SERVER_ERROR)),
+        }
+    }
+
+    /// Replaces what a handler did before it failed. Without `on_error`, or if that fails too, the
+    /// body is a line of text.
     #[cold]
-    pub(crate) fn stage_error(&mut self, error: &Error) {
+    pub(crate) fn stage_error(&mut self, error: Error, on_error: Option<&ErrorHandler>) {
+        let error = error.logged();
+        if let Some(on_error) = on_error {
+            self.begin_error(&error);
+            match self.run(|reply| on_error(&error, reply)) {
+                Ok(()) if self.outcome == Outcome::Staged => return,
+                Ok(()) => drop(Error::internal("an error's reply cannot be passed on").logged()),
+                Err(second) => drop(second.logged()),
+            }
+        }
+        self.begin_error(&error);
+        self.body.clear();
+        self.body.extend_from_slice(error.line().as_bytes());
+        self.stage(Some(ContentType::Text));
+    }
+
+    /// Goes back to what middleware has set, and adds the error's status and headers.
+    fn begin_error(&mut self, error: &Error) {
+        let (headers_size, defaults_size) = self.middleware_sizes;
         let mut kept = self.head.headers.clone();
-        kept.truncate(self.middleware_size);
+        kept.truncate(headers_size);
+        self.defaults.truncate(defaults_size);
         let asks_to_close = self.head.asks_to_close;
         self.head.reset();
-        self.head.add_headers(&kept);
         self.head.asks_to_close = asks_to_close;
+        self.head.status = error.status();
+        self.head.add_headers(&kept);
+        self.head.add_headers(error.headers());
         self.chunk = None;
         self.passed_to = None;
-
-        let (status, text) = error.reply();
-        self.head.status = status;
-        self.body.clear();
-        self.body.extend_from_slice(text.as_bytes());
-        self.stage(Some(ContentType::Text));
+        self.misuse = None;
     }
 }

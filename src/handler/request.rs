@@ -5,11 +5,13 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
+use std::sync::{Arc, LazyLock};
 
-use http::{Method, Version};
+use http::{Extensions, Method, Version};
 use serde::Deserialize;
 
 use super::error::Error;
+use super::origin::Origin;
 use super::parse;
 use crate::message::{ConnectionInfo, RequestHead};
 
@@ -19,7 +21,10 @@ pub struct Request<'a> {
     pub(crate) head: &'a RequestHead,
     pub(crate) body: &'a [u8],
     pub(crate) params: Option<&'a matchit::Params<'a, 'a>>,
+    pub(super) pattern: &'a Option<Arc<str>>,
     pub(crate) info: &'a ConnectionInfo,
+    /// It has these only inside async middleware, and then its parameters are among them.
+    pub(super) extensions: Option<&'a Extensions>,
     /// It is not `Send` or `Sync`, so that it may come to hold what belongs to one worker.
     local: PhantomData<*const ()>,
 }
@@ -31,9 +36,10 @@ impl<'a> Request<'a> {
         head: &'a RequestHead,
         body: &'a [u8],
         params: Option<&'a matchit::Params<'a, 'a>>,
+        pattern: &'a Option<Arc<str>>,
         info: &'a ConnectionInfo,
     ) -> Self {
-        Self { raw, head, body, params, info, local: PhantomData }
+        Self { raw, head, body, params, pattern, info, extensions: None, local: PhantomData }
     }
 
     /// The same request with another head.
@@ -77,7 +83,7 @@ impl<'a> Request<'a> {
     ///
     /// A 400 if it is not UTF-8, and a 500 if the route has no such parameter.
     pub fn param(&self, name: &str) -> Result<Cow<'a, str>, Error> {
-        parse::param(name, self.params.and_then(|params| params.get(name)))
+        parse::param(name, self.raw_param(name))
     }
 
     /// Like [`param`](Self::param), and parsed.
@@ -86,7 +92,31 @@ impl<'a> Request<'a> {
     ///
     /// Also a 400 if it does not parse.
     pub fn param_as<T: FromStr>(&self, name: &str) -> Result<T, Error> {
-        parse::param_as(name, self.params.and_then(|params| params.get(name)))
+        parse::param_as(name, self.raw_param(name))
+    }
+
+    /// A parameter as it was sent.
+    #[inline]
+    pub(crate) fn raw_param(&self, name: &str) -> Option<&'a str> {
+        match self.params {
+            Some(params) => params.get(name),
+            None => Origin::of(self.extensions?).param(name),
+        }
+    }
+
+    /// The route's path as it was written, with the prefixes that it is nested under, such as
+    /// `/users/{id}`. It suits the label of a metric, since a client cannot invent one.
+    ///
+    /// A nested fallback has its prefix and `/{*_}`. The outermost fallback and the 404 have none.
+    pub fn matched_path(&self) -> Option<&'a str> {
+        self.pattern.as_deref()
+    }
+
+    /// The values that [async middleware](crate::Router#method.wrap_async) and tower layers have
+    /// handed on, such as the user. Without those it is empty.
+    pub fn extensions(&self) -> &'a Extensions {
+        static EMPTY: LazyLock<Extensions> = LazyLock::new(Extensions::new);
+        self.extensions.unwrap_or_else(|| &EMPTY)
     }
 
     /// The first header of this name, in any case, if its value is UTF-8.

@@ -12,9 +12,11 @@ use serde::de::DeserializeOwned;
 
 use super::coding::Decoder;
 use super::error::Error;
+#[cfg(feature = "tower")]
+use super::layer_body::LayerBody;
 use super::{parse, pipe};
 use crate::buffer::{MemoryAccount, Reservation};
-use crate::message::{BodyError, ConnectionInfo};
+use crate::message::BodyError;
 use crate::metrics::Counters;
 
 /// A body up to this size is not worth a reservation of its own.
@@ -33,25 +35,34 @@ pub struct RequestBody {
     stream: Option<Box<Stream>>,
     /// What has been buffered counts against the worker for as long as the request lives.
     held: Option<Box<Reservation>>,
-    pub(super) origin: Origin,
 }
 
-/// What the server knows of a request besides its bytes. It travels with the body, because the
-/// request's extensions would cost three allocations.
-#[derive(Default)]
-pub(super) struct Origin {
-    pub(super) info: ConnectionInfo,
-    pub(super) params: Vec<(Box<str>, Box<str>)>,
+enum Source {
+    Pipe(pipe::Reader),
+    #[cfg(feature = "tower")]
+    Layer(LayerBody),
 }
 
-impl Origin {
-    pub(super) fn param(&self, name: &str) -> Option<&str> {
-        self.params.iter().find(|(key, _)| &**key == name).map(|(_, value)| &**value)
+impl Source {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Polled {
+        match self {
+            Self::Pipe(reader) => reader.poll_frame(cx),
+            #[cfg(feature = "tower")]
+            Self::Layer(body) => body.poll_frame(cx),
+        }
+    }
+
+    fn pipe(&self) -> Option<&pipe::Pipe> {
+        match self {
+            Self::Pipe(reader) => Some(reader.pipe()),
+            #[cfg(feature = "tower")]
+            Self::Layer(body) => body.pipe.as_ref(),
+        }
     }
 }
 
 struct Stream {
-    reader: pipe::Reader,
+    source: Source,
     memory: Arc<MemoryAccount>,
     /// How much the reader has yet to deliver, if that is known.
     remaining: Option<u64>,
@@ -76,11 +87,59 @@ impl RequestBody {
         decoder: Option<Box<Decoder>>,
         memory: &Arc<MemoryAccount>,
     ) -> Self {
+        Self::of_source(Source::Pipe(reader), length, decoder, Arc::clone(memory))
+    }
+
+    /// The body of a request that the server has refused. Reading it gives the reason.
+    pub(crate) fn refused(refusal: BodyError, memory: &Arc<MemoryAccount>) -> Self {
+        let (writer, reader) = pipe::pipe(memory);
+        writer.finish(Err(refusal));
+        Self::streaming(reader, None, None, memory)
+    }
+
+    /// A body that a layer has made. `call` is `None` if the layer has made the request too.
+    #[cfg(feature = "tower")]
+    pub(crate) fn of_layer<B>(body: B, call: Option<&super::CallState>) -> Self
+    where
+        B: Body<Data = Bytes, Error: Into<super::BoxError>> + Send + 'static,
+    {
+        if body.is_end_stream() {
+            return Self::default();
+        }
+        let (memory, pipe) = match call {
+            Some(call) => (Arc::clone(&call.memory), call.pipe.clone()),
+            None => (MemoryAccount::new(isize::MAX as usize, isize::MAX as usize), None),
+        };
+        let length = body.size_hint().exact();
+        Self::of_source(Source::Layer(LayerBody::new(body, pipe)), length, None, memory)
+    }
+
+    fn of_source(
+        source: Source,
+        length: Option<u64>,
+        decoder: Option<Box<Decoder>>,
+        memory: Arc<MemoryAccount>,
+    ) -> Self {
         let remaining = length.filter(|_| decoder.is_none());
-        let memory = Arc::clone(memory);
         let stream =
-            Stream { reader, memory, remaining, decoder, coded: Bytes::new(), failed: None };
+            Stream { source, memory, remaining, decoder, coded: Bytes::new(), failed: None };
         Self { stream: Some(Box::new(stream)), ..Self::default() }
+    }
+
+    pub(super) fn pipe(&self) -> Option<pipe::Pipe> {
+        self.stream.as_ref()?.source.pipe().cloned()
+    }
+
+    /// Like [`bytes`](Self::bytes), but the bytes, or the error, can be read again.
+    pub(crate) async fn peek_all(&mut self) -> Result<Bytes, BodyError> {
+        let all = self.bytes().await.inspect_err(|error| {
+            if let Some(stream) = &mut self.stream {
+                stream.failed = Some(error.clone());
+            }
+        })?;
+        self.stream = None;
+        self.ready = all.clone();
+        Ok(all)
     }
 
     /// The next chunk, or `None` at the end. Trailers are skipped.
@@ -100,7 +159,16 @@ impl RequestBody {
     /// Those of [`chunk`](Self::chunk), and a 503 if the worker buffers too much already.
     pub async fn bytes(&mut self) -> Result<Bytes, BodyError> {
         let Some(stream) = &self.stream else { return Ok(std::mem::take(&mut self.ready)) };
-        let collection = stream.reader.start_collecting();
+        let collection = match &stream.source {
+            Source::Pipe(reader) => reader.start_collecting(),
+            #[cfg(feature = "tower")]
+            Source::Layer(body) => {
+                if let Some(pipe) = &body.pipe {
+                    pipe.start_buffering();
+                }
+                pipe::Collection::detached(&stream.memory)
+            }
+        };
         let most = stream.remaining.unwrap_or(u64::MAX);
         let mut reservation = Reservation::for_input(0, &stream.memory);
         while let Some(chunk) = self.chunk().await? {
@@ -134,10 +202,10 @@ impl RequestBody {
 }
 
 impl Stream {
-    fn poll_decoded(&mut self, cx: &Context<'_>) -> Polled {
+    fn poll_decoded(&mut self, cx: &mut Context<'_>) -> Polled {
         while let Some(decoder) = &mut self.decoder {
             let decoded = if self.coded.is_empty() {
-                match ready!(self.reader.poll_frame(cx)).transpose()?.map(Frame::into_data) {
+                match ready!(self.source.poll_frame(cx)).transpose()?.map(Frame::into_data) {
                     Some(Ok(coded)) => {
                         self.coded = coded;
                         continue;
@@ -159,7 +227,7 @@ impl Stream {
                 return Poll::Ready(Some(Ok(Frame::data(decoded.into()))));
             }
         }
-        let frame = ready!(self.reader.poll_frame(cx)).transpose()?;
+        let frame = ready!(self.source.poll_frame(cx)).transpose()?;
         let data = frame.as_ref().and_then(Frame::data_ref);
         if let (Some(remaining), Some(data)) = (&mut self.remaining, data) {
             *remaining = remaining.saturating_sub(data.len() as u64);

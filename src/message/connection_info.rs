@@ -42,6 +42,8 @@ pub(crate) struct TlsDetails {
 }
 
 impl ConnectionInfo {
+    pub(crate) const UNKNOWN: Self = Self { peer: None, details: None };
+
     pub(crate) fn new(peer: Option<SocketAddr>, details: Arc<ConnectionDetails>) -> Self {
         Self { peer, details: Some(details) }
     }

@@ -107,6 +107,19 @@ impl HeaderList {
         std::iter::from_fn(move || split_record(&mut records))
     }
 
+    pub(crate) fn has(&self, name: &[u8]) -> bool {
+        self.iter().any(|(other, _)| other.eq_ignore_ascii_case(name))
+    }
+
+    /// The headers that no later one shares its name with.
+    pub(crate) fn last_of_each_name(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let is_repeated = |index: usize, name: &[u8]| {
+            self.iter().skip(index + 1).any(|(other, _)| other.eq_ignore_ascii_case(name))
+        };
+        let numbered = self.iter().enumerate();
+        numbered.filter(move |(index, (name, _))| !is_repeated(*index, name)).map(|(_, it)| it)
+    }
+
     /// The size of the records, which [`truncate`](Self::truncate) can go back to.
     #[inline]
     pub(crate) fn size(&self) -> usize {
@@ -137,6 +150,19 @@ pub(crate) fn joined<'a, const N: usize>(
         list.to_mut().extend(b",".iter().chain(value));
     }
     Some(list)
+}
+
+/// Why a header that the program has made cannot be sent, if it cannot.
+#[inline]
+pub(crate) fn header_fault(name: &[u8], value: &[u8]) -> Option<&'static str> {
+    let control = |found, &byte: &u8| found | (byte.is_ascii_control() & (byte != b'\t'));
+    if !is_token(name) {
+        Some("a reply's header name is not a token")
+    } else if value.iter().fold(false, control) {
+        Some("a reply's header value holds a control character")
+    } else {
+        None
+    }
 }
 
 /// RFC 9110, 5.6.2.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use http::{Method, Version};
 
 use super::headers::{Headers, push_record};
+use crate::sys::append;
 
 /// A range of the head's bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -124,18 +125,28 @@ impl RequestHead {
         let is_replaced =
             |name: &[u8]| replacements.clone().any(|(other, _)| other.eq_ignore_ascii_case(name));
         let kept = head.headers(raw).filter(|(name, _)| !is_replaced(name));
-        for (name, value) in kept.chain(replacements.clone()) {
-            match self.version {
-                Version::HTTP_2 => push_record(&mut copy, name, value),
-                _ => copy.extend([name, b": ", value, b"\r\n"].into_iter().flatten()),
-            }
-        }
-        if self.version != Version::HTTP_2 {
-            copy.extend_from_slice(b"\r\n");
-        }
+        write_headers(&mut copy, self.version, kept.chain(replacements.clone()));
         head.authority = self.authority;
         head.headers.end_at(copy.len());
         (head, copy)
+    }
+
+    /// A head and its bytes, for a request that async middleware may have changed.
+    #[cfg(feature = "tokio")]
+    pub(crate) fn of_owned<B>(request: &http::Request<B>) -> (Self, Vec<u8>) {
+        let (uri, version) = (request.uri(), request.version());
+        let mut raw = uri.path().as_bytes().to_vec();
+        let path = Span::new(0..raw.len());
+        if let Some(query) = uri.query() {
+            raw.push(b'?');
+            raw.extend_from_slice(query.as_bytes());
+        }
+        let (query, start) = (Span::new(uri.path().len()..raw.len()), raw.len());
+        let headers =
+            request.headers().iter().map(|(name, value)| (name.as_ref(), value.as_bytes()));
+        write_headers(&mut raw, version, headers);
+        let (method, headers) = (request.method().clone(), Span::new(start..raw.len()));
+        (Self { method, path, query, headers, version, ..Self::default() }, raw)
     }
 
     /// Where the path and the query lie.
@@ -147,5 +158,22 @@ impl RequestHead {
     #[inline]
     pub(crate) fn path<'a>(&self, raw: &'a [u8]) -> &'a [u8] {
         if self.path.is_empty() { b"/" } else { self.path.of(raw) }
+    }
+}
+
+/// Appends `headers` in the layout that a head of this version has.
+fn write_headers<'a>(
+    raw: &mut Vec<u8>,
+    version: Version,
+    headers: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+) {
+    for (name, value) in headers {
+        match version {
+            Version::HTTP_2 => push_record(raw, name, value),
+            _ => append(raw, [name, b": ", value, b"\r\n"]),
+        }
+    }
+    if version != Version::HTTP_2 {
+        raw.extend_from_slice(b"\r\n");
     }
 }

@@ -99,6 +99,17 @@ impl ResponseHead {
         }
     }
 
+    /// Adds those of `defaults` whose names it does not have.
+    #[inline(never)]
+    pub(crate) fn add_missing_headers(&mut self, defaults: &HeaderList) {
+        for (name, value) in defaults.last_of_each_name() {
+            let is_typed = self.default_type.is_some() && is_named(name, b"content-type");
+            if !is_typed && !self.headers.has(name) {
+                self.add_header(name, value);
+            }
+        }
+    }
+
     /// RFC 9110, 15.3.5, 15.3.6 and 15.4.5.
     #[inline]
     pub(crate) fn forbids_body(&self) -> bool {

@@ -88,5 +88,6 @@ impl Router {
 }
 
 fn passing(handler: AsyncHandler) -> Route {
-    Route { kind: RouteKind::Async, ..Route::new(move |_, reply| reply.pass(&handler)) }
+    let passes_to = Some(handler.clone());
+    Route { kind: RouteKind::Async, passes_to, ..Route::new(move |_, reply| reply.pass(&handler)) }
 }

@@ -2,13 +2,15 @@
 
 use std::fmt;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
 
-use super::route::{Middleware, Next, Route};
+use super::middleware::{InlineMiddleware, Middleware};
+use super::route::Route;
 use super::shutdown::ShutdownWork;
-use crate::handler::{Error, Reply, Request, Sent};
+use crate::handler::{Error, ErrorHandler, InlineHandler, Reply, Sent};
 
 /// Which requests an entry takes.
 #[derive(Clone)]
@@ -26,6 +28,17 @@ pub(super) struct Entry {
     pub(super) route: Route,
     /// Innermost first.
     pub(super) middleware: Vec<Middleware>,
+}
+
+impl Entry {
+    /// What [`matched_path`](crate::Request::matched_path) is to give.
+    pub(super) fn pattern(&self) -> Option<Arc<str>> {
+        match self.selector {
+            Selector::Fallback if self.path.is_empty() => None,
+            Selector::Fallback => Some(format!("{}/{{*_}}", self.path).into()),
+            Selector::Method(_) | Selector::AnyMethod => Some(self.path.as_str().into()),
+        }
+    }
 }
 
 /// Maps a method and a path to a handler.
@@ -54,6 +67,9 @@ pub struct Router {
     pub(super) entries: Vec<Entry>,
     /// The middleware around the 404 that stands in for a missing fallback.
     pub(super) middleware: Vec<Middleware>,
+    /// These two are for that 404 as well.
+    pub(super) on_error: Option<ErrorHandler>,
+    pub(super) handler_timeout: Option<Duration>,
     /// Whether anything in it has to run on tokio.
     pub(super) is_async: bool,
     pub(super) shutdown_work: Vec<ShutdownWork>,
@@ -62,10 +78,10 @@ pub struct Router {
 macro_rules! inline_methods {
     ($($name:ident $method:ident),*) => {$(
         #[doc = concat!("Adds an inline handler for `", stringify!($method), "`.")]
-        pub fn $name(
+        pub fn $name<R>(
             self,
             path: &str,
-            handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
+            handler: impl InlineHandler<R>,
         ) -> Self {
             self.route(Method::$method, path, handler)
         }
@@ -81,30 +97,18 @@ impl Router {
     inline_methods!(get GET, post POST, put PUT, patch PATCH, delete DELETE);
 
     /// Adds an inline handler for `method`.
-    pub fn route(
-        self,
-        method: Method,
-        path: &str,
-        handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
-    ) -> Self {
-        self.add(Selector::Method(method), path, Route::new(handler))
+    pub fn route<R>(self, method: Method, path: &str, handler: impl InlineHandler<R>) -> Self {
+        self.add(Selector::Method(method), path, Route::of_shared(handler.shared()))
     }
 
     /// Adds an inline handler for every method that has none of its own on this path.
-    pub fn any(
-        self,
-        path: &str,
-        handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
-    ) -> Self {
-        self.add(Selector::AnyMethod, path, Route::new(handler))
+    pub fn any<R>(self, path: &str, handler: impl InlineHandler<R>) -> Self {
+        self.add(Selector::AnyMethod, path, Route::of_shared(handler.shared()))
     }
 
     /// Adds the inline handler for paths that no route has. A second fallback fails the start.
-    pub fn fallback(
-        self,
-        handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
-    ) -> Self {
-        self.add(Selector::Fallback, "", Route::new(handler))
+    pub fn fallback<R>(self, handler: impl InlineHandler<R>) -> Self {
+        self.add(Selector::Fallback, "", Route::of_shared(handler.shared()))
     }
 
     /// Adds the routes of `other` under `prefix`, with their middleware and limits.
@@ -140,8 +144,9 @@ impl Router {
     /// On the outermost router it also covers the 404. A nested or merged router guards only the
     /// paths that it has, so give it a [`fallback`](Self::fallback) to guard all under its prefix.
     ///
-    /// It either answers, or calls [`Next::run`]. Headers that it has set by then go out
-    /// even if the handler fails.
+    /// It either answers, or calls [`Next::run`](crate::Next::run). Headers that it has set by then go out
+    /// even if the handler fails, or the server refuses the body. It cannot await or see the
+    /// response; `wrap_async` can.
     ///
     /// ```
     /// use corelane::{Error, Router, StatusCode};
@@ -159,15 +164,49 @@ impl Router {
     ///
     /// If no route has been added so far.
     #[track_caller]
-    pub fn wrap(
-        mut self,
-        middleware: impl Fn(&Request<'_>, Reply<'_>, Next<'_>) -> Result<Sent, Error> + 'static,
-    ) -> Self {
-        let middleware: Middleware = Rc::new(middleware);
-        for entry in self.so_far("wrap") {
-            entry.middleware.push(Rc::clone(&middleware));
+    pub fn wrap<R>(self, middleware: impl InlineMiddleware<R>) -> Self {
+        self.add_middleware("wrap", Middleware::Inline(middleware.shared()))
+    }
+
+    #[track_caller]
+    pub(super) fn add_middleware(mut self, method: &str, middleware: Middleware) -> Self {
+        for entry in self.so_far(method) {
+            entry.middleware.push(middleware.clone());
         }
         self.middleware.push(middleware);
+        self
+    }
+
+    /// Lets `handler` write the reply for every error of the routes added so far that have no such
+    /// handler of their own: an `Err` from them or their middleware, a panic, a timeout, a body
+    /// that is refused, and the 405. On the outermost router it also gets the 404, and requests
+    /// that are too broken to have a route.
+    ///
+    /// The reply has the error's status and headers already, and the cause has been logged. If
+    /// `handler` fails, the client gets the line of text that it would have got without it.
+    ///
+    /// ```
+    /// use corelane::Router;
+    /// use serde_json::json;
+    ///
+    /// let router = Router::new()
+    ///     .get("/users/{id}", |req, reply| reply.json(&req.param_as::<u32>("id")?))
+    ///     .handle_error(|error, reply| reply.json(&json!({ "error": error.message() })));
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn handle_error(
+        mut self,
+        handler: impl Fn(&Error, Reply<'_>) -> Result<Sent, Error> + 'static,
+    ) -> Self {
+        let handler: ErrorHandler = Rc::new(handler);
+        for entry in self.so_far("handle_error") {
+            entry.route.on_error.get_or_insert_with(|| Rc::clone(&handler));
+        }
+        self.on_error.get_or_insert(handler);
         self
     }
 
@@ -185,8 +224,8 @@ impl Router {
         self
     }
 
-    /// Sets how long an async handler may take to return its response, for the routes added so
-    /// far that have no timeout of their own. Then its future is dropped and the client gets a 503.
+    /// Sets how long an async handler may take to return its response, with its async middleware,
+    /// for the routes added so far that have no timeout of their own. Then its future is dropped and the client gets a 503.
     ///
     /// # Panics
     ///
@@ -196,6 +235,7 @@ impl Router {
         for entry in self.so_far("handler_timeout") {
             entry.route.handler_timeout.get_or_insert(timeout);
         }
+        self.handler_timeout.get_or_insert(timeout);
         self
     }
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::route::Next;
+use super::middleware::Next;
 use crate::compression::{self, OriginalTags};
 use crate::handler::{AsyncHandler, AsyncRequest, Error, Reply, Request, Sent};
 use crate::message::Negotiation;

@@ -6,7 +6,7 @@ use http::StatusCode;
 use matchit::Params;
 
 use super::builder::Entry;
-use super::route::{Route, RouteKind};
+use super::route::Route;
 use super::spelling::{Pattern, Spellings};
 
 #[derive(Default)]
@@ -59,14 +59,13 @@ impl Misses {
 
     /// The route for paths that [`respell`](Self::respell) has a spelling for.
     pub(super) fn redirect(self: Rc<Self>) -> Route {
-        let route = Route::new(move |req, reply| {
+        Route::builtin(move |req, reply| {
             let mut location = self.respell(req.path()).unwrap_or_default();
             if let Some(query) = req.query() {
                 location.push('?');
                 location.push_str(query);
             }
             reply.status(StatusCode::PERMANENT_REDIRECT).header("Location", location).empty()
-        });
-        Route { kind: RouteKind::Builtin, ..route }
+        })
     }
 }

@@ -1,15 +1,12 @@
 //! One route: its handler, the middleware around that, and its own limits.
 
-use std::fmt;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::compress;
-use crate::handler::{Error, Reply, Request, Sent};
-
-type Handler = dyn Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error>;
-
-pub(super) type Middleware = Rc<dyn Fn(&Request<'_>, Reply<'_>, Next<'_>) -> Result<Sent, Error>>;
+use super::middleware::{self, Middleware, Next};
+use crate::handler::{Error, ErrorHandler, Handler, Reply, Request, Sent};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(feature = "tower"), allow(dead_code))]
@@ -42,6 +39,13 @@ impl RouteKind {
 pub(crate) struct Route {
     pub(crate) handler: Rc<Handler>,
     pub(crate) kind: RouteKind,
+    pub(crate) wrapping: Wrapping,
+    /// The path as it was written.
+    pub(crate) pattern: Option<Arc<str>>,
+    pub(crate) on_error: Option<ErrorHandler>,
+    /// An async route's own handler, which async middleware calls without going inline first.
+    #[cfg(feature = "tokio")]
+    pub(super) passes_to: Option<crate::handler::AsyncHandler>,
     pub(crate) body_limit: Option<u64>,
     pub(crate) body_timeout: Option<Duration>,
     pub(crate) body_total_timeout: Option<Duration>,
@@ -50,13 +54,31 @@ pub(crate) struct Route {
     pub(super) compresses: bool,
 }
 
+/// The middleware that a route has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wrapping {
+    None,
+    Inline,
+    /// Some of it is async.
+    Async,
+}
+
 impl Route {
     pub(super) fn new(
         handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
     ) -> Self {
+        Self::of_shared(Rc::new(handler))
+    }
+
+    pub(super) fn of_shared(handler: Rc<Handler>) -> Self {
         Self {
-            handler: Rc::new(handler),
+            handler,
             kind: RouteKind::Inline,
+            wrapping: Wrapping::None,
+            pattern: None,
+            on_error: None,
+            #[cfg(feature = "tokio")]
+            passes_to: None,
             body_limit: None,
             body_timeout: None,
             body_total_timeout: None,
@@ -66,15 +88,28 @@ impl Route {
         }
     }
 
-    pub(super) fn builtin(handler: impl Fn(Reply<'_>) -> Result<Sent, Error> + 'static) -> Self {
-        Self { kind: RouteKind::Builtin, ..Self::new(move |_, reply| handler(reply)) }
+    pub(super) fn builtin(
+        handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
+    ) -> Self {
+        Self { kind: RouteKind::Builtin, ..Self::new(handler) }
     }
 
-    /// `middleware` is in order from the innermost to the outermost.
+    /// `middleware` is in order from the innermost to the outermost. A route is wrapped only once.
     pub(super) fn wrapped(mut self, middleware: &[Middleware]) -> Self {
-        for layer in middleware.iter().cloned() {
-            let inner = self.handler;
-            self.handler = Rc::new(move |req, reply| layer(req, reply, Next(&*inner)));
+        debug_assert_eq!(self.wrapping, Wrapping::None);
+        match middleware.iter().map(Middleware::as_inline).collect::<Option<Vec<_>>>() {
+            Some(wrappers) if wrappers.is_empty() => {}
+            Some(wrappers) => {
+                self.handler = middleware::chain(self.handler, &wrappers);
+                self.wrapping = Wrapping::Inline;
+            }
+            None => {
+                #[cfg(feature = "tokio")]
+                {
+                    self.handler = super::async_middleware::chain(&self, middleware);
+                }
+                self.wrapping = Wrapping::Async;
+            }
         }
         if self.compresses {
             let inner = self.handler;
@@ -82,28 +117,5 @@ impl Route {
                 Rc::new(move |req, reply| compress::negotiate(req, reply, Next(&*inner)));
         }
         self
-    }
-}
-
-/// The handler inside [middleware](crate::Router::wrap).
-pub struct Next<'a>(&'a Handler);
-
-impl Next<'_> {
-    /// Lets the handler answer.
-    ///
-    /// # Errors
-    ///
-    /// Those of an inline handler. An async one runs later, when the middleware has returned.
-    #[inline]
-    pub fn run(self, req: &Request<'_>, reply: Reply<'_>) -> Result<Sent, Error> {
-        reply.state.check()?;
-        reply.state.keep_headers();
-        (self.0)(req, reply)
-    }
-}
-
-impl fmt::Debug for Next<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Next").finish_non_exhaustive()
     }
 }

@@ -11,7 +11,7 @@ use super::misses::Misses;
 use super::route::{Route, RouteKind};
 use super::short_paths::{ShortPath, ShortPaths};
 use super::spelling::Pattern;
-use crate::handler::Reply;
+use crate::handler::{Error, ErrorHandler};
 
 /// All that answers on one path.
 #[derive(Clone)]
@@ -29,7 +29,7 @@ impl Resource {
         let mut shared = entries.first().map_or_else(Vec::new, |entry| entry.middleware.clone());
         let (mut methods, mut any) = (Vec::<(Method, Route)>::new(), None);
         for Entry { selector, route, middleware, .. } in entries {
-            shared.retain(|layer| middleware.iter().any(|other| Rc::ptr_eq(layer, other)));
+            shared.retain(|layer| layer.is_among(&middleware));
             let route = route.wrapped(&middleware);
             match selector {
                 Selector::Method(method) if methods.iter().any(|(other, _)| *other == method) => {
@@ -49,16 +49,16 @@ impl Resource {
         // A whole application has methods of its own on a path, such as its CORS preflight.
         let application = behind.map(|Entry { route, middleware, .. }| {
             let mut around = shared.clone();
-            around.retain(|layer| !middleware.iter().any(|other| Rc::ptr_eq(layer, other)));
-            route.clone().wrapped(&around).wrapped(middleware)
+            around.retain(|layer| !layer.is_among(middleware));
+            around.extend_from_slice(middleware);
+            route.clone().wrapped(&around)
         });
         let otherwise = any.or(application).unwrap_or_else(|| {
             let allow: Vec<_> = methods.iter().map(|(method, _)| method.as_str()).collect();
-            let allow = allow.join(", ");
-            let line = "this path does not take that method\n";
-            let status = StatusCode::METHOD_NOT_ALLOWED;
-            Route::builtin(move |reply| reply.header("Allow", &allow).error(status, line))
-                .wrapped(&shared)
+            let (_, first) = &methods[0];
+            let route = no_handler(Some(allow.join(", ")), first.on_error.clone());
+            let (pattern, handler_timeout) = (first.pattern.clone(), first.handler_timeout);
+            Route { pattern, handler_timeout, ..route }.wrapped(&shared)
         });
         let get = methods.iter().find(|(method, _)| method == Method::GET).map(|it| it.1.clone());
         Ok(Self { get, methods, otherwise })
@@ -96,6 +96,8 @@ pub(crate) struct Routes {
     fallback: Route,
     /// For `OPTIONS *`.
     server_options: Route,
+    /// For requests that are refused before they have a route.
+    pub(crate) on_error: Option<ErrorHandler>,
     pub(crate) is_async: bool,
 }
 
@@ -104,13 +106,18 @@ impl Routes {
     ///
     /// What is wrong with which route.
     pub(crate) fn new(router: Router) -> Result<Self, String> {
-        let not_found = |reply: Reply<'_>| reply.error(StatusCode::NOT_FOUND, "no such path\n");
-        let mut fallback = Route::builtin(not_found).wrapped(&router.middleware);
+        let (on_error, handler_timeout) = (router.on_error, router.handler_timeout);
+        let outermost = |route| {
+            Route { on_error: on_error.clone(), handler_timeout, ..route }
+                .wrapped(&router.middleware)
+        };
+        let mut fallback = outermost(no_handler(None, on_error.clone()));
         let mut misses = Misses::default();
         let has_escapes = router.entries.iter().any(|it| Pattern::new(&it.path).has_escapes());
         let mut paths = BTreeMap::<_, Vec<_>>::new();
         let (mut has_fallback, mut fallbacks) = (false, Vec::new());
-        for entry in router.entries {
+        for mut entry in router.entries {
+            entry.route.pattern = entry.pattern();
             if matches!(entry.selector, Selector::Fallback) {
                 fallbacks.push(entry.clone());
             }
@@ -165,10 +172,14 @@ impl Routes {
             encoded,
             has_others,
             has_escapes,
-            redirect: Misses::redirect(Rc::clone(&misses)).wrapped(&router.middleware),
+            redirect: outermost(Misses::redirect(Rc::clone(&misses))),
             misses,
             fallback,
-            server_options: Route::builtin(|reply| reply.empty()),
+            server_options: Route {
+                on_error: on_error.clone(),
+                ..Route::builtin(|_, reply| reply.empty())
+            },
+            on_error,
             is_async: router.is_async,
         })
     }
@@ -233,6 +244,23 @@ impl Routes {
             None => &self.fallback,
         }
     }
+}
+
+/// The 405 for a path that takes the methods in `allow`, or else the 404.
+fn no_handler(allow: Option<String>, on_error: Option<ErrorHandler>) -> Route {
+    let (status, line) = match allow {
+        Some(_) => (StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method\n"),
+        None => (StatusCode::NOT_FOUND, "no such path\n"),
+    };
+    // An `Error` allocates, so there is one only if the program wants to see it.
+    let is_shaped = on_error.is_some();
+    let route = Route::builtin(move |_, reply| match (&allow, is_shaped) {
+        (Some(allow), false) => reply.status(status).header("Allow", allow).text(line),
+        (None, false) => reply.status(status).text(line),
+        (Some(allow), true) => Err(Error::new(status, line.trim_end()).with_header("Allow", allow)),
+        (None, true) => Err(Error::new(status, line.trim_end())),
+    });
+    Route { on_error, ..route }
 }
 
 #[inline(never)]

@@ -4,7 +4,11 @@
 mod grpc;
 mod host;
 #[cfg(feature = "tower")]
+mod layer;
+#[cfg(feature = "tower")]
 mod tower;
 
 pub(crate) use host::{host, runtime};
+#[cfg(feature = "tower")]
+pub use layer::{RouteBody, RouteService};
 pub(crate) use tokio::runtime::LocalRuntime as Runtime;

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use http::uri::PathAndQuery;
 use http::{Request, Response};
 use tower_service::Service;
 
@@ -43,6 +44,31 @@ impl Router {
         self.fallback_verbatim(AsyncHandler(Rc::new(move |request| call(service.clone(), request))))
     }
 
+    /// Like [`fallback_service`](Self::fallback_service), for `prefix` and the paths under it.
+    ///
+    /// As in axum, the service sees the path without the prefix, and without those that this
+    /// router is nested under.
+    ///
+    /// ```
+    /// use axum::routing::get;
+    ///
+    /// let old = axum::Router::new().route("/users", get(async || "this is /v1/users"));
+    /// let router = corelane::Router::new().nest_service("/v1", old.with_state(()));
+    /// ```
+    pub fn nest_service<S, B>(self, prefix: &str, service: S) -> Self
+    where
+        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
+            + Clone
+            + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+    {
+        let handler = AsyncHandler(Rc::new(move |mut request| match strip_prefix(&mut request) {
+            Ok(()) => call(service.clone(), request),
+            Err(error) => Box::pin(std::future::ready(Err(error))),
+        }));
+        self.nest(prefix, Router::new().fallback_verbatim(handler))
+    }
+
     /// Like [`fallback_service`](Self::fallback_service), with a service that `make` makes for
     /// each request from the client's address. A client without one is `0.0.0.0:0`.
     ///
@@ -69,6 +95,18 @@ impl Router {
             Box::pin(async move { call(oneshot(make, peer).await?, request).await })
         })))
     }
+}
+
+/// Takes off the segments that have led to a nested fallback.
+fn strip_prefix(request: &mut Request<RequestBody>) -> Result<(), Error> {
+    let Some(pattern) = request.matched_path() else { return Ok(()) };
+    // The pattern's last segment stands for the rest.
+    let depth = pattern.matches('/').count() - 1;
+    let (path, query) = (request.uri().path(), request.uri().query());
+    let rest = path.match_indices('/').nth(depth).map_or("/", |(at, _)| &path[at..]);
+    let target = query.map_or_else(|| rest.to_owned(), |query| format!("{rest}?{query}"));
+    *request.uri_mut() = PathAndQuery::try_from(target)?.into();
+    Ok(())
 }
 
 fn call<S, B>(mut service: S, request: Request<RequestBody>) -> ResponseFuture
@@ -104,7 +142,7 @@ where
     }
 }
 
-async fn oneshot<S: Service<T, Error: Into<BoxError>>, T>(
+pub(super) async fn oneshot<S: Service<T, Error: Into<BoxError>>, T>(
     mut service: S,
     input: T,
 ) -> Result<S::Response, Error> {

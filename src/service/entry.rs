@@ -26,7 +26,7 @@ pub(crate) fn serve(
 ) -> Option<Box<Exchange>> {
     let mut params = None;
     let route = context.routes.find(&head.method, head.path(raw), &mut params);
-    let mut request = Request::new(raw, head, &[], params.as_ref(), context.info);
+    let mut request = Request::new(raw, head, &[], params.as_ref(), &route.pattern, context.info);
     let body = match body {
         Some(body) if body.is_empty() => body,
         Some(body) if is_usable_as_sent(body, head, route, context.service) => {
@@ -55,7 +55,7 @@ pub(crate) fn serve(
     }
 }
 
-/// Answers a request that no handler is to see. What it returns is as for [`serve`].
+/// Answers a request that has no route. What it returns is as for [`serve`].
 #[cold]
 pub(crate) fn refuse(
     refusal: &Refusal,
@@ -64,8 +64,27 @@ pub(crate) fn refuse(
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
     responder.abandon_request_body();
-    inline::stage_refusal(refusal, context.service);
+    inline::stage_refusal(refusal, context.routes.on_error.as_ref(), context.service);
     send_staged(line, responder, context)
+}
+
+/// Like [`refuse`], for a request whose body is at fault. Its route's middleware still runs.
+#[cold]
+fn refuse_body(
+    refusal: Refusal,
+    route: &Route,
+    request: &Request<'_>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Option<Box<Exchange>> {
+    let line = RequestLine::of(request.head, request.raw);
+    responder.abandon_request_body();
+    if inline::call_refused(&refusal, route, request, context.service) != Outcome::Passed {
+        return send_staged(line, responder, context);
+    }
+    let mut exchange = Exchange::new(line, context);
+    exchange.pass_refused(refusal, route, request, context.service);
+    Some(exchange.into_pending(request.head.len(), context.service))
 }
 
 #[inline]
@@ -124,11 +143,11 @@ fn await_body(
     let Request { head, raw, .. } = *request;
     let line = RequestLine::of(head, raw);
     if !context.service.memory.admits(responder.other_requests() * PENDING_SIZE, head.len()) {
-        return refuse(&Refusal::NO_MEMORY, line, responder, context);
+        return refuse_body(Refusal::NO_MEMORY, route, request, responder, context);
     }
     let (body, reader) = match RecvBody::new(head, raw, route, context.service) {
         Ok(ends) => ends,
-        Err(refusal) => return refuse(&refusal, line, responder, context),
+        Err(refusal) => return refuse_body(refusal, route, request, responder, context),
     };
     if reader.is_some()
         && inline::call(route, request, Shortcuts::default(), context) != Outcome::Passed
@@ -141,7 +160,7 @@ fn await_body(
     match reader {
         Some(reader) => {
             exchange.receive(body);
-            exchange.pass(route, request, AsyncRequest::new(reader), context.service);
+            exchange.pass(route, request, AsyncRequest::new(reader), None, context.service);
         }
         None => exchange.collect(body),
     }

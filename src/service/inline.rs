@@ -9,9 +9,9 @@ use super::responder::Responder;
 use super::send_body::SendBody;
 use super::state::Service;
 use crate::buffer::BodyChunk;
-use crate::handler::{Error, Outcome, Reply, Request, Shortcuts, coding, panic};
+use crate::handler::{Error, ErrorHandler, Outcome, Reply, Request, Shortcuts, panic};
 use crate::message::{Framing, Refusal};
-use crate::router::Route;
+use crate::router::{Route, Wrapping};
 
 /// A staged body of this size is handed over with its buffer, which the worker should not keep.
 const LARGE_BODY: usize = 256 * 1024;
@@ -37,26 +37,51 @@ pub(super) fn call(
     let reply = Reply { state: &mut service.reply, out };
     let error = match panic::catch(|| (route.handler)(request, reply)) {
         Ok(Ok(_)) if service.reply.outcome != Outcome::Unfinished => return service.reply.outcome,
-        Ok(Ok(_)) => Error::internal("it returned the token of another reply"),
+        Ok(Ok(_)) => Error::unfinished(),
         Ok(Err(error)) => error,
         Err(_) => service.panicked(),
     };
     out.buffer.truncate(mark);
-    service.reply.stage_error(&error);
+    service.reply.stage_error(error, route.on_error.as_ref());
     Outcome::Staged
 }
 
-/// Stages the answer to a request that no handler has seen.
+/// Stages the answer to a request that neither a handler nor middleware is to see.
 #[cold]
-pub(super) fn stage_refusal(refusal: &Refusal, service: &mut Service) {
+pub(super) fn stage_refusal(
+    refusal: &Refusal,
+    on_error: Option<&ErrorHandler>,
+    service: &mut Service,
+) {
     service.counters.count_refusal(refusal);
-    let reply = &mut service.reply;
-    reply.begin(Shortcuts::default());
-    if refusal.status() == StatusCode::UNSUPPORTED_MEDIA_TYPE {
-        reply.head.add_header(b"Accept-Encoding", coding::ACCEPTED.as_bytes());
-        reply.keep_headers();
-    }
-    reply.stage_error(&Error::new(refusal.status(), refusal.message()));
+    service.reply.begin(Shortcuts::default());
+    service.reply.stage_error(Error::refused(refusal), on_error);
+}
+
+/// Calls the route's middleware with `refusal` in the place of its handler. The outcome is `Staged`,
+/// or `Passed` if async middleware has yet to run.
+#[cold]
+pub(super) fn call_refused(
+    refusal: &Refusal,
+    route: &Route,
+    request: &Request<'_>,
+    service: &mut Service,
+) -> Outcome {
+    service.counters.count_refusal(refusal);
+    service.reply.begin(Shortcuts::default());
+    let called = match route.wrapping {
+        Wrapping::None => Ok(()),
+        _ => service.reply.call(&*route.handler, request, Some(refusal)),
+    };
+    // Async middleware takes memory, and a 503 says that there is none.
+    let has_room = refusal.status() != StatusCode::SERVICE_UNAVAILABLE;
+    let error = match called {
+        Ok(()) if route.wrapping == Wrapping::Async && has_room => return Outcome::Passed,
+        Ok(()) => Error::refused(refusal),
+        Err(error) => error,
+    };
+    service.reply.stage_error(error, route.on_error.as_ref());
+    Outcome::Staged
 }
 
 /// Counts the staged reply, and sends as much of it as the responder takes.

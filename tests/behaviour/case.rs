@@ -77,7 +77,7 @@ impl Case {
         Self { status, text: Expected::Containing(cause), ..self }
     }
 
-    pub fn is_cut_off(self) -> Self {
+    pub fn ends_cut_off(self) -> Self {
         Self { text: Expected::CutOff, ..self }
     }
 
@@ -88,6 +88,14 @@ impl Case {
 
     pub fn without(self, name: &'static str) -> Self {
         self.with(name, "")
+    }
+
+    /// The same case for the copy of its route under `prefix`, whose middleware marks the response.
+    pub fn behind_middleware(self, prefix: &str) -> Self {
+        // The server refuses an async handler's 1xx only when all middleware has returned.
+        let is_marked = !self.target.starts_with("/async/status/1");
+        let case = Self { target: format!("{prefix}{}", self.target), ..self };
+        if is_marked { case.with("x-middleware", "seen") } else { case }
     }
 
     pub fn counts(self, counter: &'static str) -> Self {

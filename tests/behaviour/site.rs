@@ -99,6 +99,22 @@ impl Site {
 }
 
 fn router(waiting: std::sync::Weak<()>) -> Router {
+    let group = || {
+        routes(waiting.clone())
+            .fallback(|_req, _reply| Err(Error::from_status(StatusCode::NOT_FOUND)))
+    };
+    let wrapped =
+        group().wrap(|req, reply, next| next.run(req, reply.header("X-Middleware", "seen")));
+    let awaited = group().wrap_async(async |req, next| {
+        let mut response = next.run(req).await;
+        tokio::task::yield_now().await;
+        response.headers_mut().append("x-middleware", "seen".parse()?);
+        Ok(response)
+    });
+    routes(waiting.clone()).nest("/wrapped", wrapped).nest("/awaited", awaited)
+}
+
+fn routes(waiting: std::sync::Weak<()>) -> Router {
     let wait = move || {
         let waiting = waiting.clone();
         async move |_req: Request<RequestBody>| {

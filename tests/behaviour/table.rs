@@ -11,6 +11,14 @@ pub fn cases() -> Vec<Case> {
         cases.extend(replies(kind));
         cases.extend(request_bodies(kind));
     }
+    for prefix in ["/wrapped", "/awaited"] {
+        let mut again = vec![get("/late").fails(503, "in time").counts("timeouts handler")];
+        for kind in ["inline", "async"] {
+            again.extend(replies(kind));
+            again.extend(request_bodies(kind));
+        }
+        cases.extend(again.into_iter().map(|case| case.behind_middleware(prefix)));
+    }
     cases.extend(heads());
     cases.extend(async_only());
     cases
@@ -152,11 +160,11 @@ fn async_only() -> Vec<Case> {
         get("/async/stream/a,fail?1").gets(200, "a"),
         request("HEAD", "/async/stream/a,b").gets(200, "").without("content-length"),
         request("HEAD", "/async/stream/a,b?2").gets(200, "").with("content-length", 2),
-        get("/async/stream/a,b?3").is_cut_off(),
-        get("/async/stream/abc?2").is_cut_off(),
-        get("/async/stream/fail").is_cut_off(),
-        get("/async/stream/a,fail").is_cut_off(),
-        get("/async/stream/a,panic").is_cut_off().counts("panics"),
+        get("/async/stream/a,b?3").ends_cut_off(),
+        get("/async/stream/abc?2").ends_cut_off(),
+        get("/async/stream/fail").ends_cut_off(),
+        get("/async/stream/a,fail").ends_cut_off(),
+        get("/async/stream/a,panic").ends_cut_off().counts("panics"),
         get("/inline/text").gets(200, "hello"),
     ]
 }

@@ -28,6 +28,10 @@ pub fn certificate(name: &str) -> CertificateDer<'static> {
     CertificateDer::from_pem_file(path(name)).unwrap()
 }
 
+pub fn chain(name: &str) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_file_iter(path(name)).unwrap().map(Result::unwrap).collect()
+}
+
 pub fn roots() -> RootCertStore {
     let mut roots = RootCertStore::empty();
     roots.add(certificate("root")).unwrap();

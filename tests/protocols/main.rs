@@ -2,6 +2,8 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[cfg(all(feature = "tls", feature = "tokio"))]
+mod connection;
 #[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
 mod departures;
 #[cfg(feature = "http2")]

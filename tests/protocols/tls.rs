@@ -4,8 +4,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use corelane::{Backend, Router, Server, ServerError, ServerErrorKind, ServerHandle, Tls};
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{HandshakeKind, ServerConfig, version};
 
@@ -181,8 +181,7 @@ fn a_renewed_certificate_is_picked_up_and_a_bad_one_is_not() {
 
 #[test]
 fn a_configuration_of_ones_own_can_require_client_certificates() {
-    let chain =
-        || CertificateDer::pem_file_iter(keys::path("ec")).unwrap().map(Result::unwrap).collect();
+    let chain = || keys::chain("ec");
     let key = || PrivateKeyDer::from_pem_file(keys::path("ec-key")).unwrap();
     let verifier =
         WebPkiClientVerifier::builder_with_provider(keys::roots().into(), keys::provider())

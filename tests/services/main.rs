@@ -12,6 +12,10 @@ mod examples;
 mod files;
 mod groups;
 mod handlers;
+#[cfg(feature = "tower")]
+mod layers;
+mod middleware;
+mod misuse;
 mod panics;
 mod runtimes;
 mod shutdown;

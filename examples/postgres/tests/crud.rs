@@ -1,5 +1,6 @@
 //! The example against a PostgreSQL of its own, in a temporary folder.
 
+#[allow(unexpected_cfgs, reason = "it asks for features of the main crate")]
 #[path = "../../../tests/common/mod.rs"]
 mod common;
 

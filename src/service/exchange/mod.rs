@@ -3,6 +3,9 @@
 mod receive;
 mod respond;
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::{Method, StatusCode};
 
@@ -16,22 +19,29 @@ use super::send_body::SendBody;
 use super::state::Service;
 use super::tunnel::OpenTunnel;
 use crate::buffer::Reservation;
-use crate::handler::{AsyncRequest, Error, Request, RequestBody, ResponseFuture, copy_head, panic};
+use crate::handler::{
+    AsyncRequest, CallState, Error, ErrorHandler, Request, RequestBody, ResponseFuture, copy_head,
+    panic,
+};
 use crate::message::{HeaderList, Negotiation, Refusal};
 use crate::metrics::{ABANDONED, TimedOut};
-use crate::router::Route;
+use crate::router::{Route, Wrapping};
 use crate::sys::Time;
 
 /// About what a pending request holds besides its head and its bodies.
 pub(super) const PENDING_SIZE: usize = 1024;
+
+/// How long async middleware may work on the 503 for a handler that has timed out.
+const MIDDLEWARE_GRACE: Duration = Duration::from_secs(1);
 
 /// How far the response has got.
 enum Stage {
     /// The body is being collected for an inline handler.
     Collecting,
     Collected(Box<Collector>),
-    /// No handler has seen the request, and this is to be the answer.
-    Refused(Refusal),
+    /// No handler is to see the request, and this is to be the answer. With the collector, which has
+    /// the request's head, middleware has yet to run.
+    Refused(Refusal, Option<Box<Collector>>),
     /// The async handler has not been polled yet.
     Called(ResponseFuture),
     Waiting(ResponseFuture),
@@ -70,8 +80,12 @@ pub(crate) struct Exchange {
     head_only: bool,
     /// What middleware has set, for the async handler's response.
     headers: HeaderList,
+    defaults: HeaderList,
     asks_to_close: bool,
     negotiation: Option<Negotiation>,
+    on_error: Option<ErrorHandler>,
+    /// It is there if the route has async middleware.
+    call: Option<Arc<CallState>>,
     handler_deadline: Time,
     cancel_on_close: bool,
     status: StatusCode,
@@ -90,8 +104,11 @@ impl Exchange {
             inbound: Inbound::Complete,
             head_only: matches!(*line.method, Method::HEAD),
             headers: HeaderList::default(),
+            defaults: HeaderList::default(),
             asks_to_close: false,
             negotiation: None,
+            on_error: None,
+            call: None,
             handler_deadline: Time::NEVER,
             cancel_on_close: false,
             status: ABANDONED,
@@ -132,11 +149,26 @@ impl Exchange {
         }
         let held = responder.other_requests() * PENDING_SIZE;
         if service.memory.admits(held, request.head.len()) {
-            self.pass(route, request, passed, service);
+            self.pass(route, request, passed, None, service);
         } else {
             service.reply.passed_to = None;
-            self.stage = Stage::Refused(Refusal::NO_MEMORY);
+            self.on_error = route.on_error.clone();
+            self.stage = Stage::Refused(Refusal::NO_MEMORY, None);
         }
+    }
+
+    /// Calls the async middleware of a request whose body the server has refused.
+    #[cold]
+    pub(super) fn pass_refused(
+        &mut self,
+        refusal: Refusal,
+        route: &Route,
+        request: &Request<'_>,
+        service: &mut Service,
+    ) {
+        self.inbound = Inbound::Abandoned;
+        let passed = AsyncRequest::new(RequestBody::refused(refusal.clone(), &service.memory));
+        self.pass(route, request, passed, Some(refusal), service);
     }
 
     /// Calls the async handler to which the inline one has just passed the request.
@@ -146,17 +178,25 @@ impl Exchange {
         route: &Route,
         request: &Request<'_>,
         mut passed: AsyncRequest,
+        refusal: Option<Refusal>,
         service: &mut Service,
     ) {
-        let Service { reply, limits, spares, now, .. } = service;
+        let Service { reply, limits, spares, now, memory, .. } = service;
         let handler = reply.passed_to.take().expect("the request was passed on");
         if reply.head.headers.size() > 0 {
             self.headers = reply.head.headers.clone();
         }
+        if reply.defaults.size() > 0 {
+            self.defaults = reply.defaults.clone();
+        }
         self.asks_to_close = reply.head.asks_to_close;
+        self.on_error = route.on_error.clone();
         self.negotiation = reply.head.negotiation;
         self.handler_deadline = *now + route.handler_timeout.unwrap_or(limits.handler_timeout);
         self.cancel_on_close = route.cancel_on_close.unwrap_or(service.cancel_on_close);
+        if route.wrapping == Wrapping::Async {
+            self.call = Some(CallState::attach(&mut passed, refusal, self.negotiation, memory));
+        }
         let copied = copy_head(request, &mut passed, spares, route.kind.decodes());
         self.stage = match panic::catch(|| copied.map(|()| (handler.0)(passed))) {
             Ok(Ok(future)) => Stage::Called(future),
@@ -190,9 +230,14 @@ impl Exchange {
         if self.handler_deadline > service.now {
             return self.recv_error(Refusal::BODY_TIMEOUT, service);
         }
-        service.counters.timed_out(TimedOut::Handler);
-        let message = "the handler did not answer in time";
-        self.set_stage(Stage::Failed(Error::new(StatusCode::SERVICE_UNAVAILABLE, message)));
+        if !self.call.as_ref().is_some_and(|call| call.has_timed_out()) {
+            service.counters.timed_out(TimedOut::Handler);
+        }
+        if self.call.as_ref().is_some_and(|call| call.time_out()) {
+            self.handler_deadline = service.now + MIDDLEWARE_GRACE;
+            return;
+        }
+        self.set_stage(Stage::Failed(Error::timed_out()));
         self.handler_deadline = Time::NEVER;
         // Its task holds the body until the runtime drops it, but nobody will read on.
         if self.is_receiving() {

@@ -47,7 +47,7 @@ impl Exchange {
                 Ok(()) => Stage::Collected(collector),
                 Err(refusal) => {
                     self.inbound = Inbound::Abandoned;
-                    Stage::Refused(refusal)
+                    Stage::Refused(refusal, Some(collector))
                 }
             };
         }
@@ -59,7 +59,7 @@ impl Exchange {
             return;
         }
         match self.stop_receiving(Inbound::Abandoned, &Err(refusal.clone())) {
-            Some(_) => self.stage = Stage::Refused(refusal),
+            Some(collector) => self.stage = Stage::Refused(refusal, Some(collector)),
             None => service.counters.count_refusal(&refusal),
         }
     }

@@ -8,7 +8,7 @@ use http::{Response, StatusCode};
 use super::{Exchange, Inbound, Progress, Stage};
 use crate::buffer::BodyChunk;
 use crate::handler::{Body, Error, Outcome, Request, Shortcuts, panic, report_broken_body};
-use crate::message::{Framing, decimal};
+use crate::message::{Framing, Refusal, decimal};
 use crate::service::collector::Collector;
 use crate::service::compress;
 use crate::service::context::ConnContext;
@@ -108,7 +108,7 @@ impl Exchange {
                     };
                 }
                 Stage::Collecting | Stage::Upgrading(_) | Stage::Sent | Stage::Aborted => return,
-                Stage::Collected(_) | Stage::Refused(_) | Stage::Failed(_) | Stage::Answering => {}
+                Stage::Collected(_) | Stage::Refused(..) | Stage::Failed(_) | Stage::Answering => {}
             }
             self.leave_stage(waker, responder, context);
         }
@@ -127,11 +127,15 @@ impl Exchange {
             Stage::Called(future) => {
                 self.stage = Stage::Waiting((context.service.executor.detach)(future));
             }
-            Stage::Collected(collector) => self.call_inline(&collector, responder, context),
+            Stage::Collected(collector) => self.call_inline(&collector, None, responder, context),
             Stage::Failed(error) => self.send_head(Err(error), waker, responder, context),
-            Stage::Refused(refusal) => {
+            Stage::Refused(refusal, Some(collector)) => {
                 responder.abandon_request_body();
-                inline::stage_refusal(&refusal, context.service);
+                self.call_inline(&collector, Some(refusal), responder, context);
+            }
+            Stage::Refused(refusal, None) => {
+                responder.abandon_request_body();
+                inline::stage_refusal(&refusal, self.on_error.as_ref(), context.service);
                 self.send_staged(responder, context);
             }
             _ => unreachable!("every other stage waits for something"),
@@ -141,6 +145,7 @@ impl Exchange {
     fn call_inline(
         &mut self,
         collector: &Collector,
+        refusal: Option<Refusal>,
         responder: &mut impl Responder,
         context: &mut ConnContext<'_>,
     ) {
@@ -148,7 +153,15 @@ impl Exchange {
         let (raw, body) = collector.bytes.split_at(head.len());
         let mut params = None;
         let route = context.routes.find(&head.method, head.path(raw), &mut params);
-        let request = Request::new(raw, head, body, params.as_ref(), context.info);
+        let mut request =
+            Request::new(raw, head, &[], params.as_ref(), &route.pattern, context.info);
+        if let Some(refusal) = refusal {
+            return match inline::call_refused(&refusal, route, &request, context.service) {
+                Outcome::Passed => self.pass_refused(refusal, route, &request, context.service),
+                _ => self.send_staged(responder, context),
+            };
+        }
+        request.body = body;
         let mut shortcuts = responder.shortcuts(context);
         shortcuts.plain &= !self.head_only;
         match inline::call(route, &request, shortcuts, context) {
@@ -187,6 +200,9 @@ impl Exchange {
         let reply = &mut context.service.reply;
         reply.begin(Shortcuts::default());
         reply.head.add_headers(&self.headers);
+        if self.defaults.size() > 0 {
+            reply.defaults.clone_from(&self.defaults);
+        }
         reply.head.asks_to_close = self.asks_to_close;
         reply.keep_headers();
         let error = match result {
@@ -196,7 +212,7 @@ impl Exchange {
             },
             Err(error) => error,
         };
-        context.service.reply.stage_error(&error);
+        context.service.reply.stage_error(error, self.on_error.as_ref());
         self.send_staged(responder, context);
     }
 
@@ -263,6 +279,7 @@ fn take_head(response: &mut Response<Body>, service: &mut Service) -> Option<u64
             head.add_header(name.as_str().as_bytes(), value.as_bytes());
         }
     }
+    service.reply.apply_defaults();
     response.headers_mut().clear();
     std::mem::swap(&mut service.spares.headers, response.headers_mut());
     declared

@@ -1,0 +1,35 @@
+//! The shapes of inline handlers and middleware, as traits, so that the compiler can say what to
+//! use in the place of one that does not fit.
+//!
+//! The parameter `R` lets the compiler infer an async closure's arguments. Without it, the first
+//! error would be that it cannot.
+
+use std::rc::Rc;
+
+use super::{Error, Reply, Request, Sent};
+
+pub(crate) type Handler = dyn Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error>;
+
+pub(crate) type ErrorHandler = Rc<dyn Fn(&Error, Reply<'_>) -> Result<Sent, Error>>;
+
+/// Any `Fn(&Request, Reply) -> Result<Sent, Error>`.
+#[diagnostic::on_unimplemented(
+    message = "an inline handler returns `Result<Sent, Error>`, and cannot be async",
+    label = "this is not an `Fn(&Request, Reply) -> Result<Sent, Error>`",
+    note = "to await, use `get_async`, `post_async` and so on, with `async |req| {{ ... }}`",
+    note = "otherwise, return what finishing the reply gives, such as `reply.text(...)`"
+)]
+pub trait InlineHandler<R>: Fn(&Request<'_>, Reply<'_>) -> R + 'static {
+    #[doc(hidden)]
+    fn shared(self) -> Rc<Handler>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<F> InlineHandler<Result<Sent, Error>> for F
+where
+    F: Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
+{
+    fn shared(self) -> Rc<Handler> {
+        Rc::new(self)
+    }
+}

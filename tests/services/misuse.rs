@@ -1,0 +1,44 @@
+//! What the compiler says to code that takes one kind of handler or middleware for the other.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+/// The build of the library that cargo has made last, which lies beside this test.
+fn library() -> PathBuf {
+    let files = fs::read_dir(env::current_exe().unwrap().parent().unwrap()).unwrap().flatten();
+    let builds = files.filter(|file| {
+        let name = file.file_name().into_string().unwrap_or_default();
+        name.starts_with("libcorelane-") && name.ends_with(".rlib")
+    });
+    builds.max_by_key(|file| file.metadata().unwrap().modified().unwrap()).unwrap().path()
+}
+
+fn errors(call: &str) -> String {
+    let (folder, library) = (tempfile::tempdir().unwrap(), library());
+    let source = format!("fn main() {{ let _ = corelane::Router::new().{call}; }}");
+    fs::write(folder.path().join("main.rs"), source).unwrap();
+    let output = Command::new(PathBuf::from(env!("CARGO")).with_file_name("rustc"))
+        .args(["--edition=2024", "--emit=metadata", "main.rs"])
+        .arg(format!("--extern=corelane={}", library.display()))
+        .arg(format!("-Ldependency={}", library.parent().unwrap().display()))
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    assert!(!output.status.success(), "{call} compiles");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn async_code_in_an_inline_place_is_told_what_to_use() {
+    for (call, advice) in [
+        ("wrap(async |req, reply, next| next.run(req, reply))", "use `wrap_async`"),
+        ("wrap(|req, reply, next| async move { next.run(req, reply) })", "use `wrap_async`"),
+        (r#"get("/", async |req, reply| reply.text(req.path()))"#, "use `get_async`"),
+        (r#"get("/", |req, reply| { reply.text(req.path()); })"#, "such as `reply.text(...)`"),
+    ] {
+        let errors = errors(call);
+        let first = errors.split("\nerror").next().unwrap();
+        assert!(first.contains(advice), "{call} gives:\n{errors}");
+    }
+}
