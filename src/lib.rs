@@ -17,6 +17,7 @@
 //! |---|---|
 //! | `tokio` | async handlers, and streaming both ways |
 //! | `tower` | tower layers, and tower services such as an axum `Router` |
+//! | `axum` | `corelane::serve`, which takes the place of `axum::serve` |
 //! | `gzip` | requests with `Content-Encoding: gzip`, and gzip for `Router::compress` |
 //! | `brotli`, `zstd` | those codings for `Router::compress` |
 //! | `files` | static files |
@@ -37,7 +38,7 @@
 //! oldest Rust that builds the crate.
 //!
 //! The API has types and traits of http 1, http-body 1, bytes 1, serde 1, futures-core 0.3,
-//! tower-service 0.3, tower-layer 0.3 and rustls 0.23. Async handlers run on tokio 1.
+//! tower-service 0.3, tower-layer 0.3, axum 0.8 and rustls 0.23. Async handlers run on tokio 1.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -120,7 +121,7 @@ pub mod internal {
 }
 
 /// The manual's samples are compiled with the tests, so that they cannot rot.
-#[cfg(all(doctest, feature = "files", feature = "tls", feature = "tower", feature = "websocket"))]
+#[cfg(all(doctest, feature = "files", feature = "tls", feature = "axum", feature = "websocket"))]
 mod manual {
     macro_rules! pages {
         ($($name:ident $path:literal),*) => {$(

@@ -1,6 +1,6 @@
 //! The bounded queue that carries a streaming request body from its connection to its reader.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
@@ -13,12 +13,17 @@ use crate::message::BodyError;
 /// The connection stops reading while this much waits for the reader.
 const CAPACITY: usize = 64 * 1024;
 
+/// About what a chunk that has been lent holds besides its bytes.
+const LOAN_OVERHEAD: usize = 128;
+
 pub(crate) fn pipe(memory: &Arc<MemoryAccount>) -> (Writer, Reader) {
     let pipe = Pipe(Arc::new(Mutex::new(Queue {
         data: Vec::new(),
         reservation: Reservation::for_input(0, memory),
         collected: Vec::new(),
         collected_reservation: Reservation::for_input(0, memory),
+        lent: None,
+        has_lent: false,
         end: None,
         demand: Demand::Unasked,
         reader: None,
@@ -43,6 +48,9 @@ struct Queue {
     /// it at once, or a burst of bodies would all be refused before any of their handlers ran.
     collected: Vec<u8>,
     collected_reservation: Reservation,
+    /// The chunks that the reader still holds, if they are [counted](Writer::count_lent_chunks).
+    lent: Option<Reservation>,
+    has_lent: bool,
     /// The trailers, if any are still to be read, or why the body broke off.
     end: Option<Result<Option<HeaderMap>, BodyError>>,
     demand: Demand,
@@ -91,6 +99,13 @@ fn wake(waker: &mut Option<Waker>) {
 pub(crate) struct Writer(Pipe);
 
 impl Writer {
+    /// Keeps each chunk in the account until the reader drops it, or the body has ended. This is
+    /// for a reader that may collect the body without saying so, as axum's extractors do. It counts
+    /// as [buffering](Demand::Buffering) for as long as it holds the first chunk.
+    pub(crate) fn count_lent_chunks(&self, memory: &Arc<MemoryAccount>) {
+        self.0.lock().lent = Some(Reservation::for_input(0, memory));
+    }
+
     /// What the reader does and how much more fits. `waker` is woken when the first changes, and
     /// when a full pipe is emptied.
     pub(crate) fn poll_room(&self, waker: &Waker) -> (Demand, usize) {
@@ -103,7 +118,8 @@ impl Writer {
     pub(crate) fn write(&self, bytes: &[u8]) -> Result<(), BodyError> {
         let queue = &mut *self.0.lock();
         if queue.demand != Demand::Gone && !bytes.is_empty() {
-            if !queue.reservation.append(&mut queue.data, bytes, u64::MAX) {
+            let holds_too_much = queue.lent.as_ref().is_some_and(|it| !it.may_grow(bytes.len()));
+            if holds_too_much || !queue.reservation.append(&mut queue.data, bytes, u64::MAX) {
                 queue.clear();
                 return Err(BodyError::NO_MEMORY);
             }
@@ -114,13 +130,15 @@ impl Writer {
 
     pub(crate) fn held_bytes(&self) -> usize {
         let queue = self.0.lock();
-        queue.reservation.bytes() + queue.collected_reservation.bytes()
+        let lent = queue.lent.as_ref().map_or(0, Reservation::bytes);
+        queue.reservation.bytes() + queue.collected_reservation.bytes() + lent
     }
 
     /// Ends the body. Only the first call counts.
     pub(crate) fn finish(&self, end: Result<Option<HeaderMap>, BodyError>) {
         let mut queue = self.0.lock();
         queue.end.get_or_insert(end);
+        queue.lent = None;
         queue.writer = None;
         wake(&mut queue.reader);
     }
@@ -150,7 +168,7 @@ impl Reader {
                 wake(&mut queue.writer);
             }
             queue.reservation.set(0);
-            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut queue.data).into()))));
+            return Poll::Ready(Some(Ok(Frame::data(self.take_chunk(queue)))));
         }
         match &mut queue.end {
             Some(Ok(trailers)) => Poll::Ready(trailers.take().map(Frame::trailers).map(Ok)),
@@ -169,6 +187,19 @@ impl Reader {
 
     pub(super) fn pipe(&self) -> &Pipe {
         &self.0
+    }
+
+    fn take_chunk(&self, queue: &mut Queue) -> Bytes {
+        let data = std::mem::take(&mut queue.data);
+        let Some(lent) = &mut queue.lent else { return data.into() };
+        let is_first = !std::mem::replace(&mut queue.has_lent, true);
+        let loan = Loan { data, is_first, queue: Arc::downgrade(&self.0.0) };
+        lent.set(lent.bytes() + loan.size());
+        if is_first {
+            queue.demand = Demand::Buffering;
+            wake(&mut queue.writer);
+        }
+        Bytes::from_owner(loan)
     }
 }
 
@@ -206,5 +237,38 @@ impl Collection {
 impl Drop for Collection {
     fn drop(&mut self) {
         self.0.lock().clear_collected();
+    }
+}
+
+/// A chunk that counts against the worker while the reader holds it.
+struct Loan {
+    data: Vec<u8>,
+    is_first: bool,
+    queue: Weak<Mutex<Queue>>,
+}
+
+impl Loan {
+    fn size(&self) -> usize {
+        self.data.capacity() + LOAN_OVERHEAD
+    }
+}
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let Some(pipe) = self.queue.upgrade().map(Pipe) else { return };
+        let queue = &mut *pipe.lock();
+        if let Some(lent) = &mut queue.lent {
+            lent.set(lent.bytes() - self.size());
+        }
+        if self.is_first && queue.demand == Demand::Buffering {
+            queue.demand = Demand::Streaming;
+            wake(&mut queue.writer);
+        }
     }
 }

@@ -6,7 +6,7 @@ mod host;
 #[cfg(feature = "tower")]
 mod layer;
 #[cfg(feature = "tower")]
-mod tower;
+pub(crate) mod tower;
 
 pub(crate) use host::{host, runtime};
 #[cfg(feature = "tower")]

@@ -91,8 +91,7 @@ impl Router {
     {
         self.fallback_verbatim(AsyncHandler(Rc::new(move |request| {
             let peer = request.peer_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
-            let make = make.clone();
-            Box::pin(async move { call(oneshot(make, peer).await?, request).await })
+            call_made(make.clone(), peer, request)
         })))
     }
 }
@@ -109,9 +108,23 @@ fn strip_prefix(request: &mut Request<RequestBody>) -> Result<(), Error> {
     Ok(())
 }
 
-fn call<S, B>(mut service: S, request: Request<RequestBody>) -> ResponseFuture
+/// Calls the service that `make` makes for `target`.
+pub(crate) fn call_made<M, T: 'static, S, R: 'static, B>(
+    make: M,
+    target: T,
+    request: Request<R>,
+) -> ResponseFuture
 where
-    S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>> + 'static,
+    M: Service<T, Response = S, Error: Into<BoxError>> + 'static,
+    S: Service<Request<R>, Response = Response<B>, Error: Into<BoxError>> + 'static,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+{
+    Box::pin(async move { call(oneshot(make, target).await?, request).await })
+}
+
+fn call<S, R: 'static, B>(mut service: S, request: Request<R>) -> ResponseFuture
+where
+    S: Service<Request<R>, Response = Response<B>, Error: Into<BoxError>> + 'static,
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
 {
     // Most services are always ready, and then the future need not hold the request as well.

@@ -112,6 +112,12 @@ impl ServerHandle {
     pub async fn run_until(mut self, signal: impl Future) -> Result<(), ServerError> {
         either(signal, self.ended.wait()).await;
         self.shutdown.shutdown();
+        self.ended().await
+    }
+
+    /// Like [`wait`](Self::wait), without blocking the caller's runtime.
+    #[cfg(feature = "tokio")]
+    pub(super) async fn ended(&mut self) -> Result<(), ServerError> {
         self.ended.wait().await;
         self.join()
     }

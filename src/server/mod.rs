@@ -1,9 +1,11 @@
 //! The life of a server, from its settings to its end.
 //!
 //! Each folder uses only those before it: `config`, `listen`, `upgrade`, `supervise`. The file
-//! `start` joins them.
+//! `start` joins them, and `drop_in` runs the result inside a program's own runtime.
 
 mod config;
+#[cfg(feature = "axum")]
+mod drop_in;
 mod error;
 mod handle;
 mod listen;
@@ -15,6 +17,8 @@ mod upgrade;
 /// The public part.
 pub(crate) mod api {
     pub use super::config::builder::{Backend, Server, Steering};
+    #[cfg(feature = "axum")]
+    pub use super::drop_in::{App, Listener, Serve, serve};
     pub use super::error::{ServerError, ServerErrorKind};
     pub use super::handle::ServerHandle;
     pub use super::supervise::shutdown_handle::ShutdownHandle;

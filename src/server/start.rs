@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use sd_notify::NotifyState;
+use socket2::Socket;
 
 use super::config::builder::{Backend, Server};
 use super::config::check;
@@ -16,7 +17,7 @@ use super::handle::ServerHandle;
 use super::listen::group::ListenerGroup;
 use super::listen::label::Role;
 use super::listen::plan::{self, ListenPlan};
-use super::listen::steering;
+use super::listen::{given, steering};
 use super::summary;
 use super::supervise::admin::{self, Health};
 use super::supervise::event::{Event, ReadyReport};
@@ -60,7 +61,7 @@ impl Server {
         self,
         router: impl Fn(&Worker) -> Router + Send + Sync + 'static,
     ) -> Result<ServerHandle, ServerError> {
-        start(self, &RouterFactory::Plain(Arc::new(router)))
+        start(self, &RouterFactory::Plain(Arc::new(router)), None)
     }
 
     /// Like [`serve`](Self::serve), with a router that is built on the worker's tokio runtime, so
@@ -90,21 +91,37 @@ impl Server {
         let build = move |worker: &Worker, runtime: &crate::runtime::Runtime| {
             runtime.block_on(router(worker))
         };
-        start(self, &RouterFactory::Async(Arc::new(build)))
+        start(self, &RouterFactory::Async(Arc::new(build)), None)
     }
 }
 
-fn start(server: Server, factory: &RouterFactory) -> Result<ServerHandle, ServerError> {
+/// What a server gets from a program that has a listener and a runtime of its own.
+#[cfg_attr(not(feature = "axum"), allow(dead_code))]
+pub(super) struct Embedding {
+    pub(super) listener: Socket,
+    /// It receives the workers' threads when they have drained, with their runtimes still running.
+    pub(super) keeper: Sender<WorkerThreads>,
+}
+
+pub(super) fn start(
+    server: Server,
+    factory: &RouterFactory,
+    embedding: Option<Embedding>,
+) -> Result<ServerHandle, ServerError> {
     logging::start().map_err(system("cannot start a thread"))?;
-    let started = start_threads(server, factory);
+    let started = start_threads(server, factory, embedding);
     logging::flush();
     started
 }
 
-fn start_threads(server: Server, factory: &RouterFactory) -> Result<ServerHandle, ServerError> {
+fn start_threads(
+    server: Server,
+    factory: &RouterFactory,
+    embedding: Option<Embedding>,
+) -> Result<ServerHandle, ServerError> {
     let systemd = Systemd::new(server.systemd).map_err(system("cannot reach systemd"))?;
     let predecessor = server.upgrade_on_signal.then(Predecessor::find).flatten();
-    let assembled = assemble(server, factory, &systemd, predecessor.as_ref());
+    let assembled = assemble(server, factory, &systemd, predecessor.as_ref(), embedding);
     let (running, backend) = assembled.inspect_err(|error| match &predecessor {
         Some(predecessor) => predecessor.report_failure(error),
         None => systemd.report(&[], &format!("cannot start: {error}")),
@@ -131,6 +148,7 @@ fn assemble(
     factory: &RouterFactory,
     systemd: &Systemd,
     predecessor: Option<&Predecessor>,
+    embedding: Option<Embedding>,
 ) -> Result<(RunningServer, Backend), ServerError> {
     let names = SettingNames::new(&server);
     check::limits(&server, &names)?;
@@ -143,7 +161,7 @@ fn assemble(
         quota,
         &names,
     )?;
-    if !server.pin {
+    if server.pin == Some(false) {
         placement.fill(None);
     }
     let memory = host::memory_limit(Path::new("/")).map_or(usize::MAX, |bytes| bytes as usize);
@@ -154,8 +172,16 @@ fn assemble(
     let program = server.upgrade_on_signal.then(attempt::program).transpose();
     let program = program.map_err(system("cannot find this program on disk, to upgrade it"))?;
 
-    let inherited = predecessor.map_or_else(|| systemd.listeners(), Predecessor::listeners)?;
-    let mut plan = ListenPlan::new(&server, ListenerGroup::gather(inherited)?)?;
+    let (listener, keeper) = embedding.map(|it| (it.listener, it.keeper)).unzip();
+    let is_embedded = keeper.is_some();
+    let mut plan = match listener {
+        Some(listener) => plan_around(listener, &server, &mut placement)?,
+        None => {
+            let inherited =
+                predecessor.map_or_else(|| systemd.listeners(), Predecessor::listeners)?;
+            ListenPlan::new(&server, ListenerGroup::gather(inherited)?)?
+        }
+    };
     if predecessor.is_none() {
         discard_stale(&mut plan, systemd);
     }
@@ -179,6 +205,7 @@ fn assemble(
         health: &health,
         events: &events,
         reserve: reserve.as_ref(),
+        is_embedded,
     };
     let workers = spawner.workers(&resources, factory, &placement, busy_poll)?;
     let admin = spawner.admin()?;
@@ -203,7 +230,8 @@ fn assemble(
     });
 
     discard_stale(&mut plan, systemd);
-    for group in &mut groups {
+    // A program that binds for itself could not do so again while the store held its port.
+    for group in groups.iter_mut().filter(|_| !is_embedded) {
         systemd.store(group);
         // A stored socket outlives this process, and needs its file.
         group.own_file(!systemd.is_present());
@@ -213,6 +241,7 @@ fn assemble(
         rescuer,
         reserve,
         workers,
+        keeper,
         admin,
         unfinished_work: reports.iter().filter(|report| report.has_shutdown_work).count(),
         groups,
@@ -227,6 +256,23 @@ fn assemble(
         inbox,
     };
     Ok((running, reports[0].backend))
+}
+
+/// Plans for the program's own listener. Threads that its handlers start would inherit a worker's
+/// one CPU, so workers stay pinned only if that steers, or if the settings ask for it.
+fn plan_around(
+    listener: Socket,
+    server: &Server,
+    placement: &mut [Option<usize>],
+) -> Result<ListenPlan, ServerError> {
+    let group = given::adopt(listener, server.steering, placement).map_err(|error| {
+        ServerError::caused_by(ServerErrorKind::Listen, "cannot use the listener", error)
+    })?;
+    let is_steered = group.listeners.len() > 1;
+    if !is_steered && server.pin.is_none() && server.cpus.is_none() {
+        placement.fill(None);
+    }
+    ListenPlan::around(server, group)
 }
 
 fn system(what: &'static str) -> impl Fn(io::Error) -> ServerError {
@@ -298,6 +344,7 @@ struct Spawner<'a> {
     health: &'a Arc<Health>,
     events: &'a Sender<Event>,
     reserve: Option<&'a Arc<Reserve>>,
+    is_embedded: bool,
 }
 
 impl Spawner<'_> {
@@ -320,6 +367,7 @@ impl Spawner<'_> {
                 #[cfg(feature = "http2")]
                 http2: self.server.http2,
                 cancel_on_close: self.server.cancel_on_close,
+                is_embedded: self.is_embedded,
                 ..self.base_spec(resources, Role::Serve, worker, factory.clone())
             };
             spec.setup.tiny = self.server.tiny_buffers;
@@ -382,6 +430,7 @@ impl Spawner<'_> {
             },
             membership,
             cancel_on_close: false,
+            is_embedded: false,
             has_cpu_list: self.server.cpus.is_some(),
             control,
             metrics: WorkerMetrics::new(false, None),

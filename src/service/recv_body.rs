@@ -69,6 +69,9 @@ impl RecvBody {
         let _decoder = decoder.as_ref().map(|_| Reservation::for_input(DECODER_SIZE, memory));
         let (sink, reader) = if route.kind.streams() {
             let (writer, reader) = pipe::pipe(memory);
+            if service.is_embedded {
+                writer.count_lent_chunks(memory);
+            }
             (Sink::Pipe(writer), Some(RequestBody::streaming(reader, remaining, decoder, memory)))
         } else {
             (Sink::Collector(Collector::new(head, raw, limit, decoder, service)?), None)
@@ -137,6 +140,8 @@ impl RecvBody {
         }
         if demand == Demand::Buffering || demand == Demand::Streaming && self.may_be_collected {
             self.total_deadline = self.total_deadline.min(now + self.total_timeout);
+        } else if demand == Demand::Streaming {
+            self.total_deadline = Time::NEVER;
         }
         // A client that is held up by the handler is not late.
         if room == 0 || self.awaits_continue {

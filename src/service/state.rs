@@ -50,6 +50,8 @@ pub(crate) struct Service {
     pub(crate) http2: bool,
     /// Drop a handler when its client closes, where the route does not say.
     pub(crate) cancel_on_close: bool,
+    /// The worker belongs to `corelane::serve`, whose app is to see what it sees under axum.
+    pub(crate) is_embedded: bool,
 }
 
 impl Service {
@@ -72,6 +74,7 @@ impl Service {
             draining: false,
             http2: false,
             cancel_on_close: false,
+            is_embedded: false,
             limits,
         }
     }

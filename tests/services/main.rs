@@ -7,6 +7,7 @@ mod common;
 
 mod bodies;
 mod compression;
+mod drop_in;
 mod edges;
 mod examples;
 mod files;

@@ -95,7 +95,8 @@ pub struct Server {
     pub(crate) client_ip_header: String,
     pub(crate) workers: Option<usize>,
     pub(crate) cpus: Option<Vec<usize>>,
-    pub(crate) pin: bool,
+    /// Whether workers may be pinned, if the user has said.
+    pub(crate) pin: Option<bool>,
     pub(crate) backend: Backend,
     pub(crate) steering: Steering,
     pub(crate) balance: bool,
@@ -142,7 +143,7 @@ impl Server {
             client_ip_header: "X-Forwarded-For".to_owned(),
             workers: None,
             cpus: None,
-            pin: true,
+            pin: None,
             backend: Backend::Auto,
             steering: Steering::Auto,
             balance: true,
@@ -235,13 +236,14 @@ impl Server {
         self
     }
 
-    /// Sets whether workers may be pinned, as they are by default.
+    /// Sets whether workers may be pinned, as they are by default. Under `corelane::serve` the
+    /// default is to pin them only if that steers connections, or their CPUs are named.
     ///
     /// A worker is pinned after its router is built. Threads and child processes that a handler
     /// starts inherit its one CPU. With `false`, every worker may run on all of the process's CPUs,
     /// [`cpus`](Self::cpus) gives only their number, and nothing is steered.
     pub fn pin(mut self, enabled: bool) -> Self {
-        self.pin = enabled;
+        self.pin = Some(enabled);
         self
     }
 

@@ -43,7 +43,7 @@ const VARIABLES: &[(&str, &str, Apply)] = &[
         cpus.map(|cpus| server.cpus = Some(cpus))
     }),
     ("CORELANE_PIN", "Pin workers to their CPUs: on or off (on).", |server, value| {
-        switch(value).map(|enabled| server.pin = enabled)
+        switch(value).map(|enabled| server.pin = Some(enabled))
     }),
     ("CORELANE_BACKEND", "auto, epoll or io_uring (auto).", |server, value| {
         let choices =

@@ -23,11 +23,17 @@ pub(crate) enum Origin {
     Chosen,
     /// A socket unit.
     Activated,
+    /// The program, which has bound the listener itself. No other process gets such a one.
+    Given,
 }
 
 const ROLES: [(Role, &str); 2] = [(Role::Serve, "serve"), (Role::Admin, "admin")];
-const ORIGINS: [(Origin, &str); 3] =
-    [(Origin::Named, "named"), (Origin::Chosen, "chosen"), (Origin::Activated, "activated")];
+const ORIGINS: [(Origin, &str); 4] = [
+    (Origin::Named, "named"),
+    (Origin::Chosen, "chosen"),
+    (Origin::Activated, "activated"),
+    (Origin::Given, "given"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Label {

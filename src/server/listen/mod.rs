@@ -1,6 +1,7 @@
 //! Listening sockets: making or inheriting them, and steering their connections.
 
 mod bind;
+pub(super) mod given;
 pub(super) mod group;
 pub(super) mod label;
 pub(super) mod plan;

@@ -70,6 +70,17 @@ impl ListenPlan {
         Ok(Self { groups, stale, retry_for: RETRY_FOR })
     }
 
+    /// The plan for a server that has been [given](super::given) a listener. That one takes the
+    /// place of the default address.
+    pub(crate) fn around(server: &Server, given: ListenerGroup) -> Result<Self, ServerError> {
+        let mut plan = Self::new(server, Vec::new())?;
+        if server.listen.is_empty() {
+            plan.groups.retain(|group| group.role != Role::Serve);
+        }
+        plan.groups.insert(0, ListenerGroup { layers: common_layers(server)?, ..given });
+        Ok(plan)
+    }
+
     /// Closes the stale listeners now, so that their addresses become free.
     pub(crate) fn close_stale(&mut self) {
         for mut group in self.stale.drain(..) {
@@ -172,6 +183,9 @@ fn complete(
     if group.origin == Origin::Activated {
         return Ok(());
     }
+    if group.origin == Origin::Given {
+        return options.set_mode(&group.address);
+    }
     if group.listeners.is_empty() {
         let first = options.claim(&group.address)?;
         group.file = SocketFile::of(&group.address, true);
@@ -193,12 +207,7 @@ fn wanted(server: &Server) -> Result<(Vec<ListenerGroup>, Layers), ServerError> 
     let load = |tls: &Option<crate::Tls>| {
         tls.as_ref().map(crate::Tls::load).transpose().map_err(ServerError::config)
     };
-    let for_all = Layers {
-        proxy: server.proxy_protocol,
-        #[cfg(feature = "tls")]
-        tls: load(&server.tls)?,
-        ..Layers::default()
-    };
+    let for_all = common_layers(server)?;
     let group = |text: &str, role| {
         let address = Address::parse(text).map_err(|accepted| {
             ServerError::config(format!("cannot listen on {text:?}: it is not {accepted}"))
@@ -218,4 +227,14 @@ fn wanted(server: &Server) -> Result<(Vec<ListenerGroup>, Layers), ServerError> 
     let listed = if server.listen.is_empty() { &default[..] } else { &server.listen };
     let admin = server.admin.iter().map(|address| group(address, Role::Admin));
     Ok((listed.iter().map(serve).chain(admin).collect::<Result<_, _>>()?, for_all))
+}
+
+/// The layers of an address that has no settings of its own.
+fn common_layers(server: &Server) -> Result<Layers, ServerError> {
+    Ok(Layers {
+        proxy: server.proxy_protocol,
+        #[cfg(feature = "tls")]
+        tls: server.tls.as_ref().map(crate::Tls::load).transpose().map_err(ServerError::config)?,
+        ..Layers::default()
+    })
 }

@@ -70,6 +70,16 @@ pub(crate) fn decide(
     Ok(SteeringDecision { mode, workers: placement.len(), verdict })
 }
 
+/// Whether connections for `address` would be steered now, if each worker had a listener.
+pub(crate) fn would_steer(wanted: Steering, address: IpAddr, placement: &[Option<usize>]) -> bool {
+    let pinned: Option<Vec<usize>> = placement.iter().copied().collect();
+    pinned.is_some_and(|cpus| match wanted {
+        Steering::Off => false,
+        Steering::Cpu => true,
+        Steering::Auto => judge_host(address, &cpus).0,
+    })
+}
+
 /// Whether `auto` steers on the host as it is now, and the verdict that says why.
 fn judge_host(address: IpAddr, cpus: &[usize]) -> (bool, String) {
     match host::steering_verdict(Path::new("/"), address, cpus) {

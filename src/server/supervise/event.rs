@@ -17,6 +17,9 @@ pub(crate) enum Event {
     Ended(Role, usize),
     /// The program has asked for a shutdown through its handle.
     Shutdown,
+    /// The runtime of the program that embeds the server is ending, and leaves no time to drain.
+    #[cfg(feature = "axum")]
+    Stop,
     Signal(Signal),
     /// SIGUSR2 has arrived.
     Upgrade,

@@ -82,6 +82,14 @@ impl ShutdownHandle {
         async move { draining.wait().await }
     }
 
+    /// Has every connection closed at once.
+    #[cfg(feature = "axum")]
+    pub(in crate::server) fn stop(&self) {
+        if let Some(supervisor) = &self.supervisor {
+            let _ = supervisor.send(Event::Stop);
+        }
+    }
+
     pub(super) fn announce_drain(&self) {
         self.draining.set();
     }

@@ -68,6 +68,8 @@ pub(crate) struct RunningServer {
     pub(crate) rescuer: Option<Rescuer>,
     pub(crate) reserve: Option<Arc<Reserve>>,
     pub(crate) workers: WorkerThreads,
+    /// Who keeps the workers' runtimes running after the drain, if anyone does.
+    pub(crate) keeper: Option<Sender<WorkerThreads>>,
     pub(crate) admin: WorkerThreads,
     /// How many workers have shutdown work that is not done.
     pub(crate) unfinished_work: usize,
@@ -143,7 +145,10 @@ impl Supervisor {
             self.fail(ServerError::new(ServerErrorKind::Worker, message));
         }
         self.do_shutdown_work();
-        self.end_runtimes();
+        match self.running.keeper.take() {
+            Some(keeper) => _ = keeper.send(self.running.workers.take_drained()),
+            None => self.end_runtimes(),
+        }
         let admin = &mut self.running.admin;
         admin.order(if self.phase == Phase::Stopping { Order::Stop } else { Order::Drain });
         admin.join();
@@ -189,6 +194,8 @@ impl Supervisor {
             Event::WorkDone => self.running.unfinished_work -= 1,
             Event::Ended(role, index) => self.set_thread_state(role, index, ThreadState::Ended),
             Event::Shutdown => self.begin_shutdown(),
+            #[cfg(feature = "axum")]
+            Event::Stop => self.enter(Phase::Stopping),
             Event::Signal(signal) => self.handle_signal(signal),
             Event::Upgrade => self.begin_upgrade(),
             Event::Successor(result) => self.end_upgrade(result),

@@ -91,6 +91,16 @@ impl WorkerThreads {
         self.0.retain(|worker| worker.state == ThreadState::Ended);
     }
 
+    /// Takes the threads whose loops have ended, and gives up on those that are stuck.
+    pub(crate) fn take_drained(&mut self) -> Self {
+        let (stuck, drained): (Vec<_>, _) =
+            self.0.drain(..).partition(|worker| worker.state == ThreadState::Serving);
+        for worker in stuck {
+            worker.gates.end.open(Duration::ZERO);
+        }
+        Self(drained)
+    }
+
     /// Waits until every thread has ended.
     pub(crate) fn join(&mut self) {
         self.release(Duration::MAX);

@@ -100,6 +100,8 @@ pub(crate) struct WorkerSpec {
     pub(crate) options: Options,
     pub(crate) membership: Option<Membership<Socket>>,
     pub(crate) cancel_on_close: bool,
+    /// Whether the worker belongs to `corelane::serve`.
+    pub(crate) is_embedded: bool,
     /// Whether the settings name the workers' CPUs.
     pub(crate) has_cpu_list: bool,
     pub(crate) control: Arc<Control>,
@@ -117,7 +119,10 @@ pub(crate) struct WorkerSpec {
 impl WorkerSpec {
     pub(crate) fn run(self, gates: &Arc<Gates>) {
         let (role, index, name) = (self.role, self.worker.index, self.name());
-        let (events, grace) = (self.events.clone(), self.limits.drain_grace);
+        let events = self.events.clone();
+        // A program with a runtime of its own expects its end to wait for blocking tasks.
+        let Limits { shutdown_timeout, drain_grace, .. } = self.limits;
+        let grace = if self.is_embedded { shutdown_timeout } else { drain_grace };
         // The runtime is owned here, so that it outlives a loop that fails or panics.
         let mut runtime = None;
         let result = catch_unwind(AssertUnwindSafe(|| self.prepare_and_serve(&mut runtime, gates)))
@@ -264,6 +269,7 @@ impl WorkerSpec {
         let counters = Arc::clone(&self.metrics.counters);
         let mut service = Service::new(self.limits.clone(), counters, Time::now());
         service.cancel_on_close = self.cancel_on_close;
+        service.is_embedded = self.is_embedded;
         service.observer = self.metrics.observer();
         #[cfg(feature = "http2")]
         {

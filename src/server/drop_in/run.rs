@@ -1,0 +1,121 @@
+//! A server's life inside the program's own runtime.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver};
+
+use socket2::Socket;
+use tokio::sync::oneshot;
+
+use super::{BoxFuture, BuildRouter};
+use crate::server::config::builder::Server;
+use crate::server::config::env::with_variables;
+use crate::server::error::{ServerError, ServerErrorKind};
+use crate::server::handle::{ServerHandle, either};
+use crate::server::start::{Embedding, start};
+use crate::server::supervise::shutdown_handle::ShutdownHandle;
+use crate::server::supervise::threads::WorkerThreads;
+use crate::server::supervise::worker_main::RouterFactory;
+
+/// Serves until `signal` has resolved and the drain is over, or something else has ended the server.
+pub(super) async fn run(
+    server: Server,
+    listener: Socket,
+    router: BuildRouter,
+    signal: BoxFuture<()>,
+) -> Result<(), ServerError> {
+    let admin = AdminClaim::take();
+    let server = apply_variables(server, admin.is_some())?;
+    let factory = RouterFactory::Async(Arc::new(move |worker, runtime| {
+        // A layer may spawn a task as it is applied.
+        Ok(runtime.block_on(async { router(worker) }))
+    }));
+    let (keeper, drained) = mpsc::channel();
+    let handle = start(server, &factory, Some(Embedding { listener, keeper }))?;
+
+    let shutdown = ShutDownOnDrop(handle.shutdown_handle());
+    let (report, result) = oneshot::channel();
+    let mut keeper = RuntimeKeeper { handle, drained };
+    tokio::spawn(async move {
+        let result = keeper.wait_for_server().await;
+        drop(admin);
+        let _ = report.send(result);
+        // The program's runtime drops this task when it ends, and the keeper with it.
+        std::future::pending::<()>().await;
+    });
+
+    let mut result = pin!(result);
+    let mut early = None;
+    either(signal, async { early = Some(result.as_mut().await) }).await;
+    drop(shutdown);
+    let result = match early {
+        Some(result) => result,
+        None => result.await,
+    };
+    result.unwrap_or_else(|_| {
+        Err(ServerError::new(
+            ServerErrorKind::System,
+            "the runtime of the server's caller has ended",
+        ))
+    })
+}
+
+fn apply_variables(server: Server, has_admin: bool) -> Result<Server, ServerError> {
+    if server.upgrade_on_signal {
+        return Err(ServerError::config(
+            "corelane::serve cannot upgrade on a signal, since the new process could not bind the \
+             listener's address: use Server::serve with Router::fallback_service",
+        ));
+    }
+    let applies = |name: &_| name != "CORELANE_LISTEN" && (has_admin || name != "CORELANE_ADMIN");
+    with_variables(server, std::env::vars_os().filter(|(name, _)| applies(name.as_os_str())))
+}
+
+/// The right to `CORELANE_ADMIN`, which one server of a process has at a time.
+struct AdminClaim(());
+
+static IS_ADMIN_CLAIMED: AtomicBool = AtomicBool::new(false);
+
+impl AdminClaim {
+    fn take() -> Option<Self> {
+        let was_claimed = IS_ADMIN_CLAIMED.swap(true, Ordering::AcqRel);
+        if was_claimed { None } else { Some(Self(())) }
+    }
+}
+
+impl Drop for AdminClaim {
+    fn drop(&mut self) {
+        IS_ADMIN_CLAIMED.store(false, Ordering::Release);
+    }
+}
+
+struct ShutDownOnDrop(ShutdownHandle);
+
+impl Drop for ShutDownOnDrop {
+    fn drop(&mut self) {
+        self.0.shutdown();
+    }
+}
+
+/// Keeps the workers' runtimes running after the drain. They have the tasks that handlers have
+/// spawned, and the sockets that handlers have opened for the program's pools.
+struct RuntimeKeeper {
+    handle: ServerHandle,
+    /// The supervisor sends the threads once they have drained.
+    drained: Receiver<WorkerThreads>,
+}
+
+impl RuntimeKeeper {
+    async fn wait_for_server(&mut self) -> Result<(), ServerError> {
+        self.handle.ended().await
+    }
+}
+
+impl Drop for RuntimeKeeper {
+    fn drop(&mut self) {
+        self.handle.shutdown_handle().stop();
+        // Dropping the threads ends their runtimes, and waits for that.
+        drop(self.drained.recv());
+    }
+}
