@@ -75,6 +75,19 @@ pub(crate) fn copy_head(
     Ok(())
 }
 
+/// Gives `request` the host that its target has named, as a proxy needs it: the authority of a
+/// CONNECT, or the whole URL of an HTTP/1 request.
+pub(crate) fn restore_target(req: &Request<'_>, request: &mut AsyncRequest) -> Result<(), Error> {
+    let head = req.head;
+    let target = match head.version {
+        _ if head.method == Method::CONNECT => head.authority.of(req.raw),
+        Version::HTTP_2 => return Ok(()),
+        _ => &req.raw[head.method.as_str().len() + 1..head.target().end],
+    };
+    *request.uri_mut() = escaped_uri(target, false)?;
+    Ok(())
+}
+
 /// Knows the headers that nearly every client sends, in their two usual spellings.
 #[inline(always)]
 fn append(

@@ -39,7 +39,7 @@ enum Kind {
     #[cfg_attr(not(feature = "files"), expect(dead_code))]
     FileSource(Box<dyn FileSource>),
     /// No body, and for the connection, what it speaks after a 101.
-    #[cfg_attr(not(feature = "websocket"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "tower", feature = "websocket")), expect(dead_code))]
     Switching(Box<dyn Any>),
 }
 
@@ -74,7 +74,7 @@ impl Body {
         Self(Kind::Stream(Box::pin(Items { stream })))
     }
 
-    #[cfg(feature = "websocket")]
+    #[cfg(any(feature = "tower", feature = "websocket"))]
     pub(crate) fn switching(protocol: Box<dyn Any>) -> Self {
         Self(Kind::Switching(protocol))
     }
@@ -132,6 +132,11 @@ impl Body {
     #[inline]
     pub(crate) fn whole(&mut self) -> Option<&mut Bytes> {
         if let Kind::Whole(bytes) = &mut self.0 { Some(bytes) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn is_switching(&self) -> bool {
+        matches!(self.0, Kind::Switching(_))
     }
 
     /// Takes what [`switching`](Self::switching) was given, if it is a `T`.

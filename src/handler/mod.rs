@@ -32,7 +32,7 @@ mod signatures;
 #[cfg(feature = "tokio")]
 pub use async_handler::{AsyncHandler, RequestExt};
 pub(crate) use async_handler::{AsyncRequest, ResponseFuture};
-pub(crate) use async_request::{Spares, copy_head};
+pub(crate) use async_request::{Spares, copy_head, restore_target};
 pub use body::Body;
 #[cfg(feature = "files")]
 pub(crate) use body::FileSource;

@@ -7,6 +7,8 @@ mod host;
 mod layer;
 #[cfg(feature = "tower")]
 pub(crate) mod tower;
+#[cfg(feature = "tower")]
+mod upgrade;
 
 pub(crate) use host::{host, runtime};
 #[cfg(feature = "tower")]

@@ -11,6 +11,7 @@ use http::uri::PathAndQuery;
 use http::{Request, Response};
 use tower_service::Service;
 
+use super::upgrade;
 use crate::handler::{
     AsyncHandler, Body, BoxError, Error, RequestBody, RequestExt, ResponseFuture,
 };
@@ -25,6 +26,9 @@ impl Router {
     /// which it collects is outside [`max_buffered`](crate::Limits::max_buffered). Unless
     /// [`max_body`](Self::max_body) is lifted, a body has the time of one that is buffered. Its
     /// errors give a 500.
+    ///
+    /// A request that asks for an upgrade carries hyper's `OnUpgrade`, so `axum::extract::ws` and
+    /// `hyper::upgrade::on` work, over HTTP/2 too.
     ///
     /// Call `.with_state(())` on an axum `Router` first, or it prepares its route for each request.
     ///
@@ -122,7 +126,19 @@ where
     Box::pin(async move { call(oneshot(make, target).await?, request).await })
 }
 
-fn call<S, R: 'static, B>(mut service: S, request: Request<R>) -> ResponseFuture
+fn call<S, R: 'static, B>(service: S, request: Request<R>) -> ResponseFuture
+where
+    S: Service<Request<R>, Response = Response<B>, Error: Into<BoxError>> + 'static,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+{
+    if upgrade::is_asked_for(&request) {
+        return upgrade::offer(request, |request| respond(service, request));
+    }
+    respond(service, request)
+}
+
+#[inline(always)]
+fn respond<S, R: 'static, B>(mut service: S, request: Request<R>) -> ResponseFuture
 where
     S: Service<Request<R>, Response = Response<B>, Error: Into<BoxError>> + 'static,
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,

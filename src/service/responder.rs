@@ -28,7 +28,7 @@ pub(crate) trait Responder {
 
     fn send_head(&mut self, head: &ResponseHead, framing: Framing, out: &mut Output);
 
-    /// Sends the head of a 101, in the place of any other.
+    /// Sends the head of a 101, or of the 2xx that accepts a CONNECT, in the place of any other.
     fn send_upgrade(&mut self, head: &ResponseHead, out: &mut Output);
 
     /// Whether the connection has room to ask a body for more. If not, or if the

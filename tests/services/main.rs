@@ -24,3 +24,4 @@ mod streaming;
 mod support;
 mod test_client;
 mod tower;
+mod upgrades;

@@ -188,6 +188,9 @@ impl Http1 {
             }
         };
         let refusal = match parse::parse(input, &mut search, &service.limits) {
+            Ok(Some(_)) | Err(_) if !service.is_embedded && input.starts_with(b"CONNECT ") => {
+                Refusal::NOT_A_PROXY
+            }
             Ok(Some(head)) => {
                 self.state = Http1State::Idle;
                 self.begin(&head, input, context);

@@ -127,7 +127,10 @@ impl Responder for Encoder {
 
     fn send_upgrade(&mut self, head: &ResponseHead, out: &mut Output) {
         write_status_and_headers(head, &mut out.buffer);
-        out.push(b"Connection: upgrade\r\n\r\n");
+        if head.status == StatusCode::SWITCHING_PROTOCOLS {
+            out.push(b"Connection: upgrade\r\n");
+        }
+        out.push(b"\r\n");
     }
 
     #[inline]

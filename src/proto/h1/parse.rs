@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use http::{Method, StatusCode, Version};
 
 use super::fast;
-use crate::message::{ControlHeaders, Refusal, RequestHead, Span, is_host};
+use crate::message::{ControlHeaders, Persistence, Refusal, RequestHead, Span, is_host};
 use crate::service::Limits;
 use crate::sys::scan::Vectors;
 
@@ -86,6 +86,10 @@ fn with_httparse(input: &[u8], max_headers: usize) -> Result<Option<RequestHead>
         control.note(field.name.as_bytes(), field.value)?;
     }
     control.conclude(&mut head)?;
+    if head.method == Method::CONNECT {
+        // If it is declined, what the client has sent ahead for the tunnel must not pass for a request.
+        head.persistence = Persistence::Close;
+    }
     Ok(Some(head))
 }
 
@@ -126,7 +130,12 @@ fn split_target(
         from + target[from..].iter().take_while(|byte| !stops.contains(byte)).count()
     };
     if method == Method::CONNECT {
-        return Err(Refusal::NOT_A_PROXY);
+        if memchr::memchr(b':', target).is_none_or(|colon| colon == 0) || !is_host(target) {
+            return Err(Refusal::malformed("the target of a CONNECT is not a host and a port"));
+        }
+        // The authority stands for the path too, which is what the log shows.
+        let (all, end) = (span(0, target.len()), span(target.len(), target.len()));
+        return Ok((all, all, end));
     }
     let (authority, path) = if target.starts_with(b"/")
         || target == b"*" && method == Method::OPTIONS

@@ -31,9 +31,12 @@ const BAD_SIZE: ConnectionError = fault!(FrameSize, "a frame has the wrong size 
 const WINDOW_OVERFLOW: ConnectionError = fault!(FlowControl, "a window has grown past 2^31 - 1");
 pub(super) const SELF_DEPENDENCY: ConnectionError = fault!(Protocol, "a stream depends on itself");
 
-/// Browsers use HTTP/2 for every WebSocket as soon as it is offered. With the feature, such a request
-/// reaches any GET route and its middleware as it would over HTTP/1.1, and the route can accept it.
-pub(super) const OFFERS_WEBSOCKET: bool = cfg!(feature = "websocket");
+/// Browsers use HTTP/2 for every WebSocket as soon as it is offered. With the feature `websocket`, such
+/// a request reaches any GET route and its middleware as it would over HTTP/1.1, and the route can
+/// accept it. Without that feature, only a tower service can.
+pub(super) fn offers_websocket(context: &ConnContext<'_>) -> bool {
+    cfg!(feature = "websocket") || cfg!(feature = "tower") && context.routes.is_async
+}
 
 /// Writes the server's preface.
 pub(super) fn write_settings(context: &mut ConnContext<'_>) {
@@ -44,7 +47,7 @@ pub(super) fn write_settings(context: &mut ConnContext<'_>) {
         (INITIAL_WINDOW_SIZE, window_of(limits.http2_stream_window)),
         (MAX_HEADER_LIST_SIZE, narrow(limits.max_head)),
     ];
-    if OFFERS_WEBSOCKET {
+    if offers_websocket(context) {
         settings.push((ENABLE_CONNECT_PROTOCOL, 1));
     }
     let mut payload = Vec::new();

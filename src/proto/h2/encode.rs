@@ -78,7 +78,7 @@ pub(super) struct SendHalf {
     pub(super) window: i64,
     pub(super) state: SendState,
     pub(super) blocked: Blocked,
-    /// The request was an extended CONNECT, for which any 2xx opens a tunnel.
+    /// The request was a CONNECT, for which any 2xx opens a tunnel.
     pub(super) is_connect: bool,
 }
 

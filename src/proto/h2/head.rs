@@ -7,7 +7,7 @@ use super::frame::{ConnectionError, fault};
 use super::hpack::HpackDecoder;
 use crate::message::{
     BodyLength, Coding, ControlHeaders, Headers, RECORD_PREFIX, Refusal, RequestHead, Span,
-    push_record, record_prefix,
+    is_token, push_record, record_prefix,
 };
 use crate::service::{Limits, MAX_TRAILERS};
 
@@ -34,6 +34,10 @@ pub(super) enum Verdict {
     Request,
     /// An extended CONNECT, which has been rewritten as the GET that HTTP/1.1 would carry.
     WebSocket,
+    /// The same for another protocol, which only a tower service can speak.
+    OtherProtocol,
+    /// A plain CONNECT. Its authority stands for its path too.
+    Connect,
     Refused(Refusal),
     Malformed,
 }
@@ -56,7 +60,8 @@ pub(super) struct HeadBuilder<'a> {
     headers_start: Option<usize>,
     header_count: usize,
     has_control_header: bool,
-    asks_for_websocket: bool,
+    /// The value of `:protocol`.
+    protocol: Span,
     /// Where the record lies in which the cookies are joined.
     cookies: Option<(usize, usize)>,
     /// The bytes that were decoded and not kept.
@@ -82,7 +87,7 @@ impl<'a> HeadBuilder<'a> {
             headers_start: None,
             header_count: 0,
             has_control_header: false,
-            asks_for_websocket: false,
+            protocol: Span::default(),
             cookies: None,
             dropped: 0,
             verdict: Verdict::Request,
@@ -165,7 +170,7 @@ impl<'a> HeadBuilder<'a> {
             }
             Field::Protocol => {
                 self.add_pseudo_header(PROTOCOL);
-                self.asks_for_websocket = self.raw[value(":protocol")] == *b"websocket";
+                self.protocol = Span::new(value(":protocol"));
             }
             // The authority overrides it.
             Field::Host if !self.head.authority.is_empty() => {
@@ -272,10 +277,12 @@ impl<'a> HeadBuilder<'a> {
         let is_connect = self.seen & METHOD != 0 && self.head.method == Method::CONNECT;
         let is_complete = self.seen & (METHOD | SCHEME | PATH) == METHOD | SCHEME | PATH;
         let has_protocol = self.seen & PROTOCOL != 0;
-        if is_connect && !self.asks_for_websocket {
+        let is_plain_connect =
+            is_connect && self.seen == METHOD | AUTHORITY && !self.head.authority.is_empty();
+        if is_connect && !is_plain_connect && !is_token(self.protocol.of(self.raw)) {
             return self.refuse(Refusal::NOT_A_PROXY);
         }
-        if !is_complete || has_protocol && !is_connect {
+        if !is_complete && !is_plain_connect || has_protocol && !is_connect {
             self.verdict = Verdict::Malformed;
         }
         if self.header_count + usize::from(!self.head.authority.is_empty())
@@ -296,22 +303,36 @@ impl<'a> HeadBuilder<'a> {
             self.refuse(refusal);
         } else if ends_stream && self.head.body != BodyLength::Exactly(0) {
             self.verdict = Verdict::Malformed;
+        } else if is_plain_connect {
+            let end = self.head.authority.start() + self.head.authority.of(self.raw).len();
+            self.head.path = self.head.authority;
+            self.head.query = Span::new(end..end);
+            self.ask_for_tunnel(Verdict::Connect);
         } else if is_connect {
             self.rewrite_as_upgrade();
         }
     }
 
+    /// The stream's data is the tunnel's, and no body.
+    fn ask_for_tunnel(&mut self, verdict: Verdict) {
+        self.head.body = BodyLength::Exactly(0);
+        self.head.coding = Coding::Identity;
+        self.verdict = verdict;
+    }
+
     /// Routes and middleware that were written for HTTP/1.1 then take the request as they are.
     fn rewrite_as_upgrade(&mut self) {
         push_record(self.raw, b"connection", b"upgrade");
-        push_record(self.raw, b"upgrade", b"websocket");
-        // RFC 8441, 5: the stream needs no key, so any will do.
-        push_record(self.raw, b"sec-websocket-key", b"AAAAAAAAAAAAAAAAAAAAAA==");
+        let protocol = self.protocol.of(self.raw).to_vec();
+        push_record(self.raw, b"upgrade", &protocol);
+        let is_websocket = protocol == b"websocket";
+        if is_websocket {
+            // RFC 8441, 5: the stream needs no key, so any will do.
+            push_record(self.raw, b"sec-websocket-key", b"AAAAAAAAAAAAAAAAAAAAAA==");
+        }
         self.head.headers.end_at(self.raw.len());
         self.head.method = Method::GET;
-        self.head.body = BodyLength::Exactly(0);
-        self.head.coding = Coding::Identity;
-        self.verdict = Verdict::WebSocket;
+        self.ask_for_tunnel(if is_websocket { Verdict::WebSocket } else { Verdict::OtherProtocol });
     }
 }
 

@@ -1,7 +1,9 @@
 //! The frames that carry requests: HEADERS and DATA.
 
+use http::Method;
+
 use super::continuation::PartialBlock;
-use super::control_frames::{OFFERS_WEBSOCKET, SELF_DEPENDENCY};
+use super::control_frames::{SELF_DEPENDENCY, offers_websocket};
 use super::encode::{Encoder, SendHalf};
 use super::frame::{
     self, ConnectionError, END_HEADERS, END_STREAM, ErrorCode, FrameHeader, HAS_PRIORITY,
@@ -11,8 +13,9 @@ use super::head::{self, HeadBuilder, Trailers, Verdict};
 use super::overhead;
 use super::state::{Http2, Leaving, PartialData, Reading};
 use super::stream::{RecvHalf, Stream, window_of};
-use crate::message::{BodyLength, RequestHead};
+use crate::message::{BodyLength, Refusal, RequestHead};
 use crate::metrics::Refused;
+use crate::router::RouteKind;
 use crate::service::{self, ConnContext, Exchange, RequestLine, Wakeup};
 
 const BAD_PADDING: ConnectionError = fault!(Protocol, "a frame has more padding than payload");
@@ -69,7 +72,7 @@ impl Http2 {
         }
         let mut ends_stream = header.has(END_STREAM);
         let builder = HeadBuilder::new(head, raw, &context.service.limits);
-        let (verdict, size) = builder.build(block, ends_stream, &mut self.decoder)?;
+        let (mut verdict, size) = builder.build(block, ends_stream, &mut self.decoder)?;
         if size > HONEST_EXPANSION {
             self.charge_expansion(block.len(), size, context)?;
         }
@@ -94,10 +97,17 @@ impl Http2 {
                 }
                 body
             }
-            Verdict::WebSocket if OFFERS_WEBSOCKET => {
+            Verdict::WebSocket | Verdict::OtherProtocol | Verdict::Connect
+                if may_tunnel(&verdict, head, raw, context) =>
+            {
                 send.is_connect = true;
                 length = BodyLength::Unknown;
                 Some(&[][..])
+            }
+            Verdict::OtherProtocol | Verdict::Connect => {
+                head.method = Method::CONNECT;
+                verdict = Verdict::Refused(Refusal::NOT_A_PROXY);
+                None
             }
             Verdict::Refused(_) => None,
             Verdict::WebSocket | Verdict::Malformed => {
@@ -353,4 +363,22 @@ fn take_whole_body<'a>(id: u32, input: &mut &'a [u8]) -> Option<&'a [u8]> {
     }
     *input = rest;
     Some(body)
+}
+
+/// Whether anything on this worker could accept the tunnel that `verdict` asks for.
+#[cold]
+fn may_tunnel(
+    verdict: &Verdict,
+    head: &RequestHead,
+    raw: &[u8],
+    context: &ConnContext<'_>,
+) -> bool {
+    match verdict {
+        Verdict::WebSocket => offers_websocket(context),
+        Verdict::OtherProtocol => {
+            context.routes.find(&head.method, head.path(raw), &mut None).kind == RouteKind::Service
+        }
+        Verdict::Connect => context.service.is_embedded,
+        Verdict::Request | Verdict::Refused(_) | Verdict::Malformed => false,
+    }
 }

@@ -21,7 +21,7 @@ use super::tunnel::OpenTunnel;
 use crate::buffer::Reservation;
 use crate::handler::{
     AsyncRequest, CallState, Error, ErrorHandler, Request, RequestBody, ResponseFuture, copy_head,
-    panic,
+    panic, restore_target,
 };
 use crate::message::{HeaderList, Negotiation, Refusal};
 use crate::metrics::{ABANDONED, TimedOut};
@@ -197,7 +197,10 @@ impl Exchange {
         if route.wrapping == Wrapping::Async {
             self.call = Some(CallState::attach(&mut passed, refusal, self.negotiation, memory));
         }
-        let copied = copy_head(request, &mut passed, spares, route.kind.decodes());
+        let mut copied = copy_head(request, &mut passed, spares, route.kind.decodes());
+        if service.is_embedded && !request.head.authority.is_empty() {
+            copied = copied.and_then(|()| restore_target(request, &mut passed));
+        }
         self.stage = match panic::catch(|| copied.map(|()| (handler.0)(passed))) {
             Ok(Ok(future)) => Stage::Called(future),
             Ok(Err(error)) => Stage::Failed(error),

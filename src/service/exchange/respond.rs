@@ -29,13 +29,16 @@ impl Exchange {
     ) -> Progress {
         self.respond_safely(waker, responder, context);
         match (&self.stage, &mut self.inbound) {
-            (Stage::Aborted, _) | (Stage::Sent, Inbound::Complete | Inbound::Abandoned) => {
-                Progress::Done
+            (Stage::Aborted, _)
+            | (Stage::Sent, Inbound::Complete | Inbound::Abandoned)
+            | (Stage::Upgrading(_), Inbound::Abandoned) => Progress::Done,
+            // The tunnel's input begins behind the request's body.
+            (Stage::Upgrading(_), Inbound::Complete) => {
+                match std::mem::replace(&mut self.stage, Stage::Sent) {
+                    Stage::Upgrading(open) => Progress::Upgrade(open),
+                    _ => unreachable!("the stage has just been matched"),
+                }
             }
-            (Stage::Upgrading(_), _) => match std::mem::replace(&mut self.stage, Stage::Sent) {
-                Stage::Upgrading(open) => Progress::Upgrade(open),
-                _ => unreachable!("the stage has just been matched"),
-            },
             (_, Inbound::Receiving(body)) => {
                 body.follow_reader(waker, context.service.now, responder, context.out);
                 Progress::Pending
@@ -226,7 +229,9 @@ impl Exchange {
         let declared = take_head(response, context.service);
         let Service { reply, counters, .. } = &*context.service;
         let (status, body) = (response.status(), response.body_mut());
-        if status == StatusCode::SWITCHING_PROTOCOLS
+        // The answer to a CONNECT opens its tunnel with a 2xx.
+        if body.is_switching()
+            && (status == StatusCode::SWITCHING_PROTOCOLS || status.is_success())
             && let Some(open) = body.take_protocol()
         {
             counters.replied(status);

@@ -1,0 +1,121 @@
+//! The connection's end of a tunnel whose bytes only the service understands.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use super::socket::{CAPACITY, Input, Link, Queues, wake};
+use crate::buffer::{BodyChunk, Reservation};
+use crate::service::{ConnContext, Service, Tunnel};
+use crate::sys::Time;
+
+/// An empty inbox takes this much even if the worker's memory is full, so that the tunnel moves.
+const LEAST_INPUT: usize = 4096;
+
+/// Dropping it breaks the service's socket off, even if the tunnel was never opened.
+pub(super) struct Relay(Arc<Link>);
+
+impl Relay {
+    pub(super) fn new(link: Arc<Link>) -> Self {
+        Self(link)
+    }
+
+    /// Whether the service has let go of its socket without a word.
+    pub(super) fn is_abandoned(&self) -> bool {
+        let queues = self.0.lock();
+        queues.is_closed && queues.outbox.is_empty()
+    }
+
+    pub(super) fn open(self, service: &Service) -> impl Tunnel + use<> {
+        OpenRelay {
+            relay: self,
+            inbox: Reservation::for_input(0, &service.memory),
+            outbox: Reservation::for_output(0, &service.memory),
+            leave_at: Time::NEVER,
+            has_to_leave: false,
+        }
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        let mut queues = self.0.lock();
+        if queues.input == Input::More {
+            queues.input = Input::Reset;
+        }
+        queues.is_closed = true;
+        queues.outbox = Vec::new();
+        queues.connection = None;
+        wake(&mut queues.reader);
+        wake(&mut queues.writer);
+    }
+}
+
+/// It has no idle timeout: only the service knows whether its protocol may be silent.
+struct OpenRelay {
+    relay: Relay,
+    inbox: Reservation,
+    outbox: Reservation,
+    /// The end of the grace, once the server drains.
+    leave_at: Time,
+    has_to_leave: bool,
+}
+
+impl Tunnel for OpenRelay {
+    fn advance(
+        &mut self,
+        input: &mut &mut [u8],
+        ended: bool,
+        waker: &Waker,
+        context: &mut ConnContext<'_>,
+    ) -> Poll<()> {
+        let service = &*context.service;
+        if service.draining {
+            self.leave_at = self.leave_at.min(service.now + service.limits.drain_grace);
+        }
+        let queues = &mut *self.relay.0.lock();
+        take_input(queues, input, ended, service);
+        if !queues.outbox.is_empty() && (self.has_to_leave || !context.is_full()) {
+            let bytes = BodyChunk::Memory(std::mem::take(&mut queues.outbox).into());
+            context.out.push_chunk(bytes, &context.service.memory);
+            wake(&mut queues.writer);
+        }
+        self.inbox.set(queues.inbox.capacity());
+        self.outbox.set(queues.outbox.capacity());
+        if self.has_to_leave || queues.is_closed && queues.outbox.is_empty() {
+            queues.input = Input::End;
+            queues.is_closed = true;
+            return Poll::Ready(());
+        }
+        queues.connection = Some(waker.clone());
+        Poll::Pending
+    }
+
+    fn deadline(&self) -> Time {
+        self.leave_at
+    }
+
+    fn expire(&mut self, now: Time) {
+        self.has_to_leave = self.leave_at <= now;
+    }
+
+    fn note_peer_is_reading(&mut self, _: &Service) {}
+
+    fn held_bytes(&self) -> usize {
+        self.inbox.bytes() + self.outbox.bytes()
+    }
+}
+
+/// Moves as much as fits from the front of `input` to the inbox.
+fn take_input(queues: &mut Queues, input: &mut &mut [u8], ended: bool, service: &Service) {
+    let least = if queues.inbox.is_empty() { LEAST_INPUT } else { 0 };
+    let room = (CAPACITY - queues.inbox.len()).min(service.memory.available()).max(least);
+    let len = input.len().min(room);
+    queues.inbox.extend_from_slice(&input[..len]);
+    *input = &mut std::mem::take(input)[len..];
+    if ended && input.is_empty() {
+        queues.input = Input::End;
+    }
+    if len > 0 || queues.input == Input::End {
+        wake(&mut queues.reader);
+    }
+}
