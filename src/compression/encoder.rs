@@ -69,7 +69,7 @@ fn new(coding: ResponseCoding) -> Box<dyn Encoder> {
     }
 }
 
-/// The most that an encoder holds, with a step's output.
+/// The most that an encoder holds, with a step's output. A test holds the crates to these figures.
 pub(super) fn memory_bound(coding: ResponseCoding) -> usize {
     match coding {
         ResponseCoding::Zstd => 1536 * 1024,

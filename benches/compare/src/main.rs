@@ -1,9 +1,9 @@
 //! corelane's benchmark. docs/benchmark.md has the method and the results.
 
 mod binaries;
+mod client;
 mod measure;
 mod options;
-mod reply;
 mod report;
 mod results;
 mod rig;
@@ -30,7 +30,9 @@ fn main() -> ExitCode {
     let outcome = match &options.action {
         None => run(&options),
         Some(Action::Flame { workload, server }) => flame(&options, workload, server),
-        Some(Action::Report { results }) => report_again(&options, results),
+        Some(Action::Report { results, publish }) => report_again(&options, results, *publish),
+        Some(Action::Build) => workloads::choose(&options.workloads, &options.servers, &[])
+            .and_then(|jobs| build(&options, &jobs)),
         Some(Action::List) => {
             print!("{}", workloads::listing());
             Ok(())
@@ -66,6 +68,9 @@ fn run(options: &Options) -> Result<()> {
     eprintln!("The JSON, the tables and the plots are in {}", options.out().display());
     let failed = results.failures();
     ensure!(failed.is_empty(), "these workloads failed: {}", failed.join(", "));
+    if options.publish {
+        report::publish(&results)?;
+    }
     Ok(())
 }
 
@@ -82,15 +87,17 @@ fn flame(options: &Options, workload: &str, server: &str) -> Result<()> {
     Ok(())
 }
 
-fn report_again(options: &Options, path: &Path) -> Result<()> {
+fn report_again(options: &Options, path: &Path, publish: bool) -> Result<()> {
     let results = Results::load(path).with_context(|| format!("cannot use {}", path.display()))?;
     report::write(&results, &options.against, &options.out())?;
     print!("{}", report::document(&results, &options.against));
+    if publish {
+        report::publish(&results)?;
+    }
     Ok(())
 }
 
-/// Builds what the jobs need as the calling user, and then becomes root.
-fn prepare(options: &Options, jobs: &[(Workload, Vec<Server>)]) -> Result<Bench> {
+fn build(options: &Options, jobs: &[(Workload, Vec<Server>)]) -> Result<()> {
     let servers: Vec<&Server> = jobs.iter().flat_map(|(_, servers)| servers).collect();
     let tools = jobs.iter().flat_map(|(workload, _)| workload.tools());
     for (tool, package) in tools.chain(servers.iter().filter_map(|server| server.tool())) {
@@ -99,6 +106,12 @@ fn prepare(options: &Options, jobs: &[(Workload, Vec<Server>)]) -> Result<Bench>
     if !options.no_build {
         binaries::build(&servers, options.corelane.is_none())?;
     }
+    Ok(())
+}
+
+/// Builds what the jobs need as the calling user, and then becomes root.
+fn prepare(options: &Options, jobs: &[(Workload, Vec<Server>)]) -> Result<Bench> {
+    build(options, jobs)?;
     if !nix::unistd::geteuid().is_root() {
         return become_root(options);
     }

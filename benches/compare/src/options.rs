@@ -55,9 +55,13 @@ pub struct Options {
     #[arg(short, long, global = true, value_name = "DIR")]
     out: Option<PathBuf>,
 
-    /// Take `corelane` and examples/ from this folder, and do not build them
+    /// Take `corelane`, `grpc` and examples/ from this folder, and do not build them
     #[arg(long, global = true, value_name = "DIR")]
     pub corelane: Option<PathBuf>,
+
+    /// Also put the tables and plots into README.md and docs/. It takes a run of everything
+    #[arg(long, conflicts_with_all = ["workloads", "servers", "extra", "quick"])]
+    pub publish: bool,
 
     /// Build nothing
     #[arg(long, global = true)]
@@ -66,6 +70,8 @@ pub struct Options {
 
 #[derive(Subcommand)]
 pub enum Action {
+    /// Build the servers, and measure nothing
+    Build,
     /// List the workloads and their servers
     List,
     /// Draw a flame graph of one server under load
@@ -78,7 +84,12 @@ pub enum Action {
         server: String,
     },
     /// Write the tables and plots again from the results.json of an earlier run
-    Report { results: PathBuf },
+    Report {
+        results: PathBuf,
+        /// Also put them into README.md and docs/
+        #[arg(long)]
+        publish: bool,
+    },
 }
 
 impl Options {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::binaries::WORKSPACE;
@@ -38,6 +38,8 @@ pub struct Machine {
 pub struct Section {
     pub workload: String,
     pub about: String,
+    #[serde(default)]
+    pub in_overview: bool,
     /// The share of all CPU time that the host of a virtual machine took meanwhile.
     pub stolen: f64,
     pub figures: Figures,
@@ -63,6 +65,8 @@ pub struct Cost {
     pub nanoseconds: Spread,
     /// Its cost over that of each server in the same run.
     pub over: BTreeMap<String, Spread>,
+    /// The length of a body, in a workload that compresses.
+    pub compressed_bytes: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -138,10 +142,16 @@ impl Results {
         let section = Section {
             workload: workload.name.into(),
             about: workload.about.into(),
+            in_overview: workload.in_overview,
             stolen,
             figures,
         };
         self.sections.push_mut(section)
+    }
+
+    pub fn section(&self, workload: &str) -> Result<&Section> {
+        let section = self.sections.iter().find(|it| it.workload == workload);
+        section.with_context(|| format!("the run does not have the workload {workload}"))
     }
 
     pub fn failures(&self) -> Vec<&str> {

@@ -8,18 +8,23 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::reply::Expect;
-use crate::rig;
+use crate::client::{Expect, SERVER_NAME};
 use crate::workloads::{self, Protocol, Workload};
+use crate::{binaries, rig};
 
 #[derive(Clone)]
 pub enum Program {
     Example(&'static str),
     /// `corelane serve`.
     Serve,
+    /// The gRPC example, and the same service on tonic's own server.
+    Grpc,
+    Tonic,
     /// With the name of its backend.
     Floor(&'static str),
     Peer(&'static str),
+    Libh2o,
+    Bun,
     Nginx {
         sendfile: bool,
     },
@@ -42,18 +47,26 @@ pub struct Server {
     backend: Option<String>,
 }
 
-const PROGRAMS: [(&str, Program); 15] = [
+const PROGRAMS: [(&str, Program); 23] = [
     ("json_server", Program::Example("json_server")),
     ("async_service", Program::Example("async_service")),
     ("axum_app", Program::Example("axum_app")),
     ("dynamic", Program::Example("dynamic")),
     ("echo", Program::Example("echo")),
+    ("records", Program::Example("records")),
+    ("websocket_echo", Program::Example("websocket_echo")),
+    ("grpc", Program::Grpc),
     ("serve", Program::Serve),
     ("floor-epoll", Program::Floor("epoll")),
     ("floor-uring", Program::Floor("io_uring")),
     ("hyper", Program::Peer("hyper")),
     ("axum", Program::Peer("axum")),
     ("axum-dynamic", Program::Peer("axum-dynamic")),
+    ("axum-threads", Program::Peer("axum-threads")),
+    ("tonic", Program::Tonic),
+    ("fastwebsockets", Program::Peer("fastwebsockets")),
+    ("libh2o", Program::Libh2o),
+    ("bun", Program::Bun),
     ("actix-web", Program::Peer("actix")),
     ("may_minihttp", Program::Peer("may")),
     ("nginx", Program::Nginx { sendfile: true }),
@@ -97,9 +110,9 @@ impl Server {
 
     pub fn side(&self) -> Side {
         match self.program {
-            Program::Example(_) | Program::Serve => Side::Corelane,
+            Program::Example(_) | Program::Serve | Program::Grpc => Side::Corelane,
             Program::Floor(_) => Side::Floor,
-            Program::Peer(_) | Program::Nginx { .. } | Program::Custom(_) => Side::Peer,
+            _ => Side::Peer,
         }
     }
 
@@ -134,12 +147,14 @@ impl Launcher {
 
     /// A command for one worker on port 8080. Run it before asking for the next: nginx's share files.
     pub fn command(&self, server: &Server, workload: &Workload) -> Result<Command> {
-        let tls = workload.protocol.is_tls().then(|| self.certificate()).transpose()?;
+        let tls = workload.tls.then(|| self.certificate()).transpose()?;
         let mut command = match &server.program {
             Program::Example(name) => built(self.corelane.join("examples").join(name))?,
             Program::Serve => with(built(self.corelane.join("corelane"))?, |it| {
                 it.arg("serve").arg(self.scratch().join("www"))
             }),
+            Program::Grpc => built(self.corelane.join("grpc"))?,
+            Program::Tonic => built(self.peers.join("grpc_on_tonic"))?,
             Program::Floor(backend) => {
                 let Expect::Exactly(body) = &workload.expect else {
                     bail!("the floor can only send a fixed body");
@@ -156,7 +171,12 @@ impl Launcher {
                 None => it.arg("flatten"),
             }),
             Program::Peer(name) => built(self.peers.join(name))?,
-            Program::Nginx { sendfile } => self.nginx(workload.protocol, *sendfile)?,
+            Program::Libh2o => with(built(self.peers.join("libh2o"))?, |it| it.args(&tls)),
+            Program::Bun => with(built(binaries::bun())?, |it| {
+                it.current_dir(binaries::WORKSPACE).args(["--no-install", "benches/peers/bun.js"]);
+                it.env("NODE_ENV", "production").env("DO_NOT_TRACK", "1")
+            }),
+            Program::Nginx { sendfile } => self.nginx(workload, *sendfile)?,
             Program::Custom(line) => {
                 with(Command::new("sh"), |it| it.arg("-c").arg(format!("exec env {line}")))
             }
@@ -176,11 +196,11 @@ impl Launcher {
         Ok(command)
     }
 
-    fn nginx(&self, protocol: Protocol, sendfile: bool) -> Result<Command> {
-        let ssl = if protocol.is_tls() { " ssl" } else { "" };
-        let http2 = if protocol.is_http2() { " http2" } else { "" };
+    fn nginx(&self, workload: &Workload, sendfile: bool) -> Result<Command> {
+        let ssl = if workload.tls { " ssl" } else { "" };
+        let http2 = if workload.protocol.is_http2() { " http2" } else { "" };
         let mut listen = format!("listen {}{ssl}{http2} backlog=4096;\n", rig::LOOPBACK);
-        if protocol.is_tls() {
+        if workload.tls {
             listen +=
                 "ssl_certificate tls.pem; ssl_certificate_key tls.pem; ssl_protocols TLSv1.3;";
         }
@@ -193,11 +213,14 @@ impl Launcher {
     }
 
     /// A file with a P-256 key and its self-signed certificate.
-    fn certificate(&self) -> Result<PathBuf> {
+    pub fn certificate(&self) -> Result<PathBuf> {
         let path = self.scratch().join("tls.pem");
         if !path.exists() {
-            let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
-                           -subj /CN=bench.test -keyout /dev/stdout";
+            let request = format!(
+                "req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
+                 -days 2 -subj /CN={SERVER_NAME} -addext subjectAltName=DNS:{SERVER_NAME} \
+                 -keyout /dev/stdout"
+            );
             fs::write(&path, rig::output(rig::tool("openssl").args(request.split_whitespace()))?)?;
         }
         Ok(path)

@@ -1,8 +1,9 @@
-//! What the peers have in common. Each is a binary with one worker thread, and gives the answers of
-//! corelane's examples.
+//! What the peers have in common. Each is a binary that gives the answers of corelane's examples.
+//! All but `axum-threads` have one worker thread.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener};
+use std::sync::LazyLock;
 
 use socket2::{Domain, Socket, Type};
 
@@ -22,6 +23,25 @@ impl Default for Greeting {
     fn default() -> Self {
         Self { message: GREETING }
     }
+}
+
+/// The answer to `/records`, serialised for each request.
+pub static RECORDS: LazyLock<Vec<Record>> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("../../../examples/records.json")).expect("valid records")
+});
+
+/// One of [`RECORDS`].
+#[derive(Debug, serde::Deserialize, serde::Serialize)]
+pub struct Record {
+    id: u64,
+    name: String,
+    email: String,
+    active: bool,
+    score: f64,
+    created_at: String,
+    manager_id: Option<u64>,
+    tags: Vec<String>,
+    notes: String,
 }
 
 /// A non-blocking listener on [`ADDRESS`]. Its connections inherit `TCP_NODELAY`, which saves a

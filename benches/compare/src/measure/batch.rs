@@ -3,43 +3,53 @@
 //! The server cannot run until this thread yields, so it wakes to find a request on every
 //! connection, as it would at full load. It then runs until it has nothing left to do.
 
-use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::sync::Arc;
 use std::thread::{sleep, yield_now};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
+use rustls::ClientConfig;
 
-use crate::reply::Checker;
+use super::Bench;
+use crate::client::{self, Dialogue, Socket};
 use crate::rig::Running;
 use crate::workloads::{Protocol, Workload};
 
-struct Connection {
-    stream: TcpStream,
-    checker: Checker,
+/// The size of the scratch space for [`Batcher::exchange`].
+pub const BUFFER_SIZE: usize = 256 << 10;
+
+struct Connection<'a> {
+    socket: Socket,
+    dialogue: Box<dyn Dialogue + 'a>,
     owed: usize,
 }
 
 pub struct Batcher<'a> {
     server: &'a Running,
     workload: &'a Workload,
-    requests: String,
-    connections: Vec<Connection>,
+    tls: Option<Arc<ClientConfig>>,
+    connections: Vec<Connection<'a>>,
 }
 
 impl<'a> Batcher<'a> {
-    pub fn new(server: &'a Running, workload: &'a Workload) -> Self {
-        let requests = workload.request().repeat(workload.depth);
-        Self { server, workload, requests, connections: Vec::new() }
+    pub fn new(bench: &Bench, server: &'a Running, workload: &'a Workload) -> Result<Self> {
+        let tls = workload.tls.then(|| {
+            client::tls_config(&bench.launcher.certificate()?, workload.protocol.is_http2())
+        });
+        Ok(Self { server, workload, tls: tls.transpose()?, connections: Vec::new() })
     }
 
     /// Sends on every connection, and checks every reply. `buffer` is scratch space.
     pub fn exchange(&mut self, buffer: &mut [u8]) -> Result<()> {
         if self.connections.is_empty() {
             self.connect()?;
+            self.collect(buffer)?;
         }
         for connection in &mut self.connections {
-            connection.stream.write_all(self.requests.as_bytes()).context("cannot send")?;
+            for _ in 0..self.workload.depth {
+                connection.dialogue.ask(&mut connection.socket.unsent);
+            }
+            connection.socket.flush()?;
             connection.owed = self.workload.depth;
         }
         self.collect(buffer)?;
@@ -51,6 +61,11 @@ impl<'a> Batcher<'a> {
         Ok(())
     }
 
+    /// The length of the latest body as it was sent, if it was compressed.
+    pub fn compressed_len(&self) -> Option<usize> {
+        self.connections.first()?.dialogue.compressed_len()
+    }
+
     fn connect(&mut self) -> Result<()> {
         self.server.place.namespace.enter()?;
         for count in 0..self.workload.connections {
@@ -58,8 +73,11 @@ impl<'a> Batcher<'a> {
             if count % 128 == 127 {
                 yield_now();
             }
-            let stream = self.server.connect()?;
-            self.connections.push(Connection { stream, checker: Checker::default(), owed: 0 });
+            let mut socket = Socket::new(self.server.connect()?, self.tls.as_ref())?;
+            let mut dialogue = client::dialogue(self.workload);
+            let owed = dialogue.open(&mut socket.unsent);
+            socket.flush()?;
+            self.connections.push(Connection { socket, dialogue, owed });
         }
         Ok(())
     }
@@ -69,16 +87,13 @@ impl<'a> Batcher<'a> {
         while self.connections.iter().any(|it| it.owed > 0) {
             yield_now();
             let mut has_news = false;
-            for connection in &mut self.connections {
-                while connection.owed > 0 {
-                    let len = match connection.stream.read(buffer) {
-                        Ok(0) => bail!("it closed a connection before it had answered"),
-                        Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                        read => read.context("cannot read")?,
-                    };
-                    let replies = connection.checker.feed(&buffer[..len], &self.workload.expect)?;
-                    ensure!(replies <= connection.owed, "it sent a reply too many");
-                    connection.owed -= replies;
+            for Connection { socket, dialogue, owed } in &mut self.connections {
+                while *owed > 0 {
+                    let Some(len) = socket.receive(buffer)? else { break };
+                    let replies = dialogue.feed(&buffer[..len], &mut socket.unsent)?;
+                    ensure!(replies <= *owed, "it sent a reply too many");
+                    *owed -= replies;
+                    socket.flush()?;
                     has_news = true;
                 }
             }

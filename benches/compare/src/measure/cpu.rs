@@ -1,13 +1,13 @@
 //! Rounds of CPU per request, and the ratios that come of them.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use indicatif::ProgressBar;
 
-use super::{Bench, h2load, turns};
+use super::batch::{BUFFER_SIZE, Batcher};
+use super::{Bench, turns};
 use crate::results::{Cost, Figures, Spread, median};
-use crate::rig::Running;
 use crate::servers::Server;
-use crate::workloads::{Method, Workload};
+use crate::workloads::Workload;
 
 /// For each turn, each server's nanoseconds per request.
 pub type Round = Vec<Vec<f64>>;
@@ -23,19 +23,26 @@ pub fn measure(
     for _ in 0..bench.rounds {
         // Where a process's memory happens to lie moves its cost by a few percent, for its life.
         let running = servers.iter().map(|server| bench.start(server, workload));
-        rounds.push(round(bench, &running.collect::<Result<Vec<_>>>()?, workload)?);
+        rounds.push(turns::round(bench, &running.collect::<Result<Vec<_>>>()?, workload)?);
         progress.inc(1);
     }
     let against = workload.against.split_whitespace().map(String::from).collect();
-    Ok(Figures::Cpu { against, costs: costs(servers, &rounds) })
+    let mut costs = costs(servers, &rounds);
+    if workload.coding.is_some() {
+        for (cost, server) in costs.iter_mut().zip(servers) {
+            cost.compressed_bytes = compressed_len(bench, server, workload)?;
+        }
+    }
+    Ok(Figures::Cpu { against, costs })
 }
 
-pub fn round(bench: &Bench, servers: &[Running], workload: &Workload) -> Result<Round> {
-    match workload.method {
-        Method::Turns => turns::round(servers, workload, bench.seconds),
-        Method::H2load => h2load::round(bench, servers, workload, bench.seconds),
-        _ => bail!("{} does not measure CPU per request", workload.name),
-    }
+fn compressed_len(bench: &Bench, server: &Server, workload: &Workload) -> Result<Option<usize>> {
+    let running = bench.start(server, workload)?;
+    running.place.run(|| {
+        let mut client = Batcher::new(bench, &running, workload)?;
+        client.exchange(&mut vec![0; BUFFER_SIZE])?;
+        Ok(client.compressed_len())
+    })
 }
 
 /// A ratio is taken within each turn, where both servers met the same machine, and only then averaged.
@@ -52,6 +59,7 @@ fn costs(servers: &[Server], rounds: &[Round]) -> Vec<Cost> {
             side: server.side(),
             nanoseconds: spread(&|turn| turn[index]),
             over: servers.iter().enumerate().map(over).collect(),
+            compressed_bytes: None,
         }
     };
     servers.iter().enumerate().map(cost).collect()

@@ -49,7 +49,7 @@ pub fn sweep(
     Ok(Figures::Sweep { curves })
 }
 
-/// At a fixed rate. The rounds' samples are pooled, since the rare slow ones are the point.
+/// At a fixed rate.
 pub fn latency(
     bench: &Bench,
     workload: &Workload,
@@ -59,6 +59,11 @@ pub fn latency(
     progress.set_length(servers.len() as u64 * u64::from(bench.long_rounds()));
     let rate = Some(bench.rate);
     let outcomes = interleave(bench, workload, servers, workload.connections, rate, progress)?;
+    Ok(percentiles(bench.rate, servers, outcomes))
+}
+
+/// The rounds' samples are pooled, since the rare slow ones are the point.
+pub fn percentiles(rate: u32, servers: &[Server], outcomes: Vec<Vec<Outcome>>) -> Figures {
     let (mut curves, mut samples) = (Vec::new(), u64::MAX);
     for (server, outcomes) in servers.iter().zip(outcomes) {
         let pooled: Histogram<u64> = outcomes.into_iter().map(|it| it.latencies).sum();
@@ -66,7 +71,7 @@ pub fn latency(
         let point = |percentile| Percentile { percentile, micros: micros(&pooled, percentile) };
         curves.push(Curve { points: PERCENTILES.map(point).into(), ..Curve::new(server) });
     }
-    Ok(Figures::Latency { rate: bench.rate, samples, curves })
+    Figures::Latency { rate, samples, curves }
 }
 
 /// Each server's outcomes, from rounds in which all take a turn.
@@ -78,8 +83,8 @@ fn interleave(
     rate: Option<u32>,
     progress: &ProgressBar,
 ) -> Result<Vec<Vec<Outcome>>> {
-    // A sweep has many points to get through, and p99.99 needs many samples.
-    let time = bench.seconds.mul_f64(if rate.is_some() { 1.7 } else { 0.3 });
+    // A sweep has many points to get through.
+    let time = if rate.is_some() { bench.fixed_rate_time() } else { bench.seconds.mul_f64(0.3) };
     let mut all: Vec<Vec<Outcome>> = servers.iter().map(|_| Vec::new()).collect();
     for _ in 0..bench.long_rounds() {
         for (server, outcomes) in servers.iter().zip(&mut all) {

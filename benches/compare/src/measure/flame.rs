@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use inferno::collapse::{Collapse, perf};
 use inferno::flamegraph;
 
-use super::{Bench, cpu};
+use super::{Bench, turns};
 use crate::rig::{self, Place};
 use crate::servers::Server;
 use crate::workloads::Workload;
@@ -33,8 +33,9 @@ pub fn draw(bench: &Bench, workload: &Workload, server: &Server) -> Result<Strin
     let mut recorder = place.confine(&mut record).spawn().context("cannot run perf")?;
 
     let attached = recorder.stdout.as_mut().context("perf has no pipe")?.read_exact(&mut [0]);
-    let loaded =
-        attached.context("perf did not start").and_then(|()| cpu::round(bench, &running, workload));
+    let loaded = attached
+        .context("perf did not start")
+        .and_then(|()| turns::round(bench, &running, workload));
     // This closes the shell's input.
     let said = recorder.wait_with_output()?.stderr;
     let stacks = loaded

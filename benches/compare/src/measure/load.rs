@@ -10,7 +10,7 @@ use hdrhistogram::Histogram;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
-use crate::reply::Checker;
+use crate::client::Checker;
 use crate::rig::{Place, Running};
 use crate::workloads::Workload;
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 
 use super::Bench;
-use super::batch::Batcher;
+use super::batch::{BUFFER_SIZE, Batcher};
 use crate::results::{Figures, Footprint};
 use crate::rig::Running;
 use crate::servers::Server;
@@ -23,7 +23,7 @@ pub fn measure(
     let mut footprints = Vec::new();
     for server in servers {
         let running = bench.start(server, workload)?;
-        let bytes = running.place.run(|| growth(&running, workload));
+        let bytes = running.place.run(|| growth(bench, &running, workload));
         let bytes = bytes.map_err(|error| running.blame(error))?;
         footprints.push(Footprint { server: server.name.clone(), side: server.side(), bytes });
         progress.inc(1);
@@ -31,11 +31,11 @@ pub fn measure(
     Ok(Figures::Memory { footprints })
 }
 
-fn growth(server: &Running, workload: &Workload) -> Result<f64> {
+fn growth(bench: &Bench, server: &Running, workload: &Workload) -> Result<f64> {
     let group = Workload { connections: GROUP, ..workload.clone() };
-    let mut buffer = [0; 4096];
+    let mut buffer = vec![0; BUFFER_SIZE];
     let mut open_group = || {
-        let mut client = Batcher::new(server, &group);
+        let mut client = Batcher::new(bench, server, &group)?;
         client.exchange(&mut buffer).map(|()| client)
     };
     // What only the first requests allocate is not a cost of each connection.

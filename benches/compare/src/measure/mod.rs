@@ -4,11 +4,11 @@ mod batch;
 mod cpu;
 mod curves;
 pub mod flame;
-mod h2load;
 mod ladder;
 mod load;
 mod memory;
 mod turns;
+mod uneven;
 
 use std::time::Duration;
 
@@ -46,11 +46,14 @@ impl Bench {
     ) -> Result<Figures> {
         rig::allow_connections(workload.connections)?;
         match workload.method {
-            Method::Turns | Method::H2load => cpu::measure(self, workload, servers, progress),
+            Method::Cpu => cpu::measure(self, workload, servers, progress),
             Method::Memory => memory::measure(self, workload, servers, progress),
             Method::RoundTrip => curves::round_trip(self, workload, servers, progress),
             Method::Sweep => curves::sweep(self, workload, servers, progress),
             Method::Latency => curves::latency(self, workload, servers, progress),
+            Method::Uneven { slow_path, slow_body } => {
+                uneven::measure(self, workload, (slow_path, slow_body), servers, progress)
+            }
             Method::Ladder => ladder::measure(self, workload, &servers[0], progress),
         }
     }
@@ -58,6 +61,11 @@ impl Bench {
     /// Rounds for the methods in which a round is a run of its own for each server. Always odd.
     fn long_rounds(&self) -> u32 {
         (self.rounds / 2) | 1
+    }
+
+    /// How long a round at a fixed rate lasts. p99.99 needs many samples.
+    fn fixed_rate_time(&self) -> Duration {
+        self.seconds.mul_f64(1.7)
     }
 
     /// The last CPU, since interrupts favour the first.

@@ -2,16 +2,18 @@
 //!
 //! A turn lasts milliseconds, so a change in the machine's speed falls on all servers alike.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::batch::Batcher;
+use super::Bench;
+use super::batch::{BUFFER_SIZE, Batcher};
 use super::cpu::Round;
 use crate::rig::{self, Running};
-use crate::workloads::Workload;
+use crate::workloads::{Method, Workload};
 
-pub fn round(servers: &[Running], workload: &Workload, time: Duration) -> Result<Round> {
+pub fn round(bench: &Bench, servers: &[Running], workload: &Workload) -> Result<Round> {
+    ensure!(workload.method == Method::Cpu, "{} does not measure CPU per request", workload.name);
     rig::allow_connections(workload.connections * servers.len())?;
     // The first batches of a turn bring the server back into the CPU's caches. With thousands of
     // connections no cache holds it, and one batch is long enough to time.
@@ -19,8 +21,9 @@ pub fn round(servers: &[Running], workload: &Workload, time: Duration) -> Result
     let requests = (timed * workload.connections * workload.depth) as f64;
 
     servers[0].place.run(|| {
-        let mut clients: Vec<_> = servers.iter().map(|it| Batcher::new(it, workload)).collect();
-        let mut buffer = vec![0; 256 << 10];
+        let clients = servers.iter().map(|it| Batcher::new(bench, it, workload));
+        let mut clients = clients.collect::<Result<Vec<_>>>()?;
+        let mut buffer = vec![0; BUFFER_SIZE];
         let mut turn = |index: usize| {
             let (server, client) = (&servers[index], &mut clients[index]);
             (0..untimed).try_for_each(|_| client.exchange(&mut buffer))?;
@@ -37,7 +40,7 @@ pub fn round(servers: &[Running], workload: &Workload, time: Duration) -> Result
         // This one connects, and fills the servers' pools.
         one_each()?;
         let (began, mut turns) = (Instant::now(), Vec::new());
-        while turns.is_empty() || began.elapsed() < time {
+        while turns.is_empty() || began.elapsed() < bench.seconds {
             turns.push(one_each()?);
         }
         Ok(turns)

@@ -3,7 +3,9 @@
 mod bars;
 mod canvas;
 mod lines;
+mod losses;
 mod plots;
+mod publish;
 mod standing;
 mod tables;
 
@@ -15,6 +17,7 @@ use anyhow::{Context, Result};
 
 use crate::results::Results;
 
+pub use publish::publish;
 pub use tables::{document, standings, table};
 
 pub fn write(results: &Results, against: &[String], folder: &Path) -> Result<()> {

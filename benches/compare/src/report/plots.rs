@@ -16,6 +16,7 @@ use crate::servers::Side;
 pub fn all(results: &Results) -> Result<Vec<(String, String)>> {
     let mut plots = Vec::new();
     let mut add = |name: &str, svg| plots.push((format!("{name}.svg"), svg));
+    let mut memory_bars = Vec::new();
     for section in &results.sections {
         match &section.figures {
             Figures::Cpu { costs, .. } => {
@@ -24,19 +25,30 @@ pub fn all(results: &Results) -> Result<Vec<(String, String)>> {
                     cpu(&section.about, costs)?,
                 );
             }
-            Figures::Memory { footprints } => add("memory", memory(footprints)?),
+            Figures::Memory { footprints } => {
+                memory_bars.extend(memory(&section.about, footprints))
+            }
             Figures::Sweep { curves } => {
                 add("throughput", throughput(curves)?);
                 add("latency", latency(curves)?);
             }
             Figures::Latency { rate, curves, .. } => {
-                add("percentiles", percentiles(*rate, curves)?)
+                let name = match &*section.workload {
+                    "latency" => "percentiles",
+                    other => &format!("percentiles-{}", other.replace('/', "-")),
+                };
+                add(name, percentiles(&section.about, *rate, curves)?);
             }
             Figures::Ladder { rungs, .. } => add("ladder", ladder(rungs)?),
             Figures::RoundTrip { .. } | Figures::Failed { .. } => {}
         }
     }
-    let standings = standing::all(results);
+    if !memory_bars.is_empty() {
+        let subtitle = "The process's own memory, without the kernel's sockets; shorter is better.";
+        add("memory", bars::draw(["Bytes for each connection", subtitle], &memory_bars, None)?);
+    }
+    let mut standings = standing::all(results);
+    standings.retain(|it| it.section.in_overview && !it.ours.ends_with(":epoll"));
     if !standings.is_empty() {
         add("overview", overview(&standings)?);
     }
@@ -45,14 +57,15 @@ pub fn all(results: &Results) -> Result<Vec<(String, String)>> {
 
 fn overview(standings: &[standing::Standing<'_>]) -> Result<String> {
     let bar = |it: &standing::Standing<'_>| Bar {
-        name: it.about.into(),
+        group: it.section.about.clone(),
+        name: it.ours.trim_end_matches(":io_uring").into(),
         value: it.ratio,
         label: format!("{} of {}", figure(it.ratio.median), it.theirs),
         colour: if it.ratio.median <= 1.0 { OURS } else { LOSS },
     };
     let titles = [
         "corelane's CPU per request, over that of the best peer",
-        "Each bar is corelane's cheapest example. Shorter is better; orange is a loss. Thin lines span the rounds.",
+        "Each bar is one example, on io_uring. Shorter is better; orange is a loss. Thin lines span the rounds.",
     ];
     bars::draw(titles, &standings.iter().map(bar).collect::<Vec<_>>(), Some((1.0, "the best peer")))
 }
@@ -76,19 +89,26 @@ fn cpu(about: &str, costs: &[Cost]) -> Result<String> {
     bars::draw([&format!("CPU per request: {about}"), &subtitle], &bars.collect::<Vec<_>>(), None)
 }
 
-fn memory(footprints: &[Footprint]) -> Result<String> {
-    let bar =
-        |it: &Footprint| server_bar(&it.server, it.side, Spread::of([it.bytes]), whole(it.bytes));
+fn memory(about: &str, footprints: &[Footprint]) -> Vec<Bar> {
+    let bar = |it: &Footprint| Bar {
+        group: about.into(),
+        ..server_bar(&it.server, it.side, Spread::of([it.bytes]), whole(it.bytes))
+    };
     let mut bars: Vec<_> = footprints.iter().map(bar).collect();
     bars.sort_by(|a, b| a.value.median.total_cmp(&b.value.median));
-    let subtitle = "The process's own memory, without the kernel's sockets; shorter is better.";
-    bars::draw(["Bytes for each idle connection", subtitle], &bars, None)
+    bars
 }
 
 fn ladder(rungs: &[Rung]) -> Result<String> {
     let bar = |rung: &Rung| {
         let value = rung.rates.per_second;
-        Bar { name: rung.step.clone(), value, label: thousands(value.median), colour: OURS }
+        Bar {
+            group: String::new(),
+            name: rung.step.clone(),
+            value,
+            label: thousands(value.median),
+            colour: OURS,
+        }
     };
     let subtitle = "Each step adds to those above; longer is better. Thin lines span the rounds.";
     let bars: Vec<_> = rungs.iter().map(bar).collect();
@@ -111,14 +131,17 @@ fn latency(curves: &[Curve<SweepPoint>]) -> Result<String> {
     lines::draw(["p99 latency at full load", subtitle], "connections", axes, &lines)
 }
 
-fn percentiles(rate: u32, curves: &[Curve<Percentile>]) -> Result<String> {
+fn percentiles(about: &str, rate: u32, curves: &[Curve<Percentile>]) -> Result<String> {
     let one_in = |percentile: f64| 100.0 / (100.0 - percentile);
     let lines = lines(curves, |it| (one_in(it.percentile), it.micros));
     let ticks = [50.0, 90.0, 99.0, 99.9, 99.99].map(|it| (one_in(it), format!("p{it}"))).into();
-    let title = format!("Latency at {} requests per second", whole(rate.into()));
-    let subtitle = "One worker. Counted from when each request was due; lower is better.";
+    let title = format!("Latency: {about}");
+    let subtitle = format!(
+        "At {} requests per second, counted from when each was due; lower is better.",
+        whole(rate.into())
+    );
     lines::draw(
-        [&title, subtitle],
+        [&title, &subtitle],
         "percentile",
         [Axis { ticks, is_log: true }, times(&lines)],
         &lines,
@@ -126,7 +149,13 @@ fn percentiles(rate: u32, curves: &[Curve<Percentile>]) -> Result<String> {
 }
 
 fn server_bar(server: &str, side: Side, value: Spread, label: String) -> Bar {
-    Bar { name: full_name(server, side), value, label, colour: colour(side, 0) }
+    Bar {
+        group: String::new(),
+        name: full_name(server, side),
+        value,
+        label,
+        colour: colour(side, 0),
+    }
 }
 
 fn full_name(server: &str, side: Side) -> String {

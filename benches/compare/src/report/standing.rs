@@ -1,12 +1,11 @@
 //! Who wins each workload.
 
-use crate::results::{Cost, Figures, Results, Spread};
+use crate::results::{Cost, Figures, Results, Section, Spread};
 use crate::servers::Side;
 
-/// corelane's cheapest server beside the cheapest peer. A floor is not a server, and is left out.
+/// One of corelane's servers beside another server, in one workload.
 pub struct Standing<'a> {
-    pub workload: &'a str,
-    pub about: &'a str,
+    pub section: &'a Section,
     pub ours: &'a str,
     pub theirs: &'a str,
     pub ratio: Spread,
@@ -23,18 +22,20 @@ impl Standing<'_> {
     }
 }
 
+/// Each of corelane's servers beside the cheapest peer. A floor is not a server, and is left out.
 pub fn all(results: &Results) -> Vec<Standing<'_>> {
-    let standings = results.sections.iter().filter_map(|section| {
-        let Figures::Cpu { costs, .. } = &section.figures else { return None };
-        let costs = ranked(costs);
-        let [ours, theirs] = [Side::Corelane, Side::Peer]
-            .map(|side| costs.iter().find(|it| it.side == side).copied());
-        let (ours, theirs) = (ours?, &theirs?.server);
-        let ratio = *ours.over.get(theirs)?;
-        let (workload, about) = (&section.workload, &section.about);
-        Some(Standing { workload, about, ours: &ours.server, theirs, ratio })
-    });
-    standings.collect()
+    let mut standings = Vec::new();
+    for section in &results.sections {
+        let Figures::Cpu { costs, .. } = &section.figures else { continue };
+        let Some(best) = ranked(costs).into_iter().find(|it| it.side == Side::Peer) else {
+            continue;
+        };
+        standings.extend(costs.iter().filter(|it| it.side == Side::Corelane).filter_map(|it| {
+            let ratio = *it.over.get(&best.server)?;
+            Some(Standing { section, ours: &it.server, theirs: &best.server, ratio })
+        }));
+    }
+    standings
 }
 
 /// The cheapest first. Ratios decide, because they are steadier than times.

@@ -1,5 +1,6 @@
 //! Markdown tables, padded so that they read well in a terminal too.
 
+use super::standing::Standing;
 use super::{figure, standing, whole};
 use crate::results::{
     Cost, Curve, Figures, Percentile, Results, Rung, Section, Spread, SweepPoint,
@@ -11,19 +12,19 @@ type Row = Vec<String>;
 const NOTABLY_STOLEN: f64 = 0.01;
 
 pub fn document(results: &Results, against: &[String]) -> String {
-    let Results { machine, rounds, seconds, .. } = results;
-    let commit = machine.commit.as_ref().map(|it| format!(" Commit {it}.")).unwrap_or_default();
-    let mut text = format!(
-        "# Results\n\n{} CPUs ({}), Linux {}, load average {} at the start. \
-         Rounds: {rounds} of {seconds} s.{commit}\n\n{}\n",
-        machine.cpus,
-        machine.cpu,
-        machine.kernel,
-        machine.load,
-        standings(results)
-    );
+    let mut text = format!("# Results\n\n{}\n\n{}\n", machine(results), standings(results));
     text.extend(results.sections.iter().map(|section| table(section, against) + "\n"));
     text
+}
+
+pub fn machine(results: &Results) -> String {
+    let Results { machine, rounds, seconds, .. } = results;
+    let commit = machine.commit.as_ref().map(|it| format!(" Commit {it}.")).unwrap_or_default();
+    format!(
+        "{} CPUs ({}), Linux {}, load average {} at the start. \
+         Rounds: {rounds} of {seconds} s.{commit}",
+        machine.cpus, machine.cpu, machine.kernel, machine.load,
+    )
 }
 
 pub fn standings(results: &Results) -> String {
@@ -31,22 +32,37 @@ pub fn standings(results: &Results) -> String {
     if standings.is_empty() {
         return String::new();
     }
+    format!("## corelane beside the best peer\n\n{}", verdicts(&standings))
+}
+
+pub fn verdicts(standings: &[Standing<'_>]) -> String {
     let rows = standings.iter().map(|it| {
-        row([it.workload, it.ours, it.theirs, &with_range(it.ratio, figure), it.verdict()])
+        row([&it.section.about, it.ours, it.theirs, &with_range(it.ratio, figure), it.verdict()])
     });
-    let head = row(["workload", "corelane's best", "best peer", "CPU ratio (range)", "corelane"]);
-    format!("## corelane beside the best peer\n\n{}", markdown(head, rows))
+    markdown(row(["workload", "corelane", "best peer", "CPU ratio (range)", "verdict"]), rows)
+}
+
+pub fn ratios(standings: &[Standing<'_>]) -> String {
+    let rows = standings
+        .iter()
+        .map(|it| row([&it.section.about, it.ours, it.theirs, &with_range(it.ratio, figure)]));
+    markdown(row(["workload", "corelane", "over", "CPU ratio (range)"]), rows)
 }
 
 /// `against` names the servers to give ratios over, if not the workload's own choice.
 pub fn table(section: &Section, against: &[String]) -> String {
-    let body = match &section.figures {
+    format!("## {}: {}\n\n{}", section.workload, section.about, body(section, against))
+}
+
+/// A section's tables and notes, without its heading.
+pub fn body(section: &Section, against: &[String]) -> String {
+    let mut text = match &section.figures {
         Figures::Cpu { against: usual, costs } => {
             cpu(costs, if against.is_empty() { usual } else { against })
         }
         Figures::Memory { footprints } => {
             let rows = footprints.iter().map(|it| row([&it.server, &whole(it.bytes)]));
-            markdown(row(["server", "bytes"]), rows)
+            markdown(row(["server", "bytes a connection"]), rows)
         }
         Figures::RoundTrip { trips } => {
             let rows = trips.iter().map(|it| {
@@ -72,7 +88,6 @@ pub fn table(section: &Section, against: &[String]) -> String {
         }
         Figures::Failed { why } => format!("FAILED\n\n    {}\n", why.replace('\n', "\n    ")),
     };
-    let mut text = format!("## {}: {}\n\n{body}", section.workload, section.about);
     if section.stolen >= NOTABLY_STOLEN {
         let percent = section.stolen * 100.0;
         text += &format!("\nThe machine's host took {percent:.0}% of its CPU time meanwhile.\n");
@@ -84,12 +99,16 @@ fn cpu(costs: &[Cost], against: &[String]) -> String {
     let against = against.iter().filter(|name| costs.iter().any(|it| it.server == **name));
     let mut head = row(["server", "µs of CPU"]);
     head.extend(against.clone().map(|name| format!("over {name}")));
+    if costs.iter().any(|it| it.compressed_bytes.is_some()) {
+        head.push("bytes of body".into());
+    }
     let rows = standing::ranked(costs).into_iter().map(|cost| {
         let mut cells = row([&cost.server, &figure(cost.nanoseconds.median / 1000.0)]);
         cells.extend(against.clone().map(|name| match cost.over.get(name) {
             Some(&ratio) if *name != cost.server => with_range(ratio, figure),
             _ => String::new(),
         }));
+        cells.extend(cost.compressed_bytes.map(|bytes| whole(bytes as f64)));
         cells
     });
     markdown(head, rows)

@@ -1,11 +1,17 @@
 //! One `recv` and one `send` for each readiness event.
+//!
+//! Where the kernel guards against speculation, every return that follows a system call is
+//! mispredicted. So those two calls are rustix's inline instructions and not libc's functions, and
+//! the loop around them is one function.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::net::TcpListener;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::ptr::null_mut;
 
 use libc::epoll_event;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use crate::{Canned, READ, checked};
 
@@ -46,19 +52,21 @@ fn watch(epoll: RawFd, socket: RawFd, events: libc::c_int) -> io::Result<()> {
 }
 
 /// Answers what has arrived, and says whether the connection stays open.
+#[inline(always)]
 fn exchange(socket: RawFd, input: &mut [u8], canned: &mut Canned) -> bool {
-    // SAFETY: the pointer and the length are those of `input`.
-    let len = unsafe { libc::recv(socket, input.as_mut_ptr().cast(), input.len(), 0) };
-    if len <= 0 {
-        return len < 0 && io::Error::last_os_error().kind() == ErrorKind::WouldBlock;
+    // SAFETY: the caller closes the descriptor only after this returns.
+    let socket = unsafe { BorrowedFd::borrow_raw(socket) };
+    match recv(socket, &mut *input, RecvFlags::empty()) {
+        Ok((0, _)) => false,
+        Ok((len, _)) => {
+            _ = send(socket, canned.answer(&input[..len]), send_flags(canned));
+            !canned.close
+        }
+        Err(error) => error == Errno::AGAIN,
     }
-    let output = canned.answer(&input[..len as usize]);
-    // SAFETY: the pointer and the length are those of `output`.
-    unsafe { libc::send(socket, output.as_ptr().cast(), output.len(), send_flags(canned)) };
-    !canned.close
 }
 
 /// A last reply is held back, so that it and the FIN leave in one segment.
-pub fn send_flags(canned: &Canned) -> libc::c_int {
-    libc::MSG_NOSIGNAL | if canned.close { libc::MSG_MORE } else { 0 }
+pub fn send_flags(canned: &Canned) -> SendFlags {
+    if canned.close { SendFlags::NOSIGNAL | SendFlags::MORE } else { SendFlags::NOSIGNAL }
 }

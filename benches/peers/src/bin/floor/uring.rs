@@ -58,7 +58,9 @@ pub fn serve(listener: &TcpListener, mut canned: Canned) -> io::Result<()> {
                         let output = canned.answer(pool.filled(id, result.max(0) as usize));
                         let send =
                             opcode::Send::new(Fixed(slot), output.as_ptr(), output.len() as _);
-                        push(&unreported(send.flags(send_flags(&canned)).build()));
+                        push(&unreported(
+                            send.flags(send_flags(&canned).bits().cast_signed()).build(),
+                        ));
                         pool.lend(id);
                     }
                     if cqueue::more(flags) {

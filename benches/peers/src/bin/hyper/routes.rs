@@ -1,9 +1,9 @@
-//! `/json`, `/plaintext` and `/bytes/{n}`.
+//! `/json`, `/plaintext`, `/records` and `/bytes/{n}`.
 
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use corelane_peers::{GREETING, Greeting};
+use corelane_peers::{GREETING, Greeting, RECORDS};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
@@ -15,6 +15,7 @@ static ZEROS: LazyLock<Bytes> = LazyLock::new(|| vec![0; 64 << 20].into());
 pub async fn route(request: Request<Incoming>) -> serde_json::Result<Response<Full<Bytes>>> {
     Ok(match request.uri().path() {
         "/json" => found("application/json", serde_json::to_vec(&Greeting::default())?.into()),
+        "/records" => found("application/json", serde_json::to_vec(&*RECORDS)?.into()),
         "/plaintext" => found("text/plain", Bytes::from_static(GREETING.as_bytes())),
         path => match path.strip_prefix("/bytes/").and_then(|len| len.parse::<usize>().ok()) {
             Some(len) if len <= ZEROS.len() => {

@@ -10,6 +10,26 @@ pub enum Expect {
     Containing(&'static str),
 }
 
+impl Expect {
+    /// Checks a whole body.
+    pub fn check(&self, body: &[u8]) -> Result<()> {
+        match self {
+            Self::Exactly(wanted) => {
+                ensure!(body == wanted, "a reply has the wrong body: {}", shown(body));
+            }
+            Self::Containing(text) => {
+                let has_it = String::from_utf8_lossy(body).contains(text);
+                ensure!(has_it, "a reply lacks {text}: {}", shown(body));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn shown(bytes: &[u8]) -> String {
+    bytes[..bytes.len().min(200)].escape_ascii().to_string()
+}
+
 /// One connection's replies, which may arrive in any pieces.
 #[derive(Default)]
 pub struct Checker {
@@ -27,7 +47,9 @@ impl Checker {
         let mut complete = 0;
         while !input.is_empty() {
             if self.missing == 0 {
-                input = self.head(input, expect)?;
+                let Some(rest) = self.head(input, expect)? else { break };
+                complete += usize::from(self.missing == 0);
+                input = rest;
                 continue;
             }
             let (piece, rest) = input.split_at(self.missing.min(input.len()));
@@ -38,8 +60,8 @@ impl Checker {
         Ok(complete)
     }
 
-    /// Returns what follows the head.
-    fn head<'a>(&mut self, input: &'a [u8], expect: &Expect) -> Result<&'a [u8]> {
+    /// Returns what follows the head, once that is whole.
+    fn head<'a>(&mut self, input: &'a [u8], expect: &Expect) -> Result<Option<&'a [u8]>> {
         let earlier = self.held.len();
         if earlier > 0 {
             self.held.extend(input);
@@ -49,7 +71,7 @@ impl Checker {
                 self.held.extend(input);
             }
             ensure!(self.held.len() <= LONGEST_HELD, "a reply's head does not end");
-            return Ok(&[]);
+            return Ok(None);
         };
         let is_plausible = match expect {
             Expect::Exactly(wanted) => body == wanted.len(),
@@ -58,21 +80,19 @@ impl Checker {
         ensure!(is_plausible, "a reply has the wrong length, {body} bytes");
         self.held.clear();
         self.missing = body;
-        Ok(&input[head - earlier..])
+        Ok(Some(&input[head - earlier..]))
     }
 
     fn body(&mut self, piece: &[u8], expect: &Expect) -> Result<()> {
-        let shown = |bytes: &[u8]| bytes[..bytes.len().min(200)].escape_ascii().to_string();
         match expect {
             Expect::Exactly(wanted) => {
                 let rest = &wanted[wanted.len() - self.missing..];
                 ensure!(rest.starts_with(piece), "a reply has the wrong body: {}", shown(piece));
             }
-            Expect::Containing(text) => {
+            Expect::Containing(_) => {
                 self.held.extend(piece);
                 if piece.len() == self.missing {
-                    let has_it = String::from_utf8_lossy(&self.held).contains(text);
-                    ensure!(has_it, "a reply lacks {text}: {}", shown(&self.held));
+                    expect.check(&self.held)?;
                     self.held.clear();
                 }
             }
@@ -90,12 +110,21 @@ fn lengths(input: &[u8]) -> Result<Option<(usize, usize)>> {
     else {
         return Ok(None);
     };
-    if let Some(code) = reply.code.filter(|&code| code != 200) {
-        bail!("a reply has the status {code}");
-    }
-    let field = reply.headers.iter().find(|it| it.name.eq_ignore_ascii_case("content-length"));
-    let body = field.and_then(|field| str::from_utf8(field.value).ok()?.parse().ok());
+    ensure_ok(&reply)?;
+    let body = header(&reply, "content-length").and_then(|value| value.parse().ok());
     Ok(Some((head, body.context("a reply has no Content-Length")?)))
+}
+
+pub(super) fn ensure_ok(reply: &httparse::Response<'_, '_>) -> Result<()> {
+    match reply.code {
+        Some(200) | None => Ok(()),
+        Some(code) => bail!("a reply has the status {code}"),
+    }
+}
+
+pub(super) fn header<'a>(reply: &httparse::Response<'_, 'a>, name: &str) -> Option<&'a str> {
+    let field = reply.headers.iter().find(|it| it.name.eq_ignore_ascii_case(name))?;
+    str::from_utf8(field.value).ok()
 }
 
 #[cfg(test)]
