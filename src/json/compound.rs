@@ -8,11 +8,11 @@ use super::string;
 
 pub(super) struct Compound<'a> {
     out: &'a mut Vec<u8>,
-    state: State,
+    position: Position,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum Position {
     /// It was announced as empty, and so was closed at once, as serde_json does.
     Closed,
     BeforeFirst,
@@ -24,18 +24,18 @@ impl<'a> Compound<'a> {
     pub(super) fn open(out: &'a mut Vec<u8>, brackets: &[u8; 2], len: Option<usize>) -> Self {
         if len == Some(0) {
             out.extend_from_slice(brackets);
-            return Self { out, state: State::Closed };
+            return Self { out, position: Position::Closed };
         }
         out.push(brackets[0]);
-        Self { out, state: State::BeforeFirst }
+        Self { out, position: Position::BeforeFirst }
     }
 
     #[inline(always)]
     fn separate(&mut self) {
-        if self.state != State::BeforeFirst {
+        if self.position != Position::BeforeFirst {
             self.out.push(b',');
         }
-        self.state = State::AfterFirst;
+        self.position = Position::AfterFirst;
     }
 
     #[inline(always)]
@@ -53,7 +53,7 @@ impl<'a> Compound<'a> {
 
     #[inline(always)]
     fn close(&mut self, bracket: u8) {
-        if self.state != State::Closed {
+        if self.position != Position::Closed {
             self.out.push(bracket);
         }
     }

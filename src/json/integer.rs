@@ -1,6 +1,6 @@
 //! Integers, written in place. itoa writes them to a buffer of its own, which costs a copy.
 
-use crate::sys::{Room, append_with};
+use crate::sys::{SpareCapacity, append_with};
 
 const MOST_DIGITS: usize = u64::MAX.ilog10() as usize + 1;
 
@@ -26,7 +26,7 @@ pub(super) fn write_signed(out: &mut Vec<u8>, number: i64) {
 #[inline]
 pub(super) fn write_unsigned(out: &mut Vec<u8>, number: u64) {
     if number < 1000 {
-        append_with(out, 4, |room| put_up_to_four(room, number as u32));
+        append_with(out, 4, |spare| put_up_to_four(spare, number as u32));
     } else {
         write_large(out, number);
     }
@@ -35,52 +35,52 @@ pub(super) fn write_unsigned(out: &mut Vec<u8>, number: u64) {
 #[inline(never)]
 fn write_large(out: &mut Vec<u8>, number: u64) {
     const E8: u64 = 100_000_000;
-    append_with(out, MOST_DIGITS, |room| {
+    append_with(out, MOST_DIGITS, |spare| {
         if number < E8 {
-            return put_up_to_eight(room, number as u32);
+            return put_up_to_eight(spare, number as u32);
         }
         let high = number / E8;
         if high < E8 {
-            put_up_to_eight(room, high as u32);
+            put_up_to_eight(spare, high as u32);
         } else {
-            put_up_to_four(room, (high / E8) as u32);
-            put_eight(room, (high % E8) as u32);
+            put_up_to_four(spare, (high / E8) as u32);
+            put_eight(spare, (high % E8) as u32);
         }
-        put_eight(room, (number % E8) as u32);
+        put_eight(spare, (number % E8) as u32);
     });
 }
 
 #[inline(always)]
-fn put_up_to_eight(room: &mut Room<'_>, number: u32) {
+fn put_up_to_eight(spare: &mut SpareCapacity<'_>, number: u32) {
     if number < 10_000 {
-        put_up_to_four(room, number);
+        put_up_to_four(spare, number);
     } else {
-        put_up_to_four(room, number / 10_000);
-        put_four(room, number % 10_000);
+        put_up_to_four(spare, number / 10_000);
+        put_four(spare, number % 10_000);
     }
 }
 
 #[inline(always)]
-fn put_up_to_four(room: &mut Room<'_>, number: u32) {
+fn put_up_to_four(spare: &mut SpareCapacity<'_>, number: u32) {
     match number {
-        0..10 => room.put(&[b'0' + number as u8]),
-        10..100 => room.put(&PAIRS[number as usize]),
+        0..10 => spare.put(&[b'0' + number as u8]),
+        10..100 => spare.put(&PAIRS[number as usize]),
         100..1000 => {
-            room.put(&[b'0' + (number / 100) as u8]);
-            room.put(&PAIRS[number as usize % 100]);
+            spare.put(&[b'0' + (number / 100) as u8]);
+            spare.put(&PAIRS[number as usize % 100]);
         }
-        _ => put_four(room, number),
+        _ => put_four(spare, number),
     }
 }
 
 #[inline(always)]
-fn put_eight(room: &mut Room<'_>, number: u32) {
-    put_four(room, number / 10_000);
-    put_four(room, number % 10_000);
+fn put_eight(spare: &mut SpareCapacity<'_>, number: u32) {
+    put_four(spare, number / 10_000);
+    put_four(spare, number % 10_000);
 }
 
 #[inline(always)]
-fn put_four(room: &mut Room<'_>, number: u32) {
-    room.put(&PAIRS[(number / 100) as usize]);
-    room.put(&PAIRS[(number % 100) as usize]);
+fn put_four(spare: &mut SpareCapacity<'_>, number: u32) {
+    spare.put(&PAIRS[(number / 100) as usize]);
+    spare.put(&PAIRS[(number % 100) as usize]);
 }

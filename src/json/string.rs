@@ -1,6 +1,6 @@
 //! Strings, with their quotes and escapes.
 
-use crate::sys::{Room, append, append_with};
+use crate::sys::{SpareCapacity, append, append_with};
 
 /// How many bytes of a long string are checked at once: those of an SSE2 or NEON vector.
 const BLOCK: usize = 16;
@@ -31,12 +31,12 @@ pub(super) fn write(out: &mut Vec<u8>, text: &str) {
 /// Writes at most three bytes.
 #[inline(never)]
 fn write_tiny(out: &mut Vec<u8>, text: &[u8]) {
-    append_with(out, room_for(3), |room| {
-        room.put(b"\"");
+    append_with(out, longest_output(3), |spare| {
+        spare.put(b"\"");
         for &byte in text.iter().take(3) {
-            put_byte(room, byte);
+            put_byte(spare, byte);
         }
-        room.put(b"\"");
+        spare.put(b"\"");
     });
 }
 
@@ -46,18 +46,18 @@ fn write_short<const N: usize>(out: &mut Vec<u8>, text: &[u8]) {
     debug_assert!((N..=2 * N).contains(&text.len()));
     let overhang = text.len() - N;
     let (first, last) = (&text[..N], &text[overhang..]);
-    append_with(out, room_for(2 * N), |room| {
-        room.put(b"\"");
+    append_with(out, longest_output(2 * N), |spare| {
+        spare.put(b"\"");
         if !is_plain(first) {
-            put_escaped(room, text);
+            put_escaped(spare, text);
         } else if is_plain(last) {
-            room.put_first(overhang, first);
-            room.put(last);
+            spare.put_first(overhang, first);
+            spare.put(last);
         } else {
-            room.put_first(overhang, first);
-            put_escaped(room, last);
+            spare.put_first(overhang, first);
+            put_escaped(spare, last);
         }
-        room.put(b"\"");
+        spare.put(b"\"");
     });
 }
 
@@ -65,44 +65,44 @@ fn write_short<const N: usize>(out: &mut Vec<u8>, text: &[u8]) {
 fn write_long(out: &mut Vec<u8>, text: &[u8]) {
     out.reserve(text.len() + 2);
     out.push(b'"');
-    // Room for the worst case is reserved a piece at a time, so that a large text does not take six
+    // Space for the worst case is reserved a piece at a time, so that a large text does not take six
     // times its size.
     for piece in text.chunks(16 * BLOCK) {
-        append_with(out, room_for(piece.len()), |room| {
+        append_with(out, longest_output(piece.len()), |spare| {
             let (blocks, tail) = piece.as_chunks::<BLOCK>();
             for block in blocks {
                 if is_plain(block) {
-                    room.put(block);
+                    spare.put(block);
                 } else {
-                    put_escaped(room, block);
+                    put_escaped(spare, block);
                 }
             }
-            put_escaped(room, tail);
+            put_escaped(spare, tail);
         });
     }
     out.push(b'"');
 }
 
-/// Room for the quotes and `len` bytes, if each of them takes the longest escape.
+/// The space for the quotes and `len` bytes, if each of them takes the longest escape.
 #[inline(always)]
-fn room_for(len: usize) -> usize {
+fn longest_output(len: usize) -> usize {
     len * br"\u0000".len() + 2
 }
 
 #[inline(always)]
-fn put_escaped(room: &mut Room<'_>, text: &[u8]) {
+fn put_escaped(spare: &mut SpareCapacity<'_>, text: &[u8]) {
     let (quads, tail) = text.as_chunks::<4>();
     for quad in quads {
         if is_plain_quad(*quad) {
-            room.put(quad);
+            spare.put(quad);
         } else {
             for &byte in quad {
-                put_byte(room, byte);
+                put_byte(spare, byte);
             }
         }
     }
     for &byte in tail {
-        put_byte(room, byte);
+        put_byte(spare, byte);
     }
 }
 
@@ -119,15 +119,15 @@ fn is_plain_quad(quad: [u8; 4]) -> bool {
 }
 
 #[inline(always)]
-fn put_byte(room: &mut Room<'_>, byte: u8) {
+fn put_byte(spare: &mut SpareCapacity<'_>, byte: u8) {
     const HEX: &[u8; 16] = b"0123456789abcdef";
     match ESCAPES[usize::from(byte)] {
-        0 => room.put(&[byte]),
+        0 => spare.put(&[byte]),
         b'u' => {
             let (high, low) = (HEX[usize::from(byte / 16)], HEX[usize::from(byte % 16)]);
-            room.put(&[b'\\', b'u', b'0', b'0', high, low]);
+            spare.put(&[b'\\', b'u', b'0', b'0', high, low]);
         }
-        letter => room.put(&[b'\\', letter]),
+        letter => spare.put(&[b'\\', letter]),
     }
 }
 

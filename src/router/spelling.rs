@@ -39,16 +39,16 @@ impl Spellings {
     }
 }
 
-/// A route's path in pieces.
+/// A route's path, split into literal text and parameters.
 #[derive(Clone)]
 pub(super) struct Pattern {
-    pieces: Vec<Piece>,
+    parts: Vec<PatternPart>,
     /// Its normal form, in matchit's syntax.
     normal: String,
 }
 
 #[derive(Clone)]
-enum Piece {
+enum PatternPart {
     Literal(String),
     /// What stands between the braces.
     Parameter(String),
@@ -57,21 +57,21 @@ enum Piece {
 impl Pattern {
     /// `route` is in matchit's syntax, where a doubled brace is a literal one.
     pub(super) fn new(route: &str) -> Self {
-        let (mut pieces, mut literal) = (Vec::new(), String::new());
+        let (mut parts, mut literal) = (Vec::new(), String::new());
         let mut characters = route.chars().peekable();
         while let Some(character) = characters.next() {
             let is_doubled =
                 matches!(character, '{' | '}') && characters.next_if_eq(&character).is_some();
             if character == '{' && !is_doubled {
                 let name = characters.by_ref().take_while(|&it| it != '}').collect();
-                pieces.push(Piece::Literal(std::mem::take(&mut literal)));
-                pieces.push(Piece::Parameter(name));
+                parts.push(PatternPart::Literal(std::mem::take(&mut literal)));
+                parts.push(PatternPart::Parameter(name));
             } else {
                 literal.push(character);
             }
         }
-        pieces.push(Piece::Literal(literal));
-        let mut pattern = Self { pieces, normal: String::new() };
+        parts.push(PatternPart::Literal(literal));
+        let mut pattern = Self { parts, normal: String::new() };
         pattern.normal = pattern.spelled(normal_form);
         pattern
     }
@@ -92,21 +92,21 @@ impl Pattern {
 
     /// The route in matchit's syntax, with its literal text as `spell` gives it.
     fn spelled(&self, spell: fn(&str) -> String) -> String {
-        let piece = |piece: &Piece| match piece {
-            Piece::Literal(text) => spell(text),
-            Piece::Parameter(name) => format!("{{{name}}}"),
+        let part = |part: &PatternPart| match part {
+            PatternPart::Literal(text) => spell(text),
+            PatternPart::Parameter(name) => format!("{{{name}}}"),
         };
-        self.pieces.iter().map(piece).collect()
+        self.parts.iter().map(part).collect()
     }
 
     /// The path that reaches the route with these parameters.
     fn filled(&self, params: &Params<'_, '_>) -> String {
         let mut values = params.iter().map(|(_, value)| value);
-        let piece = |piece: &Piece| match piece {
-            Piece::Literal(text) => encoded(text),
-            Piece::Parameter(_) => values.next().unwrap_or_default().to_owned(),
+        let part = |part: &PatternPart| match part {
+            PatternPart::Literal(text) => encoded(text),
+            PatternPart::Parameter(_) => values.next().unwrap_or_default().to_owned(),
         };
-        self.pieces.iter().map(piece).collect()
+        self.parts.iter().map(part).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::context::ConnContext;
-use super::inline::Delivery;
+use super::inline::BodyProgress;
 use super::responder::Responder;
 use super::send_body::SendBody;
 use super::state::Service;
@@ -13,14 +13,14 @@ use crate::handler::{Body, ReplyState};
 use crate::message::{Framing, Negotiation, ResponseCoding};
 
 /// Compresses a staged reply where it lies. One that is too large for that is sent as a stream, and
-/// only then does this return a delivery.
+/// only then does this say how far it has got.
 #[inline(never)]
 pub(super) fn staged(
     negotiation: Negotiation,
     head_only: bool,
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
-) -> Option<Delivery> {
+) -> Option<BodyProgress> {
     let Service { reply, spares, .. } = &mut *context.service;
     let len = reply.chunk.as_ref().map_or(reply.body.len(), BodyChunk::len);
     let coding = compression::coding_for(&mut reply.head, negotiation, Some(len as u64))?;
@@ -45,9 +45,9 @@ pub(super) fn staged(
     context.service.counters.replied(head.status);
     responder.send_head(head, framing, context.out);
     if !framing.has_body {
-        return Some(Delivery::Complete(0));
+        return Some(BodyProgress::Complete(0));
     }
-    Some(Delivery::Partial(SendBody::streaming(body, length)))
+    Some(BodyProgress::Partial(SendBody::streaming(body, length)))
 }
 
 fn take_body(reply: &mut ReplyState) -> Bytes {

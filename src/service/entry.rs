@@ -4,7 +4,7 @@ use http::{Method, StatusCode};
 
 use super::context::ConnContext;
 use super::exchange::{Exchange, PENDING_SIZE};
-use super::inline::{self, Delivery};
+use super::inline::{self, BodyProgress};
 use super::recv_body::RecvBody;
 use super::request_log::RequestLine;
 use super::responder::Responder;
@@ -100,7 +100,7 @@ fn send_staged(
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
     match inline::send_staged(matches!(*line.method, Method::HEAD), responder, context) {
-        Delivery::Complete(len) => {
+        BodyProgress::Complete(len) => {
             if context.service.observer.is_some() {
                 line.log(context.service.reply.head.status, len, context);
             }
@@ -108,7 +108,7 @@ fn send_staged(
         }
         partial => {
             let mut exchange = Exchange::new(line, context);
-            exchange.deliver(partial, context.service);
+            exchange.follow_head(partial, context.service);
             Some(exchange.into_pending(line.target.len(), context.service))
         }
     }

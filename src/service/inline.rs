@@ -17,7 +17,7 @@ use crate::router::{Route, Wrapping};
 const LARGE_BODY: usize = 256 * 1024;
 
 /// How far a response has got when its head is out.
-pub(super) enum Delivery {
+pub(super) enum BodyProgress {
     /// All is sent, with a body of this length.
     Complete(u64),
     Partial(SendBody),
@@ -90,11 +90,11 @@ pub(super) fn send_staged(
     head_only: bool,
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
-) -> Delivery {
+) -> BodyProgress {
     if let Some(negotiation) = context.service.reply.head.negotiation
-        && let Some(delivery) = compress::staged(negotiation, head_only, responder, context)
+        && let Some(progress) = compress::staged(negotiation, head_only, responder, context)
     {
-        return delivery;
+        return progress;
     }
     let reply = &context.service.reply;
     debug_assert_eq!(reply.outcome, Outcome::Staged);
@@ -105,7 +105,7 @@ pub(super) fn send_staged(
     let is_small = reply.chunk.is_none() && len < LARGE_BODY;
     if framing.has_body && is_small && responder.window(len, context) == len {
         responder.send_data(&reply.body, true, context.out);
-        return Delivery::Complete(len as u64);
+        return BodyProgress::Complete(len as u64);
     }
     hand_over_body(framing, responder, context)
 }
@@ -115,14 +115,14 @@ fn hand_over_body(
     framing: Framing,
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
-) -> Delivery {
+) -> BodyProgress {
     let reply = &mut context.service.reply;
     let mut chunk = reply.chunk.take();
     if chunk.is_none() && reply.body.len() >= LARGE_BODY {
         chunk = Some(BodyChunk::Memory(std::mem::take(&mut reply.body).into()));
     }
     if !framing.has_body {
-        return Delivery::Complete(0);
+        return BodyProgress::Complete(0);
     }
     let chunk = chunk.unwrap_or_else(|| BodyChunk::Memory(Bytes::copy_from_slice(&reply.body)));
     send_whole(chunk, responder, context)
@@ -134,11 +134,11 @@ pub(super) fn send_whole(
     chunk: BodyChunk,
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
-) -> Delivery {
+) -> BodyProgress {
     let len = chunk.len();
     if responder.window(len, context) < len {
-        return Delivery::Partial(SendBody::whole(chunk, &context.service.memory));
+        return BodyProgress::Partial(SendBody::whole(chunk, &context.service.memory));
     }
     responder.send_chunk(chunk, true, context);
-    Delivery::Complete(len as u64)
+    BodyProgress::Complete(len as u64)
 }

@@ -17,29 +17,33 @@ pub(crate) fn append<const N: usize>(buffer: &mut Vec<u8>, parts: [&[u8]; N]) {
     unsafe { buffer.set_len(len) };
 }
 
-/// Appends what `fill` puts into a [`Room`] of `size` bytes.
+/// Appends what `fill` puts into a [`SpareCapacity`] of `size` bytes.
 #[inline(always)]
-pub(crate) fn append_with(buffer: &mut Vec<u8>, size: usize, fill: impl FnOnce(&mut Room<'_>)) {
+pub(crate) fn append_with(
+    buffer: &mut Vec<u8>,
+    size: usize,
+    fill: impl FnOnce(&mut SpareCapacity<'_>),
+) {
     buffer.reserve(size);
     let start = buffer.len();
     // SAFETY: the spare capacity is at least what has just been reserved.
     let bytes = unsafe { buffer.spare_capacity_mut().get_unchecked_mut(..size) };
-    let mut room = Room { bytes, filled: 0 };
-    fill(&mut room);
-    let filled = room.filled;
-    // SAFETY: that many bytes of the room are written. No other module can make a room, and the
-    // closure has to take one of any lifetime, so it cannot swap this one for another.
+    let mut spare = SpareCapacity { bytes, filled: 0 };
+    fill(&mut spare);
+    let filled = spare.filled;
+    // SAFETY: that many of the spare bytes are written. No other module can make a `SpareCapacity`,
+    // and the closure has to take one of any lifetime, so it cannot swap this one for another.
     unsafe { buffer.set_len(start + filled) };
 }
 
 /// Spare capacity of a vector. Unlike the vector's length, its position can stay in a register.
-pub(crate) struct Room<'a> {
+pub(crate) struct SpareCapacity<'a> {
     bytes: &'a mut [MaybeUninit<u8>],
     /// How many of the bytes, from the first on, are written.
     filled: usize,
 }
 
-impl Room<'_> {
+impl SpareCapacity<'_> {
     /// # Panics
     ///
     /// If `part` does not fit.

@@ -22,7 +22,7 @@ mod wakeup;
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 
-pub(crate) use append::{Room, append, append_with};
+pub(crate) use append::{SpareCapacity, append, append_with};
 pub use clock::Time;
 pub(crate) use descriptors::{
     inode, receive_message, send_message, take_inherited_socket, take_passed_listeners,

@@ -44,7 +44,7 @@ impl Handshake {
         let server = http1::Builder::new()
             .auto_date_header(false)
             .header_read_timeout(None)
-            .serve_connection(Io { stage: Stage::Request, socket }, service)
+            .serve_connection(Io { step: HandshakeStep::Request, socket }, service)
             .with_upgrades();
         let mut handshake = Self { server: Box::pin(server), may_answer };
         let poll = handshake.poll();
@@ -70,7 +70,7 @@ fn switch() -> Result<Response<String>, Infallible> {
     Ok(response)
 }
 
-enum Stage {
+enum HandshakeStep {
     /// hyper has yet to read the made-up request.
     Request,
     /// hyper has yet to write its 101.
@@ -80,7 +80,7 @@ enum Stage {
 
 /// What hyper serves, and then hands to the service.
 struct Io {
-    stage: Stage,
+    step: HandshakeStep,
     socket: Socket,
 }
 
@@ -90,14 +90,14 @@ impl Read for Io {
         cx: &mut Context<'_>,
         mut buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        match self.stage {
-            Stage::Request => {
+        match self.step {
+            HandshakeStep::Request => {
                 buffer.put_slice(REQUEST);
-                self.stage = Stage::Response;
+                self.step = HandshakeStep::Response;
                 Poll::Ready(Ok(()))
             }
-            Stage::Response => Poll::Pending,
-            Stage::Upgraded => self.socket.poll_read(cx, buffer),
+            HandshakeStep::Response => Poll::Pending,
+            HandshakeStep::Upgraded => self.socket.poll_read(cx, buffer),
         }
     }
 }
@@ -108,11 +108,11 @@ impl Write for Io {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        if matches!(self.stage, Stage::Upgraded) {
+        if matches!(self.step, HandshakeStep::Upgraded) {
             return self.socket.poll_write(cx, bytes);
         }
         if bytes.ends_with(b"\r\n\r\n") {
-            self.stage = Stage::Upgraded;
+            self.step = HandshakeStep::Upgraded;
         }
         Poll::Ready(Ok(bytes.len()))
     }

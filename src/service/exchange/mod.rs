@@ -11,7 +11,7 @@ use http::{Method, StatusCode};
 
 use super::collector::Collector;
 use super::context::ConnContext;
-use super::inline::Delivery;
+use super::inline::BodyProgress;
 use super::recv_body::RecvBody;
 use super::request_log::{PendingLog, RequestLine};
 use super::responder::Responder;
@@ -96,7 +96,7 @@ pub(crate) struct Exchange {
 }
 
 impl Exchange {
-    /// One for a request without a body to come. A `pass_`, `collect` or `deliver` has to follow.
+    /// One for a request without a body to come. A `pass_`, `collect` or `follow_head` has to follow.
     #[inline(always)]
     pub(super) fn new(line: RequestLine<'_>, context: &ConnContext<'_>) -> Self {
         Self {
@@ -210,11 +210,11 @@ impl Exchange {
 
     /// Goes on with a response whose head has just been sent.
     #[inline]
-    pub(super) fn deliver(&mut self, delivery: Delivery, service: &Service) {
+    pub(super) fn follow_head(&mut self, progress: BodyProgress, service: &Service) {
         self.status = service.reply.head.status;
-        match delivery {
-            Delivery::Partial(body) => self.stage = Stage::Sending(body),
-            Delivery::Complete(len) => {
+        match progress {
+            BodyProgress::Partial(body) => self.stage = Stage::Sending(body),
+            BodyProgress::Complete(len) => {
                 self.body_bytes = len;
                 self.finish(Stage::Sent);
             }

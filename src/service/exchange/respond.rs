@@ -12,7 +12,7 @@ use crate::message::{Framing, Refusal, decimal};
 use crate::service::collector::Collector;
 use crate::service::compress;
 use crate::service::context::ConnContext;
-use crate::service::inline::{self, Delivery};
+use crate::service::inline::{self, BodyProgress};
 use crate::service::responder::Responder;
 use crate::service::send_body::SendBody;
 use crate::service::state::Service;
@@ -170,7 +170,7 @@ impl Exchange {
         match inline::call(route, &request, shortcuts, context) {
             Outcome::Written(len) => {
                 context.service.counters.replied(StatusCode::OK);
-                self.deliver(Delivery::Complete(len as u64), context.service);
+                self.follow_head(BodyProgress::Complete(len as u64), context.service);
             }
             Outcome::Passed => self.pass_whole(route, &request, body, responder, context.service),
             Outcome::Staged | Outcome::Unfinished => self.send_staged(responder, context),
@@ -178,8 +178,8 @@ impl Exchange {
     }
 
     fn send_staged(&mut self, responder: &mut impl Responder, context: &mut ConnContext<'_>) {
-        let delivery = inline::send_staged(self.head_only, responder, context);
-        self.deliver(delivery, context.service);
+        let progress = inline::send_staged(self.head_only, responder, context);
+        self.follow_head(progress, context.service);
     }
 
     /// Starts on what the async handler has returned.
@@ -249,14 +249,16 @@ impl Exchange {
         let framing = Framing::new(status, self.head_only, length);
         counters.replied(status);
         responder.send_head(&reply.head, framing, context.out);
-        let delivery = match body.whole() {
-            _ if !framing.has_body => Delivery::Complete(0),
+        let progress = match body.whole() {
+            _ if !framing.has_body => BodyProgress::Complete(0),
             Some(bytes) => {
                 inline::send_whole(BodyChunk::Memory(std::mem::take(bytes)), responder, context)
             }
-            None => Delivery::Partial(SendBody::streaming(std::mem::take(body), framing.length)),
+            None => {
+                BodyProgress::Partial(SendBody::streaming(std::mem::take(body), framing.length))
+            }
         };
-        self.deliver(delivery, context.service);
+        self.follow_head(progress, context.service);
         Ok(())
     }
 
