@@ -1,23 +1,6 @@
-//! The codings that are compiled in, and the encoders that each thread keeps for them.
+//! What the encoder of every coding does.
 
-use std::cell::Cell;
 use std::io;
-
-use crate::message::ResponseCoding;
-
-/// The most input that is compressed before other connections get their turn. It takes about a
-/// millisecond.
-pub(crate) const STEP: usize = 64 * 1024;
-
-/// The codings that are compiled in, cheapest first.
-pub(crate) const CODINGS: &[ResponseCoding] = &[
-    #[cfg(feature = "zstd")]
-    ResponseCoding::Zstd,
-    #[cfg(feature = "brotli")]
-    ResponseCoding::Brotli,
-    #[cfg(any(feature = "gzip", feature = "files"))]
-    ResponseCoding::Gzip,
-];
 
 /// What an encoder does with the input that it holds back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,52 +19,4 @@ pub(super) trait Encoder {
 
     /// Takes all of `input`, and appends to `out`.
     fn encode(&mut self, input: &[u8], flush: Flush, out: &mut Vec<u8>) -> io::Result<()>;
-}
-
-thread_local! {
-    /// One encoder of each coding. Making one costs more than compressing a small body does.
-    static SPARES: [Cell<Option<Box<dyn Encoder>>>; 3] = Default::default();
-}
-
-/// An encoder that has begun a body.
-pub(super) fn take(coding: ResponseCoding, len: Option<u64>) -> io::Result<Box<dyn Encoder>> {
-    let spare = SPARES.with(|spares| spares[coding as usize].take());
-    let mut encoder = spare.unwrap_or_else(|| new(coding));
-    encoder.begin(len)?;
-    Ok(encoder)
-}
-
-/// Keeps an encoder whose body is finished for the next one.
-pub(super) fn give_back(coding: ResponseCoding, encoder: Box<dyn Encoder>) {
-    SPARES.with(|spares| spares[coding as usize].set(Some(encoder)));
-}
-
-fn new(coding: ResponseCoding) -> Box<dyn Encoder> {
-    match coding {
-        #[cfg(feature = "zstd")]
-        ResponseCoding::Zstd => Box::<super::zstd::Zstd>::default(),
-        #[cfg(feature = "brotli")]
-        ResponseCoding::Brotli => Box::<super::brotli::Brotli>::default(),
-        #[cfg(any(feature = "gzip", feature = "files"))]
-        ResponseCoding::Gzip => Box::<super::gzip::Gzip>::default(),
-        #[allow(unreachable_patterns)]
-        _ => unreachable!("only a coding that is compiled in is negotiated"),
-    }
-}
-
-/// The most that an encoder holds, with a step's output. A test holds the crates to these figures.
-pub(super) fn memory_bound(coding: ResponseCoding) -> usize {
-    match coding {
-        ResponseCoding::Zstd => 1536 * 1024,
-        ResponseCoding::Brotli => 2560 * 1024,
-        ResponseCoding::Gzip => 512 * 1024,
-    }
-}
-
-/// Compresses a whole body, and appends it to `out`.
-pub(crate) fn compress(coding: ResponseCoding, body: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    let mut encoder = take(coding, Some(body.len() as u64))?;
-    encoder.encode(body, Flush::Finish, out)?;
-    give_back(coding, encoder);
-    Ok(())
 }

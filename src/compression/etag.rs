@@ -6,7 +6,7 @@
 use http::header::{IF_MATCH, IF_NONE_MATCH};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
-use super::encoder::CODINGS;
+use super::codings::CODINGS;
 use crate::message::{RequestHead, ResponseCoding, joined};
 
 const SEPARATOR: u8 = b'~';

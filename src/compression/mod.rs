@@ -6,6 +6,7 @@
 
 #[cfg(feature = "brotli")]
 mod brotli;
+mod codings;
 mod encoder;
 mod etag;
 #[cfg(any(feature = "gzip", feature = "files"))]
@@ -15,7 +16,7 @@ mod stream;
 #[cfg(feature = "zstd")]
 mod zstd;
 
-pub(crate) use encoder::{CODINGS, STEP, compress};
+pub(crate) use codings::{CODINGS, STEP, compress};
 pub(crate) use etag::OriginalTags;
 #[cfg(feature = "files")]
 pub(crate) use policy::{MIN_LEN, forbids_transform, is_compressible};

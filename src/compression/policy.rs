@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 
-use super::encoder::CODINGS;
+use super::codings::CODINGS;
 use super::etag;
 use crate::message::{
     Headers, Negotiation, ResponseCoding, ResponseHead, has_token, is_named, joined, preferred,

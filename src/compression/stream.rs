@@ -9,7 +9,8 @@ use bytes::{Buf, Bytes};
 use http::HeaderMap;
 use http_body::{Body, Frame};
 
-use super::encoder::{self, Encoder, Flush, STEP};
+use super::codings::{self, STEP};
+use super::encoder::{Encoder, Flush};
 use crate::buffer::{BodyChunk, MemoryAccount, Reservation};
 use crate::message::ResponseCoding;
 
@@ -50,12 +51,12 @@ impl<B: Body<Data = Bytes, Error = BoxError> + Default + Unpin> CompressedBody<B
         coding: ResponseCoding,
         memory: &Arc<MemoryAccount>,
     ) -> Option<Box<Self>> {
-        let size = encoder::memory_bound(coding);
+        let size = codings::memory_bound(coding);
         if memory.total() + size > memory.limit() / 2 {
             return None;
         }
         Some(Box::new(Self {
-            encoder: Some(encoder::take(coding, len).ok()?),
+            encoder: Some(codings::take(coding, len).ok()?),
             encoder_reservation: Reservation::for_output(size, memory),
             source: std::mem::take(source),
             owed: len,
@@ -172,7 +173,7 @@ impl<B: Body<Data = Bytes, Error = BoxError> + Default + Unpin> CompressedBody<B
     fn encode(&mut self, input: &[u8], flush: Flush, out: &mut Vec<u8>) -> Result<(), BoxError> {
         self.encoder.as_mut().expect("the data has not ended").encode(input, flush, out)?;
         if let Some(encoder) = self.encoder.take_if(|_| flush == Flush::Finish) {
-            encoder::give_back(self.coding, encoder);
+            codings::give_back(self.coding, encoder);
             self.encoder_reservation.set(0);
         }
         Ok(())

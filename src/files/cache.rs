@@ -119,7 +119,9 @@ mod tests {
     #[test]
     fn oldest_entries_make_room() {
         let (mut cache, now, small) = (Cache::new(10_000), Instant::now(), file(2500));
-        (0..100).for_each(|name| cache.offer(&[name].into(), &small, now));
+        for name in 0..100 {
+            cache.offer(&[name].into(), &small, now);
+        }
         cache.offer(&[100].into(), &file(10_000), now);
         let kept: Vec<_> = (0..=100).filter(|&name| cache.get(&[name], now).is_some()).collect();
         assert_eq!(kept, [97, 98, 99]);

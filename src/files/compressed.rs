@@ -7,10 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, io};
 
-use bytes::Bytes;
-
-use super::resource::{Resource, Variant};
-use crate::compression::{self, CODINGS, MIN_LEN, forbids_transform, is_compressible};
+use crate::compression::{self, CODINGS};
 
 /// A generous estimate of what an entry needs besides its bytes.
 const OVERHEAD: usize = 512;
@@ -33,38 +30,20 @@ struct Entries {
 }
 
 impl Store {
-    /// The compressed variants of the file `name`, with their codings. There are none if the file is
-    /// not to be compressed, or is too large to be kept. The store keeps at most `capacity` bytes.
-    pub(super) fn variants(
+    /// The file in each coding, or `None` if it is too large to be kept. The store keeps at most
+    /// `capacity` bytes.
+    pub(super) fn forms(
         &self,
-        name: &[u8],
-        resource: &Resource,
+        version: Version,
+        plain: &[u8],
         capacity: usize,
-    ) -> io::Result<Vec<(&'static str, Variant)>> {
-        let Resource { content_type, cache_control, plain, siblings, .. } = resource;
-        let Some(bytes) = &plain.bytes else { return Ok(Vec::new()) };
-        let is_wanted = siblings.is_empty()
-            && plain.len >= MIN_LEN
-            && is_compressible(content_type.as_bytes())
-            && !cache_control.as_ref().is_some_and(|value| forbids_transform(value.as_bytes()));
+    ) -> io::Result<Option<Arc<Forms>>> {
         // At worst, each form is as large as the file.
-        let fits = (bytes.len() + OVERHEAD) * (CODINGS.len() + 1) <= capacity;
-        if !is_wanted || !fits {
-            return Ok(Vec::new());
+        if (plain.len() + OVERHEAD) * (CODINGS.len() + 1) > capacity {
+            return Ok(None);
         }
-        let forms = self.forms((name.to_vec(), plain.etag.clone()), bytes, capacity)?;
-        // Each worker gets a copy, so that replies share no reference count between CPUs.
-        let variants = CODINGS.iter().zip(&*forms).map(|(coding, form)| {
-            let mut variant = Variant::in_memory(Bytes::copy_from_slice(form), coding.name());
-            variant.modified = plain.modified.clone();
-            (coding.name(), variant)
-        });
-        Ok(variants.collect())
-    }
-
-    fn forms(&self, version: Version, plain: &[u8], capacity: usize) -> io::Result<Arc<Forms>> {
         if let Some(forms) = self.lock().by_version.get(&version) {
-            return Ok(Arc::clone(forms));
+            return Ok(Some(Arc::clone(forms)));
         }
         let mut forms = Forms::new();
         for &coding in CODINGS {
@@ -74,7 +53,7 @@ impl Store {
         }
         let forms = Arc::new(forms);
         self.lock().insert(version, &forms, capacity);
-        Ok(forms)
+        Ok(Some(forms))
     }
 
     fn lock(&self) -> MutexGuard<'_, Entries> {
@@ -111,7 +90,8 @@ mod tests {
     #[test]
     fn a_version_is_compressed_once_until_it_is_pushed_out() {
         let store = Store::default();
-        let forms = |tag: &str| store.forms((b"a".into(), tag.into()), &[7; 999], 5000).unwrap();
+        let forms =
+            |tag: &str| store.forms((b"a".into(), tag.into()), &[7; 700], 5000).unwrap().unwrap();
         let first = forms("first");
         assert!(Arc::ptr_eq(&first, &forms("first")));
         for tag in 0..100 {

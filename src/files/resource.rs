@@ -10,12 +10,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 
+use super::compressed::Store;
 use super::disk::SENDFILE_CHUNK;
 use super::folder::Node;
 use super::listing::Listing;
 use super::media_type::content_type;
 use super::open_file::{OpenFile, stamp};
 use super::options::Options;
+use crate::compression::{CODINGS, MIN_LEN, forbids_transform, is_compressible};
 
 /// A file up to this size is read whole.
 const MAX_IN_MEMORY: u64 = 256 * 1024;
@@ -126,9 +128,38 @@ impl Resource {
             compressed: Vec::new(),
         };
         if let Some(store) = &options.compressed {
-            resource.compressed = store.variants(&name, &resource, options.cache_size)?;
+            resource.compressed = resource.compress(&name, store, options.cache_size)?;
         }
         Ok(Found::Resource(resource))
+    }
+
+    /// The compressed variants of the file `name`, with their codings. There are none if the file is
+    /// not to be compressed, or is too large for a store of `capacity` bytes.
+    fn compress(
+        &self,
+        name: &[u8],
+        store: &Store,
+        capacity: usize,
+    ) -> io::Result<Vec<(&'static str, Variant)>> {
+        let Self { content_type, cache_control, plain, siblings, .. } = self;
+        let Some(bytes) = &plain.bytes else { return Ok(Vec::new()) };
+        let is_wanted = siblings.is_empty()
+            && plain.len >= MIN_LEN
+            && is_compressible(content_type.as_bytes())
+            && !cache_control.as_ref().is_some_and(|value| forbids_transform(value.as_bytes()));
+        if !is_wanted {
+            return Ok(Vec::new());
+        }
+        let Some(forms) = store.forms((name.to_vec(), plain.etag.clone()), bytes, capacity)? else {
+            return Ok(Vec::new());
+        };
+        // Each worker gets a copy, so that replies share no reference count between CPUs.
+        let variants = CODINGS.iter().zip(&*forms).map(|(coding, form)| {
+            let mut variant = Variant::in_memory(Bytes::copy_from_slice(form), coding.name());
+            variant.modified = plain.modified.clone();
+            (coding.name(), variant)
+        });
+        Ok(variants.collect())
     }
 
     /// The listing of the folder `name`, which is empty or ends in a slash.

@@ -71,7 +71,7 @@ pub(crate) fn copy_head(
         *request.version_mut() = head.version;
     }
 
-    request.extensions_mut().insert(Origin::new(req));
+    request.extensions_mut().insert(Origin::new(req.info, req.pattern, req.params));
     Ok(())
 }
 

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-use super::async_handler::AsyncRequest;
 use super::pipe;
 use crate::buffer::MemoryAccount;
 use crate::message::{Negotiation, Refusal};
@@ -31,21 +30,19 @@ enum Timeout {
 }
 
 impl CallState {
-    pub(crate) fn attach(
-        request: &mut AsyncRequest,
+    pub(crate) fn new(
         refusal: Option<Refusal>,
         negotiation: Option<Negotiation>,
         memory: &Arc<MemoryAccount>,
+        pipe: Option<pipe::Pipe>,
     ) -> Arc<Self> {
-        let call = Arc::new(Self {
+        Arc::new(Self {
             refusal,
             negotiation,
             memory: Arc::clone(memory),
-            pipe: request.body().pipe(),
+            pipe,
             timeout: Mutex::new(Timeout::Running(None)),
-        });
-        request.extensions_mut().insert(Arc::clone(&call));
-        call
+        })
     }
 
     pub(crate) fn of<B>(request: &http::Request<B>) -> Option<&Arc<Self>> {

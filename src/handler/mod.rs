@@ -28,6 +28,7 @@ mod request_body;
 #[cfg(feature = "tokio")]
 pub mod response;
 mod signatures;
+mod staged_call;
 
 #[cfg(feature = "tokio")]
 pub use async_handler::{AsyncHandler, RequestExt};

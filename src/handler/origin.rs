@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use http::Extensions;
+use matchit::Params;
 
-use super::request::Request;
 use crate::message::ConnectionInfo;
 
 /// It is one of the request's extensions, so it stays when the body is taken or replaced.
@@ -22,13 +22,17 @@ static UNKNOWN: Origin =
 
 impl Origin {
     #[inline]
-    pub(super) fn new(req: &Request<'_>) -> Self {
+    pub(super) fn new(
+        info: &ConnectionInfo,
+        pattern: &Option<Arc<str>>,
+        matched: Option<&Params<'_, '_>>,
+    ) -> Self {
         let mut params = String::new();
-        if let Some(matched) = req.params {
+        if let Some(matched) = matched {
             params.reserve(matched.iter().map(|(name, value)| name.len() + value.len() + 2).sum());
             params.extend(matched.iter().flat_map(|(name, value)| [name, "\n", value, "\n"]));
         }
-        Self { info: req.info.clone(), pattern: req.pattern.clone(), params }
+        Self { info: info.clone(), pattern: pattern.clone(), params }
     }
 
     pub(super) fn of(extensions: &Extensions) -> &Self {

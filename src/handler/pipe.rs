@@ -72,7 +72,7 @@ impl Queue {
 }
 
 #[derive(Clone)]
-pub(super) struct Pipe(Arc<Mutex<Queue>>);
+pub(crate) struct Pipe(Arc<Mutex<Queue>>);
 
 impl Pipe {
     /// Tells the connection that the body is collected in memory, and so has a time limit in all.

@@ -126,7 +126,7 @@ impl RequestBody {
         Self { stream: Some(Box::new(stream)), ..Self::default() }
     }
 
-    pub(super) fn pipe(&self) -> Option<pipe::Pipe> {
+    pub(crate) fn pipe(&self) -> Option<pipe::Pipe> {
         self.stream.as_ref()?.source.pipe().cloned()
     }
 

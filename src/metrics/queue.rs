@@ -86,7 +86,9 @@ mod tests {
         let lines = [b'a', b'b', b'c'].map(|byte| vec![byte; CAPACITY / 2 - 7]);
         // Each round starts at another place in the ring.
         for round in 1..=3 {
-            lines.iter().for_each(|line| queue.push(line));
+            for line in &lines {
+                queue.push(line);
+            }
             let mut out = Vec::new();
             queue.take(&mut out);
             assert!(out == lines[..2].concat());

@@ -1,19 +1,13 @@
-//! Middleware that awaits, and how it joins what is inline.
+//! Adding middleware that awaits to a router.
 
-use std::fmt;
-use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::Poll;
 
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 
+use super::async_next::AsyncNext;
 use super::builder::Router;
-use super::middleware::{self, Middleware};
-use super::route::{Route, RouteKind};
-use crate::handler::{
-    AsyncHandler, AsyncRequest, Body, CallState, Error, ErrorHandler, Handler, OwnedReply,
-    RequestBody, ResponseFuture, panic,
-};
+use super::middleware::Middleware;
+use crate::handler::{AsyncHandler, Body, Error, RequestBody};
 
 impl Router {
     /// Like [`wrap`](Self::wrap), for middleware that awaits, hands a value to the handler, or
@@ -72,119 +66,4 @@ impl Router {
         self.is_async = true;
         self.add_middleware(method, Middleware::Async(Rc::new(around)))
     }
-}
-
-/// The handler inside [async middleware](Router::wrap_async).
-#[derive(Clone)]
-pub struct AsyncNext {
-    handler: AsyncHandler,
-    on_error: Option<ErrorHandler>,
-}
-
-impl AsyncNext {
-    /// Lets the handler answer.
-    ///
-    /// There is always a response. An error, a panic, a refused body and the handler's timeout
-    /// each give the one that the client would get, as [`Router::handle_error`] has shaped it.
-    pub async fn run(self, request: Request<RequestBody>) -> Response<Body> {
-        let call = CallState::of(&request).cloned();
-        let method = request.method().clone();
-        let mut future: ResponseFuture = Box::pin(async move { (self.handler.0)(request).await });
-        let result = poll_fn(|cx| match panic::contain(|| future.as_mut().poll(cx)) {
-            Ok(Poll::Pending) if call.as_ref().is_some_and(|it| it.take_timeout(cx.waker())) => {
-                Poll::Ready(Err(Error::timed_out()))
-            }
-            Ok(polled) => polled,
-            Err(_) => Poll::Ready(Err(Error::from_status(StatusCode::INTERNAL_SERVER_ERROR))),
-        })
-        .await;
-        let _ = panic::contain(|| drop(future));
-        result.unwrap_or_else(|error| {
-            OwnedReply::of_error(error, self.on_error.as_ref()).into_response(&method)
-        })
-    }
-}
-
-impl fmt::Debug for AsyncNext {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AsyncNext").finish_non_exhaustive()
-    }
-}
-
-/// A route's handler with some of its middleware around it, in the form of the outermost so far.
-enum Chain {
-    Inline(Rc<Handler>),
-    Async(AsyncHandler),
-}
-
-/// Puts middleware of both kinds, from the innermost to the outermost, around a route's handler.
-pub(super) fn chain(route: &Route, middleware: &[Middleware]) -> Rc<Handler> {
-    let mut chain = match (&route.passes_to, middleware.first()) {
-        (Some(handler), Some(Middleware::Async(_))) => {
-            Chain::Async(unless_refused(handler.clone()))
-        }
-        _ => Chain::Inline(middleware::unless_refused(Rc::clone(&route.handler))),
-    };
-    for middleware in middleware {
-        chain = match middleware {
-            Middleware::Inline(outer) => {
-                Chain::Inline(middleware::around(outer, chain.into_inline(route)))
-            }
-            Middleware::Async(around) => Chain::Async(around(chain.into_next(route))),
-        };
-    }
-    chain.into_inline(route)
-}
-
-impl Chain {
-    fn into_next(self, route: &Route) -> AsyncNext {
-        let (on_error, takes_body) = (route.on_error.clone(), route.kind == RouteKind::Inline);
-        let handler = match self {
-            Self::Async(handler) => handler,
-            Self::Inline(handler) => AsyncHandler(Rc::new(move |request| {
-                Box::pin(call_inline(Rc::clone(&handler), takes_body, on_error.clone(), request))
-            })),
-        };
-        AsyncNext { handler, on_error: route.on_error.clone() }
-    }
-
-    fn into_inline(self, route: &Route) -> Rc<Handler> {
-        if let Self::Inline(handler) = self {
-            return handler;
-        }
-        let next = self.into_next(route);
-        let handler = AsyncHandler(Rc::new(move |request| {
-            let next = next.clone();
-            Box::pin(async move { Ok(next.run(request).await) })
-        }));
-        Rc::new(move |_, reply| reply.pass(&handler))
-    }
-}
-
-fn unless_refused(handler: AsyncHandler) -> AsyncHandler {
-    AsyncHandler(Rc::new(move |request| {
-        match CallState::of(&request).and_then(|call| call.refusal.as_ref()) {
-            Some(refusal) => Box::pin(std::future::ready(Err(Error::refused(refusal)))),
-            None => (handler.0)(request),
-        }
-    }))
-}
-
-/// `takes_body` says that the route is an inline one, and so gets its body whole.
-async fn call_inline(
-    handler: Rc<Handler>,
-    takes_body: bool,
-    on_error: Option<ErrorHandler>,
-    mut request: AsyncRequest,
-) -> Result<Response<Body>, Error> {
-    let body = match CallState::of(&request).and_then(|call| call.refusal.clone()) {
-        Some(refusal) => Err(refusal),
-        None if takes_body => request.body_mut().peek_all().await,
-        None => Ok(bytes::Bytes::new()),
-    };
-    let mut reply = OwnedReply::of_call(&*handler, &request, body.as_deref(), on_error.as_ref());
-    let Some(handler) = reply.passed_to() else { return Ok(reply.into_response(request.method())) };
-    let mut response = AsyncNext { handler, on_error }.run(request).await;
-    reply.add_headers_to(&mut response);
-    Ok(response)
 }

@@ -1,6 +1,7 @@
 //! The router as its user builds it.
 
 use std::fmt;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,8 +10,10 @@ use http::Method;
 
 use super::middleware::{InlineMiddleware, Middleware};
 use super::route::Route;
-use super::shutdown::ShutdownWork;
 use crate::handler::{Error, ErrorHandler, InlineHandler, Reply, Sent};
+
+/// Async work for the server's end, which has not been polled yet.
+pub(crate) type ShutdownWork = Pin<Box<dyn Future<Output = ()>>>;
 
 /// Which requests an entry takes.
 #[derive(Clone)]

@@ -4,8 +4,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::compress;
-use super::middleware::{self, Middleware, Next};
 use crate::handler::{Error, ErrorHandler, Handler, Reply, Request, Sent};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,30 +90,5 @@ impl Route {
         handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
     ) -> Self {
         Self { kind: RouteKind::Builtin, ..Self::new(handler) }
-    }
-
-    /// `middleware` is in order from the innermost to the outermost. A route is wrapped only once.
-    pub(super) fn wrapped(mut self, middleware: &[Middleware]) -> Self {
-        debug_assert_eq!(self.wrapping, Wrapping::None);
-        match middleware.iter().map(Middleware::as_inline).collect::<Option<Vec<_>>>() {
-            Some(wrappers) if wrappers.is_empty() => {}
-            Some(wrappers) => {
-                self.handler = middleware::chain(self.handler, &wrappers);
-                self.wrapping = Wrapping::Inline;
-            }
-            None => {
-                #[cfg(feature = "tokio")]
-                {
-                    self.handler = super::async_middleware::chain(&self, middleware);
-                }
-                self.wrapping = Wrapping::Async;
-            }
-        }
-        if self.compresses {
-            let inner = self.handler;
-            self.handler =
-                Rc::new(move |req, reply| compress::negotiate(req, reply, Next(&*inner)));
-        }
-        self
     }
 }

@@ -1,11 +1,6 @@
 //! Async work that a router leaves for the end of its server.
 
-use std::pin::Pin;
-
-use super::builder::Router;
-
-/// One piece of that work, which has not been polled yet.
-pub(crate) type ShutdownWork = Pin<Box<dyn Future<Output = ()>>>;
+use super::builder::{Router, ShutdownWork};
 
 #[cfg(feature = "tokio")]
 impl Router {

@@ -3,9 +3,8 @@
 use bytes::Bytes;
 
 use super::context::ConnContext;
-use super::inline::BodyProgress;
 use super::responder::Responder;
-use super::send_body::SendBody;
+use super::send_body::{BodyProgress, SendBody};
 use super::state::Service;
 use crate::buffer::BodyChunk;
 use crate::compression::{self, CompressedBody, STEP};

@@ -4,10 +4,11 @@ use http::{Method, StatusCode};
 
 use super::context::ConnContext;
 use super::exchange::{Exchange, PENDING_SIZE};
-use super::inline::{self, BodyProgress};
+use super::inline;
 use super::recv_body::RecvBody;
 use super::request_log::RequestLine;
 use super::responder::Responder;
+use super::send_body::BodyProgress;
 use super::state::Service;
 use crate::handler::{AsyncRequest, Outcome, Request, Shortcuts};
 use crate::message::{Coding, Refusal, RequestHead};

@@ -6,7 +6,7 @@ use http::StatusCode;
 use super::compress;
 use super::context::ConnContext;
 use super::responder::Responder;
-use super::send_body::SendBody;
+use super::send_body::{BodyProgress, SendBody};
 use super::state::Service;
 use crate::buffer::BodyChunk;
 use crate::handler::{Error, ErrorHandler, Outcome, Reply, Request, Shortcuts, panic};
@@ -15,13 +15,6 @@ use crate::router::{Route, Wrapping};
 
 /// A staged body of this size is handed over with its buffer, which the worker should not keep.
 const LARGE_BODY: usize = 256 * 1024;
-
-/// How far a response has got when its head is out.
-pub(super) enum BodyProgress {
-    /// All is sent, with a body of this length.
-    Complete(u64),
-    Partial(SendBody),
-}
 
 /// Calls the route's middleware and inline handler. The outcome is never `Unfinished`.
 #[inline(always)]

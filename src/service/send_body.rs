@@ -14,6 +14,13 @@ use crate::handler::{Body, BoxError};
 /// A body that is always ready, even with empty frames, still leaves others their turn.
 const FRAMES_PER_TURN: usize = 256;
 
+/// How far a response has got when its head is out.
+pub(super) enum BodyProgress {
+    /// All is sent, with a body of this length.
+    Complete(u64),
+    Partial(SendBody),
+}
+
 pub(super) struct SendBody {
     body: Body,
     /// How much more the body has to yield, if its length was stated.

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use super::fault::Fault;
 use super::frame::{LARGEST_CONTROL, Opcode, write_frame};
 
 pub(crate) const NORMAL: u16 = 1000;
@@ -86,16 +87,6 @@ impl std::error::Error for Closed {}
 
 fn may_be_sent(code: u16) -> bool {
     matches!(code, 1000..=1003 | 1007..=1014 | 3000..=4999)
-}
-
-/// What is wrong with the client's input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
-    BadFrame,
-    BadText,
-    TooLarge,
-    NoRoom,
-    Late,
 }
 
 impl From<Fault> for Closed {

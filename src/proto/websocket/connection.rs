@@ -2,8 +2,9 @@
 
 use std::task::{Poll, Waker};
 
-use super::close::{Closed, Fault, GOING_AWAY};
+use super::close::{Closed, GOING_AWAY};
 use super::endpoint::{Demand, Endpoint};
+use super::fault::Fault;
 use super::frame::{Opcode, write_frame};
 use super::reader::{Read, Reader};
 use crate::metrics::{Refused, TimedOut};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::close::Fault;
+use super::fault::Fault;
 use crate::buffer::{BodyChunk, MemoryAccount, Output};
 use crate::sys::append;
 

@@ -6,6 +6,7 @@
 mod close;
 mod connection;
 mod endpoint;
+mod fault;
 mod frame;
 mod mask;
 mod reader;

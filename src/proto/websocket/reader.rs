@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::close::{Closed, Fault};
+use super::close::Closed;
 use super::endpoint::{Demand, Payload};
+use super::fault::Fault;
 use super::frame::{Header, Opcode};
 use super::mask::unmask;
 use crate::buffer::Reservation;

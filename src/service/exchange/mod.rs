@@ -11,11 +11,10 @@ use http::{Method, StatusCode};
 
 use super::collector::Collector;
 use super::context::ConnContext;
-use super::inline::BodyProgress;
 use super::recv_body::RecvBody;
 use super::request_log::{PendingLog, RequestLine};
 use super::responder::Responder;
-use super::send_body::SendBody;
+use super::send_body::{BodyProgress, SendBody};
 use super::state::Service;
 use super::tunnel::OpenTunnel;
 use crate::buffer::Reservation;
@@ -195,7 +194,9 @@ impl Exchange {
         self.handler_deadline = *now + route.handler_timeout.unwrap_or(limits.handler_timeout);
         self.cancel_on_close = route.cancel_on_close.unwrap_or(service.cancel_on_close);
         if route.wrapping == Wrapping::Async {
-            self.call = Some(CallState::attach(&mut passed, refusal, self.negotiation, memory));
+            let call = CallState::new(refusal, self.negotiation, memory, passed.body().pipe());
+            passed.extensions_mut().insert(Arc::clone(&call));
+            self.call = Some(call);
         }
         let mut copied = copy_head(request, &mut passed, spares, route.kind.decodes());
         if service.is_embedded && !request.head.authority.is_empty() {

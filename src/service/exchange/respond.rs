@@ -12,9 +12,9 @@ use crate::message::{Framing, Refusal, decimal};
 use crate::service::collector::Collector;
 use crate::service::compress;
 use crate::service::context::ConnContext;
-use crate::service::inline::{self, BodyProgress};
+use crate::service::inline;
 use crate::service::responder::Responder;
-use crate::service::send_body::SendBody;
+use crate::service::send_body::{BodyProgress, SendBody};
 use crate::service::state::Service;
 use crate::sys::Time;
 

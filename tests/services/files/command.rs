@@ -148,7 +148,9 @@ fn lack_of_descriptors_gives_a_503_and_passes() {
     let mut clients: Vec<_> = (0..110).map(|_| server.connect()).collect();
     let mut statuses = clients.iter_mut().map(|it| it.send(head("GET /huge", &[])).head().status);
     assert_eq!(statuses.find(|&status| status != 200), Some(503));
-    clients.into_iter().for_each(common::Client::reset);
+    for client in clients {
+        client.reset();
+    }
     common::eventually("files are served again", || server.connect().get("/").status == 200);
 }
 

@@ -10,7 +10,7 @@ pub(in crate::host) use advice::{ENA_QUEUE_CURE, lacks_ena_queues};
 use placement::{Cpus, Demand};
 pub use placement::{SavedLayout, Slice};
 
-use super::inspect::Host;
+use super::host::Host;
 use super::key::Key;
 use super::options::Options;
 use super::step::Step;
