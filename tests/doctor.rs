@@ -284,6 +284,36 @@ fn saved_options_are_the_measure_and_no_cure_drops_them() {
 }
 
 #[test]
+fn cure_reaches_the_nics_and_cpus_that_doctor_was_asked_about() {
+    for (target, cure) in [
+        (" --nic eth1", "tune apply --nic eth0,eth1 --with reno"),
+        (" --cpus 4-7", "tune apply --nic eth0 --cpus 4-7 --with reno"),
+    ] {
+        let tree = Tree::c3().with_kernel();
+        tree.corelane("tune apply --nic eth0 --with reno");
+        assert_eq!(findings(&tree, target)[0]["cure"], format!("corelane {cure}"));
+        assert_eq!(tree.corelane(cure).status, 0);
+        assert_eq!(findings(&tree, target), [""; 0]);
+    }
+}
+
+#[test]
+fn asking_about_one_of_the_tuned_nics_drops_no_other() {
+    let tree = tuned(Tree::c3().with_kernel());
+    tree.write("proc/irq/101/smp_affinity_list", "0-31");
+    assert_eq!(findings(&tree, " --nic eth0")[0]["cure"], "corelane tune reapply");
+}
+
+#[test]
+fn cure_of_a_missing_nic_keeps_the_other_options() {
+    let tree = Tree::c3().with_kernel();
+    tree.corelane("tune apply --nic eth0,eth1 --with reno");
+    std::fs::remove_dir_all(tree.path("sys/class/net/eth1")).unwrap();
+    let cure = find(&tree, "nic-missing")["cure"].to_string();
+    assert!(cure.contains("corelane tune apply --nic eth0,NAME --with reno"), "{cure}");
+}
+
+#[test]
 fn busy_polling_is_offered_only_where_the_sysctl_helps() {
     let tree = Tree::c5n().with_kernel();
     assert!(find(&tree, "busy-poll")["cure"].as_str().unwrap().contains("--with busy-poll"));

@@ -1,21 +1,39 @@
 //! The command that puts a step in force without dropping the options that the host has.
 
+use super::Target;
 use crate::host::probe::nic::Nic;
 use crate::host::probe::root::Root;
 use crate::host::tune::{CONFIG, Config, Options, Plan, Saved, Step};
 
 pub(super) struct Cures<'a> {
     saved: Option<&'a Saved>,
+    target: &'a Target,
     plan: &'a Plan,
     /// The options of the tuning file, if it has any.
     declared: Option<Options>,
+    /// The saved options, or else those that a plain `apply` would take.
+    in_use: Options,
     nics: Vec<Nic>,
 }
 
 impl<'a> Cures<'a> {
-    pub fn new(root: &Root, saved: Option<&'a Saved>, file: Config, plan: &'a Plan) -> Self {
+    pub fn new(
+        root: &Root,
+        saved: Option<&'a Saved>,
+        file: Config,
+        target: &'a Target,
+        plan: &'a Plan,
+    ) -> Self {
         let declared = (!file.is_empty()).then(|| file.options());
-        Self { saved, plan, declared, nics: Nic::all(root) }
+        let in_use = saved.map(|saved| saved.options.clone()).or(declared.clone());
+        Self {
+            saved,
+            target,
+            plan,
+            declared,
+            in_use: in_use.unwrap_or_default(),
+            nics: Nic::all(root),
+        }
     }
 
     pub fn is_saved(&self, step: Step) -> bool {
@@ -24,20 +42,54 @@ impl<'a> Cures<'a> {
 
     /// What to do so that `step` holds.
     pub fn apply(&self, step: Step) -> String {
-        let in_use = self.saved.map(|saved| &saved.options).or(self.declared.as_ref());
-        let mut options = in_use.cloned().unwrap_or_default();
-        let is_declared = self.declared.as_ref().is_some_and(|it| it.same_as(&options, &self.nics));
-        let is_chosen = !options.steps.insert(step);
-        match self.saved {
-            Some(saved) if is_chosen && saved.paused => "corelane tune resume".to_owned(),
-            Some(_) if is_chosen => "corelane tune reapply".to_owned(),
-            None if is_chosen => "corelane tune apply".to_owned(),
-            _ if is_declared => format!("choose {step} in {CONFIG}, then: corelane tune apply"),
-            _ => {
-                // The flags have to give the saved options by themselves, whatever the file says.
-                let no_file = if self.declared.is_some() { " --config /dev/null" } else { "" };
-                format!("corelane tune apply{no_file} {}", options.to_flags(&self.nics))
+        let mut options = self.for_target();
+        if options.steps.insert(step) {
+            return self.change_to(&options, &format!("choose {step}"));
+        }
+        if !options.same_as(&self.in_use, &self.nics) {
+            return self.change_to(&options, "choose these NICs and CPUs");
+        }
+        let action = match self.saved {
+            Some(saved) if saved.paused => "resume",
+            Some(_) => "reapply",
+            None => "apply",
+        };
+        format!("corelane tune {action}")
+    }
+
+    /// What to do to tune another NIC in place of those that are missing.
+    pub fn name_another_nic(&self) -> String {
+        let mut options = self.for_target();
+        options.nics = self.plan.nics.iter().map(|nic| nic.name.clone()).collect();
+        options.nics.push("NAME".to_owned());
+        self.change_to(&options, "name it")
+    }
+
+    /// The options in use, with the CPUs that doctor was asked about, and with its NICs added.
+    fn for_target(&self) -> Options {
+        let mut options = self.in_use.clone();
+        if !self.target.cpus.is_empty() {
+            options.cpus = self.target.cpus.clone();
+        }
+        let is_covered = |nic: &&Nic| self.in_use.covers(nic, &self.nics);
+        let added: Vec<_> = self.plan.nics.iter().filter(|nic| !is_covered(nic)).collect();
+        if !self.target.nics.is_empty() && !added.is_empty() {
+            let all = self.nics.iter().filter(is_covered).chain(added);
+            options.nics = all.map(|nic| nic.name.clone()).collect();
+        }
+        options
+    }
+
+    /// How to go over to `options`. Where the tuning file declares those in use, that is `edit`.
+    fn change_to(&self, options: &Options, edit: &str) -> String {
+        let flags = options.to_flags(&self.nics);
+        match &self.declared {
+            Some(declared) if declared.same_as(&self.in_use, &self.nics) => {
+                format!("{edit} in {CONFIG}, then: corelane tune apply")
             }
+            // The flags have to give the saved options by themselves, whatever the file says.
+            Some(_) => format!("corelane tune apply --config /dev/null {flags}"),
+            None => format!("corelane tune apply {flags}"),
         }
     }
 

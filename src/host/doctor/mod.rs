@@ -141,7 +141,7 @@ pub fn examine(machine: &dyn Machine, target: &Target) -> Result<Report, String>
         report.unchecked.push(format!("{first_line}; `corelane tune plan` says more"));
         Config::default()
     });
-    let cures = Cures::new(root, saved.as_ref(), file, &plan);
+    let cures = Cures::new(root, saved.as_ref(), file, target, &plan);
     network::examine(&mut report, root, &host, &plan, &chosen, &cures);
     conflicts::examine(&mut report, root, &plan, &chosen);
     counters::examine(&mut report, root, &cures);

@@ -24,7 +24,7 @@ pub(super) fn examine(
 ) {
     let findings = &mut report.findings;
     for why in &plan.missing_nics {
-        let cure = "bring the NIC up, or repeat `corelane tune apply` with another --nic";
+        let cure = format!("bring the NIC up, or to tune another: {}", cures.name_another_nic());
         findings.push(
             Finding::new("nic-missing", 900, "a NIC to tune is missing").evidence(why).cure(cure),
         );

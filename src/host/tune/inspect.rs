@@ -142,7 +142,7 @@ fn choose_nics(options: &Options, all: &[Nic]) -> Result<(Vec<Nic>, Vec<String>)
     let mut nics: Vec<Nic> = Vec::new();
     let mut missing = Vec::new();
     if options.nics.is_empty() {
-        nics.extend(all.iter().filter(|nic| nic.is_physical() && nic.up).cloned());
+        nics.extend(all.iter().filter(|nic| options.covers(nic, all)).cloned());
     }
     let names: Vec<_> = all.iter().map(|nic| nic.name.as_str()).collect();
     let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };

@@ -87,6 +87,14 @@ impl Options {
         exact.or_else(|| all.iter().find(|nic| Some(&nic.name) == earlier_name))
     }
 
+    /// Whether they tune `nic`, on a host with these NICs.
+    pub(in crate::host) fn covers(&self, nic: &Nic, all: &[Nic]) -> bool {
+        if self.nics.is_empty() {
+            return nic.is_physical() && nic.up;
+        }
+        self.nics.iter().filter_map(|entry| self.find_nic(entry, all)).any(|it| it.id == nic.id)
+    }
+
     /// The options in the form that the journal keeps. At the next boot a device may have another
     /// name, so it goes by its bus address. A virtual interface has only its name.
     pub(super) fn to_saved(&self, all: &[Nic]) -> Self {
