@@ -80,6 +80,16 @@ fn check_tells_a_match_from_drift_and_from_an_error() {
 }
 
 #[test]
+fn check_warns_of_saved_cpus_that_are_gone() {
+    let tree = Tree::c5n();
+    assert_eq!(tree.corelane("tune apply --cpus 2-3").status, 0);
+    tree.write("sys/devices/system/cpu/online", "0-1");
+    assert_eq!(tree.corelane("tune reapply").status, 0);
+    let ran = tree.corelane("tune check");
+    assert!(ran.stderr.contains("warning: --cpus has 2-3, but only 0-1 are online"), "{ran:?}");
+}
+
+#[test]
 fn bad_options_name_their_cause_and_change_nothing() {
     let tree = Tree::c5n();
     let before = tree.snapshot();

@@ -228,6 +228,7 @@ fn check(host: &System, flags: &Flags, format: Format) -> Outcome {
         None => flags.options(host)?,
     };
     let plan = plan(host, &options)?;
+    warnings.extend(plan.offline_cpus.clone());
     let mut errors = plan.missing_nics.clone();
     errors.extend(plan.failures().map(ToString::to_string));
     let status = if !errors.is_empty() {

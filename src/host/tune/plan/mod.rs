@@ -36,6 +36,8 @@ pub struct Plan {
     pub notes: Vec<String>,
     /// Why the NICs that the options ask for are not all there. While so, the host is not tuned.
     pub missing_nics: Vec<String>,
+    /// A sentence on the CPUs of the saved options that are not online. The plan does without them.
+    pub offline_cpus: Option<String>,
     /// The saved options as flags, if they are not the ones that this plan was made for.
     pub differs_from_saved: Option<String>,
 }
@@ -185,6 +187,7 @@ pub fn plan(host: &Host, options: &Options) -> Plan {
         environment: Vec::new(),
         notes: Vec::new(),
         missing_nics,
+        offline_cpus: host.offline_cpus.clone(),
         differs_from_saved: host.differs_from_saved.clone(),
     };
     plan.environment = advice::environment(&plan, host);
