@@ -4,9 +4,9 @@
 # shellcheck disable=SC2016
 set -euo pipefail
 
-steps=channels,rings,coalesce,irq,rps,xps,backlog,clocksource
-steps+=,busy-poll,defer-irqs,noqueue,gro,reno,static-coalesce,ports,arp,vm
-address='' rest=60 warm_up=5 seconds=10 connections=256 server=() clients=()
+profile=channels,rings,coalesce,irq,rps,xps,backlog,clocksource
+profile+=,busy-poll,defer-irqs,noqueue,gro,reno,static-coalesce,ports,arp,vm
+steps=$profile address='' rest=60 warm_up=5 seconds=10 connections=256 server=() clients=()
 
 usage() {
     cat <<END
@@ -74,8 +74,15 @@ on_server '[ ! -e /var/lib/corelane-tune/journal.json ]' ||
     die "the server is tuned already: run \`corelane tune revert\` there first"
 server_nic=$(on_server 'ip -o address show to $ip' | awk '{print $2; exit}')
 [[ $server_nic =~ ^[[:alnum:]_.-]+$ ]] || die "no interface of the server has ${address%:*}"
-on_server "corelane tune plan --nic $server_nic --only $steps >/dev/null" ||
-    die "corelane cannot plan those steps"
+
+# options_for STEPS: the flags for these first steps of the ladder, whatever the tuning file says.
+options_for() {
+    local choice="--only $1" later=${steps#"$1"}
+    # `--only` names rps, which turns it on even where the profile leaves it off, as on ENA.
+    [[ $steps != "$profile" ]] || choice="--profile benchmark${later:+ --skip ${later#,}}"
+    echo "--config /dev/null --nic $server_nic $choice"
+}
+on_server "corelane tune plan $(options_for "$steps") >/dev/null" || die "corelane cannot plan those steps"
 
 # restart VARIABLES: a stop, so that each row has new listeners.
 restart() {
@@ -179,7 +186,7 @@ measure untuned -
 taken=''
 for step in ${steps//,/ }; do
     taken+=${taken:+,}$step
-    options="--nic $server_nic --only $taken"
+    options=$(options_for "$taken")
     if said=$(on_server "corelane tune apply $options 2>&1"); then
         changes=$(sed -n 's/^\([0-9]*\) changed,.*/\1/p' <<<"$said")
     else

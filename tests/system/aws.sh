@@ -44,7 +44,7 @@ $client ip address add 10.0.0.2/24 dev lane
 $client ip link set lane up
 soon "the link is up" 10 grep -qx up /sys/class/net/lane/operstate
 
-mkdir /run/bin /run/ena /run/canned /run/steady
+mkdir /run/bin /run/ena /run/canned /run/steady /run/dry
 install target/debug/corelane target/debug/examples/json_server /run/bin/
 PATH=/run/bin:$PATH
 trap '[[ ! -e /run/pid ]] || kill -KILL "$(</run/pid)"' EXIT
@@ -90,7 +90,14 @@ echo "$*" >>/run/steady/calls
 printf '     50%%  %s\n     99%%  %s\nRequests/sec: %s.00\n' "$P50" "$P99" "$RATE"
 END
 printf '#!/bin/sh\necho 48\n' >/run/steady/nproc
-chmod +x /run/bin/systemctl /run/ena/ethtool /run/canned/wrk /run/steady/*
+# It notes the flags of `apply`, and changes nothing.
+cat >/run/dry/corelane <<'END'
+#!/bin/bash
+[[ $2 == apply ]] || exec /run/bin/corelane "$@"
+echo "${*:3}" >>/run/dry/calls
+echo "0 changed,"
+END
+chmod +x /run/bin/systemctl /run/ena/ethtool /run/canned/wrk /run/steady/* /run/dry/corelane
 
 ladder_of() { deploy/aws/ladder.sh --server env --address 10.0.0.1:80 --rest 0 "$@"; }
 ladder() { ladder_of --client "$client" "$@"; }
@@ -128,6 +135,12 @@ has "clients' rates add up, and the worst latencies count" \
 has "they share the connections" "--threads 32 --connections 128 " "$(</run/steady/calls)"
 exits 2 ladder_of "${two[@]}" --client "$steady RATE=0 P50=0us P99=0us" --steps backlog
 has "one client without answers is a failure" "wrk got no answer" "$output"
+
+echo "# The default steps are the profile's"
+exits 0 ladder_of --server "env PATH=/run/dry:$PATH" "${two[@]}"
+same "no row names rps" "" "$(grep -e --only -e --with /run/dry/calls)"
+has "a row leaves out the later steps" "--skip vm" "$(tail -n 2 /run/dry/calls)"
+same "the last has them all" "--config /dev/null --nic lane --profile benchmark" "$(tail -n 1 /run/dry/calls)"
 
 echo "# A failure puts the host back"
 # Four calls are left, so the runs after the step get nothing.
