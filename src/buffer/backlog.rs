@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::account::MemoryAccount;
 use super::reservation::Reservation;
 
-/// Spare capacity up to this is not worth giving back.
+/// Used bytes up to this many are not worth giving back.
 const SLACK: usize = 16 * 1024;
 
 #[derive(Debug)]
@@ -46,8 +46,6 @@ impl Backlog {
         let (len, needed) = (self.bytes.len(), self.bytes.len() + bytes.len());
         if needed > self.bytes.capacity() {
             self.bytes.reserve_exact(bytes.len().max(len / 4));
-        } else if self.bytes.capacity() > 2 * needed + SLACK {
-            self.bytes.shrink_to(needed + SLACK);
         }
         self.bytes.extend_from_slice(bytes);
         self.reservation.set(self.bytes.capacity());
@@ -57,5 +55,10 @@ impl Backlog {
     /// Marks all but the last `len` bytes as used.
     pub(crate) fn keep_last(&mut self, len: usize) {
         self.start = self.bytes.len() - len;
+        if self.start > SLACK.max(len) {
+            self.bytes = self.unused().to_vec();
+            self.start = 0;
+            self.reservation.set(len);
+        }
     }
 }
