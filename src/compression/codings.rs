@@ -54,7 +54,7 @@ fn new(coding: ResponseCoding) -> Box<dyn Encoder> {
 /// The most that an encoder holds, with a step's output. A test holds the crates to these figures.
 pub(super) fn memory_bound(coding: ResponseCoding) -> usize {
     match coding {
-        ResponseCoding::Zstd => 1536 * 1024,
+        ResponseCoding::Zstd => 2048 * 1024,
         ResponseCoding::Brotli => 2560 * 1024,
         ResponseCoding::Gzip => 512 * 1024,
     }

@@ -16,7 +16,9 @@ mod stream;
 #[cfg(feature = "zstd")]
 mod zstd;
 
-pub(crate) use codings::{CODINGS, STEP, compress};
+#[cfg(feature = "files")]
+pub(crate) use codings::CODINGS;
+pub(crate) use codings::{STEP, compress};
 pub(crate) use etag::OriginalTags;
 #[cfg(feature = "files")]
 pub(crate) use policy::{MIN_LEN, forbids_transform, is_compressible};
