@@ -114,7 +114,11 @@ async fn service_sees_the_address_of_its_client() {
 
 #[tokio::test]
 async fn content_type_lifts_no_limit_and_unknown_service_is_unimplemented() {
-    let router = || Router::new().post("/echo.Echo/Say", |_req, reply| reply.empty());
+    let router = || {
+        Router::new()
+            .grpc_service(health_server::SERVICE_NAME, tonic_health::server::health_reporter().1)
+            .post("/echo.Echo/Say", |_req, reply| reply.empty())
+    };
     on_both_backends(router, async |channel| {
         let mut client = EchoClient::new(channel);
         let status = client.say(note(&"x".repeat(2000))).await.unwrap_err();
