@@ -49,7 +49,9 @@ fn downloads_share_the_window_of_the_connection_evenly() {
 #[test]
 fn small_reply_goes_ahead_of_the_downloads() {
     let mut link = narrow_link(wide_opening());
-    link.send(ids(1, 20).flat_map(|id| get(id, "/endless")));
+    for id in ids(1, 20) {
+        link.send(get(id, "/endless"));
+    }
     let earlier = link.seen.frames.len();
     link.send(get(101, "/"));
     assert_eq!(link.seen.answer(101).whole(), (200, "hello"));

@@ -74,6 +74,7 @@ pub fn router() -> Router {
         .post("/inline", |req, reply| reply.display(req.body().len()))
         .post_async("/count", async |mut req| Ok(response::text(count(req.body_mut()).await?)))
         .post_async("/relay", async |req| Ok(Response::new(Body::new(req.into_body()))))
+        .any_async("/deaf", async |_req| Ok(response::text("no body is needed")))
         .any_async("/wait", async |_req| std::future::pending().await)
         .get_async("/endless", async |_req| {
             let block = Ok::<_, Infallible>(Bytes::from(vec![b'x'; 100_000]));

@@ -81,10 +81,10 @@ fn body_that_the_server_has_left_unread_is_not_late() {
 #[test]
 fn unwanted_body_is_discarded_until_it_pauses_or_has_had_its_time() {
     let mut link = Link::new();
-    link.send(post(1, "/missing"));
-    assert_eq!(link.seen.answer(1).whole().0, 404);
+    link.send(post(1, "/deaf"));
+    assert_eq!(link.seen.answer(1).whole().0, 200);
     link.expect_after(LINGER, |seen| seen.answer(1).reset == Some(NO_ERROR));
-    link.send(post(3, "/missing"));
+    link.send(post(3, "/deaf"));
     for _ in 0..9 {
         link.wait(LINGER / 2);
         link.send(data(3, b"more", 0));
@@ -100,7 +100,7 @@ fn reset_stream_leaves_no_deadline_behind() {
     let mut link = Link::open(limits, opening(0));
     // Each of these waits under another timeout: of a body, a handler, a write and a discard.
     link.send([post(1, "/inline"), post(3, "/wait"), data(3, &[0; 100_000], 0)].concat());
-    link.send([get(5, "/"), headers(7, &block("HEAD", "/"), 0)].concat());
+    link.send([get(5, "/"), headers(7, &block("HEAD", "/deaf"), 0)].concat());
     let mut deadlines = Vec::new();
     for id in [7, 3, 5, 1] {
         deadlines.push(link.session.time_to_deadline());
