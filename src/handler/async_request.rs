@@ -8,6 +8,7 @@ use percent_encoding::{AsciiSet, percent_encode};
 
 use super::async_handler::AsyncRequest;
 use super::error::Error;
+use super::header_layouts::HeaderLayouts;
 use super::origin::Origin;
 use super::request::Request;
 use crate::message::Coding;
@@ -15,6 +16,8 @@ use crate::sys;
 
 /// A head larger than this is not worth keeping room for.
 const USUAL_HEAD: usize = 4096;
+/// A head shorter than this has too few headers to gain from [`HeaderLayouts`].
+const LONG_HEAD: usize = 256;
 
 /// Memory that one request leaves for the next.
 #[derive(Default)]
@@ -23,6 +26,7 @@ pub(crate) struct Spares {
     pub(crate) headers: HeaderMap,
     /// Its room is used again once the requests before have let go of it.
     heads: BytesMut,
+    layouts: HeaderLayouts,
     /// A buffer for a small reply while it is compressed.
     pub(crate) compressed: Vec<u8>,
     /// A buffer in which a protocol can put a request's head together.
@@ -42,7 +46,6 @@ pub(crate) fn copy_head(
     decoded: bool,
 ) -> Result<(), Error> {
     let (head, headers) = (req.head, request.headers_mut());
-    std::mem::swap(headers, &mut spares.headers);
     let mut raw = if head.len() <= USUAL_HEAD {
         spares.heads.extend_from_slice(&req.raw[..head.len()]);
         spares.heads.split().freeze()
@@ -50,10 +53,21 @@ pub(crate) fn copy_head(
         Bytes::copy_from_slice(&req.raw[..head.len()])
     };
     // The headers are read where they arrived: the copy is still on its way to the cache.
-    for (name, value) in head.headers(req.raw) {
+    let range_of = |value: &[u8]| {
         let at = value.as_ptr().addr() - req.raw.as_ptr().addr();
-        append(headers, name, value, || raw.slice(at..at + value.len()))
-            .ok_or_else(|| Error::from_status(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE))?;
+        at..at + value.len()
+    };
+    if (LONG_HEAD..=USUAL_HEAD).contains(&head.len())
+        && let ranges = head.headers(req.raw).map(|(name, value)| (name, range_of(value)))
+        && let Some(map) = spares.layouts.build(ranges, &raw)
+    {
+        *headers = map;
+    } else {
+        std::mem::swap(headers, &mut spares.headers);
+        for (name, value) in head.headers(req.raw) {
+            append(headers, name, value, || raw.slice(range_of(value)))
+                .ok_or_else(|| Error::from_status(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE))?;
+        }
     }
     if decoded && head.coding != Coding::Identity {
         headers.remove(CONTENT_ENCODING);

@@ -11,6 +11,7 @@ mod call_state;
 pub(crate) mod coding;
 mod error;
 mod field_path;
+mod header_layouts;
 #[cfg(feature = "tower")]
 mod layer_body;
 mod origin;
