@@ -15,7 +15,7 @@ use std::time::Duration;
 pub(crate) use epoll::EpollBackend;
 pub(crate) use listeners::{Arrival, Listener, NewSocket, is_listener_dead};
 use socket2::Socket;
-pub(crate) use table::ConnId;
+pub(crate) use table::{ConnId, FIRST_CAPACITY};
 pub(crate) use uring::UringBackend;
 pub use uring::probe_io_uring;
 

@@ -22,6 +22,10 @@ impl ConnId {
     }
 }
 
+/// How many connections a table has room for at first. Room that is not used takes no page, whereas
+/// a small table that grows leaves its earlier copies behind in the heap.
+pub(crate) const FIRST_CAPACITY: usize = 4096;
+
 pub(super) struct Table<T> {
     slots: Vec<(ConnId, Option<T>)>,
     free: Vec<u32>,
@@ -29,7 +33,7 @@ pub(super) struct Table<T> {
 
 impl<T> Table<T> {
     pub(super) fn new() -> Self {
-        Self { slots: Vec::new(), free: Vec::new() }
+        Self { slots: Vec::with_capacity(FIRST_CAPACITY), free: Vec::new() }
     }
 
     pub(super) fn is_empty(&self) -> bool {

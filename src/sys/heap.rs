@@ -1,4 +1,4 @@
-//! Returning the memory that glibc's allocator keeps free to the kernel.
+//! How much free memory glibc's allocator keeps, and returning it to the kernel.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -7,6 +7,16 @@ use std::os::unix::fs::FileExt;
 const BLOCK_SIZES: [usize; 2] = [8 << 20, 1 << 20];
 /// A multiple of every page size.
 const PAGE: usize = 64 * 1024;
+
+/// Has glibc keep 2 MiB free at the end of a heap.
+///
+/// At first it keeps 128 KiB, so a worker that allocates and frees more in each turn pays for fresh
+/// pages in each turn. glibc raises that to twice the size of any mapped block that is freed, unless
+/// the program has set its thresholds, which `mallopt` would overrule.
+pub(crate) fn keep_spare_memory() {
+    // SAFETY: the block comes from `malloc`, and is freed once. Null may be freed too.
+    unsafe { libc::free(std::hint::black_box(libc::malloc(1 << 20))) };
+}
 
 /// Returns free memory to the kernel. glibc keeps all that lies below its last live allocation.
 pub(crate) fn release_memory() {

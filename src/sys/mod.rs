@@ -30,7 +30,7 @@ pub(crate) use descriptors::{
 pub(crate) use epoll::{Epoll, Readiness};
 pub(crate) use header_value::header_value;
 #[cfg(target_env = "gnu")]
-pub(crate) use heap::release_memory;
+pub(crate) use heap::{keep_spare_memory, release_memory};
 pub(crate) use interfaces::interface_addresses;
 #[cfg(feature = "tokio")]
 pub(crate) use process::allow_cpus;
@@ -50,6 +50,8 @@ pub(crate) use wakeup::{Alarm, Bell};
 /// musl returns freed memory to the kernel by itself.
 #[cfg(not(target_env = "gnu"))]
 pub(crate) fn release_memory() {}
+#[cfg(not(target_env = "gnu"))]
+pub(crate) fn keep_spare_memory() {}
 
 /// Turns a system call's return value into a count, or into `errno`.
 #[inline]

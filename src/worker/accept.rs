@@ -8,7 +8,7 @@ use super::endpoint::Steered;
 use super::reserve::ReserveUse;
 use super::slot::Slot;
 use super::{Accepting, RunState, Worker};
-use crate::backend::{Arrival, Backend, ConnId, NewSocket, is_listener_dead};
+use crate::backend::{Arrival, Backend, NewSocket, is_listener_dead};
 use crate::logging;
 
 const ACCEPTS_PER_TURN: usize = 64;
@@ -148,9 +148,9 @@ impl<B: Backend> Worker<B> {
 
     /// Closes the connection that has been half-closed and quiet for longest.
     fn evict_half_closed(&mut self) {
-        if let Some(&(_, token)) = self.resources.half_closed.first() {
+        if let Some(conn) = self.resources.half_closed.oldest() {
             self.resources.service.counters.evicted.add(1);
-            self.with_slot(ConnId::from_token(token), |slot, backend, _| slot.evict(backend));
+            self.with_slot(conn, |slot, backend, _| slot.evict(backend));
         }
     }
 

@@ -4,7 +4,7 @@
 //! kernel still holds. So the socket stays open until the peer has acknowledged that output.
 
 use super::resources::Resources;
-use super::slot::{CloseCause, Slot, SlotState};
+use super::slot::{CloseCause, Linger, Slot, SlotState};
 use crate::backend::Backend;
 use crate::proto::Ending;
 
@@ -36,10 +36,10 @@ impl Slot {
 
     fn linger(&mut self, resources: &Resources) {
         let service = &resources.service;
-        self.state = SlotState::Lingering {
+        self.state = SlotState::Lingering(Box::new(Linger {
             pause_ends: service.now + service.limits.linger_timeout,
             all_ends: service.now + service.limits.linger_total_timeout,
-        };
+        }));
     }
 
     pub(super) fn close_once_delivered(
@@ -84,7 +84,7 @@ impl Slot {
     pub(super) fn unacknowledged(&self, backend: &impl Backend) -> usize {
         let has_sent_fin = match self.state {
             SlotState::Flushing(ending) => ending != Ending::Abort,
-            SlotState::Lingering { .. } => true,
+            SlotState::Lingering(_) => true,
             _ => false,
         };
         backend.unacknowledged(self.id).saturating_sub(has_sent_fin.into())

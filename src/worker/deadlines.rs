@@ -31,7 +31,7 @@ impl Slot {
                 Time::NEVER
             }
             SlotState::Serving => self.connection.deadline(),
-            SlotState::Lingering { pause_ends, all_ends } => pause_ends.min(all_ends),
+            SlotState::Lingering(ref linger) => linger.pause_ends.min(linger.all_ends),
             SlotState::Finishing(_) | SlotState::Flushing(_) | SlotState::Closed(_) => Time::NEVER,
         }
     }
@@ -47,14 +47,7 @@ impl Slot {
     }
 
     fn next_probe(&self) -> Time {
-        match self.probing {
-            Probing::StartsAt(at) | Probing::On { next_look: at }
-                if self.has_request_under_way() =>
-            {
-                at
-            }
-            _ => Time::NEVER,
-        }
+        if self.has_request_under_way() { self.probe_at } else { Time::NEVER }
     }
 
     fn has_request_under_way(&self) -> bool {
@@ -114,7 +107,7 @@ impl Slot {
                 service.counters.timed_out(TimedOut::Handshake);
                 return self.close(backend, CloseCause::HandshakeTimeout);
             }
-            SlotState::Lingering { .. } => {
+            SlotState::Lingering(_) => {
                 return self.close_once_delivered(Ending::Close, backend, resources);
             }
             _ => {}
@@ -163,26 +156,18 @@ impl Slot {
     pub(super) fn watch_for_departure(&mut self, resources: &mut Resources) {
         let service = &resources.service;
         if self.probing == Probing::Off {
-            self.probing = Probing::StartsAt(service.now + probe_interval(&service.limits));
+            self.probing = Probing::Planned;
+            self.probe_at = service.now + probe_interval(&service.limits);
         }
         // Output that is on its way shows by itself whether the peer is there.
         let gives_way = self.connection.has_input_ended()
             && self.has_request_under_way()
             && self.sending == 0
             && !self.blocked;
-        match (self.half_closed_since, gives_way) {
-            (None, true) => {
-                self.half_closed_since = Some(service.now);
-                resources.half_closed.insert((service.now, self.id.token()));
-            }
-            (Some(_), false) => self.stop_giving_way(resources),
-            _ => {}
-        }
-    }
-
-    pub(super) fn stop_giving_way(&mut self, resources: &mut Resources) {
-        if let Some(since) = self.half_closed_since.take() {
-            resources.half_closed.remove(&(since, self.id.token()));
+        if gives_way {
+            resources.half_closed.insert(self.id, service.now);
+        } else {
+            resources.half_closed.remove(self.id);
         }
     }
 
@@ -191,21 +176,23 @@ impl Slot {
         let interval = probe_interval(&service.limits);
         match self.probing {
             Probing::Off => {
-                self.probing = Probing::StartsAt(service.now + interval);
+                self.probing = Probing::Planned;
+                self.probe_at = service.now + interval;
                 return;
             }
-            Probing::StartsAt(at) if at <= service.now => backend.start_probes(self.id, interval),
-            Probing::On { next_look } if next_look <= service.now => {}
-            _ => return,
+            _ if service.now < self.probe_at => return,
+            Probing::Planned => backend.start_probes(self.id, interval),
+            Probing::On => {}
         }
-        self.probing = Probing::On { next_look: service.now + interval };
+        self.probing = Probing::On;
+        self.probe_at = service.now + interval;
         if self.may_have_left_unnoticed() && backend.has_hung_up(self.id) {
             self.close(backend, CloseCause::Departed);
         }
     }
 
     pub(super) fn may_have_left_unnoticed(&self) -> bool {
-        matches!(self.probing, Probing::On { .. }) && (self.has_read_fin || !self.reading)
+        self.probing == Probing::On && (self.has_read_fin || !self.reading)
     }
 }
 

@@ -8,6 +8,7 @@ mod deadlines;
 mod delivery;
 mod drive;
 mod endpoint;
+mod half_closed;
 mod memory;
 mod orphans;
 mod release;
@@ -113,9 +114,10 @@ impl<B: Backend> Worker<B> {
         control: Arc<Control>,
     ) -> Self {
         resources.service.wakes.set_worker(Arc::clone(&control.bell).into());
+        crate::sys::keep_spare_memory();
         let mut worker = Self {
             backend,
-            slots: Vec::new(),
+            slots: Vec::with_capacity(crate::backend::FIRST_CAPACITY),
             orphans: Orphans::default(),
             resources,
             options,

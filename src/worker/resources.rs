@@ -1,20 +1,17 @@
 //! All of a worker that its connections use.
 
-use std::collections::BTreeSet;
-
+use super::half_closed::HalfClosed;
 use super::timers::Timers;
 use crate::buffer::Pool;
 use crate::router::Routes;
 use crate::service::Service;
-use crate::sys::Time;
 
 pub(crate) struct Resources {
     pub(super) routes: Routes,
     pub(super) service: Service,
     pub(super) timers: Timers,
     pub(super) pool: Pool,
-    /// The connections that give way to new ones, by the time since when they would.
-    pub(super) half_closed: BTreeSet<(Time, u64)>,
+    pub(super) half_closed: HalfClosed,
     /// Connections that have more to do in the next turn.
     pub(super) deferred: Vec<u64>,
     /// Something waits for a send that will finish without a wake-up, so the next turn must not sleep.
@@ -30,7 +27,7 @@ impl Resources {
             service,
             timers: Timers::new(),
             pool: Pool::default(),
-            half_closed: BTreeSet::new(),
+            half_closed: HalfClosed::default(),
             deferred: Vec::new(),
             hurry: false,
             plain_input: Vec::new(),

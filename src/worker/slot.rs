@@ -11,7 +11,7 @@ use crate::proto::{Connection, Ending};
 use crate::sys::Time;
 use crate::transport::{Layers, Transport};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(super) enum SlotState {
     /// The PROXY header or the TLS handshake is not complete.
     Handshaking {
@@ -23,11 +23,14 @@ pub(super) enum SlotState {
     /// The peer has yet to acknowledge the last of the output. Input is discarded.
     Flushing(Ending),
     /// The write side is shut, and input is discarded until it pauses or ends.
-    Lingering {
-        pause_ends: Time,
-        all_ends: Time,
-    },
+    Lingering(Box<Linger>),
     Closed(CloseCause),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Linger {
+    pub(super) pause_ends: Time,
+    pub(super) all_ends: Time,
 }
 
 /// Why a socket was closed.
@@ -63,11 +66,9 @@ pub(super) struct Reprieve {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Probing {
     Off,
-    StartsAt(Time),
-    /// The kernel sends probes. A Unix socket has none, and is looked at again at this time.
-    On {
-        next_look: Time,
-    },
+    Planned,
+    /// The kernel sends probes. A Unix socket has none, and is looked at again and again.
+    On,
 }
 
 /// The record of a connection that holds more than a little, or whose output waits for its peer.
@@ -79,6 +80,7 @@ pub(super) struct Holding {
     pub(super) moved_at: Time,
 }
 
+/// Every idle connection pays for each field, so what few of them need is in a box.
 pub(super) struct Slot {
     pub(super) id: ConnId,
     pub(super) connection: Connection,
@@ -99,8 +101,8 @@ pub(super) struct Slot {
     pub(super) timer: Time,
     pub(super) reprieve: Option<Box<Reprieve>>,
     pub(super) probing: Probing,
-    /// The connection's entry in [`Resources::half_closed`].
-    pub(super) half_closed_since: Option<Time>,
+    /// When `probing` has its next step.
+    pub(super) probe_at: Time,
     /// The send under way has had to wait for the peer.
     pub(super) stalled: bool,
     /// The protocol has stopped for lack of room in the output.
@@ -144,7 +146,7 @@ impl Slot {
             timer: Time::NEVER,
             reprieve: None,
             probing: Probing::Off,
-            half_closed_since: None,
+            probe_at: Time::NEVER,
             stalled: false,
             blocked: false,
             is_paced: false,
@@ -170,7 +172,7 @@ impl Slot {
     /// Gives back what a closed connection holds. Returns what is to outlive it, if anything.
     pub(super) fn release(mut self, resources: &mut Resources) -> Option<Orphan> {
         resources.timers.set(self.id, &mut self.timer, Time::NEVER);
-        self.stop_giving_way(resources);
+        resources.half_closed.remove(self.id);
         let Self { id, mut connection, info, state, out, .. } = self;
         resources.pool.put(out);
         logging::debug!("the connection of {:?} has ended: {state:?}", info.peer);
@@ -199,8 +201,8 @@ impl Slot {
     fn discard_input(&mut self, resources: &Resources) {
         let service = &resources.service;
         match &mut self.state {
-            SlotState::Lingering { pause_ends, .. } => {
-                *pause_ends = service.now + service.limits.linger_timeout;
+            SlotState::Lingering(linger) => {
+                linger.pause_ends = service.now + service.limits.linger_timeout;
             }
             // The peer has not stopped after all.
             SlotState::Finishing(ending @ (Ending::Requested | Ending::Close)) => {
@@ -215,9 +217,7 @@ impl Slot {
         self.connection.end_input();
         match self.state {
             SlotState::Flushing(_) => self.check_delivery(backend, resources),
-            SlotState::Lingering { .. } => {
-                self.close_once_delivered(Ending::Close, backend, resources)
-            }
+            SlotState::Lingering(_) => self.close_once_delivered(Ending::Close, backend, resources),
             _ => {}
         }
         if !self.is_closed() {
