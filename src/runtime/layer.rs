@@ -128,15 +128,20 @@ impl fmt::Debug for RouteBody {
     }
 }
 
-/// The body of a 101 holds the protocol that follows. It crosses a layer as an extension, because
-/// the layer may wrap the body.
+/// The body of a response that opens a tunnel holds the protocol that follows. It crosses a layer as
+/// an extension, because the layer may wrap the body.
 #[derive(Clone)]
-struct Switching(Arc<SendWrapper<Cell<Body>>>);
+struct Switching {
+    /// A 101, or the 2xx for a CONNECT. A layer that changes it has declined the upgrade.
+    status: StatusCode,
+    body: Arc<SendWrapper<Cell<Body>>>,
+}
 
 fn to_layer(mut response: Response<Body>) -> Response<RouteBody> {
-    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let body = Cell::new(std::mem::take(response.body_mut()));
-        response.extensions_mut().insert(Switching(Arc::new(SendWrapper::new(body))));
+    if response.body().is_switching() {
+        let status = response.status();
+        let body = Arc::new(SendWrapper::new(Cell::new(std::mem::take(response.body_mut()))));
+        response.extensions_mut().insert(Switching { status, body });
     }
     response.map(|body| RouteBody(Some(SendWrapper::new(body))))
 }
@@ -145,10 +150,10 @@ fn from_layer<B>(mut response: Response<B>) -> Response<Body>
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
 {
-    let switching = response.extensions_mut().remove();
-    let switching = switching.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS);
+    let switching = response.extensions_mut().remove::<Switching>();
+    let switching = switching.filter(|switching| switching.status == response.status());
     response.map(|body| match (switching, downcast(body)) {
-        (Some(Switching(body)), _) => Cell::take(&body),
+        (Some(Switching { body, .. }), _) => Cell::take(&body),
         (None, Ok(RouteBody(body))) => body.map(SendWrapper::take).unwrap_or_default(),
         (None, Err(body)) => Body::new(body),
     })

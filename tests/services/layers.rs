@@ -20,7 +20,7 @@ fn echoes() -> Router {
 }
 
 /// It hides both bodies behind other types, as tower-http's tracing and limits do.
-fn behind_boxes(router: Router) -> Router {
+pub fn behind_boxes(router: Router) -> Router {
     let boxes = ServiceBuilder::new()
         .map_request(|req: Request<RequestBody>| req.map(axum::body::Body::new))
         .layer(MapResponseBodyLayer::new(axum::body::Body::new));

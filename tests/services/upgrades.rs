@@ -19,6 +19,7 @@ use tungstenite::Message;
 
 use crate::common::{Client, PATIENCE, count_at_standstill, on_both_backends};
 use crate::drop_in::Program;
+use crate::layers::behind_boxes;
 use crate::support::{Count, head, pattern, pause, serve};
 
 const ASKS: [&str; 2] = ["Connection: upgrade", "Upgrade: echo"];
@@ -166,6 +167,28 @@ on_both_backends!(
         let data = pattern(1_000_000);
         let answer = connect_over_http2(server.local_addr(), "http://test/", Some("echo"), &data);
         assert!(answer == (200, [&data[..], b"goodbye"].concat()));
+    }
+
+    fn upgrade_under_a_prefix_crosses_layers_and_middleware(backend: Backend) {
+        let (server, mut client) = serve(backend, || {
+            // Over HTTP/2, hyper's users accept with a 200.
+            let with_200 = async |request: Request| (StatusCode::OK, echo(request).await);
+            let router = Router::new()
+                .nest_service("/old", app().route("/200", get(with_200)))
+                .wrap(|req, reply, next| next.run(req, reply.default_header("x-seen", "yes")))
+                .wrap_async(async |req, next| Ok(next.run(req).await));
+            behind_boxes(router)
+        });
+        let response = client.send(head("GET /old/path", &ASKS) + "data").head();
+        assert_eq!(response.status, 101);
+        assert_eq!(response.header("x-target"), Some("/path"));
+        assert_eq!(response.header("x-seen"), Some("yes"));
+        client.half_close();
+        assert_eq!(rest_of(&mut client), b"datagoodbye");
+        for target in ["http://test/old/path", "http://test/old/200"] {
+            let answer = connect_over_http2(server.local_addr(), target, Some("echo"), b"data");
+            assert_eq!(answer, (200, b"datagoodbye".to_vec()), "{target}");
+        }
     }
 
     fn declined_upgrade_fails_its_future_and_keeps_the_connection(backend: Backend) {
