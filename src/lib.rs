@@ -34,11 +34,12 @@
 //! # Stability
 //!
 //! A program that is written against one release keeps working in every later one. That does not
-//! cover the text of errors and log lines, `Debug` output, the hidden module `internal`, or the
-//! oldest Rust that builds the crate.
+//! cover the text of errors and log lines, `Debug` output, what these pages hide, such as the module
+//! `internal`, or the oldest Rust that builds the crate.
 //!
 //! The API has types and traits of http 1, http-body 1, bytes 1, serde 1, futures-core 0.3,
-//! tower-service 0.3, tower-layer 0.3, axum 0.8 and rustls 0.23. Async handlers run on tokio 1.
+//! futures-sink 0.3, tower-service 0.3, tower-layer 0.3, axum 0.8 and rustls 0.23. Async handlers run
+//! on tokio 1, and a tower service gets the `OnUpgrade` of hyper 1.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -138,6 +139,7 @@ mod manual {
         Monitoring "../docs/monitoring.md",
         Files "../docs/files.md",
         Handlers "../docs/handlers.md",
+        Middleware "../docs/middleware.md",
         Protocols "../docs/protocols.md"
     }
 }

@@ -13,6 +13,9 @@ pub(crate) type Handler = dyn Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error>
 pub(crate) type ErrorHandler = Rc<dyn Fn(&Error, Reply<'_>) -> Result<Sent, Error>>;
 
 /// Any `Fn(&Request, Reply) -> Result<Sent, Error>`.
+///
+/// The trait only improves the compiler's errors, and is not for programs to implement. To pass a
+/// handler on, write that `Fn` bound.
 #[diagnostic::on_unimplemented(
     message = "an inline handler returns `Result<Sent, Error>`, and cannot be async",
     label = "this is not an `Fn(&Request, Reply) -> Result<Sent, Error>`",

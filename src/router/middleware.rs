@@ -39,6 +39,9 @@ impl Middleware {
 }
 
 /// Any `Fn(&Request, Reply, Next) -> Result<Sent, Error>`.
+///
+/// The trait only improves the compiler's errors, and is not for programs to implement. To pass
+/// middleware on, write that `Fn` bound.
 #[diagnostic::on_unimplemented(
     message = "middleware for `wrap` returns `Result<Sent, Error>`, and cannot be async",
     label = "this is not an `Fn(&Request, Reply, Next) -> Result<Sent, Error>`",

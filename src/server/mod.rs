@@ -18,12 +18,18 @@ mod upgrade;
 pub(crate) mod api {
     pub use super::config::builder::{Backend, Server, Steering};
     #[cfg(feature = "axum")]
-    pub use super::drop_in::{App, Listener, Serve, serve};
+    pub use super::drop_in::serve;
     pub use super::error::{ServerError, ServerErrorKind};
     pub use super::handle::ServerHandle;
     pub use super::supervise::shutdown_handle::ShutdownHandle;
     pub use super::supervise::worker_main::Worker;
     pub use crate::metrics::LogFormat;
+
+    /// What [`serve`](fn@crate::serve) takes and returns, in the place where axum has its own.
+    #[cfg(feature = "axum")]
+    pub mod serve {
+        pub use crate::server::drop_in::{App, Listener, Serve};
+    }
 }
 
 /// What the command and the tests reach.

@@ -12,9 +12,8 @@ use axum::Router;
 use axum::extract::{ConnectInfo, DefaultBodyLimit, Request};
 use axum::handler::HandlerWithoutStateExt;
 use axum::routing::{get, post};
-use corelane::{
-    App, Backend, Bytes, ConnectionInfo, Server, ServerError, ServerErrorKind, Steering,
-};
+use corelane::serve::App;
+use corelane::{Backend, Bytes, ConnectionInfo, Server, ServerError, ServerErrorKind, Steering};
 use futures_util::StreamExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, UnixListener};

@@ -20,6 +20,7 @@ use crate::runtime::tower::call_made;
 /// state, or a make-service such as `into_make_service_with_connect_info` returns.
 ///
 /// A make-service is called with the [`ConnectionInfo`], for each request. `Kind` is inferred.
+/// The trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "corelane::serve cannot serve `{Self}`",
     note = "it takes an axum `Router` that has been given its state, or a make-service",
@@ -33,6 +34,7 @@ impl<A: IntoRouter<Kind>, Kind> App<Kind> for A {}
 /// It is not exported, which seals [`App`]. `Kind` keeps the implementations from overlapping.
 pub trait IntoRouter<Kind>: Clone + Send + 'static {
     /// The router of one worker.
+    #[doc(hidden)]
     fn into_router(self) -> Router;
 }
 

@@ -5,7 +5,8 @@ use std::io;
 use socket2::Socket;
 use tokio::net::{TcpListener, UnixListener};
 
-/// What [`serve`](super::serve) listens on: tokio's `TcpListener` or its `UnixListener`.
+/// What [`serve`](super::serve) listens on: tokio's `TcpListener` or its `UnixListener`. The trait
+/// is sealed.
 #[diagnostic::on_unimplemented(
     message = "corelane::serve takes a tokio `TcpListener` or `UnixListener`, and not `{Self}`",
     note = "the workers accept for themselves, so pass the listener without `tap_io` or another \
@@ -19,6 +20,7 @@ impl Listener for UnixListener {}
 /// It is not exported, which seals [`Listener`].
 pub trait IntoSocket {
     /// Takes the socket away from the caller's runtime.
+    #[doc(hidden)]
     fn into_socket(self) -> io::Result<Socket>;
 }
 
