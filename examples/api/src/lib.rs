@@ -64,7 +64,6 @@ impl App {
             .nest("/v1", signed_in)
             .get("/device", devices::identify)
             .handler_timeout(Duration::from_secs(30))
-            .handle_error(json_error)
             .wrap(|req, reply, next| {
                 next.run(req, reply.default_header("Cache-Control", "no-store"))
             })
@@ -74,6 +73,7 @@ impl App {
             .layer(SetRequestIdLayer::new(REQUEST_ID, MakeRequestUuid))
             // This route comes after the middleware, so it is not traced and allocates nothing.
             .get("/health", |_req, reply| reply.text("ok"))
+            .handle_error(json_error)
     }
 }
 

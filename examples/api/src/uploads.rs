@@ -1,16 +1,21 @@
 //! A multipart upload, which is read as it arrives.
 
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
 use corelane::http::header::CONTENT_TYPE;
 use corelane::http::{Request, Response};
 use corelane::{Body, Error, RequestBody, Router, StatusCode, response};
+use futures_util::TryStreamExt;
 use http_body_util::BodyExt;
-use multer::Multipart;
+use multer::{Field, Multipart};
 use serde::Serialize;
 
 const MAX_UPLOAD_BYTES: usize = 32 << 20;
 const MAX_PARTS: usize = 16;
+const MAX_PART_HEAD_BYTES: usize = 16 << 10;
 
 #[derive(Serialize)]
 struct Part {
@@ -30,9 +35,13 @@ async fn upload(req: Request<RequestBody>) -> Result<Response<Body>, Error> {
     let boundary = multer::parse_boundary(content_type.unwrap_or_default()).map_err(|_| {
         Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "an upload is multipart/form-data")
     })?;
-    let mut multipart = Multipart::new(req.into_body().into_data_stream(), boundary);
+    let taken = AtomicUsize::new(0);
+    let chunks = req.into_body().into_data_stream().inspect_ok(|chunk| {
+        taken.fetch_add(chunk.len(), Ordering::Relaxed);
+    });
+    let mut multipart = Multipart::new(chunks, boundary);
     let mut parts = Vec::new();
-    while let Some(mut field) = multipart.next_field().await.map_err(unreadable)? {
+    while let Some(mut field) = next_part(&mut multipart, &taken).await? {
         if parts.len() == MAX_PARTS {
             return Err(Error::new(StatusCode::BAD_REQUEST, "the upload has too many parts"));
         }
@@ -44,6 +53,22 @@ async fn upload(req: Request<RequestBody>) -> Result<Response<Body>, Error> {
         parts.push(part);
     }
     response::json(&parts)
+}
+
+/// multer keeps all that comes before a part's content, and searches it again for each chunk. So
+/// this bounds it. `taken` counts the bytes that multer is given.
+async fn next_part<'a>(
+    multipart: &mut Multipart<'a>,
+    taken: &AtomicUsize,
+) -> Result<Option<Field<'a>>, Error> {
+    taken.store(0, Ordering::Relaxed);
+    poll_fn(|cx| match multipart.poll_next_field(cx) {
+        Poll::Pending if taken.load(Ordering::Relaxed) > MAX_PART_HEAD_BYTES => {
+            Poll::Ready(Err(Error::new(StatusCode::BAD_REQUEST, "a part's head is too large")))
+        }
+        polled => polled.map_err(unreadable),
+    })
+    .await
 }
 
 fn unreadable(error: multer::Error) -> Error {

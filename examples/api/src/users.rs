@@ -28,15 +28,12 @@ impl Users {
     pub fn parse(pairs: &str) -> Result<Self, BoxError> {
         let mut by_token = HashMap::new();
         for (index, pair) in pairs.split(',').enumerate() {
-            match pair.trim().split_once(':') {
-                Some((name, token)) if !name.is_empty() && !token.is_empty() => {
-                    by_token.insert(token.to_owned(), User { name: name.to_owned() });
-                }
-                _ => {
-                    return Err(
-                        format!("pair {} of API_TOKENS is not user:token", index + 1).into()
-                    );
-                }
+            let fault = |what| format!("pair {} of API_TOKENS {what}", index + 1);
+            let pair = pair.trim().split_once(':');
+            let pair = pair.filter(|(name, token)| !name.is_empty() && !token.is_empty());
+            let (name, token) = pair.ok_or_else(|| fault("is not user:token"))?;
+            if by_token.insert(token.to_owned(), User { name: name.to_owned() }).is_some() {
+                return Err(fault("repeats a token").into());
             }
         }
         Ok(Self(RwLock::new(by_token)))

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
+use std::time::Duration;
 
 use api::{App, Users};
 use corelane::http::{Request, Response, request};
@@ -82,6 +83,18 @@ async fn every_error_is_json_with_cors_and_a_request_id() {
     }
 }
 
+#[test]
+fn route_outside_the_middleware_has_json_errors_too() {
+    let response = client().send(anonymous("POST", "/health").body("").unwrap());
+    assert_eq!(json_of(&response)["status"], 405);
+}
+
+#[test]
+fn two_users_cannot_share_a_token() {
+    let error = Users::parse("ada:secret, bob:secret").unwrap_err();
+    assert_eq!(error.to_string(), "pair 2 of API_TOKENS repeats a token");
+}
+
 #[tokio::test]
 async fn preflight_needs_no_token() {
     let head = anonymous("OPTIONS", "/v1/notes").header("access-control-request-method", "POST");
@@ -100,6 +113,18 @@ async fn upload_is_read_part_by_part() {
     let response = send(client, head(), &body).await;
     assert_eq!(json_of(&response), json!([{"file_name": "a.txt", "bytes": 2_000_000}]));
     assert_eq!(send(client, head(), start).await.status(), 400);
+}
+
+#[tokio::test]
+async fn long_head_of_a_part_is_refused_before_the_rest_has_come() {
+    let client = &mut client().limits(|limits| limits.body_timeout(Duration::from_secs(5)));
+    for start in ["no boundary", "--B\r\nX-Filler: "] {
+        let head = as_ada("POST", "/v1/uploads")
+            .header("content-type", "multipart/form-data; boundary=B")
+            .header("content-length", 2_000_000);
+        let response = send(client, head, &format!("{start}{}", "x".repeat(20_000))).await;
+        assert_eq!(json_of(&response)["error"], "a part's head is too large");
+    }
 }
 
 #[tokio::test]
