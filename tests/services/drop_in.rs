@@ -115,7 +115,8 @@ on_both_backends!(
         for mut program in programs {
             assert_eq!(program.connect().get("/").text(), "hello");
             program.shut_down().unwrap();
-            assert!(TcpStream::connect(program.address).is_err());
+            // A process that another test is starting holds the socket until its `exec`.
+            eventually("the port is closed", || TcpStream::connect(program.address).is_err());
         }
     }
 
