@@ -3,6 +3,9 @@
 //!
 //! The parameter `R` lets the compiler infer an async closure's arguments. Without it, the first
 //! error would be that it cannot.
+//!
+//! For a function with the wrong number of arguments, the compiler leaves these messages out and
+//! quotes the line of the bound. So the advice is also a comment on that line, in `Router`.
 
 use std::rc::Rc;
 

@@ -84,7 +84,7 @@ macro_rules! inline_methods {
         pub fn $name<R>(
             self,
             path: &str,
-            handler: impl InlineHandler<R>,
+            handler: impl InlineHandler<R>, // For an async one, use `get_async` and so on.
         ) -> Self {
             self.route(Method::$method, path, handler)
         }
@@ -167,7 +167,10 @@ impl Router {
     ///
     /// If no route has been added so far.
     #[track_caller]
-    pub fn wrap<R>(self, middleware: impl InlineMiddleware<R>) -> Self {
+    pub fn wrap<R>(
+        self,
+        middleware: impl InlineMiddleware<R>, // For async middleware, use `wrap_async`.
+    ) -> Self {
         self.add_middleware("wrap", Middleware::Inline(middleware.shared()))
     }
 
@@ -227,8 +230,9 @@ impl Router {
         self
     }
 
-    /// Sets how long an async handler may take to return its response, with its async middleware,
-    /// for the routes added so far that have no timeout of their own. Then its future is dropped and the client gets a 503.
+    /// Sets how long an async handler may take to return its response, with its async
+    /// middleware, for the routes added so far that have no timeout of their own. Then its future is
+    /// dropped and the client gets a 503.
     ///
     /// # Panics
     ///

@@ -16,13 +16,19 @@ fn library() -> PathBuf {
 
 fn errors(call: &str) -> String {
     let (folder, library) = (tempfile::tempdir().unwrap(), library());
-    let source = format!("fn main() {{ let _ = corelane::Router::new().{call}; }}");
+    let source = format!(
+        "async fn handler(_request: ()) {{}}
+        async fn middleware(_request: (), _next: ()) {{}}
+        fn main() {{ let _ = corelane::Router::new().{call}; }}"
+    );
     fs::write(folder.path().join("main.rs"), source).unwrap();
     let output = Command::new(PathBuf::from(env!("CARGO")).with_file_name("rustc"))
-        .args(["--edition=2024", "--emit=metadata", "main.rs"])
+        .args(["--edition=2024", "--emit=metadata", "--out-dir"])
+        .args([folder.path(), &folder.path().join("main.rs")])
         .arg(format!("--extern=corelane={}", library.display()))
         .arg(format!("-Ldependency={}", library.parent().unwrap().display()))
-        .current_dir(&folder)
+        // From here the compiler finds the library's source, which it quotes.
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
         .output()
         .unwrap();
     assert!(!output.status.success(), "{call} compiles");
@@ -34,6 +40,8 @@ fn async_code_in_an_inline_place_is_told_what_to_use() {
     for (call, advice) in [
         ("wrap(async |req, reply, next| next.run(req, reply))", "use `wrap_async`"),
         ("wrap(|req, reply, next| async move { next.run(req, reply) })", "use `wrap_async`"),
+        ("wrap(middleware)", "use `wrap_async`"),
+        (r#"get("/", handler)"#, "use `get_async`"),
         (r#"get("/", async |req, reply| reply.text(req.path()))"#, "use `get_async`"),
         (r#"get("/", |req, reply| { reply.text(req.path()); })"#, "such as `reply.text(...)`"),
     ] {
