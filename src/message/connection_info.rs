@@ -104,7 +104,7 @@ impl ConnectionInfo {
 }
 
 /// The process at the other end of a Unix socket, as it was when it connected.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PeerCredentials {
     pub(crate) uid: u32,
     pub(crate) gid: u32,

@@ -38,6 +38,8 @@ pub struct TestClient {
 }
 
 impl TestClient {
+    /// A client for `router`.
+    ///
     /// # Panics
     ///
     /// If the routes conflict or are not valid.
@@ -93,6 +95,10 @@ impl TestClient {
 
     /// Like [`send`](Self::send) for any handler, which runs on the caller's task. It returns when the
     /// body has ended, so an endless stream takes [`open`](Self::open).
+    ///
+    /// # Panics
+    ///
+    /// If the body breaks off.
     pub async fn send_async(&mut self, request: Request<impl AsRef<[u8]>>) -> Response<Vec<u8>> {
         self.collect(request, self.clock).await
     }
