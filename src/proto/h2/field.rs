@@ -104,14 +104,13 @@ impl Field {
             (Name::Path, [_, ..]) => Self::BadTarget,
             (Name::Authority, _) if is_host(value) => Self::Authority,
             (Name::Authority, _) => Self::BadAuthority,
-            (Name::Protocol, _) => Self::Protocol,
+            (Name::Protocol, _) if is_token(value) => Self::Protocol,
             (Name::Host, _) => Self::Host,
             (Name::Cookie, _) => Self::Cookie,
             (Name::Control, _) => Self::Control,
             (Name::Te, _) if value.eq_ignore_ascii_case(b"trailers") => Self::Header,
-            (Name::Method | Name::Scheme | Name::Path | Name::Te | Name::Forbidden, _) => {
-                Self::Malformed
-            }
+            (Name::Method | Name::Scheme | Name::Path | Name::Protocol, _) => Self::Malformed,
+            (Name::Te | Name::Forbidden, _) => Self::Malformed,
         }
     }
 }

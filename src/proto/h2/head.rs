@@ -7,7 +7,7 @@ use super::frame::{ConnectionError, fault};
 use super::hpack::HpackDecoder;
 use crate::message::{
     BodyLength, Coding, ControlHeaders, Headers, RECORD_PREFIX, Refusal, RequestHead, Span,
-    is_token, push_record, record_prefix,
+    push_record, record_prefix,
 };
 use crate::service::{Limits, MAX_TRAILERS};
 
@@ -50,6 +50,9 @@ const PROTOCOL: u8 = 16;
 
 /// Puts a request's head together in a buffer: the records of the pseudo-headers, into which the
 /// head's spans point, and then those of the headers.
+///
+/// Once the request is refused or malformed, records may be dropped. Only the target is sure to be
+/// kept, for the access log, so no other span may be read then.
 pub(super) struct HeadBuilder<'a> {
     head: &'a mut RequestHead,
     raw: &'a mut Vec<u8>,
@@ -279,7 +282,7 @@ impl<'a> HeadBuilder<'a> {
         let has_protocol = self.seen & PROTOCOL != 0;
         let is_plain_connect =
             is_connect && self.seen == METHOD | AUTHORITY && !self.head.authority.is_empty();
-        if is_connect && !is_plain_connect && !is_token(self.protocol.of(self.raw)) {
+        if is_connect && !is_plain_connect && !has_protocol {
             return self.refuse(Refusal::NOT_A_PROXY);
         }
         if !is_complete && !is_plain_connect || has_protocol && !is_connect {

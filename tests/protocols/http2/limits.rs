@@ -1,4 +1,4 @@
-//! The bounds on sizes and on memory. Each ends one stream, and the connection goes on.
+//! The bounds on sizes and on memory. Most end one stream, and the connection goes on.
 
 use corelane::Limits;
 use corelane::internal::Session;
@@ -60,6 +60,54 @@ fn head_past_its_limits_gets_431_or_414() {
     link.send(get(11, &"/".repeat((16 << 10) + 1)));
     assert_eq!(link.seen.answer(11).whole().0, 414);
     link.assert_serves(13);
+}
+
+#[test]
+fn head_past_its_limit_ends_only_its_stream_whichever_field_is_large() {
+    let mut link = Link::open(Limits::new().max_head(1000), wide_opening());
+    let mut id = 1;
+    let get = [(":method", "GET"), (":scheme", "http"), (":authority", "a"), (":path", "/")];
+    let websocket = [&[(":method", "CONNECT")], &get[1..], &[(":protocol", "websocket")]].concat();
+    let tunnel = [(":method", "CONNECT"), (":authority", "a:1")];
+    let ordinary = [("host", "a"), ("cookie", "a"), ("content-length", "0"), ("cookie", "b")];
+    for mut pseudo in [get.to_vec(), websocket, tunnel.to_vec()] {
+        for _ in 0..pseudo.len() {
+            pseudo.rotate_left(1);
+            let fields = [&pseudo[..], &ordinary].concat();
+            for (large, (name, value)) in fields.iter().enumerate() {
+                let mut encoded: Vec<_> = fields.iter().map(|it| field(it.0, it.1)).collect();
+                encoded[large] = field(name, &format!("{value}{}", "0".repeat(1000)));
+                link.send(headers(id, &encoded.concat(), END_STREAM));
+                let answer = link.seen.answer(id);
+                assert!(answer.status == 431 || answer.reset.is_some(), "{name}: {answer:?}");
+                id += 2;
+            }
+        }
+    }
+    link.assert_serves(id);
+}
+
+#[test]
+fn trailers_past_the_limits_get_431() {
+    let mut link = Link::new();
+    for (id, fields) in ids(1, 2).zip([field("x", &"a".repeat(73 << 10)), field("x", "a").repeat(129)]) {
+        link.send([post(id, "/count"), headers(id, &fields, END_STREAM)].concat());
+        assert_eq!(link.seen.answer(id).whole().0, 431);
+    }
+    link.assert_serves(5);
+}
+
+#[test]
+fn frame_or_table_past_its_size_ends_the_connection() {
+    let large_table = [integer(0x20, 0x1f, 4097), block("GET", "/")].concat();
+    for (input, code) in [
+        (frame(DATA, 0, 1, &[0; MAX_PAYLOAD + 1]), FRAME_SIZE_ERROR),
+        (headers(3, &large_table, END_STREAM), COMPRESSION_ERROR),
+    ] {
+        let mut link = Link::new();
+        link.send([post(1, "/count"), input].concat());
+        assert_eq!(link.seen.goaway_code(), Some(code));
+    }
 }
 
 #[test]
