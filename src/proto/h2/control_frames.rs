@@ -1,7 +1,5 @@
 //! The frames that carry no part of a request.
 
-use std::time::Duration;
-
 use super::encode::SendState;
 use super::frame::{
     self, ACK, ConnectionError, DEFAULT_WINDOW, ErrorCode, FrameHeader, MAX_PAYLOAD, MAX_WINDOW,
@@ -10,7 +8,7 @@ use super::frame::{
 use super::overhead;
 use super::state::{Http2, Leaving};
 use super::stream::window_of;
-use crate::service::ConnContext;
+use crate::service::{ConnContext, Service};
 
 const HEADER_TABLE_SIZE: u16 = 1;
 const ENABLE_PUSH: u16 = 2;
@@ -23,9 +21,6 @@ const ENABLE_CONNECT_PROTOCOL: u16 = 8;
 /// The payloads of the server's pings.
 pub(super) const GOAWAY_PING: &[u8; 8] = b"draining";
 pub(super) const LIVENESS_PING: &[u8; 8] = b"liveness";
-
-/// Cancelling a stream that has been open this long is free. The limit on streams bounds its rate.
-const PATIENCE: Duration = Duration::from_millis(100);
 
 const BAD_SIZE: ConnectionError = fault!(FrameSize, "a frame has the wrong size for its type");
 const WINDOW_OVERFLOW: ConnectionError = fault!(FlowControl, "a window has grown past 2^31 - 1");
@@ -202,23 +197,22 @@ impl Http2 {
             return Err(BAD_SIZE);
         }
         let open = self.find(id)?;
-        let now = context.service.now;
-        let is_unanswered = id > self.highest_before_input;
-        let Some(at) = open else {
-            return match is_unanswered {
-                true => self.sender.overhead.charge_rapid_reset(now),
-                false => self.charge(overhead::FRAME, context),
-            };
-        };
-        let stream = &mut self.streams[at];
-        stream.close();
-        self.closed_streams += 1;
-        if now.since(stream.opened) >= PATIENCE {
+        let Service { now, ref limits, .. } = *context.service;
+        // The request has come in the same read, so the client has not waited at all.
+        let is_immediate = id > self.highest_before_input;
+        let mut is_unanswered = false;
+        if let Some(at) = open {
+            is_unanswered = self.streams[at].send.state == SendState::AwaitingHead;
+            self.streams[at].close();
+            self.closed_streams += 1;
+        }
+        let overhead = &mut self.sender.overhead;
+        if !is_immediate && open.is_some() && overhead.take_free_cancel(limits, now) {
             Ok(())
-        } else if is_unanswered || stream.send.state == SendState::AwaitingHead {
-            self.sender.overhead.charge_rapid_reset(now)
+        } else if is_immediate || is_unanswered {
+            overhead.charge_rapid_reset(now)
         } else {
-            self.charge(overhead::FRAME, context)
+            overhead.charge(overhead::FRAME, now)
         }
     }
 }

@@ -59,7 +59,6 @@ pub(super) struct Stream {
     waker: StreamWaker,
     /// Something has happened that its work has to see.
     is_due: bool,
-    pub(super) opened: Time,
     /// Since when a window has held it up, if one does.
     shut_since: Time,
     /// How much data the connection had sent when this stream last sent anything.
@@ -84,7 +83,6 @@ impl Stream {
             tunnel_input: None,
             waker: StreamWaker::new(connection),
             is_due: true,
-            opened: service.now,
             shut_since: Time::NEVER,
             sent_mark: sender.sent,
             work_deadline: Time::NEVER,

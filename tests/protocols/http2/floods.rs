@@ -76,10 +76,23 @@ fn flood_of_large_continuations_ends_at_four_times_the_head_limit() {
 #[test]
 fn rapid_resets_end_whether_or_not_they_are_answered() {
     assert_cost(4, Link::new(), |id| [get(id, "/wait"), cancel(id)].concat());
-    // Each read has the reset of the request before it.
-    let link = Link::open(Limits::new(), [wide_opening(), get(999, "/wait")].concat());
-    assert_cost(4, link, |id| [cancel(id - 2), get(id, "/wait")].concat());
     assert_cost(2, Link::new(), |id| [get(id, "/"), cancel(id)].concat());
+}
+
+#[test]
+fn resets_past_the_free_ones_end() {
+    // Each read has the reset of the request before it.
+    let mut link = with_open_stream(Limits::new());
+    for id in ids(1, 256) {
+        link.send([cancel(id), get(id + 2, "/wait")].concat());
+    }
+    link.send(get(999, "/wait"));
+    assert_cost(4, link, |id| [cancel(id - 2), get(id, "/wait")].concat());
+}
+
+#[test]
+fn reset_of_a_stream_that_has_ended_costs_a_token() {
+    assert_cost(1, Link::open(Limits::new(), [wide_opening(), get(1, "/")].concat()), |_| cancel(1));
 }
 
 #[test]
@@ -187,6 +200,30 @@ fn client_whose_calls_all_time_out_meets_no_bound() {
         link.send(calls.flat_map(cancel));
     }
     assert!(link.seen.answers.values().all(|answer| answer.reset.is_none()));
+    link.assert_serves(99_999);
+}
+
+#[test]
+fn client_whose_short_deadlines_all_pass_meets_no_bound() {
+    // That is 2,500 calls a second, each with a deadline of 10 ms.
+    let mut link = Link::new();
+    for round in 0..400 {
+        let calls = ids(1 + 50 * round, 25);
+        link.send(calls.clone().flat_map(|id| get(id, "/wait")));
+        link.wait(10 * MOMENT);
+        link.send(calls.flat_map(cancel));
+    }
+    link.assert_serves(99_999);
+}
+
+#[test]
+fn client_that_leaves_each_stream_after_its_first_message_meets_no_bound() {
+    let mut link = Link::open(Limits::new(), [opening(100), window_update(0, 1 << 30)].concat());
+    for id in ids(1, 2 * STOCK) {
+        link.send([post(id, "/relay"), data(id, b"a message", 0)].concat());
+        assert_eq!(link.seen.answer(id).body, b"a message");
+        link.send([cancel(id), ping()].concat());
+    }
     link.assert_serves(99_999);
 }
 
