@@ -13,9 +13,9 @@ cd "$(dirname "$0")"
 targets=("$@")
 [ $# -gt 0 ] || mapfile -t targets < <(cargo +nightly fuzz list --fuzz-dir .)
 
-cargo +nightly fuzz build --fuzz-dir . --debug-assertions -O --codegen-units 16
 binaries=${CARGO_TARGET_DIR:-target}/$(rustc +nightly --print host-tuple)/release
 for target in "${targets[@]}"; do
+    cargo +nightly fuzz build --fuzz-dir . --debug-assertions -O --codegen-units 16 "$target"
     mkdir -p "corpus/$target" "artifacts/$target"
     TIMEFORMAT="$target: %U s user, %S s system"
     # The imaginary host lives as long as the process, so it would count as a leak.

@@ -99,6 +99,7 @@ impl Http2 {
             self.run_streams(is_at_eof, context);
         }
         if self.sender.overhead.is_spent() {
+            // Sending has taken tokens, and could not fail by itself.
             self.charge(0, context)?;
         }
         if is_at_eof {
@@ -221,14 +222,9 @@ impl Http2 {
                     self.reading = Reading::Block(block);
                     return Ok(false);
                 };
-                *input = &rest[header.len..];
-                self.handle_continuation(
-                    block,
-                    (header, &rest[..header.len]),
-                    input,
-                    buffer,
-                    context,
-                )?;
+                let payload;
+                (payload, *input) = rest.split_at(header.len);
+                self.handle_continuation(block, header, payload, input, buffer, context)?;
                 if matches!(self.reading, Reading::Frames) {
                     self.partial_deadline = Time::NEVER;
                 }

@@ -88,7 +88,8 @@ impl Http2 {
     pub(super) fn handle_continuation(
         &mut self,
         mut block: Box<PartialBlock>,
-        (header, payload): (FrameHeader, &[u8]),
+        header: FrameHeader,
+        payload: &[u8],
         rest: &mut &[u8],
         buffer: &mut HeadBuffer,
         context: &mut ConnContext<'_>,

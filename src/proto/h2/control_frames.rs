@@ -3,11 +3,10 @@
 use super::encode::SendState;
 use super::frame::{
     self, ACK, ConnectionError, DEFAULT_WINDOW, ErrorCode, FrameHeader, MAX_PAYLOAD, MAX_WINDOW,
-    fault, kind, read_u31,
+    fault, kind, read_u31, window_of,
 };
 use super::overhead;
 use super::state::{Http2, Leaving};
-use super::stream::window_of;
 use crate::service::{ConnContext, Service};
 
 const HEADER_TABLE_SIZE: u16 = 1;
@@ -160,7 +159,7 @@ impl Http2 {
         context: &mut ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
         let increment = read_u31(payload.try_into().map_err(|_| BAD_SIZE)?);
-        // Returning the credit for data that was sent is no overhead.
+        // Returning the credit for data is no overhead. It is due twice: to a stream and to the connection.
         let returned = self.sender.returned + u64::from(increment);
         if increment > 0 && returned <= 2 * self.sender.sent {
             self.sender.returned = returned;

@@ -13,6 +13,12 @@ pub(super) const DEFAULT_WINDOW: u32 = 65_535;
 pub(super) const MAX_WINDOW: u32 = i32::MAX as u32;
 pub(super) const MAX_STREAM_ID: u32 = i32::MAX as u32;
 
+/// A window of the server's, from its setting. A client may use the default before it hears of a
+/// smaller one.
+pub(super) fn window_of(setting: usize) -> u32 {
+    setting.clamp(DEFAULT_WINDOW as usize, MAX_WINDOW as usize) as u32
+}
+
 pub(super) mod kind {
     pub(in crate::proto::h2) const DATA: u8 = 0;
     pub(in crate::proto::h2) const HEADERS: u8 = 1;

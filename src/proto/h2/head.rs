@@ -1,5 +1,7 @@
 //! A header block as a request's head or as its trailers (RFC 9113, 8.2, 8.3 and 8.5).
 
+use std::ops::Range;
+
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
 
 use super::field::Field;
@@ -30,6 +32,7 @@ pub(super) fn largest_block(limits: &Limits) -> usize {
     limits.max_head.saturating_mul(4).clamp(64 * 1024, i32::MAX as usize)
 }
 
+/// What a header block has turned out to be.
 pub(super) enum Verdict {
     Request,
     /// An extended CONNECT, which has been rewritten as the GET that HTTP/1.1 would carry.
@@ -38,10 +41,13 @@ pub(super) enum Verdict {
     OtherProtocol,
     /// A plain CONNECT. Its authority stands for its path too.
     Connect,
+    /// It gets an error's status.
     Refused(Refusal),
+    /// Its stream is reset (RFC 9113, 8.1.1).
     Malformed,
 }
 
+/// The pseudo-headers, as bits.
 const METHOD: u8 = 1;
 const SCHEME: u8 = 2;
 const PATH: u8 = 4;
@@ -62,11 +68,12 @@ pub(super) struct HeadBuilder<'a> {
     /// Where the headers begin, once one has come.
     headers_start: Option<usize>,
     header_count: usize,
-    has_control_header: bool,
+    /// A field has come that only the head as a whole can be judged by.
+    needs_conclusion: bool,
     /// The value of `:protocol`.
     protocol: Span,
     /// Where the record lies in which the cookies are joined.
-    cookies: Option<(usize, usize)>,
+    cookies: Option<Range<usize>>,
     /// The bytes that were decoded and not kept.
     dropped: usize,
     verdict: Verdict,
@@ -89,7 +96,7 @@ impl<'a> HeadBuilder<'a> {
             seen: 0,
             headers_start: None,
             header_count: 0,
-            has_control_header: false,
+            needs_conclusion: false,
             protocol: Span::default(),
             cookies: None,
             dropped: 0,
@@ -120,7 +127,7 @@ impl<'a> HeadBuilder<'a> {
         let is_usual = self.seen | AUTHORITY == METHOD | SCHEME | PATH | AUTHORITY
             && matches!(self.head.method, Method::GET | Method::POST)
             && self.header_count < self.limits.max_headers
-            && !self.has_control_header;
+            && !self.needs_conclusion;
         if !is_usual {
             self.conclude(ends_stream);
         }
@@ -181,7 +188,7 @@ impl<'a> HeadBuilder<'a> {
                 self.discard(start);
             }
             Field::Host | Field::Control => {
-                self.has_control_header = true;
+                self.needs_conclusion = true;
                 self.add_header(start);
             }
             Field::Cookie => self.add_cookie(start),
@@ -212,7 +219,7 @@ impl<'a> HeadBuilder<'a> {
         self.head.path = Span::new(start..start + query);
         self.head.query = Span::new(start + query..start + end);
         // `*` is for one method only, which is checked at the end.
-        self.has_control_header |= target == b"*";
+        self.needs_conclusion |= target == b"*";
         if target.len() > self.limits.max_request_line {
             self.refuse(LONG_TARGET);
         }
@@ -227,29 +234,30 @@ impl<'a> HeadBuilder<'a> {
     /// RFC 9113, 8.2.3: cookies come in crumbs, which a handler has to see as one header.
     fn add_cookie(&mut self, start: usize) {
         const BEFORE_VALUE: usize = RECORD_PREFIX + "cookie".len();
-        let Some((earlier_start, earlier_end)) = self.cookies else {
-            self.cookies = Some((start, self.raw.len()));
+        let Some(earlier) = self.cookies.clone() else {
+            self.cookies = Some(start..self.raw.len());
             return self.add_header(start);
         };
-        if !matches!(self.verdict, Verdict::Request) || self.header_count > self.limits.max_headers
-        {
+        let has_too_many = self.header_count > self.limits.max_headers;
+        if has_too_many || !matches!(self.verdict, Verdict::Request) {
+            // Joining moves bytes, and no handler will see them.
             return;
         }
         // Other headers may have come in between. They go first, so that the crumbs meet.
-        let earlier_len = earlier_end - earlier_start;
-        self.raw[earlier_start..start].rotate_left(earlier_len);
+        self.raw[earlier.start..start].rotate_left(earlier.len());
         self.raw.splice(start..start + BEFORE_VALUE, *b"; ");
-        let (start, end) = (start - earlier_len, self.raw.len());
+        let (start, end) = (start - earlier.len(), self.raw.len());
         let prefix = record_prefix("cookie".len(), end - start - BEFORE_VALUE);
         self.raw[start..start + RECORD_PREFIX].copy_from_slice(&prefix);
-        self.cookies = Some((start, end));
+        self.cookies = Some(start..end);
     }
 
+    /// Refuses a head that has grown too large, and drops the record at `start` if it is of no use.
     #[cold]
     fn check_size(&mut self, start: usize) -> Result<(), ConnectionError> {
-        if self.raw.len() - self.header_count.min(self.raw.len() / RECORD_PREFIX) * RECORD_EXCESS
-            > self.limits.max_head
-        {
+        // Headers that were dropped are still counted.
+        let records = self.header_count.min(self.raw.len() / RECORD_PREFIX);
+        if self.raw.len() - records * RECORD_EXCESS > self.limits.max_head {
             self.refuse(Refusal::HEAD_TOO_LARGE);
         }
         let is_target = self.head.target().end > start;
@@ -288,9 +296,9 @@ impl<'a> HeadBuilder<'a> {
         if !is_complete && !is_plain_connect || has_protocol && !is_connect {
             self.verdict = Verdict::Malformed;
         }
-        if self.header_count + usize::from(!self.head.authority.is_empty())
-            > self.limits.max_headers
-        {
+        // The authority counts, as `Host` does.
+        let header_count = self.header_count + usize::from(!self.head.authority.is_empty());
+        if header_count > self.limits.max_headers {
             self.refuse(Refusal::TOO_MANY_HEADERS);
         }
         if !matches!(self.verdict, Verdict::Request) {

@@ -46,7 +46,14 @@ impl Overhead {
     pub(super) fn new(limits: &Limits, now: Time) -> Self {
         let per_stream = limits.http2_max_streams.saturating_mul(STOCK_PER_STREAM);
         let stock = per_stream.saturating_add(BASE_STOCK).min(i32::MAX as usize) as i64;
-        Self { tokens: stock, reset_tokens: stock, stock, refilled: now, free_cancels: 0, cancel_period_ends: now }
+        Self {
+            tokens: stock,
+            reset_tokens: stock,
+            stock,
+            refilled: now,
+            free_cancels: 0,
+            cancel_period_ends: now,
+        }
     }
 
     #[inline(always)]

@@ -7,12 +7,12 @@ use super::control_frames::{SELF_DEPENDENCY, offers_websocket};
 use super::encode::{Encoder, SendHalf};
 use super::frame::{
     self, ConnectionError, END_HEADERS, END_STREAM, ErrorCode, FrameHeader, HAS_PRIORITY,
-    MAX_PAYLOAD, PADDED, fault, kind, read_u31,
+    MAX_PAYLOAD, PADDED, fault, kind, read_u31, window_of,
 };
 use super::head::{self, HeadBuilder, Trailers, Verdict};
 use super::overhead;
 use super::state::{Http2, Leaving, PartialData, Reading};
-use super::stream::{RecvHalf, Stream, window_of};
+use super::stream::{RecvHalf, Stream};
 use crate::message::{BodyLength, Refusal, RequestHead};
 use crate::metrics::Refused;
 use crate::router::RouteKind;
@@ -20,9 +20,10 @@ use crate::service::{self, ConnContext, Exchange, RequestLine, Wakeup};
 
 const BAD_PADDING: ConnectionError = fault!(Protocol, "a frame has more padding than payload");
 
-/// An honest block decodes to its strings and, once, to each entry of the tables. Each further
-/// such amount costs as much as a frame that serves no request.
+/// An honest block decodes to its strings and, once, to each entry of the tables.
 const HONEST_EXPANSION: usize = 8 * 1024;
+/// Each such amount beyond that costs as much as a frame that serves no request.
+const COSTLY_EXPANSION: usize = 1024;
 
 /// What the only response on a connection may send at once, without a stream's state.
 const LONE_QUANTUM: usize = 4 * MAX_PAYLOAD;
@@ -57,6 +58,8 @@ impl Http2 {
         Ok(())
     }
 
+    /// Takes a header block that is whole. A request is served from here, and is kept as a stream
+    /// only if it cannot be finished.
     #[inline(always)]
     pub(super) fn handle_block(
         &mut self,
@@ -123,12 +126,8 @@ impl Http2 {
             _ => service::serve(head, raw, body, &mut encoder, context),
         };
         if exchange.is_some() || !ends_stream {
-            self.keep_stream(
-                send,
-                (!ends_stream).then(|| RecvHalf::new(length)),
-                exchange,
-                context,
-            );
+            let recv = (!ends_stream).then(|| RecvHalf::new(length));
+            self.keep_stream(send, recv, exchange, context);
         }
         Ok(())
     }
@@ -146,7 +145,7 @@ impl Http2 {
         context: &mut ConnContext<'_>,
     ) -> Result<bool, ConnectionError> {
         if id > self.highest_stream + 2 {
-            self.skipped = (self.highest_stream, id);
+            self.skipped = self.highest_stream + 1..id;
         }
         self.highest_stream = id;
         self.idle_deadline = context.service.idle_deadline;
@@ -163,7 +162,7 @@ impl Http2 {
     ) -> Result<(), ConnectionError> {
         // Huffman's code and the records' prefixes make less than twice as much of a string.
         let excess = size.saturating_sub(2 * block_len + HONEST_EXPANSION);
-        self.charge(excess.div_ceil(HONEST_EXPANSION / 8) as i64 * overhead::FRAME, context)
+        self.charge(excess.div_ceil(COSTLY_EXPANSION) as i64 * overhead::FRAME, context)
     }
 
     /// Returns whether the new stream is not served. The client then knows that it may try again.
@@ -232,7 +231,7 @@ impl Http2 {
         let id = header.stream;
         let Some(at) = self.find(id)? else {
             return match id {
-                _ if self.skipped.0 < id && id < self.skipped.1 => {
+                _ if self.skipped.contains(&id) => {
                     Err(fault!(Protocol, "a new stream has a lower id than one before it"))
                 }
                 _ if id <= self.sender.highest_reset => self.charge(overhead::FRAME, context),

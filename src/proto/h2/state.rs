@@ -1,11 +1,14 @@
 //! All that an HTTP/2 connection remembers.
 
+use std::ops::Range;
+
 use super::continuation::PartialBlock;
 use super::encode::Sender;
 use super::frame::{ConnectionError, ErrorCode, fault};
 use super::hpack::HpackDecoder;
 use super::overhead::Overhead;
 use super::stream::Stream;
+use crate::metrics::Refused;
 use crate::service::{ConnContext, Service, Wakeup};
 use crate::sys::Time;
 
@@ -69,10 +72,11 @@ pub(in crate::proto) struct Http2 {
     pub(super) highest_stream: u32,
     /// What that was before the input at hand. The client has seen no answer to a higher one.
     pub(super) highest_before_input: u32,
-    /// The ids that the client has most recently skipped lie between these two.
-    pub(super) skipped: (u32, u32),
+    /// The ids that the client has most recently skipped.
+    pub(super) skipped: Range<u32>,
     /// The stream that sent last. The next round of turns starts behind it.
     pub(super) last_sender: u32,
+    /// When any stream last sent data.
     pub(super) last_data: Time,
     /// Made when the first stream has to wait.
     pub(super) wakeup: Option<Wakeup>,
@@ -80,6 +84,7 @@ pub(in crate::proto) struct Http2 {
     pub(super) liveness: Liveness,
     /// It counts while there is no stream.
     pub(super) idle_deadline: Time,
+    /// The earliest of all its deadlines, and its streams'.
     pub(super) deadline: Time,
     /// The deadline has passed, and the next call is to act on that.
     pub(super) is_expired: bool,
@@ -99,7 +104,7 @@ impl Http2 {
             closed_streams: 0,
             highest_stream: 0,
             highest_before_input: 0,
-            skipped: (0, 0),
+            skipped: 0..0,
             last_sender: 0,
             last_data: Time::ZERO,
             wakeup: None,
@@ -149,11 +154,12 @@ impl Http2 {
         code: ErrorCode,
         context: &mut ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
-        context.service.counters.refused(crate::metrics::Refused::Malformed);
+        context.service.counters.refused(Refused::Malformed);
         self.sender.reset(id, code, context.out);
         self.sender.overhead.charge_rapid_reset(context.service.now)
     }
 
+    /// Fails if the connection has run out of [tokens](super::overhead).
     pub(super) fn charge(
         &mut self,
         tokens: i64,

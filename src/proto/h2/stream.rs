@@ -5,7 +5,7 @@ use std::task::Waker;
 use http::HeaderMap;
 
 use super::encode::{Blocked, Encoder, SendHalf, SendState, Sender};
-use super::frame::{self, DEFAULT_WINDOW, ErrorCode, MAX_PAYLOAD, MAX_WINDOW};
+use super::frame::{self, ErrorCode, MAX_PAYLOAD, window_of};
 use super::stream_tunnel::StreamTunnel;
 use super::stream_waker::StreamWaker;
 use crate::buffer::{Backlog, Output};
@@ -16,12 +16,6 @@ use crate::sys::Time;
 
 /// A client may have this much data yet to read, in its own socket's buffer and in the server's.
 const MOST_UNREAD: u64 = 8 << 20;
-
-/// A window of the server's, from its setting. A client may use the default before it hears of a
-/// smaller one.
-pub(super) fn window_of(setting: usize) -> u32 {
-    setting.clamp(DEFAULT_WINDOW as usize, MAX_WINDOW as usize) as u32
-}
 
 /// The receiving half of a stream, while the client may send on it.
 pub(super) struct RecvHalf {
@@ -211,7 +205,7 @@ impl Stream {
         }
     }
 
-    /// Whether [`advance`](Self::advance) would get anywhere.
+    /// Whether [`advance`](Self::advance) would get anywhere. If so, it has to follow.
     #[inline]
     pub(super) fn take_turn(&mut self, sender: &Sender, context: &ConnContext<'_>) -> bool {
         let can_send = match self.send.blocked {

@@ -92,7 +92,9 @@ fn resets_past_the_free_ones_end() {
 
 #[test]
 fn reset_of_a_stream_that_has_ended_costs_a_token() {
-    assert_cost(1, Link::open(Limits::new(), [wide_opening(), get(1, "/")].concat()), |_| cancel(1));
+    assert_cost(1, Link::open(Limits::new(), [wide_opening(), get(1, "/")].concat()), |_| {
+        cancel(1)
+    });
 }
 
 #[test]

@@ -90,7 +90,9 @@ fn head_past_its_limit_ends_only_its_stream_whichever_field_is_large() {
 #[test]
 fn trailers_past_the_limits_get_431() {
     let mut link = Link::new();
-    for (id, fields) in ids(1, 2).zip([field("x", &"a".repeat(73 << 10)), field("x", "a").repeat(129)]) {
+    for (id, fields) in
+        ids(1, 2).zip([field("x", &"a".repeat(73 << 10)), field("x", "a").repeat(129)])
+    {
         link.send([post(id, "/count"), headers(id, &fields, END_STREAM)].concat());
         assert_eq!(link.seen.answer(id).whole().0, 431);
     }
