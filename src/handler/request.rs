@@ -126,6 +126,10 @@ impl<'a> Request<'a> {
         str::from_utf8(self.head.headers(self.raw).find(named)?.1).ok()
     }
 
+    pub(crate) fn is_grpc(&self) -> bool {
+        self.header("content-type").is_some_and(|it| it.starts_with("application/grpc"))
+    }
+
     /// Every header in the order of arrival, with its name in the case that was sent.
     pub fn headers(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> + use<'a> {
         self.head.headers(self.raw).map(|(name, value)| (checked(name), value))

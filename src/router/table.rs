@@ -11,7 +11,7 @@ use super::misses::Misses;
 use super::route::{Route, RouteKind};
 use super::short_paths::{ShortPath, ShortPaths};
 use super::spelling::Pattern;
-use crate::handler::{Error, ErrorHandler, Request};
+use crate::handler::{Error, ErrorHandler};
 
 /// All that answers on one path.
 #[derive(Clone)]
@@ -256,17 +256,13 @@ fn no_handler(allow: Option<String>, on_error: Option<ErrorHandler>) -> Route {
     let is_shaped = on_error.is_some();
     let route = Route::builtin(move |req, reply| match (&allow, is_shaped) {
         // tonic would read the text as a message, and report that fault in place of UNIMPLEMENTED.
-        (None, _) if cfg!(feature = "grpc") && is_grpc(req) => reply.status(status).empty(),
+        (None, _) if cfg!(feature = "grpc") && req.is_grpc() => reply.status(status).empty(),
         (Some(allow), false) => reply.status(status).header("Allow", allow).text(line),
         (None, false) => reply.status(status).text(line),
         (Some(allow), true) => Err(Error::new(status, line.trim_end()).with_header("Allow", allow)),
         (None, true) => Err(Error::new(status, line.trim_end())),
     });
     Route { on_error, ..route }
-}
-
-fn is_grpc(req: &Request<'_>) -> bool {
-    req.header("content-type").is_some_and(|it| it.starts_with("application/grpc"))
 }
 
 #[inline(never)]

@@ -1,6 +1,6 @@
 //! Where every request enters: it is routed, and answered at once if it can be.
 
-use http::{Method, StatusCode};
+use http::{Method, StatusCode, Version};
 
 use super::context::ConnContext;
 use super::exchange::{Exchange, PENDING_SIZE};
@@ -12,7 +12,7 @@ use super::send_body::BodyProgress;
 use super::state::Service;
 use crate::handler::{AsyncRequest, Outcome, Request, Shortcuts};
 use crate::message::{Coding, Refusal, RequestHead};
-use crate::router::Route;
+use crate::router::{Route, RouteKind};
 
 /// Starts on a request. `raw` begins with its head, and `body` is its body if all of that is at hand.
 ///
@@ -143,6 +143,14 @@ fn await_body(
 ) -> Option<Box<Exchange>> {
     let Request { head, raw, .. } = *request;
     let line = RequestLine::of(head, raw);
+    if route.kind == RouteKind::Builtin && head.version == Version::HTTP_2 && request.is_grpc() {
+        // Its body may not end before it has an answer, as when a tool asks for reflection.
+        responder.abandon_request_body();
+        return match inline::call(route, request, Shortcuts::default(), context) {
+            Outcome::Passed => pass(route, request, &[], responder, context),
+            _ => send_staged(line, responder, context),
+        };
+    }
     if !context.service.memory.admits(responder.other_requests() * PENDING_SIZE, head.len()) {
         return refuse_body(Refusal::NO_MEMORY, route, request, responder, context);
     }

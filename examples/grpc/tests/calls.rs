@@ -129,6 +129,17 @@ async fn content_type_lifts_no_limit_and_unknown_service_is_unimplemented() {
 }
 
 #[tokio::test]
+async fn two_way_call_to_an_unknown_service_is_unimplemented_before_it_ends() {
+    let router = || Router::new().get_async("/", async |_req| Ok(corelane::response::text("")));
+    on_both_backends(router, async |channel| {
+        let response = EchoClient::new(channel).chat(tokio_stream::pending()).await.unwrap();
+        let status = response.into_inner().message().await.unwrap_err();
+        assert_eq!(status.code(), Code::Unimplemented, "{status}");
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn call_is_served_beside_120_watches() {
     let (reporter, health) = tonic_health::server::health_reporter();
     let router = move || {

@@ -46,6 +46,11 @@ def main(scheme: str, address: str, root: str) -> None:
     outgoing.put(b"")
     assert list(chat) == [] and chat.code() == grpc.StatusCode.OK
 
+    # Tools try this first, and wait for its answer before they end their stream.
+    reflect = channel.stream_stream("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")
+    assert reflect(iter(outgoing.get, b""), timeout=30).code() == grpc.StatusCode.UNIMPLEMENTED
+    outgoing.put(b"")
+
     if scheme != "unix":
         assert b"127.0.0.1:" in channel.unary_unary("/echo.Echo/Locate")(b"")
     print("all answered")

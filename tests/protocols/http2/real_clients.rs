@@ -3,10 +3,11 @@
 use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 
-use corelane::{Backend, ServerHandle, response};
+use corelane::internal::Session;
+use corelane::{Backend, Limits, ServerHandle, response};
 use tokio::sync::Semaphore;
 
-use super::link::router;
+use super::link::{Link, router};
 use crate::common::http2::*;
 use crate::common::{self, PATIENCE, on_both_backends};
 
@@ -24,6 +25,22 @@ fn start(backend: Backend) -> (ServerHandle, Arc<Semaphore>, RawClient<TcpStream
     let socket = TcpStream::connect(server.local_addr()).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     (server, gate, RawClient::new(socket, wide_opening()))
+}
+
+#[test]
+fn grpc_call_without_a_route_is_answered_before_its_body_ends() {
+    for router in [
+        router(),
+        router().wrap(|req, reply, next| next.run(req, reply)),
+        router().wrap_async(async |req, next| Ok(next.run(req).await)),
+    ] {
+        let mut link = Link::over(Session::new(router, Limits::new()), wide_opening());
+        let call = [block("POST", "/no.Such/Call"), field("content-type", "application/grpc")];
+        link.send([headers(1, &call.concat(), 0), data(1, b"a message", 0)].concat());
+        assert_eq!(link.seen.answer(1).whole().0, 404);
+        link.send(data(1, b"another", END_STREAM));
+        link.assert_serves(3);
+    }
 }
 
 on_both_backends!(
