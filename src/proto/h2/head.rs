@@ -255,16 +255,15 @@ impl<'a> HeadBuilder<'a> {
     /// Refuses a head that has grown too large, and drops the record at `start` if it is of no use.
     #[cold]
     fn check_size(&mut self, start: usize) -> Result<(), ConnectionError> {
-        // Headers that were dropped are still counted.
-        let records = self.header_count.min(self.raw.len() / RECORD_PREFIX);
-        if self.raw.len() - records * RECORD_EXCESS > self.limits.max_head {
+        let size = self.raw.len() + self.dropped;
+        if size - self.header_count * RECORD_EXCESS > self.limits.max_head {
             self.refuse(Refusal::HEAD_TOO_LARGE);
         }
         let is_target = self.head.target().end > start;
         if !matches!(self.verdict, Verdict::Request) && !is_target {
             self.discard(start);
         }
-        if self.raw.len() + self.dropped > largest_block(self.limits) {
+        if size > largest_block(self.limits) {
             return Err(OVERSIZED);
         }
         Ok(())
