@@ -31,8 +31,9 @@ pub mod response;
 mod signatures;
 mod staged_call;
 
+pub use async_handler::AsyncHandler;
 #[cfg(feature = "tokio")]
-pub use async_handler::{AsyncHandler, RequestExt};
+pub use async_handler::RequestExt;
 pub(crate) use async_handler::{AsyncRequest, ResponseFuture};
 pub(crate) use async_request::{Spares, copy_head, restore_target};
 pub use body::Body;

@@ -14,9 +14,9 @@ pub(crate) use connection_info::ConnectionDetails;
 pub(crate) use connection_info::TlsDetails;
 pub use connection_info::{ConnectionInfo, PeerCredentials};
 pub(crate) use control_headers::{ControlHeaders, is_host};
-pub(crate) use headers::{
-    HeaderList, Headers, decimal, has_token, header_fault, is_named, is_token, joined,
-};
+#[cfg(any(feature = "http2", feature = "websocket"))]
+pub(crate) use headers::is_token;
+pub(crate) use headers::{HeaderList, Headers, decimal, has_token, header_fault, is_named, joined};
 #[cfg(feature = "http2")]
 pub(crate) use headers::{RECORD_PREFIX, push_record, record_prefix, split_record};
 #[cfg(feature = "files")]

@@ -12,6 +12,7 @@ pub(crate) enum Event {
     /// The loop of the worker with this index has ended.
     Drained(Role, usize, Result<(), ServerError>),
     /// The shutdown work of one worker's router is done.
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
     WorkDone,
     /// The runtime of the worker with this index has ended too, and its thread is about to end.
     Ended(Role, usize),
