@@ -24,12 +24,12 @@ state() {
     grep -o '^ip[a-z_]*' /proc/modules | sort
 }
 
-# serve: starts the server in a sandbox, and leaves its first words in $output.
+# serve STEERING: starts the server in a sandbox, and leaves its first words in $output.
 serve() {
     systemctl stop echo.service 2>/dev/null || true
     : >/run/echo.log
     systemd-run --quiet --collect --unit=echo -E CORELANE_LISTEN=0.0.0.0:8080 -E RUST_LOG=info \
-        -p DynamicUser=yes -p ProtectProc=invisible -p ProtectKernelTunables=yes \
+        -E CORELANE_STEERING="$1" -p DynamicUser=yes -p ProtectProc=invisible -p ProtectKernelTunables=yes \
         -p ProtectControlGroups=yes -p PrivateDevices=yes -p SystemCallFilter=@system-service \
         -p StandardOutput=append:/run/echo.log /usr/local/bin/corelane-echo
     soon "the server answers" 60 curl --fail http://127.0.0.1:8080/inspect
@@ -95,20 +95,22 @@ first_boot() {
     systemctl enable --now irqbalance
     install target/debug/examples/echo /usr/local/bin/corelane-echo
     meet_peer
-    serve
+    serve auto
     has "an untuned host keeps the hash" "steering off (auto" "$output"
     exits 0 corelane tune apply
     has "irqbalance is kept off" "--banirq=$(irqs input | tail -n 1)" "$(irqbalance_arguments)"
-    serve
-    has "a tuned host is steered" "arrive on each of CPUs 0-3" "$output"
+    soon "the running server begins to steer" 30 grep "is now cpu .* on each of CPUs 0-3" /run/echo.log
     same "every worker gets connections" "0 1 2 3" "$(serving_cpus 60)"
     # irqbalance acts every ten seconds, and would spread these at once.
     pin_all 2
     sleep 25
     same "irqbalance leaves them alone" "2 2 2 2" "$(affinities input)"
+    soon "the running server stops steering" 30 grep "is now off .* CPUs 0-1,3" /run/echo.log
+    same "so no worker goes idle" "0 1 2 3" "$(serving_cpus 60)"
+    serve cpu
     # On x86 an interrupt moves only after it has fired once more.
     serving_cpus 50 >/dev/null
-    same "connections follow the interrupts" 2 "$(serving_cpus 20)"
+    same "steered connections follow the interrupts" 2 "$(serving_cpus 20)"
     while serving_cpus 3; do sleep 1; done >/dev/null &
     exits 0 nobody corelane doctor --watch --count 5 --interval 2s --format json
     kill $!
