@@ -10,7 +10,7 @@ source tests/common/servers.sh
 
 python=${1:?name the folder of a Python 2.7 environment}/bin
 [[ -x $python/wstest ]] || "$python/pip" install --quiet autobahntestsuite==25.10.1
-cargo build --all-features --example async_service --example websocket_echo
+[[ -n ${EXAMPLES:-} ]] || cargo build --all-features --example async_service --example websocket_echo
 
 for run in {async_service,websocket_echo}-{epoll,io_uring}; do
     start "${run%-*}" CORELANE_BACKEND="${run#*-}"

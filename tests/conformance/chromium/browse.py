@@ -1,4 +1,7 @@
-"""Opens https://ADDRESS/ in Chromium, and prints its protocol, its text and a WebSocket's echo."""
+"""Opens a page in Chromium, runs the script on standard input there, and prints what that gives.
+
+Usage: browse.py URL PROFILE_FOLDER
+"""
 
 import json
 import os
@@ -7,19 +10,11 @@ import sys
 import time
 from typing import Any
 
-SCRIPT = """new Promise((resolve, reject) => {
-    const socket = new WebSocket(`wss://${location.host}/ws`);
-    const protocol = performance.getEntriesByType("navigation")[0].nextHopProtocol;
-    socket.onopen = () => socket.send("ping");
-    socket.onmessage = echo => resolve(`${protocol} ${document.body.innerText.trim()} ${echo.data}`);
-    socket.onerror = reject;
-})"""
-
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
 --disable-component-update --disable-sync --ignore-certificate-errors --remote-debugging-pipe""".split()
 
 
-def main(address: str, profile: str) -> None:
+def main(url: str, profile: str) -> None:
     flags = [*FLAGS, f"--user-data-dir={profile}", *(["--no-sandbox"] if os.getuid() == 0 else [])]
     # The DevTools protocol runs over descriptors 3 and 4, as JSON that ends with a NUL.
     command = ["sh", "-c", 'exec chromium "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", *flags]
@@ -37,13 +32,13 @@ def main(address: str, profile: str) -> None:
         try:
             target = call("Target.createTarget", {"url": "about:blank"})
             session = call("Target.attachToTarget", {**target, "flatten": True})
-            call("Page.navigate", {"url": f"https://{address}/"}, **session)
-            is_loaded = {"expression": "location.protocol == 'https:' && document.readyState == 'complete'"}
+            call("Page.navigate", {"url": url}, **session)
+            is_loaded = {"expression": "location.protocol != 'about:' && document.readyState == 'complete'"}
             give_up = time.monotonic() + 120
             while not call("Runtime.evaluate", is_loaded, **session)["result"].get("value"):
                 assert time.monotonic() < give_up, "the page does not load"
                 time.sleep(0.2)
-            result = call("Runtime.evaluate", {"expression": SCRIPT, "awaitPromise": True}, **session)
+            result = call("Runtime.evaluate", {"expression": sys.stdin.read(), "awaitPromise": True}, **session)
             print(result["result"].get("value", result))
         finally:
             browser.terminate()
