@@ -173,9 +173,7 @@ impl Subscriptions {
         context: &mut ConnContext<'_>,
     ) -> Result<(), Closed> {
         let mut mail = lock(&self.mailbox.mail);
-        if mail.has_overflowed {
-            return Err(Closed::failed(POLICY, "the client has fallen too far behind"));
-        }
+        mail.check_is_complete()?;
         while !context.is_full() && mail.write_next(context) {}
         if mail.frames.is_empty() {
             mail.frames = VecDeque::new();
@@ -189,15 +187,23 @@ impl Subscriptions {
     }
 
     /// Leaves the groups, and moves all that waits to the output.
-    pub(super) fn finish(self, context: &mut ConnContext<'_>) {
+    pub(super) fn finish(self, context: &mut ConnContext<'_>) -> Result<(), Closed> {
         let mailbox = Arc::clone(&self.mailbox);
         drop(self);
         let mut mail = lock(&mailbox.mail);
         while mail.write_next(context) {}
+        mail.check_is_complete()
     }
 }
 
 impl Mail {
+    fn check_is_complete(&self) -> Result<(), Closed> {
+        if self.has_overflowed {
+            return Err(Closed::failed(POLICY, "the client has fallen too far behind"));
+        }
+        Ok(())
+    }
+
     /// Moves the oldest frame to the output, and returns whether there was one.
     fn write_next(&mut self, context: &mut ConnContext<'_>) -> bool {
         let Some(Frame { opcode, payload, reservation }) = self.frames.pop_front() else {

@@ -237,16 +237,17 @@ impl Endpoint for TaskEndpoint {
         Ok(())
     }
 
-    fn close(&mut self, closed: Closed, context: Option<&mut ConnContext<'_>>) {
+    fn close(&mut self, closed: Closed, context: Option<&mut ConnContext<'_>>) -> Closed {
         let mut queues = self.channel.lock();
         queues.connection = None;
-        queues.close(closed);
+        queues.close(closed.clone());
         match context {
             Some(context) => while queues.write_next(context) {},
             None => queues.outbox = VecDeque::new(),
         }
         self.outbox.set(0);
         self.large_message = None;
+        closed
     }
 
     fn needs_waker(&self) -> bool {

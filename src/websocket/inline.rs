@@ -145,15 +145,19 @@ impl<F: FnMut(&mut InlineSocket<'_>, Event<'_>)> Endpoint for InlineEndpoint<F> 
         self.subscriptions.as_mut().map_or(Ok(()), |it| it.flush(waker, context))
     }
 
-    fn close(&mut self, closed: Closed, context: Option<&mut ConnContext<'_>>) {
-        if let (Some(subscriptions), Some(context)) = (self.subscriptions.take(), context) {
-            subscriptions.finish(context);
-        }
+    fn close(&mut self, closed: Closed, context: Option<&mut ConnContext<'_>>) -> Closed {
+        let closed = match (self.subscriptions.take(), context) {
+            (Some(subscriptions), Some(context)) => {
+                subscriptions.finish(context).err().unwrap_or(closed)
+            }
+            _ => closed,
+        };
         if let Some(mut callback) = self.callback.take() {
             let mut socket = InlineSocket { open: None, closing: None };
             let _ = panic::contain(|| callback(&mut socket, Event::Closed(&closed)));
             let _ = panic::contain(|| drop(callback));
         }
+        closed
     }
 
     #[inline(always)]

@@ -140,7 +140,7 @@ impl<E: Endpoint> Connection<E> {
         self.phase = if self.fault.is_some() { Phase::Over } else { next };
         self.deadline = context.service.now + context.service.limits.linger_timeout;
         self.leave_at = Time::NEVER;
-        self.endpoint.close(closed.clone(), Some(context));
+        let closed = self.endpoint.close(closed, Some(context));
         closed.write_frame(&mut context.out.buffer);
     }
 

@@ -43,8 +43,9 @@ pub(crate) trait Endpoint {
     fn flush(&mut self, waker: &Waker, context: &mut ConnContext<'_>) -> Result<(), Closed>;
 
     /// Tells the program, and moves the rest of its messages to the output. There is no `context`
-    /// if the connection is gone.
-    fn close(&mut self, closed: Closed, context: Option<&mut ConnContext<'_>>);
+    /// if the connection is gone. It returns what to tell the client: `closed`, unless that would
+    /// hide that messages are missing.
+    fn close(&mut self, closed: Closed, context: Option<&mut ConnContext<'_>>) -> Closed;
 
     /// Whether [`flush`](Self::flush) makes use of its waker.
     fn needs_waker(&self) -> bool;

@@ -89,6 +89,15 @@ on_both_backends!(
         }
     }
 
+    fn a_close_in_the_same_read_does_not_hide_that_messages_were_dropped(backend: Backend) {
+        let server = start(common::server(backend), &Broadcast::with_max_backlog(0));
+        let mut socket = join(&server);
+        socket.write(Message::text("one")).unwrap();
+        socket.write(Message::text("one too many")).unwrap();
+        socket.close(None).unwrap();
+        assert_eq!(close_code(&mut socket), 1008);
+    }
+
     fn a_socket_that_has_unsubscribed_gets_nothing_more(backend: Backend) {
         let room = Broadcast::new();
         let server = start(common::server(backend), &room);
