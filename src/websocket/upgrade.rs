@@ -70,8 +70,8 @@ impl Upgrade {
             ));
         }
         let key = values_of(SEC_WEBSOCKET_KEY).next();
-        let key = key.filter(|key| key.len() == 24 && key.ends_with(b"=="));
         let key = key
+            .filter(|key| is_key(key))
             .ok_or_else(|| Error::bad_request("Sec-WebSocket-Key has to be 16 bytes in base64"))?;
         let hash = sha1_smol::Sha1::from([key, KEY_SUFFIX].concat()).digest().bytes();
         let accept = BASE64_STANDARD.encode(hash).try_into()?;
@@ -168,6 +168,12 @@ impl Upgrade {
         }
         response
     }
+}
+
+/// Whether it is 16 bytes in base64.
+fn is_key(key: &[u8]) -> bool {
+    let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
+    key.strip_suffix(b"==").is_some_and(|digits| digits.len() == 22 && digits.iter().all(is_digit))
 }
 
 fn check_line(method: &Method, version: Version, has_body: bool) -> Result<(), Error> {

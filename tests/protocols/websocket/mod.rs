@@ -145,6 +145,7 @@ on_both_backends!(
             ("WebSocket\r", "h2c\r", 400),
             (", Upgrade", "", 400),
             ("ZQ==", "", 400),
+            ("ZQ==", "!!==", 400),
             (": 13", ": 8", 426),
         ] {
             assert_eq!(client.send(UPGRADE.replace(old, new)).response().status, status);
