@@ -10,7 +10,7 @@ mod write;
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub(crate) use epoll::EpollBackend;
 pub(crate) use listeners::{Arrival, Listener, NewSocket, is_listener_dead};
@@ -88,6 +88,11 @@ pub(crate) trait Backend {
 
     fn now(&self) -> Time {
         Time::now()
+    }
+
+    /// The time of day, for the `Date` field.
+    fn date(&self) -> SystemTime {
+        SystemTime::now()
     }
 
     /// Makes a wait end at this time. It replaces the time that was set before.

@@ -320,7 +320,7 @@ impl<B: Backend> Worker<B> {
 
     #[cold]
     fn renew_date(&mut self, now: Time) {
-        let date = SystemTime::now();
+        let date = self.backend.date();
         let past = date.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().subsec_nanos();
         self.resources.service.reply.set_date(date);
         self.next_second = now + Duration::from_nanos((1_000_000_000 - past).into());

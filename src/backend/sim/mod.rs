@@ -12,7 +12,7 @@ mod wire;
 use std::cell::{RefCell, RefMut};
 use std::io;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 pub(crate) use network::Network;
@@ -294,6 +294,10 @@ impl Backend for SimBackend {
 
     fn now(&self) -> Time {
         self.network.borrow().now
+    }
+
+    fn date(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + self.now().since(Time::ZERO)
     }
 
     fn set_alarm(&mut self, at: Time) {

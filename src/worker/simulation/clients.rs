@@ -54,6 +54,10 @@ pub(super) trait Conversation {
 }
 
 fn conversation(first_tag: usize, scenario: &Scenario, rng: &mut Rng) -> Box<dyn Conversation> {
+    #[cfg(feature = "websocket")]
+    if scenario.websocket && rng.u8(..4) > 0 {
+        return Box::new(super::websocket::Speaker::new(first_tag, scenario, rng));
+    }
     #[cfg(feature = "http2")]
     if scenario.http2 && rng.u8(..4) > 0 {
         return Box::new(super::h2::Speaker::new(first_tag, scenario, rng));

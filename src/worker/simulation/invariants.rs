@@ -120,6 +120,7 @@ pub(super) fn check_balance(machine: &Machine) {
 
 pub(super) fn check_nothing_is_left(machine: &mut Machine) {
     for thread in &mut machine.threads {
+        assert!(thread.run_tasks(), "a task has outlived its socket");
         let worker = &mut thread.worker;
         assert!(worker.slots.iter().all(Option::is_none), "a slot has leaked");
         assert_eq!(worker.resources.timers.pop_due(Time::NEVER), None, "a timer has leaked");

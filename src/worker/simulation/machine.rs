@@ -1,13 +1,15 @@
 //! Runs the workers, the clients and the operator on one virtual clock.
 
 use std::cell::RefCell;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Wake, Waker};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use fastrand::Rng;
+use tokio::task::LocalSet;
 
 use super::clients::Client;
 use super::routes::{self, Runtime};
@@ -32,6 +34,8 @@ impl Wake for Bell {
 /// A worker, and what the scheduler knows of it.
 pub(super) struct Thread {
     pub(super) worker: Worker<SimBackend>,
+    /// What its handlers have spawned.
+    tasks: LocalSet,
     bell: Arc<Bell>,
     state: ThreadState,
 }
@@ -55,6 +59,23 @@ impl Thread {
             && (self.worker.backend.flush().unwrap()
                 || self.worker.has_work_ready()
                 || self.bell.0.load(Relaxed))
+    }
+
+    fn turn(&mut self) {
+        self.bell.0.store(false, Relaxed);
+        let entered = self.tasks.enter();
+        self.worker.turn(None).unwrap();
+        drop(entered);
+        self.run_tasks();
+        if self.worker.is_finished() {
+            self.state = ThreadState::Finished;
+        }
+    }
+
+    /// Polls the tasks that have been woken, and returns whether all tasks have ended.
+    pub(super) fn run_tasks(&mut self) -> bool {
+        let waker = Arc::clone(&self.bell).into();
+        Pin::new(&mut self.tasks).poll(&mut Context::from_waker(&waker)).is_ready()
     }
 
     fn wakes_at(&self) -> Time {
@@ -108,7 +129,12 @@ impl Machine {
                 control,
             );
             worker.resources.service.wakes.set_worker(Arc::clone(&bell).into());
-            threads.push(Thread { worker, bell, state: ThreadState::Running });
+            threads.push(Thread {
+                worker,
+                tasks: LocalSet::new(),
+                bell,
+                state: ThreadState::Running,
+            });
         }
         let clients =
             (0..scenario.clients).map(|it| Client::new(it, &scenario, &mut rng)).collect();
@@ -142,11 +168,7 @@ impl Machine {
                 continue;
             }
             has_turned = true;
-            thread.bell.0.store(false, Relaxed);
-            thread.worker.turn(None).unwrap();
-            if thread.worker.is_finished() {
-                thread.state = ThreadState::Finished;
-            }
+            thread.turn();
         }
         if has_turned {
             let took = Duration::from_nanos(self.rng.u64(1..20_000));
@@ -162,12 +184,17 @@ impl Machine {
         network.now = network.now.max(time);
     }
 
-    /// Lets the kernel deliver what the closed sockets still hold.
+    /// Lets the kernel deliver what the closed sockets still hold, and the tasks come to their end.
     pub(super) fn run_out(&mut self) {
-        while let next = self.move_clients()
-            && next != Time::NEVER
-        {
-            self.skip_to(next);
+        loop {
+            self.runtime.set_time(self.now());
+            for thread in &mut self.threads {
+                thread.run_tasks();
+            }
+            match self.move_clients() {
+                Time::NEVER => return,
+                next => self.skip_to(next),
+            }
         }
     }
 

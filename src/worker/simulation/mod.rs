@@ -1,6 +1,7 @@
 //! Real workers against seeded clients, on a virtual clock.
 //!
-//! Only `h1` and `h2` know a protocol. They join the rest through [`clients::Conversation`].
+//! Only `h1`, `h2` and `websocket` know a protocol. They join the rest through
+//! [`clients::Conversation`].
 //!
 //! `SIM_SEEDS=100000` sets how many seeds are run. `SIM_SEED=7` replays one, with a trace.
 
@@ -17,6 +18,7 @@ mod record;
 mod routes;
 mod scenario;
 mod timeline;
+mod websocket;
 
 use std::collections::BTreeMap;
 use std::panic::catch_unwind;
@@ -37,6 +39,9 @@ use crate::sys::Time;
 
 /// Enough to meet every fate.
 const FEWEST_SEEDS: u64 = 1000;
+
+/// On the virtual clock. It is far more than any client's script takes.
+const LONGEST_RUN: Duration = Duration::from_hours(10);
 
 /// What one run came to.
 #[derive(Debug, PartialEq)]
@@ -106,6 +111,7 @@ fn run(seed: u64, trace: bool) -> Outcome {
     let mut admission = Admission::default();
     while !machine.is_finished() {
         if let Some(next) = machine.step() {
+            assert!(machine.now() < Time::ZERO + LONGEST_RUN, "a connection never ends");
             admission.check(&machine, next);
             machine.skip_to(next);
         } else {
@@ -146,7 +152,8 @@ fn judge(machine: &Machine, end: Time) -> Outcome {
         let closure = wire.closure.expect("it was never closed");
         let is_crowded = is_place_needed(scenario, &network, wire, closure)
             || is_descriptor_needed(&network, &timelines, closure.at);
-        let record = Record { scenario, wire, timeline: &timelines[worker], closure, is_crowded };
+        let timeline = &timelines[worker];
+        let record = Record { scenario, wire, timeline, runtime, closure, is_crowded };
         streams.extend(client.conversation.judge_streams(&record));
         let fate = client.conversation.judge(&record);
         fates.push(fate);

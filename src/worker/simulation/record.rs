@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::routes::Runtime;
 use super::scenario::Scenario;
 use super::timeline::{LONGEST_GRACE, SLACK, Timeline};
 use crate::backend::sim::{Closure, Progress, Wire};
@@ -12,6 +13,7 @@ use crate::sys::Time;
 
 /// Why a connection ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(not(feature = "websocket"), expect(dead_code))]
 pub(super) enum Fate {
     NeverAccepted,
     Reset,
@@ -29,10 +31,20 @@ pub(super) enum Fate {
     BodyTimeout,
     IdleTimeout,
     WriteTimeout,
+    /// The rest are WebSocket's.
+    SocketClosedByClient,
+    SocketClosedByHandler,
+    SocketRefused,
+    SocketBehind,
+    SocketDrained,
+    SocketSilent,
+    SocketLost,
 }
 
 impl Fate {
-    pub(super) const COUNT: usize = Self::WriteTimeout as usize + 1;
+    const LAST: Self =
+        if cfg!(feature = "websocket") { Self::SocketLost } else { Self::WriteTimeout };
+    pub(super) const COUNT: usize = Self::LAST as usize + 1;
 }
 
 /// How one of a connection's streams ended.
@@ -69,6 +81,8 @@ pub(super) struct Record<'a> {
     pub(super) scenario: &'a Scenario,
     pub(super) wire: &'a Wire,
     pub(super) timeline: &'a Timeline,
+    #[cfg_attr(not(feature = "websocket"), expect(dead_code))]
+    pub(super) runtime: &'a Runtime,
     pub(super) closure: Closure,
     /// Whether a new connection needed its place or its descriptor when it was closed.
     pub(super) is_crowded: bool,
@@ -91,7 +105,7 @@ impl Record<'_> {
     }
 
     /// When the worker knows of an acknowledgement at the latest. It has to look for them.
-    fn noticed(&self, acknowledged: Time) -> Time {
+    pub(super) fn noticed(&self, acknowledged: Time) -> Time {
         let interval = (self.scenario.limits.write_timeout / 8).min(Duration::from_secs(1));
         self.timeline.after(acknowledged, interval)
     }

@@ -67,6 +67,9 @@ pub(super) struct Runtime {
     now: Cell<Time>,
     sleepers: RefCell<Vec<(Time, Waker)>>,
     pub(super) calls: RefCell<Vec<Call>>,
+    /// The tag and the code of each close that a WebSocket's callback has heard of.
+    #[cfg(feature = "websocket")]
+    pub(super) closes: RefCell<Vec<(usize, u16)>>,
 }
 
 impl Runtime {
@@ -93,7 +96,7 @@ impl Runtime {
         sleepers.iter().map(|sleeper| sleeper.0).min().unwrap_or(Time::NEVER)
     }
 
-    async fn sleep(&self, time: Duration) {
+    pub(super) async fn sleep(&self, time: Duration) {
         let until = self.now.get() + time;
         poll_fn(|cx| {
             if self.now.get() >= until {
@@ -114,8 +117,11 @@ pub(super) fn router(runtime: &Rc<Runtime>, scenario: &Scenario) -> Router {
         Ok(content(req.param_as("tag")?, req.param_as("size")?))
     };
     let timeout = scenario.handler_timeout();
+    let router = Router::new();
+    #[cfg(feature = "websocket")]
+    let router = router.merge(super::websocket::router(runtime));
     let (hanging, runtime) = (Rc::clone(runtime), Rc::clone(runtime));
-    Router::new()
+    router
         .get_async("/Hang/{tag}/{size}/{nap}", async move |req| {
             hanging.log(req.param_as("tag")?, timeout, std::future::pending()).await
         })

@@ -28,6 +28,9 @@ pub(super) struct Scenario {
     pub(super) proxy: bool,
     /// The server speaks HTTP/2, and so do most clients.
     pub(super) http2: bool,
+    /// Most clients upgrade to WebSocket.
+    #[cfg(feature = "websocket")]
+    pub(super) websocket: bool,
     /// The largest body. Most runs have small ones, and small buffers to match, to be quick.
     pub(super) largest: usize,
     /// Whether the worker may run out of room for bodies.
@@ -90,6 +93,8 @@ impl Scenario {
             cancel_on_close: rng.u8(..5) == 0,
             proxy: rng.u8(..8) == 0,
             http2: rng.bool() && cfg!(feature = "http2"),
+            #[cfg(feature = "websocket")]
+            websocket: rng.u8(..4) == 0,
             largest,
             is_short_of_memory,
             drain,

@@ -195,7 +195,8 @@ impl<'a> Case<'a> {
             Kind::Hang => (503, false),
             _ => (200, false),
         };
-        assert_eq!((reply.status, reply.tag.is_none()), (status, is_refused), "{request:?}");
+        let has_route = request.kind != Kind::Malformed;
+        assert_eq!((reply.status, reply.tag.is_some()), (status, has_route), "{request:?}");
         if status == 200 && !request.head_only {
             let expected = content(request.tag, request.size);
             assert!(expected.starts_with(&reply.body), "the wrong body for {request:?}");

@@ -69,12 +69,10 @@ impl Speaker {
             }
         }
         self.credited = self.inbox.data.len();
-        if self.script.answers_pings {
-            for ping in &self.inbox.pings[self.pings_answered..] {
-                self.outbox.frame(PING, ACK, 0, ping);
-            }
-            self.pings_answered = self.inbox.pings.len();
+        for ping in self.inbox.pings.iter().take(self.script.pongs).skip(self.pings_answered) {
+            self.outbox.frame(PING, ACK, 0, ping);
         }
+        self.pings_answered = self.inbox.pings.len();
     }
 
     /// Takes the steps that only make frames, until one has to wait or is of another kind.

@@ -53,7 +53,9 @@ pub(super) struct Script {
     pub(super) requests: Vec<Request>,
     pub(super) steps: Vec<Step>,
     pub(super) window: u32,
-    pub(super) answers_pings: bool,
+    /// How many of the server's pings it answers. Reading one slowly counts as a sign of life, so
+    /// a client that answered all might never leave.
+    pub(super) pongs: usize,
     /// It writes in pieces of up to this size.
     pub(super) piece: usize,
     /// It makes these pauses wherever a piece ends, and so within frames.
@@ -92,7 +94,7 @@ impl Script {
             requests,
             steps,
             window: window(scenario, rng),
-            answers_pings: rng.u8(..6) > 0,
+            pongs: if rng.u8(..6) > 0 { 30 } else { 0 },
             piece: (scenario.largest / 20).max([10, 100, 1 << 20, 1 << 20][rng.usize(..4)]),
             halts: (0..halts).map(|_| scenario.long_pause(rng)).collect(),
         }
