@@ -158,7 +158,8 @@ fn echo(name: &'static str, about: &'static str, len: usize, depth: usize) -> Wo
     Workload {
         name, about, depth, protocol: WebSocket, path: "/ws".into(),
         expect: Expect::Exactly((b'a'..=b'z').cycle().take(len).collect()),
-        servers: "websocket_echo websocket_echo:epoll async_service fastwebsockets bun",
+        servers: "websocket_echo websocket_echo:epoll async_service async_service:epoll \
+                  fastwebsockets bun",
         against: "fastwebsockets bun", ..json()
     }
 }
