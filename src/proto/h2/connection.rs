@@ -352,6 +352,8 @@ impl Http2 {
     #[inline]
     fn liveness_deadline(&self, service: &Service) -> Time {
         match self.liveness {
+            // No frame may be sent yet, and the preface has a deadline of its own.
+            _ if matches!(self.reading, Reading::Preface) => Time::NEVER,
             Liveness::Heard(at) | Liveness::Pinged(at) => at + service.limits.http2_ping_interval,
             Liveness::HalfClosed => Time::NEVER,
         }
