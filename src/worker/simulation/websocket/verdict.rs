@@ -214,7 +214,10 @@ impl<'a> Case<'a> {
         match code_and_reason(close) {
             (1001, "the server is shutting down") => {
                 assert!(at >= timeline.drain, "there was no drain");
-                self.check_nothing_is_lost(unanswered, delivered.total_at(timeline.drain));
+                // Input that comes in the same turn as the order may be too late.
+                let before = delivered.times_after(Time::ZERO).filter(|&it| it < timeline.drain);
+                let len = before.last().map_or(0, |it| delivered.total_at(it));
+                self.check_nothing_is_lost(unanswered, len);
                 Fate::SocketDrained
             }
             (1001, "no answer to a ping") => {
@@ -239,8 +242,10 @@ impl<'a> Case<'a> {
                 Fate::SocketRefused
             }
             (code, _) => {
-                let cause = self.spoken().1.expect("a close without a cause");
-                assert_eq!(cause.due, Due::Close(code), "the wrong code");
+                let cause = self.client.queued.iter().find(|it| it.due == Due::Close(code));
+                let cause = cause.expect("a close without a cause");
+                let is_first = self.spoken().1.is_some_and(|first| first.end == cause.end);
+                assert!(is_first || self.may_give_up_on_task(), "the wrong code: {code}");
                 assert!(at >= delivered.time_of(cause.header.end), "a close before its cause");
                 let asked = delivered.time_of(cause.end).max(previous.done);
                 let due = timeline.after(asked, script.nap);
