@@ -37,8 +37,17 @@ describe() {
     RUSTDOC=$checkout/tests/common/unstable-rustdoc.sh cargo_in "$1" rustdoc --locked --lib "$2" -- \
         -Z unstable-options --output-format json --document-private-items --document-hidden-items \
         --cap-lints allow
-    mv "$json" "$3"
+    jq --compact-output "$mark_inferred_parameters" "$json" >"$3"
 }
+
+# `Router::get` and its kin take `impl InlineHandler<R>` or `impl InlineMiddleware<R>`, for the sake
+# of the compiler's errors. Each trait has one `R`, so it is always inferred, and a call that was
+# written for a method without type parameters names none. cargo-semver-checks only counts them, so
+# this marks `R` as a parameter that no caller names, like that of an `impl Trait`.
+mark_inferred_parameters='
+    (.index[].inner.function.generics.params // empty
+        | select(any(.name | test("^impl Inline(Handler|Middleware)<R>$")))
+        | .[] | select(.name == "R") | .kind.type.is_synthetic) = true'
 
 check_api() {
     local flag lost

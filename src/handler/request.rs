@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::net::{IpAddr, SocketAddr};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock};
 
@@ -23,11 +24,15 @@ pub struct Request<'a> {
     pub(crate) params: Option<&'a matchit::Params<'a, 'a>>,
     pub(super) pattern: &'a Option<Arc<str>>,
     pub(crate) info: &'a ConnectionInfo,
-    /// It has these only inside async middleware, and then its parameters are among them.
+    /// `None` outside async middleware. Inside it, the path's parameters are among these.
     pub(super) extensions: Option<&'a Extensions>,
-    /// It is not `Send` or `Sync`, so that it may come to hold what belongs to one worker.
+    /// A request is not `Send` or `Sync`, so that it may come to hold what belongs to one worker.
     local: PhantomData<*const ()>,
 }
+
+// Release 0.1.0 has these two, which `extensions` would take away. A request only lends them out.
+impl UnwindSafe for Request<'_> {}
+impl RefUnwindSafe for Request<'_> {}
 
 impl<'a> Request<'a> {
     #[inline(always)]
