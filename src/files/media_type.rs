@@ -48,6 +48,7 @@ fn corrected(extension: &str) -> Option<&'static str> {
         "deb" => "application/vnd.debian.binary-package",
         "rpm" => "application/x-rpm",
         "sqlite" => "application/vnd.sqlite3",
+        "mvt" => "application/vnd.mapbox-vector-tile",
         "stl" => "model/stl",
         "usdz" => "model/vnd.usdz+zip",
         _ => return None,

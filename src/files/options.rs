@@ -143,7 +143,9 @@ pub(super) fn check_header(name: &str, value: &str) -> io::Result<()> {
 fn check_value(value: &str) -> io::Result<()> {
     match HeaderValue::try_from(value) {
         Ok(_) => Ok(()),
-        Err(_) => Err(invalid(format!("the value {value:?} holds a control character"))),
+        Err(_) => Err(invalid(format!(
+            "the value {value:?} holds a control character, or text that is not ASCII"
+        ))),
     }
 }
 

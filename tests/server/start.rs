@@ -25,6 +25,7 @@ fn a_bad_variable_stops_the_start_with_its_name_and_what_it_accepts() {
         ("CORELANE_BUSY_POLL_PREFER", "maybe", "on or off"),
         ("CORELANE_HEAD_TIMEOUT", "10", "10s"),
         ("CORELANE_MAX_BODY", "1.5M", "8MiB"),
+        ("CORELANE_MAX_MEMORY", "512", "at least 64KiB"),
         ("CORELANE_MAX_HEAD", "0", "1 or more"),
         #[cfg(not(feature = "tls"))]
         ("CORELANE_TLS_CERT", "cert.pem", "feature `tls`"),

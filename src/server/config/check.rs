@@ -15,7 +15,6 @@ pub(crate) fn limits(server: &Server, names: &SettingNames) -> Result<(), Server
         ("CORELANE_MAX_HEAD", limits.max_head),
         ("CORELANE_MAX_UNSENT", limits.max_unsent),
         ("CORELANE_MAX_CONNECTIONS", limits.max_connections),
-        ("CORELANE_MAX_MEMORY", limits.max_memory.unwrap_or(usize::MAX)),
         ("CORELANE_HTTP2_MAX_STREAMS", limits.http2_max_streams),
     ];
     if let Some((name, _)) = at_least_one.iter().find(|(_, value)| *value == 0) {
@@ -38,6 +37,14 @@ pub(crate) fn limits(server: &Server, names: &SettingNames) -> Result<(), Server
     }
     if server.unix_socket_mode.is_some_and(|mode| mode > 0o777) {
         return Err(refusal(names, "CORELANE_UNIX_SOCKET_MODE", "0 to 777, in octal"));
+    }
+    // Whoever writes 512 or 4096 means megabytes, and would see every larger reply shed.
+    if limits.max_memory.is_some_and(|bytes| bytes < 64 * 1024) {
+        return Err(refusal(
+            names,
+            "CORELANE_MAX_MEMORY",
+            "at least 64KiB; a bare number is bytes",
+        ));
     }
     if limits.max_head > 1 << 30 {
         return Err(refusal(names, "CORELANE_MAX_HEAD", "at most 1GiB"));

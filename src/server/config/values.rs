@@ -7,6 +7,12 @@ use std::time::Duration;
 const ON: [&str; 5] = ["on", "true", "1", "yes", "enabled"];
 const OFF: [&str; 6] = ["off", "false", "0", "no", "none", "disabled"];
 
+/// Words that are meant as a switch, or as a kind, format or level of log, and not as a file's name.
+const NOT_FILES: &[&str] = &[
+    "y", "n", "enable", "disable", "default", "null", "console", "file", "syslog", "journal",
+    "journald", "text", "json", "common", "combined", "info", "debug",
+];
+
 /// Drops the white space around a value, and one pair of quotes.
 ///
 /// A file with Windows line ends leaves a CR, and `docker --env-file` passes quotes on.
@@ -97,16 +103,16 @@ pub(super) fn permissions(value: &str) -> Result<u32, String> {
 
 /// Where the access log goes, or `None` if it is off.
 pub(super) fn log_target(value: &str) -> Result<Option<String>, String> {
-    /// Words that are meant as a kind of log, and not as the name of a file.
-    const NOT_FILES: [&str; 6] = ["text", "json", "console", "syslog", "journald", "null"];
     if is_off(value) {
         Ok(None)
     } else if is_any_of(value, &["stdout", "stderr"]) {
         Ok(Some(value.to_ascii_lowercase()))
-    } else if is_on(value) || is_any_of(value, &NOT_FILES) {
+    } else if is_on(value) || is_any_of(value, NOT_FILES) {
         Err(format!("stdout, stderr, the path of a file (such as ./{value}), or off"))
     } else if value.contains(" #") {
         Err("no comment after its value: put that on a line of its own".into())
+    } else if value.starts_with(['"', '\'']) || value.ends_with(['"', '\'']) {
+        Err("no quote without its pair".into())
     } else {
         Ok(Some(value.to_owned()))
     }

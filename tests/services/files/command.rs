@@ -98,6 +98,7 @@ fn bad_setting_or_folder_is_named() {
         (["--header", "X-Frame-Options=DENY"], "NAME: VALUE"),
         (["--header", "A B: c"], "not a header's name"),
         (["--header", "A: b\r\nC: d"], "control character"),
+        (["--header", "X-Author: Zoë"], "not ASCII"),
         (["--header", "content-length: 5"], "sets content-length itself"),
         (["--charset", "latin 1"], "not the name of a charset"),
     ] {
@@ -164,7 +165,9 @@ fn limit_on_the_size_of_written_files_stops_no_download() {
     command.arg(site.path("")).args(["--listen", "127.0.0.1:0", "--workers", "1"]);
     let server = Process::start(&mut command);
     let mut client = server.connect();
-    (0..2).for_each(|_| assert_eq!(client.get("/medium").text(), content));
+    for _ in 0..2 {
+        assert_eq!(client.get("/medium").text(), content);
+    }
 }
 
 on_both_backends!(
