@@ -11,7 +11,7 @@ use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 use super::open_file::OpenFile;
-use crate::buffer::BodyChunk;
+use crate::buffer::{BodyChunk, MemoryAccount, Reservation};
 use crate::handler::FileSource;
 
 /// How many blocking threads one worker's files may occupy.
@@ -22,6 +22,9 @@ const READ_CHUNK: u64 = 128 * 1024;
 
 /// How much is brought into the page cache at a time, where the kernel sends from there.
 pub(super) const SENDFILE_CHUNK: u64 = 2 << 20;
+
+/// About what the allocator adds to a small block.
+const ALLOCATION_OVERHEAD: usize = 32;
 
 /// A worker's share of the blocking threads.
 #[derive(Clone)]
@@ -75,13 +78,22 @@ pub(super) struct FileBody {
     left: u64,
     /// The read of the first segment's next chunk, if it is under way.
     job: Option<Job>,
+    /// The memory that the segments took at the start.
+    reservation: Option<Reservation>,
 }
 
 impl FileBody {
     pub(super) fn new(disk: &Disk, file: Option<Arc<OpenFile>>, segments: Vec<Segment>) -> Self {
         debug_assert!(segments.iter().all(|segment| segment.len() > 0));
         let left = segments.iter().map(Segment::len).sum();
-        Self { disk: disk.clone(), file, segments: segments.into(), left, job: None }
+        Self {
+            disk: disk.clone(),
+            file,
+            segments: segments.into(),
+            left,
+            job: None,
+            reservation: None,
+        }
     }
 
     /// Reads the start of `range`, or with `takes_file` brings it into the page cache.
@@ -144,5 +156,19 @@ impl FileSource for FileBody {
 
     fn left(&self) -> u64 {
         self.left
+    }
+
+    fn count_against(&mut self, memory: &Arc<MemoryAccount>) {
+        let mut size = self.segments.capacity() * size_of::<Segment>();
+        for segment in &self.segments {
+            if let Segment::Memory(bytes) = segment {
+                size += bytes.len() + ALLOCATION_OVERHEAD;
+            }
+        }
+        self.reservation = Some(Reservation::for_output(size, memory));
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.reservation.as_ref().map_or(0, Reservation::bytes)
     }
 }

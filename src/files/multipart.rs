@@ -19,13 +19,13 @@ impl Multipart {
     pub(super) fn new(variant: &Variant, part_type: &str, ranges: Vec<Range<u64>>) -> Self {
         // The boundary is random, so that nobody can put it into a file beforehand.
         let boundary = format!("{:016x}", RandomState::new().hash_one(()));
-        let mut segments = Vec::new();
+        let mut segments = Vec::with_capacity(2 * ranges.len() + 1);
         for range in ranges {
             let stated = content_range(&range, variant.len);
             let head = format!(
                 "\r\n--{boundary}\r\nContent-Type: {part_type}\r\nContent-Range: {stated}\r\n\r\n"
             );
-            segments.push(Segment::Memory(head.into()));
+            segments.push(Segment::Memory(Bytes::copy_from_slice(head.as_bytes())));
             segments.push(match variant.slice(&range) {
                 Some(bytes) => Segment::Memory(bytes),
                 None => Segment::File(range),

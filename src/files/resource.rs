@@ -255,7 +255,10 @@ impl Variant {
     /// The bytes in `range`, if the content is in memory.
     pub(super) fn slice(&self, range: &Range<u64>) -> Option<Bytes> {
         debug_assert!(range.end <= self.len);
-        Some(self.bytes.as_ref()?.slice(range.start as usize..range.end as usize))
+        let whole = self.bytes.as_ref()?;
+        let part = &whole[range.start as usize..range.end as usize];
+        // A shared part would keep the whole file alive, while only its own length is counted.
+        Some(if part.len() == whole.len() { whole.clone() } else { Bytes::copy_from_slice(part) })
     }
 }
 

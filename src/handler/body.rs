@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::{fmt, io};
 
@@ -9,18 +10,23 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 
 use super::error::BoxError;
-use crate::buffer::BodyChunk;
+use crate::buffer::{BodyChunk, MemoryAccount};
 use crate::compression::CompressedBody;
 
 type Stream = Pin<Box<dyn http_body::Body<Data = Bytes, Error = BoxError>>>;
 
 /// A body of a known length whose parts may be sent straight from a file.
 pub(crate) trait FileSource {
-    /// The next piece, while any is left. It is in memory unless `takes_file`.
+    /// The next chunk, while any is left. It is in memory unless `takes_file`.
     fn poll_chunk(&mut self, cx: &mut Context<'_>, takes_file: bool)
     -> Poll<io::Result<BodyChunk>>;
 
     fn left(&self) -> u64;
+
+    /// Counts what the source holds against the worker's memory, from now until it is dropped.
+    fn count_against(&mut self, memory: &Arc<MemoryAccount>);
+
+    fn held_bytes(&self) -> usize;
 }
 
 /// The body of an async handler's response: bytes, or a stream of them.
@@ -90,7 +96,18 @@ impl Body {
 
     /// What the server holds to make this body.
     pub(crate) fn held_bytes(&self) -> usize {
-        if let Kind::Compressed(body) = &self.0 { body.held_bytes() } else { 0 }
+        match &self.0 {
+            Kind::Compressed(body) => body.held_bytes(),
+            Kind::FileSource(source) => source.held_bytes(),
+            Kind::Whole(_) | Kind::Stream(_) | Kind::Switching(_) => 0,
+        }
+    }
+
+    /// Has a body of the server's own count what it holds. A compressed one does so from the start.
+    pub(crate) fn count_against(&mut self, memory: &Arc<MemoryAccount>) {
+        if let Kind::FileSource(source) = &mut self.0 {
+            source.count_against(memory);
+        }
     }
 
     /// Like `poll_frame`, for a connection that may be able to send a file.
@@ -109,9 +126,9 @@ impl Body {
             Kind::Compressed(body) => {
                 body.poll_frame(cx).map_ok(|frame| frame.map_data(BodyChunk::Memory))
             }
-            Kind::FileSource(pieces) if pieces.left() > 0 => pieces
+            Kind::FileSource(source) if source.left() > 0 => source
                 .poll_chunk(cx, takes_file)
-                .map(|piece| Some(piece.map(Frame::data).map_err(Into::into))),
+                .map(|chunk| Some(chunk.map(Frame::data).map_err(Into::into))),
             Kind::Whole(_) | Kind::FileSource(_) | Kind::Switching(_) => Poll::Ready(None),
         }
     }
@@ -169,7 +186,7 @@ impl http_body::Body for Body {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         self.get_mut().poll_chunk(cx, false).map_ok(|frame| {
-            frame.map_data(|piece| match piece {
+            frame.map_data(|chunk| match chunk {
                 BodyChunk::Memory(bytes) => bytes,
                 BodyChunk::File(_) => unreachable!("no file was asked for"),
             })
@@ -179,7 +196,7 @@ impl http_body::Body for Body {
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Kind::Whole(bytes) => bytes.is_empty(),
-            Kind::FileSource(pieces) => pieces.left() == 0,
+            Kind::FileSource(source) => source.left() == 0,
             Kind::Switching(_) => true,
             Kind::Stream(stream) => stream.is_end_stream(),
             Kind::Compressed(body) => body.is_end_stream(),
@@ -189,7 +206,7 @@ impl http_body::Body for Body {
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Kind::FileSource(pieces) => SizeHint::with_exact(pieces.left()),
+            Kind::FileSource(source) => SizeHint::with_exact(source.left()),
             Kind::Switching(_) => SizeHint::with_exact(0),
             Kind::Stream(stream) => stream.size_hint(),
             Kind::Compressed(_) => SizeHint::default(),

@@ -1,7 +1,10 @@
 //! Undoing a request's `Content-Encoding`.
 
+use std::sync::Arc;
+
 use http::StatusCode;
 
+use crate::buffer::{MemoryAccount, Reservation};
 use crate::message::{BodyError, Coding};
 
 #[cfg(feature = "gzip")]
@@ -24,6 +27,14 @@ pub(crate) fn decoder(coding: Coding, limit: u64) -> Result<Option<Box<Decoder>>
         Coding::Gzip => Decoder::new(limit).map(Box::new).map(Some).ok_or(UNSUPPORTED),
         Coding::Other => Err(UNSUPPORTED),
     }
+}
+
+/// Counts the decoder, if there is one. Whoever owns the decoder keeps the result beside it.
+pub(crate) fn reserve(
+    decoder: Option<&Decoder>,
+    memory: &Arc<MemoryAccount>,
+) -> Option<Reservation> {
+    decoder.map(|_| Reservation::for_input(DECODER_SIZE, memory))
 }
 
 #[cfg(feature = "gzip")]

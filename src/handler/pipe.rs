@@ -8,7 +8,7 @@ use http::HeaderMap;
 use http_body::Frame;
 
 use crate::buffer::{MemoryAccount, Reservation};
-use crate::message::BodyError;
+use crate::message::{BodyError, map_overhead};
 
 /// The connection stops reading while this much waits for the reader.
 const CAPACITY: usize = 64 * 1024;
@@ -25,6 +25,7 @@ pub(crate) fn pipe(memory: &Arc<MemoryAccount>) -> (Writer, Reader) {
         lent: None,
         has_lent: false,
         end: None,
+        trailers_reservation: Reservation::for_input(0, memory),
         demand: Demand::Unasked,
         reader: None,
         writer: None,
@@ -53,6 +54,7 @@ struct Queue {
     has_lent: bool,
     /// The trailers, if any are still to be read, or why the body broke off.
     end: Option<Result<Option<HeaderMap>, BodyError>>,
+    trailers_reservation: Reservation,
     demand: Demand,
     reader: Option<Waker>,
     writer: Option<Waker>,
@@ -137,7 +139,11 @@ impl Writer {
     /// Ends the body. Only the first call counts.
     pub(crate) fn finish(&self, end: Result<Option<HeaderMap>, BodyError>) {
         let mut queue = self.0.lock();
-        queue.end.get_or_insert(end);
+        if let Ok(Some(trailers)) = queue.end.get_or_insert(end) {
+            let text = trailers.iter().map(|(name, value)| name.as_str().len() + value.len());
+            let size = map_overhead(trailers) + text.sum::<usize>();
+            queue.trailers_reservation.set(size);
+        }
         queue.lent = None;
         queue.writer = None;
         wake(&mut queue.reader);

@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use http_body::{Body, Frame, SizeHint};
 use serde::de::DeserializeOwned;
 
-use super::coding::Decoder;
+use super::coding::{self, Decoder};
 use super::error::Error;
 #[cfg(feature = "tower")]
 use super::layer_body::LayerBody;
@@ -18,9 +18,6 @@ use super::{parse, pipe};
 use crate::buffer::{MemoryAccount, Reservation};
 use crate::message::BodyError;
 use crate::metrics::Counters;
-
-/// A body up to this size is not worth a reservation of its own.
-const SMALL_BODY: usize = 4096;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, BodyError>>>;
 
@@ -67,6 +64,7 @@ struct Stream {
     /// How much the reader has yet to deliver, if that is known.
     remaining: Option<u64>,
     decoder: Option<Box<Decoder>>,
+    decoder_reservation: Option<Reservation>,
     /// Input that the decoder has yet to see.
     coded: Bytes,
     /// Kept so that reading on after an error cannot make the body look complete.
@@ -74,9 +72,12 @@ struct Stream {
 }
 
 impl RequestBody {
+    /// A whole body up to this size has no reservation of its own. It counts only if its handler waits.
+    pub(crate) const SMALL: usize = 4096;
+
     #[inline]
     pub(crate) fn whole(ready: Bytes, memory: &Arc<MemoryAccount>) -> Self {
-        let held = (ready.len() > SMALL_BODY)
+        let held = (ready.len() > Self::SMALL)
             .then(|| Box::new(Reservation::for_input(ready.len(), memory)));
         Self { ready, held, ..Self::default() }
     }
@@ -121,8 +122,16 @@ impl RequestBody {
         memory: Arc<MemoryAccount>,
     ) -> Self {
         let remaining = length.filter(|_| decoder.is_none());
-        let stream =
-            Stream { source, memory, remaining, decoder, coded: Bytes::new(), failed: None };
+        let decoder_reservation = coding::reserve(decoder.as_deref(), &memory);
+        let stream = Stream {
+            source,
+            memory,
+            remaining,
+            decoder,
+            decoder_reservation,
+            coded: Bytes::new(),
+            failed: None,
+        };
         Self { stream: Some(Box::new(stream)), ..Self::default() }
     }
 
@@ -214,6 +223,7 @@ impl Stream {
                     Some(Err(_)) | None => {
                         let last = decoder.finish().map_err(counted)?;
                         self.decoder = None;
+                        self.decoder_reservation = None;
                         last
                     }
                 }

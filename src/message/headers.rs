@@ -183,3 +183,10 @@ pub(crate) fn decimal(digits: &[u8]) -> Option<u64> {
         value.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into())
     })
 }
+
+/// About what `map` takes besides the bytes of its values. Even an empty header has a large entry.
+#[inline]
+pub(crate) fn map_overhead(map: &http::HeaderMap) -> usize {
+    const ENTRY_SIZE: usize = 160;
+    map.capacity().max(map.len()) * ENTRY_SIZE
+}

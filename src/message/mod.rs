@@ -16,7 +16,9 @@ pub use connection_info::{ConnectionInfo, PeerCredentials};
 pub(crate) use control_headers::{ControlHeaders, is_host};
 #[cfg(any(feature = "http2", feature = "websocket"))]
 pub(crate) use headers::is_token;
-pub(crate) use headers::{HeaderList, Headers, decimal, has_token, header_fault, is_named, joined};
+pub(crate) use headers::{
+    HeaderList, Headers, decimal, has_token, header_fault, is_named, joined, map_overhead,
+};
 #[cfg(feature = "http2")]
 pub(crate) use headers::{RECORD_PREFIX, push_record, record_prefix, split_record};
 #[cfg(feature = "files")]

@@ -2,7 +2,7 @@
 
 use super::state::Service;
 use crate::buffer::Reservation;
-use crate::handler::coding::{self, DECODER_SIZE};
+use crate::handler::coding;
 use crate::message::{BodyLength, Refusal, RequestHead};
 
 pub(super) struct Collector {
@@ -13,6 +13,7 @@ pub(super) struct Collector {
     /// The most that `bytes` can come to.
     most: u64,
     decoder: Option<Box<coding::Decoder>>,
+    decoder_reservation: Option<Reservation>,
 }
 
 impl Collector {
@@ -36,12 +37,13 @@ impl Collector {
             bytes: raw[..head.len()].to_vec(),
             reservation: Reservation::for_input(head.len(), &service.memory),
             most: body_len.saturating_add(head.len() as u64),
+            decoder_reservation: coding::reserve(decoder.as_deref(), &service.memory),
             decoder,
         }))
     }
 
     pub(super) fn held_bytes(&self) -> usize {
-        self.reservation.bytes() + self.decoder.as_ref().map_or(0, |_| DECODER_SIZE)
+        self.reservation.bytes() + self.decoder_reservation.as_ref().map_or(0, Reservation::bytes)
     }
 
     pub(super) fn push(&mut self, mut data: &[u8]) -> Result<(), Refusal> {
@@ -54,6 +56,7 @@ impl Collector {
     }
 
     pub(super) fn finish(&mut self) -> Result<(), Refusal> {
+        self.decoder_reservation = None;
         match self.decoder.take() {
             Some(mut decoder) => self.keep(&decoder.finish()?),
             None => Ok(()),

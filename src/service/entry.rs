@@ -110,7 +110,7 @@ fn send_staged(
         partial => {
             let mut exchange = Exchange::new(line, context);
             exchange.follow_head(partial, context.service);
-            Some(exchange.into_pending(line.target.len(), context.service))
+            Some(exchange.into_pending(0, context.service))
         }
     }
 }

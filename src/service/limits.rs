@@ -10,7 +10,7 @@ const MIB: usize = 1024 * KIB;
 
 const DEFAULT_MAX_BUFFERED: usize = 256 * MIB;
 
-/// The largest trailer section. It is small because the memory account does not count it.
+/// The largest trailer section. It is small because trailers are never refused for lack of memory.
 pub(crate) const MAX_TRAILERS: usize = 8 * KIB;
 
 /// A limit, for setting it from text.

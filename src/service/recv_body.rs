@@ -9,7 +9,7 @@ use http::HeaderMap;
 use super::collector::Collector;
 use super::responder::Responder;
 use super::state::Service;
-use crate::buffer::{Output, Reservation};
+use crate::buffer::Output;
 use crate::handler::RequestBody;
 use crate::handler::coding::{self, DECODER_SIZE};
 use crate::handler::pipe::{self, Demand};
@@ -44,11 +44,10 @@ pub(super) struct RecvBody {
     total_deadline: Time,
     /// The reader may collect the body unseen, as axum's extractors do.
     may_be_collected: bool,
-    _decoder: Option<Reservation>,
 }
 
 impl RecvBody {
-    /// Returns it with the handler's end of the body, if the route streams.
+    /// Also returns the handler's end of the body, if the route streams.
     pub(super) fn new(
         head: &RequestHead,
         raw: &[u8],
@@ -66,7 +65,6 @@ impl RecvBody {
         if decoder.is_some() && !memory.admits(0, DECODER_SIZE) {
             return Err(Refusal::NO_MEMORY);
         }
-        let _decoder = decoder.as_ref().map(|_| Reservation::for_input(DECODER_SIZE, memory));
         let (sink, reader) = if route.kind.streams() {
             let (writer, reader) = pipe::pipe(memory);
             if service.is_embedded {
@@ -86,7 +84,6 @@ impl RecvBody {
             waiting_since: None,
             total_deadline: Time::NEVER,
             may_be_collected: route.kind == RouteKind::Service && limit < u64::MAX,
-            _decoder,
         };
         Ok((Box::new(body), reader))
     }

@@ -57,6 +57,10 @@ pub(super) struct PendingLog {
 }
 
 impl PendingLog {
+    pub(super) fn size(&self) -> usize {
+        size_of::<Self>() + self.target.len()
+    }
+
     pub(super) fn log(&self, status: StatusCode, body_bytes: u64) {
         let Self { ref observer, ref method, ref target, version, peer, started } = *self;
         observer(&Record { method, target, version, peer, status, body_bytes, started });

@@ -7,6 +7,9 @@ use super::frame::MAX_PAYLOAD;
 use crate::buffer::{Output, Reservation};
 use crate::service::{ConnContext, OpenTunnel, Responder, Service, Tunnel};
 
+/// About what an idle tunnel holds, with its stream and its task. A connection can have hundreds.
+const IDLE_SIZE: usize = 2048;
+
 pub(super) struct StreamTunnel {
     /// `None` once it has ended, while its last output waits.
     pub(super) tunnel: Option<Box<dyn Tunnel>>,
@@ -18,12 +21,12 @@ pub(super) struct StreamTunnel {
 
 impl StreamTunnel {
     pub(super) fn new(open: OpenTunnel, service: &Service) -> Box<Self> {
-        let reservation = Reservation::for_output(0, &service.memory);
+        let reservation = Reservation::for_output(IDLE_SIZE, &service.memory);
         Box::new(Self { tunnel: Some(open(service)), out: Output::default(), sent: 0, reservation })
     }
 
     pub(super) fn held_bytes(&self) -> usize {
-        self.out.len() + self.tunnel.as_ref().map_or(0, |tunnel| tunnel.held_bytes())
+        IDLE_SIZE + self.out.len() + self.tunnel.as_ref().map_or(0, |tunnel| tunnel.held_bytes())
     }
 
     /// Ready when the tunnel has ended, and so has the stream's sending half.
@@ -42,7 +45,7 @@ impl StreamTunnel {
         self.tunnel.take_if(|tunnel| tunnel.advance(input, ended, waker, &mut inner).is_ready());
         let was_full = inner.is_full();
         let is_flushed = self.flush(encoder, context);
-        self.reservation.set(self.out.buffer.capacity());
+        self.reservation.set(IDLE_SIZE + self.out.buffer.capacity());
         if is_flushed && self.tunnel.is_none() {
             encoder.end(None, context.out);
             return Poll::Ready(());

@@ -22,13 +22,16 @@ use crate::handler::{
     AsyncRequest, CallState, Error, ErrorHandler, Request, RequestBody, ResponseFuture, copy_head,
     panic, restore_target,
 };
-use crate::message::{HeaderList, Negotiation, Refusal};
+use crate::message::{HeaderList, Negotiation, Refusal, map_overhead};
 use crate::metrics::{ABANDONED, TimedOut};
 use crate::router::{Route, Wrapping};
 use crate::sys::Time;
 
 /// About what a pending request holds besides its head and its bodies.
 pub(super) const PENDING_SIZE: usize = 1024;
+
+/// About what the task and the `http::Request` of a handler that waits hold besides the headers.
+const WAITING_SIZE: usize = 1024;
 
 /// How long async middleware may work on the 503 for a handler that has timed out.
 const MIDDLEWARE_GRACE: Duration = Duration::from_secs(1);
@@ -41,9 +44,15 @@ enum Stage {
     /// No handler is to see the request, and this is to be the answer. With the collector, which has
     /// the request's head, middleware has yet to run.
     Refused(Refusal, Option<Box<Collector>>),
-    /// The async handler has not been polled yet.
-    Called(ResponseFuture),
-    Waiting(ResponseFuture),
+    /// The async handler has not been polled yet. Its request holds `size` bytes besides the head.
+    Called {
+        future: ResponseFuture,
+        size: usize,
+    },
+    Waiting {
+        future: ResponseFuture,
+        reservation: Reservation,
+    },
     /// The async handler has failed, and this is to be the answer.
     Failed(Error),
     /// The head is being sent. This lasts only within one call.
@@ -83,19 +92,20 @@ pub(crate) struct Exchange {
     asks_to_close: bool,
     negotiation: Option<Negotiation>,
     on_error: Option<ErrorHandler>,
-    /// It is there if the route has async middleware.
+    /// `None` unless the route has async middleware.
     call: Option<Arc<CallState>>,
     handler_deadline: Time,
     cancel_on_close: bool,
     status: StatusCode,
     body_bytes: u64,
-    /// `None` once the request has been logged, or if nothing is.
+    /// `None` once the request has been logged, or if the server logs no requests.
     log: Option<Box<PendingLog>>,
     reservation: Option<Reservation>,
 }
 
 impl Exchange {
-    /// One for a request without a body to come. A `pass_`, `collect` or `follow_head` has to follow.
+    /// An exchange whose request has no body to come. The caller then passes the request on,
+    /// collects its body or follows its response's head.
     #[inline(always)]
     pub(super) fn new(line: RequestLine<'_>, context: &ConnContext<'_>) -> Self {
         Self {
@@ -117,9 +127,10 @@ impl Exchange {
         }
     }
 
-    /// Moves it to the heap, and counts it against the worker's memory.
+    /// Moves the exchange to the heap, and counts it against the worker's memory.
     pub(super) fn into_pending(mut self, head_len: usize, service: &Service) -> Box<Self> {
-        self.reservation = Some(Reservation::for_input(head_len + PENDING_SIZE, &service.memory));
+        let size = head_len + PENDING_SIZE + self.log.as_ref().map_or(0, |log| log.size());
+        self.reservation = Some(Reservation::for_input(size, &service.memory));
         Box::new(self)
     }
 
@@ -149,6 +160,9 @@ impl Exchange {
         let held = responder.other_requests() * PENDING_SIZE;
         if service.memory.admits(held, request.head.len()) {
             self.pass(route, request, passed, None, service);
+            if let Stage::Called { size, .. } = &mut self.stage {
+                *size += body.len().min(RequestBody::SMALL);
+            }
         } else {
             service.reply.passed_to = None;
             self.on_error = route.on_error.clone();
@@ -202,8 +216,10 @@ impl Exchange {
         if service.is_embedded && !request.head.authority.is_empty() {
             copied = copied.and_then(|()| restore_target(request, &mut passed));
         }
+        let params_size = if request.params.is_some() { request.path().len() } else { 0 };
+        let size = WAITING_SIZE + map_overhead(passed.headers()) + params_size;
         self.stage = match panic::catch(|| copied.map(|()| (handler.0)(passed))) {
-            Ok(Ok(future)) => Stage::Called(future),
+            Ok(Ok(future)) => Stage::Called { future, size },
             Ok(Err(error)) => Stage::Failed(error),
             Err(_) => Stage::Failed(service.panicked()),
         };
@@ -249,27 +265,31 @@ impl Exchange {
         }
     }
 
-    /// Whether it takes more of the request's body.
+    /// Whether the exchange takes more of the request's body.
     pub(crate) fn is_receiving(&self) -> bool {
         matches!(self.inbound, Inbound::Receiving(_))
     }
 
-    /// Whether it is to be dropped when the client closes.
+    /// Whether the exchange is to be dropped when the client closes.
     pub(crate) fn cancels_on_close(&self) -> bool {
         self.cancel_on_close
     }
 
     /// Whether the handler has yet to return, and is to go on if its client has left.
     pub(crate) fn has_handler_to_finish(&self) -> bool {
-        matches!(self.stage, Stage::Called(_) | Stage::Waiting(_)) && !self.cancel_on_close
+        matches!(self.stage, Stage::Called { .. } | Stage::Waiting { .. }) && !self.cancel_on_close
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
         let own = self.reservation.as_ref().map_or(0, Reservation::bytes);
         let input =
             if let Inbound::Receiving(body) = &self.inbound { body.held_bytes() } else { 0 };
-        let output = if let Stage::Sending(body) = &self.stage { body.held_bytes() } else { 0 };
-        own + input + output
+        let response = match &self.stage {
+            Stage::Waiting { reservation, .. } => reservation.bytes(),
+            Stage::Sending(body) => body.held_bytes(),
+            _ => 0,
+        };
+        own + input + response
     }
 
     /// Enters the last stage of the response, and logs the request.

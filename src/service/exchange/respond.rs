@@ -6,7 +6,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{Response, StatusCode};
 
 use super::{Exchange, Inbound, Progress, Stage};
-use crate::buffer::BodyChunk;
+use crate::buffer::{BodyChunk, Reservation};
 use crate::handler::{Body, Error, Outcome, Request, Shortcuts, panic, report_broken_body};
 use crate::message::{Framing, Refusal, decimal};
 use crate::service::collector::Collector;
@@ -91,12 +91,12 @@ impl Exchange {
         let cx = &mut Context::from_waker(waker);
         loop {
             match &mut self.stage {
-                Stage::Called(future) | Stage::Waiting(future) => {
+                Stage::Called { future, .. } | Stage::Waiting { future, .. } => {
                     if let Poll::Ready(result) = future.as_mut().poll(cx) {
                         self.stage = Stage::Answering;
                         self.send_head(result, waker, responder, context);
                         continue;
-                    } else if matches!(self.stage, Stage::Waiting(_)) {
+                    } else if matches!(self.stage, Stage::Waiting { .. }) {
                         return;
                     }
                 }
@@ -127,8 +127,10 @@ impl Exchange {
     ) {
         match std::mem::replace(&mut self.stage, Stage::Answering) {
             // Only a future that has to wait is worth a task.
-            Stage::Called(future) => {
-                self.stage = Stage::Waiting((context.service.executor.detach)(future));
+            Stage::Called { future, size } => {
+                let future = (context.service.executor.detach)(future);
+                let reservation = Reservation::for_input(size, &context.service.memory);
+                self.stage = Stage::Waiting { future, reservation };
             }
             Stage::Collected(collector) => self.call_inline(&collector, None, responder, context),
             Stage::Failed(error) => self.send_head(Err(error), waker, responder, context),
@@ -255,6 +257,7 @@ impl Exchange {
                 inline::send_whole(BodyChunk::Memory(std::mem::take(bytes)), responder, context)
             }
             None => {
+                body.count_against(&context.service.memory);
                 BodyProgress::Partial(SendBody::streaming(std::mem::take(body), framing.length))
             }
         };

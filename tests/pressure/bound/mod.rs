@@ -4,6 +4,7 @@
 
 mod clients;
 pub mod server;
+mod streams;
 
 use std::thread;
 use std::time::Instant;
@@ -110,7 +111,7 @@ on_both_backends!(
     }
 
     fn memory_is_given_back_while_another_client_keeps_downloading(backend: Backend) {
-        let server = Bounded::start_with(backend, 100 * MIB);
+        let server = Bounded::start_with(backend, 100 * MIB, &[]);
         let download = Download::Http(Scheme::Http1);
         // A much smaller reply would fit into the socket's buffer, and not be held.
         let ask = |_| download.ask(&server, "/repeat/x/200000").unwrap();

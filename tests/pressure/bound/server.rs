@@ -39,6 +39,11 @@ pub fn add_routes(router: Router) -> Router {
     if std::env::var_os("SUBJECT_BOUND").is_none() {
         return router;
     }
+    #[cfg(feature = "files")]
+    let router = match std::env::var_os("SUBJECT_FOLDER") {
+        Some(it) => router.nest("/files", corelane::Files::new(it).unwrap().cache_size(0).router()),
+        None => router,
+    };
     let shared = Bytes::from(vec![b'x'; SHARED]);
     let for_socket = shared.clone();
     router
@@ -47,6 +52,7 @@ pub fn add_routes(router: Router) -> Router {
             let blocks = stream::repeat_with(|| Ok::<_, Infallible>(vec![b'x'; 512 * KIB]));
             Ok(http::Response::new(Body::from_stream(blocks)))
         })
+        .get_async("/wait/{tag}", async |_req| std::future::pending().await)
         .post_async("/unread", async |_req| std::future::pending().await)
         .get_async("/socket/shared", async move |req| {
             let message = Message::Binary(for_socket.clone());
@@ -78,21 +84,20 @@ pub struct Bounded {
 
 impl Bounded {
     pub fn start(backend: Backend) -> Self {
-        Self::start_with(backend, BOUND)
+        Self::start_with(backend, BOUND, &[])
     }
 
-    pub fn start_with(backend: Backend, bound: usize) -> Self {
+    /// `variables` win over the usual ones.
+    pub fn start_with(backend: Backend, bound: usize, variables: &[(&str, &str)]) -> Self {
         let _turn = take_turn();
-        let (process, witness) = subject::start(
-            backend,
-            &[
-                ("SUBJECT_ASYNC", "1"),
-                ("SUBJECT_BOUND", "1"),
-                ("CORELANE_MAX_MEMORY", &bound.to_string()),
-                ("CORELANE_MAX_BUFFERED", &MAX_BUFFERED.to_string()),
-                ("CORELANE_HEAD_TIMEOUT", "1h"),
-            ],
-        );
+        let usual = [
+            ("SUBJECT_ASYNC", "1"),
+            ("SUBJECT_BOUND", "1"),
+            ("CORELANE_MAX_MEMORY", &bound.to_string()),
+            ("CORELANE_MAX_BUFFERED", &MAX_BUFFERED.to_string()),
+            ("CORELANE_HEAD_TIMEOUT", "1h"),
+        ];
+        let (process, witness) = subject::start(backend, &[&usual, variables].concat());
         let log = process.log();
         let secure = log.split_once(" (TLS)").unwrap().0.rsplit(' ').next();
         let admin = log.split_once("; admin ").unwrap().1.split_whitespace().next();
