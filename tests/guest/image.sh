@@ -34,7 +34,8 @@ if [[ ! -d $image ]]; then
     echo '127.0.0.1 localhost guest' >"$tree/etc/hosts"
     : >"$tree/etc/resolv.conf"
     mkdir "$tree/job" "$work/image"
-    echo '/dev/vdb /job ext4 defaults 0 0' >"$tree/etc/fstab"
+    # On a busy machine, udev takes longer to announce the disk than systemd would wait.
+    echo '/dev/vdb /job ext4 x-systemd.device-timeout=0 0 0' >"$tree/etc/fstab"
     printf '%s\n' '[Match]' 'Driver=virtio_net' '[Network]' 'Address=192.0.2.2/24' \
         'LinkLocalAddressing=no' >"$tree/etc/systemd/network/10-guest.network"
     {

@@ -80,7 +80,7 @@ timeout --foreground "$timeout" qemu-system-x86_64 \
     -accel tcg,thread=multi -machine q35 -cpu max -smp 4 -m 1024 -nodefaults -display none \
     -serial "file:$work/console" -serial "file:$work/output" -serial "file:$work/status" \
     -kernel "$GUEST_IMAGE/vmlinuz" -initrd "$GUEST_IMAGE/initrd.img" \
-    -append "root=/dev/vda rw console=ttyS0 no_timer_check quiet" \
+    -append "root=/dev/vda rw console=ttyS0 no_timer_check quiet systemd.default_timeout_start_sec=600" \
     -drive "file=$GUEST_IMAGE/root.img,format=raw,if=virtio,snapshot=on" \
     -drive "file=$work/job.img,format=raw,if=virtio" \
     -netdev tap,id=n0,ifname=tap0,script=no,downscript=no,queues=4,vhost=off \
