@@ -1,8 +1,9 @@
 #!/bin/bash
 # Builds the Containerfile, and runs the image with the Kubernetes manifest's settings.
 #
-# It needs root, and Debian's podman, crun, mmdebstrap, python3-yaml, curl and jq. It pulls no image:
-# mmdebstrap makes the two bases, and the build borrows this machine's Rust and target folder.
+# It needs root, and Debian's buildah, mmdebstrap, iproute2, python3-yaml, curl and jq. It pulls no
+# image: mmdebstrap makes the two bases, and the build borrows this machine's Rust and target folder.
+# buildah runs the image in a chroot, which needs no cgroups.
 # $GUEST_CACHE and $GUEST_MIRROR are as for tests/guest/image.sh.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -29,9 +30,15 @@ ip link set lo up
 work=/run/corelane-container
 mount -t tmpfs tmpfs /run
 mkdir $work
-podman() {
-    command podman --root $work/store --runroot $work/state --runtime "${RUNTIME:-crun}" \
-        --cgroup-manager cgroupfs --events-backend none "$@"
+buildah() { command buildah --root $work/store --runroot $work/state "$@"; }
+
+# import_base NAME VARIABLE=VALUE...
+import_base() {
+    local container variables=("${@:2}")
+    container=$(buildah from scratch)
+    buildah add --quiet "$container" "$cache/container-$1.tar" /
+    buildah config "${variables[@]/#/--env=}" "$container"
+    buildah commit --quiet --rm "$container" "localhost/$1"
 }
 
 echo "# the build"
@@ -39,9 +46,9 @@ rust=$(rustc --print sysroot) crates=${CARGO_HOME:-$HOME/.cargo}
 settings=("PATH=$rust/bin:/usr/bin:/bin" "CARGO_HOME=$crates" CARGO_NET_OFFLINE=true)
 # With this machine's profile, the build finds the dependencies ready in the target folder.
 for name in "${!CARGO_PROFILE_@}"; do settings+=("$name=${!name}"); done
-podman import --quiet "${settings[@]/#/--change=ENV }" "$cache/container-build.tar" localhost/build
-podman import --quiet "$cache/container-run.tar" localhost/run
-podman build --isolation chroot --pull-never --file deploy/container/Containerfile --tag corelane \
+import_base build "${settings[@]}"
+import_base run PATH=/usr/local/bin:/usr/bin:/bin
+buildah build --isolation chroot --pull-never --file deploy/container/Containerfile --tag corelane \
     --build-arg BUILD_IMAGE=localhost/build --build-arg BASE_IMAGE=localhost/run \
     --volume "$rust:$rust:ro" --volume "$crates:$crates" --volume "$PWD/target:/src/target" .
 
@@ -49,7 +56,6 @@ pod=$(/usr/bin/python3 -c 'import json, sys, yaml; print(json.dumps(next(yaml.sa
     <deploy/container/kubernetes.yaml | jq .spec.template.spec)
 mapfile -t variables < <(jq -r '.containers[0].env[] | "--env=\(.name)=\(.value)"' <<<"$pod")
 get() { curl --silent --fail --noproxy '*' --max-time 20 "http://127.0.0.1:$1"; }
-logs() { podman logs server 2>&1; }
 
 # probe KIND: asks for what that probe of the manifest does.
 probe() {
@@ -58,52 +64,60 @@ probe() {
 }
 not_ready() { ! probe readiness; }
 
-# start PODMAN-ARGUMENT...: the network is this script's own.
+# start PROFILE COMMAND...: on this script's own network. An empty seccomp profile is the runtime's.
 start() {
-    podman run --detach --replace --name server --network host --cgroups disabled --log-driver k8s-file \
-        --ulimit host --read-only --read-only-tmpfs=false --cap-drop all --security-opt no-new-privileges \
-        "${variables[@]}" "$@" >/dev/null
-    soon "it is ready" 30 probe readiness
+    container=$(buildah from --pull-never --cap-drop all ${1:+--security-opt "seccomp=$1"} corelane)
+    buildah run --isolation chroot "${variables[@]}" "$container" -- "${@:2}" </dev/null &>$work/log &
+    runner=$!
+    (soon "it is ready" 60 probe readiness) || fail "$(<$work/log)"
+    server=$(ss -Hltnp | sed -n '1s/.*pid=\([0-9]*\).*/\1/p')
+}
+
+ends() {
+    wait "$runner" || fail "it ended with $?: $(<$work/log)"
+    same "it ends in good order, and has written no file" "" "$(find "$(buildah mount "$container")" ! -user 0)"
 }
 
 stop() {
-    podman kill --signal TERM server >/dev/null
-    same "SIGTERM ends it in good order" 0 "$(podman wait server)"
+    kill -TERM "$server"
+    ends
 }
 
+default=$(buildah inspect --type image corelane | jq -r '.OCIv1.config.Cmd[0]')
 # With this profile, a call that is not listed kills the server instead of failing unseen.
 jq '.defaultAction = "SCMP_ACT_KILL_PROCESS" | del(.defaultErrnoRet)' deploy/container/seccomp.json >$work/strict.json
 
 echo "# the manifest's settings"
-start --security-opt seccomp=deploy/container/seccomp.json corelane
-has "the profile allows io_uring" "backend io_uring" "$(logs)"
+start "$PWD/deploy/container/seccomp.json" "$default"
+soon "the profile allows io_uring" 10 grep "backend io_uring" $work/log
 same "it serves" '{"message":"Hello, World!"}' "$(get 8080/json)"
 exits 0 probe liveness
 same "as the manifest's user, without a capability, and filtered" \
     "$(jq .securityContext.runAsUser <<<"$pod") 0000000000000000 2" \
-    "$(awk '/^(Uid|CapEff|Seccomp):/ { print $2 }' "/proc/$(podman inspect --format '{{.State.Pid}}' server)/status" | xargs)"
-podman kill --signal TERM server >/dev/null
+    "$(awk '/^(Uid|CapEff|Seccomp):/ { print $2 }' "/proc/$server/status" | xargs)"
+kill -TERM "$server"
 soon "after SIGTERM it is not ready" 5 not_ready
 exits 0 get 8080/json
-same "and then ends in good order" 0 "$(podman wait server)"
+ends
 
 echo "# the profile lists every call that the programs make"
 quick=(--env CORELANE_SHUTDOWN_DELAY=0s)
 for backend in io_uring epoll; do
-    strict=("${quick[@]}" --env CORELANE_BACKEND="$backend" --security-opt seccomp="$work/strict.json")
-    start "${strict[@]}" --env CORELANE_ACCESS_LOG=stdout --env CORELANE_BUSY_POLL=1us corelane
+    variables=("${quick[@]}" --env CORELANE_BACKEND="$backend" --env CORELANE_ACCESS_LOG=stdout --env CORELANE_BUSY_POLL=1us)
+    start $work/strict.json "$default"
     exits 0 get 8080/json
     exits 0 get 9090/metrics
     stop
-    start "${strict[@]}" corelane corelane serve --list /usr
+    start $work/strict.json corelane serve --list /usr
     has "it lists a folder" corelane-server "$(get 8080/local/bin/)"
-    exits 0 cmp <(get 8080/local/bin/corelane) <(podman cp server:/usr/local/bin/corelane - | tar -xO)
+    exits 0 cmp <(get 8080/local/bin/corelane) "$(buildah mount "$container")/usr/local/bin/corelane"
     stop
 done
 
 echo "# the runtime's own profile"
-start "${quick[@]}" corelane
-has "it falls back to epoll" "backend epoll" "$(logs)"
+variables=("${quick[@]}")
+start '' "$default"
+soon "it falls back to epoll" 10 grep "backend epoll" $work/log
 exits 0 get 8080/json
 stop
 echo "All passed."
