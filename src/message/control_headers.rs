@@ -107,6 +107,11 @@ impl ControlHeaders {
         Ok(())
     }
 
+    /// Lets the request pass without `Host`. This comes after the last [`note`](Self::note).
+    pub(crate) fn waive_host(&mut self) {
+        self.host = true;
+    }
+
     /// Checks the headers of an HTTP/1 request as a whole, and enters what they say in `head`.
     pub(crate) fn conclude(self, head: &mut RequestHead) -> Result<(), Refusal> {
         let modern = head.version == Version::HTTP_11;

@@ -288,6 +288,17 @@ on_both_backends!(
         }
     }
 
+    fn host_may_be_missing_but_not_repeated(backend: Backend) {
+        let has_host = async |request: Request| request.headers().contains_key("host").to_string();
+        let program = Program::start(backend, get(has_host));
+        let mut client = program.connect();
+        for target in ["/", "http://example.test"] {
+            let request = format!("GET {target} HTTP/1.1\r\n\r\n");
+            assert_eq!(client.send(request).response().text(), "false");
+        }
+        assert_eq!(client.send(head("GET /", &["Host: other"])).response().status, 400);
+    }
+
     fn slow_head_times_out(backend: Backend) {
         let time = Duration::from_millis(50);
         let program = Program::with(backend, hello(), |it| it.limits(|it| it.head_timeout(time)));
