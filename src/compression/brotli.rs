@@ -12,7 +12,7 @@ const QUALITY: u32 = 4;
 const WINDOW_BITS: u32 = 16;
 const BUFFER_SIZE: usize = 4096;
 
-/// It has a writer from the start of a body to its end.
+/// The writer is there from the start of a body to its end.
 #[derive(Default)]
 pub(super) struct Brotli(Option<CompressorWriter<Vec<u8>>>);
 

@@ -5,11 +5,11 @@ use std::io;
 /// What an encoder does with the input that it holds back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Flush {
-    /// It may keep it.
+    /// The encoder may keep that input.
     No,
-    /// It writes out all of it, so that the client can decode all that was given so far.
+    /// The encoder writes it all out, so that the client can decode all that was given so far.
     Sync,
-    /// It writes out all of it, and ends the body.
+    /// The encoder writes it all out, and ends the body.
     Finish,
 }
 

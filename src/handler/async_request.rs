@@ -24,7 +24,7 @@ const LONG_HEAD: usize = 256;
 pub(crate) struct Spares {
     /// The last response's map, emptied.
     pub(crate) headers: HeaderMap,
-    /// Its room is used again once the requests before have let go of it.
+    /// Where heads are copied to. The space is used again once earlier requests have let go of it.
     heads: BytesMut,
     layouts: HeaderLayouts,
     /// A buffer for a small reply while it is compressed.

@@ -7,7 +7,7 @@ use super::pipe;
 use crate::buffer::MemoryAccount;
 use crate::message::{Negotiation, Refusal};
 
-/// It is one of the request's extensions, on a route that has async middleware.
+/// What an exchange tells its async middleware, through one of the request's extensions.
 pub(crate) struct CallState {
     /// The server has refused the request, and this is to stand in for the handler's answer.
     pub(crate) refusal: Option<Refusal>,
@@ -22,7 +22,7 @@ pub(crate) struct CallState {
 
 /// The handler's timeout becomes an error inside the middleware, so that this sees the 503.
 enum Timeout {
-    /// It has not passed. The waker is there once middleware has had to wait.
+    /// The timeout has not passed. The waker is there once middleware has had to wait.
     Running(Option<Waker>),
     Passed,
     /// The innermost call that was waiting has been ended for it.

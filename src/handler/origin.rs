@@ -7,7 +7,7 @@ use matchit::Params;
 
 use crate::message::ConnectionInfo;
 
-/// It is one of the request's extensions, so it stays when the body is taken or replaced.
+/// A request's connection and route. As an extension, it stays when the body is taken or replaced.
 #[derive(Clone)]
 pub(super) struct Origin {
     pub(super) info: ConnectionInfo,

@@ -222,7 +222,7 @@ impl Drop for Reader {
 pub(crate) struct Collection(Pipe);
 
 impl Collection {
-    /// One that does not end with a connection's pipe, for chunks that a layer has made.
+    /// A collection that belongs to no connection's pipe, for chunks that a layer has made.
     #[cfg(feature = "tower")]
     pub(super) fn detached(memory: &Arc<MemoryAccount>) -> Self {
         Self(pipe(memory).1.0.clone())

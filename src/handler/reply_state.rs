@@ -21,9 +21,9 @@ pub(crate) struct Shortcuts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Unfinished,
-    /// It was plain, and is in the output, with a body of this length.
+    /// The reply was plain, and is in the output, with a body of this length.
     Written(usize),
-    /// Its head is in [`ReplyState::head`], and its body in `chunk`, or else in `body`.
+    /// The reply's head is in [`ReplyState::head`], and its body in `chunk`, or else in `body`.
     Staged,
     /// The handler in [`ReplyState::passed_to`] is to answer.
     Passed,
@@ -56,7 +56,7 @@ impl ReplyState {
         state
     }
 
-    /// One for a reply that is not sent as it is.
+    /// The state for a reply that middleware gets as a response, and that so needs no `Date`.
     pub(super) fn undated() -> Self {
         let head = ResponseHead::new();
         Self {

@@ -71,10 +71,10 @@ pub(crate) enum Coding {
 /// What becomes of an HTTP/1 connection after a reply.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Persistence {
-    /// It stays open, as HTTP/1.1 assumes.
+    /// The connection stays open, as HTTP/1.1 assumes.
     #[default]
     Implied,
-    /// It stays open, which an HTTP/1.0 client has to be told.
+    /// The connection stays open, which an HTTP/1.0 client has to be told.
     KeepAlive,
     Close,
 }

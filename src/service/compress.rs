@@ -11,8 +11,8 @@ use crate::compression::{self, CompressedBody, STEP};
 use crate::handler::{Body, ReplyState};
 use crate::message::{Framing, Negotiation, ResponseCoding};
 
-/// Compresses a staged reply where it lies. One that is too large for that is sent as a stream, and
-/// only then does this say how far it has got.
+/// Compresses a staged reply in place, and returns `None`: the caller still sends it. A reply that
+/// is too large for that is begun here as a stream, and its progress is returned.
 #[inline(never)]
 pub(super) fn staged(
     negotiation: Negotiation,

@@ -16,12 +16,12 @@ pub(crate) struct ConnContext<'a> {
     /// `out` goes to a socket as it is, without TLS.
     pub(crate) direct: bool,
     pub(crate) info: &'a ConnectionInfo,
-    /// What stands for the connection in the queue of those that are woken.
+    /// The connection's id in the worker's `WakeQueue`.
     pub(crate) token: u64,
 }
 
 impl ConnContext<'_> {
-    /// If a call leaves it full, the connection is called again when there is room.
+    /// Whether the output is full. If a call leaves it so, the connection is called again when there is room.
     #[inline(always)]
     pub(crate) fn is_full(&self) -> bool {
         self.out.buffer.len() >= self.room || self.out.has_splice()

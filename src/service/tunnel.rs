@@ -26,8 +26,8 @@ pub(crate) trait Tunnel {
 
     fn deadline(&self) -> Time;
 
-    /// Deadlines up to `now` have passed. Until this says so they have not, whatever the clock
-    /// says: the input that meets them may be waiting in the socket.
+    /// Tells the tunnel that its deadlines up to `now` have passed. It must not judge that by the
+    /// clock, since the input that meets them may be waiting in the socket.
     fn expire(&mut self, now: Time);
 
     /// The peer is taking output that was made earlier, so it cannot yet answer what came later.
@@ -35,13 +35,13 @@ pub(crate) trait Tunnel {
 
     fn held_bytes(&self) -> usize;
 
-    /// Whether it keeps the waker that it is given. One that does not is spared its cost. When this
+    /// Whether the tunnel keeps the waker that it is given. If not, no waker is made. When this
     /// becomes true, [`advance`](Self::advance) is called again with a real one.
     fn needs_waker(&self) -> bool {
         true
     }
 
-    /// Whether it holds nothing, and waits for nothing but input or a wake-up.
+    /// Whether the tunnel holds nothing, and waits for nothing but input or a wake-up.
     fn is_idle(&self) -> bool {
         false
     }

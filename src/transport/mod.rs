@@ -93,7 +93,7 @@ impl Transport {
         self.plain_output.len() + self.unfinished.bytes()
     }
 
-    /// Whether it has nothing more to do, and can be dropped.
+    /// Whether the transport has nothing more to do, and can be dropped.
     pub(crate) fn is_transparent(&self) -> bool {
         #[cfg(feature = "tls")]
         if self.tls.is_some() {
