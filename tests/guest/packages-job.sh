@@ -17,6 +17,13 @@ tuning() {
     sysctl -a --pattern 'somaxconn|backlog|tcp_congestion'
     cat /sys/class/net/*/queues/*/[rx]ps_cpus 2>/dev/null || true
 }
+# virtio gives each queue a CPU by itself, and a server would steer before any tuning.
+unpin_interrupts() {
+    local irq
+    awk '$NF ~ /^virtio[0-9]+-input/ { print $1 + 0 }' /proc/interrupts | while read -r irq; do
+        echo 0-3 >"/proc/irq/$irq/smp_affinity_list"
+    done
+}
 leftovers() { find /etc /usr /var/lib/corelane-* -path '*corelane*' ! -type d ! -name lock 2>/dev/null | sort | xargs; }
 
 # upgrade_under_load COMMAND...: on kept connections and on new ones. wrk counts each failed request.
@@ -68,6 +75,7 @@ image() {
 
 deb() {
     echo "# the .deb"
+    unpin_interrupts
     exits 0 dpkg --install target/packages/*-1_*.deb
     same "installing tunes nothing" "$untuned" "$(tuning)"
     same "and starts nothing" inactive "$(show ActiveState)"
