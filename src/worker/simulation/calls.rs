@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::clients::Conversation;
 use super::record::{Fate, Record};
 use super::routes::Call;
-use super::timeline::SLACK;
+use super::timeline::{LONGEST_GRACE, SLACK};
 use crate::sys::Time;
 
 /// What became of a handler whose connection was closed before it.
@@ -35,7 +35,12 @@ impl Served<'_> {
         let Self { call, record, conversation, fate } = *self;
         let Record { scenario, wire, timeline, closure, .. } = *record;
         let deadline = call.started + call.timeout;
-        assert!(timeline.is_in_time(call.ended, timeline.judged(deadline)), "no timeout: {call:?}");
+        let mut due = timeline.judged(deadline);
+        if due > deadline {
+            // After a pause, the grace for another of the connection's deadlines may come first.
+            due = due + LONGEST_GRACE;
+        }
+        assert!(timeline.is_in_time(call.ended, due), "no timeout: {call:?}");
         if scenario.cancel_on_close {
             let due = conversation.end_is_seen(record).min(closure.at).max(call.started);
             assert!(timeline.is_in_time(call.ended, due), "it was not cancelled: {call:?}");

@@ -37,6 +37,8 @@ pub(super) fn check_bounds(machine: &Machine) {
                 && (wire.is_open() || machine.runtime.is_serving(number))
             {
                 allowed += 3 * client.conversation.largest_request() + 4 * ahead;
+                // Output that has to wait counts too.
+                allowed += most_unsent;
             }
         }
         let held = worker.resources.service.memory.total();
