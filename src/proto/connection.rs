@@ -198,6 +198,14 @@ impl Connection {
         }
     }
 
+    /// Notes that the socket is not being read, so the bodies that streams wait for are not late.
+    #[cfg(feature = "http2")]
+    pub(crate) fn note_input_is_waiting(&mut self, service: &Service) {
+        if let Protocol::Http2(http2) = &mut self.protocol {
+            http2.note_input_is_waiting(service);
+        }
+    }
+
     /// Takes new input, which may be none, and answers all that it can.
     #[inline(always)]
     pub(crate) fn advance(&mut self, input: &mut [u8], context: &mut ConnContext<'_>) {

@@ -119,8 +119,11 @@ impl RecvBody {
     }
 
     #[cfg(feature = "http2")]
-    pub(super) fn excuse_pause(&mut self) {
+    pub(super) fn excuse_pause(&mut self, now: Time) {
         self.waiting_since = None;
+        if self.total_deadline <= now {
+            self.total_deadline = now + self.timeout.min(self.total_timeout);
+        }
     }
 
     /// Asks the client for the body once the reader does, and starts or stops the clocks.

@@ -123,6 +123,10 @@ impl Slot {
             }
         }
         self.reprieve = None;
+        #[cfg(feature = "http2")]
+        if !self.reading {
+            self.connection.note_input_is_waiting(service);
+        }
         self.connection.expire(service);
         self.proceed(backend, resources);
     }

@@ -44,6 +44,12 @@ impl Http2 {
         self.is_expired = true;
     }
 
+    pub(in crate::proto) fn note_input_is_waiting(&mut self, service: &Service) {
+        for stream in &mut self.streams {
+            stream.note_input_is_waiting(service.now);
+        }
+    }
+
     pub(in crate::proto) fn note_peer_is_reading(&mut self, service: &Service) {
         self.idle_deadline = service.idle_deadline;
         if let Leaving::Announced { until } = &mut self.leaving {
@@ -340,10 +346,10 @@ impl Http2 {
             Leaving::Announced { until } if until <= now => self.name_last_stream(context),
             _ => {}
         }
+        if self.is_paused {
+            self.note_input_is_waiting(context.service);
+        }
         for stream in &mut self.streams {
-            if self.is_paused {
-                stream.note_input_is_waiting();
-            }
             stream.expire(self.last_data, &mut self.sender, context);
         }
         Ok(())

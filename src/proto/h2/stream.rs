@@ -368,9 +368,9 @@ impl Stream {
     }
 
     /// The server has left input unread, so a pause in this stream's body is not the client's.
-    pub(super) fn note_input_is_waiting(&mut self) {
+    pub(super) fn note_input_is_waiting(&mut self, now: Time) {
         if let Work::Exchange(exchange) = &mut self.work {
-            exchange.excuse_pause();
+            exchange.excuse_pause(now);
             self.work_deadline = exchange.deadline();
             self.is_due = true;
         }

@@ -35,9 +35,9 @@ impl Exchange {
 
     /// Starts the body's timeout anew, because the server itself has not been reading.
     #[cfg(feature = "http2")]
-    pub(crate) fn excuse_pause(&mut self) {
+    pub(crate) fn excuse_pause(&mut self, now: crate::sys::Time) {
         if let Inbound::Receiving(body) = &mut self.inbound {
-            body.excuse_pause();
+            body.excuse_pause(now);
         }
     }
 

@@ -68,14 +68,16 @@ fn body_gets_the_timeout_of_its_route() {
 
 #[test]
 fn body_that_the_server_has_left_unread_is_not_late() {
-    let session = Session::new(router(), Limits::new()).with_room(0);
-    let mut link = Link::over(session, [wide_opening(), post(1, "/inline")].concat());
-    // Each call has room for the replies to a third of these.
-    link.send([ping().repeat(2900), data(1, b"body", END_STREAM)].concat());
-    link.wait(BODY);
-    link.wait(MOMENT);
-    link.wait(MOMENT);
-    assert_eq!(link.seen.answer(1).whole(), (200, "4"));
+    for limits in [Limits::new(), Limits::new().body_total_timeout(BODY)] {
+        let session = Session::new(router(), limits).with_room(0);
+        let mut link = Link::over(session, [wide_opening(), post(1, "/inline")].concat());
+        // Each call has room for the replies to a third of these.
+        link.send([ping().repeat(2900), data(1, b"body", END_STREAM)].concat());
+        link.wait(BODY);
+        link.wait(MOMENT);
+        link.wait(MOMENT);
+        assert_eq!(link.seen.answer(1).whole(), (200, "4"));
+    }
 }
 
 #[test]
