@@ -73,7 +73,15 @@ impl Site {
     }
 
     fn expect_rescue<S: Read + Write>(&self, connect: impl Fn() -> Client<S>) {
-        let mut first = connect();
+        self.expect_rescue_from(connect(), connect);
+    }
+
+    /// Blocks the worker that has `first`.
+    fn expect_rescue_from<S: Read + Write>(
+        &self,
+        mut first: Client<S>,
+        connect: impl Fn() -> Client<S>,
+    ) {
         let blocked = worker_of(&mut first);
         // They stay open, so that the blocked worker has the fewest.
         let mut others = Vec::new();
@@ -123,7 +131,15 @@ fn over_unix(backend: Backend) {
 }
 
 fn steered(backend: Backend) {
-    with_steering(common::server(backend), |site| site.expect_rescue(|| site.connect()));
+    with_steering(common::server(backend), |site| {
+        // On a busy machine worker 0 can seem blocked already.
+        let mut first = site.connect();
+        eventually("a connection stays on worker 0", || {
+            first = site.connect();
+            worker_of(&mut first) == 0
+        });
+        site.expect_rescue_from(first, || site.connect());
+    });
 }
 
 fn at_the_limit(backend: Backend) {
