@@ -251,11 +251,12 @@ impl NewSocket for SimSocket {
 impl Backend for SimBackend {
     type Socket = SimSocket;
 
-    fn wait(&mut self, _: Option<Duration>) -> io::Result<()> {
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         assert!(self.batch.is_empty(), "the worker waits with events left in its batch");
         self.empty_turns += 1;
         assert!(self.empty_turns < MOST_EMPTY_TURNS, "the worker spins");
-        if !std::mem::take(&mut self.is_interrupted) {
+        // A signal interrupts only a wait that sleeps.
+        if !std::mem::take(&mut self.is_interrupted) || timeout == Some(Duration::ZERO) {
             self.collect();
         }
         if self.alarm <= self.now() {
