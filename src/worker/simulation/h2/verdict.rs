@@ -172,7 +172,9 @@ impl<'a> Case<'a> {
         assert_eq!(failure.code, CANCEL, "an honest client gets {failure:?}");
         let arrived = |end| wire.arrived.time_of(end).min(self.queued(failure.at)) + SLACK;
         if failure.reason.contains("ping") {
-            let ends = || self.outbox.units.iter().map(|unit| unit.end);
+            // The first unit is the preface with a SETTINGS frame, and a silence may begin between them.
+            let preface = self.outbox.start + PREFACE.len();
+            let ends = || [preface].into_iter().chain(self.outbox.units.iter().map(|it| it.end));
             let is_silent = ends().zip(ends().skip(1).chain([usize::MAX])).any(|(last, next)| {
                 arrived(next) >= wire.arrived.time_of(last) + limits.http2_ping_interval * 2
             });
