@@ -24,7 +24,7 @@ impl ConnId {
 
 /// How many connections a table has room for at first. Room that is not used takes no page, whereas
 /// a small table that grows leaves its earlier copies behind in the heap.
-pub(crate) const FIRST_CAPACITY: usize = 4096;
+pub(crate) const FIRST_CAPACITY: usize = 16 * 1024;
 
 pub(super) struct Table<T> {
     slots: Vec<(ConnId, Option<T>)>,
