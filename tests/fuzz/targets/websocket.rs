@@ -13,7 +13,8 @@ use corelane::internal::Session;
 use corelane::websocket::{Event, Upgrade};
 use corelane::{Limits, Router};
 
-const UPGRADE: &[u8] = b"GET / HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\
+const UPGRADE: &[u8] =
+    b"GET / HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\
     Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n";
 
 const HOUR: Duration = Duration::from_secs(3600);
