@@ -6,7 +6,8 @@ use zlib_rs::{Deflate, DeflateConfig, DeflateFlush, Status};
 
 use super::encoder::{Encoder, Flush};
 
-const LEVEL: i32 = 6;
+/// zlib-rs's level 6 searches less than zlib's does, and gives larger output.
+const LEVEL: i32 = 7;
 /// The largest window, 32 KiB. Adding 16 asks for gzip's header and checksum.
 const WINDOW_BITS: i32 = 15 + 16;
 

@@ -7,10 +7,12 @@ use zstd_safe::{CCtx, CParameter, InBuffer, OutBuffer, ResetDirective};
 
 use super::encoder::{Encoder, Flush};
 
-const PARAMETERS: [CParameter; 3] = [
-    CParameter::CompressionLevel(3),
-    // The level's own window is 2 MiB, which each stream would hold.
+const PARAMETERS: [CParameter; 5] = [
+    CParameter::CompressionLevel(4),
+    // The level's own window and tables are 2 MiB each, which every stream would hold.
     CParameter::WindowLog(17),
+    CParameter::HashLog(17),
+    CParameter::ChainLog(16),
     CParameter::ContentSizeFlag(false),
 ];
 
