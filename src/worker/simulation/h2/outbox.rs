@@ -122,7 +122,8 @@ impl Outbox {
         };
         let end = self.frame(DATA, flags, id, &payload);
         let sent = self.streams.get_mut(&id).unwrap();
-        sent.data.push(end);
+        // Padding is no progress of the body.
+        sent.data.push(end - usize::from(padding.unwrap_or(0)));
         sent.body_len += data.len();
         sent.flow += payload.len();
     }

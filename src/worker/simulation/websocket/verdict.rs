@@ -101,8 +101,12 @@ impl<'a> Case<'a> {
                 // The server does not hear what comes behind a frame that waits for the program.
                 let waiting = owed.first().copied().or(self.spoken().1);
                 let held_up = waiting.map_or(Time::NEVER, |it| self.wire.delivered.time_of(it.end));
-                let is_due = self.follows_silence(frame, half)
-                    || held_up + half <= self.transfers(frame).0.queued + SLACK;
+                // Nor does it while its output waits for the client.
+                let (ping, previous) = self.transfers(frame);
+                let is_jammed = previous.has_stalled && ping.queued <= previous.done + SLACK;
+                let deaf_since = if is_jammed { held_up.min(previous.queued) } else { held_up };
+                let is_due =
+                    self.follows_silence(frame, half) || deaf_since + half <= ping.queued + SLACK;
                 assert!(is_due, "a ping too soon: {frame:?}");
                 continue;
             }
