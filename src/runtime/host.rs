@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -27,31 +27,34 @@ pub(crate) fn runtime(cpus: Vec<usize>) -> io::Result<LocalRuntime> {
         .build_local(LocalOptions::default())
 }
 
-/// Serves until the worker has drained.
+/// Serves until the worker has drained. `descriptor` is a copy of the backend's, which becomes
+/// readable when a turn would find an event.
 ///
 /// The kernel busy-polls only inside a wait on the backend, so with a `busy_poll` time the loop
 /// waits there for that long before it lets the runtime sleep. It does so a `slice` at a time, and
 /// the runtime gets a turn after each.
 pub(crate) fn host(
     runtime: &LocalRuntime,
-    worker: Worker<impl Backend + AsFd + 'static>,
+    worker: Worker<impl Backend + 'static>,
+    descriptor: OwnedFd,
     busy_poll: Duration,
     slice: Duration,
 ) -> io::Result<()> {
     // As a task, and not as the future of `block_on`, it gives handlers that are polled in place
     // a `tokio::task::id()`.
-    match runtime.block_on(runtime.spawn_local(drive(worker, busy_poll, slice))) {
+    match runtime.block_on(runtime.spawn_local(drive(worker, descriptor, busy_poll, slice))) {
         Ok(result) => result,
         Err(error) => std::panic::resume_unwind(error.into_panic()),
     }
 }
 
 async fn drive(
-    mut worker: Worker<impl Backend + AsFd>,
+    mut worker: Worker<impl Backend>,
+    descriptor: OwnedFd,
     busy_poll: Duration,
     slice: Duration,
 ) -> io::Result<()> {
-    let descriptor = sys::watch_readable(worker.descriptor())?;
+    let descriptor = sys::watch_readable(descriptor)?;
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let service = worker.service();
     service.executor =

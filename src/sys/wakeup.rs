@@ -73,11 +73,10 @@ impl AsFd for Alarm {
     }
 }
 
-/// Registers a copy of `fd` with the current tokio runtime, for reading.
+/// Registers `fd` with the current tokio runtime, for reading.
 #[cfg(feature = "tokio")]
-pub(crate) fn watch_readable(fd: BorrowedFd<'_>) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
+pub(crate) fn watch_readable(fd: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
     use tokio::io::{Interest, unix::AsyncFd};
-    let copy = fd.try_clone_to_owned()?;
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as the `AsyncFd` owns it.
-    Ok(unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?)
+    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }

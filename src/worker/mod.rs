@@ -371,12 +371,7 @@ impl<B: Backend> Worker<B> {
 
 /// What a runtime needs in order to run the loop as one of its tasks.
 #[cfg(feature = "tokio")]
-impl<B: Backend + std::os::fd::AsFd> Worker<B> {
-    /// It becomes readable when a turn would find an event.
-    pub(crate) fn descriptor(&self) -> std::os::fd::BorrowedFd<'_> {
-        self.backend.as_fd()
-    }
-
+impl<B: Backend> Worker<B> {
     pub(crate) fn service(&mut self) -> &mut crate::service::Service {
         &mut self.resources.service
     }

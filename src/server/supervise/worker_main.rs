@@ -307,6 +307,12 @@ impl WorkerSpec {
         let Self { role, setup, options, membership, control, events, .. } = self;
         // The backend must hold the last reference to the listeners, so that a drain closes them.
         drop(setup);
+        let failed = |error| {
+            ServerError::caused_by(ServerErrorKind::Worker, &format!("{name} failed"), error)
+        };
+        // Once any worker accepts, its clients may take every descriptor that is left.
+        let copy = |runtime| Ok((runtime, backend.as_fd().try_clone_to_owned()?));
+        let host = runtime.map(copy).transpose().map_err(failed)?;
         // No connection is taken before all workers are ready, or a failed start would lose it.
         if events.send(Event::Ready(role, report)).is_err()
             || gates.start.wait(runtime) == StartOutcome::GiveUp
@@ -314,14 +320,14 @@ impl WorkerSpec {
             return Ok(());
         }
         let mut worker = worker::Worker::new(backend, resources, options, membership, control);
-        let result = match runtime {
+        let result = match host {
             #[cfg(feature = "tokio")]
-            Some(runtime) => crate::runtime::host(runtime, worker, polling.time, polling.slice()),
+            Some((runtime, descriptor)) => {
+                crate::runtime::host(runtime, worker, descriptor, polling.time, polling.slice())
+            }
             _ => worker.run(),
         };
-        result.map_err(|error| {
-            ServerError::caused_by(ServerErrorKind::Worker, &format!("{name} failed"), error)
-        })
+        result.map_err(failed)
     }
 }
 
