@@ -142,9 +142,10 @@ pub(crate) trait Backend {
         self.socket(conn).map_or(0, queues::unacknowledged)
     }
 
-    /// How much of the unacknowledged output has not even been transmitted.
-    fn untransmitted(&self, conn: ConnId) -> usize {
-        self.socket(conn).map_or(0, queues::untransmitted)
+    /// Whether all the output has been transmitted. `written` is its length since the connection began.
+    fn has_transmitted(&self, conn: ConnId, written: u64) -> bool {
+        written <= queues::SMALLEST_FIRST_WINDOW
+            || self.socket(conn).is_none_or(|socket| queues::untransmitted(socket) == 0)
     }
 
     /// Makes the socket take output only while little of what it has is untransmitted.

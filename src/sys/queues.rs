@@ -5,6 +5,10 @@ use std::time::Duration;
 
 use socket2::{Socket, TcpKeepalive};
 
+/// A new connection transmits this much without waiting for its peer. It is less than the window of
+/// the smallest receive buffer that Linux allows, and than any first congestion window.
+pub(crate) const SMALLEST_FIRST_WINDOW: u64 = 1024;
+
 /// The output that the peer has yet to acknowledge. A FIN counts as one byte.
 ///
 /// For a Unix socket it is the memory of what the peer has yet to read, which is somewhat more.

@@ -22,7 +22,8 @@ impl Slot {
             // No reset threatens, since this client sends no more. If its reply is on the wire,
             // the kernel can do the rest, unless the process and its network are about to go.
             Ending::Requested
-                if !resources.service.draining && backend.untransmitted(self.id) == 0 =>
+                if !resources.service.draining
+                    && backend.has_transmitted(self.id, self.delivery.written()) =>
             {
                 self.close(backend, CloseCause::Finished);
             }

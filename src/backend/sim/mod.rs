@@ -393,8 +393,8 @@ impl Backend for SimBackend {
         wire.unacknowledged() + usize::from(wire.is_fin_unacknowledged(now))
     }
 
-    fn untransmitted(&self, conn: ConnId) -> usize {
-        self.wire(conn).untransmitted()
+    fn has_transmitted(&self, conn: ConnId, _: u64) -> bool {
+        self.wire(conn).untransmitted() == 0
     }
 
     fn unread(&self, conn: ConnId) -> usize {

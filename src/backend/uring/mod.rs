@@ -56,6 +56,7 @@ struct Conn {
     fell_short: Option<i32>,
     /// The worker wants input.
     reading: bool,
+    has_received: bool,
     /// A recv has met the end of the input.
     ended: bool,
     /// A cancel of the recv has been queued.
@@ -250,7 +251,7 @@ impl RingState {
 
     fn on_completion(&mut self, completion: Completion) -> Option<Event> {
         match completion.op {
-            Op::Recv | Op::BulkRecv => return self.on_recv(completion),
+            Op::FirstRecv | Op::Recv | Op::BulkRecv => return self.on_recv(completion),
             Op::Watch => return self.on_watch(completion),
             Op::Listen => return self.on_listener(completion),
             Op::Wakeup if completion.is_last() => self.arm_wakeup(completion.index),

@@ -3,6 +3,9 @@
 //! A connection has a multishot recv into small buffers. That has no back-pressure, and would let
 //! one fast sender take every buffer in every turn. So a connection that fills a buffer moves to
 //! *bulk*: one recv into a large buffer per turn, until its reads are small again.
+//!
+//! The first recv is a single one too. A connection that closes after one request then has nothing
+//! to cancel.
 
 use io_uring::squeue::Flags;
 use io_uring::{cqueue, opcode};
@@ -29,12 +32,17 @@ pub(super) struct LentBuffer {
 
 impl Conn {
     fn wanted_recv(&self) -> Option<Op> {
-        (self.reading && !self.ended).then_some(if self.bulk_reads_left > 0 {
-            Op::BulkRecv
-        } else {
-            Op::Recv
+        (self.reading && !self.ended).then_some(match self.bulk_reads_left {
+            _ if !self.has_received => Op::FirstRecv,
+            0 => Op::Recv,
+            _ => Op::BulkRecv,
         })
     }
+}
+
+/// The group that a recv of this kind takes its buffer from.
+fn group_of(recv: Op) -> usize {
+    if recv == Op::BulkRecv { LARGE } else { SMALL }
 }
 
 impl RingState {
@@ -89,7 +97,7 @@ impl RingState {
                     opcode::RecvMulti::new(fd, SMALL as u16).build()
                 } else {
                     let recv = opcode::Recv::new(fd, std::ptr::null_mut(), 0);
-                    recv.buf_group(LARGE as u16).build().flags(Flags::BUFFER_SELECT)
+                    recv.buf_group(group_of(op) as u16).build().flags(Flags::BUFFER_SELECT)
                 };
                 // SAFETY: the buffers are not freed until every slot's recv is over.
                 unsafe { self.ring.push(&entry.user_data(op.on(index))) };
@@ -117,7 +125,7 @@ impl RingState {
     }
 
     pub(super) fn on_recv(&mut self, completion: Completion) -> Option<Event> {
-        let group = if completion.op == Op::Recv { SMALL } else { LARGE };
+        let group = group_of(completion.op);
         let len = completion.result.max(0) as usize;
         self.lent = cqueue::buffer_select(completion.flags).map(|id| LentBuffer { group, id, len });
         let (conn, state) = self.conns.at(completion.index)?;
@@ -131,6 +139,7 @@ impl RingState {
         }
         let event = match completion.result {
             len @ 1.. => {
+                state.has_received = true;
                 let is_large = len as usize >= self.buffers[SMALL].size();
                 state.bulk_reads_left = if is_large {
                     SMALL_READS_TO_END_BULK

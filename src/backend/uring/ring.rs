@@ -12,6 +12,7 @@ use crate::backend::BusyPoll;
 /// What an operation is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Op {
+    FirstRecv,
     Recv,
     BulkRecv,
     QuickSend,
@@ -28,13 +29,13 @@ pub(super) enum Op {
 impl Op {
     /// Indexed by the three low bits of a tag.
     const ALL: [Self; 8] = [
+        Self::FirstRecv,
         Self::Recv,
         Self::BulkRecv,
         Self::QuickSend,
         Self::Watch,
         Self::Listen,
         Self::Wakeup,
-        Self::Ignored,
         Self::Ignored,
     ];
 
