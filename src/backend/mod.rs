@@ -109,6 +109,15 @@ pub(crate) trait Backend {
         self.send(conn, output)
     }
 
+    /// Says that several connections are about to send. The backend may hold those sends, until
+    /// [`next_held_send`](Self::next_held_send) has returned `None`.
+    fn hold_sends(&mut self) {}
+
+    /// Makes sends that were held until one is finished, and returns what [`Event::Sent`] would.
+    fn next_held_send(&mut self) -> Option<(ConnId, Output)> {
+        None
+    }
+
     /// Stops or resumes reading. Bytes that were on their way may still arrive.
     fn set_reading(&mut self, conn: ConnId, reading: bool);
 

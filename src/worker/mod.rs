@@ -41,6 +41,9 @@ use crate::logging;
 use crate::metrics::TimedOut;
 use crate::sys::Time;
 
+/// Connections that are due together make their output first and then send it, this many at a time.
+const DUE_PER_ROUND: usize = 32;
+
 /// What sets a worker apart, besides its backend and its routes.
 #[derive(Clone, Default)]
 pub(crate) struct Options {
@@ -290,12 +293,22 @@ impl<B: Backend> Worker<B> {
         if !self.resources.service.wakes.is_empty() {
             self.resources.service.wakes.drain_into(&mut due);
         }
-        for token in due.drain(..) {
-            let conn = ConnId::from_token(token);
-            self.with_slot(conn, Slot::on_due);
-            self.orphans.advance(conn, &mut self.resources);
-            self.watch_memory();
+        for tokens in due.chunks(DUE_PER_ROUND) {
+            self.backend.hold_sends();
+            for &token in tokens {
+                let conn = ConnId::from_token(token);
+                self.with_slot(conn, Slot::on_due);
+                self.orphans.advance(conn, &mut self.resources);
+                self.watch_memory();
+            }
+            while let Some((conn, output)) = self.backend.next_held_send() {
+                self.with_slot(conn, |slot, backend, resources| {
+                    slot.on_sent(output, backend, resources)
+                });
+                self.watch_memory();
+            }
         }
+        due.clear();
         self.due = due;
     }
 

@@ -238,12 +238,9 @@ impl Backend for EpollBackend {
                 if self.conns.get(conn).is_some() {
                     return Some(Event::Received(conn));
                 }
-            } else if let Some((conn, buffer)) = self.round.next_send() {
-                if let Some(output) = self.send_now(conn, buffer.into()) {
-                    return Some(Event::Sent(conn, output));
-                }
+            } else if let Some((conn, output)) = self.next_held_send() {
+                return Some(Event::Sent(conn, output));
             } else {
-                self.round.restart();
                 let event = self.gather();
                 if event.is_some() || !self.round.has_unreported() {
                     return event;
@@ -277,6 +274,21 @@ impl Backend for EpollBackend {
     fn send_last(&mut self, conn: ConnId, mut output: Output) -> Option<Output> {
         let socket = &self.conns.get(conn)?.socket;
         if write_last(socket, &mut output) { Some(output) } else { self.send_now(conn, output) }
+    }
+
+    fn hold_sends(&mut self) {
+        self.round.hold_sends();
+    }
+
+    #[inline(always)]
+    fn next_held_send(&mut self) -> Option<(ConnId, Output)> {
+        while let Some((conn, buffer)) = self.round.next_send() {
+            if let Some(output) = self.send_now(conn, buffer.into()) {
+                return Some((conn, output));
+            }
+        }
+        self.round.restart();
+        None
     }
 
     fn set_reading(&mut self, conn: ConnId, reading: bool) {

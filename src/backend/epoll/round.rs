@@ -22,9 +22,17 @@ pub(super) struct Round {
     /// Where in `buffer` the latest reported read lies.
     latest: Range<usize>,
     sends: VecDeque<(ConnId, Vec<u8>)>,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Reading,
+    /// Sends wait for one another.
+    Holding,
     /// The round's sends have begun, and no more may join. Each send can lead to another, so the
     /// round might never end.
-    is_sending: bool,
+    Sending,
 }
 
 impl Round {
@@ -33,7 +41,7 @@ impl Round {
             buffer: vec![0; MAX_BYTES + read_size].into(),
             reads: Vec::with_capacity(MAX_READS),
             filled: 0,
-            is_sending: false,
+            phase: Phase::Reading,
             reported: 0,
             latest: 0..0,
             sends: VecDeque::with_capacity(MAX_READS),
@@ -45,7 +53,7 @@ impl Round {
     pub(super) fn restart(&mut self) {
         debug_assert!(!self.has_unreported() && self.sends.is_empty());
         self.reads.clear();
-        self.is_sending = false;
+        self.phase = Phase::Reading;
         self.filled = 0;
         self.reported = 0;
         self.latest = 0..0;
@@ -87,17 +95,22 @@ impl Round {
     /// Whether a new send should join the round, because reads or other sends are still waiting.
     #[inline(always)]
     pub(super) fn takes_send(&self) -> bool {
-        self.has_unreported() || !self.sends.is_empty() && !self.is_sending
+        self.has_unreported() || self.phase == Phase::Holding
+    }
+
+    pub(super) fn hold_sends(&mut self) {
+        self.phase = Phase::Holding;
     }
 
     #[inline(always)]
     pub(super) fn add_send(&mut self, conn: ConnId, buffer: Vec<u8>) {
+        self.phase = Phase::Holding;
         self.sends.push_back((conn, buffer));
     }
 
     #[inline(always)]
     pub(super) fn next_send(&mut self) -> Option<(ConnId, Vec<u8>)> {
-        self.is_sending = true;
+        self.phase = Phase::Sending;
         self.sends.pop_front()
     }
 
