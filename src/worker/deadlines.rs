@@ -7,7 +7,7 @@ use super::slot::{CloseCause, Probing, Reprieve, Slot, SlotState};
 use crate::backend::Backend;
 use crate::metrics::TimedOut;
 use crate::proto::Ending;
-use crate::service::Limits;
+use crate::service::{Limits, Service};
 use crate::sys::Time;
 
 /// A worker that comes late to a deadline has been stopped or blocked, and the peer may have been
@@ -159,10 +159,7 @@ impl Slot {
     /// The peer has half-closed, or is not being read. Either way its close would go unnoticed.
     pub(super) fn watch_for_departure(&mut self, resources: &mut Resources) {
         let service = &resources.service;
-        if self.probing == Probing::Off {
-            self.probing = Probing::Planned;
-            self.probe_at = service.now + probe_interval(&service.limits);
-        }
+        self.plan_probes(service);
         // Output that is on its way shows by itself whether the peer is there.
         let gives_way = self.connection.has_input_ended()
             && self.has_request_under_way()
@@ -175,15 +172,18 @@ impl Slot {
         }
     }
 
+    fn plan_probes(&mut self, service: &Service) {
+        if self.probing == Probing::Off {
+            self.probing = Probing::Planned;
+            self.probe_at = service.now + probe_interval(&service.limits);
+        }
+    }
+
     fn probe(&mut self, backend: &mut impl Backend, resources: &Resources) {
         let service = &resources.service;
         let interval = probe_interval(&service.limits);
         match self.probing {
-            Probing::Off => {
-                self.probing = Probing::Planned;
-                self.probe_at = service.now + interval;
-                return;
-            }
+            Probing::Off => return self.plan_probes(service),
             _ if service.now < self.probe_at => return,
             Probing::Planned => backend.start_probes(self.id, interval),
             Probing::On => {}
