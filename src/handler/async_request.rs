@@ -53,19 +53,18 @@ pub(crate) fn copy_head(
         Bytes::copy_from_slice(&req.raw[..head.len()])
     };
     // The headers are read where they arrived: the copy is still on its way to the cache.
-    let range_of = |value: &[u8]| {
+    let copy_of = |value: &[u8]| {
         let at = value.as_ptr().addr() - req.raw.as_ptr().addr();
-        at..at + value.len()
+        sys::header_value(&raw, at..at + value.len())
     };
     if (LONG_HEAD..=USUAL_HEAD).contains(&head.len())
-        && let ranges = head.headers(req.raw).map(|(name, value)| (name, range_of(value)))
-        && let Some(map) = spares.layouts.build(ranges, &raw)
+        && let Some(map) = spares.layouts.build(head.headers(req.raw), copy_of)
     {
         *headers = map;
     } else {
         std::mem::swap(headers, &mut spares.headers);
         for (name, value) in head.headers(req.raw) {
-            append(headers, name, value, || raw.slice(range_of(value)))
+            append(headers, name, value, || copy_of(value))
                 .ok_or_else(|| Error::from_status(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE))?;
         }
     }
@@ -108,14 +107,14 @@ fn append(
     headers: &mut HeaderMap,
     name: &[u8],
     value: &[u8],
-    copy: impl FnOnce() -> Bytes,
+    copy: impl FnOnce() -> Option<HeaderValue>,
 ) -> Option<bool> {
     if matches!(name, b"Connection" | b"connection") && value == b"keep-alive" {
         return headers
             .try_append(header::CONNECTION, const { HeaderValue::from_static("keep-alive") })
             .ok();
     }
-    let value = sys::header_value(copy())?;
+    let value = copy()?;
     let appended = match name {
         b"Host" | b"host" => headers.try_append(header::HOST, value),
         b"Accept" | b"accept" => headers.try_append(header::ACCEPT, value),

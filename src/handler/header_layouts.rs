@@ -1,24 +1,48 @@
 //! Makes the `HeaderMap` of a long head by cloning one that has the same names.
 //!
 //! A kind of client sends the same names in the same order again and again. Cloning a map and
-//! putting in the values spares parsing, allocating and hashing each name.
+//! putting in the values that differ spares parsing, allocating and hashing each name.
 
-use std::ops::Range;
-
-use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::sys;
+use crate::message::Headers;
 
 /// How many layouts a worker keeps. A new one replaces the one that has its place.
 const PLACES: usize = 64;
 /// The map of a head that has more headers than this is always built anew.
 const MOST_HEADERS: usize = 40;
 
+/// The headers that describe a kind of client or of request, and so mostly have the same value.
+///
+/// A layout keeps no other value. Comparing a request's with it would take a time that tells of
+/// another request's secret.
+const IMPERSONAL: [&str; 18] = [
+    "accept",
+    "accept-encoding",
+    "accept-language",
+    "cache-control",
+    "connection",
+    "content-type",
+    "host",
+    "priority",
+    "sec-ch-ua",
+    "sec-ch-ua-mobile",
+    "sec-ch-ua-platform",
+    "sec-fetch-dest",
+    "sec-fetch-mode",
+    "sec-fetch-site",
+    "sec-fetch-user",
+    "upgrade-insecure-requests",
+    "user-agent",
+    "x-forwarded-proto",
+];
+
 #[derive(Default)]
 pub(super) struct HeaderLayouts {
     /// Empty until the first long head.
     places: Vec<Place>,
+    /// The place of the head before, which is tried first.
+    latest: usize,
 }
 
 #[derive(Default)]
@@ -28,78 +52,106 @@ struct Place {
     layout: Option<Layout>,
 }
 
-/// It holds names only, so that no request can see a value of another.
 struct Layout {
     fingerprint: u64,
-    /// The names as the client spells them. Each occurs once.
-    names: Box<[Box<[u8]>]>,
-    /// The same names, with empty values.
+    /// Each name occurs once.
+    headers: Box<[Known]>,
+    /// The same names, with empty values but for the [`IMPERSONAL`] ones.
     map: HeaderMap,
 }
 
-/// A header's name, and where its value lies in the head.
-pub(super) type Header<'a> = (&'a [u8], Range<usize>);
+struct Known {
+    /// As the client spells it.
+    name: Box<[u8]>,
+    /// The name and the map's value, as a line of HTTP/1.1.
+    line: Box<[u8]>,
+}
 
 impl HeaderLayouts {
-    /// Returns the map of `headers`, if their names have come before. Its values share `raw`.
+    /// Returns the map of `headers`, if their names have come before. `copy` makes its values.
     #[inline(never)]
-    pub(super) fn build<'a>(
+    pub(super) fn build(
         &mut self,
-        headers: impl Iterator<Item = Header<'a>>,
-        raw: &Bytes,
+        headers: Headers<'_>,
+        copy: impl Fn(&[u8]) -> Option<HeaderValue>,
     ) -> Option<HeaderMap> {
-        let mut list = [const { (b"".as_slice(), 0..0) }; MOST_HEADERS];
-        let mut count = 0;
-        for header in headers {
-            *list.get_mut(count)? = header;
-            count += 1;
-        }
-        let headers = &list[..count];
-        let mut map = self.find(headers)?.map.clone();
-        for (value, (_, range)) in map.values_mut().zip(headers) {
-            *value = sys::header_value(raw.slice(range.clone()))?;
-        }
-        Some(map)
+        let latest = self.places.get(self.latest).and_then(|place| place.layout.as_ref());
+        (latest.and_then(|layout| layout.fill(headers.clone(), &copy)))
+            .or_else(|| self.find(headers.clone())?.fill(headers, &copy))
     }
 
-    #[inline]
-    fn find(&mut self, headers: &[Header<'_>]) -> Option<&Layout> {
+    fn find(&mut self, headers: Headers<'_>) -> Option<&Layout> {
         self.places.resize_with(PLACES, Place::default);
-        let fingerprint = fingerprint(headers);
-        let place = &mut self.places[(fingerprint >> 32) as usize % PLACES];
-        let is_known = place.layout.as_ref().is_some_and(|it| it.fingerprint == fingerprint);
+        let fingerprint = fingerprint(headers.clone());
+        self.latest = (fingerprint >> 32) as usize % PLACES;
+        let place = &mut self.places[self.latest];
+        let is_known = |layout: &Layout| layout.fingerprint == fingerprint;
         // Names that come only once are not worth a layout.
-        if !is_known && std::mem::replace(&mut place.missed, fingerprint) == fingerprint {
+        if !place.layout.as_ref().is_some_and(is_known)
+            && std::mem::replace(&mut place.missed, fingerprint) == fingerprint
+        {
             place.layout = Some(Layout::new(fingerprint, headers));
         }
-        let names = headers.iter().map(|(name, _)| *name);
-        place.layout.as_ref().filter(|layout| layout.names.iter().map(Box::as_ref).eq(names))
+        place.layout.as_ref().filter(|layout| is_known(layout))
     }
 }
 
 impl Layout {
-    /// Headers in which a name is repeated get a layout without names, which matches none of them.
+    /// Too many headers, or a repeated name, give a layout without names, which matches none of them.
     #[cold]
-    fn new(fingerprint: u64, headers: &[Header<'_>]) -> Self {
-        let map: HeaderMap = (headers.iter())
-            .filter_map(|(name, _)| HeaderName::from_bytes(name).ok())
-            .map(|name| (name, HeaderValue::from_static("")))
-            .collect();
+    fn new(fingerprint: u64, headers: Headers<'_>) -> Self {
+        let names: Vec<_> = headers.clone().map(|(name, _)| name).collect();
+        let map: HeaderMap = headers.take(MOST_HEADERS).filter_map(entry_to_keep).collect();
         // The `http` crate does not promise the order in which a map gives its names.
-        let is_usable = map.keys_len() == headers.len()
-            && (map.keys().zip(headers))
-                .all(|(key, (name, _))| name.eq_ignore_ascii_case(key.as_ref()));
+        let is_usable = map.keys_len() == names.len()
+            && map.keys().zip(&names).all(|(key, name)| name.eq_ignore_ascii_case(key.as_ref()));
         if !is_usable {
-            return Self { fingerprint, names: Box::default(), map: HeaderMap::new() };
+            return Self { fingerprint, headers: Box::default(), map: HeaderMap::new() };
         }
-        Self { fingerprint, names: headers.iter().map(|&(name, _)| name.into()).collect(), map }
+        let headers = names.into_iter().zip(map.values()).map(|(name, value)| Known {
+            name: name.into(),
+            line: [name, b": ", value.as_bytes(), b"\r\n"].concat().into(),
+        });
+        Self { fingerprint, headers: headers.collect(), map }
+    }
+
+    /// Returns the map of `headers`, if they have this layout's names.
+    fn fill(
+        &self,
+        mut headers: Headers<'_>,
+        copy: impl Fn(&[u8]) -> Option<HeaderValue>,
+    ) -> Option<HeaderMap> {
+        let mut values = [None; MOST_HEADERS];
+        for (known, value) in self.headers.iter().zip(&mut values) {
+            if !headers.skip_line(&known.line) {
+                *value = Some(headers.next().filter(|(name, _)| **name == *known.name)?.1);
+            }
+        }
+        if headers.next().is_some() {
+            return None;
+        }
+        let mut map = self.map.clone();
+        for (kept, value) in map.values_mut().zip(&values) {
+            if let Some(value) = value.filter(|value| *value != kept.as_bytes()) {
+                *kept = copy(value)?;
+            }
+        }
+        Some(map)
+    }
+}
+
+fn entry_to_keep((name, value): (&[u8], &[u8])) -> Option<(HeaderName, HeaderValue)> {
+    match IMPERSONAL.iter().find(|known| known.as_bytes().eq_ignore_ascii_case(name)) {
+        // The clones of a static name need no counting.
+        Some(known) => Some((HeaderName::from_static(known), HeaderValue::from_bytes(value).ok()?)),
+        None => Some((HeaderName::from_bytes(name).ok()?, HeaderValue::from_static(""))),
     }
 }
 
 /// Tells most lists of names apart. Two that it confuses cost time, and no more.
 #[inline]
-fn fingerprint(headers: &[Header<'_>]) -> u64 {
-    headers.iter().fold(0, |hash: u64, (name, _)| {
+fn fingerprint(headers: Headers<'_>) -> u64 {
+    headers.fold(0, |hash: u64, (name, _)| {
         let first = name.first().copied().unwrap_or_default();
         (hash ^ ((name.len() as u64) << 8 | u64::from(first))).wrapping_mul(0x9e37_79b9_7f4a_7c15)
     })
@@ -110,13 +162,9 @@ mod tests {
     use super::*;
 
     fn build(layouts: &mut HeaderLayouts, headers: &[(&str, &str)]) -> Option<HeaderMap> {
-        let raw: String = headers.iter().map(|(_, value)| *value).collect();
-        let mut end = 0;
-        let ranges = headers.iter().map(|(name, value)| {
-            end += value.len();
-            (name.as_bytes(), end - value.len()..end)
-        });
-        layouts.build(ranges, &raw.into())
+        let lines = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n"));
+        let lines = lines.collect::<String>() + "\r\n";
+        layouts.build(Headers::in_lines(lines.as_bytes()), |it| HeaderValue::from_bytes(it).ok())
     }
 
     #[test]
@@ -128,6 +176,39 @@ mod tests {
             assert_eq!(map.len(), 2);
             assert_eq!([&map["cookie"], &map["x-id"]], [cookie, id]);
         }
+    }
+
+    #[test]
+    fn a_value_that_is_kept_gives_way_to_any_other_and_is_never_a_secret() {
+        let layouts = &mut HeaderLayouts::default();
+        build(layouts, &[("User-Agent", "first"), ("Cookie", "a")]);
+        for agent in ["second", "Second", "second one", "", "second"] {
+            let map = build(layouts, &[("User-Agent", agent), ("Cookie", "b")]).unwrap();
+            assert_eq!([&map["user-agent"], &map["cookie"]], [agent, "b"]);
+        }
+        let layout = layouts.places.iter().find_map(|place| place.layout.as_ref()).unwrap();
+        assert_eq!([&layout.map["user-agent"], &layout.map["cookie"]], ["second", ""]);
+    }
+
+    #[test]
+    fn a_head_with_more_or_fewer_headers_does_not_get_the_latest_layout() {
+        let layouts = &mut HeaderLayouts::default();
+        let headers = [("Host", "a"), ("Accept", "b"), ("Cookie", "c")];
+        for other in [&headers[..1], &headers[..]] {
+            build(layouts, &headers[..2]);
+            assert!(build(layouts, &headers[..2]).is_some());
+            assert_eq!(build(layouts, other), None);
+        }
+    }
+
+    #[test]
+    fn the_host_of_an_absolute_target_replaces_one_that_is_kept() {
+        let layouts = &mut HeaderLayouts::default();
+        build(layouts, &[("Host", "a")]);
+        build(layouts, &[("Host", "a")]);
+        let headers = Headers::Lines { lines: b"Host: a\r\n\r\n", at: 0, authority: Some(b"b") };
+        let map = layouts.build(headers, |it| HeaderValue::from_bytes(it).ok()).unwrap();
+        assert_eq!(map["host"], "b");
     }
 
     #[test]

@@ -53,6 +53,18 @@ impl<'a> Headers<'a> {
     pub(crate) fn in_lines(lines: &'a [u8]) -> Self {
         Self::Lines { lines, at: 0, authority: None }
     }
+
+    /// Moves past the next header, if that is exactly `line` and means what it says.
+    #[inline(always)]
+    pub(crate) fn skip_line(&mut self, line: &[u8]) -> bool {
+        match self {
+            Self::Lines { lines, at, authority: None } if lines[*at..].starts_with(line) => {
+                *at += line.len();
+                true
+            }
+            _ => false,
+        }
+    }
 }
 
 impl<'a> Iterator for Headers<'a> {
