@@ -12,15 +12,20 @@ pub(super) struct RecordTracker {
 
 impl RecordTracker {
     pub(super) fn note(&mut self, mut input: &[u8]) {
+        while self.received == 0
+            && let Some(rest) = input.first_chunk().and_then(|it| input.get(record_len(it)..))
+        {
+            input = rest;
+        }
         while let Some(&byte) = input.first() {
             let mut taken = 1;
             match self.header.get_mut(self.received) {
                 Some(place) => *place = byte,
-                None => taken = input.len().min(self.record_len() - self.received),
+                None => taken = input.len().min(record_len(&self.header) - self.received),
             }
             self.received += taken;
             input = &input[taken..];
-            if self.received == self.record_len() {
+            if self.received == record_len(&self.header) {
                 self.received = 0;
             }
         }
@@ -29,10 +34,10 @@ impl RecordTracker {
     pub(super) fn unfinished(&self) -> usize {
         self.received
     }
+}
 
-    fn record_len(&self) -> usize {
-        HEADER_LEN + usize::from(u16::from_be_bytes([self.header[3], self.header[4]]))
-    }
+fn record_len(&[.., high, low]: &[u8; HEADER_LEN]) -> usize {
+    HEADER_LEN + usize::from(u16::from_be_bytes([high, low]))
 }
 
 #[cfg(test)]
