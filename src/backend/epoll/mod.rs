@@ -403,6 +403,28 @@ mod tests {
     }
 
     #[test]
+    fn held_sends_go_out_in_order_and_the_next_ones_at_once() {
+        let mut backend = backend();
+        let [first, closed, last] = [(); 3].map(|()| {
+            let (socket, peer) = pair();
+            (backend.adopt(socket).unwrap(), peer)
+        });
+        backend.hold_sends();
+        for conn in [first.0, closed.0, last.0] {
+            assert!(backend.send(conn, b"held".to_vec().into()).is_none());
+        }
+        backend.close(closed.0, false);
+        for (conn, mut peer) in [first, last] {
+            assert_eq!(backend.next_held_send().unwrap().0, conn);
+            assert!(backend.send(conn, b", more".to_vec().into()).is_some());
+            let mut received = Vec::new();
+            peer.read_to_end(&mut received).unwrap_err();
+            assert_eq!(received, b"held, more");
+        }
+        assert!(backend.next_held_send().is_none());
+    }
+
+    #[test]
     fn a_send_that_has_finished_is_not_reported_as_stalled() {
         let (mut backend, (socket, mut peer)) = (backend(), pair());
         while socket.send(&[0; 4096]).is_ok() {}
