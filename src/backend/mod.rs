@@ -109,8 +109,9 @@ pub(crate) trait Backend {
         self.send(conn, output)
     }
 
-    /// Says that several connections are about to send. The backend may hold those sends, until
-    /// [`next_held_send`](Self::next_held_send) has returned `None`.
+    /// Says, once the batch is taken, that several connections are about to send. The backend may
+    /// hold those sends, and the caller then calls [`next_held_send`](Self::next_held_send) until
+    /// that returns `None`.
     fn hold_sends(&mut self) {}
 
     /// Makes sends that were held until one is finished, and returns what [`Event::Sent`] would.
@@ -151,7 +152,8 @@ pub(crate) trait Backend {
         self.socket(conn).map_or(0, queues::unacknowledged)
     }
 
-    /// Whether all the output has been transmitted. `written` is its length since the connection began.
+    /// Whether all the output has been transmitted. `written` is its length since the connection
+    /// began, and so little as fits any first window is taken to be.
     fn has_transmitted(&self, conn: ConnId, written: u64) -> bool {
         written <= queues::SMALLEST_FIRST_WINDOW
             || self.socket(conn).is_none_or(|socket| queues::untransmitted(socket) == 0)

@@ -18,7 +18,7 @@ use self::round::Round;
 use super::listeners::{Arrival, Listeners};
 use super::table::Table;
 use super::write::{StalledSend, write_last, write_or_stall};
-use super::{Backend, BusyPoll, ConnId, Event, Setup, reset_on_close};
+use super::{Backend, BusyPoll, ConnId, Event, LARGE_SEND, Setup, reset_on_close};
 use crate::buffer::Output;
 use crate::sys::{self, Alarm, Epoll, Readiness, Time};
 
@@ -261,7 +261,7 @@ impl Backend for EpollBackend {
     #[inline(always)]
     fn send(&mut self, conn: ConnId, output: Output) -> Option<Output> {
         let output = match output.into_buffer() {
-            Ok(buffer) if self.round.takes_send() => {
+            Ok(buffer) if buffer.len() <= LARGE_SEND && self.round.takes_send() => {
                 self.round.add_send(conn, buffer);
                 return None;
             }
@@ -422,6 +422,14 @@ mod tests {
             assert_eq!(received, b"held, more");
         }
         assert!(backend.next_held_send().is_none());
+    }
+
+    #[test]
+    fn a_large_send_is_never_held() {
+        let (mut backend, (socket, _peer)) = (backend(), pair());
+        let conn = backend.adopt(socket).unwrap();
+        backend.hold_sends();
+        assert!(backend.send(conn, vec![0; LARGE_SEND + 1].into()).is_some());
     }
 
     #[test]
