@@ -16,13 +16,12 @@ const MOST_HEADERS: usize = 40;
 ///
 /// A layout keeps no other value. Comparing a request's with it would take a time that tells of
 /// another request's secret.
-const IMPERSONAL: [&str; 18] = [
+const IMPERSONAL: [&str; 17] = [
     "accept",
     "accept-encoding",
     "accept-language",
     "cache-control",
     "connection",
-    "content-type",
     "host",
     "priority",
     "sec-ch-ua",
