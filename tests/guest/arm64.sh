@@ -17,6 +17,7 @@ export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 built=$(cargo test --no-run --target $target --message-format=json-render-diagnostics "$@" |
     jq -r 'select(.profile.test and .executable).executable')
 mapfile -t tests <<<"$built"
+cargo build --target $target --features http2,websocket --example async_service
 
 # The packages are only unpacked, so no aarch64 program has to run on this machine.
 packages=${GUEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/corelane-guest}/arm64
@@ -31,13 +32,15 @@ fi
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-mkdir -p "$work"/root/{bin,dev,lib,proc,sys,tests,tmp}
+mkdir -p "$work"/root/{bin,dev,examples,lib,proc,sys,tests,tmp}
 cp "$packages"/{bin/busybox,usr/bin/perl} "$work/root/bin/"
 cp -L "$packages"/lib/aarch64-linux-gnu/{ld-linux-aarch64.so.1,libc.so.6,libm.so.6,libgcc_s.so.1,libcrypt.so.1} \
     "$work/root/lib/"
 for test in "${tests[@]}"; do
     aarch64-linux-gnu-strip --strip-debug -o "$work/root/tests/${test##*/}" "$test"
 done
+aarch64-linux-gnu-strip --strip-debug -o "$work/root/examples/async_service" \
+    "${CARGO_TARGET_DIR:-target}/$target/debug/examples/async_service"
 cat >"$work/root/init" <<'END'
 #!/bin/busybox sh
 /bin/busybox --install -s /bin
