@@ -10,6 +10,6 @@ cd "$(dirname "$0")/../.."
 built=$(cargo test --no-run --message-format=json-render-diagnostics "$@" |
     jq -r 'select(.profile.test and .executable).executable')
 mapfile -t tests < <(xargs -d '\n' realpath --relative-to=. <<<"$built")
-[[ -x target/debug/examples/echo ]] || cargo build --examples
+cargo build --examples
 exec tests/guest/run.sh --timeout 1500 tests/guest/suite-job.sh \
-    "${tests[@]}" target/debug/examples/{echo,json_server}
+    "${tests[@]}" target/debug/examples/{async_service,echo,json_server}
