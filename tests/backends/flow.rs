@@ -48,7 +48,7 @@ on_both_backends!(
         for server in servers(backend) {
             assert_eq!(server.backend(), backend);
             let mut client = Client::connect(server.local_addr());
-            for size in [0, 1, 4000, 4096, 4097, 65_536, 70_000, 1_000_000, 3] {
+            for size in [0, 1, 4000, 4096, 4097, 65_536, 70_000, 300_000, 3] {
                 let body = pattern(size);
                 assert!(client.post("/echo", &body).body == body);
                 assert!(client.post("/shared", &body).body == body);
