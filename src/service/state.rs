@@ -46,7 +46,7 @@ pub(crate) struct Service {
     pub(crate) ping_deadline: Time,
     pub(crate) draining: bool,
     /// A connection may speak HTTP/2.
-    #[cfg_attr(not(any(feature = "http2", feature = "tls")), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "http2", feature = "tls")), allow(dead_code))]
     pub(crate) http2: bool,
     /// Drop a handler when its client closes, where the route does not say.
     pub(crate) cancel_on_close: bool,

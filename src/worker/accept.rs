@@ -13,7 +13,7 @@ use crate::logging;
 
 const ACCEPTS_PER_TURN: usize = 64;
 
-/// How soon accepting is tried again when descriptors ran out and none of ours has closed.
+/// How soon accepting is tried again when descriptors ran out and no connection has closed.
 pub(super) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 impl<B: Backend> Worker<B> {
@@ -174,6 +174,14 @@ impl<B: Backend> Worker<B> {
         {
             self.evict_half_closed();
         }
+        if let Accepting::Paused { awaited_closes, .. } = self.accepting
+            && self
+                .membership
+                .as_ref()
+                .is_some_and(|it| it.balancer.awaited_closes() != awaited_closes)
+        {
+            self.accepting = Accepting::No;
+        }
         self.publish_load();
         match (self.accepting, self.has_room()) {
             (Accepting::Yes, false) => self.stop_accepting(Accepting::No),
@@ -212,12 +220,24 @@ impl<B: Backend> Worker<B> {
 
     /// A descriptor has become free.
     pub(super) fn note_close(&mut self) {
-        if let Accepting::RetryAt(_) = self.accepting {
+        if let Accepting::Paused { .. } = self.accepting {
             self.accepting = Accepting::No;
         }
         if let ReserveUse::Draws(reserve) = &self.options.reserve {
             // If it stays short, the next close or accept tries again.
             let _ = reserve.refill();
+        }
+        if self.membership.as_ref().is_some_and(|it| it.balancer.take_awaited_close()) {
+            self.has_close_to_announce = true;
+            self.resources.hurry = true;
+        }
+    }
+
+    #[cold]
+    pub(super) fn announce_close(&mut self) {
+        self.has_close_to_announce = false;
+        if let Some(membership) = &self.membership {
+            membership.balancer.announce_close();
         }
     }
 
@@ -231,6 +251,7 @@ impl<B: Backend> Worker<B> {
             };
             logging::warn!("new connections have to wait, with {} open: {error}{cure}", self.open);
         }
-        self.stop_accepting(Accepting::RetryAt(now + ACCEPT_RETRY));
+        let awaited_closes = self.membership.as_ref().map_or(0, |it| it.balancer.await_close());
+        self.stop_accepting(Accepting::Paused { until: now + ACCEPT_RETRY, awaited_closes });
     }
 }

@@ -25,6 +25,9 @@ pub(crate) struct Balancer<S> {
     is_rescuer_asleep: AtomicBool,
     /// A worker lacks a descriptor for a new connection, and has none that could give way.
     is_descriptor_wanted: AtomicBool,
+    /// A worker has paused for lack of a descriptor, and no connection has closed since.
+    is_close_awaited: AtomicBool,
+    awaited_closes: AtomicU32,
 }
 
 /// The connections that others have accepted for one worker.
@@ -54,6 +57,8 @@ impl<S> Balancer<S> {
             rescuer,
             is_rescuer_asleep: false.into(),
             is_descriptor_wanted: false.into(),
+            is_close_awaited: false.into(),
+            awaited_closes: 0.into(),
         }
     }
 
@@ -135,12 +140,37 @@ impl<S> Balancer<S> {
         self.mailboxes[worker].worker.wake_by_ref();
     }
 
-    /// Asks that one worker close a half-closed connection.
-    pub(super) fn ask_for_descriptor(&self) {
-        self.is_descriptor_wanted.store(true, SeqCst);
+    fn wake_all(&self) {
         for worker in 0..self.mailboxes.len() {
             self.wake(worker);
         }
+    }
+
+    /// Asks that one worker close a half-closed connection.
+    pub(super) fn ask_for_descriptor(&self) {
+        self.is_descriptor_wanted.store(true, SeqCst);
+        self.wake_all();
+    }
+
+    /// Asks that the next close be announced. Returns the count that it will change.
+    pub(super) fn await_close(&self) -> u32 {
+        let count = self.awaited_closes();
+        self.is_close_awaited.store(true, SeqCst);
+        count
+    }
+
+    /// Whether a close is to be announced. Only one caller is told so.
+    pub(super) fn take_awaited_close(&self) -> bool {
+        self.is_close_awaited.load(SeqCst) && self.is_close_awaited.swap(false, SeqCst)
+    }
+
+    pub(super) fn announce_close(&self) {
+        self.awaited_closes.fetch_add(1, SeqCst);
+        self.wake_all();
+    }
+
+    pub(super) fn awaited_closes(&self) -> u32 {
+        self.awaited_closes.load(SeqCst)
     }
 
     /// Whether a descriptor was asked for. Only one caller is told so.

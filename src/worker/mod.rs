@@ -69,8 +69,12 @@ enum Accepting {
     Yes,
     /// The worker has no room, or has stopped.
     No,
-    /// The kernel has refused a descriptor or memory.
-    RetryAt(Time),
+    /// The kernel has refused a descriptor or memory. The worker tries again at this time, or when
+    /// the balancer's count of awaited closes has changed.
+    Paused {
+        until: Time,
+        awaited_closes: u32,
+    },
 }
 
 /// The state of a worker whose memory is full.
@@ -95,6 +99,9 @@ pub(crate) struct Worker<B: Backend> {
     run_state: RunState,
     open: usize,
     accepting: Accepting,
+    /// This turn has made a close that a worker awaits. The next announces it, since on io_uring a
+    /// close takes effect only in the wait between the two.
+    has_close_to_announce: bool,
     /// When `Date` changes.
     next_second: Time,
     release: MemoryRelease,
@@ -130,6 +137,7 @@ impl<B: Backend> Worker<B> {
             run_state: RunState::Serving,
             open: 0,
             accepting: Accepting::No,
+            has_close_to_announce: false,
             next_second: Time::ZERO,
             release: MemoryRelease::default(),
             shedding: None,
@@ -185,6 +193,9 @@ impl<B: Backend> Worker<B> {
     pub(crate) fn turn(&mut self, timeout: Option<Duration>) -> io::Result<bool> {
         self.backend.wait(if self.has_work_ready() { Some(Duration::ZERO) } else { timeout })?;
         self.resources.hurry = false;
+        if self.has_close_to_announce {
+            self.announce_close();
+        }
         let now = self.backend.now();
         self.resources.service.set_time(now);
         self.resources.service.counters.turns.add(1);
@@ -223,8 +234,8 @@ impl<B: Backend> Worker<B> {
     fn set_alarm(&mut self) {
         let mut next =
             self.resources.timers.earliest().min(self.release.next_look.unwrap_or(Time::NEVER));
-        if let Accepting::RetryAt(at) = self.accepting {
-            next = next.min(at);
+        if let Accepting::Paused { until, .. } = self.accepting {
+            next = next.min(until);
         }
         if let Some(shedding) = &self.shedding {
             next = next.min(shedding.at);
@@ -322,7 +333,7 @@ impl<B: Backend> Worker<B> {
             self.orphans.advance(conn, &mut self.resources);
         }
         self.warnings.report_write_timeouts(&self.resources.service);
-        if matches!(self.accepting, Accepting::RetryAt(at) if at <= now) {
+        if matches!(self.accepting, Accepting::Paused { until, .. } if until <= now) {
             self.accepting = Accepting::No;
         }
         if matches!(self.run_state, RunState::Draining { until } if until <= now) {

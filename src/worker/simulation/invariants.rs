@@ -75,6 +75,9 @@ impl Admission {
             self.waiting_since = None;
             return;
         }
+        if machine.scenario.balances && running().count() == machine.threads.len() {
+            assert_eq!(network.free_descriptors, 0, "a worker sleeps through another's close");
+        }
         let accepted = network.acceptances.last().map_or(Time::ZERO, |it| it.at);
         let since = accepted.max(*self.waiting_since.get_or_insert(network.now));
         // One try makes room, and the next one takes it.
