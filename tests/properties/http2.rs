@@ -108,6 +108,8 @@ fn converse(settings: &Settings, limits: Limits, client: impl AsyncFnOnce(SendRe
     let mut conversation = pin!(async {
         let mut builder = h2::client::Builder::new();
         builder.header_table_size(settings.table_size).initial_window_size(settings.window);
+        // A relay sends on pieces as small as it gets, which the client would take for a flood.
+        builder.data_frame_budget(1 << 30);
         let (sender, connection) = builder.handshake(pipe).await.unwrap();
         if let Either::Right((end, _)) = either(pin!(client(sender.clone())), connection).await {
             panic!("the connection has ended: {end:?}");
@@ -253,7 +255,8 @@ proptest! {
     #[test]
     fn table_stays_in_step_through_a_block_without_room(
         settings in settings(),
-        mut calls in calls(8, 2500, 0),
+        // Each of these fits in one frame, and so needs no room.
+        mut calls in calls(8, 500, 0),
         fillers in vec(3000..20_000usize, 1..4),
     ) {
         for call in &mut calls {
