@@ -54,6 +54,7 @@ buildah build --isolation chroot --pull-never --file deploy/container/Containerf
 
 pod=$(/usr/bin/python3 -c 'import json, sys, yaml; print(json.dumps(next(yaml.safe_load_all(sys.stdin))))' \
     <deploy/container/kubernetes.yaml | jq .spec.template.spec)
+user=$(jq .securityContext.runAsUser <<<"$pod")
 mapfile -t variables < <(jq -r '.containers[0].env[] | "--env=\(.name)=\(.value)"' <<<"$pod")
 get() { curl --silent --fail --noproxy '*' --max-time 20 "http://127.0.0.1:$1"; }
 
@@ -75,7 +76,7 @@ start() {
 
 ends() {
     wait "$runner" || fail "it ended with $?: $(<$work/log)"
-    same "it ends in good order, and has written no file" "" "$(find "$(buildah mount "$container")" ! -user 0)"
+    same "it ends in good order, and has written no file" "" "$(find "$(buildah mount "$container")" -uid "$user")"
 }
 
 stop() {
@@ -93,7 +94,7 @@ soon "the profile allows io_uring" 10 grep "backend io_uring" $work/log
 same "it serves" '{"message":"Hello, World!"}' "$(get 8080/json)"
 exits 0 probe liveness
 same "as the manifest's user, without a capability, and filtered" \
-    "$(jq .securityContext.runAsUser <<<"$pod") 0000000000000000 2" \
+    "$user 0000000000000000 2" \
     "$(awk '/^(Uid|CapEff|Seccomp):/ { print $2 }' "/proc/$server/status" | xargs)"
 kill -TERM "$server"
 soon "after SIGTERM it is not ready" 5 not_ready
