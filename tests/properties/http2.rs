@@ -257,7 +257,8 @@ proptest! {
         settings in settings(),
         // Each of these fits in one frame, and so needs no room.
         mut calls in calls(8, 500, 0),
-        fillers in vec(3000..20_000usize, 1..4),
+        // None of these fits in the table, which would shorten the next block.
+        fillers in vec(4096..20_000usize, 1..4),
     ) {
         for call in &mut calls {
             (call.path, call.pieces, call.trailers) = ("/inline", Vec::new(), None);
