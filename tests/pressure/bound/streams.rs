@@ -29,8 +29,9 @@ fn assert_counted(connections: usize, request: impl Fn(u32) -> Vec<u8>, status: 
         ("SUBJECT_FOLDER", folder.path().to_str().unwrap()),
         ("CORELANE_ACCESS_LOG", "/dev/null"),
         ("CORELANE_MAX_BUFFERED", "100MiB"),
-        // glibc would keep a spare heap for each thread that reads the disk.
+        // glibc would keep a spare heap for each thread that reads the disk, and the freed files in it.
         ("MALLOC_ARENA_MAX", "1"),
+        ("MALLOC_MMAP_THRESHOLD_", "131072"),
     ];
     let server = Bounded::start_with(Backend::Epoll, 100 * MIB, &variables);
     let mut clients = Vec::new();
