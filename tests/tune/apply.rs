@@ -260,6 +260,16 @@ fn irqbalance_keeps_its_options_and_is_restarted_before_the_pinning() {
 }
 
 #[test]
+fn interrupt_that_irqbalance_moves_during_an_apply_is_pinned_too() {
+    let tree = Tree::c5n().with_irqbalance();
+    tree.write("proc/irq/101/smp_affinity_list", "0");
+    let host = Simulator::new(&tree);
+    host.last_move.set(Some(101));
+    assert_eq!(apply(&host, &only(&[Step::Irq])).0.failed, 0);
+    assert_eq!((host.last_move.get(), tree.affinity(101)), (None, "0".to_owned()));
+}
+
+#[test]
 fn journal_of_version_1_stays_readable() {
     let tree = Tree::c5n();
     tree.write(JOURNAL, include_str!("../fixtures/journal-1.json"));

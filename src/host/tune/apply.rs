@@ -219,6 +219,23 @@ impl<'a> ApplyRun<'a> {
         for setting in &due {
             self.change(&access, setting, plan);
         }
+        if due.iter().any(|setting| setting.key == Key::IrqbalanceBans) {
+            self.repin_moved(&access, plan)?;
+        }
+        Ok(())
+    }
+
+    /// Until its restart, irqbalance could move an interrupt that the plan had found in its place.
+    fn repin_moved(&mut self, access: &Access<'_>, plan: &Plan) -> Result<(), String> {
+        for planned in plan.settings.iter().filter(|it| it.step == Step::Irq && !it.differs()) {
+            let Ok(present) = access.read(&planned.key) else { continue };
+            let setting = Setting { present: Some(present), ..planned.clone() };
+            if setting.differs() {
+                self.journal.mark(&setting.key, EntryState::Begun);
+                self.journal.save(self.machine)?;
+                self.change(access, &setting, plan);
+            }
+        }
         Ok(())
     }
 
