@@ -45,6 +45,8 @@ pub(crate) struct Service {
     #[cfg(feature = "websocket")]
     pub(crate) ping_deadline: Time,
     pub(crate) draining: bool,
+    /// When a drain ends the responses that have no end of their own, such as event streams.
+    pub(crate) endless_deadline: Time,
     /// A connection may speak HTTP/2.
     #[cfg_attr(not(any(feature = "http2", feature = "tls")), allow(dead_code))]
     pub(crate) http2: bool,
@@ -72,6 +74,7 @@ impl Service {
             #[cfg(feature = "websocket")]
             ping_deadline: now + limits.idle_timeout / 2,
             draining: false,
+            endless_deadline: Time::NEVER,
             http2: false,
             cancel_on_close: false,
             is_embedded: false,
@@ -89,6 +92,12 @@ impl Service {
         {
             self.ping_deadline = now + idle_timeout / 2;
         }
+    }
+
+    pub(crate) fn begin_drain(&mut self, now: Time) {
+        self.draining = true;
+        self.endless_deadline = now + self.limits.shutdown_timeout;
+        self.set_time(now);
     }
 
     pub(super) fn body_limit(&self, route: &Route) -> u64 {

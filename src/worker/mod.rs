@@ -364,8 +364,7 @@ impl<B: Backend> Worker<B> {
     fn drain(&mut self, now: Time) {
         let service = &mut self.resources.service;
         self.run_state = RunState::Draining { until: now + service.limits.shutdown_timeout };
-        service.draining = true;
-        service.set_time(now);
+        service.begin_drain(now);
         self.backend.stop_listening();
         if let Some(membership) = &self.membership {
             membership.leave();
