@@ -23,7 +23,7 @@ spec:
         runAsGroup: 65532
       containers:
         - name: corelane
-          image: corelane:0.2.0
+          image: corelane:0.3.0
           env:
             # It serves on while the proxies and balancers learn that the pod is ending.
             - {name: CORELANE_SHUTDOWN_DELAY, value: 10s}
