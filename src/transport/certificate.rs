@@ -1,7 +1,8 @@
 //! A certificate and its key in PEM files, which are read again when they change.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, RwLock, Weak};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, Weak};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -15,6 +16,15 @@ use rustls::sign::CertifiedKey;
 use crate::logging;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
+
+/// Wakes each thread that follows a pair of files.
+static WATCHERS: Mutex<Vec<Sender<()>>> = Mutex::new(Vec::new());
+
+/// Has every listener in the process read its certificate files now. It does not wait for them.
+pub(crate) fn reload_certificates() {
+    let mut watchers = WATCHERS.lock().unwrap_or_else(PoisonError::into_inner);
+    watchers.retain(|watcher| watcher.send(()).is_ok());
+}
 
 #[derive(Debug)]
 pub(super) struct Certificate(RwLock<Arc<CertifiedKey>>);
@@ -40,7 +50,9 @@ impl Certificate {
         let certificate = Arc::new(Self(RwLock::new(files.parse(&contents)?)));
         let weak = Arc::downgrade(&certificate);
         let watcher = thread::Builder::new().name("corelane-tls".into());
-        let started = watcher.spawn(move || files.follow(Ok(contents), &weak));
+        let (order, orders) = mpsc::channel();
+        WATCHERS.lock().unwrap_or_else(PoisonError::into_inner).push(order);
+        let started = watcher.spawn(move || files.follow(Ok(contents), &weak, &orders));
         started.map_err(|error| {
             format!("cannot start the thread that reloads certificates: {error}")
         })?;
@@ -55,15 +67,21 @@ impl ResolvesServerCert for Certificate {
 }
 
 impl Files {
-    fn follow(&self, mut tried: Result<Contents, String>, certificate: &Weak<Certificate>) {
+    fn follow(
+        &self,
+        mut tried: Result<Contents, String>,
+        certificate: &Weak<Certificate>,
+        orders: &Receiver<()>,
+    ) {
         let mut previous = tried.clone();
         loop {
-            thread::sleep(CHECK_EVERY);
+            let is_ordered = orders.recv_timeout(CHECK_EVERY).is_ok();
             let Some(certificate) = certificate.upgrade() else { return };
             // Comparing contents sees through symlinks that move and times that are preserved.
             // Waiting for two equal reads keeps a half-written chain out of service.
             let current = self.read();
-            if std::mem::replace(&mut previous, current.clone()) != current || current == tried {
+            let is_stable = std::mem::replace(&mut previous, current.clone()) == current;
+            if !is_ordered && (!is_stable || current == tried) {
                 continue;
             }
             tried = current.clone();

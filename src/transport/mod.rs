@@ -12,7 +12,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 #[cfg(feature = "tls")]
+pub(crate) use certificate::reload_certificates;
+#[cfg(feature = "tls")]
 pub use tls::Tls;
+
+/// Without TLS there are no certificates.
+#[cfg(not(feature = "tls"))]
+pub(crate) fn reload_certificates() {}
 
 use self::proxy::Header;
 use crate::buffer::{MemoryAccount, Output, Reservation};
