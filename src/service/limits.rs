@@ -119,6 +119,9 @@ limits! {
     drain_grace: Time(Duration) = Duration::from_secs(1), "CORELANE_DRAIN_GRACE";
     /// How long the server drains before it closes what is left (25 s).
     shutdown_timeout: Time(Duration) = Duration::from_secs(25), "CORELANE_SHUTDOWN_TIMEOUT";
+    /// How long the old process may finish its requests after an upgrade (1 h). A stop that comes
+    /// in that time leaves it the shutdown timeout.
+    handover_timeout: Time(Duration) = Duration::from_secs(3600), "CORELANE_HANDOVER_TIMEOUT";
 }
 
 impl Limits {
