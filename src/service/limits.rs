@@ -91,12 +91,12 @@ limits! {
     backlog: Count(usize) = i32::MAX as usize, "CORELANE_BACKLOG";
     /// The most requests that one HTTP/2 connection may have under way (256).
     http2_max_streams: Count(usize) = 256, "CORELANE_HTTP2_MAX_STREAMS";
-    /// The request body that an HTTP/2 client may send ahead on one stream (256 KiB, and never less
-    /// than 65,535 bytes).
-    http2_stream_window: Bytes(usize) = 256 * KIB, "CORELANE_HTTP2_STREAM_WINDOW";
-    /// The request body that may be on its way on one HTTP/2 connection (1 MiB, and never less than
+    /// The most request body that an HTTP/2 client may send ahead on one stream (2 MiB, and never
+    /// less than 65,535 bytes).
+    http2_stream_window: Bytes(usize) = 2 * MIB, "CORELANE_HTTP2_STREAM_WINDOW";
+    /// The request body that may be on its way on one HTTP/2 connection (8 MiB, and never less than
     /// 65,535 bytes).
-    http2_connection_window: Bytes(usize) = MIB, "CORELANE_HTTP2_CONNECTION_WINDOW";
+    http2_connection_window: Bytes(usize) = 8 * MIB, "CORELANE_HTTP2_CONNECTION_WINDOW";
     /// The silence after which an HTTP/2 client is pinged (off). It has as long again to answer.
     http2_ping_interval: Time(Duration) = Duration::MAX, "CORELANE_HTTP2_PING_INTERVAL";
     /// The time for a request head, from its first byte, and for a handshake (10 s). Then 408.
