@@ -429,7 +429,7 @@ impl Spawner<'_> {
                 reserve,
             },
             membership,
-            cancel_on_close: false,
+            cancel_on_close: None,
             is_embedded: false,
             has_cpu_list: self.server.cpus.is_some(),
             control,

@@ -1,5 +1,6 @@
 //! Every bound on what a peer can make the server hold or wait for.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,12 +44,14 @@ macro_rules! limits {
         #[must_use]
         pub struct Limits {
             $(pub(crate) $name: stored!($kind $type),)*
+            /// The variables of the limits that do not have their defaults.
+            pub(crate) given: BTreeSet<&'static str>,
         }
 
         impl Limits {
             /// The defaults.
             pub fn new() -> Self {
-                Self { $($name: $default,)* }
+                Self { $($name: $default,)* given: BTreeSet::new() }
             }
 
             $(
@@ -56,6 +59,7 @@ macro_rules! limits {
                 #[doc = concat!("\n\nIts variable is `", $variable, "`.")]
                 pub fn $name(mut self, value: $type) -> Self {
                     self.$name = value.into();
+                    self.given.insert($variable);
                     self
                 }
             )*
@@ -125,6 +129,12 @@ limits! {
 }
 
 impl Limits {
+    /// The body limit, if the program or a variable gave one. No limit is `u64::MAX`.
+    #[allow(dead_code)]
+    pub(crate) fn given_max_body(&self) -> Option<u64> {
+        self.given.contains("CORELANE_MAX_BODY").then_some(self.max_body as u64)
+    }
+
     /// Gives `max_memory` its default, unless it is set. `share` is the worker's part of the memory.
     pub(crate) fn default_max_memory(&mut self, share: usize) {
         self.max_memory.get_or_insert(share.max(self.max_buffered.unwrap_or(0)));

@@ -50,8 +50,8 @@ pub(crate) struct Service {
     /// A connection may speak HTTP/2.
     #[cfg_attr(not(any(feature = "http2", feature = "tls")), allow(dead_code))]
     pub(crate) http2: bool,
-    /// Drop a handler when its client closes, where the route does not say.
-    pub(crate) cancel_on_close: bool,
+    /// Whether to drop a handler when its client closes, if the program or a variable has said.
+    pub(crate) cancel_on_close: Option<bool>,
     /// The worker belongs to `corelane::serve`, whose app is to see what it sees under axum.
     pub(crate) is_embedded: bool,
 }
@@ -76,7 +76,7 @@ impl Service {
             draining: false,
             endless_deadline: Time::NEVER,
             http2: false,
-            cancel_on_close: false,
+            cancel_on_close: None,
             is_embedded: false,
             limits,
         }

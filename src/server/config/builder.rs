@@ -100,7 +100,7 @@ pub struct Server {
     pub(crate) backend: Backend,
     pub(crate) steering: Steering,
     pub(crate) balance: bool,
-    pub(crate) cancel_on_close: bool,
+    pub(crate) cancel_on_close: Option<bool>,
     pub(crate) busy_poll: Duration,
     pub(crate) busy_poll_budget: u16,
     pub(crate) busy_poll_prefer: bool,
@@ -147,7 +147,7 @@ impl Server {
             backend: Backend::Auto,
             steering: Steering::Auto,
             balance: true,
-            cancel_on_close: false,
+            cancel_on_close: None,
             busy_poll: Duration::ZERO,
             busy_poll_budget: 0,
             busy_poll_prefer: false,
@@ -273,7 +273,7 @@ impl Server {
     /// It is off by default, because a client that has only half-closed looks the same, and still
     /// wants its answer.
     pub fn cancel_on_close(mut self, enabled: bool) -> Self {
-        self.cancel_on_close = enabled;
+        self.cancel_on_close = Some(enabled);
         self
     }
 

@@ -62,7 +62,7 @@ const VARIABLES: &[(&str, &str, Apply)] = &[
     (
         "CORELANE_CANCEL_ON_CLOSE",
         "Drop an async handler when its client closes: on or off (off).",
-        |server, value| switch(value).map(|enabled| server.cancel_on_close = enabled),
+        |server, value| switch(value).map(|enabled| server.cancel_on_close = Some(enabled)),
     ),
     (
         "CORELANE_BUSY_POLL",
@@ -293,6 +293,8 @@ pub(super) fn apply(server: &mut Server, name: &str, value: &str) -> Result<(), 
     if let Some((.., apply)) = VARIABLES.iter().find(|(it, ..)| *it == name) {
         return apply(server, value);
     }
+    let variable = server.limits.settings().into_iter().map(|(it, ..)| it).find(|it| *it == name);
+    server.limits.given.extend(variable);
     match server.limits.settings().into_iter().find(|(it, ..)| *it == name) {
         Some((.., Setting::Time(limit))) => *limit = time_limit(value)?,
         Some((.., Setting::Bytes(limit))) => *limit = size(value)?,

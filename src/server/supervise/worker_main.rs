@@ -99,7 +99,7 @@ pub(crate) struct WorkerSpec {
     pub(crate) limits: Limits,
     pub(crate) options: Options,
     pub(crate) membership: Option<Membership<Socket>>,
-    pub(crate) cancel_on_close: bool,
+    pub(crate) cancel_on_close: Option<bool>,
     /// Whether the worker belongs to `corelane::serve`.
     pub(crate) is_embedded: bool,
     /// Whether the settings name the workers' CPUs.

@@ -206,7 +206,7 @@ impl Exchange {
         self.on_error = route.on_error.clone();
         self.negotiation = reply.head.negotiation;
         self.handler_deadline = *now + route.handler_timeout.unwrap_or(limits.handler_timeout);
-        self.cancel_on_close = route.cancel_on_close.unwrap_or(service.cancel_on_close);
+        self.cancel_on_close = route.cancel_on_close.or(service.cancel_on_close).unwrap_or(false);
         if route.wrapping == Wrapping::Async {
             let call = CallState::new(refusal, self.negotiation, memory, passed.body().pipe());
             passed.extensions_mut().insert(Arc::clone(&call));
