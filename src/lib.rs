@@ -53,6 +53,7 @@ mod buffer;
     allow(dead_code)
 )]
 mod compression;
+mod config;
 #[cfg(feature = "files")]
 mod files;
 mod handler;

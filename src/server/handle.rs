@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::{fmt, io};
 
-use super::config::builder::Backend;
 use super::error::{ServerError, ServerErrorKind};
 use super::supervise::latch::Latch;
 use super::supervise::shutdown_handle::ShutdownHandle;
 use super::supervise::supervisor::Supervisor;
+use crate::config::Backend;
 use crate::logging;
 
 /// A running server. Dropping it shuts the server down, and waits for that.

@@ -3,12 +3,14 @@
 //! Each folder uses only those before it: `config`, `listen`, `upgrade`, `supervise`. The file
 //! `start` joins them, and `drop_in` runs the result inside a program's own runtime.
 
+mod builder;
 mod config;
 #[cfg(feature = "axum")]
 mod drop_in;
 mod error;
 mod handle;
 mod listen;
+mod placement;
 mod start;
 mod summary;
 mod supervise;
@@ -16,13 +18,14 @@ mod upgrade;
 
 /// The public part.
 pub(crate) mod api {
-    pub use super::config::builder::{Backend, Server, Steering};
+    pub use super::builder::Server;
     #[cfg(feature = "axum")]
     pub use super::drop_in::serve;
     pub use super::error::{ServerError, ServerErrorKind};
     pub use super::handle::ServerHandle;
     pub use super::supervise::shutdown_handle::ShutdownHandle;
     pub use super::supervise::worker_main::Worker;
+    pub use crate::config::{Backend, Steering};
     pub use crate::metrics::LogFormat;
 
     /// What [`serve`](fn@crate::serve) takes and returns, in the place where axum has its own.

@@ -4,6 +4,7 @@
 
 mod append;
 mod clock;
+mod cpu_list;
 mod descriptors;
 mod epoll;
 mod header_value;
@@ -24,6 +25,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 
 pub(crate) use append::{SpareCapacity, append, append_with};
 pub use clock::Time;
+pub use cpu_list::parse_cpu_list;
 pub(crate) use descriptors::{
     inode, receive_message, send_message, take_inherited_socket, take_passed_listeners,
 };

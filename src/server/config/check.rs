@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::builder::Server;
 use super::names::SettingNames;
 use crate::backend::BusyPoll;
 use crate::logging;
+use crate::server::builder::Server;
 use crate::server::error::ServerError;
 
 pub(crate) fn limits(server: &Server, names: &SettingNames) -> Result<(), ServerError> {

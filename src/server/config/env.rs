@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
-use super::address::Address;
-use super::builder::{Backend, ListenAddress, Server, Steering};
 use super::proxies;
 use super::values::{self, count, one_of, size, switch, time_limit, time_or_zero};
+use crate::config::Address;
+use crate::config::{Backend, Steering};
 use crate::metrics::LogFormat;
+use crate::server::builder::{ListenAddress, Server};
 use crate::server::error::ServerError;
 use crate::service::{Limits, Setting};
 use crate::{host, logging};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::builder::Server;
 use super::env;
+use crate::server::builder::Server;
 
 /// Names the settings of one server. Each is identified by its variable.
 #[derive(Clone, Default)]

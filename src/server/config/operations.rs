@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::builder::Server;
 use crate::metrics::LogFormat;
+use crate::server::builder::Server;
 
 impl Server {
     /// Serves `/live`, `/ready` and `/metrics` on this address, which is written as for

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use http::HeaderName;
 
-use super::builder::Server;
 use crate::message::{ProxySource, TrustedProxies};
+use crate::server::builder::Server;
 use crate::server::error::ServerError;
 
 const SOURCES: &str = "networks such as 10.0.0.0/8, single addresses, and unix";

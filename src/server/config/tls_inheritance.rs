@@ -1,9 +1,9 @@
 //! Chooses the TLS settings of an address that replaces one of the program's. Moving a listener
 //! must not turn its TLS off.
 
-use super::address::Address;
-use super::builder::{ListenAddress, Server};
 use crate::Tls;
+use crate::config::Address;
+use crate::server::builder::{ListenAddress, Server};
 use crate::server::error::ServerError;
 
 /// Gives TLS to the addresses of `CORELANE_LISTEN`, which have replaced `server.declared`.

@@ -10,7 +10,7 @@ use std::{fmt, io};
 pub use app::App;
 pub use listener::Listener;
 
-use super::config::builder::Server;
+use super::builder::Server;
 use super::supervise::worker_main::Worker;
 use crate::router::Router;
 

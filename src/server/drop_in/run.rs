@@ -9,7 +9,7 @@ use socket2::Socket;
 use tokio::sync::oneshot;
 
 use super::{BoxFuture, BuildRouter};
-use crate::server::config::builder::Server;
+use crate::server::builder::Server;
 use crate::server::config::env::with_variables;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::handle::{ServerHandle, either};

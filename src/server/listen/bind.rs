@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::server::config::address::Address;
+use crate::config::Address;
 use crate::server::error::{ServerError, ServerErrorKind};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);

@@ -9,9 +9,9 @@ use super::bind::BindOptions;
 use super::group::ListenerGroup;
 use super::label::{Origin, Role};
 use super::steering;
+use crate::config::Address;
+use crate::config::Steering;
 use crate::logging;
-use crate::server::config::address::Address;
-use crate::server::config::builder::Steering;
 
 /// Makes a group of `listener`.
 ///

@@ -7,7 +7,7 @@ use socket2::Socket;
 
 use super::bind::SocketFile;
 use super::label::{Label, Origin, Role};
-use crate::server::config::address::Address;
+use crate::config::Address;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::sys;
 use crate::transport::Layers;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::bind::{self, BindOptions, SocketFile};
 use super::group::ListenerGroup;
 use super::label::{Origin, Role};
+use crate::config::Address;
 use crate::logging;
-use crate::server::config::address::Address;
-use crate::server::config::builder::{ListenAddress, Server};
+use crate::server::builder::{ListenAddress, Server};
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::transport::Layers;
 

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::group::ListenerGroup;
-use crate::server::config::builder::Steering;
+use crate::config::Steering;
 use crate::server::config::names::SettingNames;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::sys::{self, Loopback};

@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use crate::backend::BusyPoll;
-use crate::server::config::builder::Backend;
+use crate::config::Backend;
 use crate::server::config::names::SettingNames;
 use crate::server::error::ServerError;
 use crate::sys::Epoll;

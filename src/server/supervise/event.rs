@@ -1,7 +1,7 @@
 //! What other threads tell the supervisor.
 
 use super::busy_poll::BusyPollStatus;
-use crate::server::config::builder::Backend;
+use crate::config::Backend;
 use crate::server::error::ServerError;
 use crate::server::listen::label::Role;
 use crate::sys::SuccessorProcess;

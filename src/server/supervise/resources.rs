@@ -7,9 +7,9 @@ use std::task::Waker;
 use socket2::Socket;
 
 use crate::backend::Listener;
+use crate::config::Address;
 use crate::metrics::WorkerMetrics;
-use crate::server::config::address::Address;
-use crate::server::config::builder::Server;
+use crate::server::builder::Server;
 use crate::server::config::proxies;
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;

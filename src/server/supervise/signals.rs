@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::iterator::{Handle, Signals};
 
 use super::event::{Event, Signal};
-use crate::server::config::builder::Server;
+use crate::server::builder::Server;
 use crate::sys;
 
 /// How long the program gets to print an error and exit, and stderr then to take more.

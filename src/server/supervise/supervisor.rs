@@ -17,7 +17,7 @@ use super::systemd::{Systemd, extend_timeout};
 use super::threads::{ThreadState, WorkerThreads};
 use crate::logging;
 use crate::metrics::AccessLog;
-use crate::server::config::builder::Server;
+use crate::server::builder::Server;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;

@@ -10,7 +10,7 @@ use std::{env, io};
 use sd_notify::NotifyState;
 use socket2::{Domain, Socket, Type};
 
-use crate::server::config::address::Address;
+use crate::config::Address;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::group::{LabeledSocket, ListenerGroup};
 use crate::server::listen::label::{Label, Origin, Role};

@@ -1,6 +1,6 @@
 //! How many workers there are, and which CPUs they are pinned to.
 
-use super::names::SettingNames;
+use super::config::names::SettingNames;
 use crate::server::error::ServerError;
 
 const MAX_WORKERS: usize = 1024;
