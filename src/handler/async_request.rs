@@ -92,12 +92,9 @@ pub(crate) fn copy_head(
 /// CONNECT, or the whole URL of an HTTP/1 request.
 pub(crate) fn restore_target(req: &Request<'_>, request: &mut AsyncRequest) -> Result<(), Error> {
     let head = req.head;
-    let target = match head.version {
-        _ if head.method == Method::CONNECT => head.authority.of(req.raw),
-        Version::HTTP_2 => return Ok(()),
-        _ => &req.raw[head.method.as_str().len() + 1..head.target().end],
-    };
-    *request.uri_mut() = escaped_uri(target, false)?;
+    if head.scheme_len > 0 || head.method == Method::CONNECT {
+        *request.uri_mut() = escaped_uri(&req.raw[head.whole_target()], false)?;
+    }
     Ok(())
 }
 

@@ -107,17 +107,10 @@ impl ControlHeaders {
         Ok(())
     }
 
-    /// Lets the request pass without `Host`. This comes after the last [`note`](Self::note).
-    pub(crate) fn waive_host(&mut self) {
-        self.host = true;
-    }
-
     /// Checks the headers of an HTTP/1 request as a whole, and enters what they say in `head`.
     pub(crate) fn conclude(self, head: &mut RequestHead) -> Result<(), Refusal> {
         let modern = head.version == Version::HTTP_11;
-        if modern && !self.host {
-            return Err(Refusal::malformed("an HTTP/1.1 request needs a Host field"));
-        }
+        head.lacks_host = modern && !self.host;
         // RFC 9112, 6.1 and 6.3: each of these could end the body elsewhere for a proxy.
         head.body = match self {
             Self { transfer_encoding: false, length, .. } => {

@@ -26,6 +26,8 @@ pub(crate) use negotiation::weighted;
 pub(crate) use negotiation::{Negotiation, ResponseCoding, preferred};
 pub use refusal::BodyError;
 pub(crate) use refusal::{Late, Refusal};
-pub(crate) use request_head::{BodyLength, Coding, Persistence, RequestHead, Span};
+pub(crate) use request_head::{
+    BodyLength, Coding, Layout, Persistence, RequestHead, Span, Tunneling,
+};
 pub(crate) use response_head::{ContentType, Framing, ResponseHead, SERVER, is_framing_header};
 pub(crate) use trusted_proxies::{ProxySource, TrustedProxies};

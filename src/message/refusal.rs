@@ -37,6 +37,7 @@ impl BodyError {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server has no room for this request now");
     pub(crate) const CUT_SHORT: Self =
         Self::malformed("the connection ended before the request did");
+    pub(crate) const NO_HOST: Self = Self::malformed("the request needs a Host field");
     pub(crate) const NOT_A_PROXY: Self =
         Self::new(StatusCode::NOT_IMPLEMENTED, "this server is not a proxy");
     pub(crate) const HEAD_TIMEOUT: Self =

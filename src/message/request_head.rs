@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use http::{Method, Version};
 
-use super::headers::{Headers, push_record};
-use crate::sys::append;
+use super::headers::{Headers, is_named, push_record};
 
 /// A range of the head's bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,6 +78,29 @@ pub(crate) enum Persistence {
     Close,
 }
 
+/// The form of a head's headers, which [`Headers`] reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Layout {
+    #[default]
+    Lines,
+    Records,
+}
+
+/// How a request can open a tunnel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Tunneling {
+    /// With an `Upgrade` header, if the request has one (RFC 9110, 7.8).
+    #[default]
+    ByUpgrade,
+    /// Not at all: HTTP/1.0 has no upgrades.
+    Never,
+    /// The request is a CONNECT (RFC 9110, 9.3.6). Its authority stands for its path too.
+    Connect,
+    /// The request came as an extended CONNECT (RFC 8441), and has been rewritten as a GET with
+    /// `Upgrade`.
+    ExtendedConnect,
+}
+
 /// Headers are not listed: most requests are answered without a look at any.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct RequestHead {
@@ -89,14 +111,20 @@ pub(crate) struct RequestHead {
     pub(crate) query: Span,
     /// The host in an absolute target or in `:authority`, or empty.
     pub(crate) authority: Span,
-    /// The headers, in a layout that [`Headers`] reads. They end where the head does.
+    /// The length of `http://` or `https://` before the authority, if the target is a whole URL.
+    pub(crate) scheme_len: u8,
+    /// The headers end where the head does.
     pub(crate) headers: Span,
+    pub(crate) layout: Layout,
     pub(crate) version: Version,
     pub(crate) body: BodyLength,
     pub(crate) coding: Coding,
     /// What the client asks for.
     pub(crate) persistence: Persistence,
     pub(crate) expects_continue: bool,
+    /// The request names no host, although its protocol demands one. Its route judges that.
+    pub(crate) lacks_host: bool,
+    pub(crate) tunneling: Tunneling,
 }
 
 impl RequestHead {
@@ -108,9 +136,10 @@ impl RequestHead {
     #[inline(always)]
     pub(crate) fn headers<'a>(&self, raw: &'a [u8]) -> Headers<'a> {
         let authority = (!self.authority.is_empty()).then(|| self.authority.of(raw));
-        match self.version {
-            Version::HTTP_2 => Headers::Records { records: self.headers.of(raw), authority },
-            _ => Headers::Lines { lines: self.headers.of(raw), at: 0, authority },
+        let headers = self.headers.of(raw);
+        match self.layout {
+            Layout::Lines => Headers::Lines { lines: headers, at: 0, authority },
+            Layout::Records => Headers::Records { records: headers, authority },
         }
     }
 
@@ -120,15 +149,17 @@ impl RequestHead {
         raw: &'a [u8],
         replacements: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone,
     ) -> (Self, Vec<u8>) {
-        let mut head = Self { authority: Span::default(), ..self.clone() };
         let mut copy = raw[..self.headers.start()].to_vec();
         let is_replaced =
             |name: &[u8]| replacements.clone().any(|(other, _)| other.eq_ignore_ascii_case(name));
-        let kept = head.headers(raw).filter(|(name, _)| !is_replaced(name));
-        write_headers(&mut copy, self.version, kept.chain(replacements.clone()));
-        head.authority = self.authority;
-        head.headers.end_at(copy.len());
-        (head, copy)
+        let kept = self.headers(raw).filter(|(name, _)| !is_replaced(name));
+        // With an authority, the records get their `Host` from that.
+        let kept = kept.filter(|(name, _)| self.authority.is_empty() || !is_named(name, b"host"));
+        for (name, value) in kept.chain(replacements.clone()) {
+            push_record(&mut copy, name, value);
+        }
+        let headers = Span::new(self.headers.start()..copy.len());
+        (Self { headers, layout: Layout::Records, ..self.clone() }, copy)
     }
 
     /// A head and its bytes, for a request that async middleware may have changed.
@@ -142,11 +173,22 @@ impl RequestHead {
             raw.extend_from_slice(query.as_bytes());
         }
         let (query, start) = (Span::new(uri.path().len()..raw.len()), raw.len());
-        let headers =
-            request.headers().iter().map(|(name, value)| (name.as_ref(), value.as_bytes()));
-        write_headers(&mut raw, version, headers);
+        for (name, value) in request.headers() {
+            push_record(&mut raw, name.as_ref(), value.as_bytes());
+        }
         let (method, headers) = (request.method().clone(), Span::new(start..raw.len()));
-        (Self { method, path, query, headers, version, ..Self::default() }, raw)
+        (
+            Self {
+                method,
+                path,
+                query,
+                headers,
+                version,
+                layout: Layout::Records,
+                ..Self::default()
+            },
+            raw,
+        )
     }
 
     /// Where the path and the query lie.
@@ -155,25 +197,17 @@ impl RequestHead {
         self.path.start as usize..self.query.end as usize
     }
 
+    /// Where the target lies with its scheme and its authority, if it was sent with them.
+    #[inline]
+    pub(crate) fn whole_target(&self) -> Range<usize> {
+        match usize::from(self.scheme_len) {
+            0 => self.target(),
+            scheme_len => self.authority.start() - scheme_len..self.target().end,
+        }
+    }
+
     #[inline]
     pub(crate) fn path<'a>(&self, raw: &'a [u8]) -> &'a [u8] {
         if self.path.is_empty() { b"/" } else { self.path.of(raw) }
-    }
-}
-
-/// Appends `headers` in the layout that a head of this version has.
-fn write_headers<'a>(
-    raw: &mut Vec<u8>,
-    version: Version,
-    headers: impl Iterator<Item = (&'a [u8], &'a [u8])>,
-) {
-    for (name, value) in headers {
-        match version {
-            Version::HTTP_2 => push_record(raw, name, value),
-            _ => append(raw, [name, b": ", value, b"\r\n"]),
-        }
-    }
-    if version != Version::HTTP_2 {
-        raw.extend_from_slice(b"\r\n");
     }
 }

@@ -1,6 +1,6 @@
 //! Where every request enters: it is routed, and answered at once if it can be.
 
-use http::{Method, StatusCode, Version};
+use http::{Method, StatusCode};
 
 use super::context::ConnContext;
 use super::exchange::{Exchange, PENDING_SIZE};
@@ -11,7 +11,7 @@ use super::responder::Responder;
 use super::send_body::BodyProgress;
 use super::state::Service;
 use crate::handler::{AsyncRequest, Outcome, Request, Shortcuts};
-use crate::message::{Coding, Refusal, RequestHead};
+use crate::message::{Coding, Refusal, RequestHead, Tunneling};
 use crate::router::{Route, RouteKind};
 
 /// Starts on a request. `raw` begins with its head, and `body` is its body if all of that is at hand.
@@ -28,6 +28,11 @@ pub(crate) fn serve(
     let mut params = None;
     let route = context.routes.find(&head.method, head.path(raw), &mut params);
     let mut request = Request::new(raw, head, &[], params.as_ref(), &route.pattern, context.info);
+    if (head.lacks_host || head.tunneling != Tunneling::ByUpgrade)
+        && let Some(refusal) = refusal_of_head(route, &request)
+    {
+        return refuse(&refusal, RequestLine::of(head, raw), responder, context);
+    }
     let body = match body {
         Some(body) if body.is_empty() => body,
         Some(body) if is_usable_as_sent(body, head, route, context.service) => {
@@ -53,6 +58,20 @@ pub(crate) fn serve(
         Outcome::Staged | Outcome::Unfinished => {
             send_staged(RequestLine::of(head, raw), responder, context)
         }
+    }
+}
+
+/// Why the route does not take a request that lacks a host or asks for a tunnel, if it does not.
+#[inline(never)]
+fn refusal_of_head(route: &Route, request: &Request<'_>) -> Option<Refusal> {
+    match request.head.tunneling {
+        // A tower service gets what hyper would give it.
+        _ if route.kind == RouteKind::Service => None,
+        Tunneling::Connect => Some(Refusal::NOT_A_PROXY),
+        Tunneling::ExtendedConnect if request.header("upgrade") != Some("websocket") => {
+            Some(Refusal::NOT_A_PROXY)
+        }
+        _ => request.head.lacks_host.then_some(Refusal::NO_HOST),
     }
 }
 
@@ -143,7 +162,7 @@ fn await_body(
 ) -> Option<Box<Exchange>> {
     let Request { head, raw, .. } = *request;
     let line = RequestLine::of(head, raw);
-    if route.kind == RouteKind::Builtin && head.version == Version::HTTP_2 && request.is_grpc() {
+    if route.kind == RouteKind::Builtin && request.is_grpc() {
         // Its body may not end before it has an answer, as when a tool asks for reflection.
         responder.abandon_request_body();
         return match inline::call(route, request, Shortcuts::default(), context) {

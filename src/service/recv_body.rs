@@ -67,7 +67,7 @@ impl RecvBody {
         }
         let (sink, reader) = if route.kind.streams() {
             let (writer, reader) = pipe::pipe(memory);
-            if service.is_embedded {
+            if route.kind == RouteKind::Service {
                 writer.count_lent_chunks(memory);
             }
             (Sink::Pipe(writer), Some(RequestBody::streaming(reader, remaining, decoder, memory)))

@@ -52,8 +52,6 @@ pub(crate) struct Service {
     pub(crate) http2: bool,
     /// Whether to drop a handler when its client closes, if the program or a variable has said.
     pub(crate) cancel_on_close: Option<bool>,
-    /// The worker belongs to `corelane::serve`, whose app is to see what it sees under axum.
-    pub(crate) is_embedded: bool,
 }
 
 impl Service {
@@ -77,7 +75,6 @@ impl Service {
             endless_deadline: Time::NEVER,
             http2: false,
             cancel_on_close: None,
-            is_embedded: false,
             limits,
         }
     }

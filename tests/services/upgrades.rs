@@ -206,22 +206,31 @@ on_both_backends!(
         assert_eq!(client.get("/plain").text(), "plain");
     }
 
-    fn connect_reaches_the_app_only_under_serve(backend: Backend) {
+    fn connect_reaches_a_tower_service_wherever_it_is_mounted(backend: Backend) {
         let program = Program::start(backend, app());
-        let mut client = program.connect();
-        let response = client.send(head("CONNECT example.test:443", &[]) + "early").head();
-        assert_eq!((response.status, response.header("x-target")), (200, Some("example.test:443")));
-        assert_eq!(
-            (response.header("content-length"), response.header("connection")),
-            (None, None)
-        );
-        client.half_close();
-        assert_eq!(rest_of(&mut client), b"earlygoodbye");
-        let answer = connect_over_http2(program.address, "example.test:443", None, b"data");
-        assert_eq!(answer, (200, b"datagoodbye".to_vec()));
-        assert_eq!(program.connect().send(head("CONNECT /path", &[])).response().status, 400);
+        let (server, _) = as_fallback(backend, app());
+        for address in [program.address, server.local_addr()] {
+            let mut client = Client::connect(address);
+            let response = client.send(head("CONNECT example.test:443", &[]) + "early").head();
+            let target = response.header("x-target");
+            assert_eq!((response.status, target), (200, Some("example.test:443")));
+            assert_eq!(
+                (response.header("content-length"), response.header("connection")),
+                (None, None)
+            );
+            client.half_close();
+            assert_eq!(rest_of(&mut client), b"earlygoodbye");
+            let answer = connect_over_http2(address, "example.test:443", None, b"data");
+            assert_eq!(answer, (200, b"datagoodbye".to_vec()));
+            let mut client = Client::connect(address);
+            assert_eq!(client.send(head("CONNECT /path", &[])).response().status, 400);
+        }
+    }
 
-        let (server, mut client) = as_fallback(backend, app());
+    fn connect_reaches_no_native_route(backend: Backend) {
+        let router = || corelane::Router::new().fallback(|_req, reply| reply.text("reached"));
+        let server = common::start(common::server(backend).http2(true), router);
+        let mut client = Client::connect(server.local_addr());
         assert_eq!(client.send(head("CONNECT example.test:443", &[])).response().status, 501);
         assert_eq!(connect_over_http2(server.local_addr(), "example.test:443", None, b"").0, 501);
     }
@@ -234,11 +243,13 @@ on_both_backends!(
         client.expect_close();
     }
 
-    fn proxy_sees_a_whole_url_under_serve(backend: Backend) {
+    fn proxy_sees_a_whole_url(backend: Backend) {
         let program =
             Program::start(backend, any(async |request: Request| request.uri().to_string()));
         let url = "http://example.test:81/path?query";
         assert_eq!(program.connect().get(url).text(), url);
+        let app = axum::Router::new().fallback(async |request: Request| request.uri().to_string());
+        assert_eq!(as_fallback(backend, app).1.get(url).text(), url);
     }
 
     fn client_that_does_not_read_holds_the_service_back(backend: Backend) {

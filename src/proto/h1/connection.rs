@@ -187,12 +187,7 @@ impl Http1 {
                 HeadSearch::default()
             }
         };
-        // hyper's own low-level client sends no `Host`, and axum serves it.
-        let needs_host = !service.is_embedded;
-        let refusal = match parse::parse(input, &mut search, &service.limits, needs_host) {
-            Ok(Some(_)) | Err(_) if !service.is_embedded && input.starts_with(b"CONNECT ") => {
-                Refusal::NOT_A_PROXY
-            }
+        let refusal = match parse::parse(input, &mut search, &service.limits) {
             Ok(Some(head)) => {
                 self.state = Http1State::Idle;
                 self.begin(&head, input, context);

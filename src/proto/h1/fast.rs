@@ -54,6 +54,7 @@ pub(super) fn parse(
     head.body = BodyLength::Exactly(0);
     head.coding = Coding::Identity;
     head.expects_continue = false;
+    head.lacks_host = false;
     if tally.are_usual { Some(()) } else { interpret(input, head) }
 }
 

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use http::{Method, StatusCode, Version};
 
 use super::fast;
-use crate::message::{ControlHeaders, Persistence, Refusal, RequestHead, Span, is_host};
+use crate::message::{ControlHeaders, Persistence, Refusal, RequestHead, Span, Tunneling, is_host};
 use crate::service::Limits;
 use crate::sys::scan::Vectors;
 
@@ -18,14 +18,12 @@ pub(super) struct HeadSearch {
 
 /// Parses the head at the start of `input`, or returns `None` if it is unfinished.
 ///
-/// `input` does not start with an empty line, and begins with what `search` has seen. Unless
-/// `needs_host`, an HTTP/1.1 request may lack `Host`.
+/// `input` does not start with an empty line, and begins with what `search` has seen.
 #[inline(never)]
 pub(super) fn parse(
     input: &[u8],
     search: &mut HeadSearch,
     limits: &Limits,
-    needs_host: bool,
 ) -> Result<Option<RequestHead>, Refusal> {
     let window = &input[..input.len().min(limits.max_head)];
     let (searched, had_line) = (search.searched as usize, search.has_line);
@@ -46,7 +44,7 @@ pub(super) fn parse(
     // Garbage should not have to wait for the timeout. Looking at each doubling stays linear.
     let doubled = window.len().checked_ilog2() > searched.checked_ilog2();
     if (is_whole || doubled || search.has_line != had_line)
-        && let Some(head) = with_httparse(window, limits.max_headers, needs_host)?
+        && let Some(head) = with_httparse(window, limits.max_headers)?
     {
         return Ok(Some(head));
     }
@@ -56,11 +54,7 @@ pub(super) fn parse(
     Ok(None)
 }
 
-fn with_httparse(
-    input: &[u8],
-    max_headers: usize,
-    needs_host: bool,
-) -> Result<Option<RequestHead>, Refusal> {
+fn with_httparse(input: &[u8], max_headers: usize) -> Result<Option<RequestHead>, Refusal> {
     let (mut usual, mut more) = ([const { MaybeUninit::uninit() }; 128], Vec::new());
     let slots = usual.get_mut(..max_headers).unwrap_or_else(|| {
         // The shortest field line has three bytes.
@@ -83,6 +77,7 @@ fn with_httparse(
         path,
         query,
         authority,
+        scheme_len: authority.start().saturating_sub(target_at) as u8,
         headers: Span::new(memchr::memchr(b'\n', input).ok_or(BAD_LINE)? + 1..len),
         version: if request.version == Some(0) { Version::HTTP_10 } else { Version::HTTP_11 },
         ..RequestHead::default()
@@ -91,13 +86,13 @@ fn with_httparse(
     for field in request.headers {
         control.note(field.name.as_bytes(), field.value)?;
     }
-    if !needs_host {
-        control.waive_host();
-    }
     control.conclude(&mut head)?;
     if head.method == Method::CONNECT {
         // If it is declined, what the client has sent ahead for the tunnel must not pass for a request.
         head.persistence = Persistence::Close;
+        head.tunneling = Tunneling::Connect;
+    } else if head.version == Version::HTTP_10 {
+        head.tunneling = Tunneling::Never;
     }
     Ok(Some(head))
 }
@@ -168,7 +163,7 @@ fn split_target(
 
 /// The length of the valid head that `input` starts with, parsed as a connection parses it.
 pub fn head_length(input: &[u8], limits: &Limits) -> Option<usize> {
-    let slowly = || parse(input, &mut HeadSearch::default(), limits, true).ok().flatten();
+    let slowly = || parse(input, &mut HeadSearch::default(), limits).ok().flatten();
     let mut head = RequestHead::default();
     let fast = fast::parse(input, limits, Vectors::widest(), &mut head);
     fast.map(|()| head.len()).or_else(|| Some(slowly()?.len()))
@@ -187,7 +182,7 @@ pub fn check_fast_path(input: &[u8], limits: &Limits) -> bool {
     });
     assert_eq!(widest, baseline);
     let Some(fast) = widest else { return false };
-    let of_record = parse(input, &mut HeadSearch::default(), limits, true);
+    let of_record = parse(input, &mut HeadSearch::default(), limits);
     assert_eq!(of_record.ok().flatten().as_ref(), Some(&fast));
 
     let mut slots = vec![httparse::EMPTY_HEADER; input.len()];

@@ -28,9 +28,8 @@ pub(super) const SELF_DEPENDENCY: ConnectionError = fault!(Protocol, "a stream d
 /// Browsers use HTTP/2 for every WebSocket as soon as it is offered. With the feature `websocket`, such
 /// a request reaches any GET route and its middleware as it would over HTTP/1.1, and the route can
 /// accept it. Without that feature, only a tower service can.
-pub(super) fn offers_websocket(context: &ConnContext<'_>) -> bool {
-    cfg!(feature = "websocket") || cfg!(feature = "tower") && context.routes.is_async
-}
+pub(super) const OFFERS_EXTENDED_CONNECT: bool =
+    cfg!(any(feature = "websocket", feature = "tower"));
 
 /// Writes the server's preface.
 pub(super) fn write_settings(context: &mut ConnContext<'_>) {
@@ -41,7 +40,7 @@ pub(super) fn write_settings(context: &mut ConnContext<'_>) {
         (INITIAL_WINDOW_SIZE, window_of(limits.http2_stream_window)),
         (MAX_HEADER_LIST_SIZE, narrow(limits.max_head)),
     ];
-    if offers_websocket(context) {
+    if OFFERS_EXTENDED_CONNECT {
         settings.push((ENABLE_CONNECT_PROTOCOL, 1));
     }
     let mut payload = Vec::new();

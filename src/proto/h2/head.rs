@@ -8,8 +8,8 @@ use super::field::Field;
 use super::frame::{ConnectionError, fault};
 use super::hpack::HpackDecoder;
 use crate::message::{
-    BodyLength, Coding, ControlHeaders, Headers, RECORD_PREFIX, Refusal, RequestHead, Span,
-    push_record, record_prefix,
+    BodyLength, Coding, ControlHeaders, Headers, Layout, RECORD_PREFIX, Refusal, RequestHead, Span,
+    Tunneling, push_record, record_prefix,
 };
 use crate::service::{Limits, MAX_TRAILERS};
 
@@ -35,12 +35,8 @@ pub(super) fn largest_block(limits: &Limits) -> usize {
 /// What a header block has turned out to be.
 pub(super) enum Verdict {
     Request,
-    /// An extended CONNECT, which has been rewritten as the GET that HTTP/1.1 would carry.
-    WebSocket,
-    /// The same for another protocol, which only a tower service can speak.
-    OtherProtocol,
-    /// A plain CONNECT. Its authority stands for its path too.
-    Connect,
+    /// A CONNECT, plain or extended. The stream's data is the tunnel's, and no body.
+    Tunnel,
     /// It gets an error's status.
     Refused(Refusal),
     /// Its stream is reset (RFC 9113, 8.1.1).
@@ -84,6 +80,8 @@ impl<'a> HeadBuilder<'a> {
     pub(super) fn new(head: &'a mut RequestHead, raw: &'a mut Vec<u8>, limits: &'a Limits) -> Self {
         raw.clear();
         head.version = Version::HTTP_2;
+        head.layout = Layout::Records;
+        head.tunneling = Tunneling::ByUpgrade;
         head.path = Span::default();
         head.query = Span::default();
         head.authority = Span::default();
@@ -317,17 +315,17 @@ impl<'a> HeadBuilder<'a> {
             let end = self.head.authority.start() + self.head.authority.of(self.raw).len();
             self.head.path = self.head.authority;
             self.head.query = Span::new(end..end);
-            self.ask_for_tunnel(Verdict::Connect);
+            self.ask_for_tunnel(Tunneling::Connect);
         } else if is_connect {
             self.rewrite_as_upgrade();
         }
     }
 
-    /// The stream's data is the tunnel's, and no body.
-    fn ask_for_tunnel(&mut self, verdict: Verdict) {
+    fn ask_for_tunnel(&mut self, tunneling: Tunneling) {
         self.head.body = BodyLength::Exactly(0);
         self.head.coding = Coding::Identity;
-        self.verdict = verdict;
+        self.head.tunneling = tunneling;
+        self.verdict = Verdict::Tunnel;
     }
 
     /// Routes and middleware that were written for HTTP/1.1 then take the request as they are.
@@ -335,14 +333,13 @@ impl<'a> HeadBuilder<'a> {
         push_record(self.raw, b"connection", b"upgrade");
         let protocol = self.protocol.of(self.raw).to_vec();
         push_record(self.raw, b"upgrade", &protocol);
-        let is_websocket = protocol == b"websocket";
-        if is_websocket {
+        if protocol == b"websocket" {
             // RFC 8441, 5: the stream needs no key, so any will do.
             push_record(self.raw, b"sec-websocket-key", b"AAAAAAAAAAAAAAAAAAAAAA==");
         }
         self.head.headers.end_at(self.raw.len());
         self.head.method = Method::GET;
-        self.ask_for_tunnel(if is_websocket { Verdict::WebSocket } else { Verdict::OtherProtocol });
+        self.ask_for_tunnel(Tunneling::ExtendedConnect);
     }
 }
 

@@ -1,9 +1,7 @@
 //! The frames that carry requests: HEADERS and DATA.
 
-use http::Method;
-
 use super::continuation::PartialBlock;
-use super::control_frames::{SELF_DEPENDENCY, offers_websocket};
+use super::control_frames::{OFFERS_EXTENDED_CONNECT, SELF_DEPENDENCY};
 use super::encode::{Encoder, SendHalf};
 use super::frame::{
     self, ConnectionError, END_HEADERS, END_STREAM, ErrorCode, FrameHeader, HAS_PRIORITY,
@@ -13,9 +11,8 @@ use super::head::{self, HeadBuilder, Trailers, Verdict};
 use super::overhead;
 use super::state::{Http2, Leaving, PartialData, Reading};
 use super::stream::{RecvHalf, Stream};
-use crate::message::{BodyLength, Refusal, RequestHead};
+use crate::message::{BodyLength, RequestHead, Tunneling};
 use crate::metrics::Refused;
-use crate::router::RouteKind;
 use crate::service::{self, ConnContext, Exchange, RequestLine, Wakeup};
 
 const BAD_PADDING: ConnectionError = fault!(Protocol, "a frame has more padding than payload");
@@ -75,7 +72,7 @@ impl Http2 {
         }
         let mut ends_stream = header.has(END_STREAM);
         let builder = HeadBuilder::new(head, raw, &context.service.limits);
-        let (mut verdict, size) = builder.build(block, ends_stream, &mut self.decoder)?;
+        let (verdict, size) = builder.build(block, ends_stream, &mut self.decoder)?;
         if size > HONEST_EXPANSION {
             self.charge_expansion(block.len(), size, context)?;
         }
@@ -100,20 +97,14 @@ impl Http2 {
                 }
                 body
             }
-            Verdict::WebSocket | Verdict::OtherProtocol | Verdict::Connect
-                if may_tunnel(&verdict, head, raw, context) =>
-            {
+            // RFC 8441, 3: a client may use `:protocol` only after the server has offered it.
+            Verdict::Tunnel if OFFERS_EXTENDED_CONNECT || head.tunneling == Tunneling::Connect => {
                 send.is_connect = true;
                 length = BodyLength::Unknown;
                 Some(&[][..])
             }
-            Verdict::OtherProtocol | Verdict::Connect => {
-                head.method = Method::CONNECT;
-                verdict = Verdict::Refused(Refusal::NOT_A_PROXY);
-                None
-            }
             Verdict::Refused(_) => None,
-            Verdict::WebSocket | Verdict::Malformed => {
+            Verdict::Tunnel | Verdict::Malformed => {
                 return self.provoked_reset(id, ErrorCode::Protocol, context);
             }
         };
@@ -362,22 +353,4 @@ fn take_whole_body<'a>(id: u32, input: &mut &'a [u8]) -> Option<&'a [u8]> {
     }
     *input = rest;
     Some(body)
-}
-
-/// Whether anything on this worker could accept the tunnel that `verdict` asks for.
-#[cold]
-fn may_tunnel(
-    verdict: &Verdict,
-    head: &RequestHead,
-    raw: &[u8],
-    context: &ConnContext<'_>,
-) -> bool {
-    match verdict {
-        Verdict::WebSocket => offers_websocket(context),
-        Verdict::OtherProtocol => {
-            context.routes.find(&head.method, head.path(raw), &mut None).kind == RouteKind::Service
-        }
-        Verdict::Connect => context.service.is_embedded,
-        Verdict::Request | Verdict::Refused(_) | Verdict::Malformed => false,
-    }
 }

@@ -377,6 +377,6 @@ impl Stream {
     }
 
     pub(super) fn note_drain(&mut self) {
-        self.is_due |= matches!(self.work, Work::Tunnel(_));
+        self.is_due |= matches!(self.work, Work::Exchange(_) | Work::Tunnel(_));
     }
 }

@@ -269,7 +269,6 @@ impl WorkerSpec {
         let counters = Arc::clone(&self.metrics.counters);
         let mut service = Service::new(self.limits.clone(), counters, Time::now());
         service.cancel_on_close = self.cancel_on_close;
-        service.is_embedded = self.is_embedded;
         service.observer = self.metrics.observer();
         #[cfg(feature = "http2")]
         {

@@ -24,7 +24,7 @@ use crate::handler::{
 };
 use crate::message::{HeaderList, Negotiation, Refusal, map_overhead};
 use crate::metrics::{ABANDONED, TimedOut};
-use crate::router::{Route, Wrapping};
+use crate::router::{Route, RouteKind, Wrapping};
 use crate::sys::Time;
 
 /// About what a pending request holds besides its head and its bodies.
@@ -213,7 +213,7 @@ impl Exchange {
             self.call = Some(call);
         }
         let mut copied = copy_head(request, &mut passed, spares, route.kind.decodes());
-        if service.is_embedded && !request.head.authority.is_empty() {
+        if route.kind == RouteKind::Service && !request.head.authority.is_empty() {
             copied = copied.and_then(|()| restore_target(request, &mut passed));
         }
         let params_size = if request.params.is_some() { request.path().len() } else { 0 };
