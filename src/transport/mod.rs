@@ -1,10 +1,6 @@
 //! What stands between a socket and HTTP: the PROXY header, and TLS.
 
-#[cfg(feature = "tls")]
-mod certificate;
 mod proxy;
-#[cfg(feature = "tls")]
-mod records;
 #[cfg(feature = "tls")]
 mod tls;
 
@@ -12,9 +8,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 #[cfg(feature = "tls")]
-pub(crate) use certificate::reload_certificates;
-#[cfg(feature = "tls")]
 pub use tls::Tls;
+#[cfg(feature = "tls")]
+pub(crate) use tls::reload_certificates;
 
 /// Without TLS there are no certificates.
 #[cfg(not(feature = "tls"))]

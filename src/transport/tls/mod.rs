@@ -1,13 +1,17 @@
 //! TLS, on rustls.
 
+mod certificate;
+mod records;
+
 use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::{ServerConfig, ServerConnection};
 
-use super::certificate::Certificate;
-use super::records::RecordTracker;
+use self::certificate::Certificate;
+pub(crate) use self::certificate::reload_certificates;
+use self::records::RecordTracker;
 use crate::buffer::Output;
 use crate::logging;
 use crate::message::TlsDetails;
