@@ -1,23 +1,22 @@
 //! What stands between a socket and HTTP: the PROXY header, and TLS.
 
+mod error;
 mod proxy;
-#[cfg(feature = "tls")]
+#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-#[cfg(feature = "tls")]
-pub use tls::Tls;
-#[cfg(feature = "tls")]
-pub(crate) use tls::reload_certificates;
-
-/// Without TLS there are no certificates.
-#[cfg(not(feature = "tls"))]
-pub(crate) fn reload_certificates() {}
-
+use self::error::TransportError;
 use self::proxy::Header;
+pub use self::proxy::read_proxy_header;
+#[cfg(feature = "tls")]
+pub use self::tls::Tls;
+use self::tls::{TlsConfig, TlsSession};
+pub(crate) use self::tls::{check_certificates_for_upgrade, reload_certificates};
 use crate::buffer::{MemoryAccount, Output, Reservation};
+use crate::message::ConnectionInfo;
 use crate::metrics::Refused;
 
 /// What the connections of one listener go through.
@@ -26,17 +25,21 @@ pub(crate) struct Layers {
     pub(crate) proxy: bool,
     /// A PROXY header of version 2 may come first, but need not.
     pub(crate) proxy_optional: bool,
-    #[cfg(feature = "tls")]
-    pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
+    pub(crate) tls: Option<Arc<TlsConfig>>,
 }
 
 impl Layers {
-    fn has_tls(&self) -> bool {
-        #[cfg(feature = "tls")]
-        if self.tls.is_some() {
-            return true;
-        }
-        false
+    /// Has TLS offer only the protocols that this worker speaks.
+    pub(crate) fn offer(&mut self, has_http2: bool) {
+        self.tls = self.tls.as_ref().map(|config| Arc::new(config.for_worker(has_http2)));
+    }
+}
+
+/// The start-up line says this after an address.
+impl std::fmt::Display for Layers {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if self.tls.is_some() { " (TLS)" } else { "" })?;
+        f.write_str(if self.proxy { " (PROXY)" } else { "" })
     }
 }
 
@@ -62,9 +65,8 @@ enum ProxyState {
 
 pub(crate) struct Transport {
     proxy: ProxyState,
-    #[cfg(feature = "tls")]
-    tls: Option<tls::TlsState>,
-    /// What the protocol has written. It is empty between calls, unless some is yet to be sealed.
+    tls: Option<TlsSession>,
+    /// What the protocol has written. It is empty between calls, unless some is yet to be encrypted.
     pub(crate) plain_output: Output,
     /// Counts the input of a header, a handshake or a record that is not whole yet.
     unfinished: Reservation,
@@ -80,11 +82,10 @@ impl Transport {
         } else {
             ProxyState::Done
         };
-        (proxy != ProxyState::Done || layers.has_tls()).then(|| {
+        (proxy != ProxyState::Done || layers.tls.is_some()).then(|| {
             Box::new(Self {
                 proxy,
-                #[cfg(feature = "tls")]
-                tls: layers.tls.as_ref().map(tls::TlsState::new),
+                tls: layers.tls.as_ref().map(TlsSession::new),
                 plain_output: Output::default(),
                 unfinished: Reservation::for_input(0, memory),
             })
@@ -97,35 +98,29 @@ impl Transport {
 
     /// Whether the transport has nothing more to do, and can be dropped.
     pub(crate) fn is_transparent(&self) -> bool {
-        #[cfg(feature = "tls")]
-        if self.tls.is_some() {
-            return false;
-        }
-        self.proxy == ProxyState::Done
+        self.tls.is_none() && self.proxy == ProxyState::Done
     }
 
     pub(crate) fn is_handshaking(&self) -> bool {
-        #[cfg(feature = "tls")]
-        if self.tls.as_ref().is_some_and(tls::TlsState::is_handshaking) {
-            return true;
-        }
-        self.proxy != ProxyState::Done
+        self.proxy != ProxyState::Done || self.tls.as_ref().is_some_and(TlsSession::is_handshaking)
     }
 
     /// Whether the peer has agreed on HTTP/2, or `None` without TLS, where it cannot say.
-    #[cfg(feature = "http2")]
+    #[cfg_attr(not(feature = "http2"), allow(dead_code))]
     pub(crate) fn chose_http2(&self) -> Option<bool> {
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &self.tls {
-            return Some(tls.chose_http2());
-        }
-        None
+        self.tls.as_ref().map(TlsSession::chose_http2)
     }
 
-    /// What the handshake has settled, or `None` without TLS.
-    #[cfg(feature = "tls")]
-    pub(crate) fn tls_details(&self) -> Option<crate::message::TlsDetails> {
-        self.tls.as_ref()?.details()
+    /// Adds the server name and the client's certificates to `info`, once the handshake is over.
+    pub(crate) fn describe(&self, info: &mut ConnectionInfo) {
+        if let Some(tls) = &self.tls {
+            tls.describe(info);
+        }
+    }
+
+    /// Whether the connection has to drain, while its keys can still encrypt the last replies.
+    pub(crate) fn must_drain(&self) -> bool {
+        self.tls.as_ref().is_some_and(TlsSession::is_near_record_limit)
     }
 
     /// Takes bytes from the socket. Handshakes and refusals go to `wire`.
@@ -138,10 +133,14 @@ impl Transport {
     ) -> Result<Plaintext<'a>, Refused> {
         let len = input.len();
         let was_handshaking = self.is_handshaking();
-        let plain = self.unwrap_layers(input, scratch, peer, wire)?;
+        let plain = self.unwrap_layers(input, scratch, peer, wire).inspect_err(|error| {
+            if let Some(advice) = error.advice() {
+                refuse(wire, advice);
+            }
+        })?;
         let is_handshaking = self.is_handshaking();
         if !plain.bytes.is_empty() || was_handshaking != is_handshaking {
-            self.unfinished.set(self.unfinished_record());
+            self.unfinished.set(self.tls.as_ref().map_or(0, TlsSession::unfinished_record));
         } else if is_handshaking && !self.unfinished.may_grow(len) {
             return Err(Refused::NoMemory);
         } else {
@@ -150,22 +149,13 @@ impl Transport {
         Ok(plain)
     }
 
-    fn unfinished_record(&self) -> usize {
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &self.tls {
-            return tls.unfinished_record();
-        }
-        0
-    }
-
-    #[cfg_attr(not(feature = "tls"), expect(unused_variables, clippy::ptr_arg))]
     fn unwrap_layers<'a>(
         &mut self,
         mut input: &'a mut [u8],
         scratch: &'a mut Vec<u8>,
         peer: &mut Option<SocketAddr>,
         wire: &mut Output,
-    ) -> Result<Plaintext<'a>, Refused> {
+    ) -> Result<Plaintext<'a>, TransportError> {
         if let (ProxyState::Optional, Some(&first)) = (&self.proxy, input.first()) {
             // Version 2 starts with a CR, and neither a request nor TLS does.
             let has_header = first == b'\r';
@@ -183,42 +173,33 @@ impl Transport {
                     *peer = client.or(*peer);
                     self.proxy = ProxyState::Done;
                 }
-                Err(()) => {
-                    refuse(wire, "this port needs a PROXY protocol header before anything else\n");
-                    return Err(Refused::ProxyHeader);
-                }
+                Err(()) => return Err(TransportError::ProxyHeader),
             }
         }
-        #[cfg(feature = "tls")]
-        if let Some(tls) = &mut self.tls {
-            scratch.clear();
-            let ended = tls.receive(input, scratch, wire).map_err(|()| Refused::Tls)?;
-            return Ok(Plaintext { bytes: scratch, ended });
-        }
-        Ok(Plaintext { bytes: input, ended: false })
+        let Some(tls) = &mut self.tls else { return Ok(Plaintext { bytes: input, ended: false }) };
+        scratch.clear();
+        let ended = tls.decrypt(input, scratch, wire)?;
+        Ok(Plaintext { bytes: scratch, ended })
     }
 
     /// Moves [`plain_output`](Self::plain_output) to `wire`. Of a large one, TLS moves only as much
-    /// as takes `wire` to the length of `room`.
-    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
-    pub(crate) fn seal(&mut self, room: usize, wire: &mut Output) {
-        #[cfg(feature = "tls")]
-        if let Some(tls::TlsState::Open(tls)) = &mut self.tls {
-            return tls.seal(&mut self.plain_output, room, wire);
+    /// as takes `wire` to the length of `room`. After an error, the connection has to be reset.
+    pub(crate) fn encrypt(&mut self, room: usize, wire: &mut Output) -> Result<(), TransportError> {
+        if let Some(tls) = &mut self.tls {
+            return tls.encrypt(&mut self.plain_output, room, wire);
         }
         debug_assert!(wire.is_empty(), "nothing is sent before a PROXY header is whole");
         std::mem::swap(wire, &mut self.plain_output);
+        Ok(())
     }
 
-    pub(crate) fn has_unsealed(&self) -> bool {
+    pub(crate) fn has_unencrypted(&self) -> bool {
         !self.plain_output.is_empty()
     }
 
     /// Tells the peer that nothing was cut off.
-    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
     pub(crate) fn close(&mut self, wire: &mut Output) {
-        #[cfg(feature = "tls")]
-        if let Some(tls::TlsState::Open(tls)) = &mut self.tls {
+        if let Some(tls) = &mut self.tls {
             tls.close(wire);
         }
     }
@@ -228,26 +209,4 @@ impl Transport {
 fn refuse(wire: &mut Output, line: &str) {
     let head = "HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Type: text/plain";
     wire.push(format!("{head}\r\nContent-Length: {}\r\n\r\n{line}", line.len()).as_bytes());
-}
-
-/// Reads a PROXY header from `pieces`, as a connection would: its length, and the client in it.
-pub fn read_proxy_header<'a>(
-    pieces: impl IntoIterator<Item = &'a [u8]>,
-) -> Option<(usize, Option<SocketAddr>)> {
-    let (mut seen, mut len) = (Vec::new(), 0);
-    for mut piece in pieces {
-        len += piece.len();
-        if let Header::Whole { client } = proxy::read(&mut seen, &mut piece).ok()? {
-            return Some((len - piece.len(), client));
-        }
-    }
-    None
-}
-
-/// The start-up line says this after an address.
-impl std::fmt::Display for Layers {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(if self.has_tls() { " (TLS)" } else { "" })?;
-        f.write_str(if self.proxy { " (PROXY)" } else { "" })
-    }
 }

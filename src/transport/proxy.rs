@@ -1,4 +1,4 @@
-//! The PROXY protocol header, versions 1 and 2.
+//! The PROXY protocol header, versions 1 and 2 (HAProxy's proxy-protocol.txt, 2.1 and 2.2).
 
 use std::net::SocketAddr;
 
@@ -66,19 +66,33 @@ fn parse(header: &[u8]) -> Result<Option<SocketAddr>, ()> {
         return Ok(None);
     }
     let client: SocketAddr = if header.starts_with(V1_PREFIX) {
-        let text = str::from_utf8(header).ok().filter(|it| it.is_ascii());
+        let text = str::from_utf8(header).ok().filter(|text| text.is_ascii());
         match v1::Header::try_from(text.ok_or(())?).map_err(drop)?.addresses {
-            v1::Addresses::Tcp4(it) => (it.source_address, it.source_port).into(),
-            v1::Addresses::Tcp6(it) => (it.source_address, it.source_port).into(),
+            v1::Addresses::Tcp4(pair) => (pair.source_address, pair.source_port).into(),
+            v1::Addresses::Tcp6(pair) => (pair.source_address, pair.source_port).into(),
             v1::Addresses::Unknown => return Ok(None),
         }
     } else {
         let header = v2::Header::try_from(header).map_err(drop)?;
         match header.addresses {
-            v2::Addresses::IPv4(it) => (it.source_address, it.source_port).into(),
-            v2::Addresses::IPv6(it) => (it.source_address, it.source_port).into(),
+            v2::Addresses::IPv4(pair) => (pair.source_address, pair.source_port).into(),
+            v2::Addresses::IPv6(pair) => (pair.source_address, pair.source_port).into(),
             v2::Addresses::Unix(_) | v2::Addresses::Unspecified => return Ok(None),
         }
     };
     Ok(Some(SocketAddr::new(client.ip().to_canonical(), client.port())))
+}
+
+/// Reads a PROXY header from `pieces`, as a connection would: its length, and the client in it.
+pub fn read_proxy_header<'a>(
+    pieces: impl IntoIterator<Item = &'a [u8]>,
+) -> Option<(usize, Option<SocketAddr>)> {
+    let (mut seen, mut len) = (Vec::new(), 0);
+    for mut piece in pieces {
+        len += piece.len();
+        if let Header::Whole { client } = read(&mut seen, &mut piece).ok()? {
+            return Some((len - piece.len(), client));
+        }
+    }
+    None
 }

@@ -60,31 +60,36 @@ impl Slot {
         }
         if matches!(self.state, SlotState::Handshaking { .. }) && !transport.is_handshaking() {
             self.state = SlotState::Serving;
-            #[cfg(feature = "tls")]
-            if let Some(tls) = transport.tls_details() {
-                self.info.set_tls(tls);
-            }
+            transport.describe(&mut self.info);
             #[cfg(feature = "http2")]
             if let Some(http2) = transport.chose_http2() {
                 self.connection.negotiated(http2, service);
             }
         }
 
-        let has_unsealed = transport.has_unsealed();
+        let has_unencrypted = transport.has_unencrypted();
         pool.fill(&mut transport.plain_output);
+        // A connection whose keys are running out ends as it would in a drain of the whole worker.
+        let is_worker_draining = service.draining;
+        service.draining |= transport.must_drain();
         let mut context = ConnContext {
             routes,
             service,
             out: &mut transport.plain_output,
-            room: if has_unsealed { 0 } else { room.saturating_sub(self.out.len()) },
+            room: if has_unencrypted { 0 } else { room.saturating_sub(self.out.len()) },
             direct: false,
             info: &self.info,
             token: self.id.token(),
         };
         self.connection.advance(plain.bytes, &mut context);
         self.blocked = context.is_full();
-        transport.seal(room, &mut self.out);
-        if transport.has_unsealed() {
+        service.draining = is_worker_draining;
+        if transport.encrypt(room, &mut self.out).is_err() {
+            self.state = SlotState::Finishing(Ending::Abort);
+            self.transport = None;
+            return;
+        }
+        if transport.has_unencrypted() {
             self.blocked = true;
             return;
         }

@@ -3,7 +3,9 @@
 
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
+use std::time::SystemTime;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -55,20 +57,49 @@ pub fn config(version: &'static SupportedProtocolVersion, alpn: &[&str]) -> Arc<
     config.into()
 }
 
-/// Trusts only the certificate of this name, without parsing it. It has to be for `ec-key`.
-#[derive(Debug)]
-pub struct Pinned(pub &'static str);
+/// The certificate `ec` with other dates, and so with a signature that no longer holds.
+pub fn dated(start: SystemTime, end: SystemTime) -> CertificateDer<'static> {
+    let digits = |time| {
+        let text = humantime::format_rfc3339_seconds(time).to_string();
+        text.replace(['-', 'T', ':'], "")
+    };
+    let mut der = certificate("ec").to_vec();
+    for (old, new) in [("000101000000Z", &digits(start)[2..]), ("21000101000000Z", &digits(end))] {
+        let at = memchr::memmem::find(&der, old.as_bytes()).unwrap();
+        der[at..][..new.len()].copy_from_slice(new.as_bytes());
+    }
+    der.into()
+}
 
-impl ServerCertVerifier for Pinned {
+pub fn to_pem(certificate: &[u8]) -> String {
+    let text = BASE64_STANDARD.encode(certificate);
+    format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n")
+}
+
+/// The first certificate that a server shows, which has to be for `ec-key`.
+pub fn served(address: SocketAddr) -> CertificateDer<'static> {
+    let config = client(&rustls::version::TLS13)
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(HasEcKey))
+        .with_no_client_auth();
+    let mut client = connect(address, &config.into());
+    client.get("/");
+    client.0.get_ref().conn.peer_certificates().unwrap()[0].clone()
+}
+
+/// Trusts a server that signs with `ec-key`, without parsing its certificate.
+#[derive(Debug)]
+struct HasEcKey;
+
+impl ServerCertVerifier for HasEcKey {
     fn verify_server_cert(
         &self,
-        shown: &CertificateDer<'_>,
+        _: &CertificateDer<'_>,
         _: &[CertificateDer<'_>],
         _: &ServerName<'_>,
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        assert_eq!(*shown, certificate(self.0));
         Ok(ServerCertVerified::assertion())
     }
 

@@ -1,13 +1,16 @@
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 use std::{fs, thread};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use corelane::{Backend, Router, Server, ServerError, ServerErrorKind, ServerHandle, Tls};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::WebPkiClientVerifier;
-use rustls::{HandshakeKind, ServerConfig, version};
+use rustls::{CipherSuiteCommon, HandshakeKind, ServerConfig, SupportedCipherSuite, version};
 
 use crate::common::{self, Client, Process, eventually, example, on_both_backends};
 use crate::keys::{self, connect, usual};
@@ -110,14 +113,25 @@ on_both_backends!(
     }
 );
 
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+/// The two certificates in `ec.pem`.
+fn own_and_intermediate() -> (String, String) {
+    let chain = keys::read("ec");
+    let (own, intermediate) = chain.split_at(chain.rfind("-----BEGIN").unwrap());
+    (own.to_owned(), intermediate.to_owned())
+}
+
 #[test]
 fn pem_files_load_as_tools_and_editors_leave_them() {
     for name in ["ec", "rsa", "ed25519"] {
         let (chain, key) = (keys::read(name), keys::read(&format!("{name}-key")));
         let windows = format!("\u{feff}Bag Attributes\n{key}{chain}").replace('\n', " \r\n");
-        let utf16: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let [little, big] = [u16::to_le_bytes, u16::to_be_bytes].map(|to| utf16(&windows, to));
         let joined = format!("{}{key}", chain.trim_end());
-        let in_one = [windows.as_bytes(), &utf16, joined.as_bytes()].map(|both| (both, both));
+        let in_one = [windows.as_bytes(), &little, &big, joined.as_bytes()].map(|all| (all, all));
         for (chain, key) in in_one.into_iter().chain([(chain.as_bytes(), key.as_bytes())]) {
             let server = start_from(chain, key).unwrap();
             assert_eq!(connect(server.local_addrs()[1], &usual()).get("/").status, 200);
@@ -126,37 +140,308 @@ fn pem_files_load_as_tools_and_editors_leave_them() {
 }
 
 #[test]
+fn the_intermediate_is_served_however_the_files_were_joined() {
+    let (own, middle) = own_and_intermediate();
+    let old: String = keys::read("rsa").lines().map(|line| format!("# {line}\n")).collect();
+    for chain in [
+        format!("{} {middle}", own.trim_end()),
+        format!("{}subject=CN = middle\n{middle}", own.trim_end()),
+        format!("\u{feff}{own}\u{feff}{middle}"),
+        format!("{own}{middle}").replace('\n', "\n\t  "),
+        format!("{own}{middle}").replace('\n', "\r"),
+        format!("{old}{own}Zertifikat f\u{fc}r alle\n{middle}\0"),
+    ] {
+        let server = start_from(chain.as_bytes(), keys::read("ec-key").as_bytes()).unwrap();
+        let mut client = connect(server.local_addrs()[1], &usual());
+        assert_eq!(client.get("/").status, 200);
+        assert_eq!(client.0.get_ref().conn.peer_certificates().unwrap(), keys::chain("ec"));
+    }
+}
+
+#[track_caller]
+fn assert_refused(chain: impl AsRef<[u8]>, key: &str, cause: &str) {
+    let error = start_from(chain.as_ref(), key.as_bytes()).unwrap_err();
+    let is_right = error.kind() == ServerErrorKind::Config && error.to_string().contains(cause);
+    assert!(is_right, "{error}");
+}
+
+fn without_line(text: &str, index: usize) -> String {
+    let mut lines: Vec<_> = text.split_inclusive('\n').collect();
+    lines.remove(index);
+    lines.concat()
+}
+
+#[test]
 fn a_bad_pair_stops_the_start_with_the_file_and_the_cause() {
-    let cut = &keys::read("ec")[..300];
+    let (own, middle) = own_and_intermediate();
+    let both = keys::read("rsa") + &keys::read("encrypted-rsa-key");
     for (chain, key, cause) in [
         (&*keys::read("ec"), "rsa-key", "key.pem\" does not match"),
         (&keys::read("version-1"), "rsa-key", "key.pem\" does not match"),
         (&keys::read("ec"), "encrypted-key", "key.pem\" is encrypted"),
-        (&keys::read("rsa"), "encrypted-rsa-key", "key.pem\" is encrypted"),
+        (&both, "encrypted-rsa-key", "key.pem\" is encrypted"),
         (&keys::read("ec"), "ec", "key.pem\" holds no PEM private key"),
         ("", "ec-key", "chain.pem\" holds no PEM certificate"),
-        (cut, "ec-key", "chain.pem\" is not valid PEM"),
+        (&keys::read("rsa-key"), "rsa-key", "no PEM certificate, only RSA PRIVATE KEY"),
+        (&own[..300], "ec-key", "chain.pem\" is not valid PEM"),
+        (&format!("{middle}{own}"), "ec-key", "is for certificate 2"),
     ] {
-        let error = start_from(chain.as_bytes(), keys::read(key).as_bytes()).unwrap_err();
-        assert!(
-            error.kind() == ServerErrorKind::Config && error.to_string().contains(cause),
-            "{error}"
-        );
+        assert_refused(chain, &keys::read(key), cause);
     }
+    assert_refused(keys::certificate("ec"), &keys::read("ec-key"), "chain.pem\" is not text");
+    assert_refused(keys::read("rsa"), &without_line(&keys::read("rsa-key"), 3), "is damaged");
     let error = start_with(common::server(Backend::Epoll), Tls::from_pem_files("/absent.pem", ""))
         .unwrap_err();
     assert!(error.to_string().contains("/absent.pem\": No such file"), "{error}");
 }
 
 #[test]
-fn a_version_1_certificate_is_served() {
+fn an_intermediate_that_cannot_be_read_stops_the_start() {
+    let (own, middle) = own_and_intermediate();
+    let line = own.lines().count() + 1;
+    let damaged_line = format!("the BEGIN or END in line {line} needs five hyphens");
+    for (middle, cause) in [
+        (middle[1..].into(), &*damaged_line),
+        (middle[..13].into(), &damaged_line),
+        (middle.replace("-----", "\u{2014}\u{2013}").into_bytes(), &damaged_line),
+        (middle.replace('\n', "\\n").into_bytes(), &damaged_line),
+        (without_line(&middle, 0).into_bytes(), "ends no section"),
+        (middle[..200].into(), &format!("begins in line {line} has no END")),
+        (without_line(&middle, 2).into_bytes(), "certificate 2 in"),
+        (middle.replacen("\nM", "\n*", 1).into_bytes(), "not base64"),
+        (middle.replace(" CERT", " TRUSTED CERT").into_bytes(), "`openssl x509`"),
+        (middle.replace("CERTIFICATE", "PKCS7").into_bytes(), "`openssl pkcs7"),
+        (utf16(&middle, u16::to_le_bytes), "joins UTF-8 text to UTF-16"),
+        (keys::chain("ec")[1].to_vec(), "or binary data"),
+    ] {
+        assert_refused([own.as_bytes(), &middle].concat(), &keys::read("ec-key"), cause);
+    }
+    let mixed = [utf16(&format!("\u{feff}{own}"), u16::to_le_bytes), middle.into()].concat();
+    assert_refused(mixed, &keys::read("ec-key"), "joins UTF-8 text to UTF-16");
+}
+
+#[test]
+fn a_key_in_place_of_a_path_is_never_repeated() {
+    for name in ["ec-key", "rsa-key", "ed25519-key"] {
+        let pem = keys::read(name);
+        let body: String = pem.lines().filter(|line| !line.starts_with('-')).collect();
+        let forms = [pem.replace('\n', "\\n"), BASE64_STANDARD.encode(&pem), body, pem];
+        for secret in &forms {
+            let repeats = |text: &str| {
+                let mut pieces = secret.as_bytes().windows(12);
+                pieces.any(|piece| memchr::memmem::find(text.as_bytes(), piece).is_some())
+            };
+            for (chain, key) in [(&keys::path("ec"), secret), (secret, secret)] {
+                let tls = Tls::from_pem_files(chain, key);
+                assert!(!repeats(&format!("{:?}", Server::new().tls(tls.clone()))));
+                let error = start_with(common::server(Backend::Epoll), tls).unwrap_err();
+                assert!(error.to_string().contains("looks like a file's content"), "{error}");
+                assert!(!repeats(&format!("{error} {error:?}")));
+
+                let variables = [("CORELANE_TLS_CERT", chain), ("CORELANE_TLS_KEY", key)];
+                let output = example("json_server").envs(variables).output().unwrap();
+                assert!(!output.status.success());
+                assert!(!repeats(&String::from_utf8_lossy(
+                    &[output.stdout, output.stderr].concat()
+                )));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_certificates_version_and_extensions_are_for_the_client_to_judge() {
+    for name in ["version-1", "critical"] {
+        let server =
+            start_from(keys::read(name).as_bytes(), keys::read("ec-key").as_bytes()).unwrap();
+        assert_eq!(keys::served(server.local_addrs()[1]), keys::certificate(name));
+    }
+}
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// A server process with this certificate for `ec-key`, and the file that holds it.
+fn process_with(certificate: &[u8]) -> (Process, tempfile::NamedTempFile) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, keys::to_pem(certificate)).unwrap();
+    let mut command = example("json_server");
+    command.env("CORELANE_TLS_CERT", file.path()).env("CORELANE_TLS_KEY", keys::path("ec-key"));
+    (Process::start(&mut command), file)
+}
+
+#[test]
+fn a_certificate_outside_its_dates_never_replaces_a_valid_one() {
+    let now = SystemTime::now();
+    let (server, file) = process_with(&keys::certificate("ec"));
+    for (certificate, complaint) in [
+        (keys::dated(now - 2 * HOUR, now - HOUR), "expired at"),
+        (keys::dated(now + HOUR, now + 2 * HOUR), "is not valid before"),
+    ] {
+        fs::write(&file, keys::to_pem(&certificate)).unwrap();
+        eventually("the complaint", || server.log().contains(complaint));
+        // A successor would read the same file.
+        server.signal("USR2");
+        eventually("the refusal of the upgrade", || {
+            let is_refusal = |line: &str| line.contains("unlike the one in service");
+            server.log().lines().any(|line| line.contains(complaint) && is_refusal(line))
+        });
+        assert_eq!(keys::served(server.address), keys::certificate("ec"));
+    }
+
+    // The date is cut to whole seconds.
+    let start = SystemTime::now() + Duration::from_secs(5);
+    let early = keys::dated(start, start + HOUR);
+    fs::write(&file, keys::to_pem(&early)).unwrap();
+    eventually("the renewal", || keys::served(server.address) == early);
+    assert!(SystemTime::now() > start - Duration::from_secs(1));
+}
+
+#[test]
+fn a_certificate_outside_its_dates_draws_a_warning_at_the_start() {
+    let now = SystemTime::now();
+    for (certificate, warning) in [
+        (keys::dated(now - 2 * HOUR, now - HOUR), "expired at"),
+        (keys::dated(now + HOUR, now + 2 * HOUR), "is not valid before"),
+    ] {
+        let (server, _file) = process_with(&certificate);
+        eventually("the warning", || {
+            server.log().lines().any(|line| line.contains("WARN") && line.contains(warning))
+        });
+        assert_eq!(keys::served(server.address), certificate);
+    }
+}
+
+#[test]
+fn a_client_is_not_asked_for_another_key_share() {
+    use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
+    let server = start(common::server(Backend::Epoll));
+    for groups in [
+        &[X25519MLKEM768, X25519, SECP256R1, SECP384R1][..],
+        &[X25519MLKEM768, SECP384R1],
+        &[X25519, SECP256R1, SECP384R1],
+        &[SECP256R1, SECP384R1, X25519],
+        &[SECP384R1, X25519],
+        &[SECP384R1],
+    ] {
+        for version in [&version::TLS13, &version::TLS12] {
+            let provider =
+                CryptoProvider { kx_groups: groups.into(), ..(*keys::provider()).clone() };
+            let config = rustls::ClientConfig::builder_with_provider(provider.into())
+                .with_protocol_versions(&[version])
+                .unwrap()
+                .with_root_certificates(keys::roots())
+                .with_no_client_auth();
+            let mut client = connect(server.local_addrs()[1], &config.into());
+            assert_eq!(client.get("/").status, 200);
+            let tls = &client.0.get_ref().conn;
+            let first = groups.iter().find(|group| group.usable_for_version(version.version));
+            assert_eq!(tls.negotiated_key_exchange_group().unwrap().name(), first.unwrap().name());
+            assert_eq!(tls.handshake_kind(), Some(HandshakeKind::Full));
+        }
+    }
+}
+
+fn own_config(provider: Arc<CryptoProvider>) -> ServerConfig {
+    let key = PrivateKeyDer::from_pem_file(keys::path("ec-key")).unwrap();
+    let builder = ServerConfig::builder_with_provider(provider);
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    builder.with_single_cert(keys::chain("ec"), key).unwrap()
+}
+
+#[test]
+fn h2_is_not_agreed_on_while_http2_is_off() {
+    for listed in [&["h2", "http/1.1"][..], &["h2"]] {
+        let mut config = own_config(keys::provider());
+        config.alpn_protocols = listed.iter().map(|&name| name.into()).collect();
+        let server = common::server(Backend::Epoll);
+        #[cfg(feature = "http2")]
+        let server = server.http2(false);
+        let server = start_with(server, Tls::from_config(config)).unwrap();
+        let offer = |alpn| connect(server.local_addrs()[1], &keys::config(&version::TLS13, alpn));
+
+        let mut client = offer(&["h2", "http/1.1"]);
+        assert_eq!(client.get("/").status, 200);
+        assert_eq!(client.0.get_ref().conn.alpn_protocol(), Some(&b"http/1.1"[..]));
+        let refused = offer(&["h2"]).try_response().unwrap_err();
+        assert!(refused.to_string().contains("NoApplicationProtocol"), "{refused}");
+    }
+}
+
+#[test]
+fn early_data_is_not_invited() {
+    let mut config = own_config(keys::provider());
+    config.max_early_data_size = 4096;
+    let server = start_with(common::server(Backend::Epoll), Tls::from_config(config)).unwrap();
+    let mut eager = Arc::unwrap_or_clone(usual());
+    eager.enable_early_data = true;
+    let eager = Arc::new(eager);
+    connect(server.local_addrs()[1], &eager).get("/");
+    let mut client = connect(server.local_addrs()[1], &eager);
+    assert!(client.0.get_mut().conn.early_data().is_none());
+    assert_eq!(client.get("/").status, 200);
+    assert_eq!(client.0.get_ref().conn.handshake_kind(), Some(HandshakeKind::Resumed));
+}
+
+/// Stands in for the 2^24 records that one key of AES-GCM may encrypt.
+const RECORD_LIMIT: u64 = 64;
+
+fn with_few_records() -> Tls {
+    use rustls::crypto::aws_lc_rs::cipher_suite::TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256 as AES;
+    let SupportedCipherSuite::Tls12(aes) = AES else { unreachable!() };
+    let common = CipherSuiteCommon { confidentiality_limit: RECORD_LIMIT, ..aes.common };
+    let suite = Box::leak(Box::new(rustls::Tls12CipherSuite { common, ..*aes }));
+    let cipher_suites = vec![SupportedCipherSuite::Tls12(suite)];
+    let provider = CryptoProvider { cipher_suites, ..(*keys::provider()).clone() };
+    Tls::from_config(own_config(provider.into()))
+}
+
+on_both_backends!(
+    fn tls_12_ends_in_good_order_before_its_keys_run_out(backend: Backend) {
+        let server = start_with(common::server(backend).workers(1), with_few_records()).unwrap();
+        let config = keys::config(&version::TLS12, &[]);
+        let [mut client, mut other] = [(); 2].map(|()| connect(server.local_addrs()[1], &config));
+        let last =
+            (0..RECORD_LIMIT).find(|_| client.get("/").header("connection") == Some("close"));
+        assert!(last.unwrap() > RECORD_LIMIT / 4);
+        client.expect_close();
+        assert_eq!(other.get("/").header("connection"), None);
+    }
+
+    fn a_reply_that_outlasts_the_keys_of_tls_12_is_seen_to_be_cut(backend: Backend) {
+        let server = start_with(common::server(backend), with_few_records()).unwrap();
+        let mut client = connect(server.local_addrs()[1], &keys::config(&version::TLS12, &[]));
+        let body = vec![0; 2 * RECORD_LIMIT as usize * 16_384];
+        client
+            .send(format!("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n", body.len()));
+        let error = client.send(body).0.read_to_end(&mut Vec::new()).unwrap_err();
+        assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+    }
+);
+
+#[cfg(feature = "http2")]
+#[test]
+fn http2_on_tls_12_goes_away_before_its_keys_run_out() {
+    const HEADERS: u8 = 1;
+    const GOAWAY: u8 = 7;
     let server =
-        start_from(keys::read("version-1").as_bytes(), keys::read("ec-key").as_bytes()).unwrap();
-    let config = keys::client(&version::TLS13)
-        .dangerous()
-        .with_custom_certificate_verifier(std::sync::Arc::new(keys::Pinned("version-1")))
-        .with_no_client_auth();
-    assert_eq!(connect(server.local_addrs()[1], &config.into()).get("/").status, 200);
+        start_with(common::server(Backend::Epoll).http2(true), with_few_records()).unwrap();
+    let mut client = connect(server.local_addrs()[1], &keys::config(&version::TLS12, &["h2"]));
+    client.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
+    let mut goaway_code = None;
+    for stream in (1..).step_by(2) {
+        client.send([0, 0, 6, HEADERS, 5, 0, 0, 0, stream, 0x82, 0x87, 0x84, 1, 1, b'a']);
+        let mut header = [0; 9];
+        while header[3] != HEADERS {
+            client.0.read_exact(&mut header).unwrap();
+            let mut payload = vec![0; u16::from_be_bytes([header[1], header[2]]).into()];
+            client.0.read_exact(&mut payload).unwrap();
+            goaway_code = goaway_code.or((header[3] == GOAWAY).then(|| payload[7]));
+        }
+        if goaway_code.is_some() {
+            break;
+        }
+    }
+    assert_eq!(goaway_code, Some(0));
 }
 
 #[test]

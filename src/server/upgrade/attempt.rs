@@ -54,6 +54,7 @@ impl UpgradeAttempt {
                         with it, so replace the container instead"
                 .into());
         }
+        crate::transport::check_certificates_for_upgrade()?;
         let listeners = groups.iter().flat_map(|group| &group.listeners);
         let listeners: Vec<_> = listeners
             .map(|it| LabeledSocket { label: it.label, socket: Arc::clone(&it.socket) })

@@ -1,6 +1,7 @@
-//! Follows the boundaries of TLS records, since rustls does not say how much of one it holds.
+//! Follows the boundaries of TLS records, since rustls does not say how much of one it holds, or
+//! how many it has sent.
 
-/// The type, the version, and two bytes of length.
+/// The type, the version, and two bytes of length (RFC 8446, 5.1).
 const HEADER_LEN: usize = 5;
 
 #[derive(Default)]
@@ -13,7 +14,7 @@ pub(super) struct RecordTracker {
 impl RecordTracker {
     pub(super) fn note(&mut self, mut input: &[u8]) {
         while self.received == 0
-            && let Some(rest) = input.first_chunk().and_then(|it| input.get(record_len(it)..))
+            && let Some(rest) = skip_record(input)
         {
             input = rest;
         }
@@ -34,6 +35,16 @@ impl RecordTracker {
     pub(super) fn unfinished(&self) -> usize {
         self.received
     }
+}
+
+/// The number of whole records in `bytes`, which start with one.
+pub(super) fn count(bytes: &[u8]) -> u64 {
+    std::iter::successors(skip_record(bytes), |rest| skip_record(rest)).count() as u64
+}
+
+/// What follows the first record, if that is whole.
+fn skip_record(bytes: &[u8]) -> Option<&[u8]> {
+    bytes.get(record_len(bytes.first_chunk()?)..)
 }
 
 fn record_len(&[.., high, low]: &[u8; HEADER_LEN]) -> usize {
