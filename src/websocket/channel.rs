@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::message::{Message, QUEUE_OVERHEAD};
 use crate::buffer::{BodyChunk, Reservation};
-use crate::proto::websocket::{Closed, Demand, Endpoint, Opcode, Payload, write_shared};
+use crate::proto::websocket::{Closed, Demand, Endpoint, NORMAL, Opcode, Payload, write_shared};
 use crate::service::{ConnContext, Service};
 
 /// What each queue holds, besides the message that takes it past this.
@@ -33,6 +33,22 @@ impl Channel {
     }
 }
 
+/// How far the handler has got with the client's messages.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Answering {
+    #[default]
+    NothingTaken,
+    /// The handler has taken a message, and has neither sent nor asked for one since.
+    Owed,
+    /// More answers may follow: the handler may send several, or send from another task.
+    Possible,
+    /// The socket has begun to close, and takes the handler's messages until the handler lets go.
+    Last {
+        is_owed: bool,
+    },
+    Over,
+}
+
 #[derive(Default)]
 pub(super) struct Queues {
     inbox: VecDeque<Message>,
@@ -42,6 +58,7 @@ pub(super) struct Queues {
     pongs: usize,
     /// Set as soon as either side begins to close.
     pub(super) closed: Option<Closed>,
+    answering: Answering,
     receiver: Option<Waker>,
     sender: Option<Waker>,
     connection: Option<Waker>,
@@ -54,12 +71,14 @@ impl Queues {
     pub(super) fn poll_recv(&mut self, cx: &Context<'_>) -> Poll<Result<Option<Message>, Closed>> {
         if let Some(message) = self.inbox.pop_front() {
             self.inbox_size -= message.queued_size();
+            self.set_owed(true);
             if self.inbox.is_empty() {
                 self.inbox = VecDeque::new();
                 self.wake_connection();
             }
             return Poll::Ready(Ok(Some(message)));
         }
+        self.set_owed(false);
         match &self.closed {
             Some(closed) if closed.is_orderly => Poll::Ready(Ok(None)),
             Some(closed) => Poll::Ready(Err(closed.clone())),
@@ -70,24 +89,44 @@ impl Queues {
         }
     }
 
+    #[inline]
+    fn set_owed(&mut self, is_owed: bool) {
+        self.answering = match self.answering {
+            Answering::NothingTaken | Answering::Possible if is_owed => Answering::Owed,
+            Answering::Owed if !is_owed => Answering::Possible,
+            Answering::Last { .. } => {
+                self.wake_connection();
+                Answering::Last { is_owed }
+            }
+            same => same,
+        };
+    }
+
     /// Ready when the outbox has room.
     #[inline]
     pub(super) fn poll_room(&mut self, cx: &Context<'_>) -> Poll<Result<(), Closed>> {
-        if self.closed.is_none() && self.outbox_size >= CAPACITY {
+        self.check_open()?;
+        if self.outbox_size >= CAPACITY {
             self.sender = Some(cx.waker().clone());
             return Poll::Pending;
         }
-        Poll::Ready(self.check_open())
+        Poll::Ready(Ok(()))
     }
 
     #[inline]
     pub(super) fn check_open(&self) -> Result<(), Closed> {
-        self.closed.as_ref().map_or(Ok(()), |closed| Err(closed.clone()))
+        match &self.closed {
+            Some(closed) if !matches!(self.answering, Answering::Last { .. }) => {
+                Err(closed.clone())
+            }
+            _ => Ok(()),
+        }
     }
 
     #[inline]
     pub(super) fn send(&mut self, frame: (Opcode, Bytes)) {
         self.queue(frame);
+        self.set_owed(false);
         self.wake_connection();
     }
 
@@ -102,8 +141,12 @@ impl Queues {
 
     /// Does nothing if the socket is closed already.
     pub(super) fn close(&mut self, closed: Closed) {
-        if self.closed.is_none() {
-            self.closed = Some(closed);
+        if self.check_open().is_ok() {
+            // Dropping the socket after the client's close does not change why it is closed.
+            if self.closed.is_none() || closed.code() != NORMAL {
+                self.closed = Some(closed);
+            }
+            self.answering = Answering::Over;
             self.wake_connection();
             wake(&mut self.receiver);
             wake(&mut self.sender);
@@ -235,6 +278,23 @@ impl Endpoint for TaskEndpoint {
         self.outbox.set(queues.outbox_size - large_len);
         self.demand = queues.demand(context.service);
         Ok(())
+    }
+
+    fn end_input(&mut self, closed: &Closed) -> bool {
+        let mut queues = self.channel.lock();
+        let is_owed = match queues.answering {
+            Answering::Owed => true,
+            Answering::Possible => false,
+            Answering::NothingTaken | Answering::Last { .. } | Answering::Over => return false,
+        };
+        queues.answering = Answering::Last { is_owed };
+        queues.closed = Some(closed.clone());
+        wake(&mut queues.receiver);
+        true
+    }
+
+    fn owes_answer(&self) -> bool {
+        self.channel.lock().answering == Answering::Last { is_owed: true }
     }
 
     fn close(&mut self, closed: Closed, context: Option<&mut ConnContext<'_>>) -> Closed {

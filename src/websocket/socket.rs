@@ -31,7 +31,10 @@ impl WebSocket {
 
     /// The next message, or `None` once either side has closed the socket.
     ///
-    /// While messages wait here, no ping or close behind them is read.
+    /// While messages wait here, no ping or close behind them is read. After the client's close, the
+    /// socket still sends the answers to its last messages, until it is dropped. That may take the
+    /// [linger timeout](crate::Limits::linger_timeout), and the first answer the
+    /// [total one](crate::Limits::linger_total_timeout).
     ///
     /// # Errors
     ///

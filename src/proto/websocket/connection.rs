@@ -2,7 +2,7 @@
 
 use std::task::{Poll, Waker};
 
-use super::close::{Closed, GOING_AWAY};
+use super::close::{Closed, GOING_AWAY, INTERNAL_ERROR, NORMAL};
 use super::endpoint::{Demand, Endpoint};
 use super::fault::Fault;
 use super::frame::{Opcode, write_frame};
@@ -18,6 +18,8 @@ enum Phase {
     Open,
     /// The client has been silent, and has until the deadline to answer a ping.
     Pinged,
+    /// The close waits for the program's last answers. No more input is read.
+    Answering,
     /// The server's close is out. The client's is looked for, and its messages are dropped.
     Closing,
     Over,
@@ -31,10 +33,20 @@ enum Stop {
     HeldUp(Demand),
 }
 
+/// The close that waits in [`Phase::Answering`].
+struct HeldClose {
+    closed: Closed,
+    /// The phase behind the close.
+    next: Phase,
+    /// When an answer that the program owes is given up.
+    give_up_at: Time,
+}
+
 pub(crate) struct Connection<E: Endpoint> {
     endpoint: E,
     reader: Reader,
     phase: Phase,
+    held_close: Option<Box<HeldClose>>,
     /// A fault in the input. It closes the socket once the program has seen the messages before it.
     fault: Option<Fault>,
     /// A deadline has passed, and the next call is to act on that.
@@ -51,6 +63,7 @@ impl<E: Endpoint> Connection<E> {
             endpoint,
             reader: Reader::new(max_message_size),
             phase: Phase::Opening,
+            held_close: None,
             fault: None,
             is_expired: false,
             deadline: service.ping_deadline,
@@ -106,7 +119,7 @@ impl<E: Endpoint> Connection<E> {
                 Ok(Read::NeedMore) => break,
                 Ok(Read::HeldUp) => return Ok(Stop::HeldUp(demand)),
                 Ok(Read::Close(closed)) => {
-                    self.close(closed, Phase::Over, context);
+                    self.close_after_answers(closed, Phase::Over, context);
                     break;
                 }
                 Err(fault) => self.note_fault(fault, context.service),
@@ -133,10 +146,58 @@ impl<E: Endpoint> Connection<E> {
         self.reader.clear();
     }
 
+    /// Closes when the program has answered the messages that it has taken. RFC 6455, 5.5.1 lets
+    /// an endpoint delay its close.
+    #[cold]
+    fn close_after_answers(&mut self, closed: Closed, next: Phase, context: &mut ConnContext<'_>) {
+        if !self.endpoint.end_input(&closed) {
+            return self.close(closed, next, context);
+        }
+        let give_up_at = context.service.now + context.service.limits.linger_total_timeout;
+        self.held_close = Some(Box::new(HeldClose { closed, next, give_up_at }));
+        self.phase = Phase::Answering;
+        self.deadline = Time::NEVER;
+        if next == Phase::Over {
+            self.reader.clear();
+        }
+    }
+
+    /// Sends the close that is held, once the program has let go of the socket or is out of time.
+    #[cold]
+    fn await_answers(&mut self, waker: &Waker, context: &mut ConnContext<'_>) {
+        let mut held = self.held_close.take().expect("a close is held in this phase");
+        let flushed = self.endpoint.flush(waker, context);
+        let Service { now, limits, draining, .. } = &*context.service;
+        if *draining {
+            self.leave_at = self.leave_at.min(*now + limits.drain_grace);
+        }
+        let owes_answer = self.endpoint.owes_answer();
+        if context.is_full() {
+            // The answers wait for the client, which has the write timeout.
+            self.deadline = Time::NEVER;
+            held.give_up_at = *now + limits.linger_total_timeout;
+        } else if owes_answer {
+            self.deadline = held.give_up_at;
+        } else {
+            self.deadline = self.deadline.min(*now + limits.linger_timeout);
+        }
+        let is_late = self.is_expired && self.deadline.min(self.leave_at) <= *now;
+        let closed = match flushed {
+            Ok(()) if !is_late => return self.held_close = Some(held),
+            // Echoing the client's code would tell it that all went well.
+            Ok(()) if owes_answer && held.next == Phase::Over && held.closed.is_orderly => {
+                Closed::failed(INTERNAL_ERROR, "the handler did not answer in time")
+            }
+            Err(own) if own.code() != NORMAL && held.closed.is_orderly => own,
+            Ok(()) | Err(_) => held.closed,
+        };
+        self.close(closed, held.next, context);
+    }
+
     /// Sends the close frame, behind all that the program has sent.
     #[cold]
     fn close(&mut self, closed: Closed, next: Phase, context: &mut ConnContext<'_>) {
-        debug_assert!(self.is_open());
+        debug_assert!(self.is_open() || self.phase == Phase::Answering);
         self.phase = if self.fault.is_some() { Phase::Over } else { next };
         self.deadline = context.service.now + context.service.limits.linger_timeout;
         self.leave_at = Time::NEVER;
@@ -165,11 +226,13 @@ impl<E: Endpoint> Connection<E> {
         let is_silent = self.phase == Phase::Pinged && has_passed(self.deadline) && !is_held_up;
         let must_end = is_caught_up || is_silent || has_passed(self.leave_at);
         match self.fault {
-            Some(fault) if must_end => self.close(fault.into(), Phase::Over, context),
-            _ if ended && must_end => self.close(Closed::lost(), Phase::Over, context),
+            Some(fault) if must_end => self.close_after_answers(fault.into(), Phase::Over, context),
+            _ if ended && must_end => {
+                self.close_after_answers(Closed::lost(), Phase::Over, context);
+            }
             _ if service.draining && must_end => {
                 let closed = Closed::orderly(GOING_AWAY, "the server is shutting down");
-                self.close(closed, Phase::Closing, context);
+                self.close_after_answers(closed, Phase::Closing, context);
             }
             _ if is_silent => {
                 service.counters.timed_out(TimedOut::Idle);
@@ -210,7 +273,7 @@ impl<E: Endpoint> Tunnel for Connection<E> {
         waker: &Waker,
         context: &mut ConnContext<'_>,
     ) -> Poll<()> {
-        if self.phase != Phase::Closing {
+        if !matches!(self.phase, Phase::Answering | Phase::Closing) {
             match self.converse(input, waker, context) {
                 Ok(stop) => {
                     let is_unusual = ended || self.is_expired || context.service.draining;
@@ -220,6 +283,9 @@ impl<E: Endpoint> Tunnel for Connection<E> {
                 }
                 Err(closed) => self.close(closed, Phase::Closing, context),
             }
+        }
+        if self.phase == Phase::Answering {
+            self.await_answers(waker, context);
         }
         if self.phase == Phase::Closing {
             self.await_close(input, ended, context.service);
@@ -232,7 +298,9 @@ impl<E: Endpoint> Tunnel for Connection<E> {
     }
 
     fn deadline(&self) -> Time {
-        self.deadline.min(self.leave_at).min(self.reader.deadline())
+        let message =
+            if self.phase == Phase::Answering { Time::NEVER } else { self.reader.deadline() };
+        self.deadline.min(self.leave_at).min(message)
     }
 
     fn expire(&mut self, _: Time) {
@@ -243,7 +311,7 @@ impl<E: Endpoint> Tunnel for Connection<E> {
         match self.phase {
             Phase::Pinged => self.deadline = service.ping_deadline,
             Phase::Closing => self.deadline = service.now + service.limits.linger_timeout,
-            Phase::Opening | Phase::Open | Phase::Over => {}
+            Phase::Opening | Phase::Open | Phase::Answering | Phase::Over => {}
         }
     }
 
@@ -265,7 +333,7 @@ impl<E: Endpoint> Tunnel for Connection<E> {
 
 impl<E: Endpoint> Drop for Connection<E> {
     fn drop(&mut self) {
-        if self.is_open() {
+        if self.is_open() || self.phase == Phase::Answering {
             self.endpoint.close(Closed::lost(), None);
         }
     }

@@ -42,6 +42,17 @@ pub(crate) trait Endpoint {
     /// there is more, or more demand.
     fn flush(&mut self, waker: &Waker, context: &mut ConnContext<'_>) -> Result<(), Closed>;
 
+    /// Tells the program that no more messages come, and returns whether it may have yet to answer
+    /// those that it has taken. If so, it can send until [`flush`](Self::flush) gives an error.
+    fn end_input(&mut self, _closed: &Closed) -> bool {
+        false
+    }
+
+    /// Whether the program has taken a message, and has neither sent nor asked for one since.
+    fn owes_answer(&self) -> bool {
+        false
+    }
+
     /// Tells the program, and moves the rest of its messages to the output. There is no `context`
     /// if the connection is gone. It returns what to tell the client: `closed`, unless that would
     /// hide that messages are missing.

@@ -1,5 +1,6 @@
 mod broadcast;
 mod inline;
+mod last_answers;
 mod stream_and_sink;
 
 use std::io::Read;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::frames::{self, CLOSE, Frame, PING, PONG};
 use super::routes::{BYE, Form};
 use super::script::Due;
-use super::{QUEUE, Queued, Speaker};
+use super::{Queued, Speaker};
 use crate::backend::sim::{Transfer, Wire};
 use crate::sys::Time;
 use crate::worker::simulation::record::{Fate, Record};
@@ -190,9 +190,7 @@ impl<'a> Case<'a> {
     /// Checks that each frame in the first `len` bytes of input has its answer.
     fn check_nothing_is_lost(&self, unanswered: &[&Queued], len: usize) {
         let lost = unanswered.iter().filter(|frame| frame.end <= len).count();
-        // A task's `send` fails if it is still waiting for room when the socket closes.
-        let may_wait = self.client.script.form == Form::Task && self.wire.output.len() > QUEUE / 2;
-        assert!(lost <= usize::from(may_wait) || self.may_give_up_on_task(), "{lost} are lost");
+        assert!(lost == 0 || self.may_give_up_on_task(), "{lost} are lost");
     }
 
     /// Whether a drain or the client's silence may have ended the wait for a task to catch up.
