@@ -95,7 +95,7 @@ impl<B: Body<Data = Bytes, Error = BoxError> + Default + Unpin> CompressedBody<B
             }
             if !self.input.is_empty() {
                 self.compress_input(&mut out)?;
-            } else if self.owed.is_some() && !out.is_empty() {
+            } else if self.owed.is_some_and(|owed| owed > 0) && !out.is_empty() {
                 // A file that is asked for more holds a turn at the disk until it is polled again,
                 // so it is asked only when the client has room.
                 break;
@@ -122,7 +122,11 @@ impl<B: Body<Data = Bytes, Error = BoxError> + Default + Unpin> CompressedBody<B
         cx: &mut Context<'_>,
         out: &mut Vec<u8>,
     ) -> Poll<Result<(), BoxError>> {
-        let frame = std::task::ready!(Pin::new(&mut self.source).poll_frame(cx)).transpose()?;
+        let frame = std::task::ready!(Pin::new(&mut self.source).poll_frame(cx));
+        // Behind the stated length only trailers count, as in a body that is not compressed.
+        let is_trailers =
+            |frame: &Result<Frame<Bytes>, _>| frame.as_ref().is_ok_and(Frame::is_trailers);
+        let frame = frame.filter(|frame| self.owed != Some(0) || is_trailers(frame)).transpose()?;
         self.spent += FRAME_COST;
         Poll::Ready(match frame.map(Frame::into_data) {
             Some(Ok(data)) => self.accept(data),
@@ -151,7 +155,7 @@ impl<B: Body<Data = Bytes, Error = BoxError> + Default + Unpin> CompressedBody<B
     fn compress_input(&mut self, out: &mut Vec<u8>) -> Result<(), BoxError> {
         let mut input = std::mem::take(&mut self.input);
         let len = input.len().min(STEP);
-        let has_ended = self.owed.map_or_else(|| self.source.is_end_stream(), |owed| owed == 0);
+        let has_ended = self.source.is_end_stream() && self.owed.is_none_or(|owed| owed == 0);
         let is_last = has_ended && len == input.len();
         let flush = match self.owed {
             _ if is_last => Flush::Finish,

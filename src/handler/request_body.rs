@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
+use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use serde::de::DeserializeOwned;
 
@@ -67,6 +68,8 @@ struct Stream {
     decoder_reservation: Option<Reservation>,
     /// Input that the decoder has yet to see.
     coded: Bytes,
+    /// The trailers, while the decoder's last output has to go first.
+    trailers: Option<HeaderMap>,
     /// Kept so that reading on after an error cannot make the body look complete.
     failed: Option<BodyError>,
 }
@@ -130,6 +133,7 @@ impl RequestBody {
             decoder,
             decoder_reservation,
             coded: Bytes::new(),
+            trailers: None,
             failed: None,
         };
         Self { stream: Some(Box::new(stream)), ..Self::default() }
@@ -219,8 +223,8 @@ impl Stream {
                         self.coded = coded;
                         continue;
                     }
-                    // Trailers describe the coded body, so they go with the coding.
-                    Some(Err(_)) | None => {
+                    end => {
+                        self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
                         let last = decoder.finish().map_err(counted)?;
                         self.decoder = None;
                         self.decoder_reservation = None;
@@ -236,6 +240,9 @@ impl Stream {
             if !decoded.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(decoded.into()))));
             }
+        }
+        if let Some(trailers) = self.trailers.take() {
+            return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
         }
         let frame = ready!(self.source.poll_frame(cx)).transpose()?;
         let data = frame.as_ref().and_then(Frame::data_ref);

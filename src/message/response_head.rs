@@ -110,6 +110,14 @@ impl ResponseHead {
         }
     }
 
+    pub(crate) fn is_event_stream(&self) -> bool {
+        self.headers.iter().any(|(name, value)| {
+            let media_type = value.split(|&byte| byte == b';').next().unwrap_or_default();
+            is_named(name, b"content-type")
+                && media_type.trim_ascii().eq_ignore_ascii_case(b"text/event-stream")
+        })
+    }
+
     /// RFC 9110, 15.3.5, 15.3.6 and 15.4.5.
     #[inline]
     pub(crate) fn forbids_body(&self) -> bool {

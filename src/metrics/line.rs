@@ -9,12 +9,12 @@ use super::Record;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LogFormat {
-    /// The time, the peer, the quoted request line, the status, the body's bytes and the seconds.
+    /// The time, the client, the quoted request line, the status, the body's bytes and the seconds.
     /// A quote, a backslash, a space or a byte outside printable ASCII is written as `\xNN`.
     #[default]
     Text,
-    /// An object with `time`, `peer`, `method`, `target`, `version`, `status`, `bytes` and
-    /// `seconds`.
+    /// An object with `time`, `peer`, `client`, `method`, `target`, `version`, `status`, `bytes`
+    /// and `seconds`.
     Json,
 }
 
@@ -38,15 +38,18 @@ impl LogFormat {
         at: SystemTime,
         took: Duration,
     ) -> io::Result<()> {
-        let Record { method, target, version, peer, status, body_bytes, .. } = *record;
+        let Record { method, target, version, peer, client, status, body_bytes, .. } = *record;
         let time = humantime::format_rfc3339_millis(at.max(UNIX_EPOCH));
         let status = status.as_u16();
         let seconds = format_args!("{}.{:06}", took.as_secs(), took.subsec_micros());
         match self {
             Self::Text => {
-                match peer {
-                    Some(peer) => write!(out, "{time} {peer} \"{method} ")?,
-                    None => write!(out, "{time} - \"{method} ")?,
+                match (client, peer) {
+                    (Some(client), _) if peer.is_none_or(|peer| peer.ip() != client) => {
+                        write!(out, "{time} {client} \"{method} ")?;
+                    }
+                    (_, Some(peer)) => write!(out, "{time} {peer} \"{method} ")?,
+                    (_, None) => write!(out, "{time} - \"{method} ")?,
                 }
                 for &byte in target {
                     match byte {
@@ -59,6 +62,8 @@ impl LogFormat {
             Self::Json => {
                 write!(out, r#"{{"time":"{time}","peer":"#)?;
                 serde_json::to_writer(&mut *out, &peer)?;
+                write!(out, r#","client":"#)?;
+                serde_json::to_writer(&mut *out, &client)?;
                 // A method is a token, which needs no escape.
                 write!(out, r#","method":"{method}","target":""#)?;
                 for character in String::from_utf8_lossy(target).chars() {
@@ -95,6 +100,7 @@ mod tests {
             target,
             version: Version::HTTP_11,
             peer: Some(([192, 0, 2, 7], 4000).into()),
+            client: None,
             status: StatusCode::OK,
             body_bytes: 13,
             started: Time::ZERO,

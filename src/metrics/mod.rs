@@ -8,7 +8,7 @@ mod prometheus;
 mod queue;
 mod worker_metrics;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 
 use http::{Method, StatusCode, Version};
@@ -34,6 +34,8 @@ pub(crate) struct Record<'a> {
     pub(crate) target: &'a [u8],
     pub(crate) version: Version,
     pub(crate) peer: Option<SocketAddr>,
+    /// The peer's address, or the one that trusted proxies have reported.
+    pub(crate) client: Option<IpAddr>,
     pub(crate) status: StatusCode,
     pub(crate) body_bytes: u64,
     /// The start of the loop's turn in which the head was complete.

@@ -46,7 +46,7 @@ pub(super) fn staged(
     if !framing.has_body {
         return Some(BodyProgress::Complete(0));
     }
-    Some(BodyProgress::Partial(SendBody::streaming(body, length)))
+    Some(BodyProgress::Partial(SendBody::streaming(body, length, false)))
 }
 
 fn take_body(reply: &mut ReplyState) -> Bytes {

@@ -6,7 +6,7 @@ use super::context::ConnContext;
 use super::exchange::{Exchange, PENDING_SIZE};
 use super::inline;
 use super::recv_body::RecvBody;
-use super::request_log::RequestLine;
+use super::request_log::{Logged, RequestLine};
 use super::responder::Responder;
 use super::send_body::BodyProgress;
 use super::state::Service;
@@ -50,13 +50,13 @@ pub(crate) fn serve(
         Outcome::Written(len) => {
             context.service.counters.replied(StatusCode::OK);
             if context.service.observer.is_some() {
-                RequestLine::of(head, raw).log(StatusCode::OK, len as u64, context);
+                Logged::Head(head, raw).log(StatusCode::OK, len as u64, context);
             }
             None
         }
         Outcome::Passed => pass(route, &request, body, responder, context),
         Outcome::Staged | Outcome::Unfinished => {
-            send_staged(RequestLine::of(head, raw), responder, context)
+            send_staged(Logged::Head(head, raw), responder, context)
         }
     }
 }
@@ -85,7 +85,7 @@ pub(crate) fn refuse(
 ) -> Option<Box<Exchange>> {
     responder.abandon_request_body();
     inline::stage_refusal(refusal, context.routes.on_error.as_ref(), context.service);
-    send_staged(line, responder, context)
+    send_staged(Logged::Line(line), responder, context)
 }
 
 /// Like [`refuse`], for a request whose body is at fault. Its route's middleware still runs.
@@ -97,7 +97,7 @@ fn refuse_body(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
-    let line = RequestLine::of(request.head, request.raw);
+    let line = Logged::Head(request.head, request.raw);
     responder.abandon_request_body();
     if inline::call_refused(&refusal, route, request, context.service) != Outcome::Passed {
         return send_staged(line, responder, context);
@@ -115,11 +115,11 @@ fn is_usable_as_sent(body: &[u8], head: &RequestHead, route: &Route, service: &S
 
 #[inline(never)]
 fn send_staged(
-    line: RequestLine<'_>,
+    line: Logged<'_>,
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
-    match inline::send_staged(matches!(*line.method, Method::HEAD), responder, context) {
+    match inline::send_staged(matches!(*line.line().method, Method::HEAD), responder, context) {
         BodyProgress::Complete(len) => {
             if context.service.observer.is_some() {
                 line.log(context.service.reply.head.status, len, context);
@@ -143,7 +143,7 @@ fn pass(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
-    let mut exchange = Exchange::new(RequestLine::of(request.head, request.raw), context);
+    let mut exchange = Exchange::new(Logged::Head(request.head, request.raw), context);
     exchange.pass_whole(route, request, body, responder, context.service);
     if exchange.try_finish(responder, context) {
         return None;
@@ -161,7 +161,7 @@ fn await_body(
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
     let Request { head, raw, .. } = *request;
-    let line = RequestLine::of(head, raw);
+    let line = Logged::Head(head, raw);
     if route.kind == RouteKind::Builtin && request.is_grpc() {
         // Its body may not end before it has an answer, as when a tool asks for reflection.
         responder.abandon_request_body();

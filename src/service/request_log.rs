@@ -1,11 +1,11 @@
 //! Reporting a request to the access log and the histogram.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use http::{Method, StatusCode, Version};
 
 use super::context::ConnContext;
-use crate::message::RequestHead;
+use crate::message::{ConnectionInfo, RequestHead};
 use crate::metrics::{Observer, Record};
 use crate::sys::Time;
 
@@ -17,29 +17,67 @@ pub(crate) struct RequestLine<'a> {
     pub(crate) version: Version,
 }
 
+/// A request as the log sees it.
+#[derive(Clone, Copy)]
+pub(super) enum Logged<'a> {
+    /// The head is sound, so its headers may name the client.
+    Head(&'a RequestHead, &'a [u8]),
+    Line(RequestLine<'a>),
+}
+
 impl<'a> RequestLine<'a> {
     pub(crate) fn of(head: &'a RequestHead, raw: &'a [u8]) -> Self {
         Self { method: &head.method, target: &raw[head.target()], version: head.version }
+    }
+}
+
+impl<'a> Logged<'a> {
+    #[inline]
+    pub(super) fn line(self) -> RequestLine<'a> {
+        match self {
+            Self::Head(head, raw) => RequestLine::of(head, raw),
+            Self::Line(line) => line,
+        }
+    }
+
+    fn client(self, info: &ConnectionInfo) -> Option<IpAddr> {
+        match self {
+            Self::Head(head, raw) => info.client_ip(head.headers(raw)),
+            Self::Line(_) => info.peer.map(|peer| peer.ip()),
+        }
     }
 
     /// Logs a request that has been answered in the turn in which it came.
     #[inline(never)]
     pub(super) fn log(self, status: StatusCode, body_bytes: u64, context: &ConnContext<'_>) {
         if let Some(observer) = &context.service.observer {
-            let Self { method, target, version } = self;
+            let RequestLine { method, target, version } = self.line();
+            let client = self.client(context.info);
             let (peer, started) = (context.info.peer, context.service.now);
-            observer(&Record { method, target, version, peer, status, body_bytes, started });
+            observer(&Record {
+                method,
+                target,
+                version,
+                peer,
+                client,
+                status,
+                body_bytes,
+                started,
+            });
         }
     }
 
     /// Keeps the line for later, if anything is logged.
     #[inline]
     pub(super) fn keep(self, context: &ConnContext<'_>) -> Option<Box<PendingLog>> {
+        let observer = context.service.observer.clone()?;
+        let RequestLine { method, target, version } = self.line();
         Some(Box::new(PendingLog {
-            observer: context.service.observer.clone()?,
-            method: self.method.clone(),
-            target: self.target.into(),
-            version: self.version,
+            observer,
+            method: method.clone(),
+            target: target.into(),
+            version,
+            client: self.client(context.info),
             peer: context.info.peer,
             started: context.service.now,
         }))
@@ -53,6 +91,7 @@ pub(super) struct PendingLog {
     target: Box<[u8]>,
     version: Version,
     peer: Option<SocketAddr>,
+    client: Option<IpAddr>,
     started: Time,
 }
 
@@ -62,7 +101,7 @@ impl PendingLog {
     }
 
     pub(super) fn log(&self, status: StatusCode, body_bytes: u64) {
-        let Self { ref observer, ref method, ref target, version, peer, started } = *self;
-        observer(&Record { method, target, version, peer, status, body_bytes, started });
+        let Self { ref observer, ref method, ref target, version, peer, client, started } = *self;
+        observer(&Record { method, target, version, peer, client, status, body_bytes, started });
     }
 }

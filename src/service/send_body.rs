@@ -25,6 +25,8 @@ pub(super) struct SendBody {
     body: Body,
     /// How much more the body has to yield, if its length was stated.
     owed: Option<u64>,
+    /// The framing lets trailers follow the last byte that is owed.
+    takes_trailers: bool,
     unsent: Option<Box<Unsent>>,
     /// The body has been asked for a frame and has not given it yet. It is polled until it does,
     /// room or not, since it may hold something that others wait for, such as a turn at the disk.
@@ -47,13 +49,13 @@ impl Unsent {
 
 impl SendBody {
     #[inline]
-    pub(super) fn streaming(body: Body, length: Option<u64>) -> Self {
-        Self { body, owed: length, unsent: None, is_asked: false, sent: 0 }
+    pub(super) fn streaming(body: Body, length: Option<u64>, takes_trailers: bool) -> Self {
+        Self { body, owed: length, takes_trailers, unsent: None, is_asked: false, sent: 0 }
     }
 
     pub(super) fn whole(chunk: BodyChunk, memory: &Arc<MemoryAccount>) -> Self {
         let unsent = Some(Unsent::new(chunk, true, memory));
-        Self { unsent, ..Self::streaming(Body::empty(), Some(0)) }
+        Self { unsent, ..Self::streaming(Body::empty(), Some(0), false) }
     }
 
     pub(super) fn sent(&self) -> u64 {
@@ -66,10 +68,10 @@ impl SendBody {
 
     /// Sends what it can. It is also pending, with no wake-up to come, when the responder has no
     /// room or no window.
-    pub(super) fn poll<R: Responder>(
+    pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        responder: &mut R,
+        responder: &mut impl Responder,
         context: &mut ConnContext<'_>,
     ) -> Poll<Result<(), BoxError>> {
         for _ in 0..FRAMES_PER_TURN {
@@ -97,7 +99,7 @@ impl SendBody {
                 *owed = owed.checked_sub(len as u64).ok_or("it is longer than it said")?;
             }
             let is_last = match self.owed {
-                Some(0) => !R::HAS_TRAILERS_AFTER_LENGTH || self.body.is_end_stream(),
+                Some(0) => !self.takes_trailers || self.body.is_end_stream(),
                 Some(_) => false,
                 None => self.body.is_end_stream(),
             };

@@ -13,7 +13,7 @@ use corelane::{
     StatusCode, response,
 };
 use futures_util::{StreamExt, stream};
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, Full, StreamBody};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
@@ -211,7 +211,24 @@ fn async_routes() -> Router {
             let frames = stream::iter(frames).map(Ok::<_, Infallible>);
             Ok(Response::new(Body::new(StreamBody::new(frames))))
         })
+        .get_async("/trailed/{len}", trailed)
+        .merge(Router::new().get_async("/compressed/{len}", trailed).compress())
         .get_async("/stream/{parts}", stream_parts)
+}
+
+/// A body of a known length with trailers. A query has the head announce them.
+async fn trailed(req: Request<RequestBody>) -> Result<Response<Body>, Error> {
+    let trailers = HeaderMap::from_iter([("x-sum".parse()?, "5".parse()?)]);
+    let body = Full::new(Bytes::from(vec![b'x'; req.param_as("len")?]));
+    let body = body.with_trailers(async {
+        tokio::task::yield_now().await;
+        Some(Ok(trailers))
+    });
+    let mut head = Response::builder().header("content-type", "text/plain");
+    if req.uri().query().is_some() {
+        head = head.header("trailer", "x-sum");
+    }
+    Ok(head.body(Body::new(body))?)
 }
 
 async fn collect(mut req: Request<RequestBody>) -> Result<Response<Body>, Error> {

@@ -154,6 +154,19 @@ fn async_only() -> Vec<Case> {
             .trailer("x-sum", "5")
             .gets(200, "5"),
         get("/async/trailers").gets(200, "hello").with("x-sum", 5),
+        get("/async/trailed/0").gets(200, "").with("x-sum", 5),
+        get("/async/trailed/3?announced").gets(200, "xxx").with("x-sum", 5),
+        get("/async/compressed/1000")
+            .header("accept-encoding", "gzip")
+            .fails(200, "")
+            .with("content-encoding", "gzip")
+            .with("x-sum", 5),
+        post("/async/trailers")
+            .header("content-encoding", "gzip")
+            .body_of_unknown_length(gzip("hello"))
+            .trailer("x-sum", "5")
+            .gets(200, "5"),
+        post("/async/trailers").body_of_unknown_length("").trailer("x-sum", "0").gets(200, "0"),
         get("/async/stream/a,,b").gets(200, "ab").without("content-length"),
         get("/async/stream/a,b?2").gets(200, "ab").with("content-length", 2),
         get("/async/stream/a,b?1").gets(200, "a").with("content-length", 1),

@@ -40,6 +40,31 @@ fn every_request_is_written_by_the_end_of_a_shutdown() {
 }
 
 #[test]
+fn behind_a_trusted_proxy_the_log_names_the_client() {
+    let large = || router().get("/large", |_, reply| reply.bytes(vec![0; 1 << 20]));
+    for (format, trusted, expected) in [
+        (LogFormat::Text, "127.0.0.1", "Z 203.0.113.9 \""),
+        (LogFormat::Json, "127.0.0.1", r#""client":"203.0.113.9""#),
+        (LogFormat::Text, "192.0.2.1", "Z 127.0.0.1:"),
+        (LogFormat::Json, "192.0.2.1", r#""client":"127.0.0.1""#),
+    ] {
+        let folder = TempDir::new().unwrap();
+        let path = folder.path().join("access.log");
+        let server = server(Backend::Epoll).access_log(&path).access_log_format(format);
+        let handle = start(server.trusted_proxies([trusted]), large);
+        let mut client = Client::connect(handle.local_addr());
+        let headers = "Host: a\r\nX-Forwarded-For: 6.6.6.6, 203.0.113.9\r\n";
+        client.send(format!("GET / HTTP/1.1\r\n{headers}\r\n")).response();
+        client.send(format!("GET /large HTTP/1.1\r\n{headers}\r\n")).response();
+        let chunked = "Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n";
+        client.send(format!("POST / HTTP/1.1\r\n{headers}{chunked}")).response();
+        handle.shutdown().unwrap();
+        assert_eq!(lines(&path).len(), 3);
+        lines(&path).iter().for_each(|line| assert_has(line, expected));
+    }
+}
+
+#[test]
 fn a_json_log_follows_rotation() {
     let folder = TempDir::new().unwrap();
     let (path, rotated) = (folder.path().join("log"), folder.path().join("log.1"));

@@ -12,7 +12,7 @@ use http::{Method, StatusCode};
 use super::collector::Collector;
 use super::context::ConnContext;
 use super::recv_body::RecvBody;
-use super::request_log::{PendingLog, RequestLine};
+use super::request_log::{Logged, PendingLog};
 use super::responder::Responder;
 use super::send_body::{BodyProgress, SendBody};
 use super::state::Service;
@@ -96,6 +96,7 @@ pub(crate) struct Exchange {
     call: Option<Arc<CallState>>,
     handler_deadline: Time,
     cancel_on_close: bool,
+    is_event_stream: bool,
     status: StatusCode,
     body_bytes: u64,
     /// `None` once the request has been logged, or if the server logs no requests.
@@ -107,11 +108,11 @@ impl Exchange {
     /// An exchange whose request has no body to come. The caller then passes the request on,
     /// collects its body or follows its response's head.
     #[inline(always)]
-    pub(super) fn new(line: RequestLine<'_>, context: &ConnContext<'_>) -> Self {
+    pub(super) fn new(line: Logged<'_>, context: &ConnContext<'_>) -> Self {
         Self {
             stage: Stage::Answering,
             inbound: Inbound::Complete,
-            head_only: matches!(*line.method, Method::HEAD),
+            head_only: matches!(*line.line().method, Method::HEAD),
             headers: HeaderList::default(),
             defaults: HeaderList::default(),
             asks_to_close: false,
@@ -120,6 +121,7 @@ impl Exchange {
             call: None,
             handler_deadline: Time::NEVER,
             cancel_on_close: false,
+            is_event_stream: false,
             status: ABANDONED,
             body_bytes: 0,
             log: line.keep(context),
@@ -249,6 +251,9 @@ impl Exchange {
     pub(crate) fn expire(&mut self, service: &Service) {
         if self.handler_deadline > service.now {
             return self.recv_error(Refusal::BODY_TIMEOUT, service);
+        }
+        if self.is_event_stream {
+            return;
         }
         if !self.call.as_ref().is_some_and(|call| call.has_timed_out()) {
             service.counters.timed_out(TimedOut::Handler);

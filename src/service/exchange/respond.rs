@@ -28,6 +28,13 @@ impl Exchange {
         context: &mut ConnContext<'_>,
     ) -> Progress {
         self.respond_safely(waker, responder, context);
+        if self.is_event_stream && matches!(self.stage, Stage::Sending(_)) {
+            self.handler_deadline = context.service.endless_deadline;
+            if self.handler_deadline <= context.service.now {
+                context.service.counters.timed_out(crate::metrics::TimedOut::Shutdown);
+                self.abort(responder, context);
+            }
+        }
         match (&self.stage, &mut self.inbound) {
             (Stage::Aborted, _)
             | (Stage::Sent, Inbound::Complete | Inbound::Abandoned)
@@ -222,10 +229,10 @@ impl Exchange {
     }
 
     #[inline(always)]
-    fn send_response(
+    fn send_response<R: Responder>(
         &mut self,
         response: &mut Response<Body>,
-        responder: &mut impl Responder,
+        responder: &mut R,
         context: &mut ConnContext<'_>,
     ) -> Result<(), Error> {
         let declared = take_head(response, context.service);
@@ -248,7 +255,18 @@ impl Exchange {
             length = compress::response(negotiation, body, length, self.head_only, context.service);
         }
         let Service { reply, counters, .. } = &*context.service;
-        let framing = Framing::new(status, self.head_only, length);
+        let mut framing = Framing::new(status, self.head_only, length);
+        let is_stream = body.whole().is_none() && !http_body::Body::is_end_stream(body);
+        if is_stream && !self.head_only && !reply.head.forbids_body() {
+            let expects_trailers =
+                reply.head.headers.has(b"trailer") || length == Some(0) && declared.is_none();
+            if R::HAS_TRAILERS_AFTER_LENGTH {
+                framing.has_body = true;
+            } else if expects_trailers {
+                framing = Framing { length: None, has_body: true };
+            }
+            self.is_event_stream = length.is_none() && reply.head.is_event_stream();
+        }
         counters.replied(status);
         responder.send_head(&reply.head, framing, context.out);
         let progress = match body.whole() {
@@ -258,7 +276,12 @@ impl Exchange {
             }
             None => {
                 body.count_against(&context.service.memory);
-                BodyProgress::Partial(SendBody::streaming(std::mem::take(body), framing.length))
+                let takes_trailers = R::HAS_TRAILERS_AFTER_LENGTH || framing.length.is_none();
+                BodyProgress::Partial(SendBody::streaming(
+                    std::mem::take(body),
+                    length,
+                    takes_trailers,
+                ))
             }
         };
         self.follow_head(progress, context.service);
