@@ -51,6 +51,11 @@ impl MemoryAccount {
         self.limit
     }
 
+    #[cfg(feature = "http2")]
+    pub(crate) fn input_limit(&self) -> usize {
+        self.input_limit
+    }
+
     pub(crate) fn input(&self) -> usize {
         self.input.load(Relaxed)
     }

@@ -253,24 +253,24 @@ proptest! {
     }
 
     #[test]
-    fn table_stays_in_step_through_a_block_without_room(
+    fn table_stays_in_step_through_a_block_that_is_refused(
         settings in settings(),
-        // Each of these fits in one frame, and so needs no room.
+        // Each of these is within the limit on heads.
         mut calls in calls(8, 500, 0),
         // None of these fits in the table, which would shorten the next block.
-        fillers in vec(4096..20_000usize, 1..4),
+        fillers in vec(4096..5000usize, 1..3),
     ) {
         for call in &mut calls {
             (call.path, call.pieces, call.trailers) = ("/inline", Vec::new(), None);
         }
-        converse(&settings, Limits::new().max_buffered(1), async |sender| {
+        converse(&settings, Limits::new().max_head(16_000).max_buffered(1), async |sender| {
             for call in &calls {
                 // Each of these bytes takes 19 bits, and the block more than two frames.
                 let mut large = call.clone();
                 for len in fillers.iter().chain([&12_000]) {
                     large.headers.append("x", HeaderValue::from_bytes(&vec![b'\\'; *len]).unwrap());
                 }
-                assert_eq!(make(&large, &sender).await, 503);
+                assert_eq!(make(&large, &sender).await, 431);
                 assert_eq!(make(call, &sender).await, 200);
             }
         });

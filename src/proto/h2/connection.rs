@@ -91,28 +91,54 @@ impl Http2 {
         ended: bool,
         context: &mut ConnContext<'_>,
     ) -> Result<Option<Ending>, ConnectionError> {
-        if !input.is_empty() {
-            self.read_input(input, context)?;
+        if !input.is_empty()
+            && let Err(fault) = self.read_input(input, context)
+        {
+            *input = &[];
+            self.stop_reading(fault, context)?;
         }
         if std::mem::take(&mut self.is_expired) {
             self.judge_deadlines(context)?;
         }
-        if context.service.draining && self.leaving == Leaving::No {
+        if self.sender.overhead.is_out_of_tokens() {
+            let fault = fault!(EnhanceYourCalm, "too many frames that serve no request");
+            self.begin_failure(fault, Refused::Flood, context.service);
+        }
+        if (context.service.draining || self.failure.is_some()) && self.leaving == Leaving::No {
             self.announce_leaving(context);
         }
         let is_at_eof = ended && !self.is_paused;
         if !self.streams.is_empty() {
             self.run_streams(is_at_eof, context);
         }
-        if self.sender.overhead.is_spent() {
-            // Sending has taken tokens, and could not fail by itself.
-            self.charge(0, context)?;
+        let has_left = matches!(self.leaving, Leaving::Final { .. }) && self.streams.is_empty();
+        if let Some(failure) = &self.failure
+            && (has_left || failure.deadline <= context.service.now)
+        {
+            return Err(failure.fault);
         }
         if is_at_eof {
             return Ok(self.handle_eof(context));
         }
-        let has_left = matches!(self.leaving, Leaving::Final { .. }) && self.streams.is_empty();
         Ok(has_left.then_some(Ending::Linger))
+    }
+
+    /// RFC 9113, 5.4.1: after a connection error no input counts. The streams that need none finish.
+    #[cold]
+    fn stop_reading(
+        &mut self,
+        fault: ConnectionError,
+        context: &mut ConnContext<'_>,
+    ) -> Result<(), ConnectionError> {
+        self.begin_failure(fault, Refused::Malformed, context.service);
+        if self.open_streams() == 0 {
+            return Err(fault);
+        }
+        self.reading = Reading::Nothing;
+        self.is_paused = false;
+        self.partial_deadline = Time::NEVER;
+        self.name_last_stream(context);
+        Ok(())
     }
 
     #[inline(always)]
@@ -123,7 +149,12 @@ impl Http2 {
     ) -> Result<(), ConnectionError> {
         self.highest_before_input = self.highest_stream;
         let raw = std::mem::take(&mut context.service.spares.decoded_head);
-        let mut buffer = HeadBuffer { head: RequestHead::default(), raw };
+        let mut buffer = HeadBuffer { head: RequestHead::default(), raw, cancelled: Vec::new() };
+        let (overhead, now) = (&mut self.sender.overhead, context.service.now);
+        overhead.end_pause_if_due(now);
+        if overhead.is_deep_in_debt(now) && !self.must_pause(context) {
+            buffer.cancelled = self.cancelled_streams(input);
+        }
         let len = input.len();
         let result = self.read_frames(input, &mut buffer, context);
         let service = &mut *context.service;
@@ -137,6 +168,7 @@ impl Http2 {
             Reading::Frames => !input.is_empty() && !self.is_paused,
             // The body's own timeout covers it.
             Reading::Data(_) => false,
+            Reading::Nothing => false,
             Reading::Preface | Reading::FirstSettings | Reading::Block(_) => true,
         };
         if is_partial && self.partial_deadline == Time::NEVER {
@@ -146,15 +178,20 @@ impl Http2 {
     }
 
     #[inline(always)]
+    fn must_pause(&self, context: &ConnContext<'_>) -> bool {
+        context.out.len() >= context.room.saturating_add(HEADROOM)
+            || self.sender.overhead.pause_ends().is_some()
+    }
+
+    #[inline(always)]
     fn read_frames(
         &mut self,
         input: &mut &[u8],
         buffer: &mut HeadBuffer,
         context: &mut ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
-        let most_output = context.room.saturating_add(HEADROOM);
         loop {
-            self.is_paused = !input.is_empty() && context.out.len() >= most_output;
+            self.is_paused = !input.is_empty() && self.must_pause(context);
             if self.is_paused {
                 return Ok(());
             }
@@ -235,6 +272,11 @@ impl Http2 {
                     self.partial_deadline = Time::NEVER;
                 }
             }
+            Reading::Nothing => {
+                self.reading = Reading::Nothing;
+                *input = &[];
+                return Ok(false);
+            }
             Reading::Frames => {}
         }
         Ok(true)
@@ -272,6 +314,13 @@ impl Http2 {
         if is_at_eof {
             for stream in streams.iter_mut() {
                 stream.note_eof(sender, context);
+            }
+        }
+        if matches!(self.reading, Reading::Nothing) {
+            for stream in streams.iter_mut() {
+                if stream.is_receiving() || stream.is_waiting_for_credit(sender) {
+                    stream.reset(ErrorCode::Cancel, sender, context.out);
+                }
             }
         }
         self.streams.retain(|stream| !stream.is_closed());
@@ -346,7 +395,7 @@ impl Http2 {
             Leaving::Announced { until } if until <= now => self.name_last_stream(context),
             _ => {}
         }
-        if self.is_paused {
+        if self.is_paused && context.is_full() {
             self.note_input_is_waiting(context.service);
         }
         for stream in &mut self.streams {
@@ -375,19 +424,22 @@ impl Http2 {
         for stream in &self.streams {
             deadline = deadline.min(stream.deadline(self.last_data, &service.limits));
         }
+        if let Some(failure) = &self.failure {
+            deadline = deadline.min(failure.deadline);
+        }
+        if self.is_paused
+            && let Some(pause_ends) = self.sender.overhead.pause_ends()
+        {
+            deadline = deadline.min(pause_ends);
+        }
         self.deadline = deadline.min(self.partial_deadline).min(self.liveness_deadline(service));
     }
 
     /// Tells the client why the connection ends. Its streams are dropped with it.
     #[cold]
     fn fail(&self, fault: ConnectionError, context: &mut ConnContext<'_>) {
+        let fault = self.failure.as_ref().map_or(fault, |failure| failure.fault);
         logging::debug!("HTTP/2 with {:?} ends: {}", context.info.peer, fault.reason);
-        match fault.code {
-            // A timeout has been counted as one.
-            ErrorCode::NoError | ErrorCode::Cancel => {}
-            ErrorCode::EnhanceYourCalm => context.service.counters.refused(Refused::Flood),
-            _ => context.service.counters.refused(Refused::Malformed),
-        }
         let last_stream = match self.leaving {
             Leaving::Final { last_stream } => last_stream,
             _ => self.highest_stream,

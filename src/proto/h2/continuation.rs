@@ -1,20 +1,16 @@
 //! A header block that takes more than one frame.
 
-use http::{Method, Version};
-
-use super::encode::{Encoder, SendHalf};
-use super::frame::{
-    ConnectionError, END_HEADERS, END_STREAM, FrameHeader, MAX_PAYLOAD, fault, kind,
-};
-use super::head::{self, CORRUPT, OVERSIZED, Trailers};
-use super::hpack::{HpackDecoder, Skimmer};
-use super::overhead;
+use super::frame::{ConnectionError, END_HEADERS, ErrorCode, FrameHeader, fault, kind};
+use super::head::{self, BlockError};
 use super::request_frames::HeadBuffer;
-use super::state::{Http2, Reading};
-use super::stream::RecvHalf;
+use super::state::{Http2, Leaving, Reading};
 use crate::buffer::Reservation;
-use crate::message::{BodyLength, Refusal};
-use crate::service::{self, ConnContext, RequestLine, Service};
+use crate::metrics::Refused;
+use crate::service::{ConnContext, Service};
+
+/// How far unfinished blocks may take a worker past its limit on input. A block cannot be refused
+/// by itself, since the HPACK table needs all of it.
+const OVERDRAFT: usize = 1024 * 1024;
 
 /// A CONTINUATION frame with less than this is not worth its work, unless it is the last.
 const LEAST_USEFUL_FRAGMENT: usize = 1024;
@@ -22,62 +18,40 @@ const LEAST_USEFUL_FRAGMENT: usize = 1024;
 pub(super) struct PartialBlock {
     /// That of the HEADERS frame.
     header: FrameHeader,
-    /// How much of the block has come.
-    len: usize,
-    contents: Contents,
+    bytes: Vec<u8>,
     reservation: Reservation,
-}
-
-enum Contents {
-    Kept(Vec<u8>),
-    /// The memory account had no room for the block, so its request is refused.
-    Skimmed(Skimmer),
 }
 
 impl PartialBlock {
     pub(super) fn new(header: FrameHeader, fragment: &[u8], service: &Service) -> Box<Self> {
-        let (len, contents) = (fragment.len(), Contents::Kept(fragment.to_vec()));
-        let reservation = Reservation::for_input(len, &service.memory);
-        Box::new(Self { header, len, contents, reservation })
+        let reservation = Reservation::for_input(fragment.len(), &service.memory);
+        Box::new(Self { header, bytes: fragment.to_vec(), reservation })
     }
 
     pub(super) fn held_bytes(&self) -> usize {
         self.reservation.bytes()
     }
 
-    /// `largest` bounds the block both as it is sent and as it is decoded.
     fn append(
         &mut self,
         fragment: &[u8],
         is_last: bool,
-        largest: usize,
-        decoder: &mut HpackDecoder,
-    ) -> Result<(), ConnectionError> {
-        self.len += fragment.len();
-        if self.len > largest {
-            return Err(OVERSIZED);
+        service: &Service,
+    ) -> Result<(), BlockError> {
+        let Service { limits, memory, .. } = service;
+        let len = self.bytes.len() + fragment.len();
+        if len > head::largest_block(limits) {
+            return Err(BlockError::Oversized);
         }
-        if let Contents::Kept(bytes) = &mut self.contents {
-            if is_last {
-                // The block is not kept any longer, so it needs no room.
-                self.reservation.set(0);
-                bytes.extend_from_slice(fragment);
-                return Ok(());
-            }
-            if self.reservation.append(bytes, fragment, largest as u64) {
-                return Ok(());
-            }
-            let mut skimmer = Skimmer::default();
-            skimmer.read(bytes, largest, decoder).ok_or(CORRUPT)?;
-            self.contents = Contents::Skimmed(skimmer);
+        if !is_last && memory.input() > memory.input_limit().saturating_add(OVERDRAFT) {
+            return Err(BlockError::NoRoom);
         }
-        if let Contents::Skimmed(skimmer) = &mut self.contents {
-            skimmer.read(fragment, largest, decoder).ok_or(CORRUPT)?;
-            self.reservation.set(skimmer.held_bytes());
-            if skimmer.decoded > largest {
-                return Err(OVERSIZED);
-            }
+        if len > self.bytes.capacity() {
+            self.bytes.reserve_exact(fragment.len().max(len / 4));
         }
+        self.bytes.extend_from_slice(fragment);
+        // A block that is whole is decoded and dropped at once, so it needs no room.
+        self.reservation.set(if is_last { 0 } else { self.bytes.capacity() });
         Ok(())
     }
 }
@@ -97,48 +71,71 @@ impl Http2 {
         if header.kind != kind::CONTINUATION || header.stream != block.header.stream {
             return Err(fault!(Protocol, "another frame interrupts a header block"));
         }
-        let largest = head::largest_block(&context.service.limits);
-        block.append(payload, header.has(END_HEADERS), largest, &mut self.decoder)?;
-        if !header.has(END_HEADERS) {
-            self.reading = Reading::Block(block);
-            if payload.len() < LEAST_USEFUL_FRAGMENT {
-                self.charge(overhead::FRAME, context)?;
-            }
-            return Ok(());
+        if let Err(error) = block.append(payload, header.has(END_HEADERS), context.service) {
+            return self.give_up_block(header.stream, error, context);
         }
-        match &block.contents {
-            Contents::Kept(bytes) => self.handle_block(block.header, bytes, rest, buffer, context),
-            Contents::Skimmed(skimmer) if skimmer.is_between_fields() => {
-                self.charge_expansion(block.len, skimmer.decoded, context)?;
-                self.refuse_for_lack_of_room(block.header, skimmer.is_head, context)
-            }
-            Contents::Skimmed(_) => Err(CORRUPT),
+        if header.has(END_HEADERS) {
+            return self.handle_block(block.header, &block.bytes, rest, buffer, context);
         }
+        self.reading = Reading::Block(block);
+        if payload.len() < LEAST_USEFUL_FRAGMENT {
+            self.charge_frame(context.service);
+        }
+        Ok(())
     }
 
+    /// RFC 9113, 4.3: a block that is not decoded ends the connection. The streams that are open
+    /// need no HPACK table, so they finish first.
     #[cold]
-    fn refuse_for_lack_of_room(
+    pub(super) fn give_up_block(
         &mut self,
-        header: FrameHeader,
-        is_head: bool,
+        id: u32,
+        error: BlockError,
         context: &mut ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
-        if !self.is_new(header.stream) {
-            return self.take_trailers(header, Trailers::Refused(Refusal::NO_MEMORY), context);
+        let (fault, cause, code): (ConnectionError, _, _) = match error {
+            BlockError::Corrupt => {
+                return Err(fault!(Compression, "a header block does not decode"));
+            }
+            // A client must not try this request again, since it would end the next connection too.
+            BlockError::Oversized => (
+                fault!(EnhanceYourCalm, "a header block is far larger than the limit"),
+                Refused::Flood,
+                ErrorCode::EnhanceYourCalm,
+            ),
+            BlockError::NoRoom => (
+                fault!(EnhanceYourCalm, "the server has no memory for a header block"),
+                Refused::NoMemory,
+                if self.is_new(id) { ErrorCode::RefusedStream } else { ErrorCode::Internal },
+            ),
+        };
+        self.skip_block(id, code, context)?;
+        self.is_table_lost = true;
+        self.begin_failure(fault, cause, context.service);
+        self.name_last_stream(context);
+        Ok(())
+    }
+
+    /// Ends the stream of a header block that cannot be decoded.
+    #[cold]
+    pub(super) fn skip_block(
+        &mut self,
+        id: u32,
+        code: ErrorCode,
+        context: &mut ConnContext<'_>,
+    ) -> Result<(), ConnectionError> {
+        self.charge_frame(context.service);
+        if self.is_new(id) {
+            self.highest_stream = id;
+            if matches!(self.leaving, Leaving::Final { .. }) {
+                self.sender.highest_reset = id;
+            } else {
+                self.sender.reset(id, code, context.out);
+            }
+        } else if let Some(at) = self.find(id)? {
+            self.streams[at].reset(code, &mut self.sender, context.out);
+            self.closed_streams += 1;
         }
-        if !self.admit(header.stream, context)? {
-            return Ok(());
-        }
-        let unknown = Method::from_bytes(b"-").expect("a hyphen is a token");
-        let method = if is_head { &Method::HEAD } else { &unknown };
-        let line = RequestLine { method, target: b"-", version: Version::HTTP_2 };
-        let mut send = SendHalf::new(header.stream, &self.sender);
-        let (other_streams, sender) = (self.open_streams(), &mut self.sender);
-        let mut encoder =
-            Encoder { sender, stream: &mut send, quantum: MAX_PAYLOAD, other_streams };
-        let exchange = service::refuse(&Refusal::NO_MEMORY, line, &mut encoder, context);
-        let recv = (!header.has(END_STREAM)).then(|| RecvHalf::new(BodyLength::Unknown));
-        self.keep_stream(send, recv, exchange, context);
         Ok(())
     }
 }

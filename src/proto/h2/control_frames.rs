@@ -5,9 +5,10 @@ use super::frame::{
     self, ACK, ConnectionError, DEFAULT_WINDOW, ErrorCode, FrameHeader, MAX_PAYLOAD, MAX_WINDOW,
     fault, kind, read_u31, window_of,
 };
-use super::overhead;
+use super::overhead::Waste;
+use super::recv_half::initial_window;
 use super::state::{Http2, Leaving};
-use crate::service::{ConnContext, Service};
+use crate::service::ConnContext;
 
 const HEADER_TABLE_SIZE: u16 = 1;
 const ENABLE_PUSH: u16 = 2;
@@ -37,7 +38,7 @@ pub(super) fn write_settings(context: &mut ConnContext<'_>) {
     let narrow = |value: usize| u32::try_from(value).unwrap_or(u32::MAX);
     let mut settings = vec![
         (MAX_CONCURRENT_STREAMS, narrow(limits.http2_max_streams)),
-        (INITIAL_WINDOW_SIZE, window_of(limits.http2_stream_window)),
+        (INITIAL_WINDOW_SIZE, initial_window(limits)),
         (MAX_HEADER_LIST_SIZE, narrow(limits.max_head)),
     ];
     if OFFERS_EXTENDED_CONNECT {
@@ -82,13 +83,15 @@ impl Http2 {
                 return Err(fault!(Protocol, "a frame is on the wrong stream for its type"));
             }
             (kind::PUSH_PROMISE, _) => return Err(fault!(Protocol, "a client cannot push")),
+            (kind::CONTINUATION, _) if self.is_table_lost => {}
             (kind::CONTINUATION, _) => {
                 return Err(fault!(Protocol, "a CONTINUATION frame continues nothing"));
             }
             // RFC 9113, 5.5: unknown frames are ignored.
             _ => {}
         }
-        self.charge(overhead::FRAME, context)
+        self.charge_frame(context.service);
+        Ok(())
     }
 
     fn handle_settings(
@@ -145,8 +148,11 @@ impl Http2 {
         Ok(())
     }
 
-    /// Sends the final GOAWAY.
+    /// Sends the final GOAWAY, unless it has been sent.
     pub(super) fn name_last_stream(&mut self, context: &mut ConnContext<'_>) {
+        if matches!(self.leaving, Leaving::Final { .. }) {
+            return;
+        }
         self.leaving = Leaving::Final { last_stream: self.highest_stream };
         frame::write_goaway(self.highest_stream, ErrorCode::NoError, "", &mut context.out.buffer);
     }
@@ -163,7 +169,7 @@ impl Http2 {
         if increment > 0 && returned <= 2 * self.sender.sent {
             self.sender.returned = returned;
         } else {
-            self.charge(overhead::FRAME, context)?;
+            self.charge_frame(context.service);
         }
         let widen = |window: &mut i64| {
             *window += i64::from(increment);
@@ -179,10 +185,10 @@ impl Http2 {
                 _ => fault!(Protocol, "a WINDOW_UPDATE frame adds nothing"),
             });
         }
-        match self.find(id)? {
-            Some(at) => self.with_stream(at, context, |stream, _| widen(&mut stream.send.window)),
-            None => Ok(()),
+        if let Some(at) = self.find(id)? {
+            self.with_stream(at, context, |stream, _| widen(&mut stream.send.window));
         }
+        Ok(())
     }
 
     fn handle_reset(
@@ -194,23 +200,23 @@ impl Http2 {
         if payload.len() != 4 {
             return Err(BAD_SIZE);
         }
-        let open = self.find(id)?;
-        let Service { now, ref limits, .. } = *context.service;
-        // The request has come in the same read, so the client has not waited at all.
+        // The request has come in the same read, so the client has not waited for an answer at all.
         let is_immediate = id > self.highest_before_input;
-        let mut is_unanswered = false;
-        if let Some(at) = open {
-            is_unanswered = self.streams[at].send.state == SendState::AwaitingHead;
-            self.streams[at].close();
-            self.closed_streams += 1;
+        match self.find(id)? {
+            Some(at) => {
+                if is_immediate || self.streams[at].send.state == SendState::AwaitingHead {
+                    self.charge_waste(Waste::Handler, context.service);
+                }
+                self.streams[at].close();
+                self.closed_streams += 1;
+            }
+            None => {
+                self.charge_frame(context.service);
+                if is_immediate {
+                    self.charge_waste(Waste::Request, context.service);
+                }
+            }
         }
-        let overhead = &mut self.sender.overhead;
-        if !is_immediate && open.is_some() && overhead.take_free_cancel(limits, now) {
-            Ok(())
-        } else if is_immediate || is_unanswered {
-            overhead.charge_rapid_reset(now)
-        } else {
-            overhead.charge(overhead::FRAME, now)
-        }
+        Ok(())
     }
 }

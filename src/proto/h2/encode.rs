@@ -4,7 +4,7 @@ use http::{HeaderMap, StatusCode};
 
 use super::frame::{self, DEFAULT_WINDOW, END_STREAM, ErrorCode, MAX_PAYLOAD, kind};
 use super::hpack::HpackEncoder;
-use super::overhead::{self, Overhead};
+use super::overhead::Overhead;
 use crate::buffer::{BodyChunk, Output};
 use crate::handler::Shortcuts;
 use crate::message::{Framing, ResponseHead, is_framing_header, is_named};
@@ -13,9 +13,6 @@ use crate::service::{ConnContext, Responder};
 /// Control frames and the starts of responses may take the output this far past its room. So they
 /// are not held up by a download that keeps it full.
 pub(super) const HEADROOM: usize = 16 * 1024;
-
-/// A window that lets less than this through at a time is being dribbled.
-const LEAST_USEFUL_DATA: usize = 64;
 
 /// What a connection's streams share for sending.
 pub(super) struct Sender {
@@ -127,7 +124,6 @@ impl Encoder<'_> {
             }
         });
         self.stream.state = if framing.has_body { SendState::HeadSent } else { SendState::Ended };
-        self.sender.overhead.earn_answer();
     }
 }
 
@@ -195,11 +191,7 @@ impl Responder for Encoder<'_> {
         self.sender.window -= len as i64;
         self.sender.sent += len as u64;
         self.quantum = self.quantum.saturating_sub(len);
-        if !is_last && len < LEAST_USEFUL_DATA && self.flow_window() == 0 {
-            self.sender.overhead.deduct(overhead::FRAME);
-        } else {
-            self.sender.overhead.earn(overhead::DATA);
-        }
+        self.sender.overhead.earn_for_data();
         while data.len() > MAX_PAYLOAD {
             frame::write(kind::DATA, 0, self.stream.id, &data[..MAX_PAYLOAD], &mut out.buffer);
             data = &data[MAX_PAYLOAD..];

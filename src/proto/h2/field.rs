@@ -31,6 +31,10 @@ impl Name {
         }
     }
 
+    pub(super) fn is_pseudo_header(self) -> bool {
+        matches!(self, Self::Method | Self::Scheme | Self::Path | Self::Authority | Self::Protocol)
+    }
+
     /// For a name that is known to be a pseudo-header's, or a token in lower case.
     pub(super) const fn of_valid(name: &[u8]) -> Self {
         match name {
@@ -78,7 +82,7 @@ pub(super) enum Field {
 }
 
 impl Field {
-    /// `value` is without the whitespace around it.
+    /// A header's `value` is without the whitespace around it.
     #[inline(always)]
     pub(super) fn of(name: Name, value: &[u8]) -> Self {
         let in_path = |byte: &u8| byte.is_ascii_graphic() & (*byte != b'?') & (*byte != b'#');

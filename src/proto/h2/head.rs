@@ -5,7 +5,6 @@ use std::ops::Range;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
 
 use super::field::Field;
-use super::frame::{ConnectionError, fault};
 use super::hpack::HpackDecoder;
 use crate::message::{
     BodyLength, Coding, ControlHeaders, Headers, Layout, RECORD_PREFIX, Refusal, RequestHead, Span,
@@ -13,9 +12,15 @@ use crate::message::{
 };
 use crate::service::{Limits, MAX_TRAILERS};
 
-pub(super) const CORRUPT: ConnectionError = fault!(Compression, "a header block does not decode");
-pub(super) const OVERSIZED: ConnectionError =
-    fault!(EnhanceYourCalm, "a header block is far larger than the limit");
+/// Why a header block was not decoded to its end. Either leaves the HPACK table out of step.
+#[derive(Clone, Copy)]
+pub(super) enum BlockError {
+    Corrupt,
+    /// It is larger than [`largest_block`].
+    Oversized,
+    /// The worker has no memory for its fragments.
+    NoRoom,
+}
 
 const BAD_TARGET: Refusal = Refusal::malformed("the request's :path is not a valid path");
 const LONG_TARGET: Refusal =
@@ -109,11 +114,11 @@ impl<'a> HeadBuilder<'a> {
         mut block: &[u8],
         ends_stream: bool,
         decoder: &mut HpackDecoder,
-    ) -> Result<(Verdict, usize), ConnectionError> {
-        decoder.begin(&mut block).ok_or(CORRUPT)?;
+    ) -> Result<(Verdict, usize), BlockError> {
+        decoder.begin(&mut block).ok_or(BlockError::Corrupt)?;
         while !block.is_empty() {
             let start = self.raw.len();
-            let field = decoder.next(&mut block, self.raw).ok_or(CORRUPT)?;
+            let field = decoder.next(&mut block, self.raw).ok_or(BlockError::Corrupt)?;
             self.add(field, start);
             if self.raw.len() > self.limits.max_head || self.dropped > 0 {
                 self.check_size(start)?;
@@ -252,7 +257,7 @@ impl<'a> HeadBuilder<'a> {
 
     /// Refuses a head that has grown too large, and drops the record at `start` if it is of no use.
     #[cold]
-    fn check_size(&mut self, start: usize) -> Result<(), ConnectionError> {
+    fn check_size(&mut self, start: usize) -> Result<(), BlockError> {
         let size = self.raw.len() + self.dropped;
         if size - self.header_count * RECORD_EXCESS > self.limits.max_head {
             self.refuse(Refusal::HEAD_TOO_LARGE);
@@ -262,7 +267,7 @@ impl<'a> HeadBuilder<'a> {
             self.discard(start);
         }
         if size > largest_block(self.limits) {
-            return Err(OVERSIZED);
+            return Err(BlockError::Oversized);
         }
         Ok(())
     }
@@ -355,16 +360,16 @@ pub(super) fn decode_trailers(
     decoder: &mut HpackDecoder,
     record: &mut Vec<u8>,
     limits: &Limits,
-) -> Result<(Trailers, usize), ConnectionError> {
-    decoder.begin(&mut block).ok_or(CORRUPT)?;
+) -> Result<(Trailers, usize), BlockError> {
+    decoder.begin(&mut block).ok_or(BlockError::Corrupt)?;
     let mut trailers = Trailers::Valid(HeaderMap::new());
     let mut size = 0;
     while !block.is_empty() {
         record.clear();
-        let field = decoder.next(&mut block, record).ok_or(CORRUPT)?;
+        let field = decoder.next(&mut block, record).ok_or(BlockError::Corrupt)?;
         size += record.len().saturating_sub(RECORD_EXCESS);
         if size > largest_block(limits) {
-            return Err(OVERSIZED);
+            return Err(BlockError::Oversized);
         }
         let Trailers::Valid(map) = &mut trailers else { continue };
         let is_header =

@@ -17,6 +17,7 @@ mod frame;
 mod head;
 mod hpack;
 mod overhead;
+mod recv_half;
 mod request_frames;
 mod state;
 mod stream;

@@ -1,112 +1,126 @@
-//! The bound on frames that cause work and serve no request.
+//! The bounds on floods (RFC 9113, 10.5).
 //!
-//! A connection has a stock of tokens. Such frames cost tokens, while answers, data and the passing
-//! of time earn them. So a client that gets its requests answered never runs out, and a flood does.
+//! A proxy carries the requests of many users on one connection, so there are two bounds:
 //!
-//! A rapid reset is the dearest of them, since it starts a handler, and a DATA frame is the cheapest
-//! way to earn. So rapid resets also draw on a second stock, which data does not fill.
-//!
-//! A client whose calls time out gets no answers to pay with. So it may cancel as many streams as it
-//! may have open, in each [`CANCEL_PERIOD`], before that costs anything.
+//! - Work that a request can waste, such as a handler that is cancelled, adds time to a debt. While
+//!   the debt is too high, the connection is not read. It never ends for that.
+//! - Frames that belong to no request, such as PING, cost tokens. Requests, data and time earn
+//!   tokens, so no request can use them up. A connection that runs out of tokens ends.
 
 use std::time::Duration;
 
-use super::frame::{ConnectionError, fault};
 use crate::service::Limits;
 use crate::sys::Time;
 
-const BASE_STOCK: usize = 1000;
-/// Enough to cancel every stream twice in a row.
-const STOCK_PER_STREAM: usize = 8;
+const BASE_TOKENS: usize = 1000;
+const TOKENS_PER_STREAM: usize = 8;
 const TIME_PER_TOKEN: Duration = Duration::from_millis(5);
-const CANCEL_PERIOD: Duration = Duration::from_millis(100);
+/// More than the WINDOW_UPDATE, PRIORITY, RST_STREAM and PING frames that clients send with a request.
+const TOKENS_PER_REQUEST: i64 = 8;
 
-/// PING, SETTINGS, PRIORITY, an empty or unknown frame, and the like.
-pub(super) const FRAME: i64 = 1;
-/// A stream that is reset before the client can have seen an answer. It costs more than one earns.
-const RAPID_RESET: i64 = 4;
-/// Enough for the PRIORITY and WINDOW_UPDATE frames that clients send with a request.
-const ANSWER: i64 = 2;
-/// Enough for the PING with which gRPC measures the link.
-pub(super) const DATA: i64 = 1;
+const MAX_DEBT: Duration = Duration::from_millis(300);
+const MIN_PAUSE: Duration = Duration::from_millis(10);
+/// A client may cancel all the streams that it may have open once in this time, for ever.
+const CANCEL_PERIOD: Duration = Duration::from_millis(100);
+/// A low limit on streams does not make a cancellation dearer than this share of the period.
+const MIN_CANCELS_PER_PERIOD: usize = 256;
+
+/// Work that has served nobody.
+#[derive(Clone, Copy)]
+pub(super) enum Waste {
+    /// A handler was started, and its stream was reset before the answer.
+    Handler,
+    /// A request was decoded and reset, and no handler was dropped for it.
+    Request,
+    /// A frame that moved next to nothing, or one for which no token was left.
+    Frame,
+    /// A header block has expanded to this many bytes more than an ordinary one does.
+    Expansion(usize),
+}
+
+impl Waste {
+    fn cost(self, limits: &Limits) -> Duration {
+        match self {
+            Self::Handler => {
+                let cancels = limits.http2_max_streams.max(MIN_CANCELS_PER_PERIOD);
+                CANCEL_PERIOD / u32::try_from(cancels).unwrap_or(u32::MAX)
+            }
+            Self::Request => Duration::from_micros(10),
+            Self::Frame => Duration::from_micros(100),
+            Self::Expansion(bytes) => Duration::from_nanos(4 * bytes as u64),
+        }
+    }
+}
 
 pub(super) struct Overhead {
-    /// Earning may take it past the stock, until the next charge.
+    /// Earning may take this past the maximum, until the next charge.
     tokens: i64,
-    /// The same for rapid resets alone.
-    reset_tokens: i64,
-    stock: i64,
-    refilled: Time,
-    /// How many more streams may be cancelled for free before the period ends.
-    free_cancels: usize,
-    cancel_period_ends: Time,
+    refilled_at: Time,
+    /// When the passing of time will have paid off the debt.
+    debt_ends: Time,
+    pause_ends: Option<Time>,
 }
 
 impl Overhead {
     pub(super) fn new(limits: &Limits, now: Time) -> Self {
-        let per_stream = limits.http2_max_streams.saturating_mul(STOCK_PER_STREAM);
-        let stock = per_stream.saturating_add(BASE_STOCK).min(i32::MAX as usize) as i64;
-        Self {
-            tokens: stock,
-            reset_tokens: stock,
-            stock,
-            refilled: now,
-            free_cancels: 0,
-            cancel_period_ends: now,
-        }
+        Self { tokens: max_tokens(limits), refilled_at: now, debt_ends: now, pause_ends: None }
     }
 
     #[inline(always)]
-    pub(super) fn earn(&mut self, tokens: i64) {
-        self.tokens += tokens;
+    pub(super) fn earn_for_request(&mut self) {
+        self.tokens += TOKENS_PER_REQUEST;
     }
 
+    /// Pays for the PING with which gRPC measures the link.
     #[inline(always)]
-    pub(super) fn earn_answer(&mut self) {
-        self.tokens += ANSWER;
-        self.reset_tokens += ANSWER;
+    pub(super) fn earn_for_data(&mut self) {
+        self.tokens += 1;
     }
 
-    /// Takes one of the period's free cancellations, if one is left.
-    pub(super) fn take_free_cancel(&mut self, limits: &Limits, now: Time) -> bool {
-        if self.cancel_period_ends <= now {
-            self.cancel_period_ends = now + CANCEL_PERIOD;
-            self.free_cancels = limits.http2_max_streams;
-        }
-        let is_free = self.free_cancels > 0;
-        self.free_cancels -= usize::from(is_free);
-        is_free
-    }
-
-    pub(super) fn charge_rapid_reset(&mut self, now: Time) -> Result<(), ConnectionError> {
-        self.charge(RAPID_RESET, now)?;
-        self.reset_tokens = self.reset_tokens.min(self.stock) - RAPID_RESET;
-        if self.reset_tokens < 0 {
-            return Err(fault!(EnhanceYourCalm, "too many streams are reset before their answers"));
-        }
-        Ok(())
-    }
-
-    /// Like [`charge`](Self::charge), for a caller that cannot fail. The next charge does.
-    pub(super) fn deduct(&mut self, tokens: i64) {
-        self.tokens = self.tokens.min(self.stock) - tokens;
-    }
-
-    pub(super) fn charge(&mut self, tokens: i64, now: Time) -> Result<(), ConnectionError> {
-        let earned = now.since(self.refilled).as_nanos() / TIME_PER_TOKEN.as_nanos();
+    /// Takes a token for a frame that serves no request.
+    pub(super) fn charge_frame(&mut self, limits: &Limits, now: Time) {
+        let earned = now.since(self.refilled_at).as_nanos() / TIME_PER_TOKEN.as_nanos();
         if earned > 0 {
-            self.refilled = now;
-            self.tokens += earned as i64;
-            self.reset_tokens += earned as i64;
+            self.refilled_at = now;
         }
-        self.deduct(tokens);
-        if self.tokens < 0 {
-            return Err(fault!(EnhanceYourCalm, "too many frames that serve no request"));
+        self.tokens = (self.tokens + earned as i64).min(max_tokens(limits)) - 1;
+        if self.is_out_of_tokens() {
+            self.charge_waste(Waste::Frame, limits, now);
         }
-        Ok(())
     }
 
-    pub(super) fn is_spent(&self) -> bool {
+    #[inline(always)]
+    pub(super) fn is_out_of_tokens(&self) -> bool {
         self.tokens < 0
     }
+
+    pub(super) fn charge_waste(&mut self, waste: Waste, limits: &Limits, now: Time) {
+        self.debt_ends = self.debt_ends.max(now) + waste.cost(limits);
+        let excess = self.debt_ends.since(now).saturating_sub(MAX_DEBT);
+        if !excess.is_zero() {
+            self.pause_ends = Some(now + excess.max(MIN_PAUSE));
+        }
+    }
+
+    /// Whether the debt is on its way to a pause, so that it pays to look for waste in advance.
+    #[inline(always)]
+    pub(super) fn is_deep_in_debt(&self, now: Time) -> bool {
+        self.debt_ends > now && self.debt_ends.since(now) > MAX_DEBT / 2
+    }
+
+    /// When the connection may be read again, if it may not be now.
+    #[inline(always)]
+    pub(super) fn pause_ends(&self) -> Option<Time> {
+        self.pause_ends
+    }
+
+    #[inline(always)]
+    pub(super) fn end_pause_if_due(&mut self, now: Time) {
+        self.pause_ends.take_if(|ends| *ends <= now);
+    }
+}
+
+fn max_tokens(limits: &Limits) -> i64 {
+    let for_streams = limits.http2_max_streams.saturating_mul(TOKENS_PER_STREAM);
+    for_streams.saturating_add(BASE_TOKENS).min(i32::MAX as usize) as i64
 }

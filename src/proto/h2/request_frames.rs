@@ -8,9 +8,10 @@ use super::frame::{
     MAX_PAYLOAD, PADDED, fault, kind, read_u31, window_of,
 };
 use super::head::{self, HeadBuilder, Trailers, Verdict};
-use super::overhead;
+use super::overhead::Waste;
+use super::recv_half::RecvHalf;
 use super::state::{Http2, Leaving, PartialData, Reading};
-use super::stream::{RecvHalf, Stream};
+use super::stream::Stream;
 use crate::message::{BodyLength, RequestHead, Tunneling};
 use crate::metrics::Refused;
 use crate::service::{self, ConnContext, Exchange, RequestLine, Wakeup};
@@ -19,8 +20,6 @@ const BAD_PADDING: ConnectionError = fault!(Protocol, "a frame has more padding 
 
 /// An honest block decodes to its strings and, once, to each entry of the tables.
 const HONEST_EXPANSION: usize = 8 * 1024;
-/// Each such amount beyond that costs as much as a frame that serves no request.
-const COSTLY_EXPANSION: usize = 1024;
 
 /// What the only response on a connection may send at once, without a stream's state.
 const LONE_QUANTUM: usize = 4 * MAX_PAYLOAD;
@@ -32,6 +31,8 @@ const HELD_WHEN_FULL: usize = 64 * 1024;
 pub(super) struct HeadBuffer {
     pub(super) head: RequestHead,
     pub(super) raw: Vec<u8>,
+    /// The new streams whose resets are known to follow in the input at hand, in order.
+    pub(super) cancelled: Vec<u32>,
 }
 
 impl Http2 {
@@ -48,6 +49,9 @@ impl Http2 {
         if header.has(PADDED | HAS_PRIORITY) {
             payload = fragment_of(header, payload)?;
         }
+        if self.is_table_lost {
+            return self.skip_block(header.stream, ErrorCode::Internal, context);
+        }
         if header.has(END_HEADERS) {
             return self.handle_block(header, payload, rest, buffer, context);
         }
@@ -63,7 +67,7 @@ impl Http2 {
         header: FrameHeader,
         block: &[u8],
         rest: &mut &[u8],
-        HeadBuffer { head, raw }: &mut HeadBuffer,
+        HeadBuffer { head, raw, cancelled }: &mut HeadBuffer,
         context: &mut ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
         let id = header.stream;
@@ -72,11 +76,14 @@ impl Http2 {
         }
         let mut ends_stream = header.has(END_STREAM);
         let builder = HeadBuilder::new(head, raw, &context.service.limits);
-        let (verdict, size) = builder.build(block, ends_stream, &mut self.decoder)?;
+        let (verdict, size) = match builder.build(block, ends_stream, &mut self.decoder) {
+            Ok(built) => built,
+            Err(error) => return self.give_up_block(id, error, context),
+        };
         if size > HONEST_EXPANSION {
-            self.charge_expansion(block.len(), size, context)?;
+            self.charge_expansion(block.len(), size, context);
         }
-        if !self.admit(id, context)? {
+        if !self.admit(id, cancelled, context) {
             return Ok(());
         }
 
@@ -92,7 +99,8 @@ impl Http2 {
                     ends_stream = true;
                     self.credit_connection(body.len(), context);
                     if matches!(length, BodyLength::Exactly(len) if len != body.len() as u64) {
-                        return self.provoked_reset(id, ErrorCode::Protocol, context);
+                        self.provoked_reset(id, ErrorCode::Protocol, Waste::Request, context);
+                        return Ok(());
                     }
                 }
                 body
@@ -105,7 +113,8 @@ impl Http2 {
             }
             Verdict::Refused(_) => None,
             Verdict::Tunnel | Verdict::Malformed => {
-                return self.provoked_reset(id, ErrorCode::Protocol, context);
+                self.provoked_reset(id, ErrorCode::Protocol, Waste::Request, context);
+                return Ok(());
             }
         };
         let mut encoder =
@@ -117,7 +126,7 @@ impl Http2 {
             _ => service::serve(head, raw, body, &mut encoder, context),
         };
         if exchange.is_some() || !ends_stream {
-            let recv = (!ends_stream).then(|| RecvHalf::new(length));
+            let recv = (!ends_stream).then(|| RecvHalf::new(length, context.service));
             self.keep_stream(send, recv, exchange, context);
         }
         Ok(())
@@ -130,52 +139,79 @@ impl Http2 {
 
     /// Takes note of a new stream, and returns whether it is served.
     #[inline(always)]
-    pub(super) fn admit(
-        &mut self,
-        id: u32,
-        context: &mut ConnContext<'_>,
-    ) -> Result<bool, ConnectionError> {
+    fn admit(&mut self, id: u32, cancelled: &[u32], context: &mut ConnContext<'_>) -> bool {
         if id > self.highest_stream + 2 {
             self.skipped = self.highest_stream + 1..id;
         }
         self.highest_stream = id;
         self.idle_deadline = context.service.idle_deadline;
-        let may_be_turned_away = !self.streams.is_empty() || self.leaving != Leaving::No;
-        Ok(!(may_be_turned_away && self.turn_away(id, context)?))
+        let may_be_turned_away =
+            !self.streams.is_empty() || self.leaving != Leaving::No || !cancelled.is_empty();
+        if may_be_turned_away {
+            return self.admit_after_checks(id, cancelled, context);
+        }
+        self.sender.overhead.earn_for_request();
+        true
     }
 
-    #[cold]
-    pub(super) fn charge_expansion(
-        &mut self,
-        block_len: usize,
-        size: usize,
-        context: &ConnContext<'_>,
-    ) -> Result<(), ConnectionError> {
-        // Huffman's code and the records' prefixes make less than twice as much of a string.
-        let excess = size.saturating_sub(2 * block_len + HONEST_EXPANSION);
-        self.charge(excess.div_ceil(COSTLY_EXPANSION) as i64 * overhead::FRAME, context)
-    }
-
-    /// Returns whether the new stream is not served. The client then knows that it may try again.
+    /// The client of a stream that is not served knows that it may try again.
     #[inline(never)]
-    fn turn_away(
+    fn admit_after_checks(
         &mut self,
         id: u32,
+        cancelled: &[u32],
         context: &mut ConnContext<'_>,
-    ) -> Result<bool, ConnectionError> {
+    ) -> bool {
         let service = &*context.service;
-        if matches!(self.leaving, Leaving::Final { .. }) {
-            self.sender.highest_reset = id;
-        } else if self.open_streams() >= service.limits.http2_max_streams {
+        let is_after_goaway = matches!(self.leaving, Leaving::Final { .. });
+        if !is_after_goaway && self.open_streams() >= service.limits.http2_max_streams {
+            // RFC 9113, 5.1.2: the client has to keep to the limit, so no request is to blame.
             service.counters.refused(Refused::StreamLimit);
             self.sender.reset(id, ErrorCode::RefusedStream, context.out);
+            self.charge_frame(service);
+            return false;
+        }
+        self.sender.overhead.earn_for_request();
+        if is_after_goaway {
+            self.sender.highest_reset = id;
+        } else if cancelled.binary_search(&id).is_ok() {
+            service.counters.refused(Refused::Flood);
+            self.sender.highest_reset = id;
         } else if service.memory.is_full() && self.held_bytes() > HELD_WHEN_FULL {
             service.counters.refused(Refused::NoMemory);
             self.sender.reset(id, ErrorCode::RefusedStream, context.out);
         } else {
-            return Ok(false);
+            return true;
         }
-        self.charge(overhead::FRAME, context).map(|()| true)
+        self.charge_waste(Waste::Request, service);
+        false
+    }
+
+    /// The new streams that `input` resets, in order. Skipping their handlers lets the server catch
+    /// up with a flood of cancellations, behind which other requests would wait ever longer.
+    #[cold]
+    pub(super) fn cancelled_streams(&self, input: &[u8]) -> Vec<u32> {
+        let rest_of_frame = match &self.reading {
+            Reading::Data(frame) => frame.data_left + frame.padding_left,
+            _ => 0,
+        };
+        let mut rest = input.get(rest_of_frame..).unwrap_or_default();
+        let mut cancelled = Vec::new();
+        while let Some((header, after)) = FrameHeader::parse(rest) {
+            if header.kind == kind::RST_STREAM && self.is_new(header.stream) {
+                cancelled.push(header.stream);
+            }
+            rest = after.get(header.len..).unwrap_or_default();
+        }
+        cancelled.sort_unstable();
+        cancelled
+    }
+
+    #[cold]
+    fn charge_expansion(&mut self, block_len: usize, size: usize, context: &ConnContext<'_>) {
+        // Huffman's code and the records' prefixes make less than twice as much of a string.
+        let excess = size.saturating_sub(2 * block_len + HONEST_EXPANSION);
+        self.charge_waste(Waste::Expansion(excess), context.service);
     }
 
     pub(in crate::proto) fn held_bytes(&self) -> usize {
@@ -208,24 +244,22 @@ impl Http2 {
         context: &mut ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
         let limits = &context.service.limits;
-        let (trailers, size) = head::decode_trailers(block, &mut self.decoder, scratch, limits)?;
-        self.charge_expansion(block.len(), size, context)?;
-        self.take_trailers(header, trailers, context)
-    }
-
-    pub(super) fn take_trailers(
-        &mut self,
-        header: FrameHeader,
-        trailers: Trailers,
-        context: &mut ConnContext<'_>,
-    ) -> Result<(), ConnectionError> {
+        let (trailers, size) =
+            match head::decode_trailers(block, &mut self.decoder, scratch, limits) {
+                Ok(decoded) => decoded,
+                Err(error) => return self.give_up_block(header.stream, error, context),
+            };
+        self.charge_expansion(block.len(), size, context);
         let id = header.stream;
         let Some(at) = self.find(id)? else {
             return match id {
                 _ if self.skipped.contains(&id) => {
                     Err(fault!(Protocol, "a new stream has a lower id than one before it"))
                 }
-                _ if id <= self.sender.highest_reset => self.charge(overhead::FRAME, context),
+                _ if id <= self.sender.highest_reset => {
+                    self.charge_frame(context.service);
+                    Ok(())
+                }
                 _ => Err(fault!(StreamClosed, "a HEADERS frame names a stream that is closed")),
             };
         };
@@ -235,7 +269,8 @@ impl Http2 {
             Trailers::Valid(map) => stream.recv_end(Ok((!map.is_empty()).then_some(map)), service),
             Trailers::Refused(refusal) => stream.recv_end(Err(refusal), service),
             Trailers::Malformed => Err(ErrorCode::Protocol),
-        })
+        });
+        Ok(())
     }
 
     /// Starts on a DATA frame. `padding` is the length that it states for that, if it has any.
@@ -253,16 +288,16 @@ impl Http2 {
         let open = self.find(id)?;
         self.credit_connection(header.len, context);
         match open {
-            Some(at) => self.with_stream(at, context, |stream, service| {
-                stream.begin_data(header.len, data_left, &service.limits)
-            })?,
+            Some(at) => {
+                self.with_stream(at, context, |stream, _| stream.begin_data(header.len, data_left))
+            }
             None if id <= self.sender.highest_reset => {}
-            None => self.provoked_reset(id, ErrorCode::StreamClosed, context)?,
+            None => self.provoked_reset(id, ErrorCode::StreamClosed, Waste::Frame, context),
         }
         if data_left > 0 && open.is_some() {
-            self.sender.overhead.earn(overhead::DATA);
+            self.sender.overhead.earn_for_data();
         } else if data_left == 0 && (!ends_stream || open.is_none()) {
-            self.charge(overhead::FRAME, context)?;
+            self.charge_frame(context.service);
         }
         self.reading =
             Reading::Data(PartialData { stream: id, data_left, padding_left, ends_stream });
@@ -294,7 +329,7 @@ impl Http2 {
                 } else {
                     Ok(())
                 }
-            })?;
+            });
         }
         if !is_whole {
             self.reading = Reading::Data(frame);

@@ -6,7 +6,7 @@ use super::continuation::PartialBlock;
 use super::encode::Sender;
 use super::frame::{ConnectionError, ErrorCode, fault};
 use super::hpack::HpackDecoder;
-use super::overhead::Overhead;
+use super::overhead::{Overhead, Waste};
 use super::stream::Stream;
 use crate::metrics::Refused;
 use crate::service::{ConnContext, Service, Wakeup};
@@ -21,6 +21,8 @@ pub(super) enum Reading {
     Data(PartialData),
     /// CONTINUATION frames.
     Block(Box<PartialBlock>),
+    /// The client has broken the protocol, so its input is discarded.
+    Nothing,
 }
 
 pub(super) struct PartialData {
@@ -45,6 +47,13 @@ pub(super) enum Leaving {
     },
 }
 
+/// An error that ends the connection once its open streams have finished.
+pub(super) struct Failure {
+    pub(super) fault: ConnectionError,
+    /// When the streams that are still open are cut.
+    pub(super) deadline: Time,
+}
+
 /// Whether the client is known to be there.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Liveness {
@@ -58,9 +67,11 @@ pub(in crate::proto) struct Http2 {
     pub(super) reading: Reading,
     /// When the preface, frame or header block that has begun to arrive has to be whole.
     pub(super) partial_deadline: Time,
-    /// Frames are waiting, for lack of room for what they would make.
+    /// Frames are waiting, for lack of room for what they would make, or for a flood's pause to end.
     pub(super) is_paused: bool,
     pub(super) decoder: HpackDecoder,
+    /// A header block was skipped, so no later one can be decoded.
+    pub(super) is_table_lost: bool,
     /// The data that has come since the connection's window was last opened.
     pub(super) uncredited: u32,
     pub(super) sender: Sender,
@@ -81,6 +92,7 @@ pub(in crate::proto) struct Http2 {
     /// Made when the first stream has to wait.
     pub(super) wakeup: Option<Wakeup>,
     pub(super) leaving: Leaving,
+    pub(super) failure: Option<Box<Failure>>,
     pub(super) liveness: Liveness,
     /// It counts while there is no stream.
     pub(super) idle_deadline: Time,
@@ -98,6 +110,7 @@ impl Http2 {
             partial_deadline,
             is_paused: false,
             decoder: HpackDecoder::default(),
+            is_table_lost: false,
             uncredited: 0,
             sender: Sender::new(Overhead::new(&service.limits, service.now)),
             streams: Vec::new(),
@@ -109,6 +122,7 @@ impl Http2 {
             last_data: Time::ZERO,
             wakeup: None,
             leaving: Leaving::No,
+            failure: None,
             liveness: Liveness::Heard(service.now),
             idle_deadline: service.idle_deadline,
             deadline: partial_deadline.min(service.idle_deadline),
@@ -135,7 +149,7 @@ impl Http2 {
         at: usize,
         context: &mut ConnContext<'_>,
         act: impl FnOnce(&mut Stream, &Service) -> Result<(), ErrorCode>,
-    ) -> Result<(), ConnectionError> {
+    ) {
         let stream = &mut self.streams[at];
         let result = act(stream, context.service);
         let id = stream.send.id;
@@ -143,7 +157,9 @@ impl Http2 {
             stream.close();
         }
         self.closed_streams += usize::from(stream.is_closed());
-        result.or_else(|code| self.provoked_reset(id, code, context))
+        if let Err(code) = result {
+            self.provoked_reset(id, code, Waste::Handler, context);
+        }
     }
 
     /// Resets a stream that is not open any more, for a fault of the client's.
@@ -152,19 +168,34 @@ impl Http2 {
         &mut self,
         id: u32,
         code: ErrorCode,
+        waste: Waste,
         context: &mut ConnContext<'_>,
-    ) -> Result<(), ConnectionError> {
+    ) {
         context.service.counters.refused(Refused::Malformed);
         self.sender.reset(id, code, context.out);
-        self.sender.overhead.charge_rapid_reset(context.service.now)
+        self.charge_waste(waste, context.service);
     }
 
-    /// Fails if the connection has run out of [tokens](super::overhead).
-    pub(super) fn charge(
+    pub(super) fn charge_frame(&mut self, service: &Service) {
+        self.sender.overhead.charge_frame(&service.limits, service.now);
+    }
+
+    pub(super) fn charge_waste(&mut self, waste: Waste, service: &Service) {
+        self.sender.overhead.charge_waste(waste, &service.limits, service.now);
+    }
+
+    /// Makes the connection end with `fault`, once its open streams have finished. The first counts.
+    #[cold]
+    pub(super) fn begin_failure(
         &mut self,
-        tokens: i64,
-        context: &ConnContext<'_>,
-    ) -> Result<(), ConnectionError> {
-        self.sender.overhead.charge(tokens, context.service.now)
+        fault: ConnectionError,
+        cause: Refused,
+        service: &Service,
+    ) {
+        if self.failure.is_none() {
+            service.counters.refused(cause);
+            let deadline = service.now + service.limits.shutdown_timeout;
+            self.failure = Some(Box::new(Failure { fault, deadline }));
+        }
     }
 }

@@ -5,11 +5,13 @@ use std::task::Waker;
 use http::HeaderMap;
 
 use super::encode::{Blocked, Encoder, SendHalf, SendState, Sender};
-use super::frame::{self, ErrorCode, MAX_PAYLOAD, window_of};
+use super::frame::{self, ErrorCode, MAX_PAYLOAD};
+use super::overhead::Waste;
+use super::recv_half::RecvHalf;
 use super::stream_tunnel::StreamTunnel;
 use super::stream_waker::StreamWaker;
 use crate::buffer::{Backlog, Output};
-use crate::message::{BodyLength, Refusal};
+use crate::message::Refusal;
 use crate::metrics::TimedOut;
 use crate::service::{ConnContext, Exchange, Limits, Progress, Service, TUNNEL_LOOKAHEAD};
 use crate::sys::Time;
@@ -17,20 +19,8 @@ use crate::sys::Time;
 /// A client may have this much data yet to read, in its own socket's buffer and in the server's.
 const MOST_UNREAD: u64 = 8 << 20;
 
-/// The receiving half of a stream, while the client may send on it.
-pub(super) struct RecvHalf {
-    /// What the client has sent since it was last given credit.
-    uncredited: u32,
-    /// How much more its `content-length` has promised.
-    expected: Option<u64>,
-}
-
-impl RecvHalf {
-    pub(super) fn new(length: BodyLength) -> Self {
-        let expected = if let BodyLength::Exactly(len) = length { Some(len) } else { None };
-        Self { uncredited: 0, expected }
-    }
-}
+/// A window that lets less than this through at a time is being dribbled.
+const LEAST_USEFUL_DATA: i64 = 64;
 
 enum Work {
     Exchange(Box<Exchange>),
@@ -106,7 +96,8 @@ impl Stream {
             Work::Tunnel(tunnel) => tunnel.held_bytes(),
             Work::Discarding { .. } | Work::Closed => 0,
         };
-        held + self.tunnel_input.as_ref().map_or(0, |input| input.held_bytes())
+        let window = self.recv.as_ref().map_or(0, RecvHalf::reserved_bytes);
+        held + window + self.tunnel_input.as_ref().map_or(0, |input| input.held_bytes())
     }
 
     pub(super) fn reset(&mut self, code: ErrorCode, sender: &mut Sender, out: &mut Output) {
@@ -127,20 +118,8 @@ impl Stream {
     }
 
     /// Counts a DATA frame of `len` bytes, of which `data_len` are not padding.
-    pub(super) fn begin_data(
-        &mut self,
-        len: usize,
-        data_len: usize,
-        limits: &Limits,
-    ) -> Result<(), ErrorCode> {
-        let recv = self.recv.as_mut().ok_or(ErrorCode::StreamClosed)?;
-        recv.uncredited += len as u32;
-        if recv.uncredited > window_of(limits.http2_stream_window) {
-            return Err(ErrorCode::FlowControl);
-        }
-        if let Some(expected) = &mut recv.expected {
-            *expected = expected.checked_sub(data_len as u64).ok_or(ErrorCode::Protocol)?;
-        }
+    pub(super) fn begin_data(&mut self, len: usize, data_len: usize) -> Result<(), ErrorCode> {
+        self.recv.as_mut().ok_or(ErrorCode::StreamClosed)?.count_data(len, data_len)?;
         self.is_due = true;
         Ok(())
     }
@@ -171,7 +150,7 @@ impl Stream {
         let Some(recv) = &self.recv else { return Ok(()) };
         let is_wanted = matches!(&self.work, Work::Exchange(exchange) if exchange.is_receiving());
         // A client that has seen its answer may stop early.
-        if is_wanted && recv.expected.is_some_and(|expected| expected > 0) {
+        if is_wanted && recv.is_short_of_its_length() {
             return Err(ErrorCode::Protocol);
         }
         self.end_input(end, service);
@@ -197,12 +176,14 @@ impl Stream {
         if self.is_receiving() {
             self.end_input(Err(Refusal::CUT_SHORT), context.service);
         }
-        let is_stuck =
-            self.send.blocked == Blocked::Window && self.send.window.min(sender.window) <= 0;
         let cancels = matches!(&self.work, Work::Exchange(exchange) if exchange.cancels_on_close());
-        if !self.is_due && (is_stuck || cancels) {
+        if !self.is_due && (self.is_waiting_for_credit(sender) || cancels) {
             self.reset(ErrorCode::Cancel, sender, context.out);
         }
+    }
+
+    pub(super) fn is_waiting_for_credit(&self, sender: &Sender) -> bool {
+        self.send.blocked == Blocked::Window && self.send.window.min(sender.window) <= 0
     }
 
     /// Whether [`advance`](Self::advance) would get anywhere. If so, it has to follow.
@@ -253,6 +234,11 @@ impl Stream {
         self.give_credit(context);
 
         let has_sent = self.send.window != window_before;
+        let is_dribbled = (1..LEAST_USEFUL_DATA).contains(&(window_before - self.send.window));
+        if is_dribbled && self.send.window.min(sender.window) <= 0 && !self.is_closed() {
+            let Service { now, ref limits, .. } = *context.service;
+            sender.overhead.charge_waste(Waste::Frame, limits, now);
+        }
         if has_sent || self.send.state != state_before {
             self.sent_mark = sender.sent;
         }
@@ -284,16 +270,19 @@ impl Stream {
 
     /// Opens the client's window again, unless what it has sent is still waiting for its reader.
     fn give_credit(&mut self, context: &mut ConnContext<'_>) {
-        let half = window_of(context.service.limits.http2_stream_window) / 2;
-        let Some(recv) = self.recv.as_mut().filter(|recv| recv.uncredited >= half) else { return };
+        let Some(recv) = &mut self.recv else { return };
+        recv.release_used_window(&context.service.limits);
+        if !recv.is_half_used() {
+            return;
+        }
         let is_reader_behind = match &self.work {
             Work::Exchange(exchange) if exchange.is_receiving() => {
                 exchange.recv_capacity(&self.waker.waker) == 0
             }
             _ => self.tunnel_input.as_ref().is_some_and(|it| it.unused().len() >= TUNNEL_LOOKAHEAD),
         };
-        if !is_reader_behind {
-            let credit = std::mem::take(&mut recv.uncredited);
+        let may_widen = !matches!(self.work, Work::Discarding { .. });
+        if !is_reader_behind && let credit @ 1.. = recv.reopen(may_widen, context.service) {
             frame::write_window_update(self.send.id, credit, &mut context.out.buffer);
         }
     }

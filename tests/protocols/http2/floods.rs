@@ -1,14 +1,26 @@
-//! Frames that serve no request end in GOAWAY, and a busy honest client never gets there.
+//! Frames that serve no request end in GOAWAY, requests that waste work only slow their connection
+//! down, and a busy honest client meets neither bound.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use corelane::Limits;
+use corelane::internal::Session;
 
-use super::link::{Link, MOMENT};
+use super::link::{Link, MOMENT, router};
 use crate::common::http2::*;
 
 /// With the default of 256 streams.
 const STOCK: usize = 1000 + 8 * 256;
+const SHUTDOWN: Duration = Duration::from_secs(25);
+const MAX_DEBT: Duration = Duration::from_millis(300);
+const PAUSE: Duration = Duration::from_millis(10);
+
+// What each kind of waste adds to the debt.
+const HANDLER: Duration = Duration::from_nanos(100_000_000 / 256);
+const REQUEST: Duration = Duration::from_micros(10);
+const FRAME: Duration = Duration::from_micros(100);
 
 /// Sends what `step` makes for one new stream id after another, and returns after how many steps
 /// the server has had enough.
@@ -16,12 +28,49 @@ const STOCK: usize = 1000 + 8 * 256;
 fn steps_to_goaway(mut link: Link, step: impl Fn(u32) -> Vec<u8>) -> usize {
     for (count, id) in ids(1001, 4 * STOCK).enumerate() {
         link.send(step(id));
-        if link.session.is_over() {
+        if link.seen.goaway.is_some() {
+            link.wait(SHUTDOWN);
+            assert!(link.session.is_over());
             assert_eq!(link.seen.goaway_code(), Some(ENHANCE_YOUR_CALM), "{:?}", link.seen.goaway);
             return count;
         }
     }
     panic!("the flood has no end");
+}
+
+/// Sends steps until the server stops reading, and returns how many it has read. Checks that it
+/// reads on after a pause, and that a call beside the flood has not suffered.
+#[track_caller]
+fn steps_to_pause(mut link: Link, step: impl Fn(u32) -> Vec<u8>) -> usize {
+    link.send(post(999, "/count"));
+    let is_unread = |id| {
+        link.send(step(id));
+        link.send(ping()) == 0
+    };
+    let steps = ids(1001, 40_000).position(is_unread).expect("the flood is never slowed");
+    link.send(data(999, b"beside", END_STREAM));
+    link.expect_after(PAUSE, |seen| seen.answer(999).is_over());
+    assert_eq!(link.seen.answer(999).whole(), (200, "6"));
+    link.assert_serves(999_999);
+    steps
+}
+
+/// Checks that each step adds so much to the debt.
+#[track_caller]
+fn assert_debt(cost: Duration, link: Link, step: impl Fn(u32) -> Vec<u8>) {
+    let debt = cost * steps_to_pause(link, step) as u32;
+    assert!((MAX_DEBT - 2 * cost..=MAX_DEBT + cost).contains(&debt), "the debt was {debt:?}");
+}
+
+/// One whose route `/counted` never answers, with the number of its calls.
+fn with_counter() -> (Link, Rc<Cell<usize>>) {
+    let calls = Rc::new(Cell::new(0));
+    let counter = Rc::clone(&calls);
+    let router = router().any_async("/counted", async move |_req| {
+        counter.set(counter.get() + 1);
+        std::future::pending().await
+    });
+    (Link::over(Session::new(router, Limits::new()), wide_opening()), calls)
 }
 
 /// Checks that each step costs so many tokens. The start of the connection has cost a few.
@@ -57,6 +106,39 @@ fn each_frame_that_serves_no_request_costs_a_token() {
 }
 
 #[test]
+fn connection_that_is_ended_for_a_flood_finishes_its_open_streams() {
+    let mut link = with_open_stream(Limits::new());
+    link.send([post(3, "/count"), ping().repeat(STOCK + 1)].concat());
+    // A request that was on its way is served, and one behind the client's answer is not.
+    let acknowledgement = frame(PING, ACK, 0, &link.seen.pings[0]);
+    link.send([get(5, "/"), acknowledgement, get(7, "/")].concat());
+    assert_eq!(link.seen.answer(5).whole(), (200, "hello"));
+    assert_eq!(link.seen.goaway, Some(GoAway { last_stream: 5, code: 0, reason: String::new() }));
+
+    let pongs = link.send(ping().repeat(10_000)) / ping().len();
+    // The two requests have earned 16 tokens.
+    assert!(FRAME * (pongs as u32 - 16) <= MAX_DEBT, "{pongs} more pings were answered at once");
+    link.send(data(3, b"behind the flood", END_STREAM));
+    for _ in 0..100 {
+        link.wait(PAUSE);
+    }
+    assert_eq!(link.seen.answer(3).whole(), (200, "16"));
+    link.expect_after(SHUTDOWN - 100 * PAUSE, |seen| seen.goaway_code() == Some(ENHANCE_YOUR_CALM));
+    assert!(link.session.is_over() && !link.seen.answer(1).has_ended);
+}
+
+#[test]
+fn protocol_error_spares_the_streams_that_need_no_more_input() {
+    let mut link = Link::open(Limits::new().handler_timeout(PAUSE), opening(1000));
+    link.send([get(1, "/wait"), post(3, "/count"), get(5, "/endless")].concat());
+    link.send([frame(PING, 0, 0, b"short"), get(7, "/")].concat());
+    assert_eq!([3, 5].map(|id| link.seen.answer(id).reset), [Some(CANCEL); 2]);
+    link.expect_after(PAUSE, |seen| seen.goaway_code() == Some(FRAME_SIZE_ERROR));
+    assert_eq!((link.seen.answer(1).whole().0, link.seen.answer(7).status), (503, 0));
+    assert!(link.session.is_over());
+}
+
+#[test]
 fn flood_of_small_continuations_ends() {
     for payload in [&[][..], &field("a", "b")] {
         let mut link = Link::new();
@@ -74,20 +156,44 @@ fn flood_of_large_continuations_ends_at_four_times_the_head_limit() {
 }
 
 #[test]
-fn rapid_resets_end_whether_or_not_they_are_answered() {
-    assert_cost(4, Link::new(), |id| [get(id, "/wait"), cancel(id)].concat());
-    assert_cost(2, Link::new(), |id| [get(id, "/"), cancel(id)].concat());
+fn rapid_resets_start_few_handlers_and_are_slowed() {
+    // Data earns tokens, which must not pay for resets.
+    for data_frames in [0, 8] {
+        let (link, calls) = with_counter();
+        let body = |id| data(id, b"x", 0).repeat(data_frames);
+        let steps =
+            steps_to_pause(link, |id| [post(id, "/counted"), body(id), cancel(id)].concat());
+        assert!(HANDLER * calls.get() as u32 <= MAX_DEBT / 2 + HANDLER, "{calls:?} were started");
+        assert!(REQUEST * steps as u32 <= MAX_DEBT / 2, "{steps} were read");
+    }
+    let steps = steps_to_pause(Link::new(), |id| [get(id, "/"), cancel(id)].concat());
+    assert!(REQUEST * steps as u32 <= MAX_DEBT, "{steps} were read");
 }
 
 #[test]
-fn resets_past_the_free_ones_end() {
-    // Each read has the reset of the request before it.
-    let mut link = with_open_stream(Limits::new());
-    for id in ids(1, 256) {
-        link.send([cancel(id), get(id + 2, "/wait")].concat());
+fn resets_that_come_a_read_later_are_slowed() {
+    let step = |id| [if id > 1001 { cancel(id - 2) } else { ping() }, get(id, "/wait")].concat();
+    assert_debt(HANDLER, Link::new(), step);
+}
+
+#[test]
+fn request_does_not_wait_long_behind_cancellations_that_never_end() {
+    // That is 20,000 calls a second, each with a deadline of 5 ms.
+    let (mut link, calls) = with_counter();
+    for round in 0..400 {
+        let doomed = ids(1 + 202 * round, 100);
+        link.send(
+            doomed.clone().flat_map(|id| get(id, "/counted")).chain(get(202 * round + 201, "/")),
+        );
+        link.wait(5 * MOMENT);
+        link.send(doomed.flat_map(cancel));
+        if let Some(earlier) = round.checked_sub(10) {
+            assert_eq!(link.seen.answer(202 * earlier + 201).whole(), (200, "hello"));
+        }
     }
-    link.send(get(999, "/wait"));
-    assert_cost(4, link, |id| [cancel(id - 2), get(id, "/wait")].concat());
+    let allowed = 400 * 5 * MOMENT + MAX_DEBT + HANDLER * 100;
+    assert!(HANDLER * calls.get() as u32 <= allowed, "{calls:?} were started");
+    assert_eq!(link.seen.goaway, None);
 }
 
 #[test]
@@ -98,18 +204,14 @@ fn reset_of_a_stream_that_has_ended_costs_a_token() {
 }
 
 #[test]
-fn resets_that_the_client_provokes_end_too() {
-    let malformed = [block("GET", "/wait"), field("Upper", "case")].concat();
-    assert_cost(4, Link::new(), |id| headers(id, &malformed, END_STREAM));
-    assert_cost(4, Link::new(), |id| [get(id, "/wait"), data(id, b"late", 0)].concat());
-    assert_cost(5, Link::new(), |id| [get(id, "/wait"), window_update(id, 0)].concat());
-    assert_cost(5, Link::new(), |id| [get(id, "/wait"), window_update(id, !0 >> 1)].concat());
-}
-
-#[test]
-fn small_data_frames_buy_no_rapid_resets() {
-    let step = |id| [post(id, "/wait"), data(id, b"x", 0).repeat(8), cancel(id)].concat();
-    assert!(steps_to_goaway(Link::new(), step) <= STOCK / 4);
+fn resets_that_the_client_provokes_are_slowed_too() {
+    for bad_field in [field("Upper", "case"), field("note", "a\x01b")] {
+        let malformed = [block("GET", "/wait"), bad_field].concat();
+        assert_debt(REQUEST, Link::new(), |id| headers(id, &malformed, END_STREAM));
+    }
+    assert_debt(HANDLER, Link::new(), |id| [get(id, "/wait"), data(id, b"late", 0)].concat());
+    assert_debt(HANDLER, Link::new(), |id| [get(id, "/wait"), window_update(id, 0)].concat());
+    assert_debt(HANDLER, Link::new(), |id| [get(id, "/wait"), window_update(id, !0 >> 1)].concat());
 }
 
 #[test]
@@ -120,20 +222,22 @@ fn streams_past_the_limit_end_in_goaway() {
 }
 
 #[test]
-fn window_that_opens_a_byte_at_a_time_ends() {
-    let link = Link::open(Limits::new(), [opening(0), get(1, "/endless")].concat());
-    // Returning credit is free, so only the data counts.
-    assert_cost(1, link, |_| window_update(1, 1));
+fn window_that_opens_a_byte_at_a_time_is_slowed() {
+    let mut link = Link::open(Limits::new(), [opening(0), get(1, "/endless")].concat());
+    let bytes = (0..).find(|_| link.send(window_update(1, 1)) == 0).unwrap();
+    assert_eq!(FRAME * (bytes - 1), MAX_DEBT);
+    link.expect_after(PAUSE, |seen| seen.answer(1).body.len() > bytes as usize);
+    assert_eq!(link.seen.goaway, None);
 }
 
 #[test]
-fn header_blocks_that_expand_end() {
+fn header_blocks_that_expand_are_slowed() {
     let mut link = Link::new();
     link.send(headers(1, &[block("GET", "/"), new_entry("x", &"a".repeat(4000))].concat(), 1));
-    // 16 bytes decode to 63 KiB, of which 8 are free, and the answer earns 3 tokens.
+    // 16 bytes decode to 63 KiB, of which 8 are free. Each other byte costs 4 ns.
     let expanding = [block("GET", "/"), vec![NEWEST_ENTRY; 16]].concat();
-    let blocks = steps_to_goaway(link, |id| headers(id, &expanding, END_STREAM));
-    assert_eq!(blocks, STOCK / (55 - 3));
+    let blocks = steps_to_pause(link, |id| headers(id, &expanding, END_STREAM));
+    assert_eq!(MAX_DEBT.as_nanos() as usize / blocks / 4 / 1024, 54);
 }
 
 #[test]
@@ -142,6 +246,27 @@ fn one_header_block_cannot_expand_past_four_times_the_head_limit() {
     assert_eq!(steps_to_goaway(Link::new(), |id| headers(id, &bomb.concat(), END_STREAM)), 0);
     let as_trailers = headers(1, &bomb[1..].concat(), END_STREAM);
     assert_eq!(steps_to_goaway(with_open_stream(Limits::new()), |_| as_trailers.clone()), 0);
+}
+
+#[test]
+fn open_streams_finish_behind_a_header_block_that_is_given_up() {
+    let bomb = [new_entry("x", &"a".repeat(4000)), vec![NEWEST_ENTRY; 10_000]].concat();
+    for fields in [bomb, field("x", &"a".repeat(400_000))] {
+        let mut link = Link::new();
+        link.send([post(1, "/count"), post(3, "/count")].concat());
+        link.send(
+            [headers(5, &[block("GET", "/"), fields].concat(), END_STREAM), get(7, "/")].concat(),
+        );
+        assert_eq!(link.seen.answer(5).reset, Some(ENHANCE_YOUR_CALM));
+        // Trailers need the table, so their stream is reset and does not wait in vain.
+        link.send(headers(3, &field("a", "b"), END_STREAM));
+        assert!(link.seen.answer(3).reset.is_some());
+        link.send(data(1, b"whole", END_STREAM));
+        assert_eq!(link.seen.answer(1).whole(), (200, "5"));
+        let goaway = link.seen.goaway.as_ref().unwrap();
+        assert_eq!((goaway.last_stream, goaway.code), (5, ENHANCE_YOUR_CALM));
+        assert!(link.session.is_over() && !link.seen.answer(7).is_over());
+    }
 }
 
 #[test]
@@ -197,9 +322,11 @@ fn client_whose_calls_all_time_out_meets_no_bound() {
     let mut link = Link::new();
     for round in 0..40 {
         let calls = ids(1 + 512 * round, 256);
-        link.send(calls.clone().flat_map(|id| get(id, "/wait")));
+        // libcurl widens the window of each call twice, and Go sends a PING with each reset.
+        let widen = |id| window_update(id, 10 << 20).repeat(2);
+        link.send(calls.clone().flat_map(|id| [get(id, "/wait"), widen(id)].concat()));
         link.wait(100 * MOMENT);
-        link.send(calls.flat_map(cancel));
+        link.send(calls.flat_map(|id| [cancel(id), ping()].concat()));
     }
     assert!(link.seen.answers.values().all(|answer| answer.reset.is_none()));
     link.assert_serves(99_999);
@@ -234,6 +361,8 @@ fn client_that_hedges_a_third_of_its_calls_meets_no_bound() {
     let mut link = Link::new();
     for id in (1..).step_by(6).take(2 * STOCK) {
         link.send([get(id, "/wait"), get(id + 2, "/"), get(id + 4, "/")].concat());
+        // That is 7,500 calls a second.
+        link.wait(MOMENT * 2 / 5);
         link.send([cancel(id), ping()].concat());
     }
     link.assert_serves(99_999);

@@ -1,9 +1,12 @@
 //! The bounds on sizes and on memory. Most end one stream, and the connection goes on.
 
+use std::rc::Rc;
+
 use corelane::Limits;
 use corelane::internal::Session;
+use tokio::sync::Semaphore;
 
-use super::link::{Link, router};
+use super::link::{Link, MOMENT, router};
 use crate::common::http2::*;
 
 /// Sends a GET for `/` with these fields, and returns its status.
@@ -126,6 +129,101 @@ fn authority_is_judged_as_host_is() {
 }
 
 #[test]
+fn blank_around_a_pseudo_header_is_refused_and_one_around_a_header_is_dropped() {
+    let mut link = Link::new();
+    let mut ids = ids(1, 100);
+    let line = [(":method", "GET"), (":scheme", "http"), (":authority", "a"), (":path", "/")];
+    for (padded, (name, value)) in line.into_iter().enumerate() {
+        for value in [format!(" {value}"), format!("{value} "), format!("{value}\t")] {
+            let mut fields = line.map(|(name, value)| field(name, value));
+            // The second request takes the field from the table.
+            for encoded in [new_entry(name, &value), vec![NEWEST_ENTRY]] {
+                fields[padded] = encoded;
+                let id = ids.next().unwrap();
+                link.send(headers(id, &fields.concat(), END_STREAM));
+                let answer = link.seen.answer(id);
+                assert!(answer.status == 400 || answer.reset == Some(PROTOCOL_ERROR), "{value:?}");
+            }
+        }
+    }
+    link.send(headers(999, &[block("GET", "/header/x"), field("x", " a b\t")].concat(), 1));
+    assert_eq!(link.seen.answer(999).whole(), (200, "a b"));
+}
+
+/// Sends all that the stream's window allows, as a client does in one round trip. Returns how much.
+fn fill_window(link: &mut Link, stream: u32, sent: &mut u64) -> u64 {
+    let initial = u64::from(link.seen.settings[&INITIAL_WINDOW_SIZE]);
+    let len = initial + link.seen.answer(stream).credit - *sent;
+    for piece in data(stream, &vec![0; len as usize], 0).chunks(50_000) {
+        link.send(piece.to_vec());
+    }
+    *sent += len;
+    len
+}
+
+#[test]
+fn upload_moves_a_mebibyte_in_each_round_trip_after_the_first() {
+    let mut link = Link::new();
+    link.send(post(1, "/unlimited"));
+    let mut sent = 0;
+    fill_window(&mut link, 1, &mut sent);
+    for _ in 0..5 {
+        link.wait(50 * MOMENT);
+        let connection = u64::from(DEFAULT_WINDOW) + link.seen.answer(0).credit - sent;
+        let moved = fill_window(&mut link, 1, &mut sent);
+        assert!((1 << 20..=connection).contains(&moved), "{moved} of {connection}");
+    }
+    link.send(data(1, b"", END_STREAM));
+    assert_eq!(link.seen.answer(1).whole(), (200, &*sent.to_string()));
+    assert_eq!(link.session.held_bytes(), 0);
+}
+
+#[test]
+fn wide_windows_leave_room_for_every_upload_whose_handler_stalls() {
+    let gate = Rc::new(Semaphore::new(0));
+    let shared = Rc::clone(&gate);
+    let router = router()
+        .post_async("/stalls", async move |mut req| {
+            let mut read = 0;
+            while let Some(chunk) = req.body_mut().chunk().await? {
+                read += chunk.len();
+                if read > 200_000 {
+                    let _closed = shared.acquire().await;
+                }
+            }
+            Ok(corelane::response::text(read.to_string()))
+        })
+        .max_body(usize::MAX);
+    let limits = Limits::new().max_buffered(40 << 20);
+    let mut link = Link::over(Session::new(router, limits), wide_opening());
+    link.send(ids(1, 40).flat_map(|id| post(id, "/stalls")));
+    let mut sent = [0; 40];
+    for _ in 0..3 {
+        for (id, sent) in ids(1, 40).zip(&mut sent) {
+            fill_window(&mut link, id, sent);
+        }
+    }
+    assert!(sent[0] > 2 << 20 && sent[39] < 1 << 20, "{sent:?}");
+    gate.close();
+    link.send(ids(1, 40).flat_map(|id| data(id, b"", END_STREAM)));
+    for (id, sent) in ids(1, 40).zip(sent) {
+        assert_eq!(link.seen.answer(id).whole(), (200, &*sent.to_string()));
+    }
+}
+
+#[test]
+fn slow_upload_reserves_no_wider_window() {
+    let mut link = Link::new();
+    link.send(post(1, "/unlimited"));
+    for _ in 0..30 {
+        link.wait(1000 * MOMENT);
+        link.send(data(1, &[0; 30_000], 0));
+        assert!(link.session.held_bytes() < 100_000, "{} are held", link.session.held_bytes());
+    }
+    assert_eq!(link.seen.answer(1).reset, None);
+}
+
+#[test]
 fn windows_can_be_set_and_data_past_one_resets_its_stream() {
     let limits = Limits::new().http2_stream_window(100_000).http2_connection_window(500_000);
     let mut link = Link::open(limits, wide_opening());
@@ -167,7 +265,7 @@ fn body_that_differs_from_its_length_is_never_a_success() {
 }
 
 #[test]
-fn header_block_without_room_gets_503_and_the_connection_goes_on() {
+fn header_block_is_read_although_the_limit_on_input_is_reached() {
     let cookies = field("cookie", &"c".repeat(500)).repeat(120);
     let long_value = "v".repeat(60_000);
     let mut link = Link::open(Limits::new().max_buffered(20_000), wide_opening());
@@ -182,16 +280,32 @@ fn header_block_without_room_gets_503_and_the_connection_goes_on() {
         let request = [block("GET", "/"), fields, new_entry("kept", "yes")].concat();
         for piece in headers(id, &request, END_STREAM).chunks(5000) {
             link.send(piece.to_vec());
-            assert!(link.session.held_bytes() < 50_000, "{} are held", link.session.held_bytes());
         }
-        assert_eq!(link.seen.answer(id).whole().0, 503);
+        assert_eq!(link.seen.answer(id).whole().0, 200);
         assert_table_is_in_step(&mut link, id + 2);
     }
-    link.send(headers(101, &[block("HEAD", "/"), field("x", &long_value)].concat(), END_STREAM));
-    assert_eq!(link.seen.answer(101).whole(), (503, ""));
+    // A request that has to wait does need room.
+    link.send(headers(101, &[block("POST", "/inline"), field("x", &long_value)].concat(), 0));
+    assert_eq!(link.seen.answer(101).whole().0, 503);
     link.send(headers(1, &field("trailer", &long_value), END_STREAM));
-    assert_eq!(link.seen.answer(1).whole().0, 503);
+    assert_eq!(link.seen.answer(1).whole().0, 431);
     assert_eq!(link.session.held_bytes(), 0);
+}
+
+#[test]
+fn header_blocks_pass_the_limit_on_input_by_a_mebibyte_at_most() {
+    let limits = Limits::new().max_buffered(20_000).max_head(4 << 20);
+    let mut link = Link::open(limits, wide_opening());
+    link.send(post(1, "/count"));
+    let request = [block("GET", "/"), field("x", &"v".repeat(3 << 20))].concat();
+    for piece in headers(3, &request, END_STREAM).chunks(5000) {
+        link.send(piece.to_vec());
+        assert!(link.session.held_bytes() < 1_400_000, "{} are held", link.session.held_bytes());
+    }
+    assert_eq!(link.seen.answer(3).reset, Some(REFUSED_STREAM));
+    link.send(data(1, b"whole", END_STREAM));
+    assert_eq!(link.seen.answer(1).whole(), (200, "5"));
+    assert!(link.session.is_over());
 }
 
 #[test]

@@ -63,9 +63,13 @@ impl Link {
 }
 
 pub fn router() -> Router {
+    let unlimited = Router::new()
+        .post_async("/unlimited", async |mut req| Ok(response::text(count(req.body_mut()).await?)))
+        .max_body(usize::MAX);
     Router::new()
         .post_async("/patient", async |mut req| Ok(response::text(count(req.body_mut()).await?)))
         .body_timeout(Duration::from_secs(600))
+        .merge(unlimited)
         .get("/", |_req, reply| reply.text("hello"))
         .get("/bytes/{len}", |req, reply| reply.bytes(vec![b'x'; req.param_as("len")?]))
         .get("/header/{name}", |req, reply| {

@@ -2,7 +2,7 @@
 
 use super::dynamic_table::DynamicTable;
 use super::static_table::{ENTRIES, FIRST_DYNAMIC};
-use super::{ENTRY_OVERHEAD, Skimmer, TABLE_SIZE, huffman, integer};
+use super::{ENTRY_OVERHEAD, TABLE_SIZE, huffman, integer};
 use crate::message::{RECORD_PREFIX, push_record, record_prefix, split_record};
 use crate::proto::h2::field::{Field, Name};
 
@@ -19,7 +19,7 @@ impl Default for HpackDecoder {
 }
 
 impl HpackDecoder {
-    /// Decodes a whole block. Values lose the whitespace around them.
+    /// Decodes a whole block. The values of headers lose the whitespace around them.
     pub fn decode(&mut self, mut block: &[u8]) -> Option<Vec<(Vec<u8>, Vec<u8>)>> {
         self.begin(&mut block)?;
         let mut fields = Vec::new();
@@ -32,14 +32,6 @@ impl HpackDecoder {
             fields.push((name.to_vec(), value.to_vec()));
         }
         Some(fields)
-    }
-
-    /// Reads a block in pieces as if there were no room for it. Returns whether it seems valid.
-    pub fn skim<'a>(&mut self, pieces: impl IntoIterator<Item = &'a [u8]>) -> bool {
-        let mut skimmer = Skimmer::default();
-        let mut pieces = pieces.into_iter();
-        pieces.all(|piece| skimmer.read(piece, usize::MAX, self).is_some())
-            && skimmer.is_between_fields()
     }
 
     /// Consumes the updates of the table's size with which a block may start.
@@ -73,11 +65,6 @@ impl HpackDecoder {
         }
     }
 
-    /// RFC 7541, 4.4: that is all that adding a field does which is larger than the table.
-    pub(super) fn empty_table(&mut self) {
-        self.table.make_room(TABLE_SIZE + 1);
-    }
-
     #[inline(always)]
     fn indexed(&self, index: usize, records: &mut Vec<u8>) -> Option<Field> {
         if let Some(position) = index.checked_sub(FIRST_DYNAMIC) {
@@ -102,7 +89,9 @@ impl HpackDecoder {
         let value_start = records.len();
         read_string(block, records)?;
         let size = records.len() - start - RECORD_PREFIX + ENTRY_OVERHEAD;
-        if let [b' ' | b'\t', ..] | [.., b' ' | b'\t'] = records[value_start..] {
+        if let [b' ' | b'\t', ..] | [.., b' ' | b'\t'] = records[value_start..]
+            && !name.is_pseudo_header()
+        {
             trim(records, value_start);
         }
         let value = &records[value_start..];
@@ -155,7 +144,8 @@ fn read_string(block: &mut &[u8], out: &mut Vec<u8>) -> Option<()> {
 }
 
 /// Removes spaces and tabs around the value, as HTTP/1.1 does. RFC 9113 forbids them, but clients
-/// pass on whatever their programs give them.
+/// pass on whatever their programs give them. A pseudo-header keeps them and is refused for them,
+/// since a proxy in front may have judged `/admin ` as another path than `/admin`.
 #[cold]
 fn trim(records: &mut Vec<u8>, value_start: usize) {
     let is_blank = |byte: &&u8| matches!(byte, b' ' | b'\t');

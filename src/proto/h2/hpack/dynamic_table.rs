@@ -66,7 +66,7 @@ impl DynamicTable {
         self.size += size;
     }
 
-    pub(super) fn make_room(&mut self, size: usize) {
+    fn make_room(&mut self, size: usize) {
         while self.size + size > self.limit
             && let Some(oldest) = self.entries.pop_back()
         {

@@ -5,12 +5,10 @@ mod dynamic_table;
 mod encoder;
 mod huffman;
 mod integer;
-mod skimmer;
 mod static_table;
 
 pub use decoder::HpackDecoder;
 pub use encoder::HpackEncoder;
-pub(super) use skimmer::Skimmer;
 
 /// The size of each dynamic table, unless the client asks for a smaller one of ours.
 const TABLE_SIZE: usize = 4096;
