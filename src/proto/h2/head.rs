@@ -69,6 +69,7 @@ pub(super) struct HeadBuilder<'a> {
     /// Where the headers begin, once one has come.
     headers_start: Option<usize>,
     header_count: usize,
+    has_host_header: bool,
     /// A field has come that only the head as a whole can be judged by.
     needs_conclusion: bool,
     /// The value of `:protocol`.
@@ -99,6 +100,7 @@ impl<'a> HeadBuilder<'a> {
             seen: 0,
             headers_start: None,
             header_count: 0,
+            has_host_header: false,
             needs_conclusion: false,
             protocol: Span::default(),
             cookies: None,
@@ -127,6 +129,8 @@ impl<'a> HeadBuilder<'a> {
         let size = self.raw.len() + self.dropped;
         self.head.body = if ends_stream { BodyLength::Exactly(0) } else { BodyLength::Unknown };
         self.head.headers = Span::new(self.headers_start.unwrap_or(self.raw.len())..self.raw.len());
+        // RFC 9113, 8.3.1: a request has an authority or a `Host`.
+        self.head.lacks_host = self.head.authority.is_empty() && !self.has_host_header;
         let is_usual = self.seen | AUTHORITY == METHOD | SCHEME | PATH | AUTHORITY
             && matches!(self.head.method, Method::GET | Method::POST)
             && self.header_count < self.limits.max_headers
@@ -191,6 +195,7 @@ impl<'a> HeadBuilder<'a> {
                 self.discard(start);
             }
             Field::Host | Field::Control => {
+                self.has_host_header |= field == Field::Host;
                 self.needs_conclusion = true;
                 self.add_header(start);
             }

@@ -129,6 +129,18 @@ fn authority_is_judged_as_host_is() {
 }
 
 #[test]
+fn request_that_names_no_host_gets_400() {
+    let mut link = Link::new();
+    for (id, authority) in [(1, Vec::new()), (5, field(":authority", ""))] {
+        link.send(
+            [headers(id, &[vec![0x82, 0x86, 0x84], authority].concat(), 1), get(id + 2, "/")]
+                .concat(),
+        );
+        assert_eq!([id, id + 2].map(|id| link.seen.answer(id).whole().0), [400, 200]);
+    }
+}
+
+#[test]
 fn blank_around_a_pseudo_header_is_refused_and_one_around_a_header_is_dropped() {
     let mut link = Link::new();
     let mut ids = ids(1, 100);
