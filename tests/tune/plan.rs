@@ -275,6 +275,56 @@ fn isolated_cpus_and_nics_that_are_down_or_virtual_are_left_out() {
 }
 
 #[test]
+fn cpus_that_are_set_aside_take_no_interrupt_unless_they_are_named() {
+    let drop_in = "etc/systemd/system/irqbalance.service.d/own.conf";
+    for (path, text) in [
+        ("sys/devices/system/cpu/nohz_full", "2-3"),
+        ("etc/default/irqbalance", "#IRQBALANCE_BANNED_CPULIST=0\nIRQBALANCE_BANNED_CPULIST=2-3,3"),
+        ("etc/default/irqbalance", "export IRQBALANCE_BANNED_CPULIST='2, 3' # real time\r"),
+        ("etc/sysconfig/irqbalance", "IRQBALANCE_BANNED_CPUS=1\nIRQBALANCE_BANNED_CPUS=\"0,0c\""),
+        (drop_in, "[Service]\nEnvironment=A=b \"IRQBALANCE_BANNED_CPULIST=2,3\""),
+        (drop_in, "[Service]\nEnvironmentFile=-/etc/banned"),
+    ] {
+        let tree = Tree::c5n().with_irqbalance();
+        tree.write("etc/banned", "IRQBALANCE_BANNED_CPUS=0xc");
+        tree.write(path, text);
+        let environment = plan(&tree.system(), &Options::default()).environment;
+        assert!(environment.contains(&("CORELANE_CPUS", "0-1".to_owned())), "{text}");
+        for (flags, cpus) in [("", ["0", "1", "0", "1"]), (" --cpus 0-3", ["0", "1", "2", "3"])] {
+            assert_eq!(tree.corelane(&format!("tune apply --only irq{flags}")).status, 0);
+            assert_eq!([101, 102, 103, 104].map(|irq| tree.affinity(irq)), cpus, "{text}");
+        }
+    }
+
+    let tree = Tree::c5n();
+    tree.write("proc/77/comm", "irqbalance");
+    tree.write("proc/77/environ", "A=b\0IRQBALANCE_BANNED_CPULIST=1\0");
+    tree.write("sys/devices/system/cpu/nohz_full", "(null)");
+    assert_eq!(plan(&tree.system(), &Options::default()).cpus, [0, 2, 3]);
+    tree.write("sys/devices/system/cpu/nohz_full", "0-3");
+    assert_eq!(plan(&tree.system(), &Options::default()).cpus, [0, 1, 2, 3]);
+}
+
+#[test]
+fn the_conntrack_table_grows_only_as_far_as_memory_bears() {
+    let sysctls =
+        ["max", "buckets"].map(|end| format!("proc/sys/net/netfilter/nf_conntrack_{end}"));
+    for (memory, sizes) in [
+        ("MemTotal: 450000 kB", ["65536", "16384"]),
+        ("MemTotal: 3900000 kB", ["524288", "131072"]),
+        ("MemTotal: 400000000 kB", ["1048576", "262144"]),
+        ("MemTotal: 1 kB", ["4096", "4096"]),
+        ("", ["4096", "4096"]),
+    ] {
+        let tree = Tree::c5n().with_kernel();
+        tree.write("proc/meminfo", memory);
+        sysctls.iter().for_each(|path| tree.write(path, 4096));
+        assert_eq!(tree.corelane("tune apply --only backlog").status, 0);
+        assert_eq!(sysctls.each_ref().map(|path| tree.read(path)), sizes, "{memory}");
+    }
+}
+
+#[test]
 fn every_step_is_in_the_manual() {
     let manual = include_str!("../../docs/tuning.md");
     for step in Step::ALL {

@@ -90,7 +90,7 @@ struct Flags {
     /// NICs, by name or PCI address [default: every physical NIC that is up]
     #[arg(long, value_name = "NIC", value_delimiter = ',')]
     nic: Vec<String>,
-    /// The CPUs that take queues, such as 0-3,8 [default: all that are not isolated]
+    /// The CPUs that take queues, such as 0-3,8 [default: all that are not set aside]
     #[arg(long, value_name = "LIST")]
     cpus: Option<Cpus>,
     /// The steps to start from [default: safe]

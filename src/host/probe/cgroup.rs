@@ -27,14 +27,17 @@ pub(in crate::host) fn quota_of(root: &Root, process: &str) -> Option<usize> {
 /// The bytes of memory that this process may use: the host's, or its groups' limit if that is less.
 pub fn memory_limit(root: &Path) -> Option<u64> {
     let root = Root::new(root);
-    let host = root.read("/proc/meminfo").and_then(|text| {
-        let total = text.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
-        total.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
-    });
     let limits = group_folders(&root, "self", "memory").into_iter().flat_map(|folder| {
         ["memory.max", "memory.limit_in_bytes"].map(|file| root.number(&format!("{folder}/{file}")))
     });
-    limits.chain([host]).flatten().min()
+    limits.chain([host_memory(&root)]).flatten().min()
+}
+
+/// The bytes of memory that the host has.
+pub(in crate::host) fn host_memory(root: &Root) -> Option<u64> {
+    let text = root.read("/proc/meminfo")?;
+    let total = text.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+    total.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
 }
 
 /// The folders of a process's group and of its visible ancestors, wherever `controller` can be.

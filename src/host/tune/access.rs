@@ -10,7 +10,7 @@ use crate::host::probe::nic::Nic;
 use crate::host::probe::root::Root;
 use crate::host::probe::tools::ethtool::GroupValues;
 use crate::host::probe::tools::qdisc::Qdiscs;
-use crate::host::probe::tools::{netfilter, routing};
+use crate::host::probe::tools::{irqbalance_unit, netfilter, routing};
 
 /// Just ahead of the main table's rule, and behind those that others usually add.
 const RULE_PRIORITY: &str = "32700";
@@ -118,7 +118,7 @@ impl<'a> Access<'a> {
                     text.map(|irqs| irqbalance_drop_in(machine.root(), irqs)).transpose()?;
                 machine.replace(irqbalance::DROP_IN, drop_in.as_deref())?;
                 if machine.root().has("/run/systemd/system")
-                    && irqbalance_command(machine.root()).is_some()
+                    && irqbalance_unit::command(machine.root()).is_some()
                 {
                     follow_up(&["systemctl", "daemon-reload"])?;
                     follow_up(&["systemctl", "try-restart", "irqbalance.service"])?;
@@ -195,33 +195,8 @@ fn optional_file(root: &Root, path: &str) -> Result<Option<String>, HostError> {
     }
 }
 
-/// How systemd starts irqbalance without our drop-in, if it has a unit for it.
-pub(super) fn irqbalance_command(root: &Root) -> Option<String> {
-    const FOLDERS: [&str; 4] = [
-        "/etc/systemd/system",
-        "/run/systemd/system",
-        "/usr/lib/systemd/system",
-        "/lib/systemd/system",
-    ];
-    let unit = FOLDERS.iter().find_map(|dir| root.read(&format!("{dir}/irqbalance.service")))?;
-    // Drop-ins apply in the order of their names, and of two with one name the first folder's.
-    let mut drop_ins = std::collections::BTreeMap::new();
-    for dir in FOLDERS.iter().rev().map(|dir| format!("{dir}/irqbalance.service.d")) {
-        for name in root.list(&dir).into_iter().filter(|name| name.ends_with(".conf")) {
-            let path = format!("{dir}/{name}");
-            drop_ins.insert(name, root.read(&path).filter(|_| path != irqbalance::DROP_IN));
-        }
-    }
-    let text = drop_ins.into_values().flatten().fold(unit, |text, more| text + "\n" + &more);
-    let text = text.replace("\\\n", " ");
-    text.lines()
-        .filter_map(|line| line.trim().strip_prefix("ExecStart="))
-        .next_back()
-        .map(str::to_owned)
-}
-
 fn irqbalance_drop_in(root: &Root, irqs: &str) -> Result<String, HostError> {
-    let command = irqbalance_command(root)
+    let command = irqbalance_unit::command(root)
         .ok_or_else(|| HostError::Unsupported("irqbalance has no systemd unit".to_owned()))?;
     let bans: String = irqs.split(' ').map(|irq| format!(" --banirq={irq}")).collect();
     Ok(format!(

@@ -23,6 +23,8 @@ pub struct Host {
     pub(super) nodes: Vec<Node>,
     /// The CPUs that the kernel keeps RPS away from.
     pub(super) isolated: Vec<usize>,
+    /// The bytes of memory that the host has.
+    pub(super) memory: Option<u64>,
     /// How many CPUs a mask has room for.
     pub(super) mask_width: usize,
     /// The NICs to tune.

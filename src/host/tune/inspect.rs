@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::access::{Access, irqbalance_command};
+use super::access::Access;
 use super::host::{EarlierRuns, Host};
 use super::journal::Journal;
 use super::key::{CLOCKSOURCES, Key};
@@ -10,14 +10,15 @@ use super::options::Options;
 use super::plan;
 use super::step::Step;
 use crate::host::machine::Machine;
+use crate::host::probe::cgroup::host_memory;
 use crate::host::probe::cpulist::format_cpu_list;
 use crate::host::probe::irqbalance::Irqbalance;
 use crate::host::probe::nic::Nic;
 use crate::host::probe::root::Root;
 use crate::host::probe::tools::ethtool::{Group, GroupValues};
-use crate::host::probe::tools::netfilter;
 use crate::host::probe::tools::qdisc::{self, Qdiscs};
 use crate::host::probe::tools::routing::Routing;
+use crate::host::probe::tools::{irqbalance_unit, netfilter};
 use crate::host::probe::topology;
 
 /// Reads what `options` need to know. It changes nothing, and needs no root for the profiles.
@@ -48,7 +49,9 @@ pub(super) fn read(
     let access = Access::new(machine);
     let wants = |step| options.steps.contains(&step);
     let (online, default_cpus) = online_cpus(root)?;
-    let (cpus, offline_cpus) = choose_cpus(options, &online, &default_cpus)?;
+    let isolated = ["isolated", "nohz_full"].map(|list| topology::cpu_list(root, list)).concat();
+    let set_aside = [&isolated[..], &irqbalance_unit::banned_cpus(root)].concat();
+    let (cpus, offline_cpus) = choose_cpus(options, &online, &without(&default_cpus, &set_aside))?;
     let (nics, missing_nics) = choose_nics(options, &access.nics)?;
 
     let mut limits = BTreeMap::new();
@@ -68,7 +71,8 @@ pub(super) fn read(
     let possible = topology::cpu_list(root, "possible");
     let mut host = Host {
         nodes: topology::nodes(root, &cpus),
-        isolated: ["isolated", "nohz_full"].map(|list| topology::cpu_list(root, list)).concat(),
+        isolated,
+        memory: host_memory(root),
         mask_width: possible.iter().chain(&online).max().map_or(1, |last| last + 1),
         cpus,
         default_cpus,
@@ -81,7 +85,7 @@ pub(super) fn read(
         qdiscs,
         can_set_default_qdisc: root.has(qdisc::DEFAULT),
         irqbalance: Irqbalance::read(root),
-        irqbalance_has_unit: irqbalance_command(root).is_some(),
+        irqbalance_has_unit: irqbalance_unit::command(root).is_some(),
         clocks: (clock("current"), clock("available")),
         routing: if wants(Step::Routes) { Routing::read(machine) } else { Ok(Routing::default()) },
         boot_loader: boot_loader(machine),
@@ -113,9 +117,14 @@ fn online_cpus(root: &Root) -> Result<(Vec<usize>, Vec<usize>), String> {
     if online.is_empty() {
         return Err(format!("cannot read the CPUs from {}", root.path(ONLINE).display()));
     }
-    let isolated = topology::cpu_list(root, "isolated");
-    let usual: Vec<_> = online.iter().copied().filter(|cpu| !isolated.contains(cpu)).collect();
-    Ok((online.clone(), if usual.is_empty() { online } else { usual }))
+    let usual = without(&online, &topology::cpu_list(root, "isolated"));
+    Ok((online, usual))
+}
+
+/// `cpus` without those that are set aside, unless that leaves none.
+fn without(cpus: &[usize], set_aside: &[usize]) -> Vec<usize> {
+    let left: Vec<_> = cpus.iter().copied().filter(|cpu| !set_aside.contains(cpu)).collect();
+    if left.is_empty() { cpus.to_vec() } else { left }
 }
 
 /// The CPUs to use, and a sentence on those of the saved options that are not online.

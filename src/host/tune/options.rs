@@ -27,7 +27,7 @@ pub struct Options {
     /// The name that each bus address in `nics` had when the options were saved.
     #[serde(default)]
     pub nic_names: BTreeMap<String, String>,
-    /// The CPUs for queues 0, 1 and so on. None means all that are online and not isolated.
+    /// The CPUs for queues 0, 1 and so on. None means all that are online and not set aside.
     pub cpus: Vec<usize>,
     /// The steps.
     pub steps: BTreeSet<Step>,

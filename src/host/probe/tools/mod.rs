@@ -1,6 +1,7 @@
 //! What other programs say about a host, as data.
 
 pub mod ethtool;
+pub mod irqbalance_unit;
 pub mod netfilter;
 pub mod qdisc;
 pub mod routing;

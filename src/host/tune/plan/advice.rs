@@ -83,6 +83,15 @@ pub(super) fn notes(plan: &Plan, host: &Host, options: &Options) -> Vec<String> 
         let found = "Richards found that busy-poll does little and static-coalesce hurts";
         notes.push(format!("without steering, {found}"));
     }
+    if options.cpus.is_empty() && host.cpus != host.default_cpus {
+        let is_set_aside = |cpu: &usize| !host.cpus.contains(cpu);
+        let set_aside: Vec<_> = host.default_cpus.iter().copied().filter(is_set_aside).collect();
+        notes.push(format!(
+            "no queue goes to {}, which nohz_full or irqbalance's settings set aside; --cpus \
+             overrules that",
+            name_cpus(&set_aside)
+        ));
+    }
     notes.extend(host.offline_cpus.clone());
     notes
 }

@@ -6,14 +6,14 @@ use crate::host::tune::{Host, Key, Step, access};
 
 const GRUB_TEXT: &str = "GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX mitigations=off\"\n";
 
+const MOST_CONNTRACK_ENTRIES: u64 = 1 << 20;
+const CONNTRACK_ENTRY_BYTES: u64 = 256;
+
 /// Limits, which are only ever raised.
-const FLOORS: [(Step, &str, u64); 7] = [
+const FLOORS: [(Step, &str, u64); 5] = [
     (Step::Backlog, "net.core.somaxconn", 65535),
     (Step::Backlog, "net.ipv4.tcp_max_syn_backlog", 65535),
     (Step::Backlog, "net.core.netdev_max_backlog", 16384),
-    // With too few buckets, the kernel drops at a long chain well before the table is full.
-    (Step::Backlog, "net.netfilter.nf_conntrack_buckets", 1 << 18),
-    (Step::Backlog, "net.netfilter.nf_conntrack_max", 1 << 20),
     // This is the kernel's default, but some images set 0.
     (Step::Arp, "net.ipv4.neigh.default.gc_thresh1", 128),
     (Step::Rfs, "net.core.rps_sock_flow_entries", device::RFS_FLOWS as u64),
@@ -38,6 +38,7 @@ pub(super) fn add_goals(goals: &mut Goals, step: Step, host: &Host, layout: &[Ve
         goals.set(step, Key::sysctl(name), value);
     }
     match step {
+        Step::Backlog => raise_conntrack(goals, host),
         Step::Irq => exempt_from_irqbalance(goals, host, layout),
         Step::Clocksource => match (host.clocks.0.as_str(), &host.clocks.1) {
             ("xen" | "tsc", offered) if offered.split(' ').any(|clock| clock == "tsc") => {
@@ -68,6 +69,21 @@ pub(super) fn add_goals(goals: &mut Goals, step: Step, host: &Host, layout: &[Ve
         },
         _ => {}
     }
+}
+
+/// Any peer can fill the table, and the kernel cannot reclaim its memory. So a full one may take a
+/// sixteenth of the host's.
+fn raise_conntrack(goals: &mut Goals, host: &Host) {
+    let Some(memory) = host.memory else {
+        let why = "/proc/meminfo does not say how much memory conntrack could use";
+        return goals.skip(Step::Backlog, None, why);
+    };
+    let affordable = (memory / 16 / CONNTRACK_ENTRY_BYTES).clamp(1, MOST_CONNTRACK_ENTRIES);
+    // A power of two stays the same when the memory differs a little from one boot to the next.
+    let entries = 1 << affordable.ilog2();
+    // With too few buckets, the kernel drops at a long chain well before the table is full.
+    goals.raise(Step::Backlog, Key::sysctl("net.netfilter.nf_conntrack_buckets"), entries / 4);
+    goals.raise(Step::Backlog, Key::sysctl("net.netfilter.nf_conntrack_max"), entries);
 }
 
 /// This comes before the pinning, which irqbalance would otherwise undo within seconds.
