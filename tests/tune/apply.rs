@@ -9,7 +9,7 @@ use corelane::internal::host::{HostError, Machine};
 use crate::fixtures::{Fault, Simulator, Tree, only, plan};
 
 /// A host on which every step has work to do, and whose settings are not the driver's defaults.
-fn busy_tree() -> Tree {
+pub fn busy_tree() -> Tree {
     let tree = Tree::new(&["0-2"]).with_nic("eth0", "ena", 2).with_nic("eth1", "ena", 4);
     tree.write("proc/irq/101/smp_affinity_list", "1-2");
     tree.write("proc/irq/204/smp_affinity_list", "2");

@@ -7,6 +7,7 @@ mod command;
 mod config;
 #[path = "../fixtures/mod.rs"]
 mod fixtures;
+mod journals;
 mod layout;
 mod plan;
 mod steering;
