@@ -23,7 +23,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          # Release 0.1.0 is taken from the history.
+          # The last release is taken from the history.
           fetch-depth: 0
       - name: Let git read a checkout that another user owns
         run: git config --global --add safe.directory "$GITHUB_WORKSPACE"

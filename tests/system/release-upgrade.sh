@@ -1,15 +1,26 @@
 #!/bin/bash
 # packages: curl git iproute2 jq util-linux wrk
-# A running release 0.1.0 is upgraded to this checkout and back, twice, under load on connections
-# that are kept and on new ones. No request may fail.
+# The last release is upgraded to this checkout while it runs, and this checkout to itself, under load
+# on connections that are kept and on new ones. No request may fail.
 set -euo pipefail
 source tests/fixtures/check.sh
-source tests/common/release.sh
+
+release=0.2.0
+release_commit=2bc061dbb4ec8707574a8aef4395949ad422e844
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+released=$target/released
 
 if [[ ${1:-} != inside ]]; then
     ((EUID == 0)) || fail "this needs root, to make namespaces"
-    unpack_release "$released/source"
-    cargo_in "$released/source" build --locked --all-features --example echo
+    git cat-file -e "$release_commit^{commit}" ||
+        fail "release $release is not in the history; in a shallow clone, run 'git fetch --unshallow'"
+    rm -rf "$released/source"
+    mkdir -p "$released/source"
+    # With the commit's own times, Cargo would take the build of an earlier release for fresh.
+    git archive "$release_commit" | tar -x --touch --no-same-owner -C "$released/source"
+    # This shares the checkout's compiled dependencies, but does not replace its programs.
+    CARGO_BUILD_BUILD_DIR=$target CARGO_TARGET_DIR=$released/out \
+        cargo build --manifest-path "$released/source/Cargo.toml" --locked --all-features --example echo
     # Under sudo, the user's next build has to be able to replace what this one made.
     if [[ -n ${SUDO_UID:-} ]]; then
         chown -R --from=root --reference="$target" "$target"
@@ -25,7 +36,7 @@ trap '(($? == 0)) || tail -n 20 "$work"/*.log; rm -rf "$work"' EXIT
 url=http://127.0.0.1:8080
 admin=http://127.0.0.1:9090
 current=$(sed -n 's/^version = "\(.*\)"$/\1/p' Cargo.toml)
-declare -A programs=([0.1.0]=$released/out/debug/examples/echo [$current]=$target/debug/examples/echo)
+declare -A programs=([$release]=$released/out/debug/examples/echo [$current]=$target/debug/examples/echo)
 
 get() { curl --silent --fail --noproxy '*' --max-time 20 "$@"; }
 has_ended() { ! grep -qsv ') Z ' "/proc/$1/stat"; }
@@ -51,10 +62,10 @@ upgrade_to() {
 
 for backend in epoll io_uring; do
     echo "-- $backend"
-    ln -sfn "${programs[0.1.0]}" "$work/server"
+    ln -sfn "${programs[$release]}" "$work/server"
     CORELANE_LISTEN=127.0.0.1:8080,unix:$work/socket CORELANE_ADMIN=127.0.0.1:9090 \
         CORELANE_BACKEND=$backend CORELANE_WORKERS=2 "$work/server" 2>"$work/server.log" &
-    soon "0.1.0 is ready" 20 get $admin/ready
+    soon "$release is ready" 20 get $admin/ready
 
     loads=()
     for connection in keep-alive close; do
@@ -62,10 +73,10 @@ for backend in epoll io_uring; do
             >"$work/$connection.log" &
         loads+=($!)
     done
-    soon "0.1.0 serves the load" 30 serves 0.1.0
-    for version in "$current" 0.1.0 "$current" 0.1.0; do
-        upgrade_to "$version"
-    done
+    soon "$release serves the load" 30 serves $release
+    upgrade_to "$current"
+    # The sockets that came from the release have to be fit to hand on.
+    upgrade_to "$current"
     kill -INT "${loads[@]}"
     wait "${loads[@]}"
 

@@ -1,6 +1,6 @@
 //! The values that a host had before tuning. Each is on disk before it is changed.
 //!
-//! The format is stored: a change that an older corelane would misread needs a new [`VERSION`].
+//! A journal of any release has to open here, and a format that changes gets a new [`VERSION`].
 
 use std::collections::BTreeMap;
 use std::fs;
