@@ -70,6 +70,8 @@ mod server;
 mod service;
 mod sys;
 mod testing;
+#[cfg(feature = "tower")]
+mod tower;
 mod transport;
 #[cfg(feature = "websocket")]
 pub mod websocket;
@@ -90,11 +92,11 @@ pub use message::{ConnectionInfo, PeerCredentials};
 #[cfg(feature = "tokio")]
 pub use router::AsyncNext;
 pub use router::{InlineMiddleware, Next, Router};
-#[cfg(feature = "tower")]
-pub use runtime::{RouteBody, RouteService};
 pub use server::api::*;
 pub use service::Limits;
 pub use testing::{TestBody, TestClient};
+#[cfg(feature = "tower")]
+pub use tower::{RouteBody, RouteService};
 #[cfg(feature = "tls")]
 pub use transport::Tls;
 

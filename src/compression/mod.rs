@@ -7,6 +7,7 @@
 #[cfg(feature = "brotli")]
 mod brotli;
 mod codings;
+pub(crate) mod decoder;
 mod encoder;
 mod etag;
 #[cfg(any(feature = "gzip", feature = "files"))]

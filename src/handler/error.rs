@@ -6,8 +6,8 @@ use std::fmt;
 
 use http::StatusCode;
 
-use super::coding;
 use super::panic::{self, Panicked};
+use crate::compression::decoder;
 use crate::logging;
 use crate::message::{BodyError, HeaderList, Refusal, header_fault};
 
@@ -136,7 +136,7 @@ impl Error {
         let error = Self::new(refusal.status(), refusal.message());
         match refusal.status() {
             StatusCode::UNSUPPORTED_MEDIA_TYPE => {
-                error.with_header("Accept-Encoding", coding::ACCEPTED)
+                error.with_header("Accept-Encoding", decoder::ACCEPTED)
             }
             _ => error,
         }

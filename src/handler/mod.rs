@@ -8,7 +8,7 @@ mod async_request;
 mod body;
 #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
 mod call_state;
-pub(crate) mod coding;
+mod draft;
 mod error;
 mod field_path;
 mod header_layouts;
@@ -22,7 +22,6 @@ mod parse;
 pub(crate) mod pipe;
 mod plain_reply;
 mod reply;
-mod reply_state;
 mod request;
 #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
 mod request_body;
@@ -40,12 +39,12 @@ pub use body::Body;
 #[cfg(feature = "files")]
 pub(crate) use body::FileSource;
 pub(crate) use call_state::CallState;
+pub(crate) use draft::{Outcome, ReplyState, Shortcuts};
 pub(crate) use error::report_broken_body;
 pub use error::{BoxError, Error};
 #[cfg(feature = "tokio")]
 pub(crate) use owned_reply::OwnedReply;
 pub use reply::{Reply, Sent};
-pub(crate) use reply_state::{Outcome, ReplyState, Shortcuts};
 pub use request::Request;
 pub use request_body::RequestBody;
 pub use signatures::InlineHandler;

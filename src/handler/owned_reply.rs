@@ -6,8 +6,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Response};
 
 use super::async_handler::{AsyncHandler, AsyncRequest};
 use super::call_state::CallState;
+use super::draft::{Outcome, ReplyState};
 use super::origin::Origin;
-use super::reply_state::{Outcome, ReplyState};
 use super::signatures::{ErrorHandler, Handler};
 use super::{Body, Error, Request};
 use crate::buffer::BodyChunk;

@@ -7,9 +7,9 @@ use bytes::Bytes;
 use http::StatusCode;
 use serde::Serialize;
 
+use super::draft::{Outcome, ReplyState};
 use super::error::Error;
 use super::plain_reply;
-use super::reply_state::{Outcome, ReplyState};
 use crate::buffer::{BodyChunk, Output};
 use crate::json;
 use crate::message::{ContentType, header_fault};

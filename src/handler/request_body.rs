@@ -11,12 +11,12 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use serde::de::DeserializeOwned;
 
-use super::coding::{self, Decoder};
 use super::error::Error;
 #[cfg(feature = "tower")]
 use super::layer_body::LayerBody;
 use super::{parse, pipe};
 use crate::buffer::{MemoryAccount, Reservation};
+use crate::compression::decoder::{self, Decoder};
 use crate::message::BodyError;
 use crate::metrics::Counters;
 
@@ -125,7 +125,7 @@ impl RequestBody {
         memory: Arc<MemoryAccount>,
     ) -> Self {
         let remaining = length.filter(|_| decoder.is_none());
-        let decoder_reservation = coding::reserve(decoder.as_deref(), &memory);
+        let decoder_reservation = decoder::reserve(decoder.as_deref(), &memory);
         let stream = Stream {
             source,
             memory,

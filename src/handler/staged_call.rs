@@ -2,10 +2,10 @@
 
 use http::StatusCode;
 
+use super::draft::{Outcome, ReplyState, Shortcuts};
 use super::error::Error;
 use super::panic;
 use super::reply::Reply;
-use super::reply_state::{Outcome, ReplyState, Shortcuts};
 use super::request::Request;
 use super::signatures::{ErrorHandler, Handler};
 use crate::buffer::Output;

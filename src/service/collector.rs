@@ -2,7 +2,7 @@
 
 use super::state::Service;
 use crate::buffer::Reservation;
-use crate::handler::coding;
+use crate::compression::decoder;
 use crate::message::{BodyLength, Refusal, RequestHead};
 
 pub(super) struct Collector {
@@ -12,7 +12,7 @@ pub(super) struct Collector {
     reservation: Reservation,
     /// The most that `bytes` can come to.
     most: u64,
-    decoder: Option<Box<coding::Decoder>>,
+    decoder: Option<Box<decoder::Decoder>>,
     decoder_reservation: Option<Reservation>,
 }
 
@@ -21,7 +21,7 @@ impl Collector {
         head: &RequestHead,
         raw: &[u8],
         limit: u64,
-        decoder: Option<Box<coding::Decoder>>,
+        decoder: Option<Box<decoder::Decoder>>,
         service: &Service,
     ) -> Result<Box<Self>, Refusal> {
         let body_len = match head.body {
@@ -37,7 +37,7 @@ impl Collector {
             bytes: raw[..head.len()].to_vec(),
             reservation: Reservation::for_input(head.len(), &service.memory),
             most: body_len.saturating_add(head.len() as u64),
-            decoder_reservation: coding::reserve(decoder.as_deref(), &service.memory),
+            decoder_reservation: decoder::reserve(decoder.as_deref(), &service.memory),
             decoder,
         }))
     }

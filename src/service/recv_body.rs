@@ -10,8 +10,8 @@ use super::collector::Collector;
 use super::responder::Responder;
 use super::state::Service;
 use crate::buffer::Output;
+use crate::compression::decoder::{self, DECODER_SIZE};
 use crate::handler::RequestBody;
-use crate::handler::coding::{self, DECODER_SIZE};
 use crate::handler::pipe::{self, Demand};
 use crate::message::{BodyLength, Refusal, RequestHead};
 use crate::router::{Route, RouteKind};
@@ -56,7 +56,7 @@ impl RecvBody {
     ) -> Result<(Box<Self>, Option<RequestBody>), Refusal> {
         let (limit, memory) = (service.body_limit(route), &service.memory);
         let decoder =
-            if route.kind.decodes() { coding::decoder(head.coding, limit)? } else { None };
+            if route.kind.decodes() { decoder::for_coding(head.coding, limit)? } else { None };
         let remaining = match head.body {
             BodyLength::Exactly(len) if len > limit => return Err(Refusal::TOO_LARGE),
             BodyLength::Exactly(len) => Some(len),

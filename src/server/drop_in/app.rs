@@ -14,7 +14,7 @@ use tower_service::Service;
 use crate::handler::{AsyncHandler, RequestExt};
 use crate::message::ConnectionInfo;
 use crate::router::Router;
-use crate::runtime::tower::call_made;
+use crate::tower::service::call_made;
 
 /// What [`serve`](super::serve) serves: an axum `Router`, a `MethodRouter`, a handler with its
 /// state, or a make-service such as `into_make_service_with_connect_info` returns.

@@ -17,7 +17,7 @@ pub(crate) const ACCEPTED: &str = if cfg!(feature = "gzip") { "gzip" } else { "i
 pub(crate) const DECODER_SIZE: usize = 80 * 1024;
 
 /// The decoder that a body needs, if any. It lets at most `limit` bytes out.
-pub(crate) fn decoder(coding: Coding, limit: u64) -> Result<Option<Box<Decoder>>, BodyError> {
+pub(crate) fn for_coding(coding: Coding, limit: u64) -> Result<Option<Box<Decoder>>, BodyError> {
     const UNSUPPORTED: BodyError = BodyError::new(
         StatusCode::UNSUPPORTED_MEDIA_TYPE,
         "the request's Content-Encoding is not supported",

@@ -16,7 +16,7 @@ use send_wrapper::SendWrapper;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::tower::oneshot;
+use super::service::oneshot;
 use crate::handler::{AsyncHandler, Body, BoxError, CallState, RequestBody};
 use crate::router::{AsyncNext, Router};
 
