@@ -26,6 +26,7 @@ units=/etc/systemd/system
 settings=/etc/corelane/corelane.env
 server=/usr/local/bin/corelane-server
 tool=/usr/local/bin/corelane
+reload=/usr/local/bin/corelane-reload
 drop_in=$units/corelane.service.d/no-seccomp.conf
 # It holds a copy of each text file as it was installed, which is how an edit shows.
 state=/var/lib/corelane-install
@@ -144,6 +145,7 @@ install_files() {
     fi
 
     put corelane.service $units/corelane.service
+    put corelane-reload $reload 755
     put corelane.sysusers /etc/sysusers.d/corelane.conf
     # It may come to hold secrets, and only systemd has to read it.
     put corelane.env $settings 600
@@ -177,21 +179,6 @@ has_upgrade_handler() {
     ((0x$caught >> ($(kill -l USR2) - 1) & 1))
 }
 
-# `systemctl reload` succeeds whatever becomes of the new process, and may return before it starts.
-upgrade() {
-    local old before since=$SECONDS
-    old=$(property MainPID) before=$(property StatusText)
-    systemctl reload corelane.service || return
-    while [[ $(property MainPID) == "$old" ]]; do
-        if [[ $(property ActiveState) != reloading ]]; then
-            [[ $(property StatusText) == "$before" ]] || break
-            ((SECONDS < since + 10)) || break
-        fi
-        sleep 0.2
-    done
-    [[ $(property MainPID) != "$old" ]] && systemctl is-active --quiet corelane.service
-}
-
 activate() {
     if [[ -n $socket ]] && ! systemctl is-active --quiet corelane.socket; then
         # Only a stop makes the service give up the port.
@@ -206,7 +193,8 @@ activate() {
     elif [[ $server -ef /proc/$(property MainPID)/exe ]]; then
         say "nothing has changed"
     elif has_upgrade_handler; then
-        upgrade
+        # Unlike `systemctl reload`, this shows the cause of a failure.
+        $reload corelane.service
     else
         systemctl restart corelane.service
     fi

@@ -41,6 +41,7 @@ for unit in corelane.{service,socket} corelane-tune.{service,timer}; do
     put "deploy/$unit" "lib/systemd/system/$unit"
 done
 sed -i 's|/usr/local/bin/|/usr/bin/|' $root/usr/lib/systemd/system/*
+install -m 755 deploy/corelane-reload $root/usr/bin/
 put deploy/corelane.sysusers lib/sysusers.d/corelane.conf
 put deploy/90-corelane-tune.rules lib/udev/rules.d/90-corelane-tune.rules
 for file in deploy/{alerts.yaml,no-seccomp.conf}; do

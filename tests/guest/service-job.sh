@@ -7,6 +7,7 @@ source tests/fixtures/check.sh
 trap '[[ $? == @(0|75) ]] || { journalctl --sync; journalctl -n 40 -u corelane; }' EXIT
 
 echo=target/debug/examples/echo
+released=target/released-server
 server=/usr/local/bin/corelane-server
 settings=/etc/corelane/corelane.env
 get() { curl --silent --show-error --fail --max-time 90 "$@"; }
@@ -18,7 +19,7 @@ is_alone() { [[ $(wc -l </sys/fs/cgroup/system.slice/corelane.service/cgroup.pro
 stores() { [[ $(show NFileDescriptorStore) == "$1" ]]; }
 says() { [[ $(show StatusText) == *"$1"* ]]; }
 is_in_state() { [[ $(show SubState) == "$1" ]]; }
-has_ignored_two() { journalctl --sync && [[ $(journalctl -o cat _PID="$1" | grep -c "SIGTERM is ignored") == 2 ]]; }
+has_had_two() { journalctl --sync && [[ $(journalctl -o cat _PID="$1" | grep -c "SIGTERM leaves this process") == 2 ]]; }
 not_ready() { [[ $(curl --silent http://127.0.0.1:9090/ready) == stopping ]]; }
 
 # set_unit SETTING...
@@ -64,7 +65,8 @@ reload() {
     local old
     old=$(show MainPID)
     systemctl reload corelane
-    soon "a reload replaces the main process" 90 has_replaced "$old"
+    has_replaced "$old" || fail "a reload has returned before the main process was replaced"
+    echo "ok: a reload replaces the main process"
 }
 
 install_and_sandbox() {
@@ -107,9 +109,9 @@ reload_and_restart() {
     start_load
     for _ in 1 2 3 4 5; do reload; done
     pid=$(show MainPID)
-    install /bin/false $server.next && mv $server.next $server
-    systemctl reload corelane
-    soon "a broken binary shows in the status" 90 says "upgrade failed"
+    replace /bin/false
+    exits 1 systemctl reload corelane
+    has "a broken binary fails the reload" "exited with status 1" "$(show StatusText)"
     same "and the old process serves on" "$pid active" "$(show MainPID) $(show ActiveState)"
     exits 0 deploy/install.sh $echo
     exits 1 deploy/install.sh /bin/false
@@ -149,23 +151,90 @@ reload_and_restart() {
     sed -i '/^CORELANE_\(CPUS\|LISTEN=\[\|SHUTDOWN_DELAY\|ACCESS_LOG\|STEERING\)/d' $settings
 }
 
+# replace PROGRAM: by renaming, as a package does.
+replace() { install "$1" $server.next && mv $server.next $server; }
+
+# begin_upload DESCRIPTOR: leaves a request under way that lacks three bytes.
+begin_upload() {
+    local line
+    eval "exec $1<>/dev/tcp/127.0.0.1/80"
+    printf 'POST /echo HTTP/1.1\r\nHost: guest\r\nExpect: 100-continue\r\nContent-Length: 3\r\n\r\n' >&"$1"
+    read -r -t 30 line <&"$1"
+    has "a request is under way" "100 Continue" "$line"
+}
+
+reload_waits() {
+    local pid
+    echo "# a reload waits, and fails with the cause"
+    # The process that is reloaded may be that of the last release, as in a package's upgrade.
+    exits 0 deploy/install.sh "$(test -e $released && echo $released || echo $echo)"
+    pid=$(show MainPID)
+    printf '#!/bin/sh\nsleep 12\nexit 3\n' >/run/slow-failure
+    replace /run/slow-failure
+    exits 1 systemctl reload corelane
+    has "a program that fails late" "exited with status 3" "$(show StatusText)"
+    has "the reload logs why" "corelane.service: upgrade failed: the new process" "$(journal)"
+    rm $server
+    for _ in 1 2; do
+        exits 1 systemctl reload corelane
+        has "a program that is missing" "No such file" "$(show StatusText)"
+    done
+    same "the old process serves on" "$pid ready" "$(show MainPID) $(get http://127.0.0.1:9090/ready)"
+    replace $echo
+    reload
+    same "and the new one serves" "$(show MainPID)" "$(get http://127.0.0.1/inspect | jq .pid)"
+
+    pid=$(show MainPID)
+    systemctl kill --signal=HUP corelane
+    soon "SIGHUP reopens the files" 30 journalctl -u corelane --grep "reopening the access log"
+    same "and ends nothing" "$pid" "$(get http://127.0.0.1/inspect | jq .pid)"
+    systemctl stop corelane
+
+    systemd-run --quiet --unit=plain --property="ExecReload=+/usr/local/bin/corelane-reload plain" sleep 600
+    exits 1 systemctl reload plain
+    exits 0 systemctl is-active plain
+    soon "a program without upgrades is left running" 30 journalctl -u plain --grep "does not call upgrade_on_signal"
+    systemctl stop plain
+}
+
+stop_after_reloads() {
+    local first second
+    echo "# a stop while two old processes still finish their requests"
+    exits 0 deploy/install.sh $echo
+    echo CORELANE_SHUTDOWN_TIMEOUT=3s >>$settings
+    systemctl restart corelane
+    first=$(show MainPID)
+    begin_upload 4
+    begin_upload 5
+    reload
+    second=$(show MainPID)
+    begin_upload 6
+    reload
+    sleep 6
+    printf 'hi\n' >&4
+    has "a request outlasts the shutdown timeout" $'\r\nhi' "$(timeout 30 cat <&4)"
+    exits 0 kill -0 "$first" "$second"
+    exits 0 timeout 40 systemctl stop corelane
+    same "a stop leaves them only that timeout" "success 2" \
+        "$(show Result) $(journalctl --sync && journalctl -o cat _PID="$first" _PID="$second" | grep -c "did not finish in time")"
+    exec 4<&- 5<&- 6<&-
+    sed -i '/^CORELANE_SHUTDOWN_TIMEOUT=3s/d' $settings
+}
+
 restart_after_reload() {
-    local old new line earlier
+    local old new earlier
     echo "# a restart while the old process of a reload still drains"
     exits 0 deploy/install.sh $echo
     echo CORELANE_SHUTDOWN_TIMEOUT=60s >>$settings
     systemctl restart corelane
     earlier=$(journal | wc -l)
     old=$(show MainPID)
-    exec 4<>/dev/tcp/127.0.0.1/80
-    printf 'POST /echo HTTP/1.1\r\nHost: guest\r\nExpect: 100-continue\r\nContent-Length: 3\r\n\r\n' >&4
-    read -r -t 30 line <&4
-    has "a request is under way" "100 Continue" "$line"
+    begin_upload 4
     reload
     new=$(show MainPID)
     systemctl restart --no-block corelane
     soon "systemd signals what outlives the main process" 30 is_in_state final-sigterm
-    soon "the old process has had two SIGTERMs" 30 has_ignored_two "$old"
+    soon "the old process has had two SIGTERMs" 30 has_had_two "$old"
     printf 'hi\n' >&4
     has "and finishes its request" $'\r\nhi' "$(timeout 30 cat <&4)"
     exec 4<&-
@@ -284,6 +353,8 @@ fi
 if ((GUEST_BOOT == 1)); then
     install_and_sandbox
     reload_and_restart
+    reload_waits
+    stop_after_reloads
     restart_after_reload
     busy_polling
     watchdog

@@ -5,11 +5,15 @@
 #
 # Run it as root after `cargo build --bins --examples`. All of it takes about ten
 # minutes on two cores. A PART is a function of service-job.sh. These can run alone:
-# install_and_sandbox, restart_after_reload and busy_polling. The others build on the first.
+# install_and_sandbox, reload_waits, stop_after_reloads, restart_after_reload and busy_polling. The
+# others build on the first. If target/released-server is a program of the last release,
+# reload_waits starts from that.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 job=$(mktemp)
 trap 'rm -f "$job"' EXIT
 printf '#!/bin/bash\nexec tests/guest/service-job.sh %s\n' "${*@Q}" >"$job"
+released=()
+[[ ! -e target/released-server ]] || released=(target/released-server)
 tests/guest/run.sh --timeout 1500 "$job" tests/guest/service-job.sh deploy tests/fixtures/check.sh \
-    target/debug/corelane target/debug/examples/{async_service,echo,json_server}
+    target/debug/corelane target/debug/examples/{async_service,echo,json_server} "${released[@]}"

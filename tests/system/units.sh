@@ -8,7 +8,7 @@ source tests/fixtures/check.sh
 
 if [[ ${1:-} != inside ]]; then
     ((EUID == 0)) || fail "this needs root, to make namespaces"
-    exits 0 shellcheck -x deploy/install.sh tests/system/{units,balancers}.sh tests/guest/{service,suite}*.sh
+    exits 0 shellcheck -x deploy/{install.sh,corelane-reload} tests/system/{units,balancers}.sh tests/guest/{service,suite}*.sh
     # When this shell ends as PID 1, all that it has started ends too.
     exec unshare --net --mount-proc --pid --fork --kill-child "$0" inside
 fi
