@@ -54,6 +54,8 @@ pub(crate) enum Event {
     Incoming(usize),
     /// The bytes are in [`Backend::received`].
     Received(ConnId),
+    /// Input, or its end, has reached a connection that is in [manual](Backend::read_manually) mode.
+    Readable(ConnId),
     /// The peer will send no more.
     Ended(ConnId),
     /// The socket has taken what it could of a send, and the rest waits for the peer.
@@ -122,6 +124,10 @@ pub(crate) trait Backend {
     /// Stops or resumes reading. Bytes that were on their way may still arrive.
     fn set_reading(&mut self, conn: ConnId, reading: bool);
 
+    /// Leaves a new connection's reading to the caller, who gets [`Event::Readable`] at each
+    /// arrival, or takes it back and resumes reading.
+    fn read_manually(&mut self, conn: ConnId, is_manual: bool);
+
     /// Shuts down the write side. No send is under way.
     fn shutdown(&mut self, conn: ConnId);
 
@@ -175,6 +181,14 @@ pub(crate) trait Backend {
     fn start_probes(&mut self, conn: ConnId, interval: Duration) {
         if let Some(socket) = self.socket(conn) {
             queues::start_probes(socket, interval);
+        }
+    }
+
+    /// Sets whether any close resets a TCP connection, even the one at the death of the process.
+    fn set_reset_on_close(&mut self, conn: ConnId, resets: bool) {
+        if let Some(socket) = self.socket(conn) {
+            // If this fails, the socket is dead already.
+            let _ = socket.set_linger(resets.then_some(Duration::ZERO));
         }
     }
 

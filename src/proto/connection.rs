@@ -1,6 +1,7 @@
 //! A connection, whichever protocol it speaks.
 
 use super::ending::Ending;
+use super::first_request::first_request_deadline;
 use super::h1::Http1;
 #[cfg(feature = "http2")]
 use super::h2::{Http2, PREFACE_START};
@@ -14,11 +15,11 @@ const READ_AHEAD: usize = 16 * 1024;
 
 enum Protocol {
     Http1(Http1),
-    /// The first bytes have yet to show whether the client speaks HTTP/2.
-    #[cfg(feature = "http2")]
+    /// No request has come yet, or too little of it to show the protocol.
     Undecided {
         deadline: Time,
         has_begun: bool,
+        may_be_http2: bool,
     },
     #[cfg(feature = "http2")]
     Http2(Box<Http2>),
@@ -36,27 +37,40 @@ pub(crate) struct Connection {
     backlog: Option<Box<Backlog>>,
     /// The peer will send no more.
     ended: bool,
+    /// The first request has not shown a version that frames every body.
+    may_be_http_10: bool,
+}
+
+/// What a call of [`Connection::advance`] has added to the output, if it has added anything.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Written {
+    /// Part of a reply, or of a tunnel's messages.
+    Reply,
+    /// Only what a peer can do without, such as a ping or a GOAWAY.
+    Control,
+}
+
+impl Protocol {
+    fn undecided(may_be_http2: bool, service: &Service) -> Self {
+        let deadline = first_request_deadline(service);
+        Self::Undecided { deadline, has_begun: false, may_be_http2 }
+    }
 }
 
 impl Connection {
     pub(crate) fn new(service: &Service) -> Self {
-        let protocol = match service {
-            #[cfg(feature = "http2")]
-            Service { http2: true, .. } => {
-                Protocol::Undecided { deadline: service.idle_deadline, has_begun: false }
-            }
-            _ => Protocol::Http1(Http1::new(service)),
-        };
-        Self { protocol, backlog: None, ended: false }
+        let protocol = Protocol::undecided(service.http2, service);
+        Self { protocol, backlog: None, ended: false, may_be_http_10: true }
     }
 
     /// Takes TLS's word for the protocol, before any input.
     #[cfg(feature = "http2")]
     pub(crate) fn negotiated(&mut self, http2: bool, service: &Service) {
         self.protocol = if http2 && service.http2 {
+            self.may_be_http_10 = false;
             Protocol::Http2(Http2::new(service))
         } else {
-            Protocol::Http1(Http1::new(service))
+            Protocol::undecided(false, service)
         };
     }
 
@@ -67,7 +81,6 @@ impl Connection {
             return http1.deadline;
         }
         match &self.protocol {
-            #[cfg(feature = "http2")]
             Protocol::Undecided { deadline, .. } => *deadline,
             #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.deadline(),
@@ -86,7 +99,6 @@ impl Connection {
     pub(crate) fn is_idle(&self) -> bool {
         let is_idle = match &self.protocol {
             Protocol::Http1(http1) => http1.is_idle(),
-            #[cfg(feature = "http2")]
             Protocol::Undecided { .. } => true,
             #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.is_idle(),
@@ -110,7 +122,6 @@ impl Connection {
         let needs_more = match &self.protocol {
             // One byte may be the start of an empty line.
             Protocol::Http1(http1) => http1.is_within_head() || backlog.unused().len() == 1,
-            #[cfg(feature = "http2")]
             Protocol::Undecided { .. } => true,
             #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.is_within_frame(),
@@ -145,6 +156,20 @@ impl Connection {
         matches!(&self.protocol, Protocol::Http1(http1) if http1.needs_reset_if_cut())
     }
 
+    /// Whether a reply might yet come whose end only the close marks, as in HTTP/1.0.
+    pub(crate) fn may_reply_until_close(&self) -> bool {
+        self.may_be_http_10 && !matches!(self.protocol, Protocol::Upgraded(_))
+    }
+
+    /// Whether a request has begun, and can go on without more input than has been read.
+    pub(crate) fn has_input_for_request(&self) -> bool {
+        let Protocol::Http1(http1) = &self.protocol else { return self.ending().is_some() };
+        match http1.exchange() {
+            Some(exchange) => !exchange.is_receiving() || self.backlog.is_some(),
+            None => !http1.is_within_head() && self.backlog.is_some(),
+        }
+    }
+
     /// The input and the response bodies that it holds.
     pub(crate) fn held_bytes(&self) -> usize {
         let held = match &self.protocol {
@@ -173,8 +198,9 @@ impl Connection {
         if self.is_idle() {
             match &mut self.protocol {
                 Protocol::Http1(http1) => http1.deadline = service.idle_deadline,
-                #[cfg(feature = "http2")]
-                Protocol::Undecided { deadline, .. } => *deadline = service.idle_deadline,
+                Protocol::Undecided { deadline, .. } => {
+                    *deadline = first_request_deadline(service);
+                }
                 _ => {}
             }
         }
@@ -184,8 +210,7 @@ impl Connection {
     pub(crate) fn expire(&mut self, service: &Service) {
         match &mut self.protocol {
             Protocol::Http1(http1) => http1.expire(service),
-            #[cfg(feature = "http2")]
-            &mut Protocol::Undecided { deadline, has_begun } => {
+            &mut Protocol::Undecided { deadline, has_begun, .. } => {
                 let mut http1 =
                     if has_begun { Http1::within_head(deadline) } else { Http1::new(service) };
                 http1.expire(service);
@@ -208,7 +233,8 @@ impl Connection {
 
     /// Takes new input, which may be none, and answers all that it can.
     #[inline(always)]
-    pub(crate) fn advance(&mut self, input: &mut [u8], context: &mut ConnContext<'_>) {
+    pub(crate) fn advance(&mut self, input: &mut [u8], context: &mut ConnContext<'_>) -> Written {
+        let mut written = Written::Control;
         let mut backlog = self.backlog.take();
         let mut rest = match &mut backlog {
             Some(backlog) => backlog.push(input),
@@ -217,6 +243,7 @@ impl Connection {
         let left = loop {
             if let Protocol::Http1(http1) = &mut self.protocol {
                 let left = http1.advance(rest, self.ended, context).len();
+                written = Written::Reply;
                 if http1.is_idle() {
                     break left;
                 }
@@ -225,7 +252,10 @@ impl Connection {
             }
             // A copy lets `rest` stay in registers.
             let mut unused = rest;
-            let has_changed = self.advance_other(&mut unused, context);
+            let (has_changed, has_written_reply) = self.advance_other(&mut unused, context);
+            if has_written_reply {
+                written = Written::Reply;
+            }
             rest = unused;
             if !has_changed {
                 break rest.len();
@@ -235,36 +265,51 @@ impl Connection {
             let fresh = || Backlog::new(&input[input.len() - left..], &context.service.memory);
             self.backlog.insert(backlog.unwrap_or_else(fresh)).keep_last(left);
         }
+        written
     }
 
-    /// Does all but HTTP/1.1's own work. Returns whether the protocol has changed.
+    /// Does all but HTTP/1.1's own work. Returns whether the protocol has changed, and whether it
+    /// has written part of a reply.
     #[inline(never)]
-    fn advance_other(&mut self, input: &mut &mut [u8], context: &mut ConnContext<'_>) -> bool {
+    fn advance_other(
+        &mut self,
+        input: &mut &mut [u8],
+        context: &mut ConnContext<'_>,
+    ) -> (bool, bool) {
         let ended = self.ended;
+        let mut has_written_reply = false;
         let next = match &mut self.protocol {
             Protocol::Http1(http1) => match http1.take_upgrade() {
                 Some(open) => Some(Protocol::Upgraded(Upgraded::new(open(context.service)))),
                 None => http1.ending().map(Protocol::Over),
             },
-            #[cfg(feature = "http2")]
-            Protocol::Undecided { deadline, has_begun } => {
+            Protocol::Undecided { deadline, has_begun, may_be_http2 } => {
                 let service = &*context.service;
+                if !*has_begun {
+                    // RFC 9112, 2.2: empty lines before a request are ignored.
+                    let blank = leading_empty_lines(input);
+                    *may_be_http2 &= blank == 0;
+                    *input = &mut std::mem::take(input)[blank..];
+                }
                 if !input.is_empty() && !*has_begun {
                     *has_begun = true;
                     *deadline = service.now + service.limits.head_timeout;
                 }
-                decide(*deadline, input, ended, service)
+                self.may_be_http_10 = may_be_http_10(input);
+                decide(*deadline, *may_be_http2, input, ended, service)
             }
             #[cfg(feature = "http2")]
             Protocol::Http2(http2) => {
                 let mut rest = &**input;
                 let ending = http2.advance(&mut rest, ended, context);
+                has_written_reply = http2.take_has_written_reply();
                 let used = input.len() - rest.len();
                 *input = &mut std::mem::take(input)[used..];
                 ending.map(Protocol::Over)
             }
             Protocol::Upgraded(upgraded) => {
                 let has_ended = upgraded.advance(input, ended, context).is_ready();
+                has_written_reply = upgraded.tunnel.take_has_written_data();
                 has_ended.then_some(Protocol::Over(Ending::Linger))
             }
             Protocol::Over(_) => {
@@ -272,22 +317,44 @@ impl Connection {
                 None
             }
         };
-        let Some(next) = next else { return false };
+        let Some(next) = next else { return (false, has_written_reply) };
         self.protocol = next;
-        true
+        (true, has_written_reply)
     }
 }
 
 /// Looks for HTTP/2's preface, and returns the protocol once it is known.
-#[cfg(feature = "http2")]
-fn decide(deadline: Time, input: &[u8], ended: bool, service: &Service) -> Option<Protocol> {
-    if input.starts_with(PREFACE_START) {
-        Some(Protocol::Http2(Http2::new(service)))
-    } else if PREFACE_START.starts_with(input) && !ended {
-        None
-    } else if input.starts_with(b"P") {
-        Some(Protocol::Http1(Http1::within_head(deadline)))
-    } else {
-        Some(Protocol::Http1(Http1::new(service)))
+fn decide(
+    deadline: Time,
+    may_be_http2: bool,
+    input: &[u8],
+    ended: bool,
+    service: &Service,
+) -> Option<Protocol> {
+    if input.is_empty() && !ended {
+        return None;
     }
+    #[cfg(feature = "http2")]
+    if may_be_http2 && input.starts_with(PREFACE_START) {
+        return Some(Protocol::Http2(Http2::new(service)));
+    } else if may_be_http2 && PREFACE_START.starts_with(input) && !ended {
+        return None;
+    }
+    let may_have_waited = may_be_http2 && input.starts_with(b"P");
+    let http1 = if may_have_waited { Http1::within_head(deadline) } else { Http1::new(service) };
+    Some(Protocol::Http1(http1))
+}
+
+fn leading_empty_lines(input: &[u8]) -> usize {
+    let mut rest = input;
+    while let [b'\r', b'\n', after @ ..] | [b'\n', after @ ..] = rest {
+        rest = after;
+    }
+    input.len() - rest.len()
+}
+
+/// Only a whole request line can rule it out.
+fn may_be_http_10(input: &[u8]) -> bool {
+    memchr::memchr(b'\n', input)
+        .is_none_or(|end| input[..end].trim_ascii_end().ends_with(b"HTTP/1.0"))
 }

@@ -4,6 +4,7 @@
 
 mod connection;
 mod ending;
+mod first_request;
 pub(crate) mod h1;
 #[cfg(feature = "http2")]
 pub(crate) mod h2;
@@ -11,5 +12,5 @@ mod upgraded;
 #[cfg(feature = "websocket")]
 pub(crate) mod websocket;
 
-pub(crate) use connection::Connection;
+pub(crate) use connection::{Connection, Written};
 pub(crate) use ending::Ending;

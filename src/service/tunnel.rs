@@ -41,6 +41,11 @@ pub(crate) trait Tunnel {
         true
     }
 
+    /// Whether it may have written more than a ping or a close since this was last asked.
+    fn take_has_written_data(&mut self) -> bool {
+        true
+    }
+
     /// Whether the tunnel holds nothing, and waits for nothing but input or a wake-up.
     fn is_idle(&self) -> bool {
         false

@@ -57,6 +57,13 @@ pub(crate) fn has_hung_up(socket: &Socket) -> bool {
     entry[0].revents & libc::POLLHUP != 0
 }
 
+/// Whether the peer has said that it will send no more. Input may still wait to be read.
+pub(crate) fn has_peer_shut_down(socket: &Socket) -> bool {
+    let mut entry = [libc::pollfd { fd: socket.as_raw_fd(), events: libc::POLLRDHUP, revents: 0 }];
+    poll(&mut entry, 0);
+    entry[0].revents & libc::POLLRDHUP != 0
+}
+
 /// Whether each of `fds` is readable. With `wait`, the call blocks until one is, or until a signal
 /// arrives.
 pub(crate) fn readable(fds: &[BorrowedFd<'_>], wait: bool) -> Vec<bool> {

@@ -14,6 +14,13 @@ pub(crate) fn recv(socket: &Socket, buffer: &mut [u8]) -> io::Result<usize> {
     unsafe { transfer(libc::SYS_recvfrom, socket, buffer.as_mut_ptr(), buffer.len(), 0) }
 }
 
+/// Like [`recv`], but the bytes stay in the socket.
+pub(crate) fn peek(socket: &Socket, buffer: &mut [u8]) -> io::Result<usize> {
+    let flags = libc::MSG_PEEK as usize;
+    // SAFETY: the kernel writes at most `buffer.len()` bytes there.
+    unsafe { transfer(libc::SYS_recvfrom, socket, buffer.as_mut_ptr(), buffer.len(), flags) }
+}
+
 #[inline(always)]
 pub(crate) fn send(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
     let (at, flags) = (bytes.as_ptr().cast_mut(), libc::MSG_NOSIGNAL as usize);

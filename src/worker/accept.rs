@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use super::balancer::Membership;
+use super::cut_guard::CutGuard;
 use super::endpoint::Steered;
 use super::reserve::ReserveUse;
 use super::slot::Slot;
@@ -116,8 +117,13 @@ impl<B: Backend> Worker<B> {
         if self.slots.len() <= conn.index() {
             self.slots.resize_with(conn.index() + 1, || None);
         }
-        let layers = &self.options.endpoints[address].layers;
-        self.slots[conn.index()] = Some(Slot::new(conn, info, layers, &mut self.resources));
+        let endpoint = &self.options.endpoints[address];
+        let cut_guard = match endpoint.address {
+            Some(_) => CutGuard::Off,
+            None => CutGuard::start_peeking(conn, &mut self.backend),
+        };
+        let slot = Slot::new(conn, info, &endpoint.layers, cut_guard, &mut self.resources);
+        self.slots[conn.index()] = Some(slot);
         self.open += 1;
         debug_assert!(self.open <= limit, "a connection was admitted without room");
         if self.open == limit {

@@ -1,7 +1,8 @@
 //! How a connection ends.
 //!
 //! Input that reaches a closed socket draws a reset, and a reset drops all the output that the
-//! kernel still holds. So the socket stays open until the peer has acknowledged that output.
+//! kernel still holds. So the socket stays open until the peer has acknowledged its replies. A mere
+//! goodbye behind them, such as `close_notify` or GOAWAY, gets the linger timeout.
 
 use super::resources::Resources;
 use super::slot::{CloseCause, Linger, Slot, SlotState};
@@ -17,6 +18,9 @@ impl Slot {
         resources: &mut Resources,
     ) {
         self.blocked = false;
+        if ending != Ending::Abort {
+            self.cut_guard.release(self.id, backend);
+        }
         match ending {
             // Waiting for the acknowledgement would cost each short connection one more wake-up.
             // No reset threatens, since this client sends no more. If its reply is on the wire,
@@ -50,12 +54,18 @@ impl Slot {
         resources: &Resources,
     ) {
         let unacknowledged = self.unacknowledged(backend);
-        if unacknowledged == 0 {
+        let needs_shutdown =
+            ending != Ending::Abort && matches!(self.state, SlotState::Finishing(_));
+        if !self.is_reply_outstanding(unacknowledged) {
+            if unacknowledged > 0 && needs_shutdown && !self.has_read_fin {
+                backend.shutdown(self.id);
+                return self.linger(resources);
+            }
             let cause =
                 if ending == Ending::Abort { CloseCause::Aborted } else { CloseCause::Finished };
             return self.close(backend, cause);
         }
-        if ending != Ending::Abort && matches!(self.state, SlotState::Finishing(_)) {
+        if needs_shutdown {
             backend.shutdown(self.id);
         }
         self.state = SlotState::Flushing(ending);
@@ -91,6 +101,15 @@ impl Slot {
         backend.unacknowledged(self.id).saturating_sub(has_sent_fin.into())
     }
 
+    /// Whether the peer lacks part of a reply, if it has yet to acknowledge so many bytes.
+    pub(super) fn is_reply_outstanding(&mut self, unacknowledged: usize) -> bool {
+        if self.delivery.sending() > 0 || !self.out.is_empty() {
+            // The socket has yet to get the end of the output, so its queue may end with anything.
+            return unacknowledged > 0;
+        }
+        self.delivery.is_reply_outstanding(unacknowledged)
+    }
+
     /// Closes a half-closed connection, to make room for a new one.
     pub(super) fn evict(&mut self, backend: &mut impl Backend) {
         self.close(backend, CloseCause::Evicted);
@@ -114,6 +133,9 @@ impl Slot {
             CloseCause::HandshakeTimeout => self.stalled,
             CloseCause::Finished | CloseCause::Broken | CloseCause::Departed => false,
         };
+        if cause == CloseCause::Evicted && !reset {
+            self.cut_guard.release(self.id, backend);
+        }
         backend.close(self.id, reset);
         self.state = SlotState::Closed(cause);
     }

@@ -10,7 +10,9 @@ use crate::sys::Bell;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
     Serve,
-    /// Stop accepting, finish what is under way, and return.
+    /// Stop accepting, finish what is under way within the handover timeout, and return.
+    HandOver,
+    /// The same, within the shutdown timeout.
     Drain,
     /// Close everything, and return.
     Stop,
@@ -41,6 +43,6 @@ impl Control {
     pub(super) fn new_order(&self, known: Order) -> Option<Order> {
         let order = self.order.load(Ordering::Acquire);
         (order != known as u8)
-            .then(|| [Order::Serve, Order::Drain, Order::Stop][usize::from(order)])
+            .then(|| [Order::Serve, Order::HandOver, Order::Drain, Order::Stop][usize::from(order)])
     }
 }

@@ -85,7 +85,8 @@ impl Slot {
     fn grant_reprieve(&mut self, backend: &impl Backend, now: Time) -> bool {
         let deadline = self.deadline();
         let earlier = self.reprieve.as_deref().filter(|reprieve| reprieve.deadline == deadline);
-        let waiting = if self.reading { backend.unread(self.id) } else { 0 };
+        let unread = if self.reading { backend.unread(self.id) } else { 0 };
+        let waiting = unread.saturating_sub(self.cut_guard.held_len());
         let (count, due) = match earlier {
             None => (1, deadline),
             Some(it) if waiting > 0 && it.count < MOST_REPRIEVES => (it.count + 1, it.grace_ends),
@@ -114,7 +115,8 @@ impl Slot {
         }
         if !self.delivery.is_watched() {
             let unacknowledged = self.unacknowledged(backend);
-            if self.delivery.sample(unacknowledged) && unacknowledged > 0 {
+            let has_moved = self.delivery.sample(unacknowledged);
+            if self.is_reply_outstanding(unacknowledged) && has_moved {
                 // The peer may only seem silent because it is still reading. If the deadline is
                 // of another kind, it stays, and is judged in the next turn.
                 self.delivery.restart_watch(service.now, service.limits.write_timeout);
@@ -136,7 +138,7 @@ impl Slot {
         let service = &resources.service;
         let unacknowledged = self.unacknowledged(backend);
         let has_moved = self.delivery.sample(unacknowledged);
-        let is_delivered = unacknowledged == 0 && !self.stalled;
+        let is_delivered = !self.stalled && !self.is_reply_outstanding(unacknowledged);
         if is_delivered {
             self.delivery.end_watch();
         } else if !self.delivery.keep_waiting(has_moved, service.now, service.limits.write_timeout)
@@ -163,7 +165,7 @@ impl Slot {
         // Output that is on its way shows by itself whether the peer is there.
         let gives_way = self.connection.has_input_ended()
             && self.has_request_under_way()
-            && self.sending == 0
+            && self.delivery.sending() == 0
             && !self.blocked;
         if gives_way {
             resources.half_closed.insert(self.id, service.now);

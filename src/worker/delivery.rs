@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use crate::proto::Written;
 use crate::sys::Time;
 
 /// The write timeout is late by at most an eighth, and by at most this.
@@ -13,8 +14,16 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
 /// A close that waits for an acknowledgement looks this soon, and then ever less often.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
-#[derive(Default)]
+/// As a length of control bytes, this says that no reply is left before them.
+const ALL: u32 = u32::MAX;
+
 pub(super) struct Delivery {
+    /// The length of the send under way, or zero.
+    sending: usize,
+    /// How much of that is in its buffer. A chunk that is spliced in counts itself as memory.
+    sending_buffered: u32,
+    /// How much output follows the last byte of a reply. The peer can do without it.
+    control_len: u32,
     /// All the bytes that have been given to sends.
     written: u64,
     /// `written`, less the unacknowledged, at the latest sample.
@@ -30,9 +39,65 @@ struct Watch {
 }
 
 impl Delivery {
+    pub(super) fn new() -> Self {
+        Self {
+            sending: 0,
+            sending_buffered: 0,
+            control_len: ALL,
+            written: 0,
+            taken: 0,
+            watch: None,
+        }
+    }
+
+    /// Notes that the output has grown by `len` bytes of this kind.
+    #[inline(always)]
+    pub(super) fn note_output(&mut self, kind: Written, len: usize) {
+        self.control_len = match kind {
+            Written::Reply => 0,
+            Written::Control => {
+                let len = u32::try_from(len).unwrap_or(ALL);
+                self.control_len.saturating_add(len)
+            }
+        };
+    }
+
+    /// Whether part of a reply is among the last `unacknowledged` bytes of all the output.
+    pub(super) fn is_reply_outstanding(&mut self, unacknowledged: usize) -> bool {
+        let is_outstanding = unacknowledged > self.control_len as usize;
+        if !is_outstanding {
+            // A Unix socket overstates what is unread, so later control bytes could pass for a reply.
+            self.control_len = ALL;
+        }
+        is_outstanding
+    }
+
     #[inline(always)]
     pub(super) fn add_written(&mut self, len: usize) {
         self.written += len as u64;
+    }
+
+    /// The backend has kept a send of `len` bytes, of which `buffered` are in its buffer.
+    #[inline(always)]
+    pub(super) fn begin_send(&mut self, len: usize, buffered: usize) {
+        self.sending = len;
+        self.sending_buffered = u32::try_from(buffered).unwrap_or(u32::MAX);
+    }
+
+    /// Returns the length of the send that is over.
+    #[inline(always)]
+    pub(super) fn end_send(&mut self) -> usize {
+        std::mem::take(&mut self.sending)
+    }
+
+    /// The length of the send under way, or zero.
+    #[inline(always)]
+    pub(super) fn sending(&self) -> usize {
+        self.sending
+    }
+
+    pub(super) fn sending_buffered(&self) -> usize {
+        self.sending_buffered as usize
     }
 
     /// Returns whether the peer has taken anything since the sample before.

@@ -3,7 +3,7 @@
 use super::resources::Resources;
 use super::slot::{Slot, SlotState};
 use crate::backend::{Backend, LARGE_SEND};
-use crate::proto::Ending;
+use crate::proto::{Ending, Written};
 use crate::service::{ConnContext, Service};
 
 impl Slot {
@@ -13,7 +13,7 @@ impl Slot {
         if self.stalled && service.memory.is_full() {
             return 0;
         }
-        service.limits.max_unsent.saturating_sub(self.sending)
+        service.limits.max_unsent.saturating_sub(self.delivery.sending())
     }
 
     /// Gives the protocol this input, and as much room for output as the limits leave.
@@ -23,6 +23,7 @@ impl Slot {
         if self.transport.is_some() {
             return self.advance_through_transport(input, resources);
         }
+        let start = self.out.buffer.len();
         let mut context = ConnContext {
             room: self.room(&resources.service),
             routes: &resources.routes,
@@ -32,8 +33,9 @@ impl Slot {
             info: &self.info,
             token: self.id.token(),
         };
-        self.connection.advance(input, &mut context);
+        let written = self.connection.advance(input, &mut context);
         self.blocked = context.is_full();
+        self.delivery.note_output(written, self.out.buffer.len() - start);
         if let Some(ending) = self.connection.ending() {
             self.state = SlotState::Finishing(ending);
         }
@@ -44,11 +46,13 @@ impl Slot {
         let Resources { routes, service, plain_input, pool, .. } = resources;
         let room = self.room(service);
         let Some(transport) = &mut self.transport else { return };
+        let start = self.out.len();
         let plain = match transport.receive(input, plain_input, &mut self.info.peer, &mut self.out)
         {
             Ok(plain) => plain,
             Err(reason) => {
                 service.counters.refused(reason);
+                self.delivery.note_output(Written::Reply, self.out.len() - start);
                 self.state = SlotState::Finishing(Ending::Linger);
                 // The input that was refused must not be held while the connection lingers.
                 self.transport = None;
@@ -81,14 +85,17 @@ impl Slot {
             info: &self.info,
             token: self.id.token(),
         };
-        self.connection.advance(plain.bytes, &mut context);
+        let written = self.connection.advance(plain.bytes, &mut context);
         self.blocked = context.is_full();
         service.draining = is_worker_draining;
+        let has_reply = has_unencrypted || written == Written::Reply && transport.has_unencrypted();
         if transport.encrypt(room, &mut self.out).is_err() {
             self.state = SlotState::Finishing(Ending::Abort);
             self.transport = None;
             return;
         }
+        let written = if has_reply { Written::Reply } else { Written::Control };
+        self.delivery.note_output(written, self.out.len() - start);
         if transport.has_unencrypted() {
             self.blocked = true;
             return;
@@ -97,7 +104,9 @@ impl Slot {
 
         if let Some(ending) = self.connection.ending() {
             if ending != Ending::Abort {
+                let start = self.out.len();
                 transport.close(&mut self.out);
+                self.delivery.note_output(Written::Control, self.out.len() - start);
             }
             // A TLS client has its own last word to send, whatever it has said in HTTP.
             let ending = if ending == Ending::Requested { Ending::Close } else { ending };
@@ -117,7 +126,7 @@ impl Slot {
     pub(super) fn settle(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         if self.out.is_empty() {
             resources.pool.put(self.out.take());
-        } else if self.sending == 0 {
+        } else if self.delivery.sending() == 0 {
             let (len, buffered) = (self.out.len(), self.out.buffer.len());
             self.delivery.add_written(len);
             let sent = if matches!(self.state, SlotState::Finishing(Ending::Requested)) {
@@ -131,13 +140,10 @@ impl Slot {
                     resources.service.counters.bytes_sent.add(len as u64);
                     resources.pool.put(output);
                 }
-                None => {
-                    self.sending = len;
-                    self.sending_buffered = buffered;
-                }
+                None => self.delivery.begin_send(len, buffered),
             }
         }
-        let holds_much = self.holding.is_some() || self.sending > LARGE_SEND;
+        let holds_much = self.holding.is_some() || self.delivery.sending() > LARGE_SEND;
         if self.is_waiting_for_send() || holds_much || !self.reading || !self.connection.is_idle() {
             self.settle_the_rest(backend, resources);
         } else if self.connection.deadline() < self.timer {
@@ -148,14 +154,13 @@ impl Slot {
     #[inline(never)]
     fn settle_the_rest(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         match self.state {
-            _ if self.sending > 0 => {
+            _ if self.delivery.sending() > 0 => {
                 // A half-closed connection gives way to new ones only once its send is finished.
                 let is_awaited = self.is_waiting_for_send() || self.connection.has_input_ended();
                 resources.hurry |= !self.stalled && is_awaited;
             }
-            SlotState::Handshaking { .. } | SlotState::Serving if self.blocked && !self.queued => {
-                self.queued = true;
-                resources.deferred.push(self.id.token());
+            SlotState::Handshaking { .. } | SlotState::Serving if self.blocked => {
+                self.defer(resources);
             }
             SlotState::Finishing(ending) => self.finish(ending, backend, resources),
             _ => {}
@@ -163,6 +168,7 @@ impl Slot {
         if self.is_closed() {
             return;
         }
+        self.guard_against_cut(backend);
         self.count_memory(&resources.service);
         if self.blocked && !self.is_paced && self.connection.is_multiplexed() {
             // A small reply must not queue behind megabytes of another's in the kernel.
@@ -174,7 +180,11 @@ impl Slot {
         let reading =
             !self.is_serving() || self.connection.wants_input(&resources.service) && !is_jammed;
         if std::mem::replace(&mut self.reading, reading) != reading {
-            backend.set_reading(self.id, reading);
+            if self.cut_guard.is_peeking() {
+                self.defer(resources);
+            } else {
+                backend.set_reading(self.id, reading);
+            }
         }
         if !reading || self.connection.has_input_ended() {
             self.watch_for_departure(resources);

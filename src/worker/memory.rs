@@ -40,7 +40,8 @@ enum PeerKind {
 impl Slot {
     /// Brings the account in line with the output that waits.
     pub(super) fn count_memory(&mut self, service: &Service) {
-        let is_waiting = self.sending > 0 && (self.stalled || self.sending > LARGE_SEND);
+        let is_waiting =
+            self.delivery.sending() > 0 && (self.stalled || self.delivery.sending() > LARGE_SEND);
         if !is_waiting && self.held_bytes() <= NEGLIGIBLE {
             self.holding = None;
             return;
@@ -54,14 +55,14 @@ impl Slot {
             holding.moved = moved;
             holding.moved_at = now;
         }
-        let sending = if is_waiting { self.sending_buffered } else { 0 };
+        let sending = if is_waiting { self.delivery.sending_buffered() } else { 0 };
         let unsealed = self.transport.as_ref().map_or(0, |it| it.plain_output.buffer.len());
         holding.buffers.set(sending + self.out.buffer.len() + unsealed);
     }
 
     fn held_bytes(&self) -> usize {
         let transport = self.transport.as_ref().map_or(0, |transport| transport.held_bytes());
-        self.sending + self.out.len() + transport + self.connection.held_bytes()
+        self.delivery.sending() + self.out.len() + transport + self.connection.held_bytes()
     }
 
     /// Returns `None` if the connection is not to be shed.

@@ -4,6 +4,7 @@ mod accept;
 mod balancer;
 mod closing;
 mod control;
+mod cut_guard;
 mod deadlines;
 mod delivery;
 mod drive;
@@ -202,9 +203,8 @@ impl<B: Backend> Worker<B> {
         if now >= self.next_second {
             self.renew_date(now);
         }
-        if let Some(order) = self.control.new_order(self.order) {
-            self.follow_order(order, now);
-        }
+        let order = self.control.new_order(self.order);
+        let begins_drain = order.is_some_and(|order| self.follow_order(order, now));
         // What this turn puts off belongs to the next, so that no connection can hold the loop.
         std::mem::swap(&mut self.due, &mut self.resources.deferred);
 
@@ -213,6 +213,10 @@ impl<B: Backend> Worker<B> {
             had_events = true;
             self.on_event(event)?;
             self.watch_memory();
+        }
+        if begins_drain {
+            // The batch has reported the sends that were over, which a connection has to know.
+            self.announce_drain();
         }
         if !self.due.is_empty() || !self.resources.service.wakes.is_empty() {
             self.run_due();
@@ -257,6 +261,7 @@ impl<B: Backend> Worker<B> {
             Event::Sent(conn, output) => self.with_slot(conn, |slot, backend, resources| {
                 slot.on_sent(output, backend, resources)
             }),
+            Event::Readable(conn) => self.with_slot(conn, Slot::on_readable),
             Event::Ended(conn) => self.with_slot(conn, Slot::on_ended),
             Event::Stalled(conn) => self.with_slot(conn, Slot::on_stalled),
             Event::Truncated(conn) => self.with_slot(conn, Slot::on_truncated),
@@ -350,25 +355,39 @@ impl<B: Backend> Worker<B> {
         self.next_second = now + Duration::from_nanos((1_000_000_000 - past).into());
     }
 
+    /// Returns whether the drain has begun with this order.
     #[cold]
-    fn follow_order(&mut self, order: Order, now: Time) {
+    fn follow_order(&mut self, order: Order, now: Time) -> bool {
+        let was_serving = self.run_state == RunState::Serving;
         self.order = order;
-        if self.run_state == RunState::Serving {
-            self.drain(now);
+        let limits = &self.resources.service.limits;
+        let timeout = if order == Order::HandOver {
+            limits.handover_timeout
+        } else {
+            limits.shutdown_timeout
+        };
+        match &mut self.run_state {
+            RunState::Serving => self.drain(now, now + timeout),
+            RunState::Draining { until } => *until = (*until).min(now + timeout),
+            RunState::Stopped => {}
         }
         if order == Order::Stop {
             self.stop();
         }
+        was_serving
     }
 
-    fn drain(&mut self, now: Time) {
-        let service = &mut self.resources.service;
-        self.run_state = RunState::Draining { until: now + service.limits.shutdown_timeout };
-        service.begin_drain(now);
+    fn drain(&mut self, now: Time, until: Time) {
+        self.run_state = RunState::Draining { until };
+        self.resources.service.begin_drain(now);
         self.backend.stop_listening();
         if let Some(membership) = &self.membership {
             membership.leave();
         }
+    }
+
+    #[cold]
+    fn announce_drain(&mut self) {
         for conn in self.ids() {
             self.with_slot(conn, Slot::on_drain);
         }

@@ -18,6 +18,8 @@ pub(crate) struct Resources {
     pub(super) hurry: bool,
     /// What TLS has decrypted, for the length of one call.
     pub(super) plain_input: Vec<u8>,
+    /// What a look at a Unix socket has shown, for the length of one call.
+    pub(super) peeked_input: Vec<u8>,
 }
 
 impl Resources {
@@ -31,6 +33,7 @@ impl Resources {
             deferred: Vec::new(),
             hurry: false,
             plain_input: Vec::new(),
+            peeked_input: Vec::new(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! One connection as the worker holds it, and what each event means for it.
 
+use super::cut_guard::{CutGuard, PEEK_SIZE, Peeked};
 use super::delivery::Delivery;
 use super::orphans::Orphan;
 use super::resources::Resources;
@@ -89,10 +90,6 @@ pub(super) struct Slot {
     pub(super) state: SlotState,
     /// Output that waits for the send under way.
     pub(super) out: Output,
-    /// The length of the send under way, or zero.
-    pub(super) sending: usize,
-    /// How much of that is in its buffer. A chunk that is spliced in counts itself as memory.
-    pub(super) sending_buffered: usize,
     pub(super) holding: Option<Box<Holding>>,
     pub(super) delivery: Delivery,
     /// All the bytes that have been read.
@@ -103,6 +100,7 @@ pub(super) struct Slot {
     pub(super) probing: Probing,
     /// When `probing` has its next step.
     pub(super) probe_at: Time,
+    pub(super) cut_guard: CutGuard,
     /// The send under way has had to wait for the peer.
     pub(super) stalled: bool,
     /// The protocol has stopped for lack of room in the output.
@@ -121,6 +119,7 @@ impl Slot {
         id: ConnId,
         info: ConnectionInfo,
         layers: &Layers,
+        cut_guard: CutGuard,
         resources: &mut Resources,
     ) -> Self {
         let service = &resources.service;
@@ -138,15 +137,14 @@ impl Slot {
             info,
             state,
             out: Output::default(),
-            sending: 0,
-            sending_buffered: 0,
             holding: None,
-            delivery: Delivery::default(),
+            delivery: Delivery::new(),
             received: 0,
             timer: Time::NEVER,
             reprieve: None,
             probing: Probing::Off,
             probe_at: Time::NEVER,
+            cut_guard,
             stalled: false,
             blocked: false,
             is_paced: false,
@@ -186,7 +184,12 @@ impl Slot {
 
     #[inline(always)]
     pub(super) fn on_received(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
-        let input = backend.received();
+        self.take_input(backend.received(), resources);
+        self.settle(backend, resources);
+    }
+
+    #[inline(always)]
+    fn take_input(&mut self, input: &mut [u8], resources: &mut Resources) {
         self.received += input.len() as u64;
         resources.service.counters.bytes_received.add(input.len() as u64);
         if self.is_serving() {
@@ -194,7 +197,64 @@ impl Slot {
         } else {
             self.discard_input(resources);
         }
-        self.settle(backend, resources);
+    }
+
+    /// Reads a Unix socket that the [`CutGuard`] peeks at.
+    #[inline(never)]
+    pub(super) fn on_readable(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+        if !self.cut_guard.is_peeking() || !self.reading || self.has_read_fin {
+            return;
+        }
+        let mut buffer = std::mem::take(&mut resources.peeked_input);
+        buffer.resize(PEEK_SIZE, 0);
+        match self.cut_guard.peek(self.id, backend, &mut buffer) {
+            Peeked::Input(input) => {
+                let len = input.len();
+                self.take_input(input, resources);
+                let holds_byte = self.needs_unread_byte();
+                self.cut_guard.consume(len, holds_byte, self.id, backend, &mut buffer);
+                if self.connection.may_reply_until_close() {
+                    // No event will announce what is behind this input.
+                    self.defer(resources);
+                } else {
+                    self.cut_guard.stop_peeking(self.id, backend);
+                }
+                self.settle(backend, resources);
+            }
+            Peeked::Nothing => {}
+            Peeked::End => self.on_ended(backend, resources),
+            Peeked::Failure => self.on_failed(backend),
+        }
+        resources.peeked_input = buffer;
+    }
+
+    /// Whether a reply is under way that only a byte in the socket can guard. That byte takes up
+    /// the peer's send buffer, so none is held while the request needs more input.
+    fn needs_unread_byte(&self) -> bool {
+        self.connection.may_reply_until_close()
+            && match self.state {
+                SlotState::Serving => self.connection.has_input_for_request(),
+                SlotState::Finishing(_) | SlotState::Flushing(Ending::Abort) => true,
+                _ => false,
+            }
+    }
+
+    /// Makes a close reset the connection for as long as it could pass for the end of a reply.
+    pub(super) fn guard_against_cut(&mut self, backend: &mut impl Backend) {
+        if self.cut_guard == CutGuard::HoldingByte && !self.needs_unread_byte() {
+            self.cut_guard.release(self.id, backend);
+        }
+        let is_last_reply_stalled = self.stalled && self.connection.ending().is_some();
+        if is_last_reply_stalled || self.connection.needs_reset_if_cut() {
+            self.cut_guard.engage(self.id, backend);
+        }
+    }
+
+    /// Has [`on_due`](Self::on_due) called in the next turn.
+    pub(super) fn defer(&mut self, resources: &mut Resources) {
+        if !std::mem::replace(&mut self.queued, true) {
+            resources.deferred.push(self.id.token());
+        }
     }
 
     #[cold]
@@ -233,7 +293,7 @@ impl Slot {
 
     /// The reply is shorter than its head has said, which the client will see.
     pub(super) fn on_truncated(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
-        self.sending = 0;
+        self.delivery.end_send();
         self.stalled = false;
         self.out.clear();
         self.state = SlotState::Finishing(Ending::Linger);
@@ -247,9 +307,8 @@ impl Slot {
         backend: &mut impl Backend,
         resources: &mut Resources,
     ) {
-        resources.service.counters.bytes_sent.add(self.sending as u64);
+        resources.service.counters.bytes_sent.add(self.delivery.end_send() as u64);
         resources.pool.put(output);
-        self.sending = 0;
         let is_unusual =
             self.stalled || self.holding.is_some() || self.connection.has_input_ended();
         if is_unusual || self.is_waiting_for_send() {
@@ -272,6 +331,7 @@ impl Slot {
 
     pub(super) fn on_stalled(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         self.stalled = true;
+        self.guard_against_cut(backend);
         self.note_progress(backend, resources);
         self.count_memory(&resources.service);
         self.arm_timer(resources);
@@ -289,9 +349,15 @@ impl Slot {
     pub(super) fn on_due(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         self.queued = false;
         self.proceed(backend, resources);
+        if self.cut_guard.is_peeking() && !self.is_closed() {
+            self.guard_against_cut(backend);
+            self.on_readable(backend, resources);
+        }
     }
 
     pub(super) fn on_drain(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+        // The socket's queue holds no goodbye yet, so it shows exactly whether a reply is left.
+        self.is_reply_outstanding(self.unacknowledged(backend));
         self.connection.restart_idle_time(&resources.service);
         self.proceed(backend, resources);
     }

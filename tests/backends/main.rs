@@ -3,6 +3,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 #[cfg(feature = "tokio")]
+mod cuts;
+#[cfg(feature = "tokio")]
 mod departures;
 mod draining;
 mod flow;

@@ -6,6 +6,8 @@ mod common;
 mod connection;
 #[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
 mod departures;
+#[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
+mod drains;
 #[cfg(feature = "http2")]
 mod http2;
 #[cfg(feature = "tls")]

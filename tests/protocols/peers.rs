@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use corelane::websocket::{Message, Upgrade};
 use corelane::{Backend, Bytes, Limits, Router, ServerHandle, Tls};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockFilter, Socket, Type};
 use tempfile::TempDir;
 
 use crate::common::{self, Client, PATIENCE};
@@ -72,6 +72,17 @@ impl Site {
 
     /// A peer for each of `protocols` on each transport.
     pub fn peers(&self, protocols: &[Protocol]) -> Vec<Peer> {
+        let mut peers = self.silent_peers(protocols);
+        for peer in &mut peers {
+            peer.open();
+            peer.ask_for(1);
+            assert_eq!(peer.receive().unwrap(), 1);
+        }
+        peers
+    }
+
+    /// The same, before they have sent anything. [`Peer::open`] has to follow.
+    pub fn silent_peers(&self, protocols: &[Protocol]) -> Vec<Peer> {
         let mut peers = Vec::new();
         for transport in [Transport::Tcp, Transport::Tls, Transport::Unix] {
             peers.extend(protocols.iter().map(|&protocol| self.connect(transport, protocol)));
@@ -81,12 +92,18 @@ impl Site {
 
     fn connect(&self, transport: Transport, protocol: Protocol) -> Peer {
         let addresses = self.handle.local_addrs();
+        let tcp = match transport {
+            Transport::Tcp => Some(narrow(addresses[0])),
+            Transport::Tls => Some(narrow(addresses[1])),
+            Transport::Unix => None,
+        };
+        let share = || tcp.as_ref().unwrap().try_clone().unwrap();
         let stream: Box<dyn Stream> = match transport {
-            Transport::Tcp => Box::new(narrow(addresses[0])),
+            Transport::Tcp => Box::new(share()),
             Transport::Tls => {
                 let alpn = if protocol == Protocol::Http2 { "h2" } else { "http/1.1" };
                 let config = keys::config(&rustls::version::TLS13, &[alpn]);
-                Box::new(keys::over(narrow(addresses[1]), &config).0.into_inner())
+                Box::new(keys::over(share(), &config).0.into_inner())
             }
             Transport::Unix => {
                 let stream = UnixStream::connect(self.folder.path().join("socket")).unwrap();
@@ -95,9 +112,7 @@ impl Site {
             }
         };
         let client = Client::over(Paced { stream, pace: None });
-        let mut peer = Peer { client, transport, protocol, next_stream: 1 };
-        peer.open();
-        peer
+        Peer { client, tcp, transport, protocol, next_stream: 1 }
     }
 
     /// Runs `meanwhile` while a handler blocks the worker.
@@ -206,13 +221,15 @@ impl Write for Paced {
 
 pub struct Peer {
     client: Client<Paced>,
+    tcp: Option<TcpStream>,
     transport: Transport,
     protocol: Protocol,
     next_stream: u32,
 }
 
 impl Peer {
-    fn open(&mut self) {
+    /// Says what comes before the first request or message.
+    pub fn open(&mut self) {
         match self.protocol {
             Protocol::Http1 => {}
             Protocol::Http2 => {
@@ -231,8 +248,27 @@ impl Peer {
                 assert_eq!(self.client.head().status, 101);
             }
         }
-        self.ask_for(1);
-        assert_eq!(self.receive().unwrap(), 1);
+    }
+
+    /// Opens a WebSocket on a stream of an HTTP/2 connection, and has one message answered.
+    pub fn open_socket_stream(&mut self) {
+        // In HPACK: CONNECT, http, the authority "a", the path, and two headers with new names.
+        let fields = b"\x02\x07CONNECT\x86\x01\x01a\x04\x07/socket\
+            \0\x09:protocol\x09websocket\0\x15sec-websocket-version\x0213";
+        self.send(http2_frame(HEADERS, END_HEADERS, self.next_stream, fields));
+        self.send(http2_frame(DATA, 0, self.next_stream, &websocket_frame(TEXT, b"1")));
+        self.next_stream += 2;
+        while self.read_http2_frame().unwrap() != (DATA, 0, 3) {}
+    }
+
+    /// Drops every packet from now on, as if its network had gone. A Unix socket has none.
+    pub fn vanish(&self) {
+        const RETURN: u16 = 6;
+        let Some(tcp) = &self.tcp else { return };
+        let socket = socket2::SockRef::from(tcp);
+        // This sends an acknowledgement that was being delayed.
+        socket.set_tcp_quickack(true).unwrap();
+        socket.attach_filter(&[SockFilter::new(RETURN, 0, 0, 0)]).unwrap();
     }
 
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) {

@@ -32,6 +32,8 @@ struct Conn {
     stalled: Option<Box<StalledSend>>,
     /// The worker wants input.
     reading: bool,
+    /// The worker reads by itself, and is told of each edge.
+    is_manual: bool,
     /// An edge has come, and no read has reached the end of the input since.
     readable: bool,
     /// A short read does not prove that nothing is left: a FIN or urgent data lies ahead.
@@ -104,6 +106,10 @@ impl EpollBackend {
         }
         state.readable |= ready.has(EPOLLIN | EPOLLPRI | EPOLLRDHUP | EPOLLHUP);
         state.read_to_the_end |= ready.has(EPOLLPRI | EPOLLRDHUP | EPOLLHUP);
+        if state.is_manual && ready.has(EPOLLIN | EPOLLRDHUP | EPOLLHUP) {
+            std::hint::cold_path();
+            self.deferred.push_back(Event::Readable(conn));
+        }
         if state.stalled.is_some() && ready.has(EPOLLOUT | EPOLLHUP) {
             let event = StalledSend::resume(&mut state.stalled, &state.socket, conn);
             self.queue_if_unread(conn);
@@ -181,7 +187,8 @@ impl EpollBackend {
                 // The send may have finished in this very batch.
                 Event::Stalled(conn)
                     if self.conns.get(conn).is_none_or(|it| it.stalled.is_none()) => {}
-                Event::Failed(conn) | Event::Truncated(conn) if self.conns.get(conn).is_none() => {}
+                Event::Failed(conn) | Event::Truncated(conn) | Event::Readable(conn)
+                    if self.conns.get(conn).is_none() => {}
                 Event::Incoming(_) if !self.listeners.accepting => {}
                 event => return Some(event),
             }
@@ -298,6 +305,13 @@ impl Backend for EpollBackend {
         self.queue_if_unread(conn);
     }
 
+    fn read_manually(&mut self, conn: ConnId, is_manual: bool) {
+        if let Some(state) = self.conns.get_mut(conn) {
+            state.is_manual = is_manual;
+        }
+        self.set_reading(conn, !is_manual);
+    }
+
     fn shutdown(&mut self, conn: ConnId) {
         if self.conns.get(conn).is_some_and(|state| state.socket.shutdown(Shutdown::Write).is_err())
         {
@@ -324,6 +338,7 @@ impl Backend for EpollBackend {
             socket,
             stalled: None,
             reading: true,
+            is_manual: false,
             readable: false,
             read_to_the_end: false,
             ended: false,

@@ -336,6 +336,10 @@ impl Backend for SimBackend {
         state.stragglers = stragglers;
     }
 
+    fn read_manually(&mut self, _: ConnId, _: bool) {
+        unreachable!("only Unix sockets are read manually, and every wire is TCP");
+    }
+
     fn shutdown(&mut self, conn: ConnId) {
         self.trace(conn, format_args!("shutdown"));
         let now = self.now();

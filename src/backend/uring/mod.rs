@@ -56,6 +56,8 @@ struct Conn {
     fell_short: Option<i32>,
     /// The worker wants input.
     reading: bool,
+    /// The worker reads by itself, and the watch tells it of each arrival.
+    is_manual: bool,
     has_received: bool,
     /// A recv has met the end of the input.
     ended: bool,
@@ -266,7 +268,8 @@ impl RingState {
             match event {
                 // The send may have finished in this very batch.
                 Event::Stalled(conn) if open(conn).is_none_or(|it| it.stalled.is_none()) => {}
-                Event::Failed(conn) | Event::Truncated(conn) if open(conn).is_none() => {}
+                Event::Failed(conn) | Event::Truncated(conn) | Event::Readable(conn)
+                    if open(conn).is_none() => {}
                 Event::Incoming(_) if !self.listeners.accepting => {}
                 event => return Some(event),
             }
@@ -346,6 +349,16 @@ impl Backend for UringBackend {
             state.reading = reading;
         }
         self.0.arm_later(conn);
+    }
+
+    fn read_manually(&mut self, conn: ConnId, is_manual: bool) {
+        let Some(state) = self.0.conns.get_mut(conn) else { return };
+        state.is_manual = is_manual;
+        if state.watching {
+            // The watch would go on reporting each arrival.
+            self.0.ring.cancel(Op::Watch.on(conn.index()));
+        }
+        self.set_reading(conn, !is_manual);
     }
 
     fn shutdown(&mut self, conn: ConnId) {

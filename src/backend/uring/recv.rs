@@ -85,7 +85,8 @@ impl RingState {
         if needs_watch && !state.watching {
             state.watching = true;
             // A multishot poll reports edges. A single one would report a half-close again and again.
-            let events = (libc::POLLOUT | libc::POLLERR) as u32;
+            let input = if state.is_manual { libc::POLLIN | libc::POLLRDHUP } else { 0 };
+            let events = (libc::POLLOUT | libc::POLLERR | input) as u32;
             let watch = opcode::PollAdd::new(fd, events).multi(true).build();
             // SAFETY: a poll points to no memory.
             unsafe { self.ring.push(&watch.user_data(Op::Watch.on(index))) };
@@ -173,9 +174,17 @@ impl RingState {
             self.release_if_unused(conn);
             return None;
         };
+        if completion.result == -libc::ECANCELED {
+            self.arm_later(conn);
+            return None;
+        }
         // The kernel also reports a half-close, which is no failure.
         if completion.result < 0 || completion.result & i32::from(libc::POLLERR) != 0 {
             return Some(Event::Failed(conn));
+        }
+        let input = i32::from(libc::POLLIN | libc::POLLRDHUP | libc::POLLHUP);
+        if state.is_manual && completion.result & input != 0 {
+            self.deferred.push(Event::Readable(conn));
         }
         let event = StalledSend::resume(&mut state.stalled, socket, conn);
         if completion.is_last() {

@@ -49,7 +49,6 @@ impl Http1 {
     }
 
     /// A connection whose first head has begun to arrive, and has to be whole by `deadline`.
-    #[cfg(feature = "http2")]
     pub(in crate::proto) fn within_head(deadline: Time) -> Self {
         Self { state: Http1State::Head(HeadSearch::default()), deadline }
     }

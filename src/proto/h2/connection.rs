@@ -14,6 +14,7 @@ use crate::logging;
 use crate::message::RequestHead;
 use crate::metrics::{Refused, TimedOut};
 use crate::proto::ending::Ending;
+use crate::proto::first_request::first_request_deadline;
 use crate::service::{ConnContext, Service};
 use crate::sys::Time;
 
@@ -40,6 +41,11 @@ impl Http2 {
         self.streams.iter().any(Stream::has_handler_to_finish)
     }
 
+    /// Whether part of a response has been written since this was last asked.
+    pub(in crate::proto) fn take_has_written_reply(&mut self) -> bool {
+        std::mem::take(&mut self.sender.has_written_reply)
+    }
+
     pub(in crate::proto) fn expire(&mut self) {
         self.is_expired = true;
     }
@@ -51,7 +57,9 @@ impl Http2 {
     }
 
     pub(in crate::proto) fn note_peer_is_reading(&mut self, service: &Service) {
-        self.idle_deadline = service.idle_deadline;
+        if self.highest_stream > 0 {
+            self.idle_deadline = service.idle_deadline;
+        }
         if let Leaving::Announced { until } = &mut self.leaving {
             *until = service.now + service.limits.linger_timeout;
         }
@@ -105,7 +113,13 @@ impl Http2 {
             self.begin_failure(fault, Refused::Flood, context.service);
         }
         if (context.service.draining || self.failure.is_some()) && self.leaving == Leaving::No {
-            self.announce_leaving(context);
+            if self.highest_stream > 0 || self.failure.is_some() {
+                self.announce_leaving(context);
+            } else {
+                // Many clients fail their first request if a GOAWAY comes before it.
+                let deadline = first_request_deadline(context.service);
+                self.idle_deadline = self.idle_deadline.min(deadline);
+            }
         }
         let is_at_eof = ended && !self.is_paused;
         if !self.streams.is_empty() {

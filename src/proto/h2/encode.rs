@@ -28,6 +28,8 @@ pub(super) struct Sender {
     /// The highest stream that the server has reset or ignored. Frames for closed streams up to
     /// it may have been on their way, and are no fault.
     pub(super) highest_reset: u32,
+    /// The present call has written part of a response, and not only control frames.
+    pub(super) has_written_reply: bool,
 }
 
 impl Sender {
@@ -40,6 +42,7 @@ impl Sender {
             returned: 0,
             overhead,
             highest_reset: 0,
+            has_written_reply: false,
         }
     }
 
@@ -124,6 +127,7 @@ impl Encoder<'_> {
             }
         });
         self.stream.state = if framing.has_body { SendState::HeadSent } else { SendState::Ended };
+        self.sender.has_written_reply = true;
     }
 }
 
@@ -143,6 +147,7 @@ impl Responder for Encoder<'_> {
     fn abandon_request_body(&mut self) {}
 
     fn send_continue(&mut self, out: &mut Output) {
+        self.sender.has_written_reply = true;
         frame::write_headers(self.stream.id, false, &mut out.buffer, |block| {
             self.sender.hpack.begin(block);
             HpackEncoder::write_status(StatusCode::CONTINUE, block);
@@ -190,6 +195,7 @@ impl Responder for Encoder<'_> {
         self.stream.window -= len as i64;
         self.sender.window -= len as i64;
         self.sender.sent += len as u64;
+        self.sender.has_written_reply = true;
         self.quantum = self.quantum.saturating_sub(len);
         self.sender.overhead.earn_for_data();
         while data.len() > MAX_PAYLOAD {
@@ -209,6 +215,7 @@ impl Responder for Encoder<'_> {
 
     fn end(&mut self, trailers: Option<&HeaderMap>, out: &mut Output) {
         self.stream.state = SendState::Ended;
+        self.sender.has_written_reply = true;
         let Some(trailers) = trailers.filter(|trailers| !trailers.is_empty()) else {
             return frame::write(kind::DATA, END_STREAM, self.stream.id, &[], &mut out.buffer);
         };

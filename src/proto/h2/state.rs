@@ -9,6 +9,7 @@ use super::hpack::HpackDecoder;
 use super::overhead::{Overhead, Waste};
 use super::stream::Stream;
 use crate::metrics::Refused;
+use crate::proto::first_request::first_request_deadline;
 use crate::service::{ConnContext, Service, Wakeup};
 use crate::sys::Time;
 
@@ -124,8 +125,8 @@ impl Http2 {
             leaving: Leaving::No,
             failure: None,
             liveness: Liveness::Heard(service.now),
-            idle_deadline: service.idle_deadline,
-            deadline: partial_deadline.min(service.idle_deadline),
+            idle_deadline: first_request_deadline(service),
+            deadline: partial_deadline.min(first_request_deadline(service)),
             is_expired: false,
         })
     }

@@ -38,22 +38,28 @@ impl StreamTunnel {
         encoder: &mut Encoder<'_>,
         context: &mut ConnContext<'_>,
     ) -> Poll<()> {
+        let mut has_written_reply = encoder.sender.has_written_reply || !self.out.is_empty();
         let room = if self.flush(encoder, context) { MAX_PAYLOAD } else { 0 };
         let ConnContext { routes, info, token, .. } = *context;
         let (service, out) = (&mut *context.service, &mut self.out);
         let mut inner = ConnContext { routes, service, out, room, direct: false, info, token };
-        self.tunnel.take_if(|tunnel| tunnel.advance(input, ended, waker, &mut inner).is_ready());
+        self.tunnel.take_if(|tunnel| {
+            let has_ended = tunnel.advance(input, ended, waker, &mut inner).is_ready();
+            has_written_reply |= tunnel.take_has_written_data();
+            has_ended
+        });
         let was_full = inner.is_full();
         let is_flushed = self.flush(encoder, context);
         self.reservation.set(IDLE_SIZE + self.out.buffer.capacity());
-        if is_flushed && self.tunnel.is_none() {
+        let is_over = is_flushed && self.tunnel.is_none();
+        if is_over {
             encoder.end(None, context.out);
-            return Poll::Ready(());
-        }
-        if is_flushed && was_full {
+        } else if is_flushed && was_full {
             waker.wake_by_ref();
         }
-        Poll::Pending
+        // A tunnel's pings and its close travel as data, but are no part of a reply.
+        encoder.sender.has_written_reply = has_written_reply;
+        if is_over { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// Returns whether all the tunnel's output is in frames.

@@ -51,6 +51,10 @@ pub(crate) struct Connection<E: Endpoint> {
     fault: Option<Fault>,
     /// A deadline has passed, and the next call is to act on that.
     is_expired: bool,
+    /// The length of the ping or the close that the latest call has written.
+    control_len: u8,
+    /// A call has written more than that.
+    has_written_data: bool,
     /// When the client's silence ends the phase.
     deadline: Time,
     /// When a drain stops waiting for the program to take the messages that have arrived.
@@ -66,6 +70,8 @@ impl<E: Endpoint> Connection<E> {
             held_close: None,
             fault: None,
             is_expired: false,
+            control_len: 0,
+            has_written_data: false,
             deadline: service.ping_deadline,
             leave_at: Time::NEVER,
         }
@@ -202,7 +208,14 @@ impl<E: Endpoint> Connection<E> {
         self.deadline = context.service.now + context.service.limits.linger_timeout;
         self.leave_at = Time::NEVER;
         let closed = self.endpoint.close(closed, Some(context));
-        closed.write_frame(&mut context.out.buffer);
+        self.write_control(&mut context.out.buffer, |out| closed.write_frame(out));
+    }
+
+    /// Writes a frame that the end of the connection does not have to wait for.
+    fn write_control(&mut self, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = out.len();
+        write(out);
+        self.control_len += (out.len() - start) as u8;
     }
 
     /// Acts on a fault, the end of the input, a drain and the deadlines.
@@ -244,7 +257,8 @@ impl<E: Endpoint> Connection<E> {
             _ if has_passed(self.deadline) => {
                 self.phase = Phase::Pinged;
                 self.deadline = service.ping_deadline;
-                write_frame(Opcode::Ping, &[], &mut context.out.buffer);
+                let ping = |out: &mut Vec<u8>| write_frame(Opcode::Ping, &[], out);
+                self.write_control(&mut context.out.buffer, ping);
             }
             _ => {}
         }
@@ -273,6 +287,8 @@ impl<E: Endpoint> Tunnel for Connection<E> {
         waker: &Waker,
         context: &mut ConnContext<'_>,
     ) -> Poll<()> {
+        let start = context.out.len();
+        self.control_len = 0;
         if !matches!(self.phase, Phase::Answering | Phase::Closing) {
             match self.converse(input, waker, context) {
                 Ok(stop) => {
@@ -294,6 +310,7 @@ impl<E: Endpoint> Tunnel for Connection<E> {
             *input = &mut [];
         }
         self.is_expired = false;
+        self.has_written_data |= context.out.len() > start + usize::from(self.control_len);
         if self.phase == Phase::Over { Poll::Ready(()) } else { Poll::Pending }
     }
 
@@ -321,6 +338,10 @@ impl<E: Endpoint> Tunnel for Connection<E> {
 
     fn needs_waker(&self) -> bool {
         self.endpoint.needs_waker()
+    }
+
+    fn take_has_written_data(&mut self) -> bool {
+        std::mem::take(&mut self.has_written_data)
     }
 
     fn is_idle(&self) -> bool {

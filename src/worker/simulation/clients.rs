@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::h1;
-use super::record::{Fate, Record, StreamFate};
+use super::record::{Fate, Owed, Record, StreamFate};
 use super::scenario::Scenario;
 use crate::backend::sim::{Network, Path, Wire};
 use crate::sys::Time;
@@ -27,6 +27,11 @@ pub(super) trait Conversation {
     /// How far its protocol may go past the limit on unsent output, besides one body.
     fn extra_output(&self) -> usize {
         0
+    }
+
+    /// How much of the server's `output` a close has to wait for.
+    fn owed(&self, output: &[u8]) -> Owed {
+        Owed { replies: output.len(), answers: output.len() }
     }
 
     /// Says why the connection ended.

@@ -23,7 +23,7 @@ pub(super) fn check_bounds(machine: &Machine) {
         assert_eq!(worker.open, worker.backend.open_connections(), "a slot has leaked");
         assert!(worker.open <= limits.max_connections, "there are too many connections");
         for slot in worker.slots.iter().flatten() {
-            let unsent = slot.out.len() + slot.sending;
+            let unsent = slot.out.len() + slot.delivery.sending();
             assert!(unsent <= most_unsent, "{unsent} bytes are unsent");
             assert!(!slot.out.is_empty() || slot.out.buffer.capacity() == 0, "it keeps a buffer");
         }

@@ -107,7 +107,8 @@ impl Machine {
         let wakers = bells.iter().map(|bell| Arc::clone(bell).into()).collect();
         let limit = scenario.limits.max_connections;
         let balancer = Arc::new(Balancer::new(wakers, Waker::noop().clone(), limit));
-        let mut endpoint = Endpoint::default();
+        let address = Some(([192, 0, 2, 1], 80).into());
+        let mut endpoint = Endpoint { address, ..Endpoint::default() };
         endpoint.layers.proxy = scenario.proxy;
         let options = Options { endpoints: vec![endpoint], ..Options::default() };
 
@@ -233,7 +234,7 @@ impl Machine {
         loop {
             let (at, order) = match self.given {
                 Order::Serve => (self.scenario.drain, Order::Drain),
-                Order::Drain => (self.scenario.stop, Order::Stop),
+                Order::HandOver | Order::Drain => (self.scenario.stop, Order::Stop),
                 Order::Stop => return Time::NEVER,
             };
             if at > network.now {

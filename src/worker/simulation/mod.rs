@@ -153,7 +153,8 @@ fn judge(machine: &Machine, end: Time) -> Outcome {
         let is_crowded = is_place_needed(scenario, &network, wire, closure)
             || is_descriptor_needed(&network, &timelines, closure.at);
         let timeline = &timelines[worker];
-        let record = Record { scenario, wire, timeline, runtime, closure, is_crowded };
+        let owed = client.conversation.owed(&wire.output);
+        let record = Record { scenario, wire, timeline, runtime, closure, owed, is_crowded };
         streams.extend(client.conversation.judge_streams(&record));
         let fate = client.conversation.judge(&record);
         fates.push(fate);

@@ -76,6 +76,15 @@ pub(super) struct Patience {
     pub(super) total: Duration,
 }
 
+/// How much of a connection's output a close has to wait for.
+#[derive(Clone, Copy)]
+pub(super) struct Owed {
+    /// The output up to the last byte of a reply or of a message.
+    pub(super) replies: usize,
+    /// The output up to the last byte that answers the client. The rest is a mere goodbye.
+    pub(super) answers: usize,
+}
+
 /// All that is known of a connection that a worker has served.
 pub(super) struct Record<'a> {
     pub(super) scenario: &'a Scenario,
@@ -84,6 +93,7 @@ pub(super) struct Record<'a> {
     #[cfg_attr(not(feature = "websocket"), expect(dead_code))]
     pub(super) runtime: &'a Runtime,
     pub(super) closure: Closure,
+    pub(super) owed: Owed,
     /// Whether a new connection needed its place or its descriptor when it was closed.
     pub(super) is_crowded: bool,
 }
@@ -99,9 +109,16 @@ impl Record<'_> {
         self.wire.shut.min(self.closure.at)
     }
 
-    /// When the peer had acknowledged all of the output.
+    /// When the peer had acknowledged all of its replies.
     fn acknowledged(&self) -> Time {
-        self.wire.acknowledged.time_of(self.wire.output.len())
+        self.wire.acknowledged.time_of(self.owed.replies)
+    }
+
+    /// When the peer had acknowledged the whole of the last send that holds an answer.
+    fn flushed(&self) -> Time {
+        let mut ends = self.wire.transfers.iter().map(|transfer| transfer.end);
+        let end = ends.find(|&end| end >= self.owed.answers).filter(|_| self.owed.answers > 0);
+        self.wire.acknowledged.time_of(end.unwrap_or(0))
     }
 
     /// When the worker knows of an acknowledgement at the latest. It has to look for them.
@@ -171,6 +188,8 @@ impl Record<'_> {
         let waiting = waiting.expect("it was cut off with nothing left to send");
         let stall = closure.at.since(waiting.queued.max(wire.acknowledged.time_of(taken)));
         let timeout = self.scenario.limits.write_timeout;
+        let is_goodbye = self.sent() != Time::NEVER && self.flushed() + SLACK < closure.at;
+        assert!(!is_goodbye, "a mere goodbye has run into the write timeout");
         assert!(stall + SLACK >= timeout, "it was cut off {stall:?} after it last took output");
         assert!(closure.abort, "a reply that was cut off could pass for whole");
     }
@@ -184,8 +203,11 @@ impl Record<'_> {
     pub(super) fn check_close(&self) {
         let Self { wire, timeline, closure, .. } = *self;
         let destroyed = wire.destroyed.unwrap_or(0);
-        assert!(destroyed == 0, "a reset has destroyed {destroyed} bytes of output");
-        assert!(closure.unacknowledged == 0, "it was closed before its output was acknowledged");
+        let goodbye = wire.output.len() - self.owed.replies;
+        assert!(destroyed <= goodbye, "a reset has destroyed {destroyed} bytes of output");
+        assert!(closure.unacknowledged <= goodbye, "it was closed before a reply was acknowledged");
+        let has_lingered = wire.shut != Time::NEVER || wire.ended <= closure.at;
+        assert!(closure.unacknowledged == 0 || has_lingered, "its goodbye got no time");
         if wire.shut == Time::NEVER {
             return;
         }
@@ -194,7 +216,7 @@ impl Record<'_> {
             Patience { pause: limits.linger_timeout, total: limits.linger_total_timeout };
         let earliest = self.earliest_expiry(wire.shut, patience).min(wire.ended);
         assert!(closure.at + SLACK >= earliest, "it did not linger until {earliest:?}");
-        let flushed = match self.acknowledged() {
+        let flushed = match self.flushed() {
             at if at < wire.shut => wire.shut,
             at => self.noticed(at),
         };
@@ -202,14 +224,17 @@ impl Record<'_> {
         assert!(timeline.is_in_time(closure.at, latest), "it lingered beyond {latest:?}");
     }
 
-    /// Checks the end of a connection that has had nothing to do since `idle`.
-    pub(super) fn check_idle_end(&self, idle: Time, is_shaking_hands: bool) -> Fate {
+    /// Checks the end of a connection that has had nothing to do since `idle`. It `is_new` if it
+    /// has not brought a request.
+    pub(super) fn check_idle_end(&self, idle: Time, is_new: bool, is_shaking_hands: bool) -> Fate {
         let Self { wire, timeline, .. } = *self;
         let (limits, finished) = (&self.scenario.limits, self.finished());
         let unread_since = wire.arrived.time_of(wire.delivered.total_at(finished) + 1);
         assert!(finished <= unread_since + SLACK, "it was closed with input waiting");
 
-        let grace = limits.drain_grace.min(limits.idle_timeout);
+        let grace =
+            limits.drain_grace.max(if is_new { limits.head_timeout } else { Duration::ZERO });
+        let grace = grace.min(limits.idle_timeout);
         let half_closed = wire.ended.max(self.sent());
         let handshake =
             if is_shaking_hands { wire.adopted + limits.head_timeout } else { Time::NEVER };

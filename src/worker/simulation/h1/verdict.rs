@@ -270,6 +270,6 @@ impl<'a> Case<'a> {
         let is_all_answered = delivered.time_of(answered + 1) >= self.record.finished();
         assert!(is_all_answered, "a request was read and never answered");
         let idle = last.map_or(sent, |request| sent.max(delivered.time_of(request.end)));
-        self.record.check_idle_end(idle, delivered.total() < self.script.preface)
+        self.record.check_idle_end(idle, last.is_none(), delivered.total() < self.script.preface)
     }
 }

@@ -71,6 +71,8 @@ pub(super) struct GoAway {
 pub(super) struct Inbox {
     /// How much of the output is in the frames that have been read.
     pub(super) len: usize,
+    /// Where the latest HEADERS or DATA frame ends.
+    pub(super) end_of_replies: usize,
     /// Stream 0 has the connection's credit.
     pub(super) answers: BTreeMap<u32, Answer>,
     pub(super) data: Vec<Data>,
@@ -103,6 +105,7 @@ impl Inbox {
         if matches!(kind, DATA | HEADERS) {
             assert!(answer.over().is_none(), "stream {stream} goes on after its end");
             answer.latest = Some(at);
+            self.end_of_replies = at + 9 + payload.len();
             answer.end = (flags & END_STREAM != 0).then_some(at);
         }
         match (kind, stream) {

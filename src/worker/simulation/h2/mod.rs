@@ -15,7 +15,7 @@ use self::outbox::Outbox;
 use self::script::{Script, Step};
 use self::verdict::Case;
 use super::clients::Conversation;
-use super::record::{Fate, Record, StreamFate};
+use super::record::{Fate, Owed, Record, StreamFate};
 use super::routes::content;
 use super::scenario::Scenario;
 use crate::backend::sim::Wire;
@@ -185,6 +185,16 @@ impl Conversation for Speaker {
     fn extra_output(&self) -> usize {
         // Room for control frames and the starts of responses, and then each stream's head.
         MAX_PAYLOAD + 200 * self.script.requests.len()
+    }
+
+    fn owed(&self, output: &[u8]) -> Owed {
+        let mut inbox = Inbox::default();
+        if output.starts_with(b"H") {
+            inbox.end_of_replies = output.len();
+        } else {
+            inbox.read(output);
+        }
+        Owed { replies: inbox.end_of_replies, answers: inbox.end_of_replies }
     }
 
     fn judge(&self, record: &Record<'_>) -> Fate {

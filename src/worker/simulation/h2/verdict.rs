@@ -132,11 +132,11 @@ impl<'a> Case<'a> {
 
     /// Checks the end of a connection on which the server has sent no frame.
     fn check_preface(&self) -> Fate {
-        let Record { wire, scenario, timeline, .. } = *self.record;
+        let Record { wire, scenario, .. } = *self.record;
         let finished = self.record.finished();
         let whole = wire.arrived.time_of(self.outbox.start + PREFACE.len());
         let patience = scenario.limits.head_timeout.min(scenario.limits.idle_timeout);
-        let due = (wire.adopted + patience).min(timeline.drain);
+        let due = wire.adopted + patience;
         if wire.ended <= finished && whole > wire.ended {
             return Fate::HalfClosed;
         }
@@ -196,6 +196,13 @@ impl<'a> Case<'a> {
             let arrived = wire.arrived.time_of(self.outbox.streams[&request.id].head);
             assert!(arrived >= announced || self.has_stalled(), "{request:?} came before GOAWAY");
         }
+        let patience = scenario.limits.head_timeout.min(scenario.limits.idle_timeout);
+        let first_head = self.outbox.streams.values().next().map(|sent| sent.head);
+        let first_head = self.outbox.units.iter().find(|unit| Some(unit.end) == first_head);
+        let is_used =
+            first_head.is_some_and(|head| wire.delivered.time_of(head.start) <= announced);
+        let may_leave = is_used || announced + SLACK >= wire.adopted + patience;
+        assert!(may_leave, "GOAWAY came before the first request was due");
         if announced >= timeline.drain {
             return Fate::Drained;
         }

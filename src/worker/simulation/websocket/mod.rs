@@ -17,7 +17,7 @@ pub(super) use self::routes::router;
 use self::script::{Due, Outgoing, Script, Step};
 use self::verdict::Case;
 use super::clients::Conversation;
-use super::record::{Fate, Record};
+use super::record::{Fate, Owed, Record};
 use super::scenario::Scenario;
 use crate::backend::sim::Wire;
 use crate::sys::Time;
@@ -154,6 +154,20 @@ impl Conversation for Speaker {
             Form::Task => QUEUE + self.largest,
         };
         queue.min(self.stream.len())
+    }
+
+    fn owed(&self, output: &[u8]) -> Owed {
+        let mut at = frames::end_of_upgrade(output).unwrap_or(output.len());
+        let mut owed = Owed { replies: at, answers: at };
+        while let Some(frame) = frames::parse(output, at) {
+            at = frame.span.end;
+            match frame.opcode {
+                frames::PING | frames::CLOSE => {}
+                frames::PONG => owed.answers = at,
+                _ => owed = Owed { replies: at, answers: at },
+            }
+        }
+        owed
     }
 
     fn judge(&self, record: &Record<'_>) -> Fate {
