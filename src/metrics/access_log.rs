@@ -48,6 +48,11 @@ impl AccessLog {
         let _ = running.send(queues.clone());
         Ok(Self { queues, thread, running: Some(running), ended })
     }
+
+    /// Has the thread follow a rotation now, and not only before its next write.
+    pub(crate) fn reopen(&self) {
+        self.thread.unpark();
+    }
 }
 
 impl Drop for AccessLog {

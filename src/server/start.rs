@@ -14,7 +14,7 @@ use super::config::names::SettingNames;
 use super::error::{ServerError, ServerErrorKind};
 use super::handle::ServerHandle;
 use super::listen::group::ListenerGroup;
-use super::listen::label::Role;
+use super::listen::label::{Origin, Role};
 use super::listen::plan::{self, ListenPlan};
 use super::listen::{given, steering};
 use super::placement;
@@ -23,13 +23,14 @@ use super::supervise::admin::{self, Health};
 use super::supervise::event::{Event, ReadyReport};
 use super::supervise::resources::WorkerResources;
 use super::supervise::shutdown_handle::ShutdownHandle;
-use super::supervise::signals::SignalForwarder;
+use super::supervise::signals::PendingSignals;
 use super::supervise::supervisor::{RunningServer, Supervisor};
 use super::supervise::systemd::Systemd;
 use super::supervise::threads::WorkerThreads;
 use super::supervise::worker_main::{RouterFactory, Worker, WorkerSpec};
-use super::upgrade::attempt;
-use super::upgrade::handover::Predecessor;
+use super::upgrade::attempt::Upgrader;
+use super::upgrade::claim::{UpgradeClaim, UpgradeObstacle};
+use super::upgrade::handover::{Inheritance, Predecessor};
 use crate::backend::{BusyPoll, Setup};
 use crate::config::Backend;
 use crate::metrics::{AccessLog, WorkerMetrics};
@@ -151,6 +152,8 @@ fn assemble(
     predecessor: Option<&Predecessor>,
     embedding: Option<Embedding>,
 ) -> Result<(RunningServer, Backend), ServerError> {
+    let claim = server.upgrade_on_signal.then(UpgradeClaim::take).transpose()?;
+    let signals = PendingSignals::new(&server).map_err(system("cannot handle signals"))?;
     let names = SettingNames::new(&server);
     check::limits(&server, &names)?;
     let busy_poll = check::busy_poll(&server, &names)?;
@@ -170,16 +173,17 @@ fn assemble(
     let connections = server.limits.max_connections.saturating_mul(placement.len());
     sys::raise_descriptor_limit(connections.saturating_add(SPARE_DESCRIPTORS) as u64)
         .map_err(system("cannot read the limit on descriptors"))?;
-    let program = server.upgrade_on_signal.then(attempt::program).transpose();
-    let program = program.map_err(system("cannot find this program on disk, to upgrade it"))?;
+    let Inheritance { listeners, stop_notice } =
+        predecessor.map(Predecessor::inheritance).transpose()?.unwrap_or_default();
+    let upgrader = claim.map(|claim| Upgrader::new(claim, stop_notice)).transpose();
+    let upgrader = upgrader.map_err(system("cannot prepare this program for upgrades"))?;
 
     let (listener, keeper) = embedding.map(|it| (it.listener, it.keeper)).unzip();
     let is_embedded = keeper.is_some();
     let mut plan = match listener {
         Some(listener) => plan_around(listener, &server, &mut placement)?,
         None => {
-            let inherited =
-                predecessor.map_or_else(|| systemd.listeners(), Predecessor::listeners)?;
+            let inherited = if predecessor.is_some() { listeners } else { systemd.listeners()? };
             ListenPlan::new(&server, ListenerGroup::gather(inherited)?)?
         }
     };
@@ -212,7 +216,7 @@ fn assemble(
     let admin = spawner.admin()?;
     let reports = await_reports(&inbox, &events, workers.0.len() + admin.0.len())?;
     let signals =
-        SignalForwarder::start(&server, events.clone()).map_err(system("cannot handle signals"))?;
+        signals.forward(&server, events.clone()).map_err(system("cannot handle signals"))?;
 
     // Up to here, a failure has changed nothing for a predecessor's clients.
     plan::listen(&groups, &server)?;
@@ -238,7 +242,10 @@ fn assemble(
         group.own_file(!systemd.is_present());
     }
     let summary = summary::summarize(&groups, &placement, &reports, busy_poll);
+    let has_fixed_address =
+        groups.iter().any(|group| matches!(group.origin, Origin::Named | Origin::Activated));
     let running = RunningServer {
+        _obstacle: (upgrader.is_none() && has_fixed_address).then(UpgradeObstacle::new),
         rescuer,
         reserve,
         workers,
@@ -250,7 +257,7 @@ fn assemble(
         _signals: signals,
         health,
         server,
-        program,
+        upgrader,
         summary,
         steering,
         events,

@@ -8,12 +8,14 @@ mod admin;
 mod balance;
 #[cfg(feature = "tokio")]
 mod departures;
+mod handover;
 mod load;
 mod proxy;
 mod service;
 mod settings;
 mod shortage;
 mod shutdown;
+mod signals;
 mod stderr;
 mod systemd;
 mod timeouts;

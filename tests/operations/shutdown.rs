@@ -57,7 +57,7 @@ on_both_backends!(
         service.upgrade();
         for count in 1..=2 {
             service.signal_first("TERM");
-            service.await_log("SIGTERM is ignored", count);
+            service.await_log("SIGTERM leaves this process", count);
         }
         assert_eq!(client.send("hi").response().text(), "hi");
         drop(client);

@@ -22,6 +22,8 @@ pub(crate) enum Event {
     #[cfg(feature = "axum")]
     Stop,
     Signal(Signal),
+    /// SIGHUP or SIGUSR1 has arrived.
+    ReopenFiles,
     /// SIGUSR2 has arrived.
     Upgrade,
     /// The new process of an upgrade is ready, or has failed for this reason.
@@ -31,6 +33,7 @@ pub(crate) enum Event {
 /// A signal that asks the server to end.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Signal {
+    /// SIGTERM or SIGQUIT.
     Terminate,
     Interrupt,
 }

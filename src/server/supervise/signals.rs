@@ -5,7 +5,7 @@ use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::Duration;
 
-use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR2};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::{Handle, Signals};
 
 use super::event::{Event, Signal};
@@ -15,30 +15,40 @@ use crate::sys;
 /// How long the program gets to print an error and exit, and stderr then to take more.
 const EXIT_GRACE: Duration = Duration::from_millis(500);
 
-/// The thread that waits for signals. Dropping this ends the thread.
-pub(crate) struct SignalForwarder(Handle);
+/// The signals of a server that is still starting. Those that only ask it to read its files again
+/// are kept for later, where they would end the process. The others still end a start that hangs.
+pub(crate) struct PendingSignals(Option<Signals>);
 
-impl SignalForwarder {
+impl PendingSignals {
+    pub(crate) fn new(server: &Server) -> io::Result<Self> {
+        let early: &[_] = if server.handle_signals { &[SIGHUP, SIGUSR1] } else { &[] };
+        let is_wanted = server.handle_signals || server.upgrade_on_signal;
+        is_wanted.then(|| Signals::new(early)).transpose().map(Self)
+    }
+
     /// Returns `None` if the server handles no signal.
-    pub(crate) fn start(server: &Server, events: Sender<Event>) -> io::Result<Option<Self>> {
-        let mut wanted = Vec::new();
+    pub(crate) fn forward(
+        self,
+        server: &Server,
+        events: Sender<Event>,
+    ) -> io::Result<Option<SignalForwarder>> {
+        let Some(mut signals) = self.0 else { return Ok(None) };
         if server.handle_signals {
-            wanted.extend([SIGTERM, SIGINT]);
+            for signal in [SIGTERM, SIGQUIT, SIGINT] {
+                signals.add_signal(signal)?;
+            }
         }
         if server.upgrade_on_signal {
-            wanted.push(SIGUSR2);
+            signals.add_signal(SIGUSR2)?;
         }
-        if wanted.is_empty() {
-            return Ok(None);
-        }
-        let mut signals = Signals::new(wanted)?;
-        let this = Self(signals.handle());
+        let forwarder = SignalForwarder(signals.handle());
         let forward = move || {
             for signal in signals.forever() {
                 let event = match signal {
+                    SIGHUP | SIGUSR1 => Event::ReopenFiles,
                     SIGUSR2 => Event::Upgrade,
-                    SIGTERM => Event::Signal(Signal::Terminate),
-                    _ => Event::Signal(Signal::Interrupt),
+                    SIGINT => Event::Signal(Signal::Interrupt),
+                    _ => Event::Signal(Signal::Terminate),
                 };
                 if events.send(event).is_err() {
                     return;
@@ -46,9 +56,12 @@ impl SignalForwarder {
             }
         };
         thread::Builder::new().name("corelane-signal".into()).spawn(forward)?;
-        Ok(Some(this))
+        Ok(Some(forwarder))
     }
 }
+
+/// The thread that waits for signals. Dropping this ends the thread.
+pub(crate) struct SignalForwarder(Handle);
 
 impl Drop for SignalForwarder {
     fn drop(&mut self) {
@@ -56,13 +69,13 @@ impl Drop for SignalForwarder {
     }
 }
 
-/// Makes sure that SIGTERM and SIGINT can still end the process after its server has failed.
+/// Makes sure that a signal to stop can still end the process after its server has failed.
 ///
 /// A `main` that returns the error prints it, which blocks for ever if stderr is full. By then the
-/// server's handlers have replaced the default action of both signals. `is_asked_to_end` says that
+/// server's handlers have replaced the default action of those signals. `is_asked_to_end` says that
 /// a signal has already arrived, so none has to be waited for.
 pub(crate) fn exit_if_stderr_blocks(is_asked_to_end: bool) -> io::Result<()> {
-    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let mut signals = Signals::new([SIGTERM, SIGQUIT, SIGINT])?;
     let watch = move || {
         thread::sleep(EXIT_GRACE);
         if !is_asked_to_end {

@@ -1,6 +1,5 @@
 //! The thread that watches the workers, and takes a server from serving to its end.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
@@ -15,7 +14,6 @@ use super::signals::{self, SignalForwarder};
 use super::stall_detector::StallDetector;
 use super::systemd::{Systemd, extend_timeout};
 use super::threads::{ThreadState, WorkerThreads};
-use crate::logging;
 use crate::metrics::AccessLog;
 use crate::server::builder::Server;
 use crate::server::error::{ServerError, ServerErrorKind};
@@ -23,9 +21,11 @@ use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
 use crate::server::listen::steering::SteeringDecision;
 use crate::server::summary::Summary;
-use crate::server::upgrade::attempt::UpgradeAttempt;
+use crate::server::upgrade::attempt::{UpgradeAttempt, Upgrader};
+use crate::server::upgrade::claim::UpgradeObstacle;
 use crate::sys::SuccessorProcess;
 use crate::worker::{Order, Rescuer, Reserve};
+use crate::{logging, transport};
 
 /// How long a worker that is told to stop may close nothing, before it counts as stuck.
 const STUCK_AFTER: Duration = Duration::from_millis(500);
@@ -34,13 +34,18 @@ const FINAL_GRACE: Duration = Duration::from_millis(250);
 /// How often `auto` steering looks at the host again.
 const STEERING_REVIEW: Duration = Duration::from_secs(5);
 
+/// How often a process that has handed over looks whether the service is stopping.
+const STOP_NOTICE_INTERVAL: Duration = Duration::from_millis(250);
+
 /// The phases of a server's end, in order. Any of them may be skipped.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
     Serving,
     /// The shutdown delay: `/ready` fails, and the workers still accept.
     Delaying,
-    /// The workers accept nothing, and finish the requests that are under way.
+    /// A successor accepts, and the workers have the handover timeout to finish their requests.
+    HandedOver,
+    /// The workers accept nothing, and have the shutdown timeout to finish their requests.
     Draining,
     /// The workers close every connection at once.
     Stopping,
@@ -80,8 +85,9 @@ pub(crate) struct RunningServer {
     pub(crate) _signals: Option<SignalForwarder>,
     pub(crate) health: Arc<Health>,
     pub(crate) server: Server,
-    /// The program that an upgrade runs. `None` if the server does not upgrade.
-    pub(crate) program: Option<PathBuf>,
+    /// `None` if the server does not upgrade.
+    pub(crate) upgrader: Option<Upgrader>,
+    pub(crate) _obstacle: Option<UpgradeObstacle>,
     pub(crate) summary: Summary,
     /// A decision for each of the groups that serve, in their order.
     pub(crate) steering: Vec<SteeringDecision>,
@@ -144,6 +150,10 @@ impl Supervisor {
             let message = format!("{stuck} workers are stuck in a handler, and did not stop");
             self.fail(ServerError::new(ServerErrorKind::Worker, message));
         }
+        if self.phase == Phase::HandedOver {
+            // Only requests get the handover timeout.
+            self.enter(Phase::Draining);
+        }
         self.do_shutdown_work();
         match self.running.keeper.take() {
             Some(keeper) => _ = keeper.send(self.running.workers.take_drained()),
@@ -171,7 +181,7 @@ impl Supervisor {
             match self.next_event() {
                 Some(event) => self.handle(event),
                 None if self.phase == Phase::Delaying => self.enter(Phase::Draining),
-                None if self.phase == Phase::Draining => self.enter(Phase::Stopping),
+                None if self.phase < Phase::Stopping => self.enter(Phase::Stopping),
                 // Closing very many connections takes a while.
                 None if self.running.workers.closed() > self.closed => {
                     self.closed = self.running.workers.closed();
@@ -189,7 +199,9 @@ impl Supervisor {
                 if let Err(error) = result {
                     self.fail(error);
                 }
-                self.enter(Phase::Draining);
+                if self.phase < Phase::HandedOver {
+                    self.enter(Phase::Draining);
+                }
             }
             Event::WorkDone => self.running.unfinished_work -= 1,
             Event::Ended(role, index) => self.set_thread_state(role, index, ThreadState::Ended),
@@ -197,6 +209,7 @@ impl Supervisor {
             #[cfg(feature = "axum")]
             Event::Stop => self.enter(Phase::Stopping),
             Event::Signal(signal) => self.handle_signal(signal),
+            Event::ReopenFiles => self.reopen_files(),
             Event::Upgrade => self.begin_upgrade(),
             Event::Successor(result) => self.end_upgrade(result),
             Event::Ready(..) => {}
@@ -205,9 +218,10 @@ impl Supervisor {
 
     fn handle_signal(&mut self, signal: Signal) {
         // To stop a service, systemd sends SIGTERM to each of its processes, and again to those
-        // that outlive the main one. It then waits for them. Neither means that we should hurry.
+        // that outlive the main one. It then waits for them. The second does not mean "at once".
         if signal == Signal::Terminate && self.has_handed_over() {
-            return logging::info!("SIGTERM is ignored: this process has handed over, and drains");
+            logging::info!("SIGTERM leaves this process, which has handed over, time to drain");
+            return self.enter(Phase::Draining);
         }
         if self.is_signalled {
             return self.enter(Phase::Stopping);
@@ -222,8 +236,16 @@ impl Supervisor {
 
     /// Begins to shut down, with the delay if there is one.
     fn begin_shutdown(&mut self) {
-        let has_delay = !self.running.server.shutdown_delay.is_zero();
+        let has_delay = !self.running.server.shutdown_delay.is_zero() && !self.has_handed_over();
         self.enter(if has_delay { Phase::Delaying } else { Phase::Draining });
+    }
+
+    fn reopen_files(&self) {
+        logging::info!("reloading the certificates and reopening the access log");
+        transport::reload_certificates();
+        if let Some(log) = &self.running.access_log {
+            log.reopen();
+        }
     }
 
     fn has_handed_over(&self) -> bool {
@@ -317,8 +339,15 @@ impl Supervisor {
                 self.review_steering();
                 continue;
             }
+            let upgrader =
+                self.running.upgrader.as_ref().filter(|_| self.phase == Phase::HandedOver);
+            if upgrader.is_some_and(|upgrader| upgrader.stop_notice.is_given()) {
+                return Some(Event::Shutdown);
+            }
+            let next_look = upgrader.map(|_| now + STOP_NOTICE_INTERVAL);
             let next_check = self.stall_detector.as_ref().map(|it| it.next);
-            let wake = [self.deadline, next_check, self.next_review].into_iter().flatten().min();
+            let wake = [self.deadline, next_check, next_look, self.next_review];
+            let wake = wake.into_iter().flatten().min();
             let timeout = wake.map_or(Duration::MAX, |at| at.saturating_duration_since(now));
             if let Ok(event) = self.running.inbox.recv_timeout(timeout) {
                 return Some(event);
@@ -352,18 +381,28 @@ impl Supervisor {
         if phase <= self.phase {
             return;
         }
-        self.phase = phase;
+        let earlier = std::mem::replace(&mut self.phase, phase);
         // After a handover the service is as ready as before, whichever process is asked.
         if !self.has_handed_over() {
             self.running.health.set_stopping();
         }
         let delay = self.running.server.shutdown_delay;
-        let timeout = self.running.server.limits.shutdown_timeout;
+        let limits = &self.running.server.limits;
         let (status, time, order) = match phase {
             Phase::Serving | Phase::Delaying => {
                 (format!("not ready; draining in {}", format_duration(delay)), delay, None)
             }
-            Phase::Draining => ("draining".into(), timeout, Some(Order::Drain)),
+            Phase::HandedOver => {
+                let time = limits.handover_timeout;
+                let status = format!("finishing requests for up to {}", format_duration(time));
+                (status, time, Some(Order::HandOver))
+            }
+            Phase::Draining if earlier == Phase::HandedOver => (
+                "draining".into(),
+                limits.shutdown_timeout.min(self.time_left()),
+                Some(Order::Drain),
+            ),
+            Phase::Draining => ("draining".into(), limits.shutdown_timeout, Some(Order::Drain)),
             Phase::Stopping => ("stopping".into(), STUCK_AFTER, Some(Order::Stop)),
         };
         logging::info!("{status}");
@@ -376,6 +415,11 @@ impl Supervisor {
             self.running.rescuer = None;
             self.running.groups.retain(|group| group.role == Role::Admin);
             self.running.workers.order(order);
+            // A failure here is no reason to cut off the transfers of earlier processes.
+            let is_stop = !self.has_handed_over() && self.error.is_none();
+            if let Some(upgrader) = self.running.upgrader.as_ref().filter(|_| is_stop) {
+                upgrader.stop_notice.give();
+            }
         }
         if self.upgrade.take().is_some() {
             logging::warn!("the upgrade is called off, since the server is stopping");
@@ -391,17 +435,17 @@ impl Supervisor {
             };
             return logging::warn!("SIGUSR2 is ignored: {why}");
         }
-        let RunningServer { program, groups, events, server, reserve, .. } = &self.running;
-        let Some(program) = program else { return };
+        let RunningServer { upgrader, groups, events, server, reserve, .. } = &self.running;
+        let Some(upgrader) = upgrader else { return };
         let time = server.upgrade_timeout;
-        let status = format!("upgrading to {program:?}");
+        let status = format!("upgrading to {:?}", upgrader.program);
         logging::info!("{status}");
         let mut states = vec![NotifyState::Reloading, extend_timeout(time)];
         states.extend(NotifyState::monotonic_usec_now());
         self.report(&states, &status);
         let events = events.clone();
         let on_end = move |result| _ = events.send(Event::Successor(result));
-        match UpgradeAttempt::begin(program, groups, time, on_end, reserve.as_deref()) {
+        match UpgradeAttempt::begin(upgrader, groups, time, on_end, reserve.as_deref()) {
             Ok(upgrade) => self.upgrade = Some(upgrade),
             Err(why) => self.report_failed_upgrade(&why),
         }
@@ -428,11 +472,10 @@ impl Supervisor {
             group.own_file(false);
         }
         self.running.admin.order(Order::Drain);
-        self.enter(Phase::Draining);
+        self.enter(Phase::HandedOver);
     }
 
-    /// Logs a failed upgrade. `systemctl reload` succeeds either way, so the status line must show
-    /// the failure.
+    /// Logs a failed upgrade. deploy/corelane-reload reads the status line, and fails with it.
     fn report_failed_upgrade(&self, why: &str) {
         let status = format!("upgrade failed: {why}; the old process serves on");
         logging::error!("{status}");

@@ -13,7 +13,9 @@ use std::{env, fs, io};
 
 use socket2::{Domain, Socket, Type};
 
+use super::claim::{UpgradeClaim, UpgradeObstacle};
 use super::handover::{self, HandoverError};
+use super::stop_notice::StopNotice;
 use crate::server::config::env::HANDOVER_VARIABLE;
 use crate::server::listen::group::{LabeledSocket, ListenerGroup};
 use crate::sys::{self, SuccessorProcess};
@@ -22,9 +24,24 @@ use crate::worker::Reserve;
 /// How long a successor that has failed gets to exit, and so to print why.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 
+/// What a server needs in order to upgrade.
+pub(crate) struct Upgrader {
+    pub(crate) program: PathBuf,
+    pub(crate) stop_notice: Arc<StopNotice>,
+    _claim: UpgradeClaim,
+}
+
+impl Upgrader {
+    /// `stop_notice` is that of the predecessor, if there is one.
+    pub(crate) fn new(claim: UpgradeClaim, stop_notice: Option<StopNotice>) -> io::Result<Self> {
+        let stop_notice = Arc::new(stop_notice.map_or_else(StopNotice::new, Ok)?);
+        Ok(Self { program: program()?, stop_notice, _claim: claim })
+    }
+}
+
 /// The path that this program was started by. If a symbolic link in it is pointed at another
 /// release, an upgrade follows it.
-pub(crate) fn program() -> io::Result<PathBuf> {
+fn program() -> io::Result<PathBuf> {
     let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
     let is_usable = |path: &PathBuf| match path.is_absolute() {
         true => !path.starts_with("/dev/fd") && !path.starts_with("/proc"),
@@ -43,7 +60,7 @@ pub(crate) struct UpgradeAttempt {
 impl UpgradeAttempt {
     /// Starts the successor. Another thread calls `on_end` when it is ready or has failed.
     pub(crate) fn begin(
-        program: &Path,
+        Upgrader { program, stop_notice, .. }: &Upgrader,
         groups: &[ListenerGroup],
         time: Duration,
         on_end: impl FnOnce(Result<SuccessorProcess, String>) + Send + 'static,
@@ -55,6 +72,12 @@ impl UpgradeAttempt {
                 .into());
         }
         crate::transport::check_certificates_for_upgrade()?;
+        if UpgradeObstacle::exists() {
+            return Err("another server of this process holds an address that the new process \
+                        could not bind, so restart instead, or give one server all the addresses"
+                .into());
+        }
+        let stop_notice = Arc::clone(stop_notice);
         let listeners = groups.iter().flat_map(|group| &group.listeners);
         let listeners: Vec<_> = listeners
             .map(|it| LabeledSocket { label: it.label, socket: Arc::clone(&it.socket) })
@@ -71,7 +94,7 @@ impl UpgradeAttempt {
             let channel = Arc::new(ours);
             let ours = Arc::clone(&channel);
             let thread = thread::Builder::new().name("corelane-trial".into()).spawn(move || {
-                let offered = handover::offer(&ours, &listeners, time);
+                let offered = handover::offer(&ours, &listeners, &stop_notice, time);
                 drop(listeners);
                 on_end(accept_or_explain(successor, offered, time));
             })?;

@@ -6,9 +6,10 @@
 //!
 //! | from | message | meaning |
 //! |---|---|---|
-//! | new | `hello 1` | the versions that it speaks, with spaces between |
-//! | old | `version 1` | the one that they use |
+//! | new | `hello 1 2` | the versions that it speaks, with spaces between |
+//! | old | `version 2` | the latest that both speak |
 //! | old | `listener LABEL` | comes with a descriptor, once for each listener |
+//! | old | `stop-notice` | comes with the eventfd of the [`StopNotice`]; not in version 1 |
 //! | old | `end` | there are no more |
 //! | new | `ready`, or `failed WHY` | every worker is built, or the start has failed |
 //! | old | `go` | the new one is the service now, and the old one drains |
@@ -23,13 +24,15 @@ use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
+use super::stop_notice::StopNotice;
 use crate::server::config::env::HANDOVER_VARIABLE;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::group::LabeledSocket;
 use crate::server::listen::label::Label;
 use crate::sys;
 
-const VERSION: &str = "1";
+/// The oldest comes first.
+const VERSIONS: [&str; 2] = ["1", "2"];
 
 /// The value of [`HANDOVER_VARIABLE`] for the successor's end of the socket.
 pub(crate) fn describe(end: &Socket) -> io::Result<String> {
@@ -59,6 +62,7 @@ impl From<io::Error> for HandoverError {
 pub(crate) fn offer(
     channel: &Socket,
     listeners: &[LabeledSocket],
+    stop_notice: &StopNotice,
     time: Duration,
 ) -> Result<(), HandoverError> {
     let began = Instant::now();
@@ -80,14 +84,19 @@ pub(crate) fn offer(
     };
 
     let versions = expect("hello")?;
-    if !versions.split(' ').any(|version| version == VERSION) {
+    let is_shared = |ours: &&str| versions.split(' ').any(|theirs| theirs == *ours);
+    let Some(version) = VERSIONS.into_iter().rfind(is_shared) else {
         return Err(HandoverError::Other(format!(
-            "it speaks handover version {versions:?} and this process {VERSION:?}, so restart instead"
+            "it speaks handover version {versions:?} and this process {:?}, so restart instead",
+            VERSIONS.join(" ")
         )));
-    }
-    send(&format!("version {VERSION}"), None)?;
+    };
+    send(&format!("version {version}"), None)?;
     for LabeledSocket { label, socket } in listeners {
         send(&format!("listener {label}"), Some(socket.as_fd()))?;
+    }
+    if version != "1" {
+        send("stop-notice", Some(stop_notice.as_fd()))?;
     }
     send("end", None)?;
     expect("ready").map(drop)
@@ -101,6 +110,13 @@ pub(crate) fn commit(channel: &Socket) -> io::Result<()> {
     sys::send_message(channel, "go", None)
 }
 
+/// What a process is given by the one before it.
+#[derive(Default)]
+pub(crate) struct Inheritance {
+    pub(crate) listeners: Vec<LabeledSocket>,
+    pub(crate) stop_notice: Option<StopNotice>,
+}
+
 /// The old process, as the new one sees it.
 pub(crate) struct Predecessor(Socket);
 
@@ -112,25 +128,26 @@ impl Predecessor {
         sys::take_inherited_socket(fd.parse().ok()?, inode.parse().ok()?).map(Self)
     }
 
-    pub(crate) fn listeners(&self) -> Result<Vec<LabeledSocket>, ServerError> {
-        self.receive_listeners().map_err(|error| {
+    pub(crate) fn inheritance(&self) -> Result<Inheritance, ServerError> {
+        self.receive_inheritance().map_err(|error| {
             ServerError::caused_by(ServerErrorKind::Listen, "cannot take over the listeners", error)
         })
     }
 
-    fn receive_listeners(&self) -> io::Result<Vec<LabeledSocket>> {
-        sys::send_message(&self.0, &format!("hello {VERSION}"), None)?;
+    fn receive_inheritance(&self) -> io::Result<Inheritance> {
+        sys::send_message(&self.0, &format!("hello {}", VERSIONS.join(" ")), None)?;
         let listener = |name: &str, fd: Option<OwnedFd>| {
             Some(LabeledSocket { label: Label::parse(name)?, socket: Arc::new(fd?.into()) })
         };
-        let mut listeners = Vec::new();
+        let Inheritance { mut listeners, mut stop_notice } = Inheritance::default();
         loop {
             let (message, fd) = sys::receive_message(&self.0)?;
             let unexpected = || io::Error::other(format!("the old process said {message:?}"));
             match message.split_once(' ').unwrap_or((&message, "")) {
-                ("version", VERSION) => {}
+                ("version", version) if VERSIONS.contains(&version) => {}
                 ("listener", name) => listeners.push(listener(name, fd).ok_or_else(unexpected)?),
-                ("end", _) => return Ok(listeners),
+                ("stop-notice", _) => stop_notice = Some(fd.ok_or_else(unexpected)?.into()),
+                ("end", _) => return Ok(Inheritance { listeners, stop_notice }),
                 ("", _) => return Err(io::Error::other("the old process has given up")),
                 _ => return Err(unexpected()),
             }
