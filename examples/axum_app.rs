@@ -39,7 +39,7 @@ async fn write_note(State(notes): State<Notes>, Path(id): Path<u8>, text: String
 }
 
 fn main() -> Result<(), ServerError> {
-    env_logger::init_from_env(env_logger::Env::default().default_filter_or("info"));
+    env_logger::Builder::new().parse_filters(&corelane::log_filter()?).init();
 
     // As in `axum::serve`, this makes each handler's service once, and not for every request.
     let app = app().with_state(());

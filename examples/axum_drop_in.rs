@@ -41,7 +41,8 @@ async fn write_note(State(notes): State<Notes>, Path(id): Path<u8>, text: String
 
 #[tokio::main]
 async fn main() -> std::io::Result<()> {
-    env_logger::init_from_env(env_logger::Env::default().default_filter_or("info"));
+    let filter = corelane::log_filter().map_err(std::io::Error::other)?;
+    env_logger::Builder::new().parse_filters(&filter).init();
 
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;

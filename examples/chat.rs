@@ -22,7 +22,7 @@ struct Line<'a> {
 }
 
 fn main() -> Result<(), ServerError> {
-    env_logger::init_from_env(env_logger::Env::default().default_filter_or("info"));
+    env_logger::Builder::new().parse_filters(&corelane::log_filter()?).init();
 
     let room = Broadcast::new();
     Server::from_env()?.handle_signals().upgrade_on_signal().serve(move |_worker| {

@@ -24,7 +24,7 @@ struct Call<'a> {
 }
 
 fn main() -> Result<(), ServerError> {
-    env_logger::init_from_env(env_logger::Env::default().default_filter_or("info"));
+    env_logger::Builder::new().parse_filters(&corelane::log_filter()?).init();
 
     let route = |n| Arc::new(Route { prefix: format!("/route{n}"), calls: AtomicU64::new(0) });
     let routes: Arc<[_]> = (0..1000).map(route).collect();

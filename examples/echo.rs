@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 const MOST_BYTES: usize = 64 << 20;
 
 fn main() -> Result<(), ServerError> {
-    env_logger::init_from_env(env_logger::Env::default().default_filter_or("info"));
+    env_logger::Builder::new().parse_filters(&corelane::log_filter()?).init();
 
     Server::from_env()?.handle_signals().upgrade_on_signal().serve(|_worker| {
         Router::new()

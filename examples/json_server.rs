@@ -9,7 +9,7 @@ struct Message {
 }
 
 fn main() -> Result<(), ServerError> {
-    env_logger::init_from_env(env_logger::Env::default().default_filter_or("info"));
+    env_logger::Builder::new().parse_filters(&corelane::log_filter()?).init();
 
     Server::from_env()?.handle_signals().upgrade_on_signal().serve(|_worker| {
         Router::new()

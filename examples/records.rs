@@ -22,7 +22,7 @@ struct Record {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    env_logger::init_from_env(env_logger::Env::default().default_filter_or("info"));
+    env_logger::Builder::new().parse_filters(&corelane::log_filter()?).init();
 
     let records: Vec<Record> = serde_json::from_str(include_str!("records.json"))?;
     let records: &[Record] = records.leak();

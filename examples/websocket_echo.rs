@@ -4,7 +4,7 @@ use corelane::websocket::{Event, Upgrade};
 use corelane::{Router, Server, ServerError};
 
 fn main() -> Result<(), ServerError> {
-    env_logger::init_from_env(env_logger::Env::default().default_filter_or("info"));
+    env_logger::Builder::new().parse_filters(&corelane::log_filter()?).init();
 
     Server::from_env()?.handle_signals().upgrade_on_signal().serve(|_worker| {
         Router::new().get("/ws", |req, reply| {

@@ -8,6 +8,9 @@ use std::{fmt, io};
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
+pub(super) const ACCEPTED: &str = "an IP address with a port, such as 0.0.0.0:80 or [::]:80, \
+                                   localhost:PORT, :PORT for every address, or unix:PATH";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Address {
     Ip(SocketAddr),
@@ -21,9 +24,7 @@ impl Address {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let scheme = text.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("unix"));
         let Some((_, name)) = scheme else {
-            let accepted = "an IP address with a port, such as 0.0.0.0:80 or [::]:80, localhost:PORT, \
-                            :PORT for every address, or unix:PATH";
-            return parse_ip(text).map(Self::Ip).ok_or_else(|| accepted.into());
+            return parse_ip(text).map(Self::Ip).ok_or_else(|| ACCEPTED.into());
         };
         let address = match name.strip_prefix('@') {
             Some(name) => Self::Abstract(name.into()),
@@ -61,7 +62,7 @@ impl Address {
         if let Self::Ip(address) = self { Some(*address) } else { None }
     }
 
-    /// Whether the two are equal or have the same port, so that one may take the other's settings.
+    /// Whether the two are equal or have the same port, so that one can stand in for the other.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         self == other || self.port().is_some() && self.port() == other.port()
     }

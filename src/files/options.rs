@@ -133,7 +133,7 @@ impl CacheRule {
 
 pub(super) fn check_header(name: &str, value: &str) -> io::Result<()> {
     let parsed = HeaderName::try_from(name)
-        .map_err(|_| invalid(format!("{name:?} is not a header's name")))?;
+        .map_err(|_| invalid("what comes before the value is not a header's name".into()))?;
     if RESERVED_HEADERS.contains(&parsed.as_str()) {
         return Err(invalid(format!("the server sets {name} itself, for each reply")));
     }
@@ -143,9 +143,9 @@ pub(super) fn check_header(name: &str, value: &str) -> io::Result<()> {
 fn check_value(value: &str) -> io::Result<()> {
     match HeaderValue::try_from(value) {
         Ok(_) => Ok(()),
-        Err(_) => Err(invalid(format!(
-            "the value {value:?} holds a control character, or text that is not ASCII"
-        ))),
+        Err(_) => {
+            Err(invalid("the value holds a control character, or text that is not ASCII".into()))
+        }
     }
 }
 

@@ -1,32 +1,18 @@
-//! The settings of a server.
+//! [`Server`]: the methods that set a server up, and those that start it.
 
-use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{Backend, Steering};
+use super::error::ServerError;
+use super::handle::ServerHandle;
+use super::listen::tls::ListenerTls;
+use super::start::{self, Embedding};
+use super::supervise::worker_main::{RouterFactory, Worker};
+use crate::config::{self, Address, Backend, Config, Limits, Origin, Source, Steering, set};
 use crate::metrics::LogFormat;
-use crate::service::Limits;
-#[cfg(feature = "tls")]
-use crate::transport::Tls;
-
-/// An address to listen on, as it was given.
-#[derive(Clone, Debug)]
-pub(crate) struct ListenAddress {
-    pub(crate) address: String,
-    #[cfg(feature = "tls")]
-    pub(crate) tls: Option<Tls>,
-}
-
-impl ListenAddress {
-    pub(crate) fn plain(address: impl ToString) -> Self {
-        Self {
-            address: address.to_string(),
-            #[cfg(feature = "tls")]
-            tls: None,
-        }
-    }
-}
+use crate::router::Router;
 
 /// A server's settings. They are checked when it starts.
 ///
@@ -39,94 +25,39 @@ impl ListenAddress {
 ///     .serve(|_worker| Router::new().get("/", |_req, reply| reply.text("hello")))?;
 /// # Ok::<(), corelane::ServerError>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Server {
-    pub(crate) listen: Vec<ListenAddress>,
-    /// The addresses that the program gave, if `CORELANE_LISTEN` has replaced them.
-    #[cfg(feature = "tls")]
-    pub(crate) declared: Vec<ListenAddress>,
-    /// The TLS settings of the addresses that have none of their own.
-    #[cfg(feature = "tls")]
-    pub(crate) tls: Option<Tls>,
-    #[cfg(feature = "http2")]
-    pub(crate) http2: Option<bool>,
-    pub(crate) proxy_protocol: bool,
-    pub(crate) trusted_proxies: Vec<String>,
-    pub(crate) client_ip_header: String,
-    pub(crate) workers: Option<usize>,
-    pub(crate) cpus: Option<Vec<usize>>,
-    /// Whether workers may be pinned, if the user has said.
-    pub(crate) pin: Option<bool>,
-    pub(crate) backend: Backend,
-    pub(crate) steering: Steering,
-    pub(crate) balance: bool,
-    pub(crate) cancel_on_close: Option<bool>,
-    pub(crate) busy_poll: Duration,
-    pub(crate) busy_poll_budget: u16,
-    pub(crate) busy_poll_prefer: bool,
-    pub(crate) limits: Limits,
-    pub(crate) handle_signals: bool,
-    pub(crate) upgrade_on_signal: bool,
-    pub(crate) upgrade_timeout: Duration,
-    pub(crate) shutdown_delay: Duration,
-    pub(crate) systemd: bool,
-    pub(crate) unix_socket_mode: Option<u32>,
-    pub(crate) admin: Option<String>,
-    pub(crate) stall_timeout: Duration,
-    pub(crate) latency_histogram: bool,
-    pub(crate) access_log: Option<PathBuf>,
-    pub(crate) access_log_format: LogFormat,
-    pub(crate) tiny_buffers: bool,
-    /// The variables that have been applied, with their values, so that an error can name them.
-    pub(crate) variables: BTreeMap<String, String>,
-}
-
-impl Default for Server {
-    fn default() -> Self {
-        Self::new()
-    }
+    config: Config,
+    tls: ListenerTls,
 }
 
 impl Server {
     /// The default settings. It reads no `CORELANE_` variable.
     pub fn new() -> Self {
-        Self {
-            listen: Vec::new(),
-            #[cfg(feature = "tls")]
-            declared: Vec::new(),
-            #[cfg(feature = "tls")]
-            tls: None,
-            #[cfg(feature = "http2")]
-            http2: None,
-            proxy_protocol: false,
-            trusted_proxies: Vec::new(),
-            client_ip_header: "X-Forwarded-For".to_owned(),
-            workers: None,
-            cpus: None,
-            pin: None,
-            backend: Backend::Auto,
-            steering: Steering::Auto,
-            balance: true,
-            cancel_on_close: None,
-            busy_poll: Duration::ZERO,
-            busy_poll_budget: 0,
-            busy_poll_prefer: false,
-            limits: Limits::new(),
-            handle_signals: false,
-            upgrade_on_signal: false,
-            upgrade_timeout: Duration::from_secs(30),
-            shutdown_delay: Duration::ZERO,
-            systemd: true,
-            unix_socket_mode: None,
-            admin: None,
-            stall_timeout: Duration::from_secs(30),
-            latency_histogram: false,
-            access_log: None,
-            access_log_format: LogFormat::Text,
-            tiny_buffers: false,
-            variables: BTreeMap::new(),
-        }
+        Self::default()
+    }
+
+    /// The default settings, with the `CORELANE_` variables applied.
+    ///
+    /// # Errors
+    ///
+    /// See [`with_env`](Self::with_env).
+    pub fn from_env() -> Result<Self, ServerError> {
+        Self::new().with_env()
+    }
+
+    /// Lets the `CORELANE_` variables override what has been set so far.
+    ///
+    /// White space and one pair of quotes around a value are dropped. An empty variable counts as
+    /// unset, except those for TLS and PROXY. An unknown variable is logged as a warning.
+    ///
+    /// # Errors
+    ///
+    /// A value is not valid or needs a feature that is not compiled in, or a `CORELANE_TLS_` variable
+    /// is unknown. The error names the variable, and repeats no value that may be a secret.
+    pub fn with_env(self) -> Result<Self, ServerError> {
+        with_variables(self, std::env::vars_os())
     }
 
     /// Adds an address to listen on, such as `0.0.0.0:80`, `[::1]:0`, `unix:/run/app.sock` or
@@ -135,14 +66,18 @@ impl Server {
     ///
     /// `[::]` takes IPv4 too, unless an IPv4 address with the same port is listed.
     pub fn listen(mut self, address: impl ToString) -> Self {
-        self.listen.push(ListenAddress::plain(address));
+        let address = self.parse(self.config.sources.listen, &address.to_string(), Address::parse);
+        let is_first = self.config.sources.listen.is_default();
+        let earlier = if is_first { Vec::new() } else { self.config.listen.clone() };
+        set!(self.config, listen = earlier.into_iter().chain(address.clone()).collect());
+        self.tls.add_address(address);
         self
     }
 
     /// Makes every address speak TLS, including one that a variable or a socket unit gives.
     #[cfg(feature = "tls")]
-    pub fn tls(mut self, tls: Tls) -> Self {
-        self.tls = Some(tls);
+    pub fn tls(mut self, tls: crate::Tls) -> Self {
+        self.tls.set_common(tls);
         self
     }
 
@@ -153,32 +88,58 @@ impl Server {
     /// many addresses as the program, they are paired in order. If the pairing is still ambiguous,
     /// the start fails.
     #[cfg(feature = "tls")]
-    pub fn listen_tls(mut self, address: impl ToString, tls: Tls) -> Self {
-        self.listen.push(ListenAddress { address: address.to_string(), tls: Some(tls) });
+    pub fn listen_tls(mut self, address: impl ToString, tls: crate::Tls) -> Self {
+        self = self.listen(address);
+        self.tls.set_last(tls);
         self
     }
 
     /// Sets the permissions of a Unix socket's file, such as `0o660`. A client needs write
     /// permission. By default the umask decides.
     pub fn unix_socket_mode(mut self, mode: u32) -> Self {
-        self.unix_socket_mode = Some(mode);
+        set!(self.config, unix_socket_mode = Some(mode));
         self
     }
 
-    /// Sets whether HTTP/2 is spoken, by ALPN and by prior knowledge.
-    ///
-    /// It runs on tokio. So by default it is on for a server that has async handlers, and off for
-    /// one that has only inline ones.
+    /// Sets whether HTTP/2 is spoken, by ALPN and by prior knowledge. It is on by default.
     #[cfg(feature = "http2")]
     pub fn http2(mut self, enabled: bool) -> Self {
-        self.http2 = Some(enabled);
+        set!(self.config, http2 = enabled);
         self
     }
 
     /// Sets whether every connection has to start with a PROXY header, version 1 or 2. Handlers
     /// then see the client that it names. Only a balancer that you trust may reach such a port.
     pub fn proxy_protocol(mut self, required: bool) -> Self {
-        self.proxy_protocol = required;
+        set!(self.config, proxy_protocol = required);
+        self
+    }
+
+    /// Sets the proxies whose word counts for [`client_ip`](crate::Request::client_ip). By default
+    /// there are none.
+    ///
+    /// Each is a network such as `10.0.0.0/8`, one address, or `unix` for the peers of a Unix
+    /// socket. Anything else fails the start.
+    pub fn trusted_proxies(mut self, networks: impl IntoIterator<Item: ToString>) -> Self {
+        let source = self.config.sources.trusted_proxies;
+        let proxies = networks
+            .into_iter()
+            .filter_map(|network| self.parse(source, &network.to_string(), config::parse_proxy))
+            .collect();
+        set!(self.config, trusted_proxies = proxies);
+        self
+    }
+
+    /// Sets the one header in which [trusted proxies](Self::trusted_proxies) report the client
+    /// (`X-Forwarded-For`). It is read as a list of addresses, except that `Forwarded` is read as
+    /// RFC 7239 has it.
+    ///
+    /// Name a header that your proxies always set or append to, or a client can forge it.
+    pub fn client_ip_header(mut self, name: impl AsRef<str>) -> Self {
+        let source = self.config.sources.client_ip_header;
+        if let Some(name) = self.parse(source, name.as_ref(), config::parse_header_name) {
+            set!(self.config, client_ip_header = name);
+        }
         self
     }
 
@@ -187,13 +148,13 @@ impl Server {
     /// By default there is one for each CPU that the process may use, but no more than its
     /// cgroup's quota. They are pinned if there is exactly one for each such CPU.
     pub fn workers(mut self, count: usize) -> Self {
-        self.workers = Some(count);
+        set!(self.config, workers = Some(count));
         self
     }
 
     /// Runs one worker on each of these CPUs, pinned, in this order.
     pub fn cpus(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
-        self.cpus = Some(cpus.into_iter().collect());
+        set!(self.config, cpus = Some(cpus.into_iter().collect()));
         self
     }
 
@@ -204,19 +165,19 @@ impl Server {
     /// starts inherit its one CPU. With `false`, every worker may run on all of the process's CPUs,
     /// [`cpus`](Self::cpus) gives only their number, and nothing is steered.
     pub fn pin(mut self, enabled: bool) -> Self {
-        self.pin = Some(enabled);
+        set!(self.config, pin = enabled);
         self
     }
 
     /// Chooses the backend.
     pub fn backend(mut self, backend: Backend) -> Self {
-        self.backend = backend;
+        set!(self.config, backend = backend);
         self
     }
 
     /// Chooses how a new connection finds its worker.
     pub fn steering(mut self, steering: Steering) -> Self {
-        self.steering = steering;
+        set!(self.config, steering = steering);
         self
     }
 
@@ -224,17 +185,17 @@ impl Server {
     /// steered then goes to a worker that has the fewest connections, and every new connection
     /// avoids a worker that is blocked. Without balancing, the kernel alone chooses the worker.
     pub fn balance(mut self, enabled: bool) -> Self {
-        self.balance = enabled;
+        set!(self.config, balance = enabled);
         self
     }
 
     /// Sets whether an async handler, or the body that it streams, is dropped when its client
     /// closes the connection. [A route](crate::Router::cancel_on_close) can have its own setting.
     ///
-    /// It is off by default, because a client that has only half-closed looks the same, and still
-    /// wants its answer.
+    /// By default only an axum app is dropped, as under axum. Other handlers finish, because a client
+    /// that has only half-closed looks the same, and still wants its answer.
     pub fn cancel_on_close(mut self, enabled: bool) -> Self {
-        self.cancel_on_close = Some(enabled);
+        set!(self.config, cancel_on_close = Some(enabled));
         self
     }
 
@@ -244,26 +205,26 @@ impl Server {
     /// Before Linux 6.9 it needs the epoll backend and the sysctl `net.core.busy_poll` too, and a
     /// warning says what is missing.
     pub fn busy_poll(mut self, time: Duration) -> Self {
-        self.busy_poll = time;
+        set!(self.config, busy_poll = time);
         self
     }
 
     /// Sets how many packets one busy poll may take. Only epoll has a budget, and one above 64
     /// needs `CAP_NET_ADMIN`.
     pub fn busy_poll_budget(mut self, packets: u16) -> Self {
-        self.busy_poll_budget = packets;
+        set!(self.config, busy_poll_budget = packets);
         self
     }
 
     /// Sets whether the NIC's interrupts stay off while a worker keeps polling.
     pub fn busy_poll_prefer(mut self, prefer: bool) -> Self {
-        self.busy_poll_prefer = prefer;
+        set!(self.config, busy_poll_prefer = prefer);
         self
     }
 
     /// Changes limits and timeouts. `change` receives the current limits, and returns the new ones.
     pub fn limits(mut self, change: impl FnOnce(Limits) -> Limits) -> Self {
-        self.limits = change(self.limits);
+        self.config.limits = change(self.config.limits);
         self
     }
 
@@ -277,7 +238,208 @@ impl Server {
     /// There is one exception. If the server ends with an error while stderr is blocked, `main`
     /// could never print that error. Either signal then makes the process exit with status 1.
     pub fn handle_signals(mut self) -> Self {
-        self.handle_signals = true;
+        self.config.handle_signals = true;
         self
     }
+
+    /// Serves `/live`, `/ready` and `/metrics` on this address, which is written as for
+    /// [`listen`](Self::listen). It has a thread of its own, and neither TLS nor a password.
+    pub fn admin(mut self, address: impl ToString) -> Self {
+        let address = self.parse(self.config.sources.admin, &address.to_string(), Address::parse);
+        set!(self.config, admin = address);
+        self
+    }
+
+    /// Sets how long a worker's event loop may be stuck before `/live` and `/ready` answer 503.
+    /// The default is 30 s.
+    pub fn stall_timeout(mut self, time: Duration) -> Self {
+        set!(self.config, stall_timeout = time);
+        self
+    }
+
+    /// Sets whether `/metrics` has a latency histogram. It costs each request a read of the clock.
+    pub fn latency_histogram(mut self, enabled: bool) -> Self {
+        set!(self.config, latency_histogram = enabled);
+        self
+    }
+
+    /// Logs each request to `stdout`, to `stderr`, or to the end of the file at any other path.
+    ///
+    /// No worker waits for the log. Each worker has a queue of 1 MiB, and lines that do not fit are
+    /// dropped and counted. If the file is renamed or removed, its path is opened again.
+    pub fn access_log(mut self, to: impl Into<PathBuf>) -> Self {
+        set!(self.config, access_log = Some(to.into()));
+        self
+    }
+
+    /// Chooses how the access log writes a request.
+    pub fn access_log_format(mut self, format: LogFormat) -> Self {
+        set!(self.config, access_log_format = format);
+        self
+    }
+
+    /// Sets how long the server keeps accepting after SIGTERM or [`shutdown`], while `/ready`
+    /// answers 503, so that a load balancer can notice. By default it drains at once.
+    ///
+    /// [`shutdown`]: crate::ServerHandle::shutdown
+    pub fn shutdown_delay(mut self, time: Duration) -> Self {
+        set!(self.config, shutdown_delay = time);
+        self
+    }
+
+    /// Upgrades on SIGUSR2, without losing a request.
+    ///
+    /// The program is started again from disk, with the same arguments and environment, and its
+    /// server gets these listeners. Once that is ready, this one drains and
+    /// [`serve`](Self::serve) returns `Ok`: the program should then exit. If the new process fails,
+    /// or is not ready [in time](Self::upgrade_timeout), this one logs why and serves on.
+    ///
+    /// The two run side by side for a while, so the program must not need a lock or another port
+    /// to itself. Only one server of a program may ask for this.
+    pub fn upgrade_on_signal(mut self) -> Self {
+        self.config.upgrade_on_signal = true;
+        self
+    }
+
+    /// Sets how long the new process of an upgrade may take to become ready (30 s).
+    pub fn upgrade_timeout(mut self, time: Duration) -> Self {
+        set!(self.config, upgrade_timeout = time);
+        self
+    }
+
+    /// Sets whether this server talks to systemd for the whole process. By default, the first
+    /// server to start does. Without `NOTIFY_SOCKET` and `LISTEN_FDS` the setting has no effect.
+    ///
+    /// The server reports its state, feeds the watchdog, keeps its listeners in the descriptor
+    /// store, and takes ownership of every listening stream socket that systemd passes. Turn this
+    /// off if another part of the program does any of that.
+    pub fn systemd(mut self, enabled: bool) -> Self {
+        self.config.systemd = enabled;
+        self
+    }
+
+    /// Serves until the server is shut down. Each worker calls `router` once, on its own thread.
+    ///
+    /// # Errors
+    ///
+    /// The server could not start, or a worker died.
+    pub fn serve(
+        self,
+        router: impl Fn(&Worker) -> Router + Send + Sync + 'static,
+    ) -> Result<(), ServerError> {
+        self.start(router)?.wait()
+    }
+
+    /// Like [`serve`](Self::serve), but returns as soon as every worker accepts.
+    ///
+    /// # Errors
+    ///
+    /// The server could not start.
+    pub fn start(
+        self,
+        router: impl Fn(&Worker) -> Router + Send + Sync + 'static,
+    ) -> Result<ServerHandle, ServerError> {
+        self.start_with(&RouterFactory::Plain(Arc::new(router)), None)
+    }
+
+    /// Like [`serve`](Self::serve), with a router that is built on the worker's tokio runtime, so
+    /// that it can own a connection pool or start tasks.
+    ///
+    /// # Errors
+    ///
+    /// Also that of `router`.
+    #[cfg(feature = "tokio")]
+    pub fn serve_async(
+        self,
+        router: impl AsyncFn(&Worker) -> Result<Router, crate::BoxError> + Send + Sync + 'static,
+    ) -> Result<(), ServerError> {
+        self.start_async(router)?.wait()
+    }
+
+    /// Like [`serve_async`](Self::serve_async), but returns as soon as every worker accepts.
+    ///
+    /// # Errors
+    ///
+    /// The server could not start, or `router` failed.
+    #[cfg(feature = "tokio")]
+    pub fn start_async(
+        self,
+        router: impl AsyncFn(&Worker) -> Result<Router, crate::BoxError> + Send + Sync + 'static,
+    ) -> Result<ServerHandle, ServerError> {
+        let build = move |worker: &Worker, runtime: &crate::runtime::Runtime| {
+            runtime.block_on(router(worker))
+        };
+        self.start_with(&RouterFactory::Async(Arc::new(build)), None)
+    }
+
+    pub(super) fn start_with(
+        self,
+        factory: &RouterFactory,
+        embedding: Option<Embedding>,
+    ) -> Result<ServerHandle, ServerError> {
+        start::start(self.config, &self.tls, factory, embedding)
+    }
+
+    #[cfg(feature = "axum")]
+    pub(super) fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Parses a method's argument. A method cannot fail, so an error is kept for the start.
+    fn parse<T>(
+        &mut self,
+        setting: Source,
+        text: &str,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Option<T> {
+        let method = Source { origin: Origin::Method, ..setting };
+        let keep_error = |accepted: String| {
+            self.config
+                .parse_errors
+                .insert(setting.variable, config::refusal(method, text, &accepted))
+        };
+        parse(text).map_err(keep_error).ok()
+    }
+}
+
+/// Like [`Server::with_env`], from this environment.
+pub fn with_variables(
+    server: Server,
+    environment: impl IntoIterator<Item = (OsString, OsString)>,
+) -> Result<Server, ServerError> {
+    with_variables_and_flags(server, environment, [])
+}
+
+/// Like [`with_variables`], with the command's flags. Each is given as the variable that it
+/// overrides.
+pub fn with_variables_and_flags(
+    mut server: Server,
+    environment: impl IntoIterator<Item = (OsString, OsString)>,
+    flags: impl IntoIterator<Item = (OsString, OsString)>,
+) -> Result<Server, ServerError> {
+    let Server { config, tls } = &mut server;
+    let variables = environment.into_iter().map(|(name, value)| (name, value, Origin::Variable));
+    let flags = flags.into_iter().map(|(name, value)| (name, value, Origin::Flag));
+    let applied =
+        config::apply_variables(config, variables.chain(flags)).map_err(ServerError::config)?;
+
+    match (config.tls_cert.take(), config.tls_key.take()) {
+        (Some(chain), key) => tls.set_common_files(chain.clone(), key.unwrap_or(chain)),
+        (None, Some(_)) => {
+            let key = config.sources.tls_key;
+            let chain = config.sources.tls_cert.named_like(key);
+            return Err(ServerError::config(format!("{key} is set without {chain}")));
+        }
+        (None, None) => {}
+    }
+    if applied.contains(&config.sources.listen.variable) {
+        tls.replace_addresses(&config.listen)?;
+    }
+    Ok(server)
+}
+
+/// Gives the server the smallest rings and buffer pools that work.
+pub fn with_tiny_buffers(mut server: Server) -> Server {
+    server.config.tiny_buffers = true;
+    server
 }

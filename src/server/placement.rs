@@ -1,32 +1,24 @@
 //! How many workers there are, and which CPUs they are pinned to.
 
-use super::config::names::SettingNames;
-use crate::server::error::ServerError;
+use super::error::ServerError;
+use crate::config::{Config, MAX_WORKERS};
 
-const MAX_WORKERS: usize = 1024;
-
-/// One entry for each worker: its CPU, if it is pinned.
+/// One entry for each worker: its CPU, if it is pinned. `allowed` are the CPUs of the process, and
+/// `quota` is the number of CPUs that its cgroup may keep busy.
 pub(crate) fn place(
-    workers: Option<usize>,
-    cpus: Option<&[usize]>,
+    config: &Config,
     allowed: &[usize],
     quota: Option<usize>,
-    names: &SettingNames,
 ) -> Result<Vec<Option<usize>>, ServerError> {
-    let usable = allowed.len().min(quota.unwrap_or(usize::MAX)).max(1);
-    let count = workers.or(cpus.map(<[_]>::len)).unwrap_or(usable);
-    if !(1..=MAX_WORKERS).contains(&count) {
-        let setting =
-            names.of(if workers.is_some() { "CORELANE_WORKERS" } else { "CORELANE_CPUS" });
-        let accepted = format!("{setting} accepts 1 to {MAX_WORKERS}");
-        return Err(ServerError::config(format!("cannot run {count} workers: {accepted}")));
-    }
+    let usable = allowed.len().min(quota.unwrap_or(usize::MAX)).clamp(1, MAX_WORKERS);
+    let cpus = config.cpus.as_deref();
+    let count = config.workers.or(cpus.map(<[_]>::len)).unwrap_or(usable);
     let pinned = match cpus {
         Some(cpus) if cpus.len() < count => {
             return Err(ServerError::config(format!(
                 "{} asks for {count} workers, but {} names only {}",
-                names.of("CORELANE_WORKERS"),
-                names.of("CORELANE_CPUS"),
+                config.sources.workers,
+                config.sources.cpus,
                 cpus.len()
             )));
         }
@@ -34,19 +26,12 @@ pub(crate) fn place(
         None if count == allowed.len() => allowed,
         None => return Ok(vec![None; count]),
     };
-    match (1..count).find(|&index| pinned[..index].contains(&pinned[index])) {
-        Some(index) => Err(ServerError::config(format!(
-            "CPU {} is named twice in {}",
-            pinned[index],
-            names.of("CORELANE_CPUS")
-        ))),
-        None => Ok(pinned.iter().copied().map(Some).collect()),
-    }
+    Ok(pinned.iter().map(|&cpu| config.pin.then_some(cpu)).collect())
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{ServerError, SettingNames};
+    use super::{Config, ServerError};
 
     fn place(
         workers: Option<usize>,
@@ -54,7 +39,9 @@ mod tests {
         allowed: &[usize],
         quota: Option<usize>,
     ) -> Result<Vec<Option<usize>>, ServerError> {
-        super::place(workers, cpus, allowed, quota, &SettingNames::default())
+        let config = Config { workers, cpus: cpus.map(<[_]>::to_vec), ..Config::default() };
+        config.check().map_err(ServerError::config)?;
+        super::place(&config, allowed, quota)
     }
 
     #[test]

@@ -8,18 +8,17 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use sd_notify::NotifyState;
 use socket2::Socket;
 
-use super::builder::Server;
-use super::config::check;
-use super::config::names::SettingNames;
 use super::error::{ServerError, ServerErrorKind};
 use super::handle::ServerHandle;
 use super::listen::group::ListenerGroup;
 use super::listen::label::{Origin, Role};
 use super::listen::plan::{self, ListenPlan};
+use super::listen::tls::ListenerTls;
 use super::listen::{given, steering};
 use super::placement;
 use super::summary;
 use super::supervise::admin::{self, Health};
+use super::supervise::busy_poll;
 use super::supervise::event::{Event, ReadyReport};
 use super::supervise::resources::WorkerResources;
 use super::supervise::shutdown_handle::ShutdownHandle;
@@ -31,71 +30,14 @@ use super::supervise::worker_main::{RouterFactory, Worker, WorkerSpec};
 use super::upgrade::attempt::Upgrader;
 use super::upgrade::claim::{UpgradeClaim, UpgradeObstacle};
 use super::upgrade::handover::{Inheritance, Predecessor};
-use crate::backend::{BusyPoll, Setup};
-use crate::config::Backend;
+use crate::backend::Setup;
+use crate::config::{Backend, Config};
 use crate::metrics::{AccessLog, WorkerMetrics};
-use crate::router::Router;
 use crate::worker::{Options, Rescuer, Reserve, ReserveUse};
 use crate::{host, logging, sys};
 
 /// The descriptors that are needed besides those of connections.
 const SPARE_DESCRIPTORS: usize = 1024;
-
-impl Server {
-    /// Serves until the server is shut down. Each worker calls `router` once, on its own thread.
-    ///
-    /// # Errors
-    ///
-    /// The server could not start, or a worker died.
-    pub fn serve(
-        self,
-        router: impl Fn(&Worker) -> Router + Send + Sync + 'static,
-    ) -> Result<(), ServerError> {
-        self.start(router)?.wait()
-    }
-
-    /// Like [`serve`](Self::serve), but returns as soon as every worker accepts.
-    ///
-    /// # Errors
-    ///
-    /// The server could not start.
-    pub fn start(
-        self,
-        router: impl Fn(&Worker) -> Router + Send + Sync + 'static,
-    ) -> Result<ServerHandle, ServerError> {
-        start(self, &RouterFactory::Plain(Arc::new(router)), None)
-    }
-
-    /// Like [`serve`](Self::serve), with a router that is built on the worker's tokio runtime, so
-    /// that it can own a connection pool or start tasks.
-    ///
-    /// # Errors
-    ///
-    /// Also that of `router`.
-    #[cfg(feature = "tokio")]
-    pub fn serve_async(
-        self,
-        router: impl AsyncFn(&Worker) -> Result<Router, crate::BoxError> + Send + Sync + 'static,
-    ) -> Result<(), ServerError> {
-        self.start_async(router)?.wait()
-    }
-
-    /// Like [`serve_async`](Self::serve_async), but returns as soon as every worker accepts.
-    ///
-    /// # Errors
-    ///
-    /// The server could not start, or `router` failed.
-    #[cfg(feature = "tokio")]
-    pub fn start_async(
-        self,
-        router: impl AsyncFn(&Worker) -> Result<Router, crate::BoxError> + Send + Sync + 'static,
-    ) -> Result<ServerHandle, ServerError> {
-        let build = move |worker: &Worker, runtime: &crate::runtime::Runtime| {
-            runtime.block_on(router(worker))
-        };
-        start(self, &RouterFactory::Async(Arc::new(build)), None)
-    }
-}
 
 /// What a server gets from a program that has a listener and a runtime of its own.
 #[cfg_attr(not(feature = "axum"), allow(dead_code))]
@@ -106,24 +48,26 @@ pub(super) struct Embedding {
 }
 
 pub(super) fn start(
-    server: Server,
+    config: Config,
+    tls: &ListenerTls,
     factory: &RouterFactory,
     embedding: Option<Embedding>,
 ) -> Result<ServerHandle, ServerError> {
     logging::start().map_err(system("cannot start a thread"))?;
-    let started = start_threads(server, factory, embedding);
+    let started = start_threads(config, tls, factory, embedding);
     logging::flush();
     started
 }
 
 fn start_threads(
-    server: Server,
+    config: Config,
+    tls: &ListenerTls,
     factory: &RouterFactory,
     embedding: Option<Embedding>,
 ) -> Result<ServerHandle, ServerError> {
-    let systemd = Systemd::new(server.systemd).map_err(system("cannot reach systemd"))?;
-    let predecessor = server.upgrade_on_signal.then(Predecessor::find).flatten();
-    let assembled = assemble(server, factory, &systemd, predecessor.as_ref(), embedding);
+    let systemd = Systemd::new(config.systemd).map_err(system("cannot reach systemd"))?;
+    let predecessor = config.upgrade_on_signal.then(Predecessor::find).flatten();
+    let assembled = assemble(config, tls, factory, &systemd, predecessor.as_ref(), embedding);
     let (running, backend) = assembled.inspect_err(|error| match &predecessor {
         Some(predecessor) => predecessor.report_failure(error),
         None => systemd.report(&[], &format!("cannot start: {error}")),
@@ -146,31 +90,23 @@ fn start_threads(
 
 /// Opens the listeners, spawns the workers, and lets them accept once all are ready.
 fn assemble(
-    mut server: Server,
+    mut config: Config,
+    tls: &ListenerTls,
     factory: &RouterFactory,
     systemd: &Systemd,
     predecessor: Option<&Predecessor>,
     embedding: Option<Embedding>,
 ) -> Result<(RunningServer, Backend), ServerError> {
-    let claim = server.upgrade_on_signal.then(UpgradeClaim::take).transpose()?;
-    let signals = PendingSignals::new(&server).map_err(system("cannot handle signals"))?;
-    let names = SettingNames::new(&server);
-    check::limits(&server, &names)?;
-    let busy_poll = check::busy_poll(&server, &names)?;
+    let claim = config.upgrade_on_signal.then(UpgradeClaim::take).transpose()?;
+    let signals = PendingSignals::new(&config).map_err(system("cannot handle signals"))?;
+    config.check().map_err(ServerError::config)?;
+    busy_poll::warn_of_unused_settings(&config);
     let quota = host::cpu_quota(Path::new("/"));
-    let mut placement = placement::place(
-        server.workers,
-        server.cpus.as_deref(),
-        &sys::allowed_cpus(),
-        quota,
-        &names,
-    )?;
-    if server.pin == Some(false) {
-        placement.fill(None);
-    }
+    let mut placement = placement::place(&config, &sys::allowed_cpus(), quota)?;
     let memory = host::memory_limit(Path::new("/")).map_or(usize::MAX, |bytes| bytes as usize);
-    server.limits.default_max_memory(memory / 2 / placement.len());
-    let connections = server.limits.max_connections.saturating_mul(placement.len());
+    config.limits.max_memory.get_or_insert(memory / 2 / placement.len());
+    let config = Arc::new(config);
+    let connections = config.limits.max_connections.saturating_mul(placement.len());
     sys::raise_descriptor_limit(connections.saturating_add(SPARE_DESCRIPTORS) as u64)
         .map_err(system("cannot read the limit on descriptors"))?;
     let Inheritance { listeners, stop_notice } =
@@ -181,45 +117,44 @@ fn assemble(
     let (listener, keeper) = embedding.map(|it| (it.listener, it.keeper)).unzip();
     let is_embedded = keeper.is_some();
     let mut plan = match listener {
-        Some(listener) => plan_around(listener, &server, &mut placement)?,
+        Some(listener) => plan_around(listener, &config, tls, &mut placement)?,
         None => {
             let inherited = if predecessor.is_some() { listeners } else { systemd.listeners()? };
-            ListenPlan::new(&server, ListenerGroup::gather(inherited)?)?
+            ListenPlan::new(&config, tls, ListenerGroup::gather(inherited)?)?
         }
     };
     if predecessor.is_none() {
         discard_stale(&mut plan, systemd);
     }
-    let mut groups = plan.open(&server, placement.len())?;
+    let mut groups = plan.open(&config, placement.len())?;
     let served = || groups.iter().filter(|group| group.role == Role::Serve);
-    let decide = |group| steering::decide(group, server.steering, &placement, &names);
+    let decide = |group| steering::decide(group, &config, &placement);
     let steering = served().map(decide).collect::<Result<Vec<_>, _>>()?;
 
-    let (access_log, health) = open_log_and_metrics(&server, placement.len())?;
+    let (access_log, health) = open_log_and_metrics(&config, placement.len())?;
     let (events, inbox) = mpsc::channel();
     let has_admin = groups.iter().any(|group| group.role == Role::Admin);
-    let reserve = (has_admin || server.upgrade_on_signal).then(Reserve::new).transpose();
+    let reserve = (has_admin || config.upgrade_on_signal).then(Reserve::new).transpose();
     let reserve = reserve.map_err(system("cannot set descriptors aside"))?.map(Arc::new);
     let steered: Vec<_> = steering.iter().map(steering::SteeringDecision::steered).collect();
-    let resources = WorkerResources::new(&server, &groups, Role::Serve, &steered, placement.len())
+    let resources = WorkerResources::new(&config, &groups, Role::Serve, &steered, placement.len())
         .map_err(system("cannot make an eventfd"))?;
     let spawner = Spawner {
-        server: &server,
-        names: &names,
+        config: &config,
         groups: &groups,
         health: &health,
         events: &events,
         reserve: reserve.as_ref(),
         is_embedded,
     };
-    let workers = spawner.workers(&resources, factory, &placement, busy_poll)?;
+    let workers = spawner.workers(&resources, factory, &placement)?;
     let admin = spawner.admin()?;
     let reports = await_reports(&inbox, &events, workers.0.len() + admin.0.len())?;
     let signals =
-        signals.forward(&server, events.clone()).map_err(system("cannot handle signals"))?;
+        signals.forward(&config, events.clone()).map_err(system("cannot handle signals"))?;
 
     // Up to here, a failure has changed nothing for a predecessor's clients.
-    plan::listen(&groups, &server)?;
+    plan::listen(&groups, &config)?;
     for (group, decision) in served().zip(&steering) {
         decision.apply(group)?;
     }
@@ -241,7 +176,7 @@ fn assemble(
         // A stored socket outlives this process, and needs its file.
         group.own_file(!systemd.is_present());
     }
-    let summary = summary::summarize(&groups, &placement, &reports, busy_poll);
+    let summary = summary::summarize(&groups, &placement, &reports, busy_poll::wanted(&config));
     let has_fixed_address =
         groups.iter().any(|group| matches!(group.origin, Origin::Named | Origin::Activated));
     let running = RunningServer {
@@ -256,7 +191,7 @@ fn assemble(
         access_log,
         _signals: signals,
         health,
-        server,
+        config,
         upgrader,
         summary,
         steering,
@@ -270,17 +205,18 @@ fn assemble(
 /// one CPU, so workers stay pinned only if that steers, or if the settings ask for it.
 fn plan_around(
     listener: Socket,
-    server: &Server,
+    config: &Config,
+    tls: &ListenerTls,
     placement: &mut [Option<usize>],
 ) -> Result<ListenPlan, ServerError> {
-    let group = given::adopt(listener, server.steering, placement).map_err(|error| {
+    let group = given::adopt(listener, config.steering, placement).map_err(|error| {
         ServerError::caused_by(ServerErrorKind::Listen, "cannot use the listener", error)
     })?;
     let is_steered = group.listeners.len() > 1;
-    if !is_steered && server.pin.is_none() && server.cpus.is_none() {
+    if !is_steered && config.sources.pin.is_default() && config.cpus.is_none() {
         placement.fill(None);
     }
-    ListenPlan::around(server, group)
+    ListenPlan::around(config, tls, group)
 }
 
 fn system(what: &'static str) -> impl Fn(io::Error) -> ServerError {
@@ -299,21 +235,22 @@ fn discard_stale(plan: &mut ListenPlan, systemd: &Systemd) {
 }
 
 fn open_log_and_metrics(
-    server: &Server,
+    config: &Config,
     workers: usize,
 ) -> Result<(Option<AccessLog>, Arc<Health>), ServerError> {
     let open = |path: &PathBuf| {
-        let what = format!("cannot open the access log {path:?}");
+        // The path is left out, since it may be a secret that was meant for another variable.
+        let what = format!("cannot open the access log that {} names", config.sources.access_log);
         AccessLog::open(path, workers)
             .map_err(|it| ServerError::caused_by(ServerErrorKind::Config, &what, it))
     };
-    let log = server.access_log.as_ref().map(open).transpose()?;
+    let log = config.access_log.as_ref().map(open).transpose()?;
     let metrics = (0..workers).map(|index| {
         let queue =
-            log.as_ref().map(|log| (Arc::clone(&log.queues[index]), server.access_log_format));
-        WorkerMetrics::new(server.latency_histogram, queue)
+            log.as_ref().map(|log| (Arc::clone(&log.queues[index]), config.access_log_format));
+        WorkerMetrics::new(config.latency_histogram, queue)
     });
-    let health = Health::new(metrics.collect(), server.stall_timeout);
+    let health = Health::new(metrics.collect(), config.stall_timeout);
     Ok((log, health))
 }
 
@@ -346,8 +283,7 @@ fn await_reports(
 
 /// What the workers' threads and the admin thread are spawned from.
 struct Spawner<'a> {
-    server: &'a Server,
-    names: &'a SettingNames,
+    config: &'a Arc<Config>,
     groups: &'a [ListenerGroup],
     health: &'a Arc<Health>,
     events: &'a Sender<Event>,
@@ -361,24 +297,17 @@ impl Spawner<'_> {
         resources: &WorkerResources,
         factory: &RouterFactory,
         placement: &[Option<usize>],
-        busy_poll: BusyPoll,
     ) -> Result<WorkerThreads, ServerError> {
         let mut threads = WorkerThreads::default();
         for (index, &cpu) in placement.iter().enumerate() {
             let shutdown = ShutdownHandle::new(self.events.clone());
             let worker = Worker { index, count: placement.len(), cpu, shutdown };
             let mut spec = WorkerSpec {
-                backend: self.server.backend,
-                busy_poll,
-                limits: self.server.limits.clone(),
                 metrics: Arc::clone(&self.health.workers[index]),
-                #[cfg(feature = "http2")]
-                http2: self.server.http2,
-                cancel_on_close: self.server.cancel_on_close,
                 is_embedded: self.is_embedded,
                 ..self.base_spec(resources, Role::Serve, worker, factory.clone())
             };
-            spec.setup.tiny = self.server.tiny_buffers;
+            spec.setup.tiny = self.config.tiny_buffers;
             spec.options.count_local = self.has_admin();
             threads.spawn(format!("corelane-{index}"), spec)?;
         }
@@ -392,7 +321,7 @@ impl Spawner<'_> {
             let factory = RouterFactory::Plain(Arc::new(move |_| admin::router(&health)));
             let shutdown = ShutdownHandle::new(self.events.clone());
             let worker = Worker { index: 0, count: 1, cpu: None, shutdown };
-            let resources = WorkerResources::new(self.server, self.groups, Role::Admin, &[], 1)
+            let resources = WorkerResources::new(self.config, self.groups, Role::Admin, &[], 1)
                 .map_err(system("cannot make an eventfd"))?;
             threads.spawn(
                 "corelane-admin".into(),
@@ -406,8 +335,7 @@ impl Spawner<'_> {
         self.groups.iter().any(|group| group.role == Role::Admin)
     }
 
-    /// Describes a worker for the listeners of `role`, with the admin listener's defaults in place
-    /// of the server's settings.
+    /// Describes a worker for the listeners of `role`.
     fn base_spec(
         &self,
         resources: &WorkerResources,
@@ -418,6 +346,10 @@ impl Spawner<'_> {
         let control = Arc::clone(&resources.controls[worker.index]);
         let listeners = resources.listeners(worker.index);
         let membership = resources.membership(worker.index);
+        let config = match role {
+            Role::Serve => Arc::clone(self.config),
+            Role::Admin => Arc::new(admin::config()),
+        };
         let reserve = match (self.reserve.cloned(), role) {
             (None, _) => ReserveUse::None,
             (Some(reserve), Role::Serve) => ReserveUse::Respects(reserve),
@@ -427,27 +359,20 @@ impl Spawner<'_> {
             role,
             worker,
             factory,
-            backend: Backend::Epoll,
+            config,
             setup: Setup { listeners, bell: Arc::clone(&control.bell), hosted: false, tiny: false },
-            busy_poll: BusyPoll::default(),
-            limits: admin::limits(),
             options: Options {
                 endpoints: resources.endpoints.clone(),
                 count_local: false,
                 reserve,
             },
             membership,
-            cancel_on_close: None,
             is_embedded: false,
-            has_cpu_list: self.server.cpus.is_some(),
             control,
             metrics: WorkerMetrics::new(false, None),
-            #[cfg(feature = "http2")]
-            http2: Some(false),
             #[cfg(feature = "tokio")]
             allowed_cpus: sys::allowed_cpus(),
             events: self.events.clone(),
-            names: self.names.clone(),
         }
     }
 }

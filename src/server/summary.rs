@@ -10,7 +10,7 @@ use super::supervise::event::ReadyReport;
 use crate::backend::BusyPoll;
 use crate::{host, logging};
 
-/// The start-up line, around its words on steering, which may change.
+/// The start-up line, without the part on steering, which may change while the server runs.
 pub(crate) struct Summary {
     before_steering: String,
     after_steering: String,
@@ -18,16 +18,17 @@ pub(crate) struct Summary {
 
 impl Summary {
     pub(crate) fn line(&self, steering: &[SteeringDecision]) -> String {
-        let verdicts = distinct(steering.iter().map(|it| it.verdict.clone()), " and ");
+        let verdicts = join_distinct(steering.iter().map(|decision| decision.verdict.clone()));
         format!("{}; steering {verdicts}; {}", self.before_steering, self.after_steering)
     }
 }
 
-fn distinct(items: impl Iterator<Item = String>, between: &str) -> String {
-    Vec::from_iter(items.collect::<BTreeSet<_>>()).join(between)
+/// Joins the distinct items with "and".
+fn join_distinct(items: impl Iterator<Item = String>) -> String {
+    Vec::from_iter(items.collect::<BTreeSet<_>>()).join(" and ")
 }
 
-/// Logs each distinct warning once, and sums the server up.
+/// Logs each distinct warning once, and makes the start-up line.
 pub(super) fn summarize(
     groups: &[ListenerGroup],
     placement: &[Option<usize>],
@@ -45,7 +46,7 @@ pub(super) fn summarize(
     let admin = if admin.is_empty() { admin } else { format!("; admin {admin}") };
     let cpus = placement.iter().copied().collect::<Option<Vec<_>>>();
     let cpus = cpus.map_or("unpinned".to_owned(), |cpus| host::format_cpu_list(&cpus));
-    let backend = distinct(reports.iter().map(|report| report.backend.to_string()), " and ");
+    let backend = join_distinct(reports.iter().map(|report| report.backend.to_string()));
     let mut polling = "off".to_owned();
     if reports.iter().any(|report| report.busy_polls) {
         polling = format!("{}us", busy_poll.micros);

@@ -13,7 +13,6 @@ mod context;
 mod entry;
 mod exchange;
 mod inline;
-mod limits;
 mod recv_body;
 mod request_log;
 mod responder;
@@ -25,8 +24,6 @@ mod wake;
 pub(crate) use context::ConnContext;
 pub(crate) use entry::{refuse, serve};
 pub(crate) use exchange::{Exchange, Progress};
-pub use limits::Limits;
-pub(crate) use limits::{MAX_TRAILERS, Setting};
 pub(crate) use request_log::RequestLine;
 pub(crate) use responder::Responder;
 #[cfg(feature = "tokio")]
@@ -34,3 +31,8 @@ pub(crate) use state::Executor;
 pub(crate) use state::Service;
 pub(crate) use tunnel::{OpenTunnel, TUNNEL_LOOKAHEAD, Tunnel};
 pub(crate) use wake::{WakeQueue, Wakeup};
+
+pub use crate::config::Limits;
+
+/// The largest trailer section. It is small because trailers are never refused for lack of memory.
+pub(crate) const MAX_TRAILERS: usize = 8 * 1024;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
-use super::limits::Limits;
 use super::wake::WakeQueue;
 use crate::buffer::MemoryAccount;
+use crate::config::Limits;
 use crate::handler::{Error, ReplyState, ResponseFuture, Spares};
 use crate::metrics::{Counters, Observer};
 use crate::router::Route;

@@ -44,7 +44,7 @@ on_both_backends!(
         assert_eq!(Client::connect(server.local_addr()).get("/").status, 200);
         for version in [&version::TLS12, &version::TLS13] {
             let mut client =
-                connect(server.local_addrs()[1], &keys::config(version, &["h2", "http/1.1"]));
+                connect(server.local_addrs()[1], &keys::config(version, &["unknown", "http/1.1"]));
             for size in [0, 1, 16_384, 100_000, 8_000_000] {
                 let body: Vec<_> = (0..size).map(|at| (at % 251) as u8).collect();
                 assert!(client.post("/", &body).body == body);

@@ -17,7 +17,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tungstenite::Message;
 
-use crate::common::{Client, PATIENCE, count_at_standstill, on_both_backends};
+use crate::common::{self, Client, PATIENCE, count_at_standstill, on_both_backends};
 use crate::drop_in::Program;
 use crate::layers::behind_boxes;
 use crate::support::{Count, head, pattern, pause, serve};

@@ -9,7 +9,7 @@
 use corelane::{Server, ServerError};
 
 fn main() -> Result<(), ServerError> {
-    env_logger::init_from_env(env_logger::Env::default().default_filter_or("info"));
+    env_logger::Builder::new().parse_filters(&corelane::log_filter()?).init();
 
     Server::from_env()?.handle_signals().serve(|_worker| corelane_grpc_example::router())
 }

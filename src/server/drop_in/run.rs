@@ -9,11 +9,10 @@ use socket2::Socket;
 use tokio::sync::oneshot;
 
 use super::{BoxFuture, BuildRouter};
-use crate::server::builder::Server;
-use crate::server::config::env::with_variables;
+use crate::server::builder::{Server, with_variables};
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::handle::{ServerHandle, either};
-use crate::server::start::{Embedding, start};
+use crate::server::start::Embedding;
 use crate::server::supervise::shutdown_handle::ShutdownHandle;
 use crate::server::supervise::threads::WorkerThreads;
 use crate::server::supervise::worker_main::RouterFactory;
@@ -32,7 +31,7 @@ pub(super) async fn run(
         Ok(runtime.block_on(async { router(worker) }))
     }));
     let (keeper, drained) = mpsc::channel();
-    let handle = start(server, &factory, Some(Embedding { listener, keeper }))?;
+    let handle = server.start_with(&factory, Some(Embedding { listener, keeper }))?;
 
     let shutdown = ShutDownOnDrop(handle.shutdown_handle());
     let (report, result) = oneshot::channel();
@@ -62,7 +61,7 @@ pub(super) async fn run(
 }
 
 fn apply_variables(server: Server, has_admin: bool) -> Result<Server, ServerError> {
-    if server.upgrade_on_signal {
+    if server.config().upgrade_on_signal {
         return Err(ServerError::config(
             "corelane::serve cannot upgrade on a signal, since the new process could not bind the \
              listener's address: use Server::serve with Router::fallback_service",

@@ -6,3 +6,5 @@ pub(super) mod group;
 pub(super) mod label;
 pub(super) mod plan;
 pub(super) mod steering;
+#[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
+pub(super) mod tls;

@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::bind::{self, BindOptions, SocketFile};
 use super::group::ListenerGroup;
 use super::label::{Origin, Role};
-use crate::config::Address;
+use super::tls::ListenerTls;
+use crate::config::{Address, Config};
 use crate::logging;
-use crate::server::builder::{ListenAddress, Server};
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::transport::Layers;
 
@@ -29,17 +29,22 @@ pub(crate) struct ListenPlan {
 }
 
 impl ListenPlan {
-    pub(crate) fn new(server: &Server, inherited: Vec<ListenerGroup>) -> Result<Self, ServerError> {
+    pub(crate) fn new(
+        config: &Config,
+        tls: &ListenerTls,
+        inherited: Vec<ListenerGroup>,
+    ) -> Result<Self, ServerError> {
         let (activated, mut stale): (Vec<_>, Vec<_>) =
             inherited.into_iter().partition(|group| group.origin == Origin::Activated);
-        let (mut groups, for_all) = wanted(server)?;
+        let common = common_layers(config, tls)?;
+        let mut groups = wanted(config, tls, &common)?;
 
         // A socket unit decides the addresses. The settings of the same port still apply to them.
         let (replaced, kept): (Vec<_>, Vec<_>) =
             groups.into_iter().partition(|it| activated.iter().any(|unit| unit.role == it.role));
         groups = kept;
         for ListenerGroup { address, role, .. } in &replaced {
-            let was_named = *role == Role::Admin || !server.listen.is_empty();
+            let was_named = *role == Role::Admin || !config.sources.listen.is_default();
             if was_named && !activated.iter().any(|unit| unit.address.is_like(address)) {
                 logging::info!("{address} is not opened, since a socket unit gives the addresses");
             }
@@ -53,31 +58,29 @@ impl ListenPlan {
         }
         for mut unit in activated {
             if unit.role == Role::Serve {
-                unit.layers = for_all.clone();
-                #[cfg(feature = "tls")]
-                if let Some(tls) =
-                    crate::server::config::tls_inheritance::for_unit(server, &unit.address)?
-                {
-                    unit.layers.tls = Some(tls.load().map_err(ServerError::config)?);
-                }
+                unit.layers = tls.load_activated(&unit.address, common.clone())?;
             }
             groups.push(unit);
         }
         // An NLB that sends PROXY headers sends them on health checks too, and a scraper does not.
         for admin in groups.iter_mut().filter(|group| group.role == Role::Admin) {
-            admin.layers.proxy_optional = server.proxy_protocol;
+            admin.layers.proxy_optional = config.proxy_protocol;
         }
         Ok(Self { groups, stale, retry_for: RETRY_FOR })
     }
 
     /// The plan for a server that has been [given](super::given) a listener. That one takes the
     /// place of the default address.
-    pub(crate) fn around(server: &Server, given: ListenerGroup) -> Result<Self, ServerError> {
-        let mut plan = Self::new(server, Vec::new())?;
-        if server.listen.is_empty() {
+    pub(crate) fn around(
+        config: &Config,
+        tls: &ListenerTls,
+        given: ListenerGroup,
+    ) -> Result<Self, ServerError> {
+        let mut plan = Self::new(config, tls, Vec::new())?;
+        if config.sources.listen.is_default() {
             plan.groups.retain(|group| group.role != Role::Serve);
         }
-        plan.groups.insert(0, ListenerGroup { layers: common_layers(server)?, ..given });
+        plan.groups.insert(0, ListenerGroup { layers: common_layers(config, tls)?, ..given });
         Ok(plan)
     }
 
@@ -92,7 +95,7 @@ impl ListenPlan {
     /// Makes the sockets that are missing. Those that join a group wait for [`listen`].
     pub(crate) fn open(
         &mut self,
-        server: &Server,
+        config: &Config,
         workers: usize,
     ) -> Result<Vec<ListenerGroup>, ServerError> {
         let mut groups = std::mem::take(&mut self.groups);
@@ -100,8 +103,8 @@ impl ListenPlan {
         for (place, group) in groups.iter_mut().enumerate() {
             let options = BindOptions {
                 only_v6: group.address.port().is_some_and(|port| ports.contains(&port)),
-                backlog: backlog(server),
-                mode: server.unix_socket_mode,
+                backlog: backlog(config),
+                mode: config.unix_socket_mode,
                 retry_for: self.retry_for,
             };
             let count = if group.role == Role::Serve { workers } else { 1 };
@@ -133,20 +136,20 @@ impl ListenPlan {
 ///
 /// This is a step of its own because a socket that has joined a live group gets connections at
 /// once, and would reset them if the start failed after all.
-pub(crate) fn listen(groups: &[ListenerGroup], server: &Server) -> Result<(), ServerError> {
+pub(crate) fn listen(groups: &[ListenerGroup], config: &Config) -> Result<(), ServerError> {
     for group in groups.iter().filter(|group| group.origin != Origin::Activated) {
         for listener in &group.listeners {
             listener
                 .socket
-                .listen(backlog(server))
+                .listen(backlog(config))
                 .map_err(|error| bind::explain(&group.address, error))?;
         }
     }
     Ok(())
 }
 
-fn backlog(server: &Server) -> i32 {
-    server.limits.backlog.try_into().unwrap_or(i32::MAX)
+fn backlog(config: &Config) -> i32 {
+    config.limits.backlog.try_into().unwrap_or(i32::MAX)
 }
 
 /// The ports that have an IPv4 listener. On them, `[::]` must not take IPv4 too.
@@ -200,41 +203,27 @@ fn complete(
     Ok(())
 }
 
-/// Returns an empty group for each address of the settings, and the layers for an address that a
-/// socket unit gives.
-fn wanted(server: &Server) -> Result<(Vec<ListenerGroup>, Layers), ServerError> {
-    #[cfg(feature = "tls")]
-    let load = |tls: &Option<crate::Tls>| {
-        tls.as_ref().map(crate::Tls::load).transpose().map_err(ServerError::config)
-    };
-    let for_all = common_layers(server)?;
-    let group = |text: &str, role| {
-        let address = Address::parse(text).map_err(|accepted| {
-            ServerError::config(format!("cannot listen on {text:?}: it is not {accepted}"))
-        })?;
+/// Returns an empty group for each address of the settings. `common` are the layers of an address
+/// that has no TLS of its own.
+fn wanted(
+    config: &Config,
+    tls: &ListenerTls,
+    common: &Layers,
+) -> Result<Vec<ListenerGroup>, ServerError> {
+    let group = |address: &Address, role| {
         let origin = if address.port() == Some(0) { Origin::Chosen } else { Origin::Named };
-        Ok::<_, ServerError>(ListenerGroup::empty(address, role, origin))
+        ListenerGroup::empty(address.clone(), role, origin)
     };
-    let serve = |listen: &ListenAddress| {
-        let layers = Layers {
-            #[cfg(feature = "tls")]
-            tls: load(&listen.tls)?.or_else(|| for_all.tls.clone()),
-            ..for_all.clone()
-        };
-        Ok(ListenerGroup { layers, ..group(&listen.address, Role::Serve)? })
-    };
-    let default = [ListenAddress::plain("127.0.0.1:8080")];
-    let listed = if server.listen.is_empty() { &default[..] } else { &server.listen };
-    let admin = server.admin.iter().map(|address| group(address, Role::Admin));
-    Ok((listed.iter().map(serve).chain(admin).collect::<Result<_, _>>()?, for_all))
+    let mut groups = Vec::new();
+    for (index, address) in config.listen.iter().enumerate() {
+        let layers = tls.load_listed(index, common.clone())?;
+        groups.push(ListenerGroup { layers, ..group(address, Role::Serve) });
+    }
+    groups.extend(config.admin.iter().map(|address| group(address, Role::Admin)));
+    Ok(groups)
 }
 
-/// The layers of an address that has no settings of its own.
-fn common_layers(server: &Server) -> Result<Layers, ServerError> {
-    Ok(Layers {
-        proxy: server.proxy_protocol,
-        #[cfg(feature = "tls")]
-        tls: server.tls.as_ref().map(crate::Tls::load).transpose().map_err(ServerError::config)?,
-        ..Layers::default()
-    })
+/// The layers of an address that has no TLS of its own.
+fn common_layers(config: &Config, tls: &ListenerTls) -> Result<Layers, ServerError> {
+    tls.load_common(Layers { proxy: config.proxy_protocol, ..Layers::default() })
 }

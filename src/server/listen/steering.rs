@@ -7,8 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::group::ListenerGroup;
-use crate::config::Steering;
-use crate::server::config::names::SettingNames;
+use crate::config::{Config, Sources, Steering};
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::sys::{self, Loopback};
 use crate::worker::Steered;
@@ -37,24 +36,20 @@ enum Mode {
 
 pub(crate) fn decide(
     group: &ListenerGroup,
-    wanted: Steering,
+    config: &Config,
     placement: &[Option<usize>],
-    names: &SettingNames,
 ) -> Result<SteeringDecision, ServerError> {
     let pinned: Option<Vec<usize>> = placement.iter().copied().collect();
     let address = group.address.ip().filter(|_| group.listeners.len() > 1);
-    let (mode, verdict) = match (wanted, address, pinned) {
+    let (mode, verdict) = match (config.steering, address, pinned) {
         (Steering::Off, ..) => (Mode::Off, "off".to_owned()),
         (_, None, _) => (Mode::Off, "off (one listener takes every connection)".to_owned()),
         (Steering::Cpu, _, None) => {
-            let operator = "CORELANE_STEERING=cpu needs pinned workers: name their CPUs in \
-                            CORELANE_CPUS, and leave CORELANE_PIN on";
-            let programmer = "Server::steering(Steering::Cpu) needs pinned workers: name their \
-                              CPUs with Server::cpus, and leave pinning on";
-            return Err(ServerError::config(names.wording(
-                "CORELANE_STEERING",
-                operator,
-                programmer,
+            let Sources { steering, cpus, .. } = *config.sources;
+            return Err(ServerError::config(format!(
+                "{} needs pinned workers: name their CPUs with {}, and leave pinning on",
+                steering.set_to("cpu", "Steering::Cpu"),
+                cpus.named_like(steering),
             )));
         }
         (Steering::Cpu, _, Some(cpus)) => (Mode::On { cpus }, "cpu".to_owned()),

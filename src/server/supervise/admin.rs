@@ -6,10 +6,10 @@ use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 
+use crate::config::{Backend, Config, Limits};
 use crate::handler::{Error, Reply, Sent};
 use crate::metrics::{Page, WorkerMetrics};
 use crate::router::Router;
-use crate::service::Limits;
 
 /// The state that `/live`, `/ready` and `/metrics` report.
 pub(crate) struct Health {
@@ -66,13 +66,14 @@ fn probe_reply(reply: Reply<'_>, state: Result<(), String>, good: &str) -> Resul
     }
 }
 
-/// The admin listener has limits of its own, so that no setting for the service can lock a probe
+/// The admin listener has settings of its own, so that none of the service's can lock a probe
 /// out. A scraper keeps its connection open, and must not hold up the end of the process for long.
-pub(crate) fn limits() -> Limits {
-    Limits::new()
+pub(crate) fn config() -> Config {
+    let limits = Limits::new()
         .max_connections(256)
         .max_head(16 << 10)
         .max_body(4 << 10)
         .drain_grace(Duration::from_millis(250))
-        .shutdown_timeout(Duration::from_secs(1))
+        .shutdown_timeout(Duration::from_secs(1));
+    Config { backend: Backend::Epoll, http2: false, limits, ..Config::default() }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 use std::{fs, io};
 
 use crate::backend::BusyPoll;
-use crate::config::Backend;
-use crate::server::config::names::SettingNames;
+use crate::config::{Backend, Config, Sources};
+use crate::logging;
 use crate::server::error::ServerError;
 use crate::sys::Epoll;
 
@@ -31,14 +31,34 @@ impl BusyPollStatus {
     }
 }
 
+/// The busy polling that the settings ask for.
+pub(crate) fn wanted(config: &Config) -> BusyPoll {
+    if config.busy_poll.is_zero() {
+        return BusyPoll::default();
+    }
+    let micros = config.busy_poll.as_micros() as u32;
+    BusyPoll { micros, budget: config.busy_poll_budget, prefer: config.busy_poll_prefer }
+}
+
+/// Warns of a budget or a preference that has no effect, because busy polling is off.
+pub(crate) fn warn_of_unused_settings(config: &Config) {
+    let Sources { busy_poll, busy_poll_budget, busy_poll_prefer, .. } = *config.sources;
+    let has_budget = config.busy_poll_budget > 0;
+    if config.busy_poll.is_zero() && (has_budget || config.busy_poll_prefer) {
+        let needed =
+            busy_poll.named_like(if has_budget { busy_poll_budget } else { busy_poll_prefer });
+        logging::warn!("the busy-poll budget and preference do nothing without {needed}");
+    }
+}
+
 /// `apply` gives settings to the backend. `hosted` says that the worker runs on tokio.
 pub(crate) fn enable(
-    wanted: BusyPoll,
+    config: &Config,
     backend: Backend,
     hosted: bool,
-    names: &SettingNames,
     apply: impl FnOnce(BusyPoll) -> io::Result<()>,
 ) -> Result<BusyPollStatus, ServerError> {
+    let wanted = wanted(config);
     if wanted.micros == 0 {
         return Ok(BusyPollStatus::default());
     }
@@ -50,7 +70,7 @@ pub(crate) fn enable(
         Err(error) => error,
     };
     if error.raw_os_error() == Some(libc::EPERM) && wanted.budget > 64 {
-        let setting = names.of("CORELANE_BUSY_POLL_BUDGET");
+        let setting = config.sources.busy_poll_budget;
         let message = format!("{setting} accepts at most 64 without CAP_NET_ADMIN");
         return Err(ServerError::config(message));
     }

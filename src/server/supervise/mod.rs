@@ -1,7 +1,7 @@
 //! The threads of a running server, and the supervisor that watches and ends them.
 
 pub(super) mod admin;
-mod busy_poll;
+pub(super) mod busy_poll;
 pub(super) mod event;
 mod gate;
 pub(super) mod latch;

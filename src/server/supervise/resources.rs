@@ -7,10 +7,9 @@ use std::task::Waker;
 use socket2::Socket;
 
 use crate::backend::Listener;
-use crate::config::Address;
+use crate::config::{Address, Config};
+use crate::message::TrustedProxies;
 use crate::metrics::WorkerMetrics;
-use crate::server::builder::Server;
-use crate::server::config::proxies;
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
 use crate::sys::Bell;
@@ -31,7 +30,7 @@ pub(crate) struct WorkerResources {
 impl WorkerResources {
     /// `steered` has an entry for each group of `role`, or none if that role is never steered.
     pub(crate) fn new(
-        server: &Server,
+        config: &Config,
         groups: &[ListenerGroup],
         role: Role,
         steered: &[Steered],
@@ -40,14 +39,18 @@ impl WorkerResources {
         let groups: Vec<_> = groups.iter().filter(|group| group.role == role).collect();
         let controls = (0..workers).map(|_| Control::new()).collect::<io::Result<Vec<_>>>()?;
         let mut balancing = None;
-        if server.balance && workers > 1 {
+        if config.balance && workers > 1 {
             let bell = Arc::new(Bell::new()?);
             let wakers = controls.iter().map(|it| Waker::from(Arc::clone(&it.bell))).collect();
-            let limit = server.limits.max_connections;
+            let limit = config.limits.max_connections;
             let balancer = Balancer::new(wakers, Arc::clone(&bell).into(), limit);
             balancing = Some((Arc::new(balancer), bell));
         }
-        let proxies = proxies::trusted(server).map_err(io::Error::other)?;
+        let proxies = (!config.trusted_proxies.is_empty()).then(|| {
+            let (sources, header) =
+                (config.trusted_proxies.clone(), config.client_ip_header.clone());
+            Arc::new(TrustedProxies { sources, header })
+        });
         let mut endpoints = Vec::new();
         let mut listeners = vec![Vec::new(); workers];
         for (address, group) in groups.iter().enumerate() {

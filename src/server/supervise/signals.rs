@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::{Handle, Signals};
 
 use super::event::{Event, Signal};
-use crate::server::builder::Server;
+use crate::config::Config;
 use crate::sys;
 
 /// How long the program gets to print an error and exit, and stderr then to take more.
@@ -20,25 +20,25 @@ const EXIT_GRACE: Duration = Duration::from_millis(500);
 pub(crate) struct PendingSignals(Option<Signals>);
 
 impl PendingSignals {
-    pub(crate) fn new(server: &Server) -> io::Result<Self> {
-        let early: &[_] = if server.handle_signals { &[SIGHUP, SIGUSR1] } else { &[] };
-        let is_wanted = server.handle_signals || server.upgrade_on_signal;
+    pub(crate) fn new(config: &Config) -> io::Result<Self> {
+        let early: &[_] = if config.handle_signals { &[SIGHUP, SIGUSR1] } else { &[] };
+        let is_wanted = config.handle_signals || config.upgrade_on_signal;
         is_wanted.then(|| Signals::new(early)).transpose().map(Self)
     }
 
     /// Returns `None` if the server handles no signal.
     pub(crate) fn forward(
         self,
-        server: &Server,
+        config: &Config,
         events: Sender<Event>,
     ) -> io::Result<Option<SignalForwarder>> {
         let Some(mut signals) = self.0 else { return Ok(None) };
-        if server.handle_signals {
+        if config.handle_signals {
             for signal in [SIGTERM, SIGQUIT, SIGINT] {
                 signals.add_signal(signal)?;
             }
         }
-        if server.upgrade_on_signal {
+        if config.upgrade_on_signal {
             signals.add_signal(SIGUSR2)?;
         }
         let forwarder = SignalForwarder(signals.handle());

@@ -14,8 +14,8 @@ use super::signals::{self, SignalForwarder};
 use super::stall_detector::StallDetector;
 use super::systemd::{Systemd, extend_timeout};
 use super::threads::{ThreadState, WorkerThreads};
+use crate::config::Config;
 use crate::metrics::AccessLog;
-use crate::server::builder::Server;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
@@ -84,7 +84,7 @@ pub(crate) struct RunningServer {
     pub(crate) access_log: Option<AccessLog>,
     pub(crate) _signals: Option<SignalForwarder>,
     pub(crate) health: Arc<Health>,
-    pub(crate) server: Server,
+    pub(crate) config: Arc<Config>,
     /// `None` if the server does not upgrade.
     pub(crate) upgrader: Option<Upgrader>,
     pub(crate) _obstacle: Option<UpgradeObstacle>,
@@ -164,7 +164,7 @@ impl Supervisor {
         admin.join();
         self.close_access_log();
 
-        if self.error.is_some() && self.running.server.handle_signals {
+        if self.error.is_some() && self.running.config.handle_signals {
             // The error that is being returned matters more than this one.
             let _ = signals::exit_if_stderr_blocks(self.is_signalled || self.has_handed_over());
         }
@@ -236,7 +236,7 @@ impl Supervisor {
 
     /// Begins to shut down, with the delay if there is one.
     fn begin_shutdown(&mut self) {
-        let has_delay = !self.running.server.shutdown_delay.is_zero() && !self.has_handed_over();
+        let has_delay = !self.running.config.shutdown_delay.is_zero() && !self.has_handed_over();
         self.enter(if has_delay { Phase::Delaying } else { Phase::Draining });
     }
 
@@ -283,7 +283,7 @@ impl Supervisor {
         if self.running.unfinished_work == 0 {
             return;
         }
-        let time = self.time_left().max(self.running.server.limits.drain_grace);
+        let time = self.time_left().max(self.running.config.limits.drain_grace);
         self.deadline = Instant::now().checked_add(time);
         self.running.workers.begin_shutdown_work();
         self.supervise_while(|running| running.unfinished_work > 0);
@@ -386,8 +386,8 @@ impl Supervisor {
         if !self.has_handed_over() {
             self.running.health.set_stopping();
         }
-        let delay = self.running.server.shutdown_delay;
-        let limits = &self.running.server.limits;
+        let delay = self.running.config.shutdown_delay;
+        let limits = &self.running.config.limits;
         let (status, time, order) = match phase {
             Phase::Serving | Phase::Delaying => {
                 (format!("not ready; draining in {}", format_duration(delay)), delay, None)
@@ -435,9 +435,9 @@ impl Supervisor {
             };
             return logging::warn!("SIGUSR2 is ignored: {why}");
         }
-        let RunningServer { upgrader, groups, events, server, reserve, .. } = &self.running;
+        let RunningServer { upgrader, groups, events, config, reserve, .. } = &self.running;
         let Some(upgrader) = upgrader else { return };
-        let time = server.upgrade_timeout;
+        let time = config.upgrade_timeout;
         let status = format!("upgrading to {:?}", upgrader.program);
         logging::info!("{status}");
         let mut states = vec![NotifyState::Reloading, extend_timeout(time)];

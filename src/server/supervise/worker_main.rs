@@ -13,15 +13,14 @@ use super::busy_poll::{self, BusyPollStatus};
 use super::event::{Event, ReadyReport};
 use super::gate::{Gate, Runtime};
 use super::shutdown_handle::ShutdownHandle;
-use crate::backend::{self, BusyPoll, EpollBackend, Setup, UringBackend};
-use crate::config::Backend;
+use crate::backend::{self, EpollBackend, Setup, UringBackend};
+use crate::config::{Backend, Config, Limits};
 use crate::handler::panic;
 use crate::metrics::WorkerMetrics;
 use crate::router::{Router, Routes, ShutdownWork};
-use crate::server::config::names::SettingNames;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::label::Role;
-use crate::service::{Limits, Service};
+use crate::service::Service;
 use crate::sys::{self, Time};
 use crate::worker::{self, Control, Membership, Options, Resources};
 
@@ -93,27 +92,18 @@ pub(crate) struct WorkerSpec {
     pub(crate) role: Role,
     pub(crate) worker: Worker,
     pub(crate) factory: RouterFactory,
-    pub(crate) backend: Backend,
+    pub(crate) config: Arc<Config>,
     pub(crate) setup: Setup,
-    pub(crate) busy_poll: BusyPoll,
-    pub(crate) limits: Limits,
     pub(crate) options: Options,
     pub(crate) membership: Option<Membership<Socket>>,
-    pub(crate) cancel_on_close: Option<bool>,
     /// Whether the worker belongs to `corelane::serve`.
     pub(crate) is_embedded: bool,
-    /// Whether the settings name the workers' CPUs.
-    pub(crate) has_cpu_list: bool,
     pub(crate) control: Arc<Control>,
     pub(crate) metrics: Arc<WorkerMetrics>,
-    /// Whether to speak HTTP/2, if the user has said.
-    #[cfg(feature = "http2")]
-    pub(crate) http2: Option<bool>,
     /// The CPUs of the whole process.
     #[cfg(feature = "tokio")]
     pub(crate) allowed_cpus: Vec<usize>,
     pub(crate) events: Sender<Event>,
-    pub(crate) names: SettingNames,
 }
 
 impl WorkerSpec {
@@ -121,7 +111,7 @@ impl WorkerSpec {
         let (role, index, name) = (self.role, self.worker.index, self.name());
         let events = self.events.clone();
         // A program with a runtime of its own expects its end to wait for blocking tasks.
-        let Limits { shutdown_timeout, drain_grace, .. } = self.limits;
+        let Limits { shutdown_timeout, drain_grace, .. } = self.config.limits;
         let grace = if self.is_embedded { shutdown_timeout } else { drain_grace };
         // The runtime is owned here, so that it outlives a loop that fails or panics.
         let mut runtime = None;
@@ -162,7 +152,7 @@ impl WorkerSpec {
         if let Some(runtime) = runtime.as_ref().filter(|_| has_shutdown_work) {
             self.schedule(shutdown_work, runtime, gates);
         }
-        let resources = Resources::new(routes, self.build_service(runtime.is_some()));
+        let resources = Resources::new(routes, self.build_service());
         let (runtime, hosted) = (runtime.as_ref(), runtime.is_some());
         self.setup.hosted = hosted;
 
@@ -170,35 +160,27 @@ impl WorkerSpec {
             ReadyReport::new(backend, warnings, polling, has_shutdown_work)
         };
         let mut warnings = Vec::new();
-        if self.backend != Backend::Epoll {
+        if self.config.backend != Backend::Epoll {
             match UringBackend::new(&self.setup) {
                 Ok(backend) => {
-                    if self.busy_poll.budget > 0 {
+                    if busy_poll::wanted(&self.config).budget > 0 {
                         warnings.push("io_uring has no busy-poll budget, so it is ignored".into());
                     }
                     let apply = |settings| backend.busy_poll(settings);
-                    let polling = busy_poll::enable(
-                        self.busy_poll,
-                        Backend::IoUring,
-                        hosted,
-                        &self.names,
-                        apply,
-                    )?;
+                    let polling = busy_poll::enable(&self.config, Backend::IoUring, hosted, apply)?;
                     let report = report(Backend::IoUring, warnings, &polling);
                     return self.serve(backend, resources, runtime, report, &polling, gates);
                 }
-                Err(why) if self.backend == Backend::Auto => {
+                Err(why) if self.config.backend == Backend::Auto => {
                     warnings.push(format!("{why}; using epoll"))
                 }
                 Err(why) => {
-                    let cure = self.names.wording(
-                        "CORELANE_BACKEND",
-                        "set CORELANE_BACKEND=epoll",
-                        "call Server::backend(Backend::Epoll)",
-                    );
+                    let source = self.config.sources.backend;
+                    let verb = source.spell("set", "call");
+                    let cure = source.set_to("epoll", "Backend::Epoll");
                     return Err(ServerError::new(
                         ServerErrorKind::Backend,
-                        format!("{why}, or {cure}"),
+                        format!("{why}, or {verb} {cure}"),
                     ));
                 }
             }
@@ -207,8 +189,7 @@ impl WorkerSpec {
             ServerError::caused_by(ServerErrorKind::Backend, "cannot set up epoll", error)
         })?;
         let apply = |settings| backend.busy_poll(settings);
-        let polling =
-            busy_poll::enable(self.busy_poll, Backend::Epoll, hosted, &self.names, apply)?;
+        let polling = busy_poll::enable(&self.config, Backend::Epoll, hosted, apply)?;
         let report = report(Backend::Epoll, warnings, &polling);
         self.serve(backend, resources, runtime, report, &polling, gates)
     }
@@ -250,10 +231,10 @@ impl WorkerSpec {
             return Ok(());
         }
         // Without a list, the CPU is one of the process's own, and so only a sandbox can refuse it.
-        let cure = if self.has_cpu_list {
+        let cure = if self.config.cpus.is_some() {
             format!(
                 "{} accepts CPUs that are online and in the process's cpuset, and ",
-                self.names.of("CORELANE_CPUS")
+                self.config.sources.cpus
             )
         } else {
             String::new()
@@ -264,17 +245,12 @@ impl WorkerSpec {
         )))
     }
 
-    #[cfg_attr(not(feature = "http2"), expect(unused_variables))]
-    fn build_service(&mut self, is_async: bool) -> Service {
+    fn build_service(&mut self) -> Service {
         let counters = Arc::clone(&self.metrics.counters);
-        let mut service = Service::new(self.limits.clone(), counters, Time::now());
-        service.cancel_on_close = self.cancel_on_close;
+        let mut service = Service::new(self.config.limits.clone(), counters, Time::now());
+        service.cancel_on_close = self.config.cancel_on_close;
         service.observer = self.metrics.observer();
-        #[cfg(feature = "http2")]
-        {
-            service.http2 = self.http2.unwrap_or(is_async);
-        }
-        #[cfg(feature = "tls")]
+        service.http2 = cfg!(feature = "http2") && self.config.http2;
         for endpoint in &mut self.options.endpoints {
             endpoint.layers.offer(service.http2);
         }

@@ -16,7 +16,7 @@ use socket2::{Domain, Socket, Type};
 use super::claim::{UpgradeClaim, UpgradeObstacle};
 use super::handover::{self, HandoverError};
 use super::stop_notice::StopNotice;
-use crate::server::config::env::HANDOVER_VARIABLE;
+use crate::config::HANDOVER_VARIABLE;
 use crate::server::listen::group::{LabeledSocket, ListenerGroup};
 use crate::sys::{self, SuccessorProcess};
 use crate::worker::Reserve;

@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 use socket2::Socket;
 
 use super::stop_notice::StopNotice;
-use crate::server::config::env::HANDOVER_VARIABLE;
+use crate::config::HANDOVER_VARIABLE;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::group::LabeledSocket;
 use crate::server::listen::label::Label;

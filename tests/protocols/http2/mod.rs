@@ -310,9 +310,9 @@ on_both_backends!(
         });
     }
 
-    fn an_inline_router_speaks_it_only_when_asked(backend: Backend) {
+    fn an_inline_router_speaks_it_unless_it_is_turned_off(backend: Backend) {
         let router = || Router::new().get("/", |_req, reply| reply.text("inline"));
-        let plain = common::start(common::server(backend), router);
+        let plain = common::start(common::server(backend).http2(false), router);
         assert_eq!(
             Client::connect(plain.local_addr())
                 .send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
@@ -320,10 +320,10 @@ on_both_backends!(
                 .status,
             505
         );
-        let asked = common::start(common::server(backend).http2(true), router);
+        let usual = common::start(common::server(backend), router);
         run(async {
             assert_eq!(
-                Peer::connect(asked.local_addr()).await.ask("GET", "/", vec![]).await.body(),
+                Peer::connect(usual.local_addr()).await.ask("GET", "/", vec![]).await.body(),
                 b"inline"
             )
         });

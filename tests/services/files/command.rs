@@ -24,14 +24,76 @@ fn serve(site: &Site) -> Command {
     serve_with(CORELANE, site)
 }
 
+fn help(flag: &str) -> String {
+    String::from_utf8(Command::new(CORELANE).args(["serve", flag]).output().unwrap().stdout)
+        .unwrap()
+}
+
+/// What a command that has to fail says.
+fn complaint(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
 #[test]
-fn every_variable_has_a_flag() {
-    let help = Command::new(CORELANE).args(["serve", "--help"]).output().unwrap().stdout;
-    let help = String::from_utf8(help).unwrap();
-    for (name, _) in corelane::internal::variables() {
-        let flag = name["CORELANE_".len()..].to_lowercase().replace('_', "-");
-        assert!(help.contains(&format!("--{flag} <")), "{name} in {help}");
+fn short_help_fits_on_a_screen() {
+    let help = help("-h");
+    assert!(help.lines().count() <= 24 && help.lines().all(|line| line.len() <= 80), "{help}");
+    for flag in ["--listen", "--tls-cert", "--tls-key", "--workers", "--access-log", "--help"] {
+        assert!(help.contains(flag), "{flag} in {help}");
     }
+}
+
+#[test]
+fn long_help_has_every_setting_with_its_kind_and_default() {
+    let help = help("--help");
+    for setting in corelane::internal::settings() {
+        let heading = format!("--{} <{}>\n", setting.flag(), setting.kind);
+        let (_, rest) = help.split_once(&heading).unwrap_or_else(|| panic!("{heading} in {help}"));
+        let entry =
+            rest.split("\n\n").next().unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+        let default = format!("[default: {}]", setting.default.unwrap_or("unset"));
+        for part in [setting.variable, &setting.accepted, &default] {
+            assert!(entry.contains(part), "{part} in {entry}");
+        }
+    }
+}
+
+#[test]
+fn no_complaint_about_a_flag_repeats_a_secret() {
+    const KEY: &str = "-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----";
+    let site = Site::new();
+    for flags in [
+        &["--tls-key", KEY][..],
+        &["--tls-cert", KEY],
+        &[&format!("--tls-cert={KEY}")],
+        &["--tls-cert", "cert.pem", "hunter2"],
+        &["--password=hunter2"],
+        &["--list=hunter2"],
+        &["--listen", "postgres://app:hunter2@db"],
+        &["--access-log", "/missing/hunter2"],
+        &["--header", "Authorization=hunter2"],
+        &["--header", "Authorization hunter2:b"],
+        &["--header", "Authorization: hunter2\nA: b"],
+    ] {
+        let said = complaint(serve(&site).args(flags));
+        assert!(!said.contains("hunter2"), "{said}");
+    }
+    assert!(complaint(serve(&site).args(["--wrokers", "2"])).contains("'--wrokers'"));
+}
+
+#[test]
+fn log_level_is_read_as_it_was_meant_or_is_an_error() {
+    let site = Site::new();
+    for level in ["\"info\"", "info # or debug", "warning,corelane=notice", ""] {
+        let log = Process::start(serve(&site).env("RUST_LOG", level)).log();
+        assert!(log.contains("listening on"), "{level}: {log}");
+    }
+    let mut quiet = serve(&site);
+    quiet.env("RUST_LOG", "warning").env("CORELANE_WROKERS", "2").args(["--workers", "9999"]);
+    assert!(complaint(&mut quiet).contains("CORELANE_WROKERS is not a setting"));
+    assert!(complaint(serve(&site).env("RUST_LOG", "inof")).contains("RUST_LOG is not valid"));
 }
 
 #[test]
@@ -77,11 +139,6 @@ fn flags_for_a_site_reach_its_files() {
 #[test]
 fn bad_setting_or_folder_is_named() {
     let site = Site::new();
-    let complaint = |command: &mut Command| {
-        let output = command.output().unwrap();
-        assert_eq!(output.status.code(), Some(2));
-        String::from_utf8(output.stderr).unwrap()
-    };
     assert!(
         complaint(serve(&site).args(["--backend", "x"]))
             .contains(r#"--backend is "x", but it accepts"#)
@@ -89,6 +146,8 @@ fn bad_setting_or_folder_is_named() {
     assert!(complaint(serve(&site).env("CORELANE_BACKEND", "x")).contains("CORELANE_BACKEND is"));
     for (flags, expected) in [
         (["--idle-timeout", "0s"], "--idle-timeout accepts a time above zero"),
+        (["--max-body", "0"], "or off"),
+        (["--cpus", "1000"], "--cpus accepts CPUs that are online"),
         (["--fallback", "public/index.html"], "is named from the served folder"),
         (["--not-found", "../secret.txt"], "leaves the served folder"),
         (["--cache-control", "no-cache"], "GLOB=VALUE"),

@@ -1,0 +1,38 @@
+//! Stands in for `tls.rs` in a build without the feature, where no address has TLS.
+
+use std::path::PathBuf;
+
+use crate::config::Address;
+use crate::server::error::ServerError;
+use crate::transport::Layers;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ListenerTls {}
+
+impl ListenerTls {
+    pub(crate) fn set_common_files(&mut self, _chain: PathBuf, _key: PathBuf) {
+        unreachable!("the variables for TLS are refused without the feature");
+    }
+
+    pub(crate) fn add_address(&mut self, _: Option<Address>) {}
+
+    pub(crate) fn replace_addresses(&mut self, _: &[Address]) -> Result<(), ServerError> {
+        Ok(())
+    }
+
+    pub(crate) fn load_common(&self, layers: Layers) -> Result<Layers, ServerError> {
+        Ok(layers)
+    }
+
+    pub(crate) fn load_listed(&self, _: usize, common: Layers) -> Result<Layers, ServerError> {
+        Ok(common)
+    }
+
+    pub(crate) fn load_activated(
+        &self,
+        _: &Address,
+        common: Layers,
+    ) -> Result<Layers, ServerError> {
+        Ok(common)
+    }
+}
