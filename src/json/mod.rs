@@ -5,7 +5,6 @@
 //! `Serialize`, where a field's name is a constant, and it looks at other strings a block at a
 //! time. It hands floats, unusual map keys and serde_json's own private types to serde_json.
 
-mod compound;
 mod integer;
 mod key;
 mod serializer;
@@ -13,20 +12,11 @@ mod string;
 #[cfg(test)]
 mod tests;
 
-use serde::Serialize;
-use serde_json::Result;
-
-use serializer::Serializer;
-
-/// Appends what `serde_json::to_writer` would.
-#[inline]
-pub(crate) fn write<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) -> Result<()> {
-    value.serialize(Serializer { out })
-}
+pub(crate) use serializer::write;
 
 /// Returns what `serde_json::to_vec` would.
 #[cfg(feature = "tokio")]
-pub(crate) fn to_vec<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
+pub(crate) fn to_vec<T: serde::Serialize + ?Sized>(value: &T) -> serde_json::Result<Vec<u8>> {
     /// A thread keeps a buffer of at most this capacity.
     const LARGEST_KEPT: usize = 64 * 1024;
     thread_local! {

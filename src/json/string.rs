@@ -141,7 +141,8 @@ fn is_plain(bytes: &[u8]) -> bool {
     !needs_escape
 }
 
-/// For each byte, the letter that follows the backslash in its escape, or zero if it needs none.
+/// For each byte, the letter that follows the backslash in its escape, or zero if it needs none
+/// (RFC 8259, 7).
 const ESCAPES: &[u8; 256] = &{
     let mut letters = [0; 256];
     let mut byte = 0;
