@@ -87,7 +87,8 @@ impl MemoryAccount {
         self.excess() > 0
     }
 
-    /// Whether a reply is exempt, and `bytes` are enough to be that one.
+    /// Whether a connection that holds `bytes` may hold the largest reply, which
+    /// [`excess`](Self::excess) leaves out.
     pub(crate) fn covers_largest_reply(&self, bytes: usize) -> bool {
         (1..=bytes).contains(&self.largest_reply.load(Relaxed))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::account::MemoryAccount;
 use super::reservation::Reservation;
 
-/// Used bytes up to this many are not worth giving back.
+/// The buffer is shrunk only once more than this many bytes at its front are used up.
 const SLACK: usize = 16 * 1024;
 
 #[derive(Debug)]
@@ -38,7 +38,8 @@ impl Backlog {
 
     /// Appends `bytes`, and returns all the input that is unused.
     pub(crate) fn push(&mut self, bytes: &[u8]) -> &mut [u8] {
-        // Moving no more than was used keeps the work linear.
+        // The unused bytes move to the front only if they are no more than the used ones, so the
+        // total of copying stays linear.
         if !bytes.is_empty() && self.start >= self.unused().len() {
             self.bytes.drain(..std::mem::take(&mut self.start));
         }

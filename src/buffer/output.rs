@@ -7,7 +7,7 @@ use super::chunk::{BodyChunk, FileChunk};
 use super::reservation::Reservation;
 
 /// Shorter than this, a chunk is cheaper to copy than to send from where it is.
-const WORTH_SHARING: usize = 16 * 1024;
+const SMALLEST_SPLICE: usize = 16 * 1024;
 
 /// A buffer of outgoing bytes, with at most one large chunk spliced into it.
 #[derive(Debug, Default)]
@@ -37,14 +37,14 @@ impl Output {
         self.buffer.is_empty() && self.splice.is_none()
     }
 
-    /// Empties it, and keeps the buffer's capacity.
+    /// Empties the output, and keeps the buffer's capacity.
     #[inline]
     pub fn clear(&mut self) {
         self.buffer.clear();
         self.splice = None;
     }
 
-    /// Leaves it without a buffer.
+    /// Moves the content out, and leaves an output that has no allocation.
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Self {
         // Field by field: one wide copy would stall on the length that has just been stored.
@@ -55,7 +55,7 @@ impl Output {
     ///
     /// # Panics
     ///
-    /// If it holds a file, which only output that goes straight to a socket does.
+    /// If the output holds a file, which only output that goes straight to a socket does.
     pub fn parts(&self, mut offset: usize) -> [&[u8]; 3] {
         let parts: [&[u8]; 3] = match self.splice.as_deref() {
             Some(Splice { at, chunk: BodyChunk::Memory(shared), .. }) => {
@@ -71,7 +71,7 @@ impl Output {
         })
     }
 
-    /// The file, if it holds one, with the bytes before and after it.
+    /// The spliced file, if there is one, with the bytes before and after it.
     pub(crate) fn around_file(&self) -> Option<(&[u8], &FileChunk, &[u8])> {
         let Splice { at, chunk: BodyChunk::File(file), .. } = self.splice.as_deref()? else {
             return None;
@@ -107,7 +107,7 @@ impl Output {
     #[inline]
     pub(crate) fn push_chunk(&mut self, chunk: BodyChunk, memory: &Arc<MemoryAccount>) {
         match chunk {
-            BodyChunk::Memory(bytes) if bytes.len() < WORTH_SHARING || self.has_splice() => {
+            BodyChunk::Memory(bytes) if bytes.len() < SMALLEST_SPLICE || self.has_splice() => {
                 self.push(&bytes);
             }
             chunk => {

@@ -1,16 +1,16 @@
 //! Output buffers. A connection has one only while it has something to send.
 
-use super::Output;
+use super::output::Output;
 
 /// The capacity that the pool keeps in all. Buffers beyond it are freed.
 const POOL_BYTES: usize = 4 << 20;
 /// A larger buffer is freed too, so that one large reply does not pin its memory.
-const LARGEST: usize = 256 << 10;
-const FRESH: usize = 512;
+const LARGEST_KEPT: usize = 256 << 10;
+const INITIAL_CAPACITY: usize = 512;
 
 #[derive(Default)]
 pub(crate) struct Pool {
-    /// A stack, so that the buffer in the cache is the next one out.
+    /// A stack, so that the next buffer out is likely to be in the CPU's cache.
     buffers: Vec<Vec<u8>>,
     bytes: usize,
     /// The capacity that has been freed instead of kept.
@@ -27,7 +27,7 @@ impl Pool {
                     self.bytes -= buffer.capacity();
                     buffer
                 }
-                None => Vec::with_capacity(FRESH),
+                None => Vec::with_capacity(INITIAL_CAPACITY),
             };
         }
     }
@@ -35,7 +35,7 @@ impl Pool {
     #[inline(always)]
     pub(crate) fn put(&mut self, output: Output) {
         let mut buffer = output.buffer;
-        if (1..=LARGEST).contains(&buffer.capacity())
+        if (1..=LARGEST_KEPT).contains(&buffer.capacity())
             && self.bytes + buffer.capacity() <= POOL_BYTES
         {
             buffer.clear();
