@@ -137,7 +137,8 @@ impl Machine for System {
             return Err(HostError::Unsupported(format!("{program} is not run under --root")));
         }
         // An ordinary user's PATH lacks the sbin folders, though reading needs no privilege.
-        let mut path = env::var_os("PATH").filter(|p| !p.is_empty()).unwrap_or("/usr/bin".into());
+        let mut path =
+            env::var_os("PATH").filter(|path| !path.is_empty()).unwrap_or("/usr/bin".into());
         path.push(":/usr/sbin:/sbin");
         let output = Command::new(program)
             .args(&command[1..])

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
 use std::process::{Command, Stdio};
 
-use corelane::internal::host::tune::{JOURNAL, Step};
+use corelane::internal::host::tune::{JOURNAL, Step, plan_to_shell};
 use serde_json::Value;
 
 use crate::fixtures::{Ran, Simulator, Tree, only, plan};
@@ -195,7 +195,7 @@ fn racing_runs_never_lose_the_originals() {
 fn script_keeps_an_odd_name_as_text() {
     let name = "a\"$(b)`c`;'";
     let tree = Tree::new(&["0-1"]).with_nic(name, "ena", 2).with_kernel();
-    let script = plan(&Simulator::new(&tree), &only(&[Step::Gro])).to_shell();
+    let script = plan_to_shell(&plan(&Simulator::new(&tree), &only(&[Step::Gro])));
     // The script is not run: only its one command is, with `run` printing its third word.
     let line = script.lines().find(|line| line.starts_with("run ethtool")).unwrap();
     let ran =
@@ -210,7 +210,7 @@ fn script_passes_shellcheck_for_all_steps_and_for_each() {
     let host = Simulator::new(&tree);
     let mut shellcheck = Command::new("shellcheck");
     for (index, steps) in Step::ALL.chunks(1).chain([Step::ALL]).enumerate() {
-        tree.write(&format!("{index}.sh"), plan(&host, &only(steps)).to_shell());
+        tree.write(&format!("{index}.sh"), plan_to_shell(&plan(&host, &only(steps))));
         shellcheck.arg(tree.path(&format!("{index}.sh")));
     }
     let ran = Ran::of(&mut shellcheck);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use corelane::internal::host::tune::{Options, Plan, Profile, Step, Tier};
+use corelane::internal::host::tune::{Options, Plan, Profile, Step, Tier, plan_to_shell};
 use corelane::internal::host::{HostError, Machine, Nic};
 
 use crate::fixtures::{Simulator, Tree, only, plan, sample};
@@ -88,7 +88,7 @@ fn queues_that_channels_will_add_are_planned_too() {
     let plan = plan(&Simulator::new(&tree), &only(&[Step::Channels, Step::Irq, Step::Rps]));
     assert!(lines(&plan).contains(&"ens5 rx-3 interrupt: (new queue) -> CPU 3".to_owned()));
     assert!(plan.layout[0].iter().all(|slice| slice.rps().is_empty()));
-    assert!(plan.to_shell().contains("\npin 3 ens5-Tx-Rx-3\n"));
+    assert!(plan_to_shell(&plan).contains("\npin 3 ens5-Tx-Rx-3\n"));
 }
 
 #[test]
@@ -242,7 +242,7 @@ fn queues_of_ice_gvnic_and_mana_are_told_from_their_other_vectors() {
         let found: Vec<_> = plan.nics[0].queues.iter().map(|queue| queue.irq).collect();
         assert_eq!(found, irqs.map(Some), "{driver}");
         let last = names.last().unwrap();
-        assert!(plan.to_shell().contains(&format!("\npin 1 {last}\n")), "{driver}");
+        assert!(plan_to_shell(&plan).contains(&format!("\npin 1 {last}\n")), "{driver}");
     }
 }
 
@@ -254,7 +254,9 @@ fn grubby_is_used_where_there_is_no_update_grub() {
     host.answer("grubby --info", Ok("index=0\nargs=\"ro mitigations=auto\"\n".to_owned()));
     let plan = plan(&host, &only(&[Step::Mitigations]));
     assert_eq!(plan.settings[0].present.as_deref(), Some("mitigations=auto"));
-    assert!(plan.to_shell().contains("run grubby --update-kernel=ALL --args=mitigations=off\n"));
+    assert!(
+        plan_to_shell(&plan).contains("run grubby --update-kernel=ALL --args=mitigations=off\n")
+    );
 }
 
 #[test]

@@ -79,7 +79,9 @@ pub fn run(args: Args) -> Outcome {
     report.ignore(&args.ignore);
     print(&match args.format {
         Format::Text => report.to_text(),
-        Format::Json => serde_json::to_string_pretty(&report).map_err(|e| e.to_string())? + "\n",
+        Format::Json => {
+            serde_json::to_string_pretty(&report).map_err(|error| error.to_string())? + "\n"
+        }
         Format::Prometheus => report.to_prometheus(),
     })?;
     Ok(ExitCode::from(if args.strict && !report.findings.is_empty() { FOUND } else { 0 }))

@@ -170,9 +170,9 @@ fn plan(host: &System, options: &Options) -> Result<Plan, String> {
 fn show_plan(host: &System, flags: &Flags, format: PlanFormat) -> Outcome {
     let plan = plan(host, &flags.options(host)?)?;
     print(&match format {
-        PlanFormat::Text => plan.to_text(),
-        PlanFormat::Json => format!("{:#}\n", plan.to_json()),
-        PlanFormat::Shell => plan.to_shell(),
+        PlanFormat::Text => tune::plan_to_text(&plan),
+        PlanFormat::Json => format!("{:#}\n", tune::plan_to_json(&plan)),
+        PlanFormat::Shell => tune::plan_to_shell(&plan),
     })?;
     for failure in plan.failures() {
         complain(&format!("warning: left out {failure}"));
@@ -256,7 +256,8 @@ fn check(host: &System, flags: &Flags, format: Format) -> Outcome {
             print(&format!("{matching} of {all} settings match the plan{doubt}\n"))?;
         }
         Format::Json => {
-            let drift: Vec<_> = plan.changes().map(|it| plan.setting_to_json(it)).collect();
+            let drift: Vec<_> =
+                plan.changes().map(|setting| tune::setting_to_json(&plan, setting)).collect();
             let result = json!({
                 "version": 1,
                 "matches": status == 0,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Finding, Report};
+use super::finding::Finding;
 use crate::host::probe::nic::Nic;
 use crate::host::probe::root::Root;
 use crate::host::tune::{Key, Options, Plan, Setting, Step};
@@ -54,11 +54,10 @@ fn assignments(text: &str) -> Vec<Assignment> {
     found
 }
 
-pub(super) fn examine(report: &mut Report, root: &Root, plan: &Plan, chosen: &Options) {
+pub(super) fn findings(root: &Root, plan: &Plan, chosen: &Options) -> Vec<Finding> {
     let settings: Vec<_> =
-        plan.settings.iter().filter(|it| chosen.steps.contains(&it.step)).collect();
-    report.findings.extend(tuned(root, &settings));
-    report.findings.extend(link_files(root, &plan.nics, chosen));
+        plan.settings.iter().filter(|setting| chosen.steps.contains(&setting.step)).collect();
+    tuned(root, &settings).into_iter().chain(link_files(root, &plan.nics, chosen)).collect()
 }
 
 fn tuned(root: &Root, settings: &[&Setting]) -> Option<Finding> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::cures::Cures;
-use super::{Finding, Report};
+use super::finding::Finding;
 use crate::host::machine::{HostError, Machine};
 use crate::host::probe::nic::Nic;
 use crate::host::probe::root::Root;
@@ -51,13 +51,18 @@ impl Counters {
             listen_overflows: read_listen_overflows(machine.root()),
         }
     }
+
+    /// Why drivers' counters could not be read.
+    pub fn failures(&self) -> impl Iterator<Item = &str> {
+        self.nics.iter().filter_map(|nic| nic.failure.as_deref())
+    }
 }
 
 fn read_listen_overflows(root: &Root) -> Vec<(&'static str, u64)> {
     let text = root.read("/proc/net/netstat").unwrap_or_default();
     let counter = |name| {
         let mut rows = text.lines().filter_map(|line| line.strip_prefix("TcpExt:"));
-        let column = rows.next()?.split_whitespace().position(|it| it == name)?;
+        let column = rows.next()?.split_whitespace().position(|heading| heading == name)?;
         Some((name, rows.next()?.split_whitespace().nth(column)?.parse().ok()?))
     };
     ["ListenOverflows", "TCPReqQFullDrop"].into_iter().filter_map(counter).collect()
@@ -91,6 +96,17 @@ impl NicCounters {
             .filter_map(|(name, &count)| Some((name.strip_suffix("_allowance_exceeded")?, count)))
     }
 
+    /// The first of `names` that the driver has, with `#` for the queue's index.
+    pub fn queue_counter(&self, names: &[&str], queue: usize) -> Option<u64> {
+        let queue = queue.to_string();
+        names.iter().find_map(|name| self.driver.get(&name.replace('#', &queue)).copied())
+    }
+
+    pub fn interrupts(&self, of_queue: impl Fn(usize) -> bool) -> Option<u64> {
+        let vectors = self.nic.vectors.iter().filter(|vector| of_queue(vector.queue));
+        vectors.map(|vector| vector.count).reduce(u64::saturating_add)
+    }
+
     /// How often ENA's driver has reset the device. The driver in Linux counts only two causes.
     pub fn resets(&self) -> Option<u64> {
         let count = |name: &str| self.driver.get(name).copied();
@@ -99,12 +115,9 @@ impl NicCounters {
     }
 }
 
-pub(super) fn examine(report: &mut Report, root: &Root, cures: &Cures<'_>) {
-    let Report { findings, unchecked, counters, .. } = report;
+pub(super) fn findings(counters: &Counters, root: &Root, cures: &Cures<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
     for nic in &counters.nics {
-        if let Some(why) = &nic.failure {
-            unchecked.push(format!("EC2 allowances: {why}"));
-        }
         findings.extend(allowances(nic));
         findings.extend(rx_drops(nic, cures));
         findings.extend(resets(nic));
@@ -113,6 +126,7 @@ pub(super) fn examine(report: &mut Report, root: &Root, cures: &Cures<'_>) {
     findings.extend(listen_overflows(counters, cures));
     findings.extend(softnet(counters, cures));
     findings.extend(conntrack(root, cures));
+    findings
 }
 
 /// `a 1, b 2` for the counters that are not zero, if there are any.
@@ -181,7 +195,8 @@ fn resets(counters: &NicCounters) -> Option<Finding> {
 }
 
 fn ena_express(counters: &NicCounters) -> Option<Finding> {
-    let percent = counters.driver.get("ena_srd_resource_utilization").filter(|&&it| it >= 90)?;
+    let percent =
+        counters.driver.get("ena_srd_resource_utilization").filter(|&&percent| percent >= 90)?;
     let finding = Finding::new("ena-express", 12, "ENA Express has nearly run out of resources")
         .evidence(format!("{}: ena_srd_resource_utilization {percent}", counters.nic.name))
         .cure("use a larger instance, or spread the peers over more instances");

@@ -43,9 +43,8 @@ pub struct Finding {
     pub published_gain: Option<&'static str>,
     /// What to do.
     pub cure: String,
-    /// Sets the order: the published gain in percent, or where there is none, our guess at it.
     #[serde(skip)]
-    pub(super) weight: u32,
+    weight: u32,
 }
 
 impl Finding {
@@ -64,6 +63,11 @@ impl Finding {
             cure: String::new(),
             weight,
         }
+    }
+
+    /// Sets the order: the published gain in percent, or where there is none, an estimate of it.
+    pub(super) fn weight(&self) -> u32 {
+        self.weight
     }
 
     pub(super) fn evidence(self, evidence: impl Into<String>) -> Self {

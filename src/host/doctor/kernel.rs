@@ -1,7 +1,7 @@
 //! Findings about protections that every system call or packet pays for.
 
 use super::cures::Cures;
-use super::{Finding, Report};
+use super::finding::Finding;
 use crate::host::machine::{HostError, Machine};
 use crate::host::probe::root::Root;
 use crate::host::probe::tools::netfilter;
@@ -17,10 +17,13 @@ const FREE_OR_FIXED: [&str; 6] = [
     "Mitigation: SMT disabled",
 ];
 
-pub(super) fn examine(report: &mut Report, machine: &dyn Machine, cures: &Cures<'_>) {
-    report.findings.extend(mitigations(machine.root(), cures));
-    report.findings.extend(packet_filter(machine.root(), cures));
-    report.findings.extend(auditing(machine, cures));
+pub(super) fn findings(machine: &dyn Machine, cures: &Cures<'_>) -> Vec<Finding> {
+    let root = machine.root();
+    let mut findings = Vec::new();
+    findings.extend(mitigations(root, cures));
+    findings.extend(packet_filter(root, cures));
+    findings.extend(auditing(machine, cures));
+    findings
 }
 
 fn lowering_security(step: Step, cures: &Cures<'_>) -> String {
@@ -42,12 +45,14 @@ fn mitigations(root: &Root, cures: &Cures<'_>) -> Option<Finding> {
         status.starts_with("Mitigation") && !is_fixed
     };
     let active: Vec<_> = root.list(FOLDER).into_iter().filter(can_be_turned_off).collect();
-    if active.is_empty() || boot_arguments(root).iter().any(|it| it == "mitigations=off") {
+    if active.is_empty()
+        || boot_arguments(root).iter().any(|argument| argument == "mitigations=off")
+    {
         return None;
     }
     // Newer CPUs have most of the defences that Richards turned off in their hardware.
     let is_like_his =
-        ["meltdown", "spectre_v2"].iter().all(|name| active.iter().any(|it| it == name));
+        ["meltdown", "spectre_v2"].iter().all(|name| active.iter().any(|defence| defence == name));
     let step = Step::Mitigations;
     let finding =
         Finding::new(step.name(), if is_like_his { 28 } else { 5 }, "CPU mitigations are on")

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::cures::Cures;
-use super::{Finding, Report};
+use super::finding::Finding;
 use crate::host::probe::cpulist::{format_cpu_list, name_cpus, parse_mask};
 use crate::host::probe::irqbalance::Irqbalance;
 use crate::host::probe::nic::Nic;
@@ -111,7 +111,8 @@ fn interrupt_faults(
     if irqbalance.active && !irqbalance.banned.contains(&irq) {
         faults.push("irqbalance may move it".to_owned());
     }
-    if let Some(twin) = nic.queues[..index].iter().position(|it| it.affinity == queue.affinity)
+    if let Some(twin) =
+        nic.queues[..index].iter().position(|other| other.affinity == queue.affinity)
         && is_pinned
         && nic.queues.len() <= workers
     {
@@ -120,13 +121,14 @@ fn interrupt_faults(
     faults
 }
 
-/// Adds a finding for each NIC with a broken lane that no other finding's cure would mend.
-pub(super) fn examine(report: &mut Report, cures: &Cures<'_>) {
+/// A finding for each NIC with a broken lane, unless the cure of one of the `others` would mend it.
+pub(super) fn findings(nics: &[Lanes], others: &[Finding], cures: &Cures<'_>) -> Vec<Finding> {
     let mends = |finding: &Finding| matches!(finding.id, "irq" | "irqbalance" | "rps" | "xps");
-    let tuning_is_due = report.findings.iter().any(mends);
-    for nic in &report.nics {
+    let tuning_is_due = others.iter().any(mends);
+    let mut findings = Vec::new();
+    for nic in nics {
         let faults =
-            nic.lanes.iter().flat_map(|lane| lane.faults.iter().map(|it| (lane.queue, it)));
+            nic.lanes.iter().flat_map(|lane| lane.faults.iter().map(|fault| (lane.queue, fault)));
         let mut faults = faults.filter(|(_, fault)| *fault == NO_WORKER || !tuning_is_due);
         let Some((queue, fault)) = faults.next() else { continue };
         let cure = if fault == NO_WORKER {
@@ -137,8 +139,9 @@ pub(super) fn examine(report: &mut Report, cures: &Cures<'_>) {
             cures.apply_or(Step::Irq, beyond)
         };
         let finding = Finding::new("broken-lane", 9, format!("a lane of {} is broken", nic.name));
-        report.findings.push(finding.evidence(format!("rx-{queue}: {fault}")).cure(cure));
+        findings.push(finding.evidence(format!("rx-{queue}: {fault}")).cure(cure));
     }
+    findings
 }
 
 impl Lanes {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::cures::Cures;
-use super::{Finding, Report};
+use super::finding::Finding;
 use crate::host::probe::irqbalance::Irqbalance;
 use crate::host::probe::nic::Nic;
 use crate::host::probe::root::Root;
@@ -14,22 +14,22 @@ use crate::host::tune::{
 /// How many differences of one step are spelled out.
 const SHOWN: usize = 3;
 
-pub(super) fn examine(
-    report: &mut Report,
+pub(super) fn findings(
     root: &Root,
     host: &Host,
     plan: &Plan,
     chosen: &Options,
+    is_paused: bool,
     cures: &Cures<'_>,
-) {
-    let findings = &mut report.findings;
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
     for why in &plan.missing_nics {
         let cure = format!("bring the NIC up, or to tune another: {}", cures.name_another_nic());
         findings.push(
             Finding::new("nic-missing", 900, "a NIC to tune is missing").evidence(why).cure(cure),
         );
     }
-    if report.tuning.is_some_and(|tuning| tuning.paused) {
+    if is_paused {
         let finding = Finding::new("paused", 2, "tuning is paused, so nothing repairs drift");
         findings
             .push(finding.evidence("`corelane tune pause` was run").cure("corelane tune resume"));
@@ -56,6 +56,7 @@ pub(super) fn examine(
         }
     }
     findings.extend(packet_sockets(root));
+    findings
 }
 
 fn paravirtual(nic: &Nic) -> Option<Finding> {
@@ -78,7 +79,7 @@ fn moved_by_irqbalance(
 ) -> Option<Finding> {
     let irqs = nic.queues.iter().filter_map(|queue| queue.irq);
     let free: Vec<_> =
-        irqs.filter(|irq| !irqbalance.banned.contains(irq)).map(|n| n.to_string()).collect();
+        irqs.filter(|irq| !irqbalance.banned.contains(irq)).map(|irq| irq.to_string()).collect();
     if !irqbalance.active || free.is_empty() {
         return None;
     }
@@ -105,7 +106,8 @@ fn untuned(plan: &Plan, step: Step, chosen: &Options, cures: &Cures<'_>) -> Opti
         Some(present) if step == Step::BusyPoll && !is_chosen => present == "0",
         Some(_) => true,
     };
-    let changes: Vec<_> = plan.changes().filter(|it| it.step == step).filter(is_evidence).collect();
+    let changes: Vec<_> =
+        plan.changes().filter(|change| change.step == step).filter(is_evidence).collect();
     let mut evidence: Vec<_> =
         changes.iter().take(SHOWN).map(|setting| plan.line(setting)).collect();
     if changes.len() > SHOWN {

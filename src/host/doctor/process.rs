@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Finding, Report};
+use super::finding::Finding;
 use crate::backend::probe_io_uring;
 use crate::host::machine::Machine;
 use crate::host::probe::cgroup;
@@ -14,13 +14,11 @@ const ENOUGH_DESCRIPTORS: u64 = 65536;
 /// The default since Linux 5.16. Before, it was 64 KiB, which a few rings use up.
 const ENOUGH_LOCKED_MEMORY: u64 = 8 << 20;
 
-pub(super) fn examine(report: &mut Report, machine: &dyn Machine, process: &str) {
+pub(super) fn findings(machine: &dyn Machine, process: &str, workers: usize) -> Vec<Finding> {
     let root = machine.root();
     let who =
         if process == "self" { "this process".to_owned() } else { format!("process {process}") };
-    let findings = &mut report.findings;
-
-    let workers = report.worker_cpus.len();
+    let mut findings = Vec::new();
     if let Some(quota) = cgroup::quota_of(root, process).filter(|&quota| quota < workers) {
         findings.push(
             Finding::new("cpu-quota", 100, "the CPU quota is below the number of CPUs")
@@ -44,7 +42,7 @@ pub(super) fn examine(report: &mut Report, machine: &dyn Machine, process: &str)
     }
     // The hard limit, since a program may raise its soft one that far.
     if let Some(most) =
-        limit(root, process, "Max open files", 1).filter(|&n| n < ENOUGH_DESCRIPTORS)
+        limit(root, process, "Max open files", 1).filter(|&count| count < ENOUGH_DESCRIPTORS)
     {
         findings.push(
             Finding::new("descriptor-limit", 5, "few connections can be open at once")
@@ -53,7 +51,7 @@ pub(super) fn examine(report: &mut Report, machine: &dyn Machine, process: &str)
         );
     }
     if let Some(bytes) =
-        limit(root, process, "Max locked memory", 0).filter(|&n| n < ENOUGH_LOCKED_MEMORY)
+        limit(root, process, "Max locked memory", 0).filter(|&bytes| bytes < ENOUGH_LOCKED_MEMORY)
     {
         findings.push(
             Finding::new("memlock-limit", 5, "io_uring may not get memory for its rings")
@@ -62,6 +60,7 @@ pub(super) fn examine(report: &mut Report, machine: &dyn Machine, process: &str)
         );
     }
     findings.extend(io_uring(machine));
+    findings
 }
 
 fn io_uring(machine: &dyn Machine) -> Option<Finding> {

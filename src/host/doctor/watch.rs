@@ -61,7 +61,7 @@ impl Sample {
     /// A NIC that was named does not exist.
     pub fn take(machine: &dyn Machine, target: &Target) -> Result<Self, String> {
         let saved = tune::saved(machine.root()).ok().flatten();
-        let options = Options { steps: [].into(), ..super::options(saved.as_ref(), target) };
+        let options = Options { steps: [].into(), ..target.options(saved.as_ref()) };
         Ok(Self(Counters::read(machine, &tune::inspect(machine, &options)?.nics)))
     }
 
@@ -77,10 +77,10 @@ impl Sample {
                 |read: &dyn Fn(&NicCounters) -> Option<u64>| rate(read(now), then.and_then(read));
             let queue = |index: usize| Traffic {
                 irq_cpus: now.nic.queues[index].affinity.clone(),
-                rx_packets: of(&|sample| sample.counter(RECEIVED, index)),
-                tx_packets: of(&|sample| sample.counter(SENT, index)),
+                rx_packets: of(&|sample| sample.queue_counter(RECEIVED, index)),
+                tx_packets: of(&|sample| sample.queue_counter(SENT, index)),
                 interrupts: of(&|sample| sample.interrupts(|queue| queue == index)),
-                drops: of(&|sample| sample.counter(DROPPED, index)),
+                drops: of(&|sample| sample.queue_counter(DROPPED, index)),
             };
             let allowances = now.driver.iter().filter(|(name, _)| name.contains("_allowance_"));
             let allowances = allowances.map(|(name, &value)| {
@@ -109,18 +109,6 @@ impl Sample {
             softnet_drops: rate(Some(self.0.softnet_dropped), Some(earlier.0.softnet_dropped)),
             softnet_squeezes: rate(Some(self.0.softnet_squeezed), Some(earlier.0.softnet_squeezed)),
         }
-    }
-}
-
-impl NicCounters {
-    fn counter(&self, names: &[&str], queue: usize) -> Option<u64> {
-        let queue = queue.to_string();
-        names.iter().find_map(|name| self.driver.get(&name.replace('#', &queue)).copied())
-    }
-
-    fn interrupts(&self, of_queue: impl Fn(usize) -> bool) -> Option<u64> {
-        let vectors = self.nic.vectors.iter().filter(|vector| of_queue(vector.queue));
-        vectors.map(|vector| vector.count).reduce(u64::saturating_add)
     }
 }
 

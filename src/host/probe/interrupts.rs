@@ -18,7 +18,7 @@ pub struct Interrupt {
 pub struct Vector {
     /// The queue's index.
     pub queue: usize,
-    /// It only signals that sending is done; the queue receives through another vector.
+    /// Whether the vector only signals finished sends, while another one receives for the queue.
     pub tx_only: bool,
     /// The interrupt's number.
     pub irq: u32,
@@ -84,8 +84,11 @@ pub(super) fn read(root: &Root) -> Vec<Interrupt> {
 /// Neither clue is enough alone. Vectors keep a NIC's old name after a rename, which may by then
 /// be another NIC's; and under Xen the kernel does not say which interrupts a device holds.
 pub(super) fn vectors(interrupts: &[Interrupt], names: &[&str], owned: &[u32]) -> Vec<Vector> {
-    let candidates = interrupts.iter().filter(|i| owned.is_empty() || owned.contains(&i.number));
-    let all = candidates.flat_map(|i| i.words.iter().filter_map(move |word| vector(i, word)));
+    let candidates =
+        interrupts.iter().filter(|interrupt| owned.is_empty() || owned.contains(&interrupt.number));
+    let all = candidates.flat_map(|interrupt| {
+        interrupt.words.iter().filter_map(move |word| vector(interrupt, word))
+    });
     let all = all.filter(|(owner, _)| !CONTROL_OWNERS.iter().any(|end| owner.ends_with(end)));
     let (named, others): (Vec<_>, Vec<_>) = all.partition(|(owner, _)| names.contains(owner));
     let chosen = if named.is_empty() && !owned.is_empty() { others } else { named };

@@ -3,7 +3,8 @@
 use super::nic::Nic;
 use super::root::Root;
 
-/// Where tuning gives irqbalance its `--banirq` options. Like the numbers, it lasts for one boot.
+/// Where tuning gives irqbalance its `--banirq` options. The file lasts for one boot, as the
+/// numbers of interrupts do.
 pub(in crate::host) const DROP_IN: &str =
     "/run/systemd/system/irqbalance.service.d/zz-corelane.conf";
 
@@ -16,7 +17,7 @@ const TRACES: [&str; 2] = [
 /// irqbalance as it is now.
 #[derive(Clone, Debug)]
 pub struct Irqbalance {
-    /// It runs, or is enabled.
+    /// Whether irqbalance runs, or is enabled.
     pub active: bool,
     /// The interrupts that it does not move.
     pub banned: Vec<u32>,
@@ -35,7 +36,7 @@ impl Irqbalance {
         }
     }
 
-    /// It may move an interrupt that decides where packets of `nic` arrive.
+    /// Whether irqbalance may move an interrupt that decides where packets of `nic` arrive.
     pub(in crate::host) fn moves(&self, nic: &Nic) -> bool {
         let deciding = nic.queues.iter().filter(|queue| queue.rps.is_empty());
         self.active && deciding.filter_map(|queue| queue.irq).any(|irq| !self.banned.contains(&irq))

@@ -17,7 +17,7 @@ pub struct Nic {
     pub driver: Option<String>,
     /// The NUMA node that its device is attached to, if the firmware names one.
     pub node: Option<u64>,
-    /// It can carry packets now.
+    /// Whether the interface can carry packets now.
     pub up: bool,
     /// Its active receive queues.
     pub queues: Vec<Queue>,
@@ -25,7 +25,7 @@ pub struct Nic {
     pub tx_queues: usize,
     /// Its queues' interrupts. Some drivers keep those of inactive queues too.
     pub vectors: Vec<Vector>,
-    /// Kernel threads, which run anywhere, poll it in place of the interrupts' CPUs.
+    /// Whether NAPI is threaded: kernel threads poll on any CPU, not on the interrupts' CPUs.
     pub threaded: bool,
 }
 
@@ -57,7 +57,7 @@ impl Nic {
         let mut names = root.list("/sys/class/net");
         names.retain(|name| name != "lo" && root.has(&format!("/sys/class/net/{name}/operstate")));
         let mut nics: Vec<_> =
-            names.into_iter().map(|n| Self::read(root, n, &interrupts)).collect();
+            names.into_iter().map(|name| Self::read(root, name, &interrupts)).collect();
         nics.sort_by(|a, b| a.id.cmp(&b.id));
         for ports in nics.chunk_by_mut(|a, b| a.id == b.id).filter(|ports| ports.len() > 1) {
             for port in ports {
@@ -94,12 +94,19 @@ impl Nic {
         let count = |kind| folders.iter().filter(|name| name.starts_with(kind)).count();
         let queue = |index| {
             let file = |name| format!("{dir}/queues/rx-{index}/{name}");
-            let irq = vectors.iter().find(|v| v.queue == index && !v.tx_only).map(|v| v.irq);
-            let affinity = irq.and_then(|n| root.read(&format!("/proc/irq/{n}/smp_affinity_list")));
+            let irq = vectors
+                .iter()
+                .find(|vector| vector.queue == index && !vector.tx_only)
+                .map(|vector| vector.irq);
+            let affinity =
+                irq.and_then(|irq| root.read(&format!("/proc/irq/{irq}/smp_affinity_list")));
             Queue {
                 irq,
                 affinity: affinity.and_then(|list| parse_cpu_list(&list).ok()).unwrap_or_default(),
-                rps: root.read(&file("rps_cpus")).and_then(|m| parse_mask(&m)).unwrap_or_default(),
+                rps: root
+                    .read(&file("rps_cpus"))
+                    .and_then(|mask| parse_mask(&mask))
+                    .unwrap_or_default(),
                 rfs: root.number(&file("rps_flow_cnt")).is_some_and(|flows| flows > 0),
             }
         };
@@ -118,7 +125,7 @@ impl Nic {
         }
     }
 
-    /// It has a device behind it, unlike a veth, a bridge or a tunnel.
+    /// Whether the interface has a device, which a veth, a bridge or a tunnel has not.
     pub fn is_physical(&self) -> bool {
         self.driver.is_some()
     }

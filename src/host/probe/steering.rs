@@ -129,7 +129,7 @@ fn sysfs_is_ours(root: &Root, name: &str) -> bool {
     readings[0].is_some() && readings.is_sorted()
 }
 
-/// Either the host's processes are visible, or a systemd that is not a container's.
+/// Whether the host's processes are visible, or else a systemd that is not a container's.
 fn sees_the_hosts_services(root: &Root) -> bool {
     root.read("/proc/2/comm").as_deref() == Some("kthreadd")
         || (root.has("/run/systemd/system") && !root.has("/run/systemd/container"))

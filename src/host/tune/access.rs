@@ -34,7 +34,8 @@ impl<'a> Access<'a> {
         let Key::Affinity { queue, tx_only, .. } = *key else {
             return Ok((&nic.name, key.file(&nic.name)));
         };
-        let vector = nic.vectors.iter().find(|v| (v.queue, v.tx_only) == (queue, tx_only));
+        let vector =
+            nic.vectors.iter().find(|vector| (vector.queue, vector.tx_only) == (queue, tx_only));
         let vector = vector
             .ok_or_else(|| HostError::Unsupported("the queue has no interrupt".to_owned()))?;
         Ok((&nic.name, Some(format!("/proc/irq/{}/smp_affinity_list", vector.irq))))
@@ -80,7 +81,7 @@ impl<'a> Access<'a> {
                     .any(|rule| rule.trim() == "-a never,task"),
             ),
             Key::Module { name } => {
-                presence(netfilter::loaded(root).iter().any(|m| m.name == *name))
+                presence(netfilter::loaded(root).iter().any(|module| module.name == *name))
             }
             Key::Xps { .. } if key.nic_among(&self.nics).is_some_and(|nic| nic.tx_queues == 1) => {
                 let single =

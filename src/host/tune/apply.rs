@@ -45,7 +45,7 @@ fn apply_locked<'a>(
 ) -> Result<Totals, String> {
     let mut journal = Journal::load(machine.root())?.unwrap_or(Journal::new(machine.root()));
     let nics = Nic::all(machine.root());
-    if let Some(earlier) = journal.saved_options().filter(|it| !it.same_as(options, &nics)) {
+    if let Some(earlier) = journal.saved_options().filter(|saved| !saved.same_as(options, &nics)) {
         reporter.report(Event::Warning(format!(
             "these options replace `{}`, whose changes stay until revert or a reboot",
             earlier.to_flags(&nics)
@@ -101,7 +101,9 @@ pub fn set_paused(
 ) -> Result<bool, String> {
     let _lock = Reporter::new(listener).lock(machine)?;
     let journal = Journal::load(machine.root())?;
-    let Some(mut journal) = journal.filter(|it| it.options.is_some()) else { return Ok(false) };
+    let Some(mut journal) = journal.filter(|journal| journal.options.is_some()) else {
+        return Ok(false);
+    };
     journal.paused = paused;
     journal.save(machine)?;
     Ok(true)
@@ -175,7 +177,9 @@ impl<'a> ApplyRun<'a> {
         layout.nics.retain(|id, _| same_cpus && present.iter().any(|nic| nic.id == *id));
         layout.nodes = host.nodes;
         for (nic, slices) in plan.nics.iter().zip(&plan.layout) {
-            layout.nics.insert(nic.id.clone(), slices.iter().map(|it| it.xps().to_vec()).collect());
+            layout
+                .nics
+                .insert(nic.id.clone(), slices.iter().map(|slice| slice.xps().to_vec()).collect());
         }
         Ok(plan)
     }
@@ -187,7 +191,7 @@ impl<'a> ApplyRun<'a> {
         let mut due = Vec::new();
         for setting in plan.settings.iter().filter(|setting| setting.step == step) {
             let key = &setting.key;
-            // Without a value there is nothing to go back to: its queue was never added.
+            // A setting without a present value belongs to a queue that the driver did not add.
             let Some(present) = &setting.present else { continue };
             self.journal.remember(key, present);
             let unfinished = self.journal.state(key) == Some(&EntryState::Begun);
@@ -227,7 +231,9 @@ impl<'a> ApplyRun<'a> {
 
     /// Until its restart, irqbalance could move an interrupt that the plan had found in its place.
     fn repin_moved(&mut self, access: &Access<'_>, plan: &Plan) -> Result<(), String> {
-        for planned in plan.settings.iter().filter(|it| it.step == Step::Irq && !it.differs()) {
+        for planned in
+            plan.settings.iter().filter(|setting| setting.step == Step::Irq && !setting.differs())
+        {
             let Ok(present) = access.read(&planned.key) else { continue };
             let setting = Setting { present: Some(present), ..planned.clone() };
             if setting.differs() {
@@ -308,8 +314,11 @@ impl<'a> ApplyRun<'a> {
 fn queue_keys(nic: &Nic) -> Vec<Key> {
     let id = || nic.id.clone();
     let vectors = nic.vectors.iter();
-    let affinities =
-        vectors.map(|v| Key::Affinity { nic: id(), queue: v.queue, tx_only: v.tx_only });
+    let affinities = vectors.map(|vector| Key::Affinity {
+        nic: id(),
+        queue: vector.queue,
+        tx_only: vector.tx_only,
+    });
     let rx = (0..nic.queues.len())
         .flat_map(|queue| [Key::Rps { nic: id(), queue }, Key::FlowCount { nic: id(), queue }]);
     let tx = (0..nic.tx_queues).map(|queue| Key::Xps { nic: id(), queue });

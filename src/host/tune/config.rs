@@ -101,7 +101,7 @@ fn words<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     let mut words = Vec::new();
     for value in values {
         match value {
-            Value::String(text) => words.extend(text.split(',').map(|it| it.trim().to_owned())),
+            Value::String(text) => words.extend(text.split(',').map(|word| word.trim().to_owned())),
             Value::Integer(number) => words.push(number.to_string()),
             other => {
                 let found = other.type_str();

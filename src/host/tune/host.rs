@@ -49,7 +49,7 @@ pub struct Host {
     /// The key that sets boot arguments here.
     pub(super) boot_loader: Option<Key>,
     pub(super) idle_modules: Result<Vec<String>, HostError>,
-    /// The present value of every setting that the plan has a view on.
+    /// The present value of every setting that a step wants.
     pub(super) values: BTreeMap<Key, Result<String, HostError>>,
     pub(super) earlier: EarlierRuns,
 }

@@ -40,7 +40,7 @@ pub(super) struct Journal {
     pub entries: Vec<Entry>,
     /// The folders that had to be made for drop-ins, outermost first.
     pub folders: Vec<String>,
-    /// It was written in an earlier boot, and has lost the entries that the reboot undid.
+    /// Whether the journal is from an earlier boot. The entries that the reboot undid are dropped.
     #[serde(skip)]
     pub rebooted: bool,
 }
@@ -59,7 +59,7 @@ pub(super) enum EntryState {
     Untouched,
     /// A change was begun, and failed or was cut short.
     Begun,
-    /// It was changed, or a reset may have changed it.
+    /// Tuning has changed the value, or a reset of the link may have.
     Changed,
     /// The driver turned the change down, in these words.
     Refused(String),

@@ -87,7 +87,7 @@ impl Key {
         self.nic().and_then(|id| nics.iter().find(|nic| nic.id == id))
     }
 
-    /// Changing it makes the driver rebuild its queues, and no packet passes meanwhile.
+    /// Whether a change makes the driver rebuild its queues, while no packet passes.
     pub fn resets_link(&self) -> bool {
         matches!(self, Self::Ethtool { group: Group::Channels | Group::Rings, .. })
     }
@@ -96,12 +96,14 @@ impl Key {
         matches!(self, Self::GrubDropIn | Self::Grubby)
     }
 
-    /// It is a file that a command must then act on, so its value does not prove that it is done.
+    /// Whether a command has to run after the file is written, so that the right text in the file
+    /// does not prove that the change is in force.
     pub(super) fn has_follow_up(&self) -> bool {
         matches!(self, Self::GrubDropIn | Self::IrqbalanceBans)
     }
 
-    /// The kernel's file for it, if it is one that does not depend on an interrupt's number.
+    /// The setting's file under `/proc` or `/sys`. An affinity has none here, since its path has
+    /// the interrupt's number.
     pub(super) fn file(&self, nic: &str) -> Option<String> {
         let net = format!("/sys/class/net/{nic}");
         Some(match self {

@@ -50,7 +50,7 @@ impl Lock {
                 }
                 locked => locked?,
             }
-            // The last holder removed its file, and a lock on that one would exclude nobody.
+            // The last holder removed its file, and a lock on a removed file would exclude nobody.
             let ours = file.metadata()?.ino();
             if fs::metadata(&path).is_ok_and(|named| named.ino() == ours) {
                 return Ok(Self { _file: file, folder });

@@ -29,5 +29,7 @@ pub use key::Key;
 pub use options::{Options, Profile};
 pub(super) use plan::{ENA_QUEUE_CURE, lacks_ena_queues};
 pub use plan::{Plan, Setting, Skipped, Slice, plan};
+pub use render::{plan_to_json, plan_to_text, setting_to_json};
 pub use revert::revert;
+pub use shell::plan_to_shell;
 pub use step::{Step, Tier};

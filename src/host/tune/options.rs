@@ -34,7 +34,7 @@ pub struct Options {
     /// `rps` was asked for by name, so it is for every NIC that has fewer queues than CPUs.
     #[serde(default)]
     pub rps_is_named: bool,
-    /// These come from the journal, so a NIC or CPU that has gone since is no mistake in them.
+    /// Whether the options come from the journal. Then a NIC or CPU that is gone is not an error.
     #[serde(skip)]
     pub saved: bool,
 }
@@ -87,12 +87,15 @@ impl Options {
         exact.or_else(|| all.iter().find(|nic| Some(&nic.name) == earlier_name))
     }
 
-    /// Whether they tune `nic`, on a host with these NICs.
+    /// Whether these options tune `nic`, on a host with these NICs.
     pub(in crate::host) fn covers(&self, nic: &Nic, all: &[Nic]) -> bool {
         if self.nics.is_empty() {
             return nic.is_physical() && nic.up;
         }
-        self.nics.iter().filter_map(|entry| self.find_nic(entry, all)).any(|it| it.id == nic.id)
+        self.nics
+            .iter()
+            .filter_map(|entry| self.find_nic(entry, all))
+            .any(|named| named.id == nic.id)
     }
 
     /// The options in the form that the journal keeps. At the next boot a device may have another

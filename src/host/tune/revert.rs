@@ -37,7 +37,8 @@ pub fn revert(
     journal.save(machine)?;
 
     let newest_first = || journal.entries.iter().rev();
-    let (resets, others): (Vec<_>, Vec<_>) = newest_first().partition(|e| e.key.resets_link());
+    let (resets, others): (Vec<_>, Vec<_>) =
+        newest_first().partition(|entry| entry.key.resets_link());
     let mut run = RevertRun { access: Access::new(machine), reporter, failed: BTreeSet::new() };
     run.report_missing_nics(&journal);
     // Queues that are about to go must be restored first, since a driver may remember them; queues
@@ -53,21 +54,23 @@ pub fn revert(
     }
     run.access = Access::new(machine);
     // `vm.dirty_bytes` was journalled after the ratio that zeroes it, but must be written last.
-    let (last, others): (Vec<_>, Vec<_>) = others.into_iter().partition(|e| is_side_effect(&e.key));
+    let (last, others): (Vec<_>, Vec<_>) =
+        others.into_iter().partition(|entry| is_side_effect(&entry.key));
     for entry in others.into_iter().chain(last) {
         run.restore_or_report(entry);
     }
 
     let RevertRun { reporter, failed, .. } = run;
     for folder in journal.folders.iter().rev() {
-        // It stays if someone has put a file of their own in it.
+        // A folder stays if someone has put another file in it.
         let _ = machine.root().confined(folder).and_then(fs::remove_dir);
     }
     if failed.is_empty() {
         machine.replace(PATH, None).map_err(|why| format!("cannot remove the journal: {why}"))?;
     } else {
         // Another try at a reset would disturb its NIC's queues again.
-        let reset_due = |key: &Key| failed.iter().any(|f| f.resets_link() && f.nic() == key.nic());
+        let reset_due =
+            |key: &Key| failed.iter().any(|other| other.resets_link() && other.nic() == key.nic());
         journal.entries.retain(|entry| failed.contains(&entry.key) || reset_due(&entry.key));
         journal.save(machine)?;
     }
@@ -115,7 +118,7 @@ impl RevertRun<'_> {
             {
                 return Err(HostError::Failed(why));
             }
-            // It went with its NIC or its queue, or somebody has replaced it with their own.
+            // The setting is gone with its NIC or its queue, or somebody has replaced it.
             Err(HostError::Unsupported(why)) => {
                 let nic_is_gone = key.nic().is_some() && key.nic_among(&self.access.nics).is_none();
                 if !nic_is_gone && !is_of_a_queue(key) {

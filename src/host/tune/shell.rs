@@ -40,66 +40,59 @@ fn interrupt_name(key: &Key, nics: &[Nic]) -> Option<String> {
     Some(like.name.of_queue(*queue))
 }
 
-impl Plan {
-    /// The plan as a POSIX shell script.
-    pub fn to_shell(&self) -> String {
-        let comment = |text: String| format!("# {}\n", printable(&text));
-        let mut script = String::new();
-        for step in self.steps() {
-            script += &comment(format!("{step}: {}", step.reason()));
-            let warning =
-                if step.tier() == Tier::LowersSecurity { "LOWERS SECURITY: " } else { "" };
-            script += &comment(format!("cost: {warning}{}", step.cost()));
-            let settings = || self.settings.iter().filter(|setting| setting.step == step);
-            let mut names: Vec<_> =
-                settings().filter_map(|s| interrupt_name(&s.key, &self.nics)).collect();
-            if !names.is_empty() {
-                names.insert(0, irqbalance::DROP_IN.to_owned());
-                script += &line("exempt", &names);
-            }
-            script.extend(settings().map(|setting| self.commands(setting)));
-            let skipped = self.skipped.iter().filter(|skipped| skipped.step == step);
-            script.extend(skipped.map(|skipped| comment(format!("skipped {skipped}"))));
-            script += "\n";
+/// The plan as a POSIX shell script.
+pub fn plan_to_shell(plan: &Plan) -> String {
+    let comment = |text: String| format!("# {}\n", printable(&text));
+    let mut script = String::new();
+    for step in plan.steps() {
+        script += &comment(format!("{step}: {}", step.reason()));
+        let warning = if step.tier() == Tier::LowersSecurity { "LOWERS SECURITY: " } else { "" };
+        script += &comment(format!("cost: {warning}{}", step.cost()));
+        let settings = || plan.settings.iter().filter(|setting| setting.step == step);
+        let mut names: Vec<_> =
+            settings().filter_map(|setting| interrupt_name(&setting.key, &plan.nics)).collect();
+        if !names.is_empty() {
+            names.insert(0, irqbalance::DROP_IN.to_owned());
+            script += &line("exempt", &names);
         }
-        script += "# Server settings for the result:\n";
-        script.extend(
-            self.environment.iter().map(|(name, value)| comment(format!("{name}={value}"))),
-        );
-        script.extend(self.missing_nics.iter().chain(&self.notes).cloned().map(comment));
-        with_prelude(script + "\n[ \"$failures\" -eq 0 ]\n")
+        script.extend(settings().map(|setting| commands(plan, setting)));
+        let skipped = plan.skipped.iter().filter(|skipped| skipped.step == step);
+        script.extend(skipped.map(|skipped| comment(format!("skipped {skipped}"))));
+        script += "\n";
     }
+    script += "# Server settings for the result:\n";
+    script.extend(plan.environment.iter().map(|(name, value)| comment(format!("{name}={value}"))));
+    script.extend(plan.missing_nics.iter().chain(&plan.notes).cloned().map(comment));
+    with_prelude(script + "\n[ \"$failures\" -eq 0 ]\n")
+}
 
-    fn commands(&self, Setting { key, wanted, at_least, .. }: &Setting) -> String {
-        let nic = key.nic_among(&self.nics).map_or("", |nic| &nic.name);
-        if let Some(file) = key.file(nic) {
-            return match at_least {
-                Some(least) => line("raise", &[&least.to_string(), &file]),
-                None => line("put", &[wanted, &file]),
-            };
+fn commands(plan: &Plan, Setting { key, wanted, at_least, .. }: &Setting) -> String {
+    let nic = key.nic_among(&plan.nics).map_or("", |nic| &nic.name);
+    if let Some(file) = key.file(nic) {
+        return match at_least {
+            Some(least) => line("raise", &[&least.to_string(), &file]),
+            None => line("put", &[wanted, &file]),
+        };
+    }
+    match key {
+        Key::Affinity { .. } => interrupt_name(key, &plan.nics)
+            .map(|name| line("pin", &[wanted, &name]))
+            .unwrap_or_default(),
+        Key::Qdisc { .. } => {
+            // Not `wanted` itself, which may be a `noqueue` that only this host has by default.
+            let qdiscs = Qdiscs::noqueue(wanted.starts_with("mq "));
+            let tc: String = qdiscs.commands(nic).iter().map(|tc| line("run", tc)).collect();
+            let Some(needed) = qdiscs.needs_default() else { return tc };
+            let file = qdisc::DEFAULT;
+            let before = line("put", &[needed, file]);
+            format!("usual=$(cat {file})\n{before}{tc}put \"$usual\" {file}\n")
         }
-        match key {
-            Key::Affinity { .. } => interrupt_name(key, &self.nics)
-                .map(|name| line("pin", &[wanted, &name]))
-                .unwrap_or_default(),
-            Key::Qdisc { .. } => {
-                // Not `wanted` itself, which may be a `noqueue` that only this host has by default.
-                let qdiscs = Qdiscs::noqueue(wanted.starts_with("mq "));
-                let tc: String = qdiscs.commands(nic).iter().map(|tc| line("run", tc)).collect();
-                let Some(needed) = qdiscs.needs_default() else { return tc };
-                let file = qdisc::DEFAULT;
-                let before = line("put", &[needed, file]);
-                format!("usual=$(cat {file})\n{before}{tc}put \"$usual\" {file}\n")
-            }
-            Key::GrubDropIn => {
-                let folder = GRUB_DROP_IN.rsplit_once('/').map_or("/", |(folder, _)| folder);
-                let put = line("put", &[wanted.trim_end(), GRUB_DROP_IN]);
-                format!("run mkdir -p {folder}\n{put}run update-grub\n")
-            }
-            Key::Module { name } => line("unload", &[name]),
-            _ => access::command(key, nic, wanted)
-                .map(|words| line("run", &words))
-                .unwrap_or_default(),
+        Key::GrubDropIn => {
+            let folder = GRUB_DROP_IN.rsplit_once('/').map_or("/", |(folder, _)| folder);
+            let put = line("put", &[wanted.trim_end(), GRUB_DROP_IN]);
+            format!("run mkdir -p {folder}\n{put}run update-grub\n")
         }
+        Key::Module { name } => line("unload", &[name]),
+        _ => access::command(key, nic, wanted).map(|words| line("run", &words)).unwrap_or_default(),
     }
 }

@@ -101,8 +101,8 @@ fn examine(tree: &Tree, machine: &Simulator<'_>) {
     let mut texts = Vec::new();
     if let Ok(host) = tune::inspect(machine, &options) {
         let plan = tune::plan(&host, &options);
-        let _ = (plan.to_json(), plan.to_shell());
-        texts.push(plan.to_text());
+        let _ = (tune::plan_to_json(&plan), tune::plan_to_shell(&plan));
+        texts.push(tune::plan_to_text(&plan));
     }
     texts.extend(doctor::examine(machine, &Target::default()).map(|report| report.to_text()));
     let sample = Sample::take(machine, &Target::default());

@@ -72,8 +72,9 @@ impl GroupValues {
 
     /// The present value of a count and its maximum. The ioctl code prints 0 for "none".
     pub fn range(&self, name: &str) -> Option<(usize, usize)> {
-        let number =
-            |values: &BTreeMap<_, String>| values.get(name)?.parse().ok().filter(|&n| n > 0);
+        let number = |values: &BTreeMap<_, String>| {
+            values.get(name)?.parse().ok().filter(|&count| count > 0)
+        };
         number(&self.current).zip(number(&self.maximum))
     }
 }

@@ -32,14 +32,16 @@ pub fn loaded(root: &Root) -> Vec<Module> {
 pub fn modules(root: &Root) -> Vec<Module> {
     let is_core = |module: &Module| matches!(module.name.as_str(), "ip_tables" | "ip6_tables");
     let mut modules = loaded(root);
-    modules.retain(|m| {
-        is_core(m) || m.name.starts_with("iptable_") || m.name.starts_with("ip6table_")
+    modules.retain(|module| {
+        is_core(module)
+            || module.name.starts_with("iptable_")
+            || module.name.starts_with("ip6table_")
     });
     modules.sort_by_key(|module| (is_core(module), module.name.clone()));
     modules
 }
 
-/// The modules that hold nothing. Unloading a table drops its rules without a word.
+/// The modules that hold no rules. Unloading any other would drop its rules without an error.
 ///
 /// # Errors
 ///

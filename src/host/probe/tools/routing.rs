@@ -103,7 +103,11 @@ impl Routing {
     pub fn read(machine: &dyn Machine) -> Result<Self, HostError> {
         let mut routing = Self::default();
         for link in super::json::<Link>(machine, &["ip", "-j", "address", "show"])? {
-            for address in link.addr_info.iter().filter(|a| a.scope == "global" && !a.temporary) {
+            for address in link
+                .addr_info
+                .iter()
+                .filter(|address| address.scope == "global" && !address.temporary)
+            {
                 routing.addresses.extend(address.local.map(|local| Address {
                     nic: link.ifname.clone(),
                     index: link.ifindex,
@@ -161,6 +165,6 @@ pub fn route(
     let table = Some(table.to_string());
     Ok(routes(machine, v6)?
         .into_iter()
-        .find(|r| r.table == table && r.dst == to)
-        .map(|r| r.gateway))
+        .find(|route| route.table == table && route.dst == to)
+        .map(|route| route.gateway))
 }

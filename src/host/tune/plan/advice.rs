@@ -1,11 +1,11 @@
-//! What a plan means for the operator: the server's settings, notes, and the gains that apply.
+//! What a plan means for the operator: the server's settings, and notes.
 
 use std::collections::BTreeSet;
 
 use super::{Plan, Slice};
 use crate::host::probe::cpulist::{format_cpu_list, name_cpus};
 use crate::host::probe::nic::Nic;
-use crate::host::tune::{Host, Key, Options, Step};
+use crate::host::tune::{Host, Options, Step};
 
 /// How an ENA device gets more queues than its driver offers.
 pub(in crate::host) const ENA_QUEUE_CURE: &str = "raise EnaQueueCount on its network interface \
@@ -94,64 +94,4 @@ pub(super) fn notes(plan: &Plan, host: &Host, options: &Options) -> Vec<String> 
     }
     notes.extend(host.offline_cpus.clone());
     notes
-}
-
-impl Plan {
-    fn has(&self, step: Step) -> bool {
-        self.settings.iter().any(|setting| setting.step == step)
-    }
-
-    /// Whether, once the plan holds, some NIC's packets arrive on each of its CPUs.
-    pub(in crate::host) fn allows_steering(&self) -> bool {
-        let reaches_all = |(nic, slices): (&Nic, &Vec<Slice>)| {
-            let receivers = self.receivers(nic, slices);
-            self.cpus.iter().all(|cpu| receivers.contains(cpu))
-        };
-        !self.has(Step::Rfs) && self.nics.iter().zip(&self.layout).any(reaches_all)
-    }
-
-    /// What others gained from a step, if this plan does what they did on hardware like theirs.
-    pub fn published_gain(&self, step: Step) -> Option<&'static str> {
-        let is = |nic: &Nic, driver: &str| nic.driver.as_deref() == Some(driver);
-        let has_driver = |driver| self.nics.iter().any(|nic| is(nic, driver));
-        let spreads_ixgbevf = |(nic, slices): (&Nic, &Vec<Slice>)| {
-            is(nic, "ixgbevf") && slices.iter().any(|slice| !slice.rps().is_empty())
-        };
-        let applies = match step {
-            Step::Coalesce if !has_driver("ena") && has_driver("ixgbevf") => {
-                return Some("120k to 250k requests/s on ixgbevf (Raby)");
-            }
-            Step::Coalesce => has_driver("ena"),
-            Step::Irq | Step::Xps => self.allows_steering(),
-            Step::BusyPoll | Step::StaticCoalesce => has_driver("ena") && self.allows_steering(),
-            Step::Rps => self.nics.iter().zip(&self.layout).any(spreads_ixgbevf),
-            _ => true,
-        };
-        step.published_gain().filter(|_| applies)
-    }
-
-    /// The CPUs that are sure to receive for a NIC once the settings hold.
-    fn receivers(&self, nic: &Nic, slices: &[Slice]) -> Vec<usize> {
-        if !nic.is_physical() && slices.len() > 1 {
-            return Vec::new();
-        }
-        let planned = |key: Key| self.settings.iter().any(|setting| setting.key == key);
-        let mut cpus = BTreeSet::new();
-        for (queue, slice) in slices.iter().enumerate() {
-            let present = nic.queues.get(queue);
-            let rps = if planned(Key::Rps { nic: nic.id.clone(), queue }) {
-                slice.rps()
-            } else {
-                present.map_or(&[][..], |present| &present.rps)
-            };
-            if !rps.is_empty() {
-                cpus.extend(rps);
-            } else if planned(Key::Affinity { nic: nic.id.clone(), queue, tx_only: false }) {
-                cpus.insert(slice.irq());
-            } else if let Some(&[cpu]) = present.map(|present| &present.affinity[..]) {
-                cpus.insert(cpu);
-            }
-        }
-        Vec::from_iter(cpus)
-    }
 }

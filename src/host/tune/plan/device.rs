@@ -1,7 +1,7 @@
 //! The steps' goals for each NIC.
 
-use super::placement::{self, Demand};
-use super::{Goals, Slice};
+use super::goals::Goals;
+use super::placement::{self, Cpus, Demand, Slice};
 use crate::host::probe::cpulist::format_mask;
 use crate::host::probe::nic::Nic;
 use crate::host::probe::tools::ethtool::{Group, GroupValues};
@@ -12,6 +12,10 @@ const RX_RING: usize = 4096;
 
 /// The flows that RFS tracks in all.
 pub(super) const RFS_FLOWS: usize = 32768;
+
+pub(super) fn cpus_of(host: &Host) -> Cpus<'_> {
+    Cpus { all: &host.cpus, nodes: &host.nodes, isolated: &host.isolated }
+}
 
 fn ethtool(nic: &Nic, group: Group, name: &str) -> Key {
     Key::Ethtool { nic: nic.id.clone(), group, name: name.to_owned() }
@@ -107,7 +111,7 @@ pub(super) fn add_goals(
             let tx_queues = queues(host, options, nic).1;
             // With more send queues than receive queues, those are the ones to share out.
             let alone = Demand { queues: tx_queues, node: nic.node, uses_rps: false, kept: None };
-            let own = placement::place(&super::cpus_of(host), &[alone]);
+            let own = placement::place(&cpus_of(host), &[alone]);
             let slices = if tx_queues == slices.len() { slices } else { &own[0] };
             for (queue, slice) in slices.iter().enumerate() {
                 goals.set(step, Key::Xps { nic: id(), queue }, mask(slice.xps()));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::probe::topology::Node;
 
-/// Beyond seven helpers, the CPU that takes the interrupt is the limit.
+/// More CPUs in an RPS mask gain nothing: the interrupt's CPU cannot feed them.
 const MAX_RPS_CPUS: usize = 7;
 
 /// The CPUs that belong to one queue.
@@ -45,7 +45,7 @@ impl Slice {
 /// Where an earlier run put the NICs' queues. The journal keeps it, so that they stay there.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SavedLayout {
-    /// The CPUs that were shared out. With any others, the layout is void.
+    /// The CPUs that were shared out. The layout applies only while they are the same.
     pub nodes: Vec<Node>,
     /// The CPUs of each queue's slice, by the NIC's id.
     pub nics: BTreeMap<String, Vec<Vec<usize>>>,
@@ -100,7 +100,8 @@ pub(super) fn place(cpus: &Cpus<'_>, nics: &[Demand<'_>]) -> Vec<Vec<Slice>> {
             let in_turn = cpus.all.iter().cycle().take(nic.queues);
             layout[index] = in_turn.map(|&cpu| cpus.slice(vec![cpu], false)).collect();
         } else if let Some(slices) = nic.kept {
-            layout[index] = slices.iter().map(|it| cpus.slice(it.clone(), nic.uses_rps)).collect();
+            layout[index] =
+                slices.iter().map(|slice| cpus.slice(slice.clone(), nic.uses_rps)).collect();
             kept.extend(layout[index].iter().cloned());
         } else {
             unplaced.push(index);
@@ -142,7 +143,8 @@ fn deal_to_nodes(
             let cost = |&at: &usize| {
                 let node = &nodes[at];
                 let own = dealt[at].iter().filter(|queue| queue.nic == nic).count();
-                let all = dealt[at].len() + kept.iter().filter(|it| node.has(it.irq())).count();
+                let all =
+                    dealt[at].len() + kept.iter().filter(|slice| node.has(slice.irq())).count();
                 let is_remote = nics[nic].node != Some(node.number);
                 let cpus = node.cpu_count();
                 (own >= node.cores.len(), own >= cpus, is_remote, all >= cpus, all)

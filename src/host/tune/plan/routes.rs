@@ -1,6 +1,6 @@
 //! Source routing: a table and a rule for each address whose replies leave by the wrong NIC.
 
-use super::Goals;
+use super::goals::Goals;
 use crate::host::probe::tools::routing::{Address, Routing};
 use crate::host::tune::key::{DIRECT, PRESENT};
 use crate::host::tune::{Host, Key, Step};
@@ -74,8 +74,9 @@ fn shares_its_subnet(routing: &Routing, address: &Address) -> bool {
 
 /// The default gateway of any NIC in the subnet. An IPv6 router's own address is link-local.
 fn gateway(routing: &Routing, address: &Address) -> Option<String> {
-    let in_subnet =
-        |nic| routing.addresses.iter().any(|a| a.nic == nic && address.reaches(a.local));
+    let in_subnet = |nic| {
+        routing.addresses.iter().any(|other| other.nic == nic && address.reaches(other.local))
+    };
     let usable = routing.gateways.iter().find(|(nic, gateway)| match gateway {
         std::net::IpAddr::V6(gateway) if gateway.is_unicast_link_local() => {
             address.local.is_ipv6() && in_subnet(nic.as_str())

@@ -1,6 +1,7 @@
 //! The steps' goals for the host as a whole.
 
-use super::{Goals, Slice, device, routes};
+use super::goals::Goals;
+use super::{Slice, device, routes};
 use crate::host::tune::key::{ABSENT, PRESENT};
 use crate::host::tune::{Host, Key, Step, access};
 
@@ -86,7 +87,7 @@ fn raise_conntrack(goals: &mut Goals, host: &Host) {
     goals.raise(Step::Backlog, Key::sysctl("net.netfilter.nf_conntrack_max"), entries);
 }
 
-/// This comes before the pinning, which irqbalance would otherwise undo within seconds.
+/// The exemption comes before the pinning, which irqbalance would otherwise undo within seconds.
 fn exempt_from_irqbalance(goals: &mut Goals, host: &Host, layout: &[Vec<Slice>]) {
     let in_use = host.nics.iter().zip(layout).flat_map(|(nic, slices)| {
         nic.vectors.iter().filter(|vector| vector.queue < slices.len()).map(|vector| vector.irq)
@@ -96,9 +97,10 @@ fn exempt_from_irqbalance(goals: &mut Goals, host: &Host, layout: &[Vec<Slice>])
         return;
     }
     if host.irqbalance_has_unit {
-        // Also while it is stopped: it may be started at any time.
+        // A stopped irqbalance gets the bans too, since it may be started at any time.
         goals.set(Step::Irq, Key::IrqbalanceBans, access::join(&irqs));
-    } else if host.irqbalance.active && irqs.iter().any(|i| !host.irqbalance.banned.contains(i)) {
+    } else if host.irqbalance.active && irqs.iter().any(|irq| !host.irqbalance.banned.contains(irq))
+    {
         let bans: String = irqs.iter().map(|irq| format!(" --banirq={irq}")).collect();
         let why =
             format!("irqbalance runs without a systemd unit; stop it, or start it with{bans}");
