@@ -10,7 +10,7 @@ if [[ ${1:-} != inside ]]; then
     ((EUID == 0)) || fail "this needs root, to make namespaces"
     [[ $(</sys/devices/system/cpu/online) == 0-* ]] || fail "this needs CPUs 0 and 1"
     exits 0 shellcheck -x deploy/tune.sh tests/system/tune.sh tests/guest/{run.sh,image.sh,guest-job,tune*.sh}
-    exits 0 cargo test --all-features --test tune -- --ignored
+    exits 0 cargo test --all-features --test tune -- --ignored shellcheck
     has "the generated scripts were checked" " 1 passed" "$output"
     exec unshare --net --mount "$0" inside
 fi
