@@ -68,6 +68,8 @@ mod router;
 mod runtime;
 mod server;
 mod service;
+#[cfg(all(test, feature = "tokio"))]
+mod simulation;
 mod sys;
 mod testing;
 #[cfg(feature = "tower")]

@@ -26,29 +26,29 @@ impl ConnId {
 /// a small table that grows leaves its earlier copies behind in the heap.
 pub(crate) const FIRST_CAPACITY: usize = 16 * 1024;
 
-pub(super) struct Table<T> {
+pub(crate) struct Table<T> {
     slots: Vec<(ConnId, Option<T>)>,
     free: Vec<u32>,
 }
 
 impl<T> Table<T> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { slots: Vec::with_capacity(FIRST_CAPACITY), free: Vec::new() }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.free.len() == self.slots.len()
     }
 
     /// The id that [`insert`](Self::insert) will give.
-    pub(super) fn next_id(&self) -> ConnId {
+    pub(crate) fn next_id(&self) -> ConnId {
         match self.free.last() {
             Some(&index) => self.slots[index as usize].0,
             None => ConnId(self.slots.len() as u64),
         }
     }
 
-    pub(super) fn insert(&mut self, value: T) -> ConnId {
+    pub(crate) fn insert(&mut self, value: T) -> ConnId {
         let index = self.free.pop().map_or(self.slots.len(), |index| index as usize);
         if index == self.slots.len() {
             self.slots.push((ConnId(index as u64), None));
@@ -59,7 +59,7 @@ impl<T> Table<T> {
         *id
     }
 
-    pub(super) fn remove(&mut self, conn: ConnId) -> Option<T> {
+    pub(crate) fn remove(&mut self, conn: ConnId) -> Option<T> {
         let (id, slot) = self.slots.get_mut(conn.index()).filter(|(id, _)| *id == conn)?;
         let value = slot.take()?;
         id.0 = id.0.wrapping_add(1 << 32);
@@ -67,23 +67,23 @@ impl<T> Table<T> {
         Some(value)
     }
 
-    pub(super) fn get(&self, conn: ConnId) -> Option<&T> {
+    pub(crate) fn get(&self, conn: ConnId) -> Option<&T> {
         self.slots.get(conn.index()).filter(|(id, _)| *id == conn)?.1.as_ref()
     }
 
     #[inline]
-    pub(super) fn get_mut(&mut self, conn: ConnId) -> Option<&mut T> {
+    pub(crate) fn get_mut(&mut self, conn: ConnId) -> Option<&mut T> {
         self.at(conn.index()).filter(|(id, _)| *id == conn).map(|(_, value)| value)
     }
 
     /// The connection that is in this slot now, whatever its generation.
     #[inline]
-    pub(super) fn at(&mut self, index: usize) -> Option<(ConnId, &mut T)> {
+    pub(crate) fn at(&mut self, index: usize) -> Option<(ConnId, &mut T)> {
         let (id, slot) = self.slots.get_mut(index)?;
         Some((*id, slot.as_mut()?))
     }
 
-    pub(super) fn ids(&self) -> Vec<ConnId> {
+    pub(crate) fn ids(&self) -> Vec<ConnId> {
         self.slots.iter().filter(|(_, slot)| slot.is_some()).map(|(id, _)| *id).collect()
     }
 }

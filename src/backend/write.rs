@@ -6,7 +6,8 @@ use std::net::Shutdown;
 
 use socket2::Socket;
 
-use super::{ConnId, Event};
+use super::interface::Event;
+use super::table::ConnId;
 use crate::buffer::Output;
 use crate::sys;
 

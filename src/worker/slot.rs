@@ -1,19 +1,60 @@
 //! One connection as the worker holds it, and what each event means for it.
 
+use std::time::Duration;
+
 use super::cut_guard::{CutGuard, PEEK_SIZE, Peeked};
 use super::delivery::Delivery;
 use super::orphans::Orphan;
 use super::resources::Resources;
-use crate::backend::{Backend, ConnId};
+use crate::backend::{Backend, ConnId, LARGE_SEND};
 use crate::buffer::{Output, Reservation};
+use crate::config::Limits;
 use crate::logging;
 use crate::message::ConnectionInfo;
-use crate::proto::{Connection, Ending};
+use crate::metrics::TimedOut;
+use crate::proto::{Connection, Ending, Written};
+use crate::service::{ConnContext, Service};
 use crate::sys::Time;
 use crate::transport::{Layers, Transport};
 
+/// A worker that comes late to a deadline has been stopped or blocked, and the peer may have been
+/// waiting for it. The peer gets as long again to react, up to this.
+const LONGEST_GRACE: Duration = Duration::from_secs(1);
+
+/// How often a deadline waits for input that has come meanwhile. A TLS handshake and its first
+/// request take three flights, and a peer that floods must not put it off for ever.
+const MOST_REPRIEVES: u8 = 3;
+
+const LONGEST_PROBE_INTERVAL: Duration = Duration::from_secs(30);
+
+/// A connection that holds no more than this is never shed. Moving less is standing still.
+const NEGLIGIBLE: usize = 16 * 1024;
+
+/// Any peer takes some output at first, until its buffers are full. One that still does so after
+/// this long is reading.
+const BUFFERS_FILL_WITHIN: Duration = Duration::from_millis(250);
+/// A reader that has stood still for this long is no longer taken for one.
+const READER_PAUSES_FOR: Duration = Duration::from_secs(5);
+/// How long the peer that has the largest reply may stand still before it has shown that it reads.
+const TRIAL: Duration = Duration::from_secs(1);
+
+/// The connection with the greatest rank is shed first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    peer: PeerKind,
+    byte_milliseconds: u128,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum PeerKind {
+    Reading,
+    /// It has only just got the reply that is exempt from the bound, and may turn out to read.
+    OnTrial,
+    Stuck,
+}
+
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum SlotState {
+enum SlotState {
     /// The PROXY header or the TLS handshake is not complete.
     Handshaking {
         deadline: Time,
@@ -29,14 +70,14 @@ pub(super) enum SlotState {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Linger {
-    pub(super) pause_ends: Time,
-    pub(super) all_ends: Time,
+struct Linger {
+    pause_ends: Time,
+    all_ends: Time,
 }
 
 /// Why a socket was closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum CloseCause {
+enum CloseCause {
     /// The protocol has ended the connection in good order.
     Finished,
     /// A body without framing has broken off.
@@ -55,17 +96,17 @@ pub(super) enum CloseCause {
 }
 
 /// A deadline that has passed, and is not judged until the input that was waiting has been read.
-pub(super) struct Reprieve {
-    pub(super) deadline: Time,
+struct Reprieve {
+    deadline: Time,
     /// The connection's count of received bytes, once that input is read.
-    pub(super) received: u64,
-    pub(super) grace_ends: Time,
-    pub(super) count: u8,
+    received: u64,
+    grace_ends: Time,
+    count: u8,
 }
 
 /// How a connection that waits for a handler finds out that its peer has gone.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Probing {
+enum Probing {
     Off,
     Planned,
     /// The kernel sends probes. A Unix socket has none, and is looked at again and again.
@@ -73,45 +114,45 @@ pub(super) enum Probing {
 }
 
 /// The record of a connection that holds more than a little, or whose output waits for its peer.
-pub(super) struct Holding {
-    pub(super) buffers: Reservation,
-    pub(super) since: Time,
+struct Holding {
+    buffers: Reservation,
+    since: Time,
     /// The bytes received and written, and the time, when the connection had last moved.
-    pub(super) moved: u64,
-    pub(super) moved_at: Time,
+    moved: u64,
+    moved_at: Time,
 }
 
 /// Every idle connection pays for each field, so what few of them need is in a box.
 pub(super) struct Slot {
-    pub(super) id: ConnId,
-    pub(super) connection: Connection,
-    pub(super) transport: Option<Box<Transport>>,
-    pub(super) info: ConnectionInfo,
-    pub(super) state: SlotState,
+    id: ConnId,
+    connection: Connection,
+    transport: Option<Box<Transport>>,
+    info: ConnectionInfo,
+    state: SlotState,
     /// Output that waits for the send under way.
-    pub(super) out: Output,
-    pub(super) holding: Option<Box<Holding>>,
-    pub(super) delivery: Delivery,
+    out: Output,
+    holding: Option<Box<Holding>>,
+    delivery: Delivery,
     /// All the bytes that have been read.
-    pub(super) received: u64,
+    received: u64,
     /// This connection's entry in the timers.
-    pub(super) timer: Time,
-    pub(super) reprieve: Option<Box<Reprieve>>,
-    pub(super) probing: Probing,
+    timer: Time,
+    reprieve: Option<Box<Reprieve>>,
+    probing: Probing,
     /// When `probing` has its next step.
-    pub(super) probe_at: Time,
-    pub(super) cut_guard: CutGuard,
+    probe_at: Time,
+    cut_guard: CutGuard,
     /// The send under way has had to wait for the peer.
-    pub(super) stalled: bool,
+    stalled: bool,
     /// The protocol has stopped for lack of room in the output.
-    pub(super) blocked: bool,
+    blocked: bool,
     /// The kernel has been told to queue little output.
-    pub(super) is_paced: bool,
+    is_paced: bool,
     /// The connection is in [`Resources::deferred`].
-    pub(super) queued: bool,
-    pub(super) reading: bool,
+    queued: bool,
+    reading: bool,
     /// The socket's input has ended. Under TLS, the connection's may end before that.
-    pub(super) has_read_fin: bool,
+    has_read_fin: bool,
 }
 
 impl Slot {
@@ -156,9 +197,21 @@ impl Slot {
         slot
     }
 
+    #[inline(always)]
+    pub(super) fn id(&self) -> ConnId {
+        self.id
+    }
+
+    /// The output that the socket has yet to take, and whether a buffer is kept without any.
+    #[cfg(all(test, feature = "tokio"))]
+    pub(super) fn unsent(&self) -> (usize, bool) {
+        let keeps_buffer = self.out.is_empty() && self.out.buffer.capacity() > 0;
+        (self.out.len() + self.delivery.sending(), keeps_buffer)
+    }
+
     /// Whether input still goes to the transport and to the protocol.
     #[inline(always)]
-    pub(super) fn is_serving(&self) -> bool {
+    fn is_serving(&self) -> bool {
         matches!(self.state, SlotState::Handshaking { .. } | SlotState::Serving)
     }
 
@@ -240,7 +293,7 @@ impl Slot {
     }
 
     /// Makes a close reset the connection for as long as it could pass for the end of a reply.
-    pub(super) fn guard_against_cut(&mut self, backend: &mut impl Backend) {
+    fn guard_against_cut(&mut self, backend: &mut impl Backend) {
         if self.cut_guard == CutGuard::HoldingByte && !self.needs_unread_byte() {
             self.cut_guard.release(self.id, backend);
         }
@@ -251,7 +304,7 @@ impl Slot {
     }
 
     /// Has [`on_due`](Self::on_due) called in the next turn.
-    pub(super) fn defer(&mut self, resources: &mut Resources) {
+    fn defer(&mut self, resources: &mut Resources) {
         if !std::mem::replace(&mut self.queued, true) {
             resources.deferred.push(self.id.token());
         }
@@ -364,10 +417,560 @@ impl Slot {
 
     /// Lets the protocol go on without new input.
     #[inline(never)]
-    pub(super) fn proceed(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    fn proceed(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
         if self.is_serving() {
             self.advance(&mut [], resources);
         }
         self.settle(backend, resources);
     }
+
+    // Input and output.
+
+    /// How much more output the connection may make now.
+    #[inline(always)]
+    fn room(&self, service: &Service) -> usize {
+        if self.stalled && service.memory.is_full() {
+            return 0;
+        }
+        service.limits.max_unsent.saturating_sub(self.delivery.sending())
+    }
+
+    /// Gives the protocol this input, and as much room for output as the limits leave.
+    #[inline(always)]
+    fn advance(&mut self, input: &mut [u8], resources: &mut Resources) {
+        resources.pool.fill(&mut self.out);
+        if self.transport.is_some() {
+            return self.advance_through_transport(input, resources);
+        }
+        let start = self.out.buffer.len();
+        let mut context = ConnContext {
+            room: self.room(&resources.service),
+            routes: &resources.routes,
+            service: &mut resources.service,
+            out: &mut self.out,
+            direct: true,
+            info: &self.info,
+            token: self.id.token(),
+        };
+        let written = self.connection.advance(input, &mut context);
+        self.blocked = context.is_full();
+        self.delivery.note_output(written, self.out.buffer.len() - start);
+        if let Some(ending) = self.connection.ending() {
+            self.state = SlotState::Finishing(ending);
+        }
+    }
+
+    #[inline(never)]
+    fn advance_through_transport(&mut self, input: &mut [u8], resources: &mut Resources) {
+        let Resources { routes, service, plain_input, pool, .. } = resources;
+        let room = self.room(service);
+        let Some(transport) = &mut self.transport else { return };
+        let start = self.out.len();
+        let plain = match transport.receive(input, plain_input, &mut self.info.peer, &mut self.out)
+        {
+            Ok(plain) => plain,
+            Err(reason) => {
+                service.counters.refused(reason);
+                self.delivery.note_output(Written::Reply, self.out.len() - start);
+                self.state = SlotState::Finishing(Ending::Linger);
+                // The input that was refused must not be held while the connection lingers.
+                self.transport = None;
+                return;
+            }
+        };
+        if plain.ended {
+            self.connection.end_input();
+        }
+        if matches!(self.state, SlotState::Handshaking { .. }) && !transport.is_handshaking() {
+            self.state = SlotState::Serving;
+            transport.describe(&mut self.info);
+            #[cfg(feature = "http2")]
+            if let Some(http2) = transport.chose_http2() {
+                self.connection.negotiated(http2, service);
+            }
+        }
+
+        let has_unencrypted = transport.has_unencrypted();
+        pool.fill(&mut transport.plain_output);
+        // A connection whose keys are running out ends as it would in a drain of the whole worker.
+        let is_worker_draining = service.draining;
+        service.draining |= transport.must_drain();
+        let mut context = ConnContext {
+            routes,
+            service,
+            out: &mut transport.plain_output,
+            room: if has_unencrypted { 0 } else { room.saturating_sub(self.out.len()) },
+            direct: false,
+            info: &self.info,
+            token: self.id.token(),
+        };
+        let written = self.connection.advance(plain.bytes, &mut context);
+        self.blocked = context.is_full();
+        service.draining = is_worker_draining;
+        let has_reply = has_unencrypted || written == Written::Reply && transport.has_unencrypted();
+        if transport.encrypt(room, &mut self.out).is_err() {
+            self.state = SlotState::Finishing(Ending::Abort);
+            self.transport = None;
+            return;
+        }
+        let written = if has_reply { Written::Reply } else { Written::Control };
+        self.delivery.note_output(written, self.out.len() - start);
+        if transport.has_unencrypted() {
+            self.blocked = true;
+            return;
+        }
+        pool.put(transport.plain_output.take());
+
+        if let Some(ending) = self.connection.ending() {
+            if ending != Ending::Abort {
+                let start = self.out.len();
+                transport.close(&mut self.out);
+                self.delivery.note_output(Written::Control, self.out.len() - start);
+            }
+            // A TLS client has its own last word to send, whatever it has said in HTTP.
+            let ending = if ending == Ending::Requested { Ending::Close } else { ending };
+            self.state = SlotState::Finishing(ending);
+        }
+        self.transport.take_if(|transport| transport.is_transparent());
+    }
+
+    /// Whether anything has to happen as soon as the send under way is finished.
+    #[inline(always)]
+    fn is_waiting_for_send(&self) -> bool {
+        self.blocked || !matches!(self.state, SlotState::Serving) || !self.out.is_empty()
+    }
+
+    /// Sends what there is, and brings reading and the timer in line with the connection's state.
+    #[inline(always)]
+    fn settle(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+        if self.out.is_empty() {
+            resources.pool.put(self.out.take());
+        } else if self.delivery.sending() == 0 {
+            let (len, buffered) = (self.out.len(), self.out.buffer.len());
+            self.delivery.add_written(len);
+            let sent = if matches!(self.state, SlotState::Finishing(Ending::Requested)) {
+                std::hint::cold_path();
+                backend.send_last(self.id, self.out.take())
+            } else {
+                backend.send(self.id, self.out.take())
+            };
+            match sent {
+                Some(output) => {
+                    resources.service.counters.bytes_sent.add(len as u64);
+                    resources.pool.put(output);
+                }
+                None => self.delivery.begin_send(len, buffered),
+            }
+        }
+        let holds_much = self.holding.is_some() || self.delivery.sending() > LARGE_SEND;
+        if self.is_waiting_for_send() || holds_much || !self.reading || !self.connection.is_idle() {
+            self.settle_the_rest(backend, resources);
+        } else if self.connection.deadline() < self.timer {
+            self.arm_timer(resources);
+        }
+    }
+
+    #[inline(never)]
+    fn settle_the_rest(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+        match self.state {
+            _ if self.delivery.sending() > 0 => {
+                // A half-closed connection gives way to new ones only once its send is finished.
+                let is_awaited = self.is_waiting_for_send() || self.connection.has_input_ended();
+                resources.hurry |= !self.stalled && is_awaited;
+            }
+            SlotState::Handshaking { .. } | SlotState::Serving if self.blocked => {
+                self.defer(resources);
+            }
+            SlotState::Finishing(ending) => self.finish(ending, backend, resources),
+            _ => {}
+        }
+        if self.is_closed() {
+            return;
+        }
+        self.guard_against_cut(backend);
+        self.count_memory(&resources.service);
+        if self.blocked && !self.is_paced && self.connection.is_multiplexed() {
+            // A small reply must not queue behind megabytes of another's in the kernel.
+            self.is_paced = true;
+            backend.limit_untransmitted(self.id);
+        }
+        // Input can make output below HTTP too, so a peer that reads nothing is not read either.
+        let is_jammed = self.stalled && self.out.len() > resources.service.limits.max_unsent;
+        let reading =
+            !self.is_serving() || self.connection.wants_input(&resources.service) && !is_jammed;
+        if std::mem::replace(&mut self.reading, reading) != reading {
+            if self.cut_guard.is_peeking() {
+                self.defer(resources);
+            } else {
+                backend.set_reading(self.id, reading);
+            }
+        }
+        if !reading || self.connection.has_input_ended() {
+            self.watch_for_departure(resources);
+        }
+        self.arm_timer(resources);
+    }
+
+    // Deadlines.
+
+    /// When the peer is late with its input, or a handler with its answer.
+    #[inline]
+    fn deadline(&self) -> Time {
+        match self.state {
+            SlotState::Handshaking { deadline } => deadline.min(self.connection.deadline()),
+            // A connection whose peer is still reading its last reply is not idle.
+            SlotState::Serving if self.delivery.is_watched() && self.connection.is_idle() => {
+                Time::NEVER
+            }
+            SlotState::Serving => self.connection.deadline(),
+            SlotState::Lingering(ref linger) => linger.pause_ends.min(linger.all_ends),
+            SlotState::Finishing(_) | SlotState::Flushing(_) | SlotState::Closed(_) => Time::NEVER,
+        }
+    }
+
+    /// When the deadline may be judged. It is never while input has yet to be read for it.
+    fn judged_at(&self) -> Time {
+        let deadline = self.deadline();
+        match self.reprieve.as_deref().filter(|reprieve| reprieve.deadline == deadline) {
+            Some(reprieve) if self.reading && self.received < reprieve.received => Time::NEVER,
+            Some(reprieve) => reprieve.grace_ends,
+            None => deadline,
+        }
+    }
+
+    fn next_probe(&self) -> Time {
+        if self.has_request_under_way() { self.probe_at } else { Time::NEVER }
+    }
+
+    fn has_request_under_way(&self) -> bool {
+        matches!(self.state, SlotState::Serving) && !self.connection.is_idle()
+    }
+
+    #[inline(never)]
+    fn arm_timer(&mut self, resources: &mut Resources) {
+        let at = self.judged_at().min(self.delivery.next_sample()).min(self.next_probe());
+        if at < self.timer {
+            resources.timers.set(self.id, &mut self.timer, at);
+        }
+    }
+
+    pub(super) fn on_timer(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+        self.timer = Time::NEVER;
+        let now = resources.service.now;
+        if self.delivery.next_sample() <= now {
+            self.check_delivery(backend, resources);
+        }
+        if self.has_request_under_way() {
+            self.probe(backend, resources);
+        }
+        if self.judged_at() <= now && !self.grant_reprieve(backend, now) {
+            self.expire(backend, resources);
+        }
+        if !self.is_closed() {
+            self.arm_timer(resources);
+        }
+    }
+
+    /// Returns whether the deadline, which has passed, has to wait.
+    ///
+    /// It always waits for one turn, since a backend may hold input that has left the socket.
+    fn grant_reprieve(&mut self, backend: &impl Backend, now: Time) -> bool {
+        let deadline = self.deadline();
+        let earlier = self.reprieve.as_deref().filter(|reprieve| reprieve.deadline == deadline);
+        let unread = if self.reading { backend.unread(self.id) } else { 0 };
+        let waiting = unread.saturating_sub(self.cut_guard.held_len());
+        let (count, due) = match earlier {
+            None => (1, deadline),
+            Some(it) if waiting > 0 && it.count < MOST_REPRIEVES => (it.count + 1, it.grace_ends),
+            Some(_) => return false,
+        };
+        self.reprieve = Some(Box::new(Reprieve {
+            deadline,
+            received: self.received + waiting as u64,
+            grace_ends: now + now.since(due).min(LONGEST_GRACE),
+            count,
+        }));
+        true
+    }
+
+    fn expire(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+        let service = &resources.service;
+        match self.state {
+            SlotState::Handshaking { deadline } if deadline <= service.now => {
+                service.counters.timed_out(TimedOut::Handshake);
+                return self.close(backend, CloseCause::HandshakeTimeout);
+            }
+            SlotState::Lingering(_) => {
+                return self.close_once_delivered(Ending::Close, backend, resources);
+            }
+            _ => {}
+        }
+        if !self.delivery.is_watched() {
+            let unacknowledged = self.unacknowledged(backend);
+            let has_moved = self.delivery.sample(unacknowledged);
+            if self.is_reply_outstanding(unacknowledged) && has_moved {
+                // The peer may only seem silent because it is still reading. If the deadline is
+                // of another kind, it stays, and is judged in the next turn.
+                self.delivery.restart_watch(service.now, service.limits.write_timeout);
+                self.connection.note_peer_is_reading(service);
+                return self.proceed(backend, resources);
+            }
+        }
+        self.reprieve = None;
+        #[cfg(feature = "http2")]
+        if !self.reading {
+            self.connection.note_input_is_waiting(service);
+        }
+        self.connection.expire(service);
+        self.proceed(backend, resources);
+    }
+
+    /// Samples the output that waits for the peer, and applies the write timeout.
+    fn check_delivery(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+        let service = &resources.service;
+        let unacknowledged = self.unacknowledged(backend);
+        let has_moved = self.delivery.sample(unacknowledged);
+        let is_delivered = !self.stalled && !self.is_reply_outstanding(unacknowledged);
+        if is_delivered {
+            self.delivery.end_watch();
+        } else if !self.delivery.keep_waiting(has_moved, service.now, service.limits.write_timeout)
+        {
+            service.counters.timed_out(TimedOut::Write);
+            return self.close(backend, CloseCause::WriteTimeout);
+        }
+        match self.state {
+            SlotState::Flushing(ending) if is_delivered => {
+                self.on_flushed(ending, backend, resources)
+            }
+            SlotState::Serving if has_moved || is_delivered => {
+                self.connection.note_peer_is_reading(service);
+                self.proceed(backend, resources);
+            }
+            _ => {}
+        }
+    }
+
+    /// The peer has half-closed, or is not being read. Either way its close would go unnoticed.
+    fn watch_for_departure(&mut self, resources: &mut Resources) {
+        let service = &resources.service;
+        self.plan_probes(service);
+        // Output that is on its way shows by itself whether the peer is there.
+        let gives_way = self.connection.has_input_ended()
+            && self.has_request_under_way()
+            && self.delivery.sending() == 0
+            && !self.blocked;
+        if gives_way {
+            resources.half_closed.insert(self.id, service.now);
+        } else {
+            resources.half_closed.remove(self.id);
+        }
+    }
+
+    fn plan_probes(&mut self, service: &Service) {
+        if self.probing == Probing::Off {
+            self.probing = Probing::Planned;
+            self.probe_at = service.now + probe_interval(&service.limits);
+        }
+    }
+
+    fn probe(&mut self, backend: &mut impl Backend, resources: &Resources) {
+        let service = &resources.service;
+        let interval = probe_interval(&service.limits);
+        match self.probing {
+            Probing::Off => return self.plan_probes(service),
+            _ if service.now < self.probe_at => return,
+            Probing::Planned => backend.start_probes(self.id, interval),
+            Probing::On => {}
+        }
+        self.probing = Probing::On;
+        self.probe_at = service.now + interval;
+        if self.may_have_left_unnoticed() && backend.has_hung_up(self.id) {
+            self.close(backend, CloseCause::Departed);
+        }
+    }
+
+    fn may_have_left_unnoticed(&self) -> bool {
+        self.probing == Probing::On && (self.has_read_fin || !self.reading)
+    }
+
+    // Closing.
+
+    /// The socket has taken the last of the output.
+    fn finish(&mut self, ending: Ending, backend: &mut impl Backend, resources: &mut Resources) {
+        self.blocked = false;
+        if ending != Ending::Abort {
+            self.cut_guard.release(self.id, backend);
+        }
+        match ending {
+            // Waiting for the acknowledgement would cost each short connection one more wake-up.
+            // No reset threatens, since this client sends no more. If its reply is on the wire,
+            // the kernel can do the rest, unless the process and its network are about to go.
+            Ending::Requested
+                if !resources.service.draining
+                    && backend.has_transmitted(self.id, self.delivery.written()) =>
+            {
+                self.close(backend, CloseCause::Finished);
+            }
+            Ending::Linger if !self.has_read_fin => {
+                backend.shutdown(self.id);
+                self.linger(resources);
+            }
+            _ => self.close_once_delivered(ending, backend, resources),
+        }
+    }
+
+    fn linger(&mut self, resources: &Resources) {
+        let service = &resources.service;
+        self.state = SlotState::Lingering(Box::new(Linger {
+            pause_ends: service.now + service.limits.linger_timeout,
+            all_ends: service.now + service.limits.linger_total_timeout,
+        }));
+    }
+
+    fn close_once_delivered(
+        &mut self,
+        ending: Ending,
+        backend: &mut impl Backend,
+        resources: &Resources,
+    ) {
+        let unacknowledged = self.unacknowledged(backend);
+        let needs_shutdown =
+            ending != Ending::Abort && matches!(self.state, SlotState::Finishing(_));
+        if !self.is_reply_outstanding(unacknowledged) {
+            if unacknowledged > 0 && needs_shutdown && !self.has_read_fin {
+                backend.shutdown(self.id);
+                return self.linger(resources);
+            }
+            let cause =
+                if ending == Ending::Abort { CloseCause::Aborted } else { CloseCause::Finished };
+            return self.close(backend, cause);
+        }
+        if needs_shutdown {
+            backend.shutdown(self.id);
+        }
+        self.state = SlotState::Flushing(ending);
+        let service = &resources.service;
+        if self.delivery.sample(unacknowledged) {
+            self.delivery.end_watch();
+        }
+        self.delivery.watch_closely(service.now);
+    }
+
+    /// The peer has acknowledged all that a close was waiting for.
+    fn on_flushed(&mut self, ending: Ending, backend: &mut impl Backend, resources: &Resources) {
+        match ending {
+            Ending::Abort => self.close(backend, CloseCause::Aborted),
+            _ if self.has_read_fin => self.close(backend, CloseCause::Finished),
+            // A slow client has yet to read the end, and may send while it does.
+            _ => self.linger(resources),
+        }
+    }
+
+    /// The bytes that the peer has yet to acknowledge, without our FIN.
+    fn unacknowledged(&self, backend: &impl Backend) -> usize {
+        let has_sent_fin = match self.state {
+            SlotState::Flushing(ending) => ending != Ending::Abort,
+            SlotState::Lingering(_) => true,
+            _ => false,
+        };
+        backend.unacknowledged(self.id).saturating_sub(has_sent_fin.into())
+    }
+
+    /// Whether the peer lacks part of a reply, if it has yet to acknowledge so many bytes.
+    fn is_reply_outstanding(&mut self, unacknowledged: usize) -> bool {
+        if self.delivery.sending() > 0 || !self.out.is_empty() {
+            // The socket has yet to get the end of the output, so its queue may end with anything.
+            return unacknowledged > 0;
+        }
+        self.delivery.is_reply_outstanding(unacknowledged)
+    }
+
+    /// Closes a half-closed connection, to make room for a new one.
+    pub(super) fn evict(&mut self, backend: &mut impl Backend) {
+        self.close(backend, CloseCause::Evicted);
+    }
+
+    /// Closes a connection because the worker's memory is full.
+    pub(super) fn shed(&mut self, backend: &mut impl Backend) {
+        self.close(backend, CloseCause::Shed);
+    }
+
+    /// Closes at the end of a shutdown.
+    pub(super) fn cut_off(&mut self, backend: &mut impl Backend) {
+        self.close(backend, CloseCause::Shutdown);
+    }
+
+    fn close(&mut self, backend: &mut impl Backend, cause: CloseCause) {
+        // A reset cannot pass for the end of a reply, and it frees what the kernel holds for a
+        // peer that does not read.
+        let reset = match cause {
+            CloseCause::Aborted | CloseCause::Shed | CloseCause::WriteTimeout => true,
+            CloseCause::Evicted => self.connection.needs_reset_if_cut(),
+            CloseCause::Shutdown => match self.state {
+                SlotState::Finishing(Ending::Abort) | SlotState::Flushing(Ending::Abort) => true,
+                _ => self.stalled || self.is_serving() && !self.connection.is_idle(),
+            },
+            CloseCause::HandshakeTimeout => self.stalled,
+            CloseCause::Finished | CloseCause::Broken | CloseCause::Departed => false,
+        };
+        if cause == CloseCause::Evicted && !reset {
+            self.cut_guard.release(self.id, backend);
+        }
+        backend.close(self.id, reset);
+        self.state = SlotState::Closed(cause);
+    }
+
+    // Memory.
+
+    /// Brings the account in line with the output that waits.
+    fn count_memory(&mut self, service: &Service) {
+        let is_waiting =
+            self.delivery.sending() > 0 && (self.stalled || self.delivery.sending() > LARGE_SEND);
+        if !is_waiting && self.held_bytes() <= NEGLIGIBLE {
+            self.holding = None;
+            return;
+        }
+        let (now, moved) = (service.now, self.received + self.delivery.written());
+        let holding = self.holding.get_or_insert_with(|| {
+            let buffers = Reservation::for_output(0, &service.memory);
+            Box::new(Holding { buffers, since: now, moved, moved_at: now })
+        });
+        if moved - holding.moved >= NEGLIGIBLE as u64 {
+            holding.moved = moved;
+            holding.moved_at = now;
+        }
+        let sending = if is_waiting { self.delivery.sending_buffered() } else { 0 };
+        let unsealed = self.transport.as_ref().map_or(0, |it| it.plain_output.buffer.len());
+        holding.buffers.set(sending + self.out.buffer.len() + unsealed);
+    }
+
+    fn held_bytes(&self) -> usize {
+        let transport = self.transport.as_ref().map_or(0, |transport| transport.held_bytes());
+        self.delivery.sending() + self.out.len() + transport + self.connection.held_bytes()
+    }
+
+    /// Returns `None` if the connection is not to be shed.
+    pub(super) fn rank(&self, service: &Service) -> Option<Rank> {
+        let holding = self.holding.as_ref()?;
+        let held = self.held_bytes();
+        let moved_at = holding.moved_at.max(self.delivery.moved_at().unwrap_or(Time::ZERO));
+        let still_for = service.now.max(moved_at).since(moved_at);
+        let has_read = moved_at >= holding.since + BUFFERS_FILL_WITHIN;
+        let peer = if has_read && still_for < READER_PAUSES_FOR {
+            PeerKind::Reading
+        } else if still_for < TRIAL && service.memory.covers_largest_reply(held) {
+            PeerKind::OnTrial
+        } else {
+            PeerKind::Stuck
+        };
+        // Beyond a point, size must not outweigh movement: a reader may get a reply of any size.
+        let weight = held.min(service.memory.margin().max(NEGLIGIBLE)) as u128;
+        let byte_milliseconds = weight * (still_for.as_millis() + 1);
+        (held > NEGLIGIBLE).then_some(Rank { peer, byte_milliseconds })
+    }
+}
+
+/// A peer that has gone is found within two of these, and so within the idle timeout.
+fn probe_interval(limits: &Limits) -> Duration {
+    (limits.idle_timeout / 2).min(LONGEST_PROBE_INTERVAL)
 }

@@ -15,10 +15,10 @@ use libc::{EPOLLERR, EPOLLET, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP}
 use socket2::Socket;
 
 use self::round::Round;
+use super::interface::{Backend, BusyPoll, Event, LARGE_SEND, Setup, reset_on_close};
 use super::listeners::{Arrival, Listeners};
-use super::table::Table;
+use super::table::{ConnId, Table};
 use super::write::{StalledSend, write_last, write_or_stall};
-use super::{Backend, BusyPoll, ConnId, Event, LARGE_SEND, Setup, reset_on_close};
 use crate::buffer::Output;
 use crate::sys::{self, Alarm, Epoll, Readiness, Time};
 

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::backend::ConnId;
+use crate::backend::table::ConnId;
 
 /// A round ends with the read that reaches one of these two limits. They keep the round's input in
 /// the first-level cache, and bound how long a reply waits for the handlers of other connections.

@@ -2,11 +2,9 @@
 
 #![allow(unsafe_code)]
 
-mod accept;
 mod buffers;
-mod recv;
+mod registration;
 mod ring;
-mod send;
 #[cfg(test)]
 mod teardown;
 
@@ -18,19 +16,18 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use io_uring::opcode;
-use io_uring::types::Fd;
+use io_uring::squeue::Flags;
+use io_uring::types::{Fd, Fixed};
+use io_uring::{cqueue, opcode};
 use socket2::Socket;
 
-use self::accept::ListenerPoll;
 use self::buffers::Buffers;
-use self::recv::{LARGE, LentBuffer, SMALL};
+use self::registration::Registration;
 use self::ring::{Completion, Op, Ring};
-use self::send::Registration;
+use super::interface::{Backend, BusyPoll, Event, LARGE_SEND, Setup, reset_on_close};
 use super::listeners::{Arrival, Listeners};
-use super::table::Table;
-use super::write::{StalledSend, write_last};
-use super::{Backend, BusyPoll, ConnId, Event, Setup, reset_on_close};
+use super::table::{ConnId, Table};
+use super::write::{StalledSend, write_last, write_or_stall};
 use crate::buffer::Output;
 use crate::logging;
 use crate::sys::{Alarm, Bell, Time};
@@ -38,6 +35,34 @@ use crate::sys::{Alarm, Bell, Time};
 /// The indexes that tell the two [`Op::Wakeup`] polls apart.
 const BELL: usize = 0;
 const ALARM: usize = 1;
+
+/// The two buffer groups.
+const SMALL: usize = 0;
+const LARGE: usize = 1;
+
+/// This many small reads in a row end bulk mode. One alone may be just the tail of a large request.
+const SMALL_READS_TO_END_BULK: u8 = 2;
+
+/// The buffer that the latest event lends to the worker.
+#[derive(Clone, Copy)]
+struct LentBuffer {
+    group: usize,
+    id: u16,
+    len: usize,
+}
+
+/// The group that a recv of this kind takes its buffer from.
+fn group_of(recv: Op) -> usize {
+    if recv == Op::BulkRecv { LARGE } else { SMALL }
+}
+
+/// The state of one listener's poll.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ListenerPoll {
+    Off,
+    Armed,
+    Cancelling,
+}
 
 /// One connection. Its slot stays taken after its close, until the last of its operations is over.
 #[derive(Default)]
@@ -75,6 +100,14 @@ impl Conn {
     #[inline]
     fn open(&mut self) -> Option<(Fd, &mut Self)> {
         Some((Fd(self.socket.as_ref()?.as_raw_fd()), self))
+    }
+
+    fn wanted_recv(&self) -> Option<Op> {
+        (self.reading && !self.ended).then_some(match self.bulk_reads_left {
+            _ if !self.has_received => Op::FirstRecv,
+            0 => Op::Recv,
+            _ => Op::BulkRecv,
+        })
     }
 }
 
@@ -275,6 +308,314 @@ impl RingState {
             }
         }
         None
+    }
+
+    // Receiving.
+    //
+    // A connection has a multishot recv into small buffers. That has no back-pressure, and would let
+    // one fast sender take every buffer in every turn. So a connection that fills a buffer moves to
+    // *bulk*: one recv into a large buffer per turn, until its reads are small again.
+    //
+    // The first recv is a single one too. A connection that closes after one request then has nothing
+    // to cancel.
+
+    /// Queues the connection for the next call of [`arm_receives`](Self::arm_receives).
+    fn arm_later(&mut self, conn: ConnId) {
+        if let Some(state) = self.conns.get_mut(conn).filter(|state| !state.needs_arming) {
+            state.needs_arming = true;
+            self.to_arm.push(conn);
+        }
+    }
+
+    /// Submits or cancels operations, so that each queued connection has those that it needs.
+    #[inline(never)]
+    fn arm_receives(&mut self) {
+        // To arm more than there are buffers for would only starve them again, in every turn.
+        for group in [SMALL, LARGE] {
+            for _ in 0..self.buffers[group].count() {
+                let Some(conn) = self.starved[group].pop_front() else { break };
+                if let Some(state) = self.conns.get_mut(conn) {
+                    state.starved = false;
+                }
+                self.arm(conn);
+            }
+        }
+        let mut to_arm = std::mem::take(&mut self.to_arm);
+        for conn in to_arm.drain(..) {
+            if let Some(state) = self.conns.get_mut(conn) {
+                state.needs_arming = false;
+            }
+            self.arm(conn);
+        }
+        self.to_arm = to_arm;
+    }
+
+    fn arm(&mut self, conn: ConnId) {
+        let Some((fd, state)) = self.conns.get_mut(conn).and_then(Conn::open) else { return };
+        let index = conn.index();
+        let wanted = state.wanted_recv();
+        let needs_watch = wanted.is_none() || state.stalled.is_some();
+        if needs_watch && !state.watching {
+            state.watching = true;
+            // A multishot poll reports edges. A single one would report a half-close again and again.
+            let input = if state.is_manual { libc::POLLIN | libc::POLLRDHUP } else { 0 };
+            let events = (libc::POLLOUT | libc::POLLERR | input) as u32;
+            let watch = opcode::PollAdd::new(fd, events).multi(true).build();
+            // SAFETY: a poll points to no memory.
+            unsafe { self.ring.push(&watch.user_data(Op::Watch.on(index))) };
+        }
+        match (state.recv, wanted) {
+            (None, Some(op)) if !state.starved => {
+                state.recv = wanted;
+                let entry = if op == Op::Recv {
+                    opcode::RecvMulti::new(fd, SMALL as u16).build()
+                } else {
+                    let recv = opcode::Recv::new(fd, std::ptr::null_mut(), 0);
+                    recv.buf_group(group_of(op) as u16).build().flags(Flags::BUFFER_SELECT)
+                };
+                // SAFETY: the buffers are not freed until every slot's recv is over.
+                unsafe { self.ring.push(&entry.user_data(op.on(index))) };
+            }
+            (Some(Op::Recv), _) if wanted != state.recv && !state.cancelling => {
+                state.cancelling = true;
+                self.ring.cancel(Op::Recv.on(index));
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes the next completion if it is a small read that changes nothing for its connection.
+    #[inline(always)]
+    fn next_usual_recv(&mut self) -> Option<ConnId> {
+        let completion =
+            self.batch.get(self.cursor).filter(|it| it.op == Op::Recv && !it.is_last())?;
+        let len =
+            Some(completion.result as usize).filter(|&len| len < self.buffers[SMALL].size())?;
+        let (conn, _) = self.conns.at(completion.index).filter(|(_, it)| it.socket.is_some())?;
+        self.lent =
+            Some(LentBuffer { group: SMALL, id: cqueue::buffer_select(completion.flags)?, len });
+        self.cursor += 1;
+        Some(conn)
+    }
+
+    fn on_recv(&mut self, completion: Completion) -> Option<Event> {
+        let group = group_of(completion.op);
+        let len = completion.result.max(0) as usize;
+        self.lent = cqueue::buffer_select(completion.flags).map(|id| LentBuffer { group, id, len });
+        let (conn, state) = self.conns.at(completion.index)?;
+        if completion.is_last() {
+            state.recv = None;
+            state.cancelling = false;
+        }
+        if state.socket.is_none() {
+            self.release_if_unused(conn);
+            return None;
+        }
+        let event = match completion.result {
+            len @ 1.. => {
+                state.has_received = true;
+                let is_large = len as usize >= self.buffers[SMALL].size();
+                state.bulk_reads_left = if is_large {
+                    SMALL_READS_TO_END_BULK
+                } else {
+                    state.bulk_reads_left.saturating_sub(1)
+                };
+                Some(Event::Received(conn))
+            }
+            0 => {
+                state.ended = true;
+                Some(Event::Ended(conn))
+            }
+            error if error == -libc::ENOBUFS => {
+                state.starved = true;
+                self.starved[group].push_back(conn);
+                None
+            }
+            error if matches!(-error, libc::ECANCELED | libc::EINTR | libc::EAGAIN) => None,
+            _ => Some(Event::Failed(conn)),
+        };
+        self.arm_later(conn);
+        event
+    }
+
+    fn on_watch(&mut self, completion: Completion) -> Option<Event> {
+        let (conn, state) = self.conns.at(completion.index)?;
+        if completion.is_last() {
+            state.watching = false;
+        }
+        let Some(socket) = &state.socket else {
+            self.release_if_unused(conn);
+            return None;
+        };
+        if completion.result == -libc::ECANCELED {
+            self.arm_later(conn);
+            return None;
+        }
+        // The kernel also reports a half-close, which is no failure.
+        if completion.result < 0 || completion.result & i32::from(libc::POLLERR) != 0 {
+            return Some(Event::Failed(conn));
+        }
+        let input = i32::from(libc::POLLIN | libc::POLLRDHUP | libc::POLLHUP);
+        if state.is_manual && completion.result & input != 0 {
+            self.deferred.push(Event::Readable(conn));
+        }
+        let event = StalledSend::resume(&mut state.stalled, socket, conn);
+        if completion.is_last() {
+            self.arm_later(conn);
+        }
+        event
+    }
+
+    // Sending.
+    //
+    // A *quick send* is a send on the ring that may not wait. It is over when the enter that submits
+    // it returns, and it makes a completion only if it falls short. That saves the completion and, on
+    // a quiet server, a second system call. The rest of a short send, and output that is large or not
+    // contiguous, is written with plain system calls whenever the connection's watch reports room. So
+    // the kernel never keeps a pointer to output.
+
+    #[inline(always)]
+    fn send(&mut self, conn: ConnId, output: Output) -> Option<Output> {
+        let (fd, state) = self.conns.get_mut(conn).and_then(Conn::open)?;
+        let buffer = match output.into_buffer() {
+            Ok(buffer) if buffer.len() <= LARGE_SEND => buffer,
+            Ok(buffer) => return self.send_directly(conn, buffer.into()),
+            Err(output) => return self.send_directly(conn, output),
+        };
+        // With `MSG_WAITALL` a short send counts as a failure, and so is reported.
+        let flags = libc::MSG_DONTWAIT | libc::MSG_WAITALL | libc::MSG_NOSIGNAL;
+        let (at, len) = (buffer.as_ptr(), buffer.len() as u32);
+        let entry = match state.registration {
+            Registration::Done => opcode::Send::new(Fixed(conn.index() as u32), at, len),
+            _ => {
+                state.registration.count_send(&self.ring, conn.index(), fd);
+                opcode::Send::new(fd, at, len)
+            }
+        };
+        let entry = entry.flags(flags).build();
+        debug_assert!(
+            !state.quick_send && state.stalled.is_none(),
+            "a connection has one send at a time"
+        );
+        state.quick_send = true;
+        self.queued_sends.push((conn, buffer));
+        // SAFETY: `queued_sends` keeps the bytes, on the heap, until a turn of the ring has
+        // submitted this. The buffer is used again after that, so the send must be over by then. It
+        // is: with `MSG_DONTWAIT` the kernel fails a send that finds no room, and never defers it
+        // to a poll or to one of its threads. A kernel that did would transmit a recycled buffer,
+        // which is what `send_to_a_full_socket_is_never_deferred` looks for.
+        unsafe {
+            self.ring
+                .push(&entry.flags(Flags::SKIP_SUCCESS).user_data(Op::QuickSend.on(conn.index())))
+        };
+        None
+    }
+
+    #[inline(never)]
+    fn send_directly(&mut self, conn: ConnId, output: Output) -> Option<Output> {
+        let state = self.conns.get_mut(conn)?;
+        match write_or_stall(&mut state.stalled, state.socket.as_ref()?, conn, output) {
+            Ok(output) => Some(output),
+            Err(event) => {
+                if matches!(event, Event::Stalled(_)) {
+                    self.arm_later(conn);
+                }
+                self.deferred.push(event);
+                None
+            }
+        }
+    }
+
+    fn stall(&mut self, conn: ConnId, output: Output, offset: usize) -> Event {
+        if let Some(state) = self.conns.get_mut(conn) {
+            state.stalled = Some(StalledSend::new(output, offset));
+        }
+        self.arm_later(conn);
+        Event::Stalled(conn)
+    }
+
+    /// Notes which quick sends fell short. All of them have been submitted.
+    #[inline]
+    fn record_short_sends(&mut self) {
+        for (index, result) in self.ring.short_sends.drain(..) {
+            if let Some((_, state)) = self.conns.at(index) {
+                state.fell_short = Some(result);
+            }
+        }
+        std::mem::swap(&mut self.queued_sends, &mut self.submitted_sends);
+    }
+
+    /// Returns whether the send has simply finished. If not, it is left for `on_quick_send`.
+    #[inline(always)]
+    fn finish_quick_send(&mut self, conn: ConnId) -> bool {
+        match self.conns.get_mut(conn) {
+            Some(state) if state.socket.is_some() && state.fell_short.is_none() => {
+                state.quick_send = false;
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Handles the end of a quick send. This runs before the batch's completions, so that a report
+    /// of room finds the send already stalled.
+    fn on_quick_send(&mut self, conn: ConnId, output: Output) -> Option<Event> {
+        let state = self.conns.get_mut(conn)?;
+        state.quick_send = false;
+        if state.socket.is_none() {
+            self.release_if_unused(conn);
+            return None;
+        }
+        Some(match state.fell_short.take() {
+            None => Event::Sent(conn, output),
+            Some(len @ 0..) => self.stall(conn, output, len as usize),
+            Some(error) if error == -libc::EAGAIN => self.stall(conn, output, 0),
+            Some(_) => Event::Failed(conn),
+        })
+    }
+
+    // Watching the listeners.
+    //
+    // The ring only polls them, and the worker calls accept(2). An accept on the ring would go on
+    // taking connections while a handler blocks the thread, where nobody else could reach them. A
+    // multishot one would also get every wake-up of a listener that several rings share.
+
+    /// Brings each listener's poll in line with what the worker wants.
+    fn arm_listeners(&mut self) {
+        let wanted = self.listeners.accepting && !self.stops_listening;
+        for (index, listener) in self.listeners.watched.iter().enumerate() {
+            match (self.listener_polls[index], wanted) {
+                (ListenerPoll::Off, true) => {
+                    let fd = Fd(listener.socket.as_raw_fd());
+                    let poll = opcode::PollAdd::new(fd, listener.interest() as u32).build();
+                    // SAFETY: a poll points to no memory.
+                    unsafe { self.ring.push(&poll.user_data(Op::Listen.on(index))) };
+                    self.listener_polls[index] = ListenerPoll::Armed;
+                }
+                (ListenerPoll::Armed, false) => {
+                    self.ring.cancel(Op::Listen.on(index));
+                    self.listener_polls[index] = ListenerPoll::Cancelling;
+                }
+                _ => {}
+            }
+        }
+        // A poll keeps its listener open, and would let connections in after the last sweep.
+        if self.stops_listening && !self.polls_a_listener() {
+            self.listeners.close();
+        }
+    }
+
+    fn polls_a_listener(&self) -> bool {
+        self.listener_polls.iter().any(|poll| *poll != ListenerPoll::Off)
+    }
+
+    /// Handles the end of a listener's poll. The next poll is submitted after the worker has
+    /// accepted, so it reports any connections that the worker has left in the queue.
+    fn on_listener(&mut self, completion: Completion) -> Option<Event> {
+        self.listener_polls[completion.index] = ListenerPoll::Off;
+        self.arm_listeners();
+        let is_cancelled = completion.result == -libc::ECANCELED;
+        (self.listeners.accepting && !is_cancelled).then_some(Event::Incoming(completion.index))
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use io_uring::types::{Fd, Fixed, Napi, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 
-use crate::backend::BusyPoll;
+use crate::backend::interface::BusyPoll;
 
 /// What an operation is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

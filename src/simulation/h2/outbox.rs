@@ -8,8 +8,8 @@ use fastrand::Rng;
 use super::frames::*;
 use super::script::Request;
 use crate::proto::h2::HpackEncoder;
-use crate::worker::simulation::kinds::Kind;
-use crate::worker::simulation::scenario::Scenario;
+use crate::simulation::kinds::Kind;
+use crate::simulation::scenario::Scenario;
 
 /// What has been made of one request. The places are where its frames end.
 #[derive(Debug, Default)]

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::worker::simulation::kinds::{Kind, choose_route};
-use crate::worker::simulation::scenario::Scenario;
+use crate::simulation::kinds::{Kind, choose_route};
+use crate::simulation::scenario::Scenario;
 
 #[derive(Debug)]
 pub(super) struct Request {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::machine::Machine;
 use super::scenario::Scenario;
 use super::timeline::SLACK;
-use crate::backend::sim::{Network, Wire};
+use crate::simulation::backend::{Network, Wire};
 use crate::sys::Time;
-use crate::worker::accept::ACCEPT_RETRY;
+use crate::worker::ACCEPT_RETRY;
 
 /// More than any head, with the framing of a chunked body.
 const OVERHEAD: usize = 400;
@@ -20,12 +20,12 @@ pub(super) fn check_bounds(machine: &Machine) {
     let most_unsent = limits.max_unsent + largest + OVERHEAD + extra.unwrap_or(0);
     for (index, thread) in machine.threads.iter().enumerate() {
         let worker = &thread.worker;
-        assert_eq!(worker.open, worker.backend.open_connections(), "a slot has leaked");
-        assert!(worker.open <= limits.max_connections, "there are too many connections");
-        for slot in worker.slots.iter().flatten() {
-            let unsent = slot.out.len() + slot.delivery.sending();
+        let open = worker.open_connections();
+        assert_eq!(open, worker.backend().open_connections(), "a slot has leaked");
+        assert!(open <= limits.max_connections, "there are too many connections");
+        for (unsent, keeps_buffer) in worker.unsent() {
             assert!(unsent <= most_unsent, "{unsent} bytes are unsent");
-            assert!(!slot.out.is_empty() || slot.out.buffer.capacity() == 0, "it keeps a buffer");
+            assert!(!keeps_buffer, "it keeps a buffer");
         }
         // The request in hand, the read-ahead of 16 KiB and the reads that were on their way. A
         // growing buffer may be twice its contents, and half of those may be used up.
@@ -41,8 +41,8 @@ pub(super) fn check_bounds(machine: &Machine) {
                 allowed += most_unsent;
             }
         }
-        let held = worker.resources.service.memory.total();
-        assert!(held <= allowed, "{held} bytes are held for {} connections", worker.open);
+        let held = worker.held_bytes();
+        assert!(held <= allowed, "{held} bytes are held for {open} connections");
     }
 }
 
@@ -69,7 +69,7 @@ impl Admission {
             let has_descriptor = network.free_descriptors > 0
                 || can_give_way(index)
                 || machine.scenario.balances && running().any(|other| can_give_way(other.0));
-            is_waiting |= has_descriptor && thread.worker.backend.has_queue();
+            is_waiting |= has_descriptor && thread.worker.backend().has_queue();
         }
         if !is_waiting {
             self.waiting_since = None;
@@ -100,7 +100,7 @@ fn gives_way(wire: &Wire) -> bool {
 pub(super) fn check_balance(machine: &Machine) {
     let network = machine.network.borrow();
     let is_draining =
-        |worker: usize, at| machine.threads[worker].worker.backend.stopped_listening <= at;
+        |worker: usize, at| machine.threads[worker].worker.backend().stopped_listening <= at;
     for (rank, acceptance) in network.acceptances.iter().enumerate() {
         let at = acceptance.at;
         // A stop has found it in a mailbox, and the record does not say in whose.
@@ -127,9 +127,9 @@ pub(super) fn check_nothing_is_left(machine: &mut Machine) {
     for thread in &mut machine.threads {
         assert!(thread.run_tasks(), "a task has outlived its socket");
         let worker = &mut thread.worker;
-        assert!(worker.slots.iter().all(Option::is_none), "a slot has leaked");
-        assert_eq!(worker.resources.timers.pop_due(Time::NEVER), None, "a timer has leaked");
-        let counters = &worker.resources.service.counters;
+        assert!(worker.unsent().next().is_none(), "a slot has leaked");
+        assert!(!worker.has_timer(), "a timer has leaked");
+        let counters = &worker.service().counters;
         assert_eq!(counters.accepted.get(), counters.closed.get());
     }
 }

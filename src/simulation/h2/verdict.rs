@@ -6,10 +6,10 @@ use std::ops::Range;
 use super::frames::*;
 use super::outbox::{Grant, Outbox};
 use super::script::{Request, Script};
-use crate::backend::sim::Wire;
+use crate::simulation::backend::Wire;
+use crate::simulation::record::{Fate, Record};
+use crate::simulation::timeline::SLACK;
 use crate::sys::Time;
-use crate::worker::simulation::record::{Fate, Record};
-use crate::worker::simulation::timeline::SLACK;
 
 pub(super) struct Case<'a> {
     pub(super) record: &'a Record<'a>,

@@ -11,7 +11,7 @@ use self::verdict::Case;
 use super::clients::Conversation;
 use super::record::{Fate, Record};
 use super::scenario::Scenario;
-use crate::backend::sim::Wire;
+use crate::simulation::backend::Wire;
 use crate::sys::Time;
 
 /// Follows a [`Script`].

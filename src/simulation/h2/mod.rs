@@ -18,7 +18,7 @@ use super::clients::Conversation;
 use super::record::{Fate, Owed, Record, StreamFate};
 use super::routes::content;
 use super::scenario::Scenario;
-use crate::backend::sim::Wire;
+use crate::simulation::backend::Wire;
 use crate::sys::Time;
 
 /// More than a pending request's head and state.

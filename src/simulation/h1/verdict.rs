@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use super::replies::{self, Reply};
 use super::script::{Request, Script};
-use crate::backend::sim::{Transfer, Wire};
+use crate::simulation::backend::{Transfer, Wire};
+use crate::simulation::kinds::Kind;
+use crate::simulation::record::{Fate, Patience, Record};
+use crate::simulation::routes::content;
+use crate::simulation::scenario::Scenario;
+use crate::simulation::timeline::SLACK;
 use crate::sys::Time;
-use crate::worker::simulation::kinds::Kind;
-use crate::worker::simulation::record::{Fate, Patience, Record};
-use crate::worker::simulation::routes::content;
-use crate::worker::simulation::scenario::Scenario;
-use crate::worker::simulation::timeline::SLACK;
 
 pub(super) struct Case<'a> {
     pub(super) record: &'a Record<'a>,

@@ -4,11 +4,11 @@ use super::frames::*;
 use super::outbox::Sent;
 use super::script::Request;
 use super::verdict::Case;
+use crate::simulation::kinds::Kind;
+use crate::simulation::record::StreamFate;
+use crate::simulation::routes::content;
+use crate::simulation::timeline::SLACK;
 use crate::sys::Time;
-use crate::worker::simulation::kinds::Kind;
-use crate::worker::simulation::record::StreamFate;
-use crate::worker::simulation::routes::content;
-use crate::worker::simulation::timeline::SLACK;
 
 impl Case<'_> {
     pub(super) fn judge_streams(&self) -> Vec<StreamFate> {

@@ -19,7 +19,7 @@ use self::verdict::Case;
 use super::clients::Conversation;
 use super::record::{Fate, Owed, Record};
 use super::scenario::Scenario;
-use crate::backend::sim::Wire;
+use crate::simulation::backend::Wire;
 use crate::sys::Time;
 
 /// What each of a task's two queues holds, besides one message.

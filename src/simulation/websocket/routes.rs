@@ -4,8 +4,8 @@ use std::panic::resume_unwind;
 use std::rc::Rc;
 use std::time::Duration;
 
+use crate::simulation::routes::Runtime;
 use crate::websocket::{Broadcast, Event, Message, Upgrade, WebSocket};
-use crate::worker::simulation::routes::Runtime;
 use crate::{Bytes, Error, Reply, Request, RequestExt, Router, Sent};
 
 /// The code with which an echo answers `bye`.
@@ -21,7 +21,7 @@ pub(super) enum Form {
     Task,
 }
 
-pub(in crate::worker::simulation) fn router(runtime: &Rc<Runtime>) -> Router {
+pub(in crate::simulation) fn router(runtime: &Rc<Runtime>) -> Router {
     let [callbacks, subscribers, tasks] = [(); 3].map(|()| Rc::clone(runtime));
     Router::new()
         .get("/Callback/{tag}/{size}/{nap}", move |req, reply| {

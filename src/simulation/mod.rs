@@ -5,8 +5,7 @@
 //!
 //! `SIM_SEEDS=100000` sets how many seeds are run. `SIM_SEED=7` replays one, with a trace.
 
-#![cfg(feature = "tokio")]
-
+mod backend;
 mod calls;
 mod clients;
 mod h1;
@@ -33,9 +32,9 @@ use self::machine::Machine;
 use self::record::{Fate, Record, StreamFate};
 use self::scenario::Scenario;
 use self::timeline::{SLACK, Timeline};
-use super::accept::ACCEPT_RETRY;
-use crate::backend::sim::{Closure, Network, Wire};
+use crate::simulation::backend::{Closure, Network, Wire};
 use crate::sys::Time;
+use crate::worker::ACCEPT_RETRY;
 
 /// Enough to meet every fate.
 const FEWEST_SEEDS: u64 = 1000;
@@ -132,7 +131,7 @@ fn run(seed: u64, trace: bool) -> Outcome {
 fn judge(machine: &Machine, end: Time) -> Outcome {
     let Machine { scenario, threads, clients, runtime, .. } = machine;
     let network = machine.network.borrow();
-    let drains = threads.iter().map(|thread| thread.worker.backend.stopped_listening);
+    let drains = threads.iter().map(|thread| thread.worker.backend().stopped_listening);
     let timelines: Vec<_> =
         drains.enumerate().map(|(worker, drain)| Timeline::new(scenario, worker, drain)).collect();
 

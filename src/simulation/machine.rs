@@ -14,10 +14,9 @@ use tokio::task::LocalSet;
 use super::clients::Client;
 use super::routes::{self, Runtime};
 use super::scenario::Scenario;
-use crate::backend::Backend;
-use crate::backend::sim::{Network, SimBackend};
 use crate::router::Routes;
 use crate::service::Service;
+use crate::simulation::backend::{Network, SimBackend};
 use crate::sys::Time;
 use crate::worker::{Balancer, Control, Endpoint, Membership, Options, Order, Worker};
 
@@ -34,6 +33,7 @@ impl Wake for Bell {
 /// A worker, and what the scheduler knows of it.
 pub(super) struct Thread {
     pub(super) worker: Worker<SimBackend>,
+    control: Arc<Control>,
     /// What its handlers have spawned.
     tasks: LocalSet,
     bell: Arc<Bell>,
@@ -55,10 +55,7 @@ impl Thread {
 
     /// Starts the sends that are queued, and returns whether it has anything to do.
     fn wants_turn(&mut self) -> bool {
-        self.is_running()
-            && (self.worker.backend.flush().unwrap()
-                || self.worker.has_work_ready()
-                || self.bell.0.load(Relaxed))
+        self.is_running() && (self.worker.flush().unwrap() || self.bell.0.load(Relaxed))
     }
 
     fn turn(&mut self) {
@@ -80,7 +77,7 @@ impl Thread {
 
     fn wakes_at(&self) -> Time {
         match self.state {
-            ThreadState::Running => self.worker.backend.alarm,
+            ThreadState::Running => self.worker.backend().alarm,
             ThreadState::Paused { until } => until,
             ThreadState::Finished => Time::NEVER,
         }
@@ -122,16 +119,17 @@ impl Machine {
             let membership =
                 scenario.balances.then(|| Membership::new(Arc::clone(&balancer), index));
             let control = Control::new().unwrap();
-            let worker = Worker::new(
+            let mut worker = Worker::new(
                 backend,
                 crate::worker::Resources::new(routes, service),
                 options.clone(),
                 membership,
-                control,
+                Arc::clone(&control),
             );
-            worker.resources.service.wakes.set_worker(Arc::clone(&bell).into());
+            worker.service().wakes.set_worker(Arc::clone(&bell).into());
             threads.push(Thread {
                 worker,
+                control,
                 tasks: LocalSet::new(),
                 bell,
                 state: ThreadState::Running,
@@ -165,7 +163,7 @@ impl Machine {
         let mut has_turned = false;
         for thread in order {
             if !thread.wants_turn() {
-                thread.worker.backend.note_sleep();
+                thread.worker.backend_mut().note_sleep();
                 continue;
             }
             has_turned = true;
@@ -208,7 +206,7 @@ impl Machine {
                 }
                 ThreadState::Paused { until } if until <= now => {
                     thread.state = ThreadState::Running;
-                    thread.worker.backend.is_interrupted = self.rng.bool();
+                    thread.worker.backend_mut().is_interrupted = self.rng.bool();
                 }
                 _ => {}
             }
@@ -242,7 +240,7 @@ impl Machine {
             }
             self.given = order;
             for thread in &self.threads {
-                thread.worker.control.order(order);
+                thread.control.order(order);
                 thread.bell.wake_by_ref();
             }
         }

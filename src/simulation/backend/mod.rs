@@ -4,8 +4,6 @@
 //! does not. It never sleeps: its owner asks [`flush`](Backend::flush) whether a turn is due, and
 //! moves the clock when none is.
 
-#![cfg(feature = "tokio")]
-
 mod network;
 mod wire;
 
@@ -18,8 +16,7 @@ use fastrand::Rng;
 pub(crate) use network::Network;
 pub(crate) use wire::{Closure, Path, Progress, Transfer, Wire};
 
-use super::table::Table;
-use super::{Arrival, Backend, ConnId, Event, NewSocket};
+use crate::backend::{Arrival, Backend, ConnId, Event, NewSocket, Table};
 use crate::buffer::Output;
 use crate::sys::Time;
 

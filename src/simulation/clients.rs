@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::h1;
 use super::record::{Fate, Owed, Record, StreamFate};
 use super::scenario::Scenario;
-use crate::backend::sim::{Network, Path, Wire};
+use crate::simulation::backend::{Network, Path, Wire};
 use crate::sys::Time;
 
 /// The tags of a client's requests start at its index times this.

@@ -6,10 +6,10 @@ use super::frames::{self, CLOSE, Frame, PING, PONG};
 use super::routes::{BYE, Form};
 use super::script::Due;
 use super::{Queued, Speaker};
-use crate::backend::sim::{Transfer, Wire};
+use crate::simulation::backend::{Transfer, Wire};
+use crate::simulation::record::{Fate, Record};
+use crate::simulation::timeline::SLACK;
 use crate::sys::Time;
-use crate::worker::simulation::record::{Fate, Record};
-use crate::worker::simulation::timeline::SLACK;
 
 /// The code that a handler sees when there is no close frame.
 const LOST: u16 = 1006;

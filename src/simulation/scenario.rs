@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::backend::sim::Kernel;
 use crate::service::Limits;
+use crate::simulation::backend::Kernel;
 use crate::sys::Time;
 
 #[derive(Clone, Debug)]

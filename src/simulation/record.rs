@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::routes::Runtime;
 use super::scenario::Scenario;
 use super::timeline::{LONGEST_GRACE, SLACK, Timeline};
-use crate::backend::sim::{Closure, Progress, Wire};
+use crate::simulation::backend::{Closure, Progress, Wire};
 use crate::sys::Time;
 
 /// Why a connection ended.

@@ -6,8 +6,8 @@ use fastrand::Rng;
 
 use super::frames::{BINARY, CLOSE, CONTINUATION, FINAL, PING, PONG, TEXT};
 use super::routes::{BYE, Form};
-use crate::worker::simulation::routes::content;
-use crate::worker::simulation::scenario::Scenario;
+use crate::simulation::routes::content;
+use crate::simulation::scenario::Scenario;
 
 /// What the server owes a frame.
 #[derive(Clone, Debug, PartialEq)]

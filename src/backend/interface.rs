@@ -1,0 +1,194 @@
+//! What a worker asks of a backend, and what it hears from it.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use socket2::Socket;
+
+use super::listeners::{Arrival, Listener, NewSocket};
+use super::table::ConnId;
+use crate::buffer::Output;
+use crate::sys::{Bell, Time, queues};
+
+/// A send above this size is tried at once, so a buffer that does not come back has stalled.
+pub(crate) const LARGE_SEND: usize = 64 * 1024;
+
+/// What a backend is made from.
+#[derive(Clone)]
+pub(crate) struct Setup {
+    pub(crate) listeners: Vec<Listener>,
+    /// The eventfd by which another thread ends a wait.
+    pub(crate) bell: Arc<Bell>,
+    /// The thread sleeps in a runtime that watches the backend's descriptor, not in the backend.
+    pub(crate) hosted: bool,
+    /// Whether to use the smallest rings and buffer pools that work, for tests of their exhaustion.
+    pub(crate) tiny: bool,
+}
+
+/// How the kernel polls the NIC before a wait goes to sleep.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct BusyPoll {
+    pub(crate) micros: u32,
+    /// Packets per poll. Zero leaves it to the kernel.
+    pub(crate) budget: u16,
+    pub(crate) prefer: bool,
+}
+
+// A tag of a whole word keeps the fields in whole words, which the loop then holds in registers.
+#[repr(u64)]
+pub(crate) enum Event {
+    /// This listener has connections to [accept](Backend::accept). It is reported in each batch
+    /// for as long as it has.
+    Incoming(usize),
+    /// The bytes are in [`Backend::received`].
+    Received(ConnId),
+    /// Input, or its end, has reached a connection that is in [manual](Backend::read_manually) mode.
+    Readable(ConnId),
+    /// The peer will send no more.
+    Ended(ConnId),
+    /// The socket has taken what it could of a send, and the rest waits for the peer.
+    Stalled(ConnId),
+    /// A send is finished, and this is its buffer.
+    Sent(ConnId, Output),
+    /// A send is given up half-way, because its file has become shorter. The socket is sound.
+    Truncated(ConnId),
+    /// The connection is broken. It still has to be closed.
+    Failed(ConnId),
+}
+
+/// The I/O of one worker. The worker starts operations, and takes their results as [`Event`]s. No
+/// event names a connection after [`close`](Self::close).
+pub(crate) trait Backend {
+    /// A connection that belongs to no backend, and so can move to another worker.
+    type Socket: NewSocket;
+
+    /// Starts what was queued, and collects a batch of events. With no timeout it may block.
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()>;
+
+    /// Starts what was queued, and returns whether a `wait` would find something to do. If not,
+    /// the backend's descriptor becomes readable when one would.
+    #[cfg(feature = "tokio")]
+    fn flush(&mut self) -> io::Result<bool>;
+
+    /// The next event of the batch. The caller takes all of them before it waits again.
+    fn next(&mut self) -> Option<Event>;
+
+    /// The bytes of the latest event, if that was [`Event::Received`]. They may be overwritten.
+    fn received(&mut self) -> &mut [u8];
+
+    fn now(&self) -> Time {
+        Time::now()
+    }
+
+    /// The time of day, for the `Date` field.
+    fn date(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    /// Makes a wait end at this time. It replaces the time that was set before.
+    fn set_alarm(&mut self, at: Time);
+
+    /// Sends all of `output`, which is not empty. A connection has one send at a time.
+    ///
+    /// The buffer comes back at once, or in [`Event::Sent`]. A send that does not stall is not
+    /// worth a wake-up: that event comes with the next batch, whenever that is.
+    fn send(&mut self, conn: ConnId, output: Output) -> Option<Output>;
+
+    /// Like [`send`](Self::send), for output that only the close will follow.
+    fn send_last(&mut self, conn: ConnId, output: Output) -> Option<Output> {
+        self.send(conn, output)
+    }
+
+    /// Says, once the batch is taken, that several connections are about to send. The backend may
+    /// hold those sends, and the caller then calls [`next_held_send`](Self::next_held_send) until
+    /// that returns `None`.
+    fn hold_sends(&mut self) {}
+
+    /// Makes sends that were held until one is finished, and returns what [`Event::Sent`] would.
+    fn next_held_send(&mut self) -> Option<(ConnId, Output)> {
+        None
+    }
+
+    /// Stops or resumes reading. Bytes that were on their way may still arrive.
+    fn set_reading(&mut self, conn: ConnId, reading: bool);
+
+    /// Leaves a new connection's reading to the caller, who gets [`Event::Readable`] at each
+    /// arrival, or takes it back and resumes reading.
+    fn read_manually(&mut self, conn: ConnId, is_manual: bool);
+
+    /// Shuts down the write side. No send is under way.
+    fn shutdown(&mut self, conn: ConnId);
+
+    /// Closes the connection, with a reset if `abort`, and gives up a send that is under way.
+    fn close(&mut self, conn: ConnId, abort: bool);
+
+    /// Takes the next connection of the listener that [`Event::Incoming`] has named.
+    fn accept(&mut self, listener: usize) -> io::Result<Option<Arrival<Self::Socket>>>;
+
+    /// Starts to read from a new connection.
+    fn adopt(&mut self, socket: Self::Socket) -> io::Result<ConnId>;
+
+    /// Stops or resumes [`Event::Incoming`], at once. A new backend does not accept.
+    fn set_accepting(&mut self, accepting: bool) -> io::Result<()>;
+
+    /// Takes the connections that wait in the listeners' queues, and lets go of the listeners.
+    fn stop_listening(&mut self);
+
+    /// Whether [`Event::Incoming`] may still come.
+    fn is_listening(&self) -> bool;
+
+    /// The connection's socket, which the methods below query.
+    fn socket(&self, conn: ConnId) -> Option<&Socket>;
+
+    /// How much of the output that the socket has taken the peer has yet to acknowledge. A FIN
+    /// counts as one byte.
+    fn unacknowledged(&self, conn: ConnId) -> usize {
+        self.socket(conn).map_or(0, queues::unacknowledged)
+    }
+
+    /// Whether all the output has been transmitted. `written` is its length since the connection
+    /// began, and so little as fits any first window is taken to be.
+    fn has_transmitted(&self, conn: ConnId, written: u64) -> bool {
+        written <= queues::SMALLEST_FIRST_WINDOW
+            || self.socket(conn).is_none_or(|socket| queues::untransmitted(socket) == 0)
+    }
+
+    /// Makes the socket take output only while little of what it has is untransmitted.
+    fn limit_untransmitted(&mut self, conn: ConnId) {
+        if let Some(socket) = self.socket(conn) {
+            queues::limit_untransmitted(socket);
+        }
+    }
+
+    /// How much input waits in the socket.
+    fn unread(&self, conn: ConnId) -> usize {
+        self.socket(conn).map_or(0, queues::unread)
+    }
+
+    /// Makes the kernel probe a silent peer. A peer that has gone leads to [`Event::Failed`].
+    fn start_probes(&mut self, conn: ConnId, interval: Duration) {
+        if let Some(socket) = self.socket(conn) {
+            queues::start_probes(socket, interval);
+        }
+    }
+
+    /// Sets whether any close resets a TCP connection, even the one at the death of the process.
+    fn set_reset_on_close(&mut self, conn: ConnId, resets: bool) {
+        if let Some(socket) = self.socket(conn) {
+            // If this fails, the socket is dead already.
+            let _ = socket.set_linger(resets.then_some(Duration::ZERO));
+        }
+    }
+
+    /// Whether the peer has closed both directions. Only a Unix socket can tell without a probe.
+    fn has_hung_up(&self, conn: ConnId) -> bool {
+        self.socket(conn).is_some_and(queues::has_hung_up)
+    }
+}
+
+/// Makes the next close of `socket` send a reset.
+pub(super) fn reset_on_close(socket: &Socket) {
+    // If this fails, the socket is dead already.
+    let _ = socket.set_linger(Some(Duration::ZERO));
+}
