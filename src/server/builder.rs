@@ -228,15 +228,17 @@ impl Server {
         self
     }
 
-    /// Drains on SIGTERM and SIGINT. A second signal closes the remaining connections at once. A
-    /// process that has [handed over](Self::upgrade_on_signal) ignores SIGTERM, and finishes its
-    /// drain.
+    /// Drains on SIGTERM, SIGQUIT and SIGINT, and a second signal closes the remaining connections
+    /// at once. SIGHUP and SIGUSR1 reload the certificates and reopen the access log.
+    ///
+    /// A signal to stop leaves a process that has [handed over](Self::upgrade_on_signal) the
+    /// shutdown timeout. That process ignores a repeated SIGTERM.
     ///
     /// Without this, the server installs no handler for them. With it, the handler stays for the
-    /// life of the process, so neither signal ends a program that goes on after the server.
+    /// life of the process, so none of them ends a program that goes on after the server.
     ///
     /// There is one exception. If the server ends with an error while stderr is blocked, `main`
-    /// could never print that error. Either signal then makes the process exit with status 1.
+    /// could never print that error. A signal to stop then makes the process exit with status 1.
     pub fn handle_signals(mut self) -> Self {
         self.config.handle_signals = true;
         self
@@ -290,12 +292,13 @@ impl Server {
     /// Upgrades on SIGUSR2, without losing a request.
     ///
     /// The program is started again from disk, with the same arguments and environment, and its
-    /// server gets these listeners. Once that is ready, this one drains and
-    /// [`serve`](Self::serve) returns `Ok`: the program should then exit. If the new process fails,
-    /// or is not ready [in time](Self::upgrade_timeout), this one logs why and serves on.
+    /// server gets these listeners. Once that is ready, this one finishes its requests within the
+    /// [handover timeout](Limits::handover_timeout), and [`serve`](Self::serve) returns `Ok`: the
+    /// program should then exit. If the new process fails, or is not ready
+    /// [in time](Self::upgrade_timeout), this one logs why and serves on.
     ///
     /// The two run side by side for a while, so the program must not need a lock or another port
-    /// to itself. Only one server of a program may ask for this.
+    /// to itself. A second server of the process that asks for this does not start.
     pub fn upgrade_on_signal(mut self) -> Self {
         self.config.upgrade_on_signal = true;
         self

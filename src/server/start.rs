@@ -239,8 +239,10 @@ fn open_log_and_metrics(
     workers: usize,
 ) -> Result<(Option<AccessLog>, Arc<Health>), ServerError> {
     let open = |path: &PathBuf| {
-        // The path is left out, since it may be a secret that was meant for another variable.
-        let what = format!("cannot open the access log that {} names", config.sources.access_log);
+        // A value that leads into no existing folder may be a secret, and is not repeated.
+        let is_path = path.ancestors().any(|part| part.file_name().is_some() && part.exists());
+        let shown = if is_path { format!(" ({path:?})") } else { String::new() };
+        let what = format!("cannot open the log that {} names{shown}", config.sources.access_log);
         AccessLog::open(path, workers)
             .map_err(|it| ServerError::caused_by(ServerErrorKind::Config, &what, it))
     };
