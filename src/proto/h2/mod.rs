@@ -9,8 +9,6 @@
 //! response comes back through `encode`. `overhead` bounds floods.
 
 mod connection;
-mod continuation;
-mod control_frames;
 mod encode;
 mod field;
 mod frame;
@@ -18,12 +16,10 @@ mod head;
 mod hpack;
 mod overhead;
 mod recv_half;
-mod request_frames;
-mod state;
 mod stream;
 mod stream_tunnel;
 mod stream_waker;
 
+pub(super) use connection::Http2;
 pub(super) use frame::PREFACE_START;
 pub use hpack::{HpackDecoder, HpackEncoder};
-pub(super) use state::Http2;
