@@ -2,9 +2,8 @@
 
 use http::{HeaderMap, StatusCode};
 
-use super::frame::{self, DEFAULT_WINDOW, END_STREAM, ErrorCode, MAX_PAYLOAD, kind};
+use super::frame::{self, DEFAULT_WINDOW, END_STREAM, ErrorCode, MAX_PAYLOAD, MAX_WINDOW, kind};
 use super::hpack::HpackEncoder;
-use super::overhead::Overhead;
 use crate::buffer::{BodyChunk, Output};
 use crate::handler::Shortcuts;
 use crate::message::{Framing, ResponseHead, is_framing_header, is_named};
@@ -16,31 +15,31 @@ pub(super) const HEADROOM: usize = 16 * 1024;
 
 /// What a connection's streams share for sending.
 pub(super) struct Sender {
-    pub(super) hpack: HpackEncoder,
-    pub(super) window: i64,
+    hpack: HpackEncoder,
+    window: i64,
     /// The window that a new stream starts with.
-    pub(super) initial_window: u32,
+    initial_window: u32,
     /// All the data that has been sent.
-    pub(super) sent: u64,
-    /// The credit that the client has returned for it, to streams and to the connection.
-    pub(super) returned: u64,
-    pub(super) overhead: Overhead,
-    /// The highest stream that the server has reset or ignored. Frames for closed streams up to
-    /// it may have been on their way, and are no fault.
-    pub(super) highest_reset: u32,
+    sent: u64,
+    /// The credit that the client has returned for that data, to streams and to the connection.
+    returned: u64,
+    /// The DATA frames that have been sent since this was last taken.
+    data_frames: u32,
+    /// The highest stream that the server has reset or ignored.
+    highest_reset: u32,
     /// The present call has written part of a response, and not only control frames.
-    pub(super) has_written_reply: bool,
+    has_written_reply: bool,
 }
 
 impl Sender {
-    pub(super) fn new(overhead: Overhead) -> Self {
+    pub(super) fn new() -> Self {
         Self {
             hpack: HpackEncoder::default(),
             window: DEFAULT_WINDOW.into(),
             initial_window: DEFAULT_WINDOW,
             sent: 0,
             returned: 0,
-            overhead,
+            data_frames: 0,
             highest_reset: 0,
             has_written_reply: false,
         }
@@ -48,8 +47,65 @@ impl Sender {
 
     pub(super) fn reset(&mut self, stream: u32, code: ErrorCode, out: &mut Output) {
         frame::write_reset(stream, code, &mut out.buffer);
+        self.ignore(stream);
+    }
+
+    /// Lets further frames on a stream pass without an error.
+    pub(super) fn ignore(&mut self, stream: u32) {
         self.highest_reset = self.highest_reset.max(stream);
     }
+
+    /// RFC 9113, 5.1: frames on a stream that the server has reset may have been on their way.
+    pub(super) fn may_have_reset(&self, stream: u32) -> bool {
+        stream <= self.highest_reset
+    }
+
+    pub(super) fn set_table_size(&mut self, size: u32) {
+        self.hpack.set_table_size(size);
+    }
+
+    pub(super) fn initial_window(&self) -> u32 {
+        self.initial_window
+    }
+
+    pub(super) fn set_initial_window(&mut self, size: u32) {
+        self.initial_window = size;
+    }
+
+    pub(super) fn widen_window(&mut self, increment: u32) -> Result<(), ErrorCode> {
+        change_window(&mut self.window, increment.into())
+    }
+
+    /// Returns whether a WINDOW_UPDATE only gives back what data has used. That is due twice: to
+    /// the stream and to the connection.
+    pub(super) fn count_returned_credit(&mut self, increment: u32) -> bool {
+        let returned = self.returned + u64::from(increment);
+        let is_due = increment > 0 && returned <= 2 * self.sent;
+        if is_due {
+            self.returned = returned;
+        }
+        is_due
+    }
+
+    #[inline]
+    pub(super) fn sent_bytes(&self) -> u64 {
+        self.sent
+    }
+
+    pub(super) fn take_data_frames(&mut self) -> u32 {
+        std::mem::take(&mut self.data_frames)
+    }
+
+    #[inline]
+    pub(super) fn take_has_written_reply(&mut self) -> bool {
+        std::mem::take(&mut self.has_written_reply)
+    }
+}
+
+/// RFC 9113, 6.9.1: a window may fall below zero, and must not pass 2^31 - 1.
+fn change_window(window: &mut i64, change: i64) -> Result<(), ErrorCode> {
+    *window += change;
+    if *window > MAX_WINDOW.into() { Err(ErrorCode::FlowControl) } else { Ok(()) }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,12 +130,12 @@ pub(super) enum Blocked {
 
 /// The sending half of a stream.
 pub(super) struct SendHalf {
-    pub(super) id: u32,
-    pub(super) window: i64,
-    pub(super) state: SendState,
-    pub(super) blocked: Blocked,
+    id: u32,
+    window: i64,
+    state: SendState,
+    blocked: Blocked,
     /// The request was a CONNECT, for which any 2xx opens a tunnel.
-    pub(super) is_connect: bool,
+    is_connect: bool,
 }
 
 impl SendHalf {
@@ -88,21 +144,79 @@ impl SendHalf {
         let window = sender.initial_window.into();
         Self { id, window, state: SendState::AwaitingHead, blocked: Blocked::No, is_connect: false }
     }
+
+    #[inline]
+    pub(super) fn id(&self) -> u32 {
+        self.id
+    }
+
+    #[inline]
+    pub(super) fn state(&self) -> SendState {
+        self.state
+    }
+
+    /// The stream's own window.
+    #[inline]
+    pub(super) fn window(&self) -> i64 {
+        self.window
+    }
+
+    /// How much data the stream's window and the connection's both allow.
+    #[inline(always)]
+    pub(super) fn flow_window(&self, sender: &Sender) -> usize {
+        self.window.min(sender.window).max(0) as usize
+    }
+
+    pub(super) fn change_window(&mut self, change: i64) -> Result<(), ErrorCode> {
+        change_window(&mut self.window, change)
+    }
+
+    #[inline]
+    pub(super) fn blocked(&self) -> Blocked {
+        self.blocked
+    }
+
+    #[inline]
+    pub(super) fn set_blocked(&mut self, blocked: Blocked) {
+        self.blocked = blocked;
+    }
+
+    pub(super) fn is_connect(&self) -> bool {
+        self.is_connect
+    }
+
+    pub(super) fn mark_as_connect(&mut self) {
+        self.is_connect = true;
+    }
 }
 
 /// Encodes for one stream, during one turn.
 pub(super) struct Encoder<'a> {
-    pub(super) sender: &'a mut Sender,
-    pub(super) stream: &'a mut SendHalf,
+    sender: &'a mut Sender,
+    stream: &'a mut SendHalf,
     /// How much more data the turn allows.
-    pub(super) quantum: usize,
-    pub(super) other_streams: usize,
+    quantum: usize,
+    other_streams: usize,
 }
 
-impl Encoder<'_> {
+impl<'a> Encoder<'a> {
     #[inline(always)]
-    fn flow_window(&self) -> usize {
-        self.stream.window.min(self.sender.window).max(0) as usize
+    pub(super) fn new(
+        sender: &'a mut Sender,
+        stream: &'a mut SendHalf,
+        quantum: usize,
+        other_streams: usize,
+    ) -> Self {
+        Self { sender, stream, quantum, other_streams }
+    }
+
+    pub(super) fn has_written_reply(&self) -> bool {
+        self.sender.has_written_reply
+    }
+
+    /// Corrects the flag after data that is no part of a reply.
+    pub(super) fn set_has_written_reply(&mut self, has_written_reply: bool) {
+        self.sender.has_written_reply = has_written_reply;
     }
 
     #[inline(always)]
@@ -156,7 +270,7 @@ impl Responder for Encoder<'_> {
 
     #[inline(always)]
     fn send_head(&mut self, head: &ResponseHead, framing: Framing, out: &mut Output) {
-        // A route that has not accepted the WebSocket must not seem to have.
+        // RFC 9113, 8.5: a 2xx would tell the client that its tunnel is open.
         let would_mislead = self.stream.is_connect && head.status.is_success();
         let status = if would_mislead { StatusCode::BAD_REQUEST } else { head.status };
         self.write_head(status, head, framing, out);
@@ -179,7 +293,7 @@ impl Responder for Encoder<'_> {
 
     #[inline(always)]
     fn window(&mut self, len: usize, context: &ConnContext<'_>) -> usize {
-        let window = self.flow_window();
+        let window = self.stream.flow_window(self.sender);
         if window == 0 {
             self.stream.blocked = Blocked::Window;
             return 0;
@@ -191,13 +305,13 @@ impl Responder for Encoder<'_> {
     #[inline(always)]
     fn send_data(&mut self, mut data: &[u8], is_last: bool, out: &mut Output) {
         let len = data.len();
-        debug_assert!(len <= self.flow_window());
+        debug_assert!(len <= self.stream.flow_window(self.sender));
         self.stream.window -= len as i64;
         self.sender.window -= len as i64;
         self.sender.sent += len as u64;
         self.sender.has_written_reply = true;
         self.quantum = self.quantum.saturating_sub(len);
-        self.sender.overhead.earn_for_data();
+        self.sender.data_frames = self.sender.data_frames.saturating_add(1);
         while data.len() > MAX_PAYLOAD {
             frame::write(kind::DATA, 0, self.stream.id, &data[..MAX_PAYLOAD], &mut out.buffer);
             data = &data[MAX_PAYLOAD..];

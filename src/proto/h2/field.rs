@@ -13,7 +13,7 @@ pub(super) enum Name {
     Protocol,
     Host,
     Cookie,
-    /// One that says how the body comes.
+    /// A header that says how the body comes.
     Control,
     Te,
     Other,
@@ -77,7 +77,7 @@ pub(super) enum Field {
     Cookie,
     Control,
     Header,
-    /// It makes its request malformed, in the sense of RFC 9113, 8.1.1.
+    /// The field makes its request malformed (RFC 9113, 8.1.1).
     Malformed,
 }
 
@@ -119,7 +119,7 @@ impl Field {
     }
 }
 
-/// Whether HTTP/1.1's parser would take it. `value` has no control character but tabs.
+/// Whether HTTP/1.1's parser would take this target. `value` has no control character but tabs.
 fn is_target(value: &[u8]) -> bool {
     let has_space = value.iter().fold(false, |found, &byte| found | (byte <= b' '));
     !has_space && (value.is_ascii() || str::from_utf8(value).is_ok())

@@ -13,8 +13,8 @@ pub(super) const DEFAULT_WINDOW: u32 = 65_535;
 pub(super) const MAX_WINDOW: u32 = i32::MAX as u32;
 pub(super) const MAX_STREAM_ID: u32 = i32::MAX as u32;
 
-/// A window of the server's, from its setting. A client may use the default before it hears of a
-/// smaller one.
+/// The size of one of the server's windows. It is never below the default, which a client may use
+/// before it has read the server's settings (RFC 9113, 6.9.2).
 pub(super) fn window_of(setting: usize) -> u32 {
     setting.clamp(DEFAULT_WINDOW as usize, MAX_WINDOW as usize) as u32
 }
@@ -74,6 +74,14 @@ macro_rules! fault {
 }
 pub(super) use fault;
 
+pub(super) const BAD_SIZE: ConnectionError =
+    fault!(FrameSize, "a frame has the wrong size for its type");
+pub(super) const WINDOW_OVERFLOW: ConnectionError =
+    fault!(FlowControl, "a window has grown past 2^31 - 1");
+pub(super) const SELF_DEPENDENCY: ConnectionError = fault!(Protocol, "a stream depends on itself");
+pub(super) const BAD_PADDING: ConnectionError =
+    fault!(Protocol, "a frame has more padding than payload");
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct FrameHeader {
     pub(super) len: usize,
@@ -104,6 +112,64 @@ impl FrameHeader {
         let [d, e, f, g] = self.stream.to_be_bytes();
         [a, b, c, self.kind, self.flags, d, e, f, g]
     }
+}
+
+/// Like [`FrameHeader::parse`], and fails for a frame that is too large (RFC 9113, 4.2).
+#[inline(always)]
+pub(super) fn parse_header<'a>(
+    input: &&'a [u8],
+) -> Result<Option<(FrameHeader, &'a [u8])>, ConnectionError> {
+    match FrameHeader::parse(input) {
+        Some((header, _)) if header.len > MAX_PAYLOAD => {
+            Err(fault!(FrameSize, "a frame is larger than SETTINGS_MAX_FRAME_SIZE"))
+        }
+        parsed => Ok(parsed),
+    }
+}
+
+/// The payload of a HEADERS frame without its padding and its priority (RFC 9113, 6.2).
+#[inline(never)]
+pub(super) fn fragment_of(
+    header: FrameHeader,
+    mut payload: &[u8],
+) -> Result<&[u8], ConnectionError> {
+    const TOO_SHORT: ConnectionError =
+        fault!(FrameSize, "a HEADERS frame is too short for its flags");
+    let mut padding = 0;
+    if header.has(PADDED) {
+        padding = usize::from(*payload.split_off_first().ok_or(TOO_SHORT)?);
+    }
+    if header.has(HAS_PRIORITY) {
+        let (&[dependency @ .., _weight], rest) =
+            payload.split_first_chunk::<5>().ok_or(TOO_SHORT)?;
+        if read_u31(dependency) == header.stream {
+            return Err(SELF_DEPENDENCY);
+        }
+        payload = rest;
+    }
+    Ok(&payload[..payload.len().checked_sub(padding).ok_or(BAD_PADDING)?])
+}
+
+/// Takes the stream's body from the front of `input`, if all of it is there in one frame. The end
+/// of the stream may come in an empty frame behind that.
+pub(super) fn take_whole_body<'a>(id: u32, input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let mut rest = *input;
+    let mut next_frame = || {
+        let (header, after) = FrameHeader::parse(rest)?;
+        let is_plain_data = header.kind == kind::DATA && !header.has(PADDED);
+        if !is_plain_data || header.stream != id || header.len > MAX_PAYLOAD {
+            return None;
+        }
+        let payload;
+        (payload, rest) = after.split_at_checked(header.len)?;
+        Some((payload, header.has(END_STREAM)))
+    };
+    let (body, ends_stream) = next_frame()?;
+    if !ends_stream && next_frame()? != (&[], true) {
+        return None;
+    }
+    *input = rest;
+    Some(body)
 }
 
 /// Reads a stream's id or a window's increment, without the reserved bit.

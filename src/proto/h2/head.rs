@@ -42,9 +42,9 @@ pub(super) enum Verdict {
     Request,
     /// A CONNECT, plain or extended. The stream's data is the tunnel's, and no body.
     Tunnel,
-    /// It gets an error's status.
+    /// The request gets an error's status.
     Refused(Refusal),
-    /// Its stream is reset (RFC 9113, 8.1.1).
+    /// The stream is reset (RFC 9113, 8.1.1).
     Malformed,
 }
 
@@ -70,8 +70,7 @@ pub(super) struct HeadBuilder<'a> {
     headers_start: Option<usize>,
     header_count: usize,
     has_host_header: bool,
-    /// A field has come that only the head as a whole can be judged by.
-    needs_conclusion: bool,
+    needs_full_check: bool,
     /// The value of `:protocol`.
     protocol: Span,
     /// Where the record lies in which the cookies are joined.
@@ -101,7 +100,7 @@ impl<'a> HeadBuilder<'a> {
             headers_start: None,
             header_count: 0,
             has_host_header: false,
-            needs_conclusion: false,
+            needs_full_check: false,
             protocol: Span::default(),
             cookies: None,
             dropped: 0,
@@ -134,9 +133,9 @@ impl<'a> HeadBuilder<'a> {
         let is_usual = self.seen | AUTHORITY == METHOD | SCHEME | PATH | AUTHORITY
             && matches!(self.head.method, Method::GET | Method::POST)
             && self.header_count < self.limits.max_headers
-            && !self.needs_conclusion;
+            && !self.needs_full_check;
         if !is_usual {
-            self.conclude(ends_stream);
+            self.check_whole_head(ends_stream);
         }
         Ok((self.verdict, size))
     }
@@ -189,14 +188,14 @@ impl<'a> HeadBuilder<'a> {
                 self.add_pseudo_header(PROTOCOL);
                 self.protocol = Span::new(value(":protocol"));
             }
-            // The authority overrides it.
+            // RFC 9113, 8.3.1: the authority overrides `Host`.
             Field::Host if !self.head.authority.is_empty() => {
                 self.headers_start.get_or_insert(start);
                 self.discard(start);
             }
             Field::Host | Field::Control => {
                 self.has_host_header |= field == Field::Host;
-                self.needs_conclusion = true;
+                self.needs_full_check = true;
                 self.add_header(start);
             }
             Field::Cookie => self.add_cookie(start),
@@ -221,13 +220,13 @@ impl<'a> HeadBuilder<'a> {
     fn set_target(&mut self, start: usize) {
         self.add_pseudo_header(PATH);
         let target = &self.raw[start..];
-        // A fragment is the client's own business, even if it sends one.
+        // RFC 9110, 7.1: a fragment is no part of the target.
         let end = memchr::memchr(b'#', target).unwrap_or(target.len());
         let query = memchr::memchr(b'?', &target[..end]).unwrap_or(end);
         self.head.path = Span::new(start..start + query);
         self.head.query = Span::new(start + query..start + end);
         // `*` is for one method only, which is checked at the end.
-        self.needs_conclusion |= target == b"*";
+        self.needs_full_check |= target == b"*";
         if target.len() > self.limits.max_request_line {
             self.refuse(LONG_TARGET);
         }
@@ -289,9 +288,8 @@ impl<'a> HeadBuilder<'a> {
         }
     }
 
-    /// Checks the head as a whole.
     #[inline(never)]
-    fn conclude(&mut self, ends_stream: bool) {
+    fn check_whole_head(&mut self, ends_stream: bool) {
         let is_connect = self.seen & METHOD != 0 && self.head.method == Method::CONNECT;
         let is_complete = self.seen & (METHOD | SCHEME | PATH) == METHOD | SCHEME | PATH;
         let has_protocol = self.seen & PROTOCOL != 0;
@@ -316,7 +314,7 @@ impl<'a> HeadBuilder<'a> {
         }
         let headers = Headers::Records { records: self.head.headers.of(self.raw), authority: None };
         if let Err(refusal) =
-            ControlHeaders::of(headers).and_then(|it| it.conclude_framed(self.head))
+            ControlHeaders::of(headers).and_then(|control| control.conclude_framed(self.head))
         {
             self.refuse(refusal);
         } else if ends_stream && self.head.body != BodyLength::Exactly(0) {
@@ -338,7 +336,7 @@ impl<'a> HeadBuilder<'a> {
         self.verdict = Verdict::Tunnel;
     }
 
-    /// Routes and middleware that were written for HTTP/1.1 then take the request as they are.
+    /// Makes an extended CONNECT (RFC 8441, 4) the GET with `Upgrade` that routes know from HTTP/1.1.
     fn rewrite_as_upgrade(&mut self) {
         push_record(self.raw, b"connection", b"upgrade");
         let protocol = self.protocol.of(self.raw).to_vec();
@@ -359,7 +357,7 @@ pub(super) enum Trailers {
     Malformed,
 }
 
-/// Returns them with the size that the block has decoded to. `record` is a buffer to work in.
+/// Returns the trailers, and the size that the block has decoded to. `record` is a buffer to work in.
 pub(super) fn decode_trailers(
     mut block: &[u8],
     decoder: &mut HpackDecoder,

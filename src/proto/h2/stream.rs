@@ -6,7 +6,6 @@ use http::HeaderMap;
 
 use super::encode::{Blocked, Encoder, SendHalf, SendState, Sender};
 use super::frame::{self, ErrorCode, MAX_PAYLOAD};
-use super::overhead::Waste;
 use super::recv_half::RecvHalf;
 use super::stream_tunnel::StreamTunnel;
 use super::stream_waker::StreamWaker;
@@ -19,14 +18,23 @@ use crate::sys::Time;
 /// A client may have this much data yet to read, in its own socket's buffer and in the server's.
 const MOST_UNREAD: u64 = 8 << 20;
 
-/// A window that lets less than this through at a time is being dribbled.
+/// A turn in which the windows let less than this through is not worth its work.
 const LEAST_USEFUL_DATA: i64 = 64;
+
+/// What a stream has sent in its turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Turn {
+    NoData,
+    Data,
+    /// Next to no data, since a window allowed no more.
+    Dribbled,
+}
 
 enum Work {
     Exchange(Box<Exchange>),
     Tunnel(Box<StreamTunnel>),
-    /// The response is out, and nobody wants the rest of the request. A reset would be legal at
-    /// once, but some clients then lose the response.
+    /// The response is out, and nobody wants the rest of the request. RFC 9113, 8.1 allows a
+    /// reset at once, but some clients then lose the response.
     Discarding {
         pause_ends: Time,
         all_ends: Time,
@@ -35,15 +43,15 @@ enum Work {
 }
 
 pub(super) struct Stream {
-    pub(super) send: SendHalf,
+    send: SendHalf,
     recv: Option<RecvHalf>,
     work: Work,
     /// Data that a tunnel has yet to take.
     tunnel_input: Option<Box<Backlog>>,
     waker: StreamWaker,
-    /// Something has happened that its work has to see.
+    /// Input or a deadline has come, so `work` has to be advanced.
     is_due: bool,
-    /// Since when a window has held it up, if one does.
+    /// Since when a shut window has held the stream up, or `Time::NEVER`.
     shut_since: Time,
     /// How much data the connection had sent when this stream last sent anything.
     sent_mark: u64,
@@ -68,7 +76,7 @@ impl Stream {
             waker: StreamWaker::new(connection),
             is_due: true,
             shut_since: Time::NEVER,
-            sent_mark: sender.sent,
+            sent_mark: sender.sent_bytes(),
             work_deadline: Time::NEVER,
         };
         match exchange {
@@ -76,6 +84,24 @@ impl Stream {
             None => stream.finish_work(service),
         }
         stream
+    }
+
+    #[inline]
+    pub(super) fn id(&self) -> u32 {
+        self.send.id()
+    }
+
+    #[inline]
+    pub(super) fn blocked(&self) -> Blocked {
+        self.send.blocked()
+    }
+
+    pub(super) fn has_sent_head(&self) -> bool {
+        self.send.state() != SendState::AwaitingHead
+    }
+
+    pub(super) fn change_send_window(&mut self, change: i64) -> Result<(), ErrorCode> {
+        self.send.change_window(change)
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -102,9 +128,9 @@ impl Stream {
 
     pub(super) fn reset(&mut self, code: ErrorCode, sender: &mut Sender, out: &mut Output) {
         // A response that has ended is complete, and a reset must not suggest otherwise.
-        let is_answered = self.send.state == SendState::Ended;
+        let is_answered = self.send.state() == SendState::Ended;
         if !is_answered || self.is_receiving() {
-            sender.reset(self.send.id, code, out);
+            sender.reset(self.send.id(), code, out);
         }
         self.close();
     }
@@ -114,7 +140,7 @@ impl Stream {
         self.work = Work::Closed;
         self.recv = None;
         self.tunnel_input = None;
-        self.send.blocked = Blocked::No;
+        self.send.set_blocked(Blocked::No);
     }
 
     /// Counts a DATA frame of `len` bytes, of which `data_len` are not padding.
@@ -130,7 +156,7 @@ impl Stream {
             Work::Discarding { pause_ends, .. } => {
                 *pause_ends = service.now + service.limits.linger_timeout;
             }
-            Work::Exchange(exchange) if !self.send.is_connect => {
+            Work::Exchange(exchange) if !self.send.is_connect() => {
                 exchange.recv_data(data, 0, service)
             }
             Work::Exchange(_) | Work::Tunnel(_) => match &mut self.tunnel_input {
@@ -166,7 +192,7 @@ impl Stream {
             (Work::Discarding { .. } | Work::Tunnel(_) | Work::Closed, _) => {}
         }
         // The client may open another stream in its very next frame.
-        if self.send.state == SendState::Ended {
+        if self.send.state() == SendState::Ended {
             self.close();
         }
     }
@@ -183,32 +209,31 @@ impl Stream {
     }
 
     pub(super) fn is_waiting_for_credit(&self, sender: &Sender) -> bool {
-        self.send.blocked == Blocked::Window && self.send.window.min(sender.window) <= 0
+        self.send.blocked() == Blocked::Window && self.send.flow_window(sender) == 0
     }
 
-    /// Whether [`advance`](Self::advance) would get anywhere. If so, it has to follow.
+    /// Whether the stream has anything to do. If so, [`advance`](Self::advance) has to follow.
     #[inline]
     pub(super) fn take_turn(&mut self, sender: &Sender, context: &ConnContext<'_>) -> bool {
-        let can_send = match self.send.blocked {
+        let can_send = match self.send.blocked() {
             Blocked::No => false,
             Blocked::Turn => !context.is_full(),
-            Blocked::Window => !context.is_full() && self.send.window.min(sender.window) > 0,
+            Blocked::Window => !context.is_full() && self.send.flow_window(sender) > 0,
         };
         self.waker.take_wake() | std::mem::take(&mut self.is_due) | can_send
     }
 
-    /// Gives the stream one turn, in which it sends about one full frame. Returns whether it has
-    /// sent any data.
+    /// Gives the stream one turn, in which it sends about one full frame.
     pub(super) fn advance(
         &mut self,
         other_streams: usize,
         sender: &mut Sender,
         context: &mut ConnContext<'_>,
-    ) -> bool {
-        let (window_before, state_before) = (self.send.window, self.send.state);
-        self.send.blocked = Blocked::No;
-        let (stream, waker) = (&mut self.send, &self.waker.waker);
-        let mut encoder = Encoder { sender, stream, quantum: MAX_PAYLOAD, other_streams };
+    ) -> Turn {
+        let (window_before, state_before) = (self.send.window(), self.send.state());
+        self.send.set_blocked(Blocked::No);
+        let waker = self.waker.waker();
+        let mut encoder = Encoder::new(sender, &mut self.send, MAX_PAYLOAD, other_streams);
         let mut is_done = false;
         if let Work::Exchange(exchange) = &mut self.work {
             match exchange.advance(waker, &mut encoder, context) {
@@ -220,7 +245,8 @@ impl Stream {
             }
         }
         if let Work::Tunnel(tunnel) = &mut self.work {
-            let mut input = self.tunnel_input.as_mut().map_or(&mut [][..], |it| it.unused_mut());
+            let mut input =
+                self.tunnel_input.as_mut().map_or(&mut [][..], |input| input.unused_mut());
             let ended = self.recv.is_none();
             is_done = tunnel.advance(&mut input, ended, waker, &mut encoder, context).is_ready();
             match (input.len(), &mut self.tunnel_input) {
@@ -233,32 +259,34 @@ impl Stream {
         }
         self.give_credit(context);
 
-        let has_sent = self.send.window != window_before;
-        let is_dribbled = (1..LEAST_USEFUL_DATA).contains(&(window_before - self.send.window));
-        if is_dribbled && self.send.window.min(sender.window) <= 0 && !self.is_closed() {
-            let Service { now, ref limits, .. } = *context.service;
-            sender.overhead.charge_waste(Waste::Frame, limits, now);
+        let sent = window_before - self.send.window();
+        let has_sent = sent > 0;
+        if has_sent || self.send.state() != state_before {
+            self.sent_mark = sender.sent_bytes();
         }
-        if has_sent || self.send.state != state_before {
-            self.sent_mark = sender.sent;
-        }
-        self.shut_since = match self.send.blocked {
+        self.shut_since = match self.send.blocked() {
             Blocked::Window if has_sent => context.service.now,
             Blocked::Window => self.shut_since.min(context.service.now),
             Blocked::No | Blocked::Turn => Time::NEVER,
         };
         self.work_deadline = match &self.work {
             Work::Exchange(exchange) => exchange.deadline(),
-            Work::Tunnel(it) => it.tunnel.as_ref().map_or(Time::NEVER, |tunnel| tunnel.deadline()),
+            Work::Tunnel(tunnel) => tunnel.deadline(),
             Work::Discarding { pause_ends, all_ends } => *pause_ends.min(all_ends),
             Work::Closed => Time::NEVER,
         };
-        has_sent
+        match sent {
+            0 => Turn::NoData,
+            ..LEAST_USEFUL_DATA if self.send.flow_window(sender) == 0 && !self.is_closed() => {
+                Turn::Dribbled
+            }
+            _ => Turn::Data,
+        }
     }
 
     fn finish_work(&mut self, service: &Service) {
-        debug_assert!(matches!(self.send.state, SendState::Ended | SendState::Reset));
-        if self.send.state == SendState::Reset || !self.is_receiving() {
+        debug_assert!(matches!(self.send.state(), SendState::Ended | SendState::Reset));
+        if self.send.state() == SendState::Reset || !self.is_receiving() {
             return self.close();
         }
         self.tunnel_input = None;
@@ -268,7 +296,7 @@ impl Stream {
         };
     }
 
-    /// Opens the client's window again, unless what it has sent is still waiting for its reader.
+    /// Opens the client's window again, unless earlier data is still waiting for its reader.
     fn give_credit(&mut self, context: &mut ConnContext<'_>) {
         let Some(recv) = &mut self.recv else { return };
         recv.release_used_window(&context.service.limits);
@@ -277,13 +305,16 @@ impl Stream {
         }
         let is_reader_behind = match &self.work {
             Work::Exchange(exchange) if exchange.is_receiving() => {
-                exchange.recv_capacity(&self.waker.waker) == 0
+                exchange.recv_capacity(self.waker.waker()) == 0
             }
-            _ => self.tunnel_input.as_ref().is_some_and(|it| it.unused().len() >= TUNNEL_LOOKAHEAD),
+            _ => self
+                .tunnel_input
+                .as_ref()
+                .is_some_and(|input| input.unused().len() >= TUNNEL_LOOKAHEAD),
         };
         let may_widen = !matches!(self.work, Work::Discarding { .. });
         if !is_reader_behind && let credit @ 1.. = recv.reopen(may_widen, context.service) {
-            frame::write_window_update(self.send.id, credit, &mut context.out.buffer);
+            frame::write_window_update(self.send.id(), credit, &mut context.out.buffer);
         }
     }
 
@@ -293,8 +324,8 @@ impl Stream {
     }
 
     fn write_deadline(&self, last_data: Time, limits: &Limits) -> Time {
-        match self.send.blocked {
-            Blocked::Window if self.send.window <= 0 => self.shut_since + limits.write_timeout,
+        match self.send.blocked() {
+            Blocked::Window if self.send.window() <= 0 => self.shut_since + limits.write_timeout,
             // The client is reading as long as any stream gets some of the connection's window.
             Blocked::Window => self.shut_since.max(last_data) + limits.write_timeout,
             Blocked::No | Blocked::Turn => Time::NEVER,
@@ -310,9 +341,9 @@ impl Stream {
     ) {
         let service = &*context.service;
         if self.write_deadline(last_data, &service.limits) <= service.now {
-            if self.send.window.min(sender.window) > 0 {
-                // It waits only for room in the output, which the connection's own timeout covers.
-                self.send.blocked = Blocked::Turn;
+            if self.send.flow_window(sender) > 0 {
+                // The stream waits only for room in the output, which the connection's own timeout covers.
+                self.send.set_blocked(Blocked::Turn);
             } else {
                 service.counters.timed_out(TimedOut::Write);
                 return self.reset(ErrorCode::Cancel, sender, context.out);
@@ -324,28 +355,22 @@ impl Stream {
         self.is_due = true;
         match &mut self.work {
             Work::Exchange(exchange) => exchange.expire(service),
-            Work::Tunnel(it) => {
-                if let Some(tunnel) = &mut it.tunnel {
-                    tunnel.expire(service.now);
-                }
-            }
+            Work::Tunnel(tunnel) => tunnel.expire(service.now),
             Work::Discarding { .. } => self.reset(ErrorCode::NoError, sender, context.out),
             Work::Closed => {}
         }
     }
 
-    /// The client is excused while this stream's last frame may be behind others that it reads.
+    /// Restarts the write timeout, if the client may not have reached this stream's last frame yet.
     pub(super) fn note_peer_is_reading(&mut self, sender: &Sender, service: &Service) {
-        let may_be_unread = sender.sent - self.sent_mark < MOST_UNREAD;
-        if self.send.blocked == Blocked::Window && may_be_unread {
+        let may_be_unread = sender.sent_bytes() - self.sent_mark < MOST_UNREAD;
+        if self.send.blocked() == Blocked::Window && may_be_unread {
             self.shut_since = service.now;
         }
         match &mut self.work {
-            Work::Tunnel(it) => {
-                if let Some(tunnel) = &mut it.tunnel {
-                    tunnel.note_peer_is_reading(service);
-                    self.is_due = true;
-                }
+            Work::Tunnel(tunnel) => {
+                tunnel.note_peer_is_reading(service);
+                self.is_due = true;
             }
             // The client has yet to see the response that would make it stop.
             Work::Discarding { .. } if may_be_unread => {

@@ -6,14 +6,15 @@ use super::encode::Encoder;
 use super::frame::MAX_PAYLOAD;
 use crate::buffer::{Output, Reservation};
 use crate::service::{ConnContext, OpenTunnel, Responder, Service, Tunnel};
+use crate::sys::Time;
 
 /// About what an idle tunnel holds, with its stream and its task. A connection can have hundreds.
 const IDLE_SIZE: usize = 2048;
 
 pub(super) struct StreamTunnel {
-    /// `None` once it has ended, while its last output waits.
-    pub(super) tunnel: Option<Box<dyn Tunnel>>,
-    /// What it has written, of which `sent` bytes are in frames.
+    /// `None` once the tunnel has ended, while its last output waits.
+    tunnel: Option<Box<dyn Tunnel>>,
+    /// What the tunnel has written, of which `sent` bytes are in frames.
     out: Output,
     sent: usize,
     reservation: Reservation,
@@ -29,6 +30,22 @@ impl StreamTunnel {
         IDLE_SIZE + self.out.len() + self.tunnel.as_ref().map_or(0, |tunnel| tunnel.held_bytes())
     }
 
+    pub(super) fn deadline(&self) -> Time {
+        self.tunnel.as_ref().map_or(Time::NEVER, |tunnel| tunnel.deadline())
+    }
+
+    pub(super) fn expire(&mut self, now: Time) {
+        if let Some(tunnel) = &mut self.tunnel {
+            tunnel.expire(now);
+        }
+    }
+
+    pub(super) fn note_peer_is_reading(&mut self, service: &Service) {
+        if let Some(tunnel) = &mut self.tunnel {
+            tunnel.note_peer_is_reading(service);
+        }
+    }
+
     /// Ready when the tunnel has ended, and so has the stream's sending half.
     pub(super) fn advance(
         &mut self,
@@ -38,7 +55,7 @@ impl StreamTunnel {
         encoder: &mut Encoder<'_>,
         context: &mut ConnContext<'_>,
     ) -> Poll<()> {
-        let mut has_written_reply = encoder.sender.has_written_reply || !self.out.is_empty();
+        let mut has_written_reply = encoder.has_written_reply() || !self.out.is_empty();
         let room = if self.flush(encoder, context) { MAX_PAYLOAD } else { 0 };
         let ConnContext { routes, info, token, .. } = *context;
         let (service, out) = (&mut *context.service, &mut self.out);
@@ -58,7 +75,7 @@ impl StreamTunnel {
             waker.wake_by_ref();
         }
         // A tunnel's pings and its close travel as data, but are no part of a reply.
-        encoder.sender.has_written_reply = has_written_reply;
+        encoder.set_has_written_reply(has_written_reply);
         if is_over { Poll::Ready(()) } else { Poll::Pending }
     }
 

@@ -7,7 +7,7 @@ use std::task::{Wake, Waker};
 
 pub(super) struct StreamWaker {
     signal: Arc<Signal>,
-    pub(super) waker: Waker,
+    waker: Waker,
 }
 
 struct Signal {
@@ -21,7 +21,12 @@ impl StreamWaker {
         Self { waker: Arc::clone(&signal).into(), signal }
     }
 
-    /// Whether it has been woken since this last said so.
+    #[inline]
+    pub(super) fn waker(&self) -> &Waker {
+        &self.waker
+    }
+
+    /// Whether the stream has been woken since the last call.
     #[inline]
     pub(super) fn take_wake(&self) -> bool {
         self.signal.is_woken.load(Acquire) && self.signal.is_woken.swap(false, AcqRel)

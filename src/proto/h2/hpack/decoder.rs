@@ -1,8 +1,8 @@
 //! Decoding a header block into records.
 
-use super::dynamic_table::DynamicTable;
+use super::dynamic_table::{DynamicTable, ENTRY_OVERHEAD, TABLE_SIZE};
 use super::static_table::{ENTRIES, FIRST_DYNAMIC};
-use super::{ENTRY_OVERHEAD, TABLE_SIZE, huffman, integer};
+use super::{huffman, integer};
 use crate::message::{RECORD_PREFIX, push_record, record_prefix, split_record};
 use crate::proto::h2::field::{Field, Name};
 
@@ -34,7 +34,7 @@ impl HpackDecoder {
         Some(fields)
     }
 
-    /// Consumes the updates of the table's size with which a block may start.
+    /// Consumes the updates of the table's size with which a block may start (RFC 7541, 6.3).
     #[inline(always)]
     pub(in crate::proto::h2) fn begin(&mut self, block: &mut &[u8]) -> Option<()> {
         while let [first @ 0x20..0x40, rest @ ..] = *block {
@@ -58,6 +58,7 @@ impl HpackDecoder {
             0x82 => Some(Field::Get),
             0x83 => Some(Field::Post),
             0x86 | 0x87 => Some(Field::Scheme),
+            // RFC 7541, 6.1 to 6.3: the first bits tell the representation.
             0x80.. => self.indexed(integer::read(first, 0x7f, block)?, records),
             0x40..0x80 => self.literal(integer::read(first, 0x3f, block)?, true, block, records),
             0x20..0x40 => None,

@@ -2,14 +2,18 @@
 
 use std::collections::VecDeque;
 
-use super::TABLE_SIZE;
 use crate::proto::h2::field::{Field, Name};
+
+/// The size of each dynamic table, unless the client asks for a smaller one of ours.
+pub(super) const TABLE_SIZE: usize = 4096;
+/// RFC 7541, 4.1: an entry's size is that of its name and its value, and this much more.
+pub(super) const ENTRY_OVERHEAD: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Entry {
     start: u16,
     end: u16,
-    /// What it counts for against the table's limit.
+    /// The entry's size, as the table's limit counts it.
     size: u16,
     pub(super) name: Name,
     pub(super) field: Field,
@@ -44,6 +48,7 @@ impl DynamicTable {
         self.make_room(0);
     }
 
+    /// RFC 7541, 4.4: an entry that is larger than the table only empties it.
     pub(super) fn insert(&mut self, record: &[u8], size: usize, name: Name, field: Field) {
         debug_assert!(record.len() <= size);
         self.make_room(size);

@@ -6,8 +6,9 @@
 
 use http::StatusCode;
 
+use super::dynamic_table::{ENTRY_OVERHEAD, TABLE_SIZE};
+use super::integer;
 use super::static_table::{FIRST_DYNAMIC, index_of};
-use super::{ENTRY_OVERHEAD, TABLE_SIZE, integer};
 use crate::message::{ResponseHead, SERVER};
 
 /// How many of the program's headers are remembered, and the longest name and value together.
@@ -22,7 +23,7 @@ struct Mark {
 }
 
 impl Mark {
-    /// It lies more than a table before the first entry, so it is never in the table.
+    /// A new table starts more than its size behind this mark, so the mark counts as evicted.
     const NEVER_ADDED: Self = Self { entries: 0, bytes: 0 };
 }
 
@@ -140,7 +141,7 @@ impl HpackEncoder {
     #[inline(always)]
     pub(in crate::proto::h2) fn write_status(status: StatusCode, out: &mut Vec<u8>) {
         const STATUS: u8 = index_of(b":status") as u8;
-        match [200, 204, 206, 304, 400, 404, 500].iter().position(|&it| it == status.as_u16()) {
+        match [200, 204, 206, 304, 400, 404, 500].iter().position(|&code| code == status.as_u16()) {
             Some(offset) => out.push(0x80 | (STATUS + offset as u8)),
             None => {
                 out.extend_from_slice(&[STATUS, 3]);

@@ -9,8 +9,3 @@ mod static_table;
 
 pub use decoder::HpackDecoder;
 pub use encoder::HpackEncoder;
-
-/// The size of each dynamic table, unless the client asks for a smaller one of ours.
-const TABLE_SIZE: usize = 4096;
-/// What an entry counts for besides its name and its value.
-const ENTRY_OVERHEAD: usize = 32;

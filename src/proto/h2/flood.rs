@@ -9,7 +9,7 @@
 
 use std::time::Duration;
 
-use crate::service::Limits;
+use crate::service::{Limits, Service};
 use crate::sys::Time;
 
 const BASE_TOKENS: usize = 1000;
@@ -52,7 +52,7 @@ impl Waste {
     }
 }
 
-pub(super) struct Overhead {
+pub(super) struct FloodGuard {
     /// Earning may take this past the maximum, until the next charge.
     tokens: i64,
     refilled_at: Time,
@@ -61,8 +61,9 @@ pub(super) struct Overhead {
     pause_ends: Option<Time>,
 }
 
-impl Overhead {
-    pub(super) fn new(limits: &Limits, now: Time) -> Self {
+impl FloodGuard {
+    pub(super) fn new(service: &Service) -> Self {
+        let Service { now, ref limits, .. } = *service;
         Self { tokens: max_tokens(limits), refilled_at: now, debt_ends: now, pause_ends: None }
     }
 
@@ -71,21 +72,22 @@ impl Overhead {
         self.tokens += TOKENS_PER_REQUEST;
     }
 
-    /// Pays for the PING with which gRPC measures the link.
+    /// Each DATA frame pays for a PING, with which gRPC measures the link.
     #[inline(always)]
-    pub(super) fn earn_for_data(&mut self) {
-        self.tokens += 1;
+    pub(super) fn earn_for_data(&mut self, frames: u32) {
+        self.tokens += i64::from(frames);
     }
 
     /// Takes a token for a frame that serves no request.
-    pub(super) fn charge_frame(&mut self, limits: &Limits, now: Time) {
+    pub(super) fn charge_frame(&mut self, service: &Service) {
+        let Service { now, ref limits, .. } = *service;
         let earned = now.since(self.refilled_at).as_nanos() / TIME_PER_TOKEN.as_nanos();
         if earned > 0 {
             self.refilled_at = now;
         }
         self.tokens = (self.tokens + earned as i64).min(max_tokens(limits)) - 1;
         if self.is_out_of_tokens() {
-            self.charge_waste(Waste::Frame, limits, now);
+            self.charge_waste(Waste::Frame, service);
         }
     }
 
@@ -94,7 +96,8 @@ impl Overhead {
         self.tokens < 0
     }
 
-    pub(super) fn charge_waste(&mut self, waste: Waste, limits: &Limits, now: Time) {
+    pub(super) fn charge_waste(&mut self, waste: Waste, service: &Service) {
+        let Service { now, ref limits, .. } = *service;
         self.debt_ends = self.debt_ends.max(now) + waste.cost(limits);
         let excess = self.debt_ends.since(now).saturating_sub(MAX_DEBT);
         if !excess.is_zero() {

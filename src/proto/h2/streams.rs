@@ -1,0 +1,217 @@
+//! The streams of one connection: their ids (RFC 9113, 5.1.1), and the turns that they take.
+
+use std::ops::Range;
+
+use super::encode::{Blocked, SendHalf, Sender};
+use super::flood::{FloodGuard, Waste};
+use super::frame::{ConnectionError, ErrorCode, fault};
+use super::recv_half::RecvHalf;
+use super::stream::{Stream, Turn};
+use crate::service::{ConnContext, Exchange, Limits, Wakeup};
+use crate::sys::Time;
+
+/// Whether the streams can still get data and credit from the client.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Input {
+    Open,
+    /// The client has closed its side of the connection.
+    Ended,
+    /// The client has broken the protocol, so its frames are not read.
+    Discarded,
+}
+
+/// The place of an open stream in the list. It is valid until [`Streams::run`].
+#[derive(Clone, Copy)]
+pub(super) struct StreamIndex(usize);
+
+pub(super) struct Streams {
+    /// The requests that could not be finished at once, in the order of their ids.
+    list: Vec<Stream>,
+    /// How many streams in the list are closed, and yet to be removed.
+    closed: usize,
+    /// The highest id that the client has used.
+    highest_id: u32,
+    /// The ids that the client has most recently left out.
+    skipped_ids: Range<u32>,
+    /// The stream that sent last. The next round of turns starts behind it.
+    last_sender: u32,
+    /// When any stream last sent data.
+    last_data: Time,
+    /// Made when the first stream has to wait.
+    wakeup: Option<Wakeup>,
+}
+
+impl Streams {
+    pub(super) fn new() -> Self {
+        Self {
+            list: Vec::new(),
+            closed: 0,
+            highest_id: 0,
+            skipped_ids: 0..0,
+            last_sender: 0,
+            last_data: Time::ZERO,
+            wakeup: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn open_count(&self) -> usize {
+        self.list.len() - self.closed
+    }
+
+    #[inline]
+    pub(super) fn highest_id(&self) -> u32 {
+        self.highest_id
+    }
+
+    #[inline]
+    pub(super) fn is_new(&self, id: u32) -> bool {
+        id > self.highest_id && !id.is_multiple_of(2)
+    }
+
+    pub(super) fn was_skipped(&self, id: u32) -> bool {
+        self.skipped_ids.contains(&id)
+    }
+
+    /// Notes that the client has opened a new stream, whether or not it is served.
+    #[inline]
+    pub(super) fn note_opened(&mut self, id: u32) {
+        if id > self.highest_id + 2 {
+            self.skipped_ids = self.highest_id + 1..id;
+        }
+        self.highest_id = id;
+    }
+
+    /// Returns `None` for a stream that is closed, and fails for one that is idle (RFC 9113, 5.1).
+    pub(super) fn find(&self, id: u32) -> Result<Option<StreamIndex>, ConnectionError> {
+        if id == 0 || id > self.highest_id || id.is_multiple_of(2) {
+            return Err(fault!(Protocol, "a frame names a stream that was never opened"));
+        }
+        let found = self.list.binary_search_by_key(&id, Stream::id).ok();
+        Ok(found.filter(|&index| !self.list[index].is_closed()).map(StreamIndex))
+    }
+
+    /// Calls `change`, which may close the stream.
+    pub(super) fn update<T>(
+        &mut self,
+        index: StreamIndex,
+        change: impl FnOnce(&mut Stream) -> T,
+    ) -> T {
+        let stream = &mut self.list[index.0];
+        let result = change(stream);
+        self.closed += usize::from(stream.is_closed());
+        result
+    }
+
+    /// The streams that are open. Closing one takes [`update`](Self::update).
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Stream> {
+        self.list.iter_mut().filter(|stream| !stream.is_closed())
+    }
+
+    #[inline(never)]
+    pub(super) fn add(
+        &mut self,
+        send: SendHalf,
+        recv: Option<RecvHalf>,
+        exchange: Option<Box<Exchange>>,
+        sender: &Sender,
+        context: &ConnContext<'_>,
+    ) {
+        let service = &*context.service;
+        let wakeup = self.wakeup.get_or_insert_with(|| Wakeup::new(&service.wakes, context.token));
+        let stream = Stream::new(send, recv, exchange, sender, wakeup.waker(), service);
+        self.closed += usize::from(stream.is_closed());
+        self.list.push(stream);
+    }
+
+    pub(super) fn has_handler_to_finish(&self) -> bool {
+        self.list.iter().any(Stream::has_handler_to_finish)
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.list.iter().map(Stream::held_bytes).sum()
+    }
+
+    #[inline]
+    pub(super) fn deadline(&self, limits: &Limits) -> Time {
+        let deadlines = self.list.iter().map(|stream| stream.deadline(self.last_data, limits));
+        deadlines.fold(Time::NEVER, Time::min)
+    }
+
+    /// Acts on the deadlines that have passed. [`run`](Self::run) has to follow.
+    pub(super) fn expire(&mut self, sender: &mut Sender, context: &mut ConnContext<'_>) {
+        for stream in &mut self.list {
+            stream.expire(self.last_data, sender, context);
+        }
+    }
+
+    /// Lets the streams do all that they can, and removes those that are closed.
+    #[inline(never)]
+    pub(super) fn run(
+        &mut self,
+        input: Input,
+        sender: &mut Sender,
+        flood: &mut FloodGuard,
+        context: &mut ConnContext<'_>,
+    ) {
+        let wakeup = self.wakeup.take().expect("the wakeup is made with the first stream");
+        wakeup.run(|_| {
+            while self.run_round(input, sender, flood, context) && !context.is_full() {}
+            None::<()>
+        });
+        self.wakeup = Some(wakeup);
+        if input != Input::Open {
+            for stream in &mut self.list {
+                if input == Input::Ended {
+                    stream.note_eof(sender, context);
+                } else if stream.is_receiving() || stream.is_waiting_for_credit(sender) {
+                    stream.reset(ErrorCode::Cancel, sender, context.out);
+                }
+            }
+        }
+        self.list.retain(|stream| !stream.is_closed());
+        self.closed = 0;
+        if self.list.is_empty() {
+            // An idle connection owns no buffer.
+            self.list = Vec::new();
+        }
+    }
+
+    /// Gives one turn to each stream that can use it. Returns whether any wants another.
+    #[inline]
+    fn run_round(
+        &mut self,
+        input: Input,
+        sender: &mut Sender,
+        flood: &mut FloodGuard,
+        context: &mut ConnContext<'_>,
+    ) -> bool {
+        let other_streams = self.list.len() - 1;
+        let first = self.list.partition_point(|stream| stream.id() <= self.last_sender);
+        let (before, after) = self.list.split_at_mut(first);
+        let mut wants_more = false;
+        for stream in after.iter_mut().chain(before) {
+            if input == Input::Ended {
+                stream.note_eof(sender, context);
+            }
+            if stream.is_closed() || !stream.take_turn(sender, context) {
+                continue;
+            }
+            let turn = stream.advance(other_streams, sender, context);
+            if turn != Turn::NoData {
+                self.last_sender = stream.id();
+                self.last_data = context.service.now;
+            }
+            if turn == Turn::Dribbled {
+                flood.charge_waste(Waste::Frame, context.service);
+            }
+            wants_more |= stream.blocked() == Blocked::Turn;
+        }
+        wants_more
+    }
+}
