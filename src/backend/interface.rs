@@ -6,10 +6,10 @@ use std::time::{Duration, SystemTime};
 
 use socket2::Socket;
 
-use super::listeners::{Arrival, Listener, NewSocket};
+use super::listeners::{Accepted, ListenSocket, NewSocket};
 use super::table::ConnId;
 use crate::buffer::Output;
-use crate::sys::{Bell, Time, queues};
+use crate::sys::{EventFd, Time, queues};
 
 /// A send above this size is tried at once, so a buffer that does not come back has stalled.
 pub(crate) const LARGE_SEND: usize = 64 * 1024;
@@ -17,11 +17,11 @@ pub(crate) const LARGE_SEND: usize = 64 * 1024;
 /// What a backend is made from.
 #[derive(Clone)]
 pub(crate) struct Setup {
-    pub(crate) listeners: Vec<Listener>,
+    pub(crate) listeners: Vec<ListenSocket>,
     /// The eventfd by which another thread ends a wait.
-    pub(crate) bell: Arc<Bell>,
+    pub(crate) event_fd: Arc<EventFd>,
     /// The thread sleeps in a runtime that watches the backend's descriptor, not in the backend.
-    pub(crate) hosted: bool,
+    pub(crate) on_runtime: bool,
     /// Whether to use the smallest rings and buffer pools that work, for tests of their exhaustion.
     pub(crate) tiny: bool,
 }
@@ -37,13 +37,13 @@ pub(crate) struct BusyPoll {
 
 // A tag of a whole word keeps the fields in whole words, which the loop then holds in registers.
 #[repr(u64)]
-pub(crate) enum Event {
-    /// This listener has connections to [accept](Backend::accept). It is reported in each batch
+pub(crate) enum IoEvent {
+    /// This listener has connections to [accept](IoBackend::accept). It is reported in each batch
     /// for as long as it has.
     Incoming(usize),
-    /// The bytes are in [`Backend::received`].
+    /// The bytes are in [`IoBackend::received`].
     Received(ConnId),
-    /// Input, or its end, has reached a connection that is in [manual](Backend::read_manually) mode.
+    /// Input, or its end, has reached a connection that is in [manual](IoBackend::read_manually) mode.
     Readable(ConnId),
     /// The peer will send no more.
     Ended(ConnId),
@@ -57,9 +57,9 @@ pub(crate) enum Event {
     Failed(ConnId),
 }
 
-/// The I/O of one worker. The worker starts operations, and takes their results as [`Event`]s. No
+/// The I/O of one worker. The worker starts operations, and takes their results as [`IoEvent`]s. No
 /// event names a connection after [`close`](Self::close).
-pub(crate) trait Backend {
+pub(crate) trait IoBackend {
     /// A connection that belongs to no backend, and so can move to another worker.
     type Socket: NewSocket;
 
@@ -72,9 +72,9 @@ pub(crate) trait Backend {
     fn flush(&mut self) -> io::Result<bool>;
 
     /// The next event of the batch. The caller takes all of them before it waits again.
-    fn next(&mut self) -> Option<Event>;
+    fn next(&mut self) -> Option<IoEvent>;
 
-    /// The bytes of the latest event, if that was [`Event::Received`]. They may be overwritten.
+    /// The bytes of the latest event, if that was [`IoEvent::Received`]. They may be overwritten.
     fn received(&mut self) -> &mut [u8];
 
     fn now(&self) -> Time {
@@ -91,7 +91,7 @@ pub(crate) trait Backend {
 
     /// Sends all of `output`, which is not empty. A connection has one send at a time.
     ///
-    /// The buffer comes back at once, or in [`Event::Sent`]. A send that does not stall is not
+    /// The buffer comes back at once, or in [`IoEvent::Sent`]. A send that does not stall is not
     /// worth a wake-up: that event comes with the next batch, whenever that is.
     fn send(&mut self, conn: ConnId, output: Output) -> Option<Output>;
 
@@ -105,7 +105,7 @@ pub(crate) trait Backend {
     /// that returns `None`.
     fn hold_sends(&mut self) {}
 
-    /// Makes sends that were held until one is finished, and returns what [`Event::Sent`] would.
+    /// Makes sends that were held until one is finished, and returns what [`IoEvent::Sent`] would.
     fn next_held_send(&mut self) -> Option<(ConnId, Output)> {
         None
     }
@@ -113,7 +113,7 @@ pub(crate) trait Backend {
     /// Stops or resumes reading. Bytes that were on their way may still arrive.
     fn set_reading(&mut self, conn: ConnId, reading: bool);
 
-    /// Leaves a new connection's reading to the caller, who gets [`Event::Readable`] at each
+    /// Leaves a new connection's reading to the caller, who gets [`IoEvent::Readable`] at each
     /// arrival, or takes it back and resumes reading.
     fn read_manually(&mut self, conn: ConnId, is_manual: bool);
 
@@ -123,19 +123,19 @@ pub(crate) trait Backend {
     /// Closes the connection, with a reset if `abort`, and gives up a send that is under way.
     fn close(&mut self, conn: ConnId, abort: bool);
 
-    /// Takes the next connection of the listener that [`Event::Incoming`] has named.
-    fn accept(&mut self, listener: usize) -> io::Result<Option<Arrival<Self::Socket>>>;
+    /// Takes the next connection of the listener that [`IoEvent::Incoming`] has named.
+    fn accept(&mut self, listener: usize) -> io::Result<Option<Accepted<Self::Socket>>>;
 
     /// Starts to read from a new connection.
     fn adopt(&mut self, socket: Self::Socket) -> io::Result<ConnId>;
 
-    /// Stops or resumes [`Event::Incoming`], at once. A new backend does not accept.
+    /// Stops or resumes [`IoEvent::Incoming`], at once. A new backend does not accept.
     fn set_accepting(&mut self, accepting: bool) -> io::Result<()>;
 
     /// Takes the connections that wait in the listeners' queues, and lets go of the listeners.
     fn stop_listening(&mut self);
 
-    /// Whether [`Event::Incoming`] may still come.
+    /// Whether [`IoEvent::Incoming`] may still come.
     fn is_listening(&self) -> bool;
 
     /// The connection's socket, which the methods below query.
@@ -166,7 +166,7 @@ pub(crate) trait Backend {
         self.socket(conn).map_or(0, queues::unread)
     }
 
-    /// Makes the kernel probe a silent peer. A peer that has gone leads to [`Event::Failed`].
+    /// Makes the kernel probe a silent peer. A peer that has gone leads to [`IoEvent::Failed`].
     fn start_probes(&mut self, conn: ConnId, interval: Duration) {
         if let Some(socket) = self.socket(conn) {
             queues::start_probes(socket, interval);

@@ -15,7 +15,7 @@ use crate::sys;
 const MAX_SWEPT: usize = 65_536;
 
 /// A connection that has been accepted, and that no worker serves yet.
-pub(crate) struct Arrival<S = Socket> {
+pub(crate) struct Accepted<S = Socket> {
     pub(crate) socket: S,
     /// The index of the server's address that the connection came to.
     pub(crate) address: usize,
@@ -61,7 +61,7 @@ impl NewSocket for Socket {
 }
 
 #[derive(Clone)]
-pub(crate) struct Listener {
+pub(crate) struct ListenSocket {
     /// The listening socket, which is non-blocking. Other workers may share it.
     pub(crate) socket: Arc<Socket>,
     /// The index of the server's address that the socket listens on.
@@ -71,14 +71,14 @@ pub(crate) struct Listener {
     pub(crate) wakes_one: bool,
 }
 
-impl Listener {
+impl ListenSocket {
     /// The next connection in the queue, if there is one.
-    pub(crate) fn accept(&self) -> io::Result<Option<Arrival>> {
+    pub(crate) fn accept(&self) -> io::Result<Option<Accepted>> {
         loop {
             match self.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) {
                 Ok((socket, peer)) => {
                     let peer = peer.as_socket().map(canonical);
-                    return Ok(Some(Arrival { socket, address: self.address, peer }));
+                    return Ok(Some(Accepted { socket, address: self.address, peer }));
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
                 Err(error) if concerns_one_connection(&error) => {}
@@ -96,16 +96,16 @@ impl Listener {
 /// The listeners of one backend.
 pub(super) struct Listeners {
     /// The listeners that the backend watches while it is `accepting`.
-    pub(super) watched: Vec<Listener>,
+    pub(super) watched: Vec<ListenSocket>,
     pub(super) accepting: bool,
     /// The listeners that close as soon as their queues are empty.
-    closing: Vec<Listener>,
+    closing: Vec<ListenSocket>,
     /// The connections that have been taken from closing listeners.
-    swept: VecDeque<Arrival>,
+    swept: VecDeque<Accepted>,
 }
 
 impl Listeners {
-    pub(super) fn new(listeners: &[Listener]) -> Self {
+    pub(super) fn new(listeners: &[ListenSocket]) -> Self {
         Self {
             watched: listeners.to_vec(),
             accepting: false,
@@ -125,7 +125,7 @@ impl Listeners {
     }
 
     /// The next connection of a watched listener, or else of those that are closing.
-    pub(super) fn accept(&mut self, index: usize) -> io::Result<Option<Arrival>> {
+    pub(super) fn accept(&mut self, index: usize) -> io::Result<Option<Accepted>> {
         if let Some(listener) = self.watched.get(index) {
             return listener.accept();
         }

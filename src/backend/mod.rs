@@ -8,8 +8,8 @@ mod uring;
 mod write;
 
 pub(crate) use epoll::EpollBackend;
-pub(crate) use interface::{Backend, BusyPoll, Event, LARGE_SEND, Setup};
-pub(crate) use listeners::{Arrival, Listener, NewSocket, is_listener_dead};
+pub(crate) use interface::{BusyPoll, IoBackend, IoEvent, LARGE_SEND, Setup};
+pub(crate) use listeners::{Accepted, ListenSocket, NewSocket, is_listener_dead};
 #[cfg(all(test, feature = "tokio"))]
 pub(crate) use table::Table;
 pub(crate) use table::{ConnId, FIRST_CAPACITY};

@@ -6,7 +6,7 @@ use std::net::Shutdown;
 
 use socket2::Socket;
 
-use super::interface::Event;
+use super::interface::IoEvent;
 use super::table::ConnId;
 use crate::buffer::Output;
 use crate::sys;
@@ -19,23 +19,23 @@ pub(super) fn write_or_stall(
     socket: &Socket,
     conn: ConnId,
     output: Output,
-) -> Result<Output, Event> {
+) -> Result<Output, IoEvent> {
     debug_assert!(slot.is_none(), "a connection has one send at a time");
     match write(socket, &output, 0) {
         Ok(len) if len == output.len() => Ok(output),
         Ok(len) => {
             *slot = Some(StalledSend::new(output, len));
-            Err(Event::Stalled(conn))
+            Err(IoEvent::Stalled(conn))
         }
         Err(error) => Err(failure(conn, &error)),
     }
 }
 
 #[cold]
-fn failure(conn: ConnId, error: &io::Error) -> Event {
+fn failure(conn: ConnId, error: &io::Error) -> IoEvent {
     match error.kind() {
-        ErrorKind::UnexpectedEof => Event::Truncated(conn),
-        _ => Event::Failed(conn),
+        ErrorKind::UnexpectedEof => IoEvent::Truncated(conn),
+        _ => IoEvent::Failed(conn),
     }
 }
 
@@ -114,18 +114,18 @@ impl StalledSend {
         slot: &mut Option<Box<Self>>,
         socket: &Socket,
         conn: ConnId,
-    ) -> Option<Event> {
+    ) -> Option<IoEvent> {
         let mut send = slot.take()?;
         let offset = match write(socket, &send.output, send.offset) {
             Ok(offset) => offset,
             Err(error) => return Some(failure(conn, &error)),
         };
         if offset == send.output.len() {
-            return Some(Event::Sent(conn, send.output));
+            return Some(IoEvent::Sent(conn, send.output));
         }
         let has_moved = send.offset < offset;
         send.offset = offset;
         *slot = Some(send);
-        has_moved.then_some(Event::Stalled(conn))
+        has_moved.then_some(IoEvent::Stalled(conn))
     }
 }

@@ -11,11 +11,11 @@ use http::Response;
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::task::{JoinHandle, coop};
 
-use crate::backend::Backend;
+use crate::backend::IoBackend;
 use crate::handler::{Body, Error};
 use crate::service::Executor;
 use crate::sys;
-use crate::worker::Worker;
+use crate::worker::EventLoop;
 
 /// A runtime for the calling thread. `cpus` are those that the whole process may use.
 pub(crate) fn runtime(cpus: Vec<usize>) -> io::Result<LocalRuntime> {
@@ -35,7 +35,7 @@ pub(crate) fn runtime(cpus: Vec<usize>) -> io::Result<LocalRuntime> {
 /// the runtime gets a turn after each.
 pub(crate) fn host(
     runtime: &LocalRuntime,
-    worker: Worker<impl Backend + 'static>,
+    worker: EventLoop<impl IoBackend + 'static>,
     descriptor: OwnedFd,
     busy_poll: Duration,
     slice: Duration,
@@ -49,7 +49,7 @@ pub(crate) fn host(
 }
 
 async fn drive(
-    mut worker: Worker<impl Backend>,
+    mut worker: EventLoop<impl IoBackend>,
     descriptor: OwnedFd,
     busy_poll: Duration,
     slice: Duration,

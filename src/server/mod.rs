@@ -1,6 +1,6 @@
 //! The life of a server, from its settings to its end.
 //!
-//! Each folder uses only those before it: `listen`, `upgrade`, `supervise`. The file `start` joins
+//! Each folder uses only those before it: `listen`, `handover`, `supervise`. The file `start` joins
 //! them, `builder` is their public face, and `drop_in` runs the result inside a program's own
 //! runtime.
 
@@ -9,13 +9,13 @@ mod builder;
 mod drop_in;
 mod error;
 mod handle;
+mod handover;
 mod listen;
 mod log_filter;
 mod placement;
 mod start;
 mod summary;
 mod supervise;
-mod upgrade;
 
 /// The public part.
 pub(crate) mod api {

@@ -10,6 +10,9 @@ use socket2::Socket;
 
 use super::error::{ServerError, ServerErrorKind};
 use super::handle::ServerHandle;
+use super::handover::attempt::HandoverSetup;
+use super::handover::claim::{HandoverClaim, HandoverObstacle};
+use super::handover::protocol::{Inheritance, Predecessor};
 use super::listen::group::ListenerGroup;
 use super::listen::label::{Origin, Role};
 use super::listen::plan::{self, ListenPlan};
@@ -19,7 +22,7 @@ use super::placement;
 use super::summary;
 use super::supervise::admin::{self, Health};
 use super::supervise::busy_poll;
-use super::supervise::event::{Event, ReadyReport};
+use super::supervise::event::{ReadyReport, SupervisorEvent};
 use super::supervise::resources::WorkerResources;
 use super::supervise::shutdown_handle::ShutdownHandle;
 use super::supervise::signals::PendingSignals;
@@ -27,9 +30,6 @@ use super::supervise::supervisor::{RunningServer, Supervisor};
 use super::supervise::systemd::Systemd;
 use super::supervise::threads::WorkerThreads;
 use super::supervise::worker_main::{RouterFactory, Worker, WorkerSpec};
-use super::upgrade::attempt::Upgrader;
-use super::upgrade::claim::{UpgradeClaim, UpgradeObstacle};
-use super::upgrade::handover::{Inheritance, Predecessor};
 use crate::backend::Setup;
 use crate::config::{Backend, Config};
 use crate::metrics::{AccessLog, WorkerMetrics};
@@ -97,7 +97,7 @@ fn assemble(
     predecessor: Option<&Predecessor>,
     embedding: Option<Embedding>,
 ) -> Result<(RunningServer, Backend), ServerError> {
-    let claim = config.upgrade_on_signal.then(UpgradeClaim::take).transpose()?;
+    let claim = config.upgrade_on_signal.then(HandoverClaim::take).transpose()?;
     let signals = PendingSignals::new(&config).map_err(system("cannot handle signals"))?;
     config.check().map_err(ServerError::config)?;
     busy_poll::warn_of_unused_settings(&config);
@@ -111,8 +111,9 @@ fn assemble(
         .map_err(system("cannot read the limit on descriptors"))?;
     let Inheritance { listeners, stop_notice } =
         predecessor.map(Predecessor::inheritance).transpose()?.unwrap_or_default();
-    let upgrader = claim.map(|claim| Upgrader::new(claim, stop_notice)).transpose();
-    let upgrader = upgrader.map_err(system("cannot prepare this program for upgrades"))?;
+    let handover_setup = claim.map(|claim| HandoverSetup::new(claim, stop_notice)).transpose();
+    let handover_setup =
+        handover_setup.map_err(system("cannot prepare this program for upgrades"))?;
 
     let (listener, keeper) = embedding.map(|it| (it.listener, it.keeper)).unzip();
     let is_embedded = keeper.is_some();
@@ -180,7 +181,7 @@ fn assemble(
     let has_fixed_address =
         groups.iter().any(|group| matches!(group.origin, Origin::Named | Origin::Activated));
     let running = RunningServer {
-        _obstacle: (upgrader.is_none() && has_fixed_address).then(UpgradeObstacle::new),
+        _obstacle: (handover_setup.is_none() && has_fixed_address).then(HandoverObstacle::new),
         rescuer,
         reserve,
         workers,
@@ -192,7 +193,7 @@ fn assemble(
         _signals: signals,
         health,
         config,
-        upgrader,
+        handover_setup,
         summary,
         steering,
         events,
@@ -258,13 +259,13 @@ fn open_log_and_metrics(
 
 /// Waits until all threads are ready or one has failed, and returns the workers' reports.
 fn await_reports(
-    inbox: &Receiver<Event>,
-    events: &Sender<Event>,
+    inbox: &Receiver<SupervisorEvent>,
+    events: &Sender<SupervisorEvent>,
     threads: usize,
 ) -> Result<Vec<ReadyReport>, ServerError> {
     let report = |event| match event {
-        Event::Ready(role, report) => (role == Role::Serve).then_some(Ok(report)),
-        Event::Drained(_, _, Err(error)) => Some(Err(error)),
+        SupervisorEvent::Ready(role, report) => (role == Role::Serve).then_some(Ok(report)),
+        SupervisorEvent::Drained(_, _, Err(error)) => Some(Err(error)),
         _ => Some(Err(ServerError::new(
             ServerErrorKind::Worker,
             "a worker ended before it was ready",
@@ -273,12 +274,12 @@ fn await_reports(
     let mut is_asked_to_end = false;
     let from_workers = inbox.iter().filter(|event| {
         // A router's factory may have used its shutdown handle already.
-        is_asked_to_end |= matches!(event, Event::Shutdown);
-        !matches!(event, Event::Shutdown)
+        is_asked_to_end |= matches!(event, SupervisorEvent::Shutdown);
+        !matches!(event, SupervisorEvent::Shutdown)
     });
     let reports = from_workers.take(threads).filter_map(report).collect();
     if is_asked_to_end {
-        let _ = events.send(Event::Shutdown);
+        let _ = events.send(SupervisorEvent::Shutdown);
     }
     reports
 }
@@ -288,7 +289,7 @@ struct Spawner<'a> {
     config: &'a Arc<Config>,
     groups: &'a [ListenerGroup],
     health: &'a Arc<Health>,
-    events: &'a Sender<Event>,
+    events: &'a Sender<SupervisorEvent>,
     reserve: Option<&'a Arc<Reserve>>,
     is_embedded: bool,
 }
@@ -347,7 +348,7 @@ impl Spawner<'_> {
     ) -> WorkerSpec {
         let control = Arc::clone(&resources.controls[worker.index]);
         let listeners = resources.listeners(worker.index);
-        let membership = resources.membership(worker.index);
+        let balancer_handle = resources.balancer_handle(worker.index);
         let config = match role {
             Role::Serve => Arc::clone(self.config),
             Role::Admin => Arc::new(admin::config()),
@@ -362,13 +363,18 @@ impl Spawner<'_> {
             worker,
             factory,
             config,
-            setup: Setup { listeners, bell: Arc::clone(&control.bell), hosted: false, tiny: false },
+            setup: Setup {
+                listeners,
+                event_fd: Arc::clone(&control.event_fd),
+                on_runtime: false,
+                tiny: false,
+            },
             options: Options {
-                endpoints: resources.endpoints.clone(),
+                addresses: resources.addresses.clone(),
                 count_local: false,
                 reserve,
             },
-            membership,
+            balancer_handle,
             is_embedded: false,
             control,
             metrics: WorkerMetrics::new(false, None),

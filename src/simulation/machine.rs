@@ -18,7 +18,7 @@ use crate::router::Routes;
 use crate::service::Service;
 use crate::simulation::backend::{Network, SimBackend};
 use crate::sys::Time;
-use crate::worker::{Balancer, Control, Endpoint, Membership, Options, Order, Worker};
+use crate::worker::{Balancer, BalancerHandle, Control, EventLoop, Options, Order, ServedAddress};
 
 /// Stands in for the eventfd.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Wake for Bell {
 
 /// A worker, and what the scheduler knows of it.
 pub(super) struct Thread {
-    pub(super) worker: Worker<SimBackend>,
+    pub(super) worker: EventLoop<SimBackend>,
     control: Arc<Control>,
     /// What its handlers have spawned.
     tasks: LocalSet,
@@ -105,9 +105,9 @@ impl Machine {
         let limit = scenario.limits.max_connections;
         let balancer = Arc::new(Balancer::new(wakers, Waker::noop().clone(), limit));
         let address = Some(([192, 0, 2, 1], 80).into());
-        let mut endpoint = Endpoint { address, ..Endpoint::default() };
-        endpoint.layers.proxy = scenario.proxy;
-        let options = Options { endpoints: vec![endpoint], ..Options::default() };
+        let mut served_address = ServedAddress { address, ..ServedAddress::default() };
+        served_address.layers.proxy = scenario.proxy;
+        let options = Options { addresses: vec![served_address], ..Options::default() };
 
         let mut threads = Vec::new();
         for (index, bell) in bells.into_iter().enumerate() {
@@ -116,14 +116,14 @@ impl Machine {
             let routes = Routes::new(routes::router(&runtime, &scenario)).unwrap();
             let mut service = Service::new(scenario.limits.clone(), Arc::default(), Time::ZERO);
             service.http2 = scenario.http2;
-            let membership =
-                scenario.balances.then(|| Membership::new(Arc::clone(&balancer), index));
+            let balancer_handle =
+                scenario.balances.then(|| BalancerHandle::new(Arc::clone(&balancer), index));
             let control = Control::new().unwrap();
-            let mut worker = Worker::new(
+            let mut worker = EventLoop::new(
                 backend,
                 crate::worker::Resources::new(routes, service),
                 options.clone(),
-                membership,
+                balancer_handle,
                 Arc::clone(&control),
             );
             worker.service().wakes.set_worker(Arc::clone(&bell).into());

@@ -47,7 +47,7 @@ pub(crate) use successor::{SuccessorProcess, executed_path};
 pub(crate) use thread_clock::ThreadClock;
 #[cfg(feature = "tokio")]
 pub(crate) use wakeup::watch_readable;
-pub(crate) use wakeup::{Alarm, Bell};
+pub(crate) use wakeup::{Alarm, EventFd};
 
 /// musl returns freed memory to the kernel by itself.
 #[cfg(not(target_env = "gnu"))]

@@ -10,42 +10,42 @@ use std::{io, ptr};
 
 use super::{Time, own, timespec};
 
-/// An eventfd, which another thread rings to wake a worker.
+/// An eventfd, which another thread notifies to wake a worker.
 #[derive(Debug)]
-pub(crate) struct Bell(OwnedFd);
+pub(crate) struct EventFd(OwnedFd);
 
-impl Bell {
+impl EventFd {
     pub(crate) fn new() -> io::Result<Self> {
         // SAFETY: the call takes no pointer, and returns a new descriptor.
         unsafe { own(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) }.map(Self)
     }
 
-    pub(crate) fn ring(&self) {
-        // SAFETY: the call takes no pointer. It fails only after 2^64 rings.
+    pub(crate) fn notify(&self) {
+        // SAFETY: the call takes no pointer. It fails only after 2^64 calls.
         unsafe { libc::eventfd_write(self.0.as_raw_fd(), 1) };
     }
 
-    /// Makes the descriptor unreadable until the next ring.
-    pub(crate) fn silence(&self) {
-        let mut rings = 0;
-        // SAFETY: `rings` is valid for writing. The call fails only if there has been no ring.
-        unsafe { libc::eventfd_read(self.0.as_raw_fd(), &raw mut rings) };
+    /// Makes the descriptor unreadable until it is notified again.
+    pub(crate) fn reset(&self) {
+        let mut count = 0;
+        // SAFETY: `count` is valid for writing. The call fails only if the count is zero.
+        unsafe { libc::eventfd_read(self.0.as_raw_fd(), &raw mut count) };
     }
 }
 
-impl From<OwnedFd> for Bell {
+impl From<OwnedFd> for EventFd {
     fn from(fd: OwnedFd) -> Self {
         Self(fd)
     }
 }
 
-impl Wake for Bell {
+impl Wake for EventFd {
     fn wake(self: Arc<Self>) {
-        self.ring();
+        self.notify();
     }
 }
 
-impl AsFd for Bell {
+impl AsFd for EventFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-use crate::backend::Arrival;
+use crate::backend::Accepted;
 
 /// Bits of a load, which put it above that of every worker that can take a connection.
 const BLOCKED: u32 = 1 << 31;
@@ -35,12 +35,12 @@ pub(crate) struct Balancer<S> {
 struct Mailbox<S> {
     /// Spares the worker's loop the lock.
     has_mail: AtomicBool,
-    arrivals: Mutex<VecDeque<Arrival<S>>>,
+    arrivals: Mutex<VecDeque<Accepted<S>>>,
     worker: Waker,
 }
 
 impl<S> Mailbox<S> {
-    fn lock(&self) -> MutexGuard<'_, VecDeque<Arrival<S>>> {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<Accepted<S>>> {
         self.arrivals.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -92,7 +92,7 @@ impl<S> Balancer<S> {
 
     /// Posts a connection that is already in the worker's load. It comes back, and leaves that
     /// load, if the worker has begun to drain.
-    pub(super) fn send(&self, worker: usize, arrival: Arrival<S>) -> Result<(), Arrival<S>> {
+    pub(super) fn send(&self, worker: usize, arrival: Accepted<S>) -> Result<(), Accepted<S>> {
         let mailbox = &self.mailboxes[worker];
         let mut arrivals = mailbox.lock();
         if self.loads[worker].load(Relaxed) & CLOSED != 0 {
@@ -115,7 +115,7 @@ impl<S> Balancer<S> {
     }
 
     /// The oldest connection in the worker's mailbox. It stays in that worker's load.
-    pub(super) fn receive(&self, worker: usize) -> Option<Arrival<S>> {
+    pub(super) fn receive(&self, worker: usize) -> Option<Accepted<S>> {
         let mailbox = &self.mailboxes[worker];
         let mut arrivals = mailbox.lock();
         mailbox.has_mail.store(arrivals.len() > 1, SeqCst);
@@ -191,14 +191,14 @@ impl<S> Balancer<S> {
 }
 
 /// A worker's place among those that share new connections.
-pub(crate) struct Membership<S> {
+pub(crate) struct BalancerHandle<S> {
     pub(super) balancer: Arc<Balancer<S>>,
     pub(super) index: usize,
     /// The part of its load in the balancer that is not in its mailbox.
     pub(super) counted: usize,
 }
 
-impl<S> Membership<S> {
+impl<S> BalancerHandle<S> {
     pub(crate) fn new(balancer: Arc<Balancer<S>>, index: usize) -> Self {
         Self { balancer, index, counted: 0 }
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use crate::sys::Bell;
+use crate::sys::EventFd;
 
 /// What a worker is told to do. Each order overrides those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,21 +21,21 @@ pub(crate) enum Order {
 #[derive(Debug)]
 pub(crate) struct Control {
     /// Ringing it makes the loop turn.
-    pub(crate) bell: Arc<Bell>,
+    pub(crate) event_fd: Arc<EventFd>,
     order: AtomicU8,
 }
 
 impl Control {
     pub(crate) fn new() -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            bell: Arc::new(Bell::new()?),
+            event_fd: Arc::new(EventFd::new()?),
             order: AtomicU8::new(Order::Serve as u8),
         }))
     }
 
     pub(crate) fn order(&self, order: Order) {
         self.order.fetch_max(order as u8, Ordering::AcqRel);
-        self.bell.ring();
+        self.event_fd.notify();
     }
 
     /// The order that is in force, unless it is `known`.

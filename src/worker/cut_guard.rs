@@ -7,7 +7,7 @@
 
 use std::io;
 
-use crate::backend::{Backend, ConnId};
+use crate::backend::{ConnId, IoBackend};
 use crate::sys::{queues, socket};
 
 /// The most that one look at a Unix socket takes.
@@ -34,7 +34,7 @@ pub(super) enum Peeked<'a> {
 
 impl CutGuard {
     /// The guard of a new connection on a Unix socket.
-    pub(super) fn start_peeking(conn: ConnId, backend: &mut impl Backend) -> Self {
+    pub(super) fn start_peeking(conn: ConnId, backend: &mut impl IoBackend) -> Self {
         backend.read_manually(conn, true);
         Self::Peeking
     }
@@ -53,7 +53,7 @@ impl CutGuard {
     pub(super) fn peek<'a>(
         self,
         conn: ConnId,
-        backend: &impl Backend,
+        backend: &impl IoBackend,
         buffer: &'a mut [u8],
     ) -> Peeked<'a> {
         let Some(socket) = backend.socket(conn) else { return Peeked::Nothing };
@@ -75,7 +75,7 @@ impl CutGuard {
         len: usize,
         holds_byte: bool,
         conn: ConnId,
-        backend: &impl Backend,
+        backend: &impl IoBackend,
         buffer: &mut [u8],
     ) {
         let mut left = self.held_len() + len - usize::from(holds_byte);
@@ -90,14 +90,14 @@ impl CutGuard {
     }
 
     /// Gives the reading back to the backend, since no reply will need the guard.
-    pub(super) fn stop_peeking(&mut self, conn: ConnId, backend: &mut impl Backend) {
+    pub(super) fn stop_peeking(&mut self, conn: ConnId, backend: &mut impl IoBackend) {
         self.release(conn, backend);
         backend.read_manually(conn, false);
         *self = Self::Off;
     }
 
     /// Makes any close reset the connection. One that peeks has its byte for that.
-    pub(super) fn engage(&mut self, conn: ConnId, backend: &mut impl Backend) {
+    pub(super) fn engage(&mut self, conn: ConnId, backend: &mut impl IoBackend) {
         if *self == Self::Off {
             backend.set_reset_on_close(conn, true);
             *self = Self::ResetOnClose;
@@ -105,7 +105,7 @@ impl CutGuard {
     }
 
     /// Lets a close be an orderly one again.
-    pub(super) fn release(&mut self, conn: ConnId, backend: &mut impl Backend) {
+    pub(super) fn release(&mut self, conn: ConnId, backend: &mut impl IoBackend) {
         match self {
             Self::Off | Self::Peeking => {}
             Self::ResetOnClose => {

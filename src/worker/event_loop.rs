@@ -4,17 +4,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::balancer::Membership;
+use super::balancer::BalancerHandle;
 use super::control::{Control, Order};
 use super::cut_guard::CutGuard;
-use super::endpoint::{Endpoint, Steered};
 use super::orphans::Orphans;
 use super::release::MemoryRelease;
 use super::reserve::ReserveUse;
 use super::resources::Resources;
+use super::served_address::{ServedAddress, Steered};
 use super::slot::Slot;
 use super::warnings::Warnings;
-use crate::backend::{Arrival, Backend, ConnId, Event, NewSocket, is_listener_dead};
+use crate::backend::{Accepted, ConnId, IoBackend, IoEvent, NewSocket, is_listener_dead};
 use crate::logging;
 use crate::metrics::TimedOut;
 use crate::sys::Time;
@@ -34,7 +34,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Clone, Default)]
 pub(crate) struct Options {
     /// One for each of the server's addresses.
-    pub(crate) endpoints: Vec<Endpoint>,
+    pub(crate) addresses: Vec<ServedAddress>,
     /// Count the connections that arrive on this worker's CPU, at one system call each.
     pub(crate) count_local: bool,
     pub(crate) reserve: ReserveUse,
@@ -70,7 +70,7 @@ struct Shedding {
     at_excess: usize,
 }
 
-pub(crate) struct Worker<B: Backend> {
+pub(crate) struct EventLoop<B: IoBackend> {
     backend: B,
     /// Indexed like the backend's own table.
     slots: Vec<Option<Slot>>,
@@ -78,7 +78,7 @@ pub(crate) struct Worker<B: Backend> {
     resources: Resources,
     options: Options,
     /// `None` if connections stay where the kernel puts them.
-    membership: Option<Membership<B::Socket>>,
+    balancer_handle: Option<BalancerHandle<B::Socket>>,
     control: Arc<Control>,
     /// The last order that was acted on.
     order: Order,
@@ -100,16 +100,16 @@ pub(crate) struct Worker<B: Backend> {
     due: Vec<u64>,
 }
 
-impl<B: Backend> Worker<B> {
+impl<B: IoBackend> EventLoop<B> {
     /// A worker that accepts from its first turn on.
     pub(crate) fn new(
         backend: B,
         resources: Resources,
         options: Options,
-        membership: Option<Membership<B::Socket>>,
+        balancer_handle: Option<BalancerHandle<B::Socket>>,
         control: Arc<Control>,
     ) -> Self {
-        resources.service.wakes.set_worker(Arc::clone(&control.bell).into());
+        resources.service.wakes.set_worker(Arc::clone(&control.event_fd).into());
         crate::sys::keep_spare_memory();
         let mut worker = Self {
             backend,
@@ -117,7 +117,7 @@ impl<B: Backend> Worker<B> {
             orphans: Orphans::default(),
             resources,
             options,
-            membership,
+            balancer_handle,
             control,
             order: Order::Serve,
             run_state: RunState::Serving,
@@ -159,7 +159,7 @@ impl<B: Backend> Worker<B> {
 
     #[inline]
     pub(crate) fn has_mail(&self) -> bool {
-        self.membership.as_ref().is_some_and(Membership::has_mail)
+        self.balancer_handle.as_ref().is_some_and(BalancerHandle::has_mail)
     }
 
     /// Whether there is work that no event will announce.
@@ -239,19 +239,21 @@ impl<B: Backend> Worker<B> {
     }
 
     #[inline(always)]
-    fn on_event(&mut self, event: Event) -> io::Result<()> {
+    fn on_event(&mut self, event: IoEvent) -> io::Result<()> {
         match event {
-            Event::Received(conn) => self
+            IoEvent::Received(conn) => self
                 .with_slot(conn, |slot, backend, resources| slot.on_received(backend, resources)),
-            Event::Sent(conn, output) => self.with_slot(conn, |slot, backend, resources| {
+            IoEvent::Sent(conn, output) => self.with_slot(conn, |slot, backend, resources| {
                 slot.on_sent(output, backend, resources)
             }),
-            Event::Readable(conn) => self.with_slot(conn, Slot::on_readable),
-            Event::Ended(conn) => self.with_slot(conn, Slot::on_ended),
-            Event::Stalled(conn) => self.with_slot(conn, Slot::on_stalled),
-            Event::Truncated(conn) => self.with_slot(conn, Slot::on_truncated),
-            Event::Failed(conn) => self.with_slot(conn, |slot, backend, _| slot.on_failed(backend)),
-            Event::Incoming(listener) => return self.accept(listener),
+            IoEvent::Readable(conn) => self.with_slot(conn, Slot::on_readable),
+            IoEvent::Ended(conn) => self.with_slot(conn, Slot::on_ended),
+            IoEvent::Stalled(conn) => self.with_slot(conn, Slot::on_stalled),
+            IoEvent::Truncated(conn) => self.with_slot(conn, Slot::on_truncated),
+            IoEvent::Failed(conn) => {
+                self.with_slot(conn, |slot, backend, _| slot.on_failed(backend))
+            }
+            IoEvent::Incoming(listener) => return self.accept(listener),
         }
         Ok(())
     }
@@ -366,8 +368,8 @@ impl<B: Backend> Worker<B> {
         self.run_state = RunState::Draining { until };
         self.resources.service.begin_drain(now);
         self.backend.stop_listening();
-        if let Some(membership) = &self.membership {
-            membership.leave();
+        if let Some(balancer_handle) = &self.balancer_handle {
+            balancer_handle.leave();
         }
     }
 
@@ -424,7 +426,7 @@ impl<B: Backend> Worker<B> {
         Ok(())
     }
 
-    fn accept_one(&mut self, listener: usize) -> io::Result<Option<Arrival<B::Socket>>> {
+    fn accept_one(&mut self, listener: usize) -> io::Result<Option<Accepted<B::Socket>>> {
         match &self.options.reserve {
             ReserveUse::None => self.backend.accept(listener),
             ReserveUse::Respects(reserve) => {
@@ -436,11 +438,11 @@ impl<B: Backend> Worker<B> {
     }
 
     /// Serves a new connection here, or posts it to a worker that has fewer.
-    fn assign(&mut self, mut arrival: Arrival<B::Socket>) {
-        let stays = self.membership.is_none()
+    fn assign(&mut self, mut arrival: Accepted<B::Socket>) {
+        let stays = self.balancer_handle.is_none()
             || self.run_state != RunState::Serving
             || self.is_steered(&arrival);
-        if let Some(Membership { balancer, index, counted }) = &mut self.membership {
+        if let Some(BalancerHandle { balancer, index, counted }) = &mut self.balancer_handle {
             balancer.wake_rescuer();
             if !stays {
                 let chosen = balancer.claim_least_loaded(*index);
@@ -456,8 +458,8 @@ impl<B: Backend> Worker<B> {
         self.admit(arrival);
     }
 
-    fn is_steered(&self, arrival: &Arrival<B::Socket>) -> bool {
-        let may_be = match &self.options.endpoints[arrival.address].steered {
+    fn is_steered(&self, arrival: &Accepted<B::Socket>) -> bool {
+        let may_be = match &self.options.addresses[arrival.address].steered {
             steered @ Steered::Remote(_) if steered.is_on() => {
                 arrival.peer.is_some_and(|peer| !arrival.socket.is_from_this_host(peer.ip()))
             }
@@ -471,21 +473,21 @@ impl<B: Backend> Worker<B> {
     #[inline(never)]
     fn receive_mail(&mut self) {
         while self.has_room()
-            && let Some(membership) = &mut self.membership
-            && let Some(arrival) = membership.balancer.receive(membership.index)
+            && let Some(balancer_handle) = &mut self.balancer_handle
+            && let Some(arrival) = balancer_handle.balancer.receive(balancer_handle.index)
         {
-            membership.counted += 1;
+            balancer_handle.counted += 1;
             self.admit(arrival);
         }
     }
 
-    fn admit(&mut self, Arrival { socket, address, peer }: Arrival<B::Socket>) {
+    fn admit(&mut self, Accepted { socket, address, peer }: Accepted<B::Socket>) {
         let limit = self.resources.service.limits.max_connections;
         if self.open >= limit {
             self.evict_half_closed();
         }
         let is_local = self.options.count_local && socket.arrives_on_this_cpu();
-        let info = self.options.endpoints[address].describe(&socket, peer);
+        let info = self.options.addresses[address].describe(&socket, peer);
         let conn = match self.backend.adopt(socket) {
             Ok(conn) => conn,
             Err(error) => return self.pause_accepting(&error),
@@ -496,12 +498,12 @@ impl<B: Backend> Worker<B> {
         if self.slots.len() <= conn.index() {
             self.slots.resize_with(conn.index() + 1, || None);
         }
-        let endpoint = &self.options.endpoints[address];
-        let cut_guard = match endpoint.address {
+        let served_address = &self.options.addresses[address];
+        let cut_guard = match served_address.address {
             Some(_) => CutGuard::Off,
             None => CutGuard::start_peeking(conn, &mut self.backend),
         };
-        let slot = Slot::new(conn, info, &endpoint.layers, cut_guard, &mut self.resources);
+        let slot = Slot::new(conn, info, &served_address.layers, cut_guard, &mut self.resources);
         self.slots[conn.index()] = Some(slot);
         self.open += 1;
         debug_assert!(self.open <= limit, "a connection was admitted without room");
@@ -525,7 +527,7 @@ impl<B: Backend> Worker<B> {
 
     /// Descriptors belong to the whole process, so any worker's half-closed connection will do.
     fn free_a_descriptor(&mut self) {
-        match &self.membership {
+        match &self.balancer_handle {
             Some(it) if self.resources.half_closed.is_empty() => it.balancer.ask_for_descriptor(),
             _ => self.evict_half_closed(),
         }
@@ -555,13 +557,13 @@ impl<B: Backend> Worker<B> {
     #[inline]
     fn regulate_accepting(&mut self) {
         if !self.resources.half_closed.is_empty()
-            && self.membership.as_ref().is_some_and(|it| it.balancer.take_descriptor_request())
+            && self.balancer_handle.as_ref().is_some_and(|it| it.balancer.take_descriptor_request())
         {
             self.evict_half_closed();
         }
         if let Accepting::Paused { awaited_closes, .. } = self.accepting
             && self
-                .membership
+                .balancer_handle
                 .as_ref()
                 .is_some_and(|it| it.balancer.awaited_closes() != awaited_closes)
         {
@@ -576,9 +578,9 @@ impl<B: Backend> Worker<B> {
     }
 
     fn start_accepting(&mut self) {
-        if let Some(membership) = &self.membership {
+        if let Some(balancer_handle) = &self.balancer_handle {
             // A request that nobody could meet must not cost a connection after the shortage.
-            membership.balancer.take_descriptor_request();
+            balancer_handle.balancer.take_descriptor_request();
         }
         match self.backend.set_accepting(true) {
             Ok(()) => self.accepting = Accepting::Yes,
@@ -589,7 +591,7 @@ impl<B: Backend> Worker<B> {
     #[inline]
     fn publish_load(&mut self) {
         let load = self.load();
-        if let Some(Membership { balancer, index, counted }) = &mut self.membership
+        if let Some(BalancerHandle { balancer, index, counted }) = &mut self.balancer_handle
             && *counted != load
         {
             balancer.add_load(*index, load as i32 - *counted as i32);
@@ -612,7 +614,7 @@ impl<B: Backend> Worker<B> {
             // If it stays short, the next close or accept tries again.
             let _ = reserve.refill();
         }
-        if self.membership.as_ref().is_some_and(|it| it.balancer.take_awaited_close()) {
+        if self.balancer_handle.as_ref().is_some_and(|it| it.balancer.take_awaited_close()) {
             self.has_close_to_announce = true;
             self.resources.hurry = true;
         }
@@ -621,8 +623,8 @@ impl<B: Backend> Worker<B> {
     #[cold]
     fn announce_close(&mut self) {
         self.has_close_to_announce = false;
-        if let Some(membership) = &self.membership {
-            membership.balancer.announce_close();
+        if let Some(balancer_handle) = &self.balancer_handle {
+            balancer_handle.balancer.announce_close();
         }
     }
 
@@ -636,7 +638,8 @@ impl<B: Backend> Worker<B> {
             };
             logging::warn!("new connections have to wait, with {} open: {error}{cure}", self.open);
         }
-        let awaited_closes = self.membership.as_ref().map_or(0, |it| it.balancer.await_close());
+        let awaited_closes =
+            self.balancer_handle.as_ref().map_or(0, |it| it.balancer.await_close());
         self.stop_accepting(Accepting::Paused { until: now + ACCEPT_RETRY, awaited_closes });
     }
 
@@ -693,7 +696,7 @@ impl<B: Backend> Worker<B> {
 
 /// What a runtime needs in order to run the loop as one of its tasks.
 #[cfg(feature = "tokio")]
-impl<B: Backend> Worker<B> {
+impl<B: IoBackend> EventLoop<B> {
     pub(crate) fn service(&mut self) -> &mut crate::service::Service {
         &mut self.resources.service
     }
@@ -706,7 +709,7 @@ impl<B: Backend> Worker<B> {
 
 /// What the simulation looks at between two turns.
 #[cfg(all(test, feature = "tokio"))]
-impl<B: Backend> Worker<B> {
+impl<B: IoBackend> EventLoop<B> {
     pub(crate) fn backend(&self) -> &B {
         &self.backend
     }

@@ -7,7 +7,6 @@ mod balancer;
 mod control;
 mod cut_guard;
 mod delivery;
-mod endpoint;
 mod event_loop;
 mod half_closed;
 mod orphans;
@@ -15,16 +14,17 @@ mod release;
 mod rescuer;
 mod reserve;
 mod resources;
+mod served_address;
 mod slot;
 mod timers;
 mod warnings;
 
-pub(crate) use balancer::{Balancer, Membership};
+pub(crate) use balancer::{Balancer, BalancerHandle};
 pub(crate) use control::{Control, Order};
-pub(crate) use endpoint::{Endpoint, Steered};
 #[cfg(all(test, feature = "tokio"))]
 pub(crate) use event_loop::ACCEPT_RETRY;
-pub(crate) use event_loop::{Options, Worker};
+pub(crate) use event_loop::{EventLoop, Options};
 pub(crate) use rescuer::{Rescue, Rescuer, Watched};
 pub(crate) use reserve::{Reserve, ReserveUse};
 pub(crate) use resources::Resources;
+pub(crate) use served_address::{ServedAddress, Steered};

@@ -13,11 +13,11 @@ use std::time::{Duration, Instant};
 use socket2::Socket;
 
 use super::balancer::Balancer;
-use super::endpoint::Steered;
 use super::reserve::Reserve;
-use crate::backend::{Arrival, Listener};
+use super::served_address::Steered;
+use crate::backend::{Accepted, ListenSocket};
 use crate::metrics::Counters;
-use crate::sys::{Bell, queues};
+use crate::sys::{EventFd, queues};
 
 const TICK: Duration = Duration::from_millis(10);
 /// A worker that has been woken, and has not turned for this long, is blocked.
@@ -27,7 +27,7 @@ const MOST_ACCEPTS: usize = 1024;
 
 /// A listener that the rescuer watches.
 pub(crate) struct Watched {
-    pub(crate) listener: Listener,
+    pub(crate) listener: ListenSocket,
     /// A worker that accepts from it.
     pub(crate) owner: usize,
     /// Steered connections stay with the owner for as long as that can take them.
@@ -38,7 +38,7 @@ pub(crate) struct Watched {
 pub(crate) struct Rescue {
     pub(crate) balancer: Arc<Balancer<Socket>>,
     /// What the balancer wakes the rescuer with.
-    pub(crate) bell: Arc<Bell>,
+    pub(crate) event_fd: Arc<EventFd>,
     pub(crate) listeners: Vec<Watched>,
     /// Each worker's.
     pub(crate) counters: Vec<Arc<Counters>>,
@@ -49,24 +49,24 @@ pub(crate) struct Rescue {
 pub(crate) struct Rescuer {
     /// Hanging up stops the thread.
     running: Option<Sender<()>>,
-    bell: Arc<Bell>,
+    event_fd: Arc<EventFd>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Rescuer {
     pub(crate) fn spawn(rescue: Rescue) -> io::Result<Self> {
         let (running, stop) = mpsc::channel();
-        let bell = Arc::clone(&rescue.bell);
+        let event_fd = Arc::clone(&rescue.event_fd);
         let thread = thread::Builder::new().name("corelane-rescue".into());
         let thread = thread.spawn(move || rescue.run(&stop))?;
-        Ok(Self { running: Some(running), bell, thread: Some(thread) })
+        Ok(Self { running: Some(running), event_fd, thread: Some(thread) })
     }
 }
 
 impl Drop for Rescuer {
     fn drop(&mut self) {
         self.running = None;
-        self.bell.ring();
+        self.event_fd.notify();
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
@@ -84,7 +84,7 @@ enum Liveness {
 impl Rescue {
     fn run(&self, stop: &Receiver<()>) {
         let mut fds: Vec<_> = self.listeners.iter().map(|it| it.listener.socket.as_fd()).collect();
-        fds.push(self.bell.as_fd());
+        fds.push(self.event_fd.as_fd());
         let listeners = &fds[..self.listeners.len()];
         let mut workers = vec![Liveness::Turning; self.counters.len()];
         let mut was_readable = vec![false; listeners.len()];
@@ -124,7 +124,7 @@ impl Rescue {
         self.balancer.note_rescuer_sleeps();
         if !self.has_mail() {
             queues::readable(fds, true);
-            self.bell.silence();
+            self.event_fd.reset();
         }
     }
 
@@ -181,7 +181,7 @@ impl Rescue {
         }
     }
 
-    fn deliver(&self, worker: usize, arrival: Arrival) {
+    fn deliver(&self, worker: usize, arrival: Accepted) {
         let sent = self.balancer.send(worker, arrival);
         debug_assert!(sent.is_ok(), "the rescuer ends before any worker drains");
     }

@@ -6,17 +6,17 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
-use crate::sys::Bell;
+use crate::sys::EventFd;
 
 /// Starting a successor takes a socket pair and two pipes.
-const FOR_AN_UPGRADE: usize = 6;
+const FOR_A_HANDOVER: usize = 6;
 const FOR_THE_ADMIN_LISTENER: usize = 6;
 
 /// A descriptor that is released here is free for any thread to take. So no worker accepts a
 /// connection until the reserve is full again.
 pub(crate) struct Reserve {
     /// What the spares are copies of.
-    original: Bell,
+    original: EventFd,
     spares: Mutex<Vec<OwnedFd>>,
     is_full: AtomicBool,
 }
@@ -24,7 +24,7 @@ pub(crate) struct Reserve {
 impl Reserve {
     pub(crate) fn new() -> io::Result<Self> {
         let reserve =
-            Self { original: Bell::new()?, spares: Mutex::default(), is_full: false.into() };
+            Self { original: EventFd::new()?, spares: Mutex::default(), is_full: false.into() };
         reserve.refill()?;
         Ok(reserve)
     }
@@ -35,7 +35,7 @@ impl Reserve {
             return Ok(());
         }
         let mut spares = self.try_lock().ok_or(io::Error::from_raw_os_error(libc::EMFILE))?;
-        while spares.len() < FOR_AN_UPGRADE + FOR_THE_ADMIN_LISTENER {
+        while spares.len() < FOR_A_HANDOVER + FOR_THE_ADMIN_LISTENER {
             spares.push(self.original.as_fd().try_clone_to_owned()?);
         }
         self.is_full.store(true, Release);
@@ -44,11 +44,11 @@ impl Reserve {
 
     /// Calls `open`, and again with one more descriptor free for as long as it lacks one.
     pub(super) fn lend_to_admin<T>(&self, open: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-        self.lend(FOR_AN_UPGRADE, open)
+        self.lend(FOR_A_HANDOVER, open)
     }
 
     /// Like [`lend_to_admin`](Self::lend_to_admin), down to the last spare.
-    pub(crate) fn lend_to_upgrade<T>(&self, open: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    pub(crate) fn lend_to_handover<T>(&self, open: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         self.lend(0, open)
     }
 

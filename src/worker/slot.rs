@@ -6,7 +6,7 @@ use super::cut_guard::{CutGuard, PEEK_SIZE, Peeked};
 use super::delivery::Delivery;
 use super::orphans::Orphan;
 use super::resources::Resources;
-use crate::backend::{Backend, ConnId, LARGE_SEND};
+use crate::backend::{ConnId, IoBackend, LARGE_SEND};
 use crate::buffer::{Output, Reservation};
 use crate::config::Limits;
 use crate::logging;
@@ -23,7 +23,7 @@ const LONGEST_GRACE: Duration = Duration::from_secs(1);
 
 /// How often a deadline waits for input that has come meanwhile. A TLS handshake and its first
 /// request take three flights, and a peer that floods must not put it off for ever.
-const MOST_REPRIEVES: u8 = 3;
+const MOST_EXTENSIONS: u8 = 3;
 
 const LONGEST_PROBE_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -96,11 +96,11 @@ enum CloseCause {
 }
 
 /// A deadline that has passed, and is not judged until the input that was waiting has been read.
-struct Reprieve {
+struct Grace {
     deadline: Time,
     /// The connection's count of received bytes, once that input is read.
     received: u64,
-    grace_ends: Time,
+    ends: Time,
     count: u8,
 }
 
@@ -137,7 +137,7 @@ pub(super) struct Slot {
     received: u64,
     /// This connection's entry in the timers.
     timer: Time,
-    reprieve: Option<Box<Reprieve>>,
+    grace: Option<Box<Grace>>,
     probing: Probing,
     /// When `probing` has its next step.
     probe_at: Time,
@@ -182,7 +182,7 @@ impl Slot {
             delivery: Delivery::new(),
             received: 0,
             timer: Time::NEVER,
-            reprieve: None,
+            grace: None,
             probing: Probing::Off,
             probe_at: Time::NEVER,
             cut_guard,
@@ -236,9 +236,9 @@ impl Slot {
     }
 
     #[inline(always)]
-    pub(super) fn on_received(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    pub(super) fn on_received(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         self.take_input(backend.received(), resources);
-        self.settle(backend, resources);
+        self.flush_and_rearm(backend, resources);
     }
 
     #[inline(always)]
@@ -254,7 +254,7 @@ impl Slot {
 
     /// Reads a Unix socket that the [`CutGuard`] peeks at.
     #[inline(never)]
-    pub(super) fn on_readable(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    pub(super) fn on_readable(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         if !self.cut_guard.is_peeking() || !self.reading || self.has_read_fin {
             return;
         }
@@ -272,7 +272,7 @@ impl Slot {
                 } else {
                     self.cut_guard.stop_peeking(self.id, backend);
                 }
-                self.settle(backend, resources);
+                self.flush_and_rearm(backend, resources);
             }
             Peeked::Nothing => {}
             Peeked::End => self.on_ended(backend, resources),
@@ -293,7 +293,7 @@ impl Slot {
     }
 
     /// Makes a close reset the connection for as long as it could pass for the end of a reply.
-    fn guard_against_cut(&mut self, backend: &mut impl Backend) {
+    fn guard_against_cut(&mut self, backend: &mut impl IoBackend) {
         if self.cut_guard == CutGuard::HoldingByte && !self.needs_unread_byte() {
             self.cut_guard.release(self.id, backend);
         }
@@ -325,7 +325,7 @@ impl Slot {
         }
     }
 
-    pub(super) fn on_ended(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    pub(super) fn on_ended(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         self.has_read_fin = true;
         self.connection.end_input();
         match self.state {
@@ -338,26 +338,26 @@ impl Slot {
         }
     }
 
-    pub(super) fn on_failed(&mut self, backend: &mut impl Backend) {
+    pub(super) fn on_failed(&mut self, backend: &mut impl IoBackend) {
         let cause =
             if self.may_have_left_unnoticed() { CloseCause::Departed } else { CloseCause::Broken };
         self.close(backend, cause);
     }
 
     /// The reply is shorter than its head has said, which the client will see.
-    pub(super) fn on_truncated(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    pub(super) fn on_truncated(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         self.delivery.end_send();
         self.stalled = false;
         self.out.clear();
         self.state = SlotState::Finishing(Ending::Linger);
-        self.settle(backend, resources);
+        self.flush_and_rearm(backend, resources);
     }
 
     #[inline(always)]
     pub(super) fn on_sent(
         &mut self,
         output: Output,
-        backend: &mut impl Backend,
+        backend: &mut impl IoBackend,
         resources: &mut Resources,
     ) {
         resources.service.counters.bytes_sent.add(self.delivery.end_send() as u64);
@@ -370,7 +370,7 @@ impl Slot {
     }
 
     #[inline(never)]
-    fn resume(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    fn resume(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         let was_stalled = std::mem::take(&mut self.stalled);
         if was_stalled {
             self.note_progress(backend, resources);
@@ -378,11 +378,11 @@ impl Slot {
         if self.blocked {
             self.proceed(backend, resources)
         } else {
-            self.settle(backend, resources)
+            self.flush_and_rearm(backend, resources)
         }
     }
 
-    pub(super) fn on_stalled(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    pub(super) fn on_stalled(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         self.stalled = true;
         self.guard_against_cut(backend);
         self.note_progress(backend, resources);
@@ -391,7 +391,7 @@ impl Slot {
     }
 
     /// The socket has taken output, and is full or nearly so.
-    fn note_progress(&mut self, backend: &impl Backend, resources: &mut Resources) {
+    fn note_progress(&mut self, backend: &impl IoBackend, resources: &mut Resources) {
         let service = &resources.service;
         self.delivery.sample(self.unacknowledged(backend));
         // Not the turn's clock: the time that it took to make a large reply is not the peer's.
@@ -399,7 +399,7 @@ impl Slot {
         self.connection.note_peer_is_reading(service);
     }
 
-    pub(super) fn on_due(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    pub(super) fn on_due(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         self.queued = false;
         self.proceed(backend, resources);
         if self.cut_guard.is_peeking() && !self.is_closed() {
@@ -408,7 +408,7 @@ impl Slot {
         }
     }
 
-    pub(super) fn on_drain(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    pub(super) fn on_drain(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         // The socket's queue holds no goodbye yet, so it shows exactly whether a reply is left.
         self.is_reply_outstanding(self.unacknowledged(backend));
         self.connection.restart_idle_time(&resources.service);
@@ -417,11 +417,11 @@ impl Slot {
 
     /// Lets the protocol go on without new input.
     #[inline(never)]
-    fn proceed(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    fn proceed(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         if self.is_serving() {
             self.advance(&mut [], resources);
         }
-        self.settle(backend, resources);
+        self.flush_and_rearm(backend, resources);
     }
 
     // Input and output.
@@ -542,7 +542,7 @@ impl Slot {
 
     /// Sends what there is, and brings reading and the timer in line with the connection's state.
     #[inline(always)]
-    fn settle(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    fn flush_and_rearm(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         if self.out.is_empty() {
             resources.pool.put(self.out.take());
         } else if self.delivery.sending() == 0 {
@@ -564,14 +564,14 @@ impl Slot {
         }
         let holds_much = self.holding.is_some() || self.delivery.sending() > LARGE_SEND;
         if self.is_waiting_for_send() || holds_much || !self.reading || !self.connection.is_idle() {
-            self.settle_the_rest(backend, resources);
+            self.rearm(backend, resources);
         } else if self.connection.deadline() < self.timer {
             self.arm_timer(resources);
         }
     }
 
     #[inline(never)]
-    fn settle_the_rest(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    fn rearm(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         match self.state {
             _ if self.delivery.sending() > 0 => {
                 // A half-closed connection gives way to new ones only once its send is finished.
@@ -629,11 +629,11 @@ impl Slot {
     }
 
     /// When the deadline may be judged. It is never while input has yet to be read for it.
-    fn judged_at(&self) -> Time {
+    fn expires_at(&self) -> Time {
         let deadline = self.deadline();
-        match self.reprieve.as_deref().filter(|reprieve| reprieve.deadline == deadline) {
-            Some(reprieve) if self.reading && self.received < reprieve.received => Time::NEVER,
-            Some(reprieve) => reprieve.grace_ends,
+        match self.grace.as_deref().filter(|grace| grace.deadline == deadline) {
+            Some(grace) if self.reading && self.received < grace.received => Time::NEVER,
+            Some(grace) => grace.ends,
             None => deadline,
         }
     }
@@ -648,13 +648,13 @@ impl Slot {
 
     #[inline(never)]
     fn arm_timer(&mut self, resources: &mut Resources) {
-        let at = self.judged_at().min(self.delivery.next_sample()).min(self.next_probe());
+        let at = self.expires_at().min(self.delivery.next_sample()).min(self.next_probe());
         if at < self.timer {
             resources.timers.set(self.id, &mut self.timer, at);
         }
     }
 
-    pub(super) fn on_timer(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    pub(super) fn on_timer(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         self.timer = Time::NEVER;
         let now = resources.service.now;
         if self.delivery.next_sample() <= now {
@@ -663,7 +663,7 @@ impl Slot {
         if self.has_request_under_way() {
             self.probe(backend, resources);
         }
-        if self.judged_at() <= now && !self.grant_reprieve(backend, now) {
+        if self.expires_at() <= now && !self.grant_grace(backend, now) {
             self.expire(backend, resources);
         }
         if !self.is_closed() {
@@ -674,26 +674,26 @@ impl Slot {
     /// Returns whether the deadline, which has passed, has to wait.
     ///
     /// It always waits for one turn, since a backend may hold input that has left the socket.
-    fn grant_reprieve(&mut self, backend: &impl Backend, now: Time) -> bool {
+    fn grant_grace(&mut self, backend: &impl IoBackend, now: Time) -> bool {
         let deadline = self.deadline();
-        let earlier = self.reprieve.as_deref().filter(|reprieve| reprieve.deadline == deadline);
+        let earlier = self.grace.as_deref().filter(|grace| grace.deadline == deadline);
         let unread = if self.reading { backend.unread(self.id) } else { 0 };
         let waiting = unread.saturating_sub(self.cut_guard.held_len());
         let (count, due) = match earlier {
             None => (1, deadline),
-            Some(it) if waiting > 0 && it.count < MOST_REPRIEVES => (it.count + 1, it.grace_ends),
+            Some(it) if waiting > 0 && it.count < MOST_EXTENSIONS => (it.count + 1, it.ends),
             Some(_) => return false,
         };
-        self.reprieve = Some(Box::new(Reprieve {
+        self.grace = Some(Box::new(Grace {
             deadline,
             received: self.received + waiting as u64,
-            grace_ends: now + now.since(due).min(LONGEST_GRACE),
+            ends: now + now.since(due).min(LONGEST_GRACE),
             count,
         }));
         true
     }
 
-    fn expire(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    fn expire(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         let service = &resources.service;
         match self.state {
             SlotState::Handshaking { deadline } if deadline <= service.now => {
@@ -716,7 +716,7 @@ impl Slot {
                 return self.proceed(backend, resources);
             }
         }
-        self.reprieve = None;
+        self.grace = None;
         #[cfg(feature = "http2")]
         if !self.reading {
             self.connection.note_input_is_waiting(service);
@@ -726,7 +726,7 @@ impl Slot {
     }
 
     /// Samples the output that waits for the peer, and applies the write timeout.
-    fn check_delivery(&mut self, backend: &mut impl Backend, resources: &mut Resources) {
+    fn check_delivery(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         let service = &resources.service;
         let unacknowledged = self.unacknowledged(backend);
         let has_moved = self.delivery.sample(unacknowledged);
@@ -773,7 +773,7 @@ impl Slot {
         }
     }
 
-    fn probe(&mut self, backend: &mut impl Backend, resources: &Resources) {
+    fn probe(&mut self, backend: &mut impl IoBackend, resources: &Resources) {
         let service = &resources.service;
         let interval = probe_interval(&service.limits);
         match self.probing {
@@ -796,7 +796,7 @@ impl Slot {
     // Closing.
 
     /// The socket has taken the last of the output.
-    fn finish(&mut self, ending: Ending, backend: &mut impl Backend, resources: &mut Resources) {
+    fn finish(&mut self, ending: Ending, backend: &mut impl IoBackend, resources: &mut Resources) {
         self.blocked = false;
         if ending != Ending::Abort {
             self.cut_guard.release(self.id, backend);
@@ -830,7 +830,7 @@ impl Slot {
     fn close_once_delivered(
         &mut self,
         ending: Ending,
-        backend: &mut impl Backend,
+        backend: &mut impl IoBackend,
         resources: &Resources,
     ) {
         let unacknowledged = self.unacknowledged(backend);
@@ -857,7 +857,7 @@ impl Slot {
     }
 
     /// The peer has acknowledged all that a close was waiting for.
-    fn on_flushed(&mut self, ending: Ending, backend: &mut impl Backend, resources: &Resources) {
+    fn on_flushed(&mut self, ending: Ending, backend: &mut impl IoBackend, resources: &Resources) {
         match ending {
             Ending::Abort => self.close(backend, CloseCause::Aborted),
             _ if self.has_read_fin => self.close(backend, CloseCause::Finished),
@@ -867,7 +867,7 @@ impl Slot {
     }
 
     /// The bytes that the peer has yet to acknowledge, without our FIN.
-    fn unacknowledged(&self, backend: &impl Backend) -> usize {
+    fn unacknowledged(&self, backend: &impl IoBackend) -> usize {
         let has_sent_fin = match self.state {
             SlotState::Flushing(ending) => ending != Ending::Abort,
             SlotState::Lingering(_) => true,
@@ -886,21 +886,21 @@ impl Slot {
     }
 
     /// Closes a half-closed connection, to make room for a new one.
-    pub(super) fn evict(&mut self, backend: &mut impl Backend) {
+    pub(super) fn evict(&mut self, backend: &mut impl IoBackend) {
         self.close(backend, CloseCause::Evicted);
     }
 
     /// Closes a connection because the worker's memory is full.
-    pub(super) fn shed(&mut self, backend: &mut impl Backend) {
+    pub(super) fn shed(&mut self, backend: &mut impl IoBackend) {
         self.close(backend, CloseCause::Shed);
     }
 
     /// Closes at the end of a shutdown.
-    pub(super) fn cut_off(&mut self, backend: &mut impl Backend) {
+    pub(super) fn cut_off(&mut self, backend: &mut impl IoBackend) {
         self.close(backend, CloseCause::Shutdown);
     }
 
-    fn close(&mut self, backend: &mut impl Backend, cause: CloseCause) {
+    fn close(&mut self, backend: &mut impl IoBackend, cause: CloseCause) {
         // A reset cannot pass for the end of a reply, and it frees what the kernel holds for a
         // peer that does not read.
         let reset = match cause {

@@ -15,8 +15,8 @@ use libc::{EPOLLERR, EPOLLET, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP}
 use socket2::Socket;
 
 use self::round::Round;
-use super::interface::{Backend, BusyPoll, Event, LARGE_SEND, Setup, reset_on_close};
-use super::listeners::{Arrival, Listeners};
+use super::interface::{BusyPoll, IoBackend, IoEvent, LARGE_SEND, Setup, reset_on_close};
+use super::listeners::{Accepted, Listeners};
 use super::table::{ConnId, Table};
 use super::write::{StalledSend, write_last, write_or_stall};
 use crate::buffer::Output;
@@ -27,7 +27,7 @@ use crate::sys::{self, Alarm, Epoll, Readiness, Time};
 const WAKEUP: u32 = u32::MAX;
 const LISTENER: u32 = u32::MAX - 1;
 
-struct Conn {
+struct SocketState {
     socket: Socket,
     stalled: Option<Box<StalledSend>>,
     /// The worker wants input.
@@ -48,7 +48,7 @@ pub(crate) struct EpollBackend {
     epoll: Epoll,
     alarm: Alarm,
     listeners: Listeners,
-    conns: Table<Conn>,
+    conns: Table<SocketState>,
     ready: Vec<Readiness>,
     /// The entry of `ready` that is next.
     cursor: usize,
@@ -57,7 +57,7 @@ pub(crate) struct EpollBackend {
     /// How many entries of `unread` are to be read in this turn.
     due: usize,
     /// The events of sends that were made outside of `next`.
-    deferred: VecDeque<Event>,
+    deferred: VecDeque<IoEvent>,
     round: Round,
 }
 
@@ -66,7 +66,7 @@ impl EpollBackend {
         let epoll = Epoll::new()?;
         let alarm = Alarm::new()?;
         epoll.add(&alarm, EPOLLIN | EPOLLET, WAKEUP.into())?;
-        epoll.add(&*setup.bell, EPOLLIN | EPOLLET, WAKEUP.into())?;
+        epoll.add(&*setup.event_fd, EPOLLIN | EPOLLET, WAKEUP.into())?;
         let (batch, read_size) = if setup.tiny { (1, 64) } else { (256, 64 * 1024) };
         Ok(Self {
             epoll,
@@ -98,17 +98,17 @@ impl EpollBackend {
     }
 
     #[inline(always)]
-    fn on_connection(&mut self, ready: Readiness) -> Option<Event> {
+    fn on_connection(&mut self, ready: Readiness) -> Option<IoEvent> {
         let conn = ConnId::from_token(ready.token());
         let state = self.conns.get_mut(conn)?;
         if ready.has(EPOLLERR) {
-            return Some(Event::Failed(conn));
+            return Some(IoEvent::Failed(conn));
         }
         state.readable |= ready.has(EPOLLIN | EPOLLPRI | EPOLLRDHUP | EPOLLHUP);
         state.read_to_the_end |= ready.has(EPOLLPRI | EPOLLRDHUP | EPOLLHUP);
         if state.is_manual && ready.has(EPOLLIN | EPOLLRDHUP | EPOLLHUP) {
             std::hint::cold_path();
-            self.deferred.push_back(Event::Readable(conn));
+            self.deferred.push_back(IoEvent::Readable(conn));
         }
         if state.stalled.is_some() && ready.has(EPOLLOUT | EPOLLHUP) {
             let event = StalledSend::resume(&mut state.stalled, &state.socket, conn);
@@ -120,13 +120,13 @@ impl EpollBackend {
 
     /// Adds a read to the round, which is not full, or returns what has happened instead.
     #[inline(always)]
-    fn read(&mut self, conn: ConnId) -> Option<Event> {
+    fn read(&mut self, conn: ConnId) -> Option<IoEvent> {
         let state = self.conns.get_mut(conn).filter(|state| state.wants_read())?;
         let space = self.round.space();
         match sys::socket::recv(&state.socket, space) {
             Ok(0) => {
                 state.ended = true;
-                Some(Event::Ended(conn))
+                Some(IoEvent::Ended(conn))
             }
             Ok(len) => {
                 state.readable = len == space.len() || state.read_to_the_end;
@@ -140,7 +140,7 @@ impl EpollBackend {
                 state.readable = false;
                 None
             }
-            Err(_) => Some(Event::Failed(conn)),
+            Err(_) => Some(IoEvent::Failed(conn)),
         }
     }
 
@@ -153,11 +153,11 @@ impl EpollBackend {
 
     /// Fills the round with reads, until it is full or something else happens.
     #[inline(always)]
-    fn gather(&mut self) -> Option<Event> {
+    fn gather(&mut self) -> Option<IoEvent> {
         while let Some(&ready) = self.ready.get(self.cursor).filter(|_| !self.round.is_full()) {
             self.cursor += 1;
             if ready.token() as u32 == LISTENER && self.listeners.accepting {
-                return Some(Event::Incoming((ready.token() >> 32) as usize));
+                return Some(IoEvent::Incoming((ready.token() >> 32) as usize));
             }
             if let Some(event) = self.on_connection(ready) {
                 return Some(event);
@@ -181,15 +181,15 @@ impl EpollBackend {
 
     /// The events that no entry of `ready` stands for.
     #[inline(never)]
-    fn next_queued(&mut self) -> Option<Event> {
+    fn next_queued(&mut self) -> Option<IoEvent> {
         while let Some(event) = self.deferred.pop_front() {
             match event {
                 // The send may have finished in this very batch.
-                Event::Stalled(conn)
+                IoEvent::Stalled(conn)
                     if self.conns.get(conn).is_none_or(|it| it.stalled.is_none()) => {}
-                Event::Failed(conn) | Event::Truncated(conn) | Event::Readable(conn)
+                IoEvent::Failed(conn) | IoEvent::Truncated(conn) | IoEvent::Readable(conn)
                     if self.conns.get(conn).is_none() => {}
-                Event::Incoming(_) if !self.listeners.accepting => {}
+                IoEvent::Incoming(_) if !self.listeners.accepting => {}
                 event => return Some(event),
             }
         }
@@ -207,14 +207,14 @@ impl EpollBackend {
     }
 }
 
-impl Conn {
+impl SocketState {
     #[inline]
     fn wants_read(&self) -> bool {
         self.readable && self.reading && !self.ended
     }
 }
 
-impl Backend for EpollBackend {
+impl IoBackend for EpollBackend {
     type Socket = Socket;
 
     #[inline]
@@ -222,7 +222,7 @@ impl Backend for EpollBackend {
         self.cursor = 0;
         self.due = self.unread.len();
         if self.listeners.has_leftovers() {
-            self.deferred.push_back(Event::Incoming(0));
+            self.deferred.push_back(IoEvent::Incoming(0));
         }
         let timeout = if self.has_work() { Some(Duration::ZERO) } else { timeout };
         self.epoll.wait(&mut self.ready, timeout)
@@ -239,14 +239,14 @@ impl Backend for EpollBackend {
     }
 
     #[inline(always)]
-    fn next(&mut self) -> Option<Event> {
+    fn next(&mut self) -> Option<IoEvent> {
         loop {
             if let Some(conn) = self.round.next_read() {
                 if self.conns.get(conn).is_some() {
-                    return Some(Event::Received(conn));
+                    return Some(IoEvent::Received(conn));
                 }
             } else if let Some((conn, output)) = self.next_held_send() {
-                return Some(Event::Sent(conn, output));
+                return Some(IoEvent::Sent(conn, output));
             } else {
                 let event = self.gather();
                 if event.is_some() || !self.round.has_unreported() {
@@ -315,7 +315,7 @@ impl Backend for EpollBackend {
     fn shutdown(&mut self, conn: ConnId) {
         if self.conns.get(conn).is_some_and(|state| state.socket.shutdown(Shutdown::Write).is_err())
         {
-            self.deferred.push_back(Event::Failed(conn));
+            self.deferred.push_back(IoEvent::Failed(conn));
         }
     }
 
@@ -327,14 +327,14 @@ impl Backend for EpollBackend {
         }
     }
 
-    fn accept(&mut self, listener: usize) -> io::Result<Option<Arrival>> {
+    fn accept(&mut self, listener: usize) -> io::Result<Option<Accepted>> {
         self.listeners.accept(listener)
     }
 
     fn adopt(&mut self, socket: Socket) -> io::Result<ConnId> {
         let flags = EPOLLIN | EPOLLOUT | EPOLLPRI | EPOLLRDHUP | EPOLLET;
         self.epoll.add(&socket, flags, self.conns.next_id().token())?;
-        Ok(self.conns.insert(Conn {
+        Ok(self.conns.insert(SocketState {
             socket,
             stalled: None,
             reading: true,
@@ -391,8 +391,9 @@ mod tests {
     use super::*;
 
     fn backend() -> EpollBackend {
-        let bell = sys::Bell::new().unwrap().into();
-        EpollBackend::new(&Setup { listeners: vec![], bell, hosted: false, tiny: false }).unwrap()
+        let event_fd = sys::EventFd::new().unwrap().into();
+        EpollBackend::new(&Setup { listeners: vec![], event_fd, on_runtime: false, tiny: false })
+            .unwrap()
     }
 
     fn pair() -> (Socket, Socket) {
@@ -410,7 +411,7 @@ mod tests {
         });
         backend.wait(None).unwrap();
         let mut events = 0;
-        while let Some(Event::Received(conn) | Event::Sent(conn, _)) = backend.next() {
+        while let Some(IoEvent::Received(conn) | IoEvent::Sent(conn, _)) = backend.next() {
             backend.send(conn, b"more".to_vec().into());
             events += 1;
         }
@@ -457,7 +458,7 @@ mod tests {
         assert!(backend.send(conn, output).is_none());
         peer.read_to_end(&mut Vec::new()).unwrap_err();
         backend.wait(None).unwrap();
-        assert!(matches!(backend.next(), Some(Event::Sent(..))));
+        assert!(matches!(backend.next(), Some(IoEvent::Sent(..))));
         assert!(backend.next().is_none());
     }
 }

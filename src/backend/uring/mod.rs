@@ -24,16 +24,16 @@ use socket2::Socket;
 use self::buffers::Buffers;
 use self::registration::Registration;
 use self::ring::{Completion, Op, Ring};
-use super::interface::{Backend, BusyPoll, Event, LARGE_SEND, Setup, reset_on_close};
-use super::listeners::{Arrival, Listeners};
+use super::interface::{BusyPoll, IoBackend, IoEvent, LARGE_SEND, Setup, reset_on_close};
+use super::listeners::{Accepted, Listeners};
 use super::table::{ConnId, Table};
 use super::write::{StalledSend, write_last, write_or_stall};
 use crate::buffer::Output;
 use crate::logging;
-use crate::sys::{Alarm, Bell, Time};
+use crate::sys::{Alarm, EventFd, Time};
 
 /// The indexes that tell the two [`Op::Wakeup`] polls apart.
-const BELL: usize = 0;
+const EVENT_FD: usize = 0;
 const ALARM: usize = 1;
 
 /// The two buffer groups.
@@ -66,7 +66,7 @@ enum ListenerPoll {
 
 /// One connection. Its slot stays taken after its close, until the last of its operations is over.
 #[derive(Default)]
-struct Conn {
+struct SocketState {
     /// `None` once the connection is closed.
     socket: Option<Socket>,
     /// The kind of recv that is in the kernel, if there is one.
@@ -96,7 +96,7 @@ struct Conn {
     starved: bool,
 }
 
-impl Conn {
+impl SocketState {
     #[inline]
     fn open(&mut self) -> Option<(Fd, &mut Self)> {
         Some((Fd(self.socket.as_ref()?.as_raw_fd()), self))
@@ -116,13 +116,13 @@ impl Conn {
 struct RingState {
     ring: Ring,
     buffers: [Buffers; 2],
-    conns: Table<Conn>,
+    conns: Table<SocketState>,
     /// The quick sends that were queued since the ring's last turn.
     queued_sends: Vec<(ConnId, Vec<u8>)>,
     /// The quick sends that were submitted, and have yet to be reported.
     submitted_sends: Vec<(ConnId, Vec<u8>)>,
     /// The events of sends that were made with plain system calls.
-    deferred: Vec<Event>,
+    deferred: Vec<IoEvent>,
     /// The connections whose operations may have to change before the next enter.
     to_arm: Vec<ConnId>,
     /// For each group, the connections whose recv found it empty, oldest first.
@@ -135,7 +135,7 @@ struct RingState {
     listener_polls: Vec<ListenerPoll>,
     /// The listeners are to close as soon as their polls have ended.
     stops_listening: bool,
-    bell: Arc<Bell>,
+    event_fd: Arc<EventFd>,
     alarm: Alarm,
 }
 
@@ -160,9 +160,14 @@ impl UringBackend {
 /// are backported.
 pub fn probe_io_uring() -> Result<(), String> {
     let probe = || {
-        let bell = Arc::new(Bell::new().map_err(|error| explain(&error))?);
-        UringBackend::new(&Setup { listeners: Vec::new(), bell, hosted: false, tiny: false })
-            .map(drop)
+        let event_fd = Arc::new(EventFd::new().map_err(|error| explain(&error))?);
+        UringBackend::new(&Setup {
+            listeners: Vec::new(),
+            event_fd,
+            on_runtime: false,
+            tiny: false,
+        })
+        .map(drop)
     };
     // The end of a ring interrupts the thread that used it, some milliseconds later.
     let thread = std::thread::Builder::new().spawn(probe).map_err(|error| explain(&error))?;
@@ -200,7 +205,7 @@ impl RingState {
             false => (256, (64, 4096), (16, 64 * 1024)),
             true => (2, (2, 64), (1, 256)),
         };
-        let ring = Ring::new(entries, setup.hosted)?;
+        let ring = Ring::new(entries, setup.on_runtime)?;
         // SAFETY: no recv is armed until a `UringBackend` owns these, and its `drop` ends them all.
         let buffers = unsafe {
             [
@@ -223,16 +228,17 @@ impl RingState {
             listeners: Listeners::new(&setup.listeners),
             listener_polls: vec![ListenerPoll::Off; setup.listeners.len()],
             stops_listening: false,
-            bell: Arc::clone(&setup.bell),
+            event_fd: Arc::clone(&setup.event_fd),
             alarm: Alarm::new()?,
         };
-        state.arm_wakeup(BELL);
+        state.arm_wakeup(EVENT_FD);
         state.arm_wakeup(ALARM);
         Ok(state)
     }
 
     fn arm_wakeup(&mut self, which: usize) {
-        let fd = if which == BELL { self.bell.as_fd() } else { self.alarm.as_fd() }.as_raw_fd();
+        let fd =
+            if which == EVENT_FD { self.event_fd.as_fd() } else { self.alarm.as_fd() }.as_raw_fd();
         let poll = opcode::PollAdd::new(Fd(fd), libc::POLLIN as u32).multi(true).build();
         // SAFETY: a poll points to no memory.
         unsafe { self.ring.push(&poll.user_data(Op::Wakeup.on(which))) };
@@ -260,14 +266,14 @@ impl RingState {
     }
 
     fn release_if_unused(&mut self, conn: ConnId) {
-        let is_unused = |it: &Conn| it.recv.is_none() && !it.quick_send && !it.watching;
+        let is_unused = |it: &SocketState| it.recv.is_none() && !it.quick_send && !it.watching;
         if self.conns.get(conn).is_some_and(is_unused) {
             self.conns.remove(conn);
         }
     }
 
     #[inline(never)]
-    fn next_of_any_kind(&mut self) -> Option<Event> {
+    fn next_of_any_kind(&mut self) -> Option<IoEvent> {
         loop {
             self.take_back_buffer();
             let event = if let Some((conn, buffer)) = self.submitted_sends.pop() {
@@ -284,7 +290,7 @@ impl RingState {
         }
     }
 
-    fn on_completion(&mut self, completion: Completion) -> Option<Event> {
+    fn on_completion(&mut self, completion: Completion) -> Option<IoEvent> {
         match completion.op {
             Op::FirstRecv | Op::Recv | Op::BulkRecv => return self.on_recv(completion),
             Op::Watch => return self.on_watch(completion),
@@ -295,15 +301,15 @@ impl RingState {
         None
     }
 
-    fn next_queued(&mut self) -> Option<Event> {
+    fn next_queued(&mut self) -> Option<IoEvent> {
         while let Some(event) = self.deferred.pop() {
             let open = |conn| self.conns.get(conn).filter(|it| it.socket.is_some());
             match event {
                 // The send may have finished in this very batch.
-                Event::Stalled(conn) if open(conn).is_none_or(|it| it.stalled.is_none()) => {}
-                Event::Failed(conn) | Event::Truncated(conn) | Event::Readable(conn)
+                IoEvent::Stalled(conn) if open(conn).is_none_or(|it| it.stalled.is_none()) => {}
+                IoEvent::Failed(conn) | IoEvent::Truncated(conn) | IoEvent::Readable(conn)
                     if open(conn).is_none() => {}
-                Event::Incoming(_) if !self.listeners.accepting => {}
+                IoEvent::Incoming(_) if !self.listeners.accepting => {}
                 event => return Some(event),
             }
         }
@@ -351,7 +357,9 @@ impl RingState {
     }
 
     fn arm(&mut self, conn: ConnId) {
-        let Some((fd, state)) = self.conns.get_mut(conn).and_then(Conn::open) else { return };
+        let Some((fd, state)) = self.conns.get_mut(conn).and_then(SocketState::open) else {
+            return;
+        };
         let index = conn.index();
         let wanted = state.wanted_recv();
         let needs_watch = wanted.is_none() || state.stalled.is_some();
@@ -398,7 +406,7 @@ impl RingState {
         Some(conn)
     }
 
-    fn on_recv(&mut self, completion: Completion) -> Option<Event> {
+    fn on_recv(&mut self, completion: Completion) -> Option<IoEvent> {
         let group = group_of(completion.op);
         let len = completion.result.max(0) as usize;
         self.lent = cqueue::buffer_select(completion.flags).map(|id| LentBuffer { group, id, len });
@@ -420,11 +428,11 @@ impl RingState {
                 } else {
                     state.bulk_reads_left.saturating_sub(1)
                 };
-                Some(Event::Received(conn))
+                Some(IoEvent::Received(conn))
             }
             0 => {
                 state.ended = true;
-                Some(Event::Ended(conn))
+                Some(IoEvent::Ended(conn))
             }
             error if error == -libc::ENOBUFS => {
                 state.starved = true;
@@ -432,13 +440,13 @@ impl RingState {
                 None
             }
             error if matches!(-error, libc::ECANCELED | libc::EINTR | libc::EAGAIN) => None,
-            _ => Some(Event::Failed(conn)),
+            _ => Some(IoEvent::Failed(conn)),
         };
         self.arm_later(conn);
         event
     }
 
-    fn on_watch(&mut self, completion: Completion) -> Option<Event> {
+    fn on_watch(&mut self, completion: Completion) -> Option<IoEvent> {
         let (conn, state) = self.conns.at(completion.index)?;
         if completion.is_last() {
             state.watching = false;
@@ -453,11 +461,11 @@ impl RingState {
         }
         // The kernel also reports a half-close, which is no failure.
         if completion.result < 0 || completion.result & i32::from(libc::POLLERR) != 0 {
-            return Some(Event::Failed(conn));
+            return Some(IoEvent::Failed(conn));
         }
         let input = i32::from(libc::POLLIN | libc::POLLRDHUP | libc::POLLHUP);
         if state.is_manual && completion.result & input != 0 {
-            self.deferred.push(Event::Readable(conn));
+            self.deferred.push(IoEvent::Readable(conn));
         }
         let event = StalledSend::resume(&mut state.stalled, socket, conn);
         if completion.is_last() {
@@ -476,7 +484,7 @@ impl RingState {
 
     #[inline(always)]
     fn send(&mut self, conn: ConnId, output: Output) -> Option<Output> {
-        let (fd, state) = self.conns.get_mut(conn).and_then(Conn::open)?;
+        let (fd, state) = self.conns.get_mut(conn).and_then(SocketState::open)?;
         let buffer = match output.into_buffer() {
             Ok(buffer) if buffer.len() <= LARGE_SEND => buffer,
             Ok(buffer) => return self.send_directly(conn, buffer.into()),
@@ -517,7 +525,7 @@ impl RingState {
         match write_or_stall(&mut state.stalled, state.socket.as_ref()?, conn, output) {
             Ok(output) => Some(output),
             Err(event) => {
-                if matches!(event, Event::Stalled(_)) {
+                if matches!(event, IoEvent::Stalled(_)) {
                     self.arm_later(conn);
                 }
                 self.deferred.push(event);
@@ -526,12 +534,12 @@ impl RingState {
         }
     }
 
-    fn stall(&mut self, conn: ConnId, output: Output, offset: usize) -> Event {
+    fn stall(&mut self, conn: ConnId, output: Output, offset: usize) -> IoEvent {
         if let Some(state) = self.conns.get_mut(conn) {
             state.stalled = Some(StalledSend::new(output, offset));
         }
         self.arm_later(conn);
-        Event::Stalled(conn)
+        IoEvent::Stalled(conn)
     }
 
     /// Notes which quick sends fell short. All of them have been submitted.
@@ -559,7 +567,7 @@ impl RingState {
 
     /// Handles the end of a quick send. This runs before the batch's completions, so that a report
     /// of room finds the send already stalled.
-    fn on_quick_send(&mut self, conn: ConnId, output: Output) -> Option<Event> {
+    fn on_quick_send(&mut self, conn: ConnId, output: Output) -> Option<IoEvent> {
         let state = self.conns.get_mut(conn)?;
         state.quick_send = false;
         if state.socket.is_none() {
@@ -567,10 +575,10 @@ impl RingState {
             return None;
         }
         Some(match state.fell_short.take() {
-            None => Event::Sent(conn, output),
+            None => IoEvent::Sent(conn, output),
             Some(len @ 0..) => self.stall(conn, output, len as usize),
             Some(error) if error == -libc::EAGAIN => self.stall(conn, output, 0),
-            Some(_) => Event::Failed(conn),
+            Some(_) => IoEvent::Failed(conn),
         })
     }
 
@@ -611,15 +619,15 @@ impl RingState {
 
     /// Handles the end of a listener's poll. The next poll is submitted after the worker has
     /// accepted, so it reports any connections that the worker has left in the queue.
-    fn on_listener(&mut self, completion: Completion) -> Option<Event> {
+    fn on_listener(&mut self, completion: Completion) -> Option<IoEvent> {
         self.listener_polls[completion.index] = ListenerPoll::Off;
         self.arm_listeners();
         let is_cancelled = completion.result == -libc::ECANCELED;
-        (self.listeners.accepting && !is_cancelled).then_some(Event::Incoming(completion.index))
+        (self.listeners.accepting && !is_cancelled).then_some(IoEvent::Incoming(completion.index))
     }
 }
 
-impl Backend for UringBackend {
+impl IoBackend for UringBackend {
     type Socket = Socket;
 
     #[inline]
@@ -632,7 +640,7 @@ impl Backend for UringBackend {
         std::mem::swap(&mut state.batch, &mut state.ring.completions);
         state.cursor = 0;
         if state.listeners.has_leftovers() {
-            state.deferred.push(Event::Incoming(0));
+            state.deferred.push(IoEvent::Incoming(0));
         }
         Ok(())
     }
@@ -644,7 +652,7 @@ impl Backend for UringBackend {
     }
 
     #[inline(always)]
-    fn next(&mut self) -> Option<Event> {
+    fn next(&mut self) -> Option<IoEvent> {
         let state = &mut *self.0;
         state.take_back_buffer();
         // Sends come first, so that a connection's next request finds it free to send.
@@ -653,10 +661,10 @@ impl Backend for UringBackend {
                 return state
                     .submitted_sends
                     .pop()
-                    .map(|(conn, buffer)| Event::Sent(conn, buffer.into()));
+                    .map(|(conn, buffer)| IoEvent::Sent(conn, buffer.into()));
             }
         } else if let Some(conn) = state.next_usual_recv() {
-            return Some(Event::Received(conn));
+            return Some(IoEvent::Received(conn));
         }
         state.next_of_any_kind()
     }
@@ -731,12 +739,12 @@ impl Backend for UringBackend {
         self.0.release_if_unused(conn);
     }
 
-    fn accept(&mut self, listener: usize) -> io::Result<Option<Arrival>> {
+    fn accept(&mut self, listener: usize) -> io::Result<Option<Accepted>> {
         self.0.listeners.accept(listener)
     }
 
     fn adopt(&mut self, socket: Socket) -> io::Result<ConnId> {
-        let state = Conn { socket: Some(socket), reading: true, ..Conn::default() };
+        let state = SocketState { socket: Some(socket), reading: true, ..SocketState::default() };
         let conn = self.0.conns.insert(state);
         self.0.arm_later(conn);
         Ok(conn)

@@ -20,7 +20,7 @@ pub(super) enum Op {
     Watch,
     /// A poll of a listener.
     Listen,
-    /// A poll of the bell or of the alarm.
+    /// A poll of the eventfd or of the alarm.
     Wakeup,
     /// A cancel or a close, whose result changes nothing.
     Ignored,
@@ -69,7 +69,7 @@ const SLOTS_PER_ENTRY: u32 = 32;
 
 pub(super) struct Ring {
     pub(super) inner: IoUring,
-    hosted: bool,
+    on_runtime: bool,
     /// The size of the table of registered sockets.
     registered: usize,
     enter_flags: EnterFlags,
@@ -83,18 +83,18 @@ pub(super) struct Ring {
 
 impl Ring {
     /// Sets up a ring. Only the calling thread may use it.
-    pub(super) fn new(entries: u32, hosted: bool) -> io::Result<Self> {
+    pub(super) fn new(entries: u32, on_runtime: bool) -> io::Result<Self> {
         let mut builder = IoUring::builder();
         builder.setup_cqsize(entries * 4).setup_submit_all().setup_single_issuer();
-        if hosted {
+        if on_runtime {
             // Deferred work would wake only a thread that sleeps in the ring itself.
             builder.setup_coop_taskrun().setup_taskrun_flag();
         } else {
             builder.setup_defer_taskrun();
         }
         let inner: IoUring = builder.build(entries)?;
-        // Linux 6.0 takes the hosted flags, but loses the count of a send that fails part-way.
-        if hosted && !supports_6_1(&inner)? {
+        // Linux 6.0 takes these flags, but loses the count of a send that fails part-way.
+        if on_runtime && !supports_6_1(&inner)? {
             return Err(io::Error::from_raw_os_error(libc::EINVAL));
         }
         // Otherwise an idle server shows as a CPU that waits for the disk.
@@ -108,8 +108,15 @@ impl Ring {
         let has_table = inner.params().is_feature_recvsend_bundle()
             && inner.submitter().register_files_sparse(size).is_ok();
         let registered = if has_table { size as usize } else { 0 };
-        let mut ring =
-            Self { inner, hosted, registered, enter_flags, completions, short_sends, broken: None };
+        let mut ring = Self {
+            inner,
+            on_runtime,
+            registered,
+            enter_flags,
+            completions,
+            short_sends,
+            broken: None,
+        };
         // A seccomp filter may allow the set-up and deny this.
         ring.enter(Some(Duration::ZERO))?;
         Ok(ring)
@@ -172,7 +179,7 @@ impl Ring {
         }
         if !self.completions.is_empty() || !self.short_sends.is_empty() {
             self.enter(Some(Duration::ZERO))?;
-        } else if !self.hosted || timeout != Some(Duration::ZERO) || self.needs_enter() {
+        } else if !self.on_runtime || timeout != Some(Duration::ZERO) || self.needs_enter() {
             self.enter(timeout)?;
         }
         self.reap();

@@ -14,9 +14,9 @@ use bytes::Bytes;
 use io_uring::opcode::{Recv, Send};
 
 use super::{UringBackend, probe_io_uring};
-use crate::backend::{Backend, ConnId, Event, Listener, Setup};
+use crate::backend::{ConnId, IoBackend, IoEvent, ListenSocket, Setup};
 use crate::buffer::{BodyChunk, MemoryAccount, Output};
-use crate::sys::Bell;
+use crate::sys::EventFd;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -28,7 +28,7 @@ fn waiting(ring: &OwnedFd, opcode: u8) -> usize {
 }
 
 /// Leaves the rest of the event's batch untaken.
-fn await_event<T>(backend: &mut UringBackend, wanted: impl Fn(Event) -> Option<T>) -> T {
+fn await_event<T>(backend: &mut UringBackend, wanted: impl Fn(IoEvent) -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
     loop {
         if let Some(found) = std::iter::from_fn(|| backend.next()).find_map(&wanted) {
@@ -39,28 +39,29 @@ fn await_event<T>(backend: &mut UringBackend, wanted: impl Fn(Event) -> Option<T
     }
 }
 
-fn listening_backend(hosted: bool) -> (UringBackend, SocketAddr) {
+fn listening_backend(on_runtime: bool) -> (UringBackend, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
     let address = listener.local_addr().unwrap();
     let socket = Arc::new(listener.into());
-    let listeners = vec![Listener { socket, address: 0, wakes_one: false }];
-    let bell = Arc::new(Bell::new().unwrap());
-    let mut backend = UringBackend::new(&Setup { listeners, bell, hosted, tiny: false }).unwrap();
+    let listeners = vec![ListenSocket { socket, address: 0, wakes_one: false }];
+    let event_fd = Arc::new(EventFd::new().unwrap());
+    let mut backend =
+        UringBackend::new(&Setup { listeners, event_fd, on_runtime, tiny: false }).unwrap();
     backend.set_accepting(true).unwrap();
     (backend, address)
 }
 
 fn connect(backend: &mut UringBackend, address: SocketAddr) -> (TcpStream, ConnId) {
     let client = TcpStream::connect(address).unwrap();
-    await_event(backend, |event| matches!(event, Event::Incoming(0)).then_some(()));
+    await_event(backend, |event| matches!(event, IoEvent::Incoming(0)).then_some(()));
     let arrival = backend.accept(0).unwrap().unwrap();
     (client, backend.adopt(arrival.socket).unwrap())
 }
 
 /// Gives `end` a backend with every kind of operation under way, in the middle of a batch.
-fn check(hosted: bool, end: impl FnOnce(UringBackend)) {
-    let (mut backend, address) = listening_backend(hosted);
+fn check(on_runtime: bool, end: impl FnOnce(UringBackend)) {
+    let (mut backend, address) = listening_backend(on_runtime);
     let ring = backend.as_fd().try_clone_to_owned().unwrap();
     let mut clients = [(); 4].map(|()| connect(&mut backend, address));
 
@@ -68,7 +69,7 @@ fn check(hosted: bool, end: impl FnOnce(UringBackend)) {
     let mut output = Output::default();
     output.push_chunk(BodyChunk::Memory(body.clone()), &MemoryAccount::new(0, 0));
     assert!(backend.send(clients[0].1, output).is_none());
-    await_event(&mut backend, |event| matches!(event, Event::Stalled(_)).then_some(()));
+    await_event(&mut backend, |event| matches!(event, IoEvent::Stalled(_)).then_some(()));
     std::iter::from_fn(|| backend.next()).for_each(drop);
     backend.wait(Some(Duration::ZERO)).unwrap();
 
@@ -78,7 +79,7 @@ fn check(hosted: bool, end: impl FnOnce(UringBackend)) {
     let reader =
         await_event(
             &mut backend,
-            |it| if let Event::Received(conn) = it { Some(conn) } else { None },
+            |it| if let IoEvent::Received(conn) = it { Some(conn) } else { None },
         );
     let mut output = Output::default();
     output.push(b"quick");
@@ -105,15 +106,15 @@ fn can_run() -> bool {
 
 #[test]
 fn shutdown_ends_every_operation_before_it_frees_a_buffer() {
-    for hosted in [false, true].into_iter().filter(|_| can_run()) {
-        check(hosted, drop);
+    for on_runtime in [false, true].into_iter().filter(|_| can_run()) {
+        check(on_runtime, drop);
     }
 }
 
 #[test]
 fn panic_ends_every_operation_before_it_frees_a_buffer() {
-    for hosted in [false, true].into_iter().filter(|_| can_run()) {
-        check(hosted, |backend| {
+    for on_runtime in [false, true].into_iter().filter(|_| can_run()) {
+        check(on_runtime, |backend| {
             let worker = AssertUnwindSafe(|| {
                 let _owned = backend;
                 resume_unwind(Box::new(()))
@@ -126,9 +127,11 @@ fn panic_ends_every_operation_before_it_frees_a_buffer() {
 #[test]
 fn send_to_a_full_socket_is_never_deferred() {
     // The second length is more than a socket holds, so that send falls short part-way.
-    let cases = [false, true].into_iter().flat_map(|hosted| [(hosted, 100), (hosted, 16 << 20)]);
-    for (hosted, len) in cases.filter(|_| can_run()) {
-        let (mut backend, address) = listening_backend(hosted);
+    let cases = [false, true]
+        .into_iter()
+        .flat_map(|on_runtime| [(on_runtime, 100), (on_runtime, 16 << 20)]);
+    for (on_runtime, len) in cases.filter(|_| can_run()) {
+        let (mut backend, address) = listening_backend(on_runtime);
         let ring = backend.as_fd().try_clone_to_owned().unwrap();
         let (mut client, conn) = connect(&mut backend, address);
         let mut expected = Vec::new();
@@ -138,8 +141,8 @@ fn send_to_a_full_socket_is_never_deferred() {
             assert!(backend.send(conn, vec![letter; len].into()).is_none());
             backend.wait(Some(Duration::ZERO)).unwrap();
             let outcome = await_event(&mut backend, |event| match event {
-                Event::Sent(_, output) => Some(Some(output)),
-                Event::Stalled(_) => Some(None),
+                IoEvent::Sent(_, output) => Some(Some(output)),
+                IoEvent::Stalled(_) => Some(None),
                 _ => None,
             });
             // A send that the kernel had kept for later would transmit these instead.
@@ -154,7 +157,7 @@ fn send_to_a_full_socket_is_never_deferred() {
             let mut received = vec![0; total];
             client.read_exact(&mut received).map(|()| received)
         });
-        await_event(&mut backend, |event| matches!(event, Event::Sent(..)).then_some(()));
+        await_event(&mut backend, |event| matches!(event, IoEvent::Sent(..)).then_some(()));
         assert!(reader.join().unwrap().unwrap() == expected);
     }
 }

@@ -51,11 +51,11 @@ pub(crate) fn warn_of_unused_settings(config: &Config) {
     }
 }
 
-/// `apply` gives settings to the backend. `hosted` says that the worker runs on tokio.
+/// `apply` gives settings to the backend. `on_runtime` says that the worker runs on tokio.
 pub(crate) fn enable(
     config: &Config,
     backend: Backend,
-    hosted: bool,
+    on_runtime: bool,
     apply: impl FnOnce(BusyPoll) -> io::Result<()>,
 ) -> Result<BusyPollStatus, ServerError> {
     let wanted = wanted(config);
@@ -64,7 +64,7 @@ pub(crate) fn enable(
     }
     let time = Duration::from_micros(wanted.micros.into());
     // epoll polls for the whole of this time, however short the timeout of the wait is.
-    let micros = if hosted { wanted.micros.min(SLICE_MICROS) } else { wanted.micros };
+    let micros = if on_runtime { wanted.micros.min(SLICE_MICROS) } else { wanted.micros };
     let error = match apply(BusyPoll { micros, ..wanted }) {
         Ok(()) => return Ok(BusyPollStatus { is_enabled: true, time, warning: None }),
         Err(error) => error,
@@ -74,7 +74,7 @@ pub(crate) fn enable(
         let message = format!("{setting} accepts at most 64 without CAP_NET_ADMIN");
         return Err(ServerError::config(message));
     }
-    let fallback = Fallback::choose(backend, hosted, has_short_waits(), read_sysctl());
+    let fallback = Fallback::choose(backend, on_runtime, has_short_waits(), read_sysctl());
     let warning = format!(
         "this kernel cannot busy-poll for one process on {backend} ({error}; it needs Linux 6.9): \
          {}",
@@ -98,12 +98,17 @@ enum Fallback {
 }
 
 impl Fallback {
-    fn choose(backend: Backend, hosted: bool, has_short_waits: bool, sysctl: Option<u32>) -> Self {
+    fn choose(
+        backend: Backend,
+        on_runtime: bool,
+        has_short_waits: bool,
+        sysctl: Option<u32>,
+    ) -> Self {
         match sysctl {
-            _ if hosted && !has_short_waits => Self::Impossible,
+            _ if on_runtime && !has_short_waits => Self::Impossible,
             _ if backend != Backend::Epoll => Self::NeedsEpoll,
             Some(0) => Self::NeedsSysctl,
-            Some(micros) if hosted && micros > SLICE_MICROS => Self::TooLong,
+            Some(micros) if on_runtime && micros > SLICE_MICROS => Self::TooLong,
             _ => Self::Sysctl(sysctl),
         }
     }

@@ -6,7 +6,7 @@ use crate::server::error::ServerError;
 use crate::server::listen::label::Role;
 use crate::sys::SuccessorProcess;
 
-pub(crate) enum Event {
+pub(crate) enum SupervisorEvent {
     /// A worker has built its router and its backend, and waits for leave to accept.
     Ready(Role, ReadyReport),
     /// The loop of the worker with this index has ended.
@@ -25,7 +25,7 @@ pub(crate) enum Event {
     /// SIGHUP or SIGUSR1 has arrived.
     ReopenFiles,
     /// SIGUSR2 has arrived.
-    Upgrade,
+    HandOver,
     /// The new process of an upgrade is ready, or has failed for this reason.
     Successor(Result<SuccessorProcess, String>),
 }

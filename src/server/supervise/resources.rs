@@ -6,25 +6,27 @@ use std::task::Waker;
 
 use socket2::Socket;
 
-use crate::backend::Listener;
+use crate::backend::ListenSocket;
 use crate::config::{Address, Config};
 use crate::message::TrustedProxies;
 use crate::metrics::WorkerMetrics;
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
-use crate::sys::Bell;
-use crate::worker::{Balancer, Control, Endpoint, Membership, Rescue, Reserve, Steered, Watched};
+use crate::sys::EventFd;
+use crate::worker::{
+    Balancer, BalancerHandle, Control, Rescue, Reserve, ServedAddress, Steered, Watched,
+};
 
 /// The resources of the workers that serve the addresses of one role.
 pub(crate) struct WorkerResources {
     /// The control channel of each worker.
     pub(crate) controls: Vec<Arc<Control>>,
     /// The transport settings of each address.
-    pub(crate) endpoints: Vec<Endpoint>,
+    pub(crate) addresses: Vec<ServedAddress>,
     /// The listeners of each worker.
-    listeners: Vec<Vec<Listener>>,
-    /// The balancer, and the bell of its rescuer.
-    balancing: Option<(Arc<Balancer<Socket>>, Arc<Bell>)>,
+    listeners: Vec<Vec<ListenSocket>>,
+    /// The balancer, and the eventfd of its rescuer.
+    balancing: Option<(Arc<Balancer<Socket>>, Arc<EventFd>)>,
 }
 
 impl WorkerResources {
@@ -40,22 +42,22 @@ impl WorkerResources {
         let controls = (0..workers).map(|_| Control::new()).collect::<io::Result<Vec<_>>>()?;
         let mut balancing = None;
         if config.balance && workers > 1 {
-            let bell = Arc::new(Bell::new()?);
-            let wakers = controls.iter().map(|it| Waker::from(Arc::clone(&it.bell))).collect();
+            let event_fd = Arc::new(EventFd::new()?);
+            let wakers = controls.iter().map(|it| Waker::from(Arc::clone(&it.event_fd))).collect();
             let limit = config.limits.max_connections;
-            let balancer = Balancer::new(wakers, Arc::clone(&bell).into(), limit);
-            balancing = Some((Arc::new(balancer), bell));
+            let balancer = Balancer::new(wakers, Arc::clone(&event_fd).into(), limit);
+            balancing = Some((Arc::new(balancer), event_fd));
         }
         let proxies = (!config.trusted_proxies.is_empty()).then(|| {
             let (sources, header) =
                 (config.trusted_proxies.clone(), config.client_ip_header.clone());
             Arc::new(TrustedProxies { sources, header })
         });
-        let mut endpoints = Vec::new();
+        let mut addresses = Vec::new();
         let mut listeners = vec![Vec::new(); workers];
         for (address, group) in groups.iter().enumerate() {
             let steered = steered.get(address).cloned().unwrap_or_default();
-            endpoints.push(Endpoint {
+            addresses.push(ServedAddress {
                 layers: group.layers.clone(),
                 steered,
                 address: if let Address::Ip(address) = group.address {
@@ -69,19 +71,19 @@ impl WorkerResources {
             let wakes_one = balancing.is_some() && group.listeners.len() < workers;
             for (worker, listeners) in listeners.iter_mut().enumerate() {
                 let sockets = group.sockets_of(worker, workers).cloned();
-                listeners.extend(sockets.map(|socket| Listener { socket, address, wakes_one }));
+                listeners.extend(sockets.map(|socket| ListenSocket { socket, address, wakes_one }));
             }
         }
-        Ok(Self { controls, endpoints, listeners, balancing })
+        Ok(Self { controls, addresses, listeners, balancing })
     }
 
-    pub(crate) fn listeners(&self, worker: usize) -> Vec<Listener> {
+    pub(crate) fn listeners(&self, worker: usize) -> Vec<ListenSocket> {
         self.listeners[worker].clone()
     }
 
-    pub(crate) fn membership(&self, worker: usize) -> Option<Membership<Socket>> {
+    pub(crate) fn balancer_handle(&self, worker: usize) -> Option<BalancerHandle<Socket>> {
         let (balancer, _) = self.balancing.as_ref()?;
-        Some(Membership::new(Arc::clone(balancer), worker))
+        Some(BalancerHandle::new(Arc::clone(balancer), worker))
     }
 
     /// What a rescuer needs, if connections are balanced.
@@ -90,18 +92,18 @@ impl WorkerResources {
         metrics: &[Arc<WorkerMetrics>],
         reserve: Option<Arc<Reserve>>,
     ) -> Option<Rescue> {
-        let (balancer, bell) = self.balancing?;
+        let (balancer, event_fd) = self.balancing?;
         let mut watched = Vec::<Watched>::new();
         for (owner, listeners) in self.listeners.into_iter().enumerate() {
             for listener in listeners {
                 let is_shared = |it: &Watched| Arc::ptr_eq(&it.listener.socket, &listener.socket);
                 if !watched.iter().any(is_shared) {
-                    let steered = self.endpoints[listener.address].steered.clone();
+                    let steered = self.addresses[listener.address].steered.clone();
                     watched.push(Watched { listener, owner, steered });
                 }
             }
         }
         let counters = metrics.iter().map(|metrics| Arc::clone(&metrics.counters)).collect();
-        Some(Rescue { balancer, bell, listeners: watched, counters, reserve })
+        Some(Rescue { balancer, event_fd, listeners: watched, counters, reserve })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
-use super::event::Event;
+use super::event::SupervisorEvent;
 use super::latch::Latch;
 
 /// Begins a server's shutdown, and tells when its drain has begun.
@@ -27,13 +27,13 @@ use super::latch::Latch;
 #[derive(Clone, Debug)]
 pub struct ShutdownHandle {
     /// `None` if the handle is detached.
-    supervisor: Option<Sender<Event>>,
+    supervisor: Option<Sender<SupervisorEvent>>,
     /// Each worker has its own, so that the streams of two workers share no lock.
     draining: Arc<Latch>,
 }
 
 impl ShutdownHandle {
-    pub(crate) fn new(supervisor: Sender<Event>) -> Self {
+    pub(crate) fn new(supervisor: Sender<SupervisorEvent>) -> Self {
         Self { supervisor: Some(supervisor), draining: Arc::default() }
     }
 
@@ -48,7 +48,7 @@ impl ShutdownHandle {
     pub fn shutdown(&self) {
         match &self.supervisor {
             // The send fails only if the server has ended already.
-            Some(supervisor) => _ = supervisor.send(Event::Shutdown),
+            Some(supervisor) => _ = supervisor.send(SupervisorEvent::Shutdown),
             None => self.announce_drain(),
         }
     }
@@ -86,7 +86,7 @@ impl ShutdownHandle {
     #[cfg(feature = "axum")]
     pub(in crate::server) fn stop(&self) {
         if let Some(supervisor) = &self.supervisor {
-            let _ = supervisor.send(Event::Stop);
+            let _ = supervisor.send(SupervisorEvent::Stop);
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::{Handle, Signals};
 
-use super::event::{Event, Signal};
+use super::event::{Signal, SupervisorEvent};
 use crate::config::Config;
 use crate::sys;
 
@@ -30,7 +30,7 @@ impl PendingSignals {
     pub(crate) fn forward(
         self,
         config: &Config,
-        events: Sender<Event>,
+        events: Sender<SupervisorEvent>,
     ) -> io::Result<Option<SignalForwarder>> {
         let Some(mut signals) = self.0 else { return Ok(None) };
         if config.handle_signals {
@@ -45,10 +45,10 @@ impl PendingSignals {
         let forward = move || {
             for signal in signals.forever() {
                 let event = match signal {
-                    SIGHUP | SIGUSR1 => Event::ReopenFiles,
-                    SIGUSR2 => Event::Upgrade,
-                    SIGINT => Event::Signal(Signal::Interrupt),
-                    _ => Event::Signal(Signal::Terminate),
+                    SIGHUP | SIGUSR1 => SupervisorEvent::ReopenFiles,
+                    SIGUSR2 => SupervisorEvent::HandOver,
+                    SIGINT => SupervisorEvent::Signal(Signal::Interrupt),
+                    _ => SupervisorEvent::Signal(Signal::Terminate),
                 };
                 if events.send(event).is_err() {
                     return;

@@ -56,7 +56,7 @@ impl StallDetector {
                     "worker {index} has not turned for {stalled:.1?}: a handler blocks it"
                 );
             }
-            worker.control.bell.ring();
+            worker.control.event_fd.notify();
         }
         let all_have_turned = self.progress.iter().all(|state| state.has_turned);
         if all_have_turned {

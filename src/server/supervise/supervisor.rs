@@ -9,7 +9,7 @@ use humantime::format_duration;
 use sd_notify::NotifyState;
 
 use super::admin::Health;
-use super::event::{Event, Signal};
+use super::event::{Signal, SupervisorEvent};
 use super::signals::{self, SignalForwarder};
 use super::stall_detector::StallDetector;
 use super::systemd::{Systemd, extend_timeout};
@@ -17,12 +17,12 @@ use super::threads::{ThreadState, WorkerThreads};
 use crate::config::Config;
 use crate::metrics::AccessLog;
 use crate::server::error::{ServerError, ServerErrorKind};
+use crate::server::handover::attempt::{HandoverAttempt, HandoverSetup};
+use crate::server::handover::claim::HandoverObstacle;
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
 use crate::server::listen::steering::SteeringDecision;
 use crate::server::summary::Summary;
-use crate::server::upgrade::attempt::{UpgradeAttempt, Upgrader};
-use crate::server::upgrade::claim::UpgradeObstacle;
 use crate::sys::SuccessorProcess;
 use crate::worker::{Order, Rescuer, Reserve};
 use crate::{logging, transport};
@@ -86,13 +86,13 @@ pub(crate) struct RunningServer {
     pub(crate) health: Arc<Health>,
     pub(crate) config: Arc<Config>,
     /// `None` if the server does not upgrade.
-    pub(crate) upgrader: Option<Upgrader>,
-    pub(crate) _obstacle: Option<UpgradeObstacle>,
+    pub(crate) handover_setup: Option<HandoverSetup>,
+    pub(crate) _obstacle: Option<HandoverObstacle>,
     pub(crate) summary: Summary,
     /// A decision for each of the groups that serve, in their order.
     pub(crate) steering: Vec<SteeringDecision>,
-    pub(crate) events: Sender<Event>,
-    pub(crate) inbox: Receiver<Event>,
+    pub(crate) events: Sender<SupervisorEvent>,
+    pub(crate) inbox: Receiver<SupervisorEvent>,
 }
 
 impl RunningServer {
@@ -103,7 +103,7 @@ impl RunningServer {
 }
 
 pub(crate) struct Supervisor {
-    upgrade: Option<UpgradeAttempt>,
+    attempt: Option<HandoverAttempt>,
     running: RunningServer,
     ownership: Ownership,
     stall_detector: Option<StallDetector>,
@@ -128,7 +128,7 @@ impl Supervisor {
         let has_reviews = running.steering.iter().any(SteeringDecision::depends_on_host);
 
         Self {
-            upgrade: None,
+            attempt: None,
             running,
             ownership: Ownership::Ours(systemd),
             stall_detector,
@@ -192,9 +192,9 @@ impl Supervisor {
         }
     }
 
-    fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: SupervisorEvent) {
         match event {
-            Event::Drained(role, index, result) => {
+            SupervisorEvent::Drained(role, index, result) => {
                 self.set_thread_state(role, index, ThreadState::Drained);
                 if let Err(error) = result {
                     self.fail(error);
@@ -203,16 +203,18 @@ impl Supervisor {
                     self.enter(Phase::Draining);
                 }
             }
-            Event::WorkDone => self.running.unfinished_work -= 1,
-            Event::Ended(role, index) => self.set_thread_state(role, index, ThreadState::Ended),
-            Event::Shutdown => self.begin_shutdown(),
+            SupervisorEvent::WorkDone => self.running.unfinished_work -= 1,
+            SupervisorEvent::Ended(role, index) => {
+                self.set_thread_state(role, index, ThreadState::Ended)
+            }
+            SupervisorEvent::Shutdown => self.begin_shutdown(),
             #[cfg(feature = "axum")]
-            Event::Stop => self.enter(Phase::Stopping),
-            Event::Signal(signal) => self.handle_signal(signal),
-            Event::ReopenFiles => self.reopen_files(),
-            Event::Upgrade => self.begin_upgrade(),
-            Event::Successor(result) => self.end_upgrade(result),
-            Event::Ready(..) => {}
+            SupervisorEvent::Stop => self.enter(Phase::Stopping),
+            SupervisorEvent::Signal(signal) => self.handle_signal(signal),
+            SupervisorEvent::ReopenFiles => self.reopen_files(),
+            SupervisorEvent::HandOver => self.begin_handover(),
+            SupervisorEvent::Successor(result) => self.end_handover(result),
+            SupervisorEvent::Ready(..) => {}
         }
     }
 
@@ -322,7 +324,7 @@ impl Supervisor {
 
     /// Waits for the next event, and meanwhile checks for stalls and reviews steering. `None` means
     /// that the phase is over.
-    fn next_event(&mut self) -> Option<Event> {
+    fn next_event(&mut self) -> Option<SupervisorEvent> {
         loop {
             let now = Instant::now();
             if let Some(stall_detector) =
@@ -339,12 +341,12 @@ impl Supervisor {
                 self.review_steering();
                 continue;
             }
-            let upgrader =
-                self.running.upgrader.as_ref().filter(|_| self.phase == Phase::HandedOver);
-            if upgrader.is_some_and(|upgrader| upgrader.stop_notice.is_given()) {
-                return Some(Event::Shutdown);
+            let handover_setup =
+                self.running.handover_setup.as_ref().filter(|_| self.phase == Phase::HandedOver);
+            if handover_setup.is_some_and(|handover_setup| handover_setup.stop_notice.is_given()) {
+                return Some(SupervisorEvent::Shutdown);
             }
-            let next_look = upgrader.map(|_| now + STOP_NOTICE_INTERVAL);
+            let next_look = handover_setup.map(|_| now + STOP_NOTICE_INTERVAL);
             let next_check = self.stall_detector.as_ref().map(|it| it.next);
             let wake = [self.deadline, next_check, next_look, self.next_review];
             let wake = wake.into_iter().flatten().min();
@@ -357,7 +359,7 @@ impl Supervisor {
 
     fn review_steering(&mut self) {
         // A successor shares the listeners, and attaches a program of its own to them.
-        if self.phase == Phase::Serving && self.upgrade.is_none() {
+        if self.phase == Phase::Serving && self.attempt.is_none() {
             let RunningServer { groups, steering, .. } = &mut self.running;
             let served = groups.iter().filter(|group| group.role == Role::Serve);
             let mut has_changed = false;
@@ -417,52 +419,52 @@ impl Supervisor {
             self.running.workers.order(order);
             // A failure here is no reason to cut off the transfers of earlier processes.
             let is_stop = !self.has_handed_over() && self.error.is_none();
-            if let Some(upgrader) = self.running.upgrader.as_ref().filter(|_| is_stop) {
-                upgrader.stop_notice.give();
+            if let Some(handover_setup) = self.running.handover_setup.as_ref().filter(|_| is_stop) {
+                handover_setup.stop_notice.give();
             }
         }
-        if self.upgrade.take().is_some() {
+        if self.attempt.take().is_some() {
             logging::warn!("the upgrade is called off, since the server is stopping");
         }
     }
 
-    fn begin_upgrade(&mut self) {
-        if self.phase != Phase::Serving || self.upgrade.is_some() {
-            let why = if self.upgrade.is_some() {
+    fn begin_handover(&mut self) {
+        if self.phase != Phase::Serving || self.attempt.is_some() {
+            let why = if self.attempt.is_some() {
                 "an upgrade is under way"
             } else {
                 "this process is ending"
             };
             return logging::warn!("SIGUSR2 is ignored: {why}");
         }
-        let RunningServer { upgrader, groups, events, config, reserve, .. } = &self.running;
-        let Some(upgrader) = upgrader else { return };
+        let RunningServer { handover_setup, groups, events, config, reserve, .. } = &self.running;
+        let Some(handover_setup) = handover_setup else { return };
         let time = config.upgrade_timeout;
-        let status = format!("upgrading to {:?}", upgrader.program);
+        let status = format!("upgrading to {:?}", handover_setup.program);
         logging::info!("{status}");
         let mut states = vec![NotifyState::Reloading, extend_timeout(time)];
         states.extend(NotifyState::monotonic_usec_now());
         self.report(&states, &status);
         let events = events.clone();
-        let on_end = move |result| _ = events.send(Event::Successor(result));
-        match UpgradeAttempt::begin(upgrader, groups, time, on_end, reserve.as_deref()) {
-            Ok(upgrade) => self.upgrade = Some(upgrade),
-            Err(why) => self.report_failed_upgrade(&why),
+        let on_end = move |result| _ = events.send(SupervisorEvent::Successor(result));
+        match HandoverAttempt::begin(handover_setup, groups, time, on_end, reserve.as_deref()) {
+            Ok(attempt) => self.attempt = Some(attempt),
+            Err(why) => self.report_failed_handover(&why),
         }
     }
 
-    fn end_upgrade(&mut self, result: Result<SuccessorProcess, String>) {
-        let Some(upgrade) = self.upgrade.take() else { return };
+    fn end_handover(&mut self, result: Result<SuccessorProcess, String>) {
+        let Some(attempt) = self.attempt.take() else { return };
         let successor = match result {
             Ok(successor) => successor,
-            Err(why) => return self.report_failed_upgrade(&why),
+            Err(why) => return self.report_failed_handover(&why),
         };
         let pid = successor.id();
         successor.release();
         // systemd hears only the main process, so this has to be queued before the new one speaks.
         self.report(&[NotifyState::MainPid(pid), NotifyState::Ready], &self.running.status());
-        if let Err(error) = upgrade.commit() {
-            return self.report_failed_upgrade(&format!(
+        if let Err(error) = attempt.commit() {
+            return self.report_failed_handover(&format!(
                 "the new process {pid} died as it took over: {error}"
             ));
         }
@@ -476,7 +478,7 @@ impl Supervisor {
     }
 
     /// Logs a failed upgrade. deploy/corelane-reload reads the status line, and fails with it.
-    fn report_failed_upgrade(&self, why: &str) {
+    fn report_failed_handover(&self, why: &str) {
         let status = format!("upgrade failed: {why}; the old process serves on");
         logging::error!("{status}");
         self.report(&[NotifyState::Ready], &status);

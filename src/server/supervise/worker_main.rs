@@ -10,7 +10,7 @@ use std::time::Duration;
 use socket2::Socket;
 
 use super::busy_poll::{self, BusyPollStatus};
-use super::event::{Event, ReadyReport};
+use super::event::{ReadyReport, SupervisorEvent};
 use super::gate::{Gate, Runtime};
 use super::shutdown_handle::ShutdownHandle;
 use crate::backend::{self, EpollBackend, Setup, UringBackend};
@@ -22,7 +22,7 @@ use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::label::Role;
 use crate::service::Service;
 use crate::sys::{self, Time};
-use crate::worker::{self, Control, Membership, Options, Resources};
+use crate::worker::{self, BalancerHandle, Control, Options, Resources};
 
 /// The worker that a router is built for.
 #[derive(Clone, Debug)]
@@ -95,7 +95,7 @@ pub(crate) struct WorkerSpec {
     pub(crate) config: Arc<Config>,
     pub(crate) setup: Setup,
     pub(crate) options: Options,
-    pub(crate) membership: Option<Membership<Socket>>,
+    pub(crate) balancer_handle: Option<BalancerHandle<Socket>>,
     /// Whether the worker belongs to `corelane::serve`.
     pub(crate) is_embedded: bool,
     pub(crate) control: Arc<Control>,
@@ -103,7 +103,7 @@ pub(crate) struct WorkerSpec {
     /// The CPUs of the whole process.
     #[cfg(feature = "tokio")]
     pub(crate) allowed_cpus: Vec<usize>,
-    pub(crate) events: Sender<Event>,
+    pub(crate) events: Sender<SupervisorEvent>,
 }
 
 impl WorkerSpec {
@@ -117,12 +117,12 @@ impl WorkerSpec {
         let mut runtime = None;
         let result = catch_unwind(AssertUnwindSafe(|| self.prepare_and_serve(&mut runtime, gates)))
             .unwrap_or_else(|payload| Err(panicked(&name, payload)));
-        let _ = events.send(Event::Drained(role, index, result));
+        let _ = events.send(SupervisorEvent::Drained(role, index, result));
         if let Some(runtime) = runtime {
             let time_left = gates.end.wait(Some(&runtime));
             shut_down(runtime, grace.min(time_left));
         }
-        let _ = events.send(Event::Ended(role, index));
+        let _ = events.send(SupervisorEvent::Ended(role, index));
     }
 
     fn name(&self) -> String {
@@ -153,8 +153,8 @@ impl WorkerSpec {
             self.schedule(shutdown_work, runtime, gates);
         }
         let resources = Resources::new(routes, self.build_service());
-        let (runtime, hosted) = (runtime.as_ref(), runtime.is_some());
-        self.setup.hosted = hosted;
+        let (runtime, on_runtime) = (runtime.as_ref(), runtime.is_some());
+        self.setup.on_runtime = on_runtime;
 
         let report = |backend, warnings, polling: &_| {
             ReadyReport::new(backend, warnings, polling, has_shutdown_work)
@@ -167,7 +167,8 @@ impl WorkerSpec {
                         warnings.push("io_uring has no busy-poll budget, so it is ignored".into());
                     }
                     let apply = |settings| backend.busy_poll(settings);
-                    let polling = busy_poll::enable(&self.config, Backend::IoUring, hosted, apply)?;
+                    let polling =
+                        busy_poll::enable(&self.config, Backend::IoUring, on_runtime, apply)?;
                     let report = report(Backend::IoUring, warnings, &polling);
                     return self.serve(backend, resources, runtime, report, &polling, gates);
                 }
@@ -189,7 +190,7 @@ impl WorkerSpec {
             ServerError::caused_by(ServerErrorKind::Backend, "cannot set up epoll", error)
         })?;
         let apply = |settings| backend.busy_poll(settings);
-        let polling = busy_poll::enable(&self.config, Backend::Epoll, hosted, apply)?;
+        let polling = busy_poll::enable(&self.config, Backend::Epoll, on_runtime, apply)?;
         let report = report(Backend::Epoll, warnings, &polling);
         self.serve(backend, resources, runtime, report, &polling, gates)
     }
@@ -218,7 +219,7 @@ impl WorkerSpec {
                 // A panic ends only its own task, and the panic hook has reported it.
                 let _ = tokio::task::spawn_local(piece).await;
             }
-            let _ = events.send(Event::WorkDone);
+            let _ = events.send(SupervisorEvent::WorkDone);
         });
     }
 
@@ -251,8 +252,8 @@ impl WorkerSpec {
         service.cancel_on_close = self.config.cancel_on_close;
         service.observer = self.metrics.observer();
         service.http2 = cfg!(feature = "http2") && self.config.http2;
-        for endpoint in &mut self.options.endpoints {
-            endpoint.layers.offer(service.http2);
+        for address in &mut self.options.addresses {
+            address.layers.offer(service.http2);
         }
         service
     }
@@ -270,7 +271,7 @@ impl WorkerSpec {
     #[cfg_attr(not(feature = "tokio"), expect(unused_variables))]
     fn serve(
         self,
-        backend: impl backend::Backend<Socket = Socket> + AsFd + 'static,
+        backend: impl backend::IoBackend<Socket = Socket> + AsFd + 'static,
         resources: Resources,
         runtime: Option<&Runtime>,
         report: ReadyReport,
@@ -279,7 +280,7 @@ impl WorkerSpec {
     ) -> Result<(), ServerError> {
         let name = self.name();
         self.metrics.register_thread(report.backend.to_string(), self.worker.cpu);
-        let Self { role, setup, options, membership, control, events, .. } = self;
+        let Self { role, setup, options, balancer_handle, control, events, .. } = self;
         // The backend must hold the last reference to the listeners, so that a drain closes them.
         drop(setup);
         let failed = |error| {
@@ -289,12 +290,13 @@ impl WorkerSpec {
         let copy = |runtime| Ok((runtime, backend.as_fd().try_clone_to_owned()?));
         let host = runtime.map(copy).transpose().map_err(failed)?;
         // No connection is taken before all workers are ready, or a failed start would lose it.
-        if events.send(Event::Ready(role, report)).is_err()
+        if events.send(SupervisorEvent::Ready(role, report)).is_err()
             || gates.start.wait(runtime) == StartOutcome::GiveUp
         {
             return Ok(());
         }
-        let mut worker = worker::Worker::new(backend, resources, options, membership, control);
+        let mut worker =
+            worker::EventLoop::new(backend, resources, options, balancer_handle, control);
         let result = match host {
             #[cfg(feature = "tokio")]
             Some((runtime, descriptor)) => {

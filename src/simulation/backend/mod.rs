@@ -1,7 +1,7 @@
 //! A backend on a virtual clock, whose every choice comes from a seed.
 //!
-//! It takes each liberty that [`Backend`] allows, and panics when the worker takes one that it
-//! does not. It never sleeps: its owner asks [`flush`](Backend::flush) whether a turn is due, and
+//! It takes each liberty that [`IoBackend`] allows, and panics when the worker takes one that it
+//! does not. It never sleeps: its owner asks [`flush`](IoBackend::flush) whether a turn is due, and
 //! moves the clock when none is.
 
 mod network;
@@ -16,7 +16,7 @@ use fastrand::Rng;
 pub(crate) use network::Network;
 pub(crate) use wire::{Closure, Path, Progress, Transfer, Wire};
 
-use crate::backend::{Arrival, Backend, ConnId, Event, NewSocket, Table};
+use crate::backend::{Accepted, ConnId, IoBackend, IoEvent, NewSocket, Table};
 use crate::buffer::Output;
 use crate::sys::Time;
 
@@ -43,7 +43,7 @@ struct Sending {
     has_stalled: bool,
 }
 
-struct Conn {
+struct SocketState {
     wire: usize,
     sending: Option<Sending>,
     reading: bool,
@@ -65,7 +65,7 @@ pub(crate) struct SimBackend {
     listener: usize,
     kernel: Kernel,
     rng: Rng,
-    conns: Table<Conn>,
+    conns: Table<SocketState>,
     open: Vec<ConnId>,
     batch: Vec<Ready>,
     buffers_left: usize,
@@ -133,7 +133,7 @@ impl SimBackend {
     }
 
     #[track_caller]
-    fn parts(&mut self, conn: ConnId) -> (&mut Conn, RefMut<'_, Wire>) {
+    fn parts(&mut self, conn: ConnId) -> (&mut SocketState, RefMut<'_, Wire>) {
         let state = self.conns.get_mut(conn).expect("the worker uses a connection that it closed");
         let wire = RefMut::map(self.network.borrow_mut(), |network| &mut network.wires[state.wire]);
         (state, wire)
@@ -142,7 +142,9 @@ impl SimBackend {
     /// Gives the socket what it takes of the send under way.
     fn push(&mut self, conn: ConnId) {
         let now = self.now();
-        let (Conn { sending: Some(sending), .. }, mut wire) = self.parts(conn) else { return };
+        let (SocketState { sending: Some(sending), .. }, mut wire) = self.parts(conn) else {
+            return;
+        };
         let has_to_wait = sending.has_stalled && !wire.is_writable();
         if sending.offset == sending.output.len() || has_to_wait || wire.is_broken() {
             return;
@@ -191,7 +193,7 @@ impl SimBackend {
         self.batch.len() > unannounced
     }
 
-    fn on_input(&mut self, conn: ConnId) -> Option<Event> {
+    fn on_input(&mut self, conn: ConnId) -> Option<IoEvent> {
         let state = self.conns.get_mut(conn).filter(|it| it.reading || it.stragglers > 0)?;
         self.buffers_left = self.buffers_left.checked_sub(1)?;
         state.stragglers = state.stragglers.saturating_sub(1);
@@ -204,26 +206,26 @@ impl SimBackend {
             self.received.extend_from_slice(wire.deliver(most, now));
             drop(network);
             self.trace(conn, format_args!("received {:.200}", text(&self.received)));
-            Some(Event::Received(conn))
+            Some(IoEvent::Received(conn))
         } else if wire.half_closed && wire.ended == Time::NEVER {
             wire.ended = now;
             drop(network);
             self.trace(conn, format_args!("ended"));
-            Some(Event::Ended(conn))
+            Some(IoEvent::Ended(conn))
         } else {
             None
         }
     }
 
-    fn on_output(&mut self, conn: ConnId) -> Option<Event> {
+    fn on_output(&mut self, conn: ConnId) -> Option<IoEvent> {
         let slot = &mut self.conns.get_mut(conn)?.sending;
         if let Some(sending) = slot.take_if(|it| it.offset == it.output.len()) {
             self.trace(conn, format_args!("sent"));
-            return Some(Event::Sent(conn, sending.output));
+            return Some(IoEvent::Sent(conn, sending.output));
         }
         slot.as_mut()?.fell_short = false;
         self.trace(conn, format_args!("stalled"));
-        Some(Event::Stalled(conn))
+        Some(IoEvent::Stalled(conn))
     }
 }
 
@@ -245,7 +247,7 @@ impl NewSocket for SimSocket {
     }
 }
 
-impl Backend for SimBackend {
+impl IoBackend for SimBackend {
     type Socket = SimSocket;
 
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
@@ -270,14 +272,14 @@ impl Backend for SimBackend {
         Ok(has_events || self.alarm <= self.now())
     }
 
-    fn next(&mut self) -> Option<Event> {
+    fn next(&mut self) -> Option<IoEvent> {
         self.received.clear();
         loop {
             let event = match self.batch.pop()? {
-                Ready::Listener => self.accepting.then_some(Event::Incoming(0)),
+                Ready::Listener => self.accepting.then_some(IoEvent::Incoming(0)),
                 Ready::Input(conn) => self.on_input(conn),
                 Ready::Output(conn) => self.on_output(conn),
-                Ready::Broken(conn) => self.conns.get(conn).map(|_| Event::Failed(conn)),
+                Ready::Broken(conn) => self.conns.get(conn).map(|_| IoEvent::Failed(conn)),
             };
             if event.is_some() {
                 self.empty_turns = 0;
@@ -354,13 +356,14 @@ impl Backend for SimBackend {
         self.open.retain(|open| *open != conn);
     }
 
-    fn accept(&mut self, _: usize) -> io::Result<Option<Arrival<SimSocket>>> {
+    fn accept(&mut self, _: usize) -> io::Result<Option<Accepted<SimSocket>>> {
         let wire = self.network.borrow_mut().accept(self.listener, self.worker)?;
-        Ok(wire.map(|wire| Arrival { socket: SimSocket(wire), address: 0, peer: None }))
+        Ok(wire.map(|wire| Accepted { socket: SimSocket(wire), address: 0, peer: None }))
     }
 
     fn adopt(&mut self, SimSocket(wire): SimSocket) -> io::Result<ConnId> {
-        let conn = self.conns.insert(Conn { wire, sending: None, reading: true, stragglers: 0 });
+        let conn =
+            self.conns.insert(SocketState { wire, sending: None, reading: true, stragglers: 0 });
         self.open.push(conn);
         self.trace(conn, format_args!("adopted in slot {}", conn.index()));
         let now = self.now();

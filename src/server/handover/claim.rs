@@ -5,15 +5,15 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::server::error::ServerError;
 
-static IS_UPGRADE_CLAIMED: AtomicBool = AtomicBool::new(false);
+static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
 static OBSTACLES: AtomicUsize = AtomicUsize::new(0);
 
 /// The right to upgrade the process, which one server has at a time.
-pub(crate) struct UpgradeClaim(());
+pub(crate) struct HandoverClaim(());
 
-impl UpgradeClaim {
+impl HandoverClaim {
     pub(crate) fn take() -> Result<Self, ServerError> {
-        if IS_UPGRADE_CLAIMED.swap(true, SeqCst) {
+        if IS_CLAIMED.swap(true, SeqCst) {
             return Err(ServerError::config(
                 "another server of this process upgrades on a signal, and only one can hand over \
                  its listeners: give one server all the addresses, with a call of `listen` for \
@@ -24,17 +24,17 @@ impl UpgradeClaim {
     }
 }
 
-impl Drop for UpgradeClaim {
+impl Drop for HandoverClaim {
     fn drop(&mut self) {
-        IS_UPGRADE_CLAIMED.store(false, SeqCst);
+        IS_CLAIMED.store(false, SeqCst);
     }
 }
 
 /// Stands for a server that does not hand over, and holds an address that a successor would need.
 /// That successor would take over the upgrading server, and then fail to start this one.
-pub(crate) struct UpgradeObstacle(());
+pub(crate) struct HandoverObstacle(());
 
-impl UpgradeObstacle {
+impl HandoverObstacle {
     pub(crate) fn new() -> Self {
         OBSTACLES.fetch_add(1, SeqCst);
         Self(())
@@ -45,7 +45,7 @@ impl UpgradeObstacle {
     }
 }
 
-impl Drop for UpgradeObstacle {
+impl Drop for HandoverObstacle {
     fn drop(&mut self) {
         OBSTACLES.fetch_sub(1, SeqCst);
     }

@@ -3,19 +3,19 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use crate::sys::{Bell, queues};
+use crate::sys::{EventFd, queues};
 
 /// An eventfd that each process hands to its successor. Nobody reads it, so all of them see it
 /// once it is given, however many between them have ended.
-pub(crate) struct StopNotice(Bell);
+pub(crate) struct StopNotice(EventFd);
 
 impl StopNotice {
     pub(crate) fn new() -> io::Result<Self> {
-        Bell::new().map(Self)
+        EventFd::new().map(Self)
     }
 
     pub(crate) fn give(&self) {
-        self.0.ring();
+        self.0.notify();
     }
 
     pub(crate) fn is_given(&self) -> bool {

@@ -2,5 +2,5 @@
 
 pub(super) mod attempt;
 pub(super) mod claim;
-pub(super) mod handover;
+pub(super) mod protocol;
 pub(super) mod stop_notice;

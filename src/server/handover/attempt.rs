@@ -13,8 +13,8 @@ use std::{env, fs, io};
 
 use socket2::{Domain, Socket, Type};
 
-use super::claim::{UpgradeClaim, UpgradeObstacle};
-use super::handover::{self, HandoverError};
+use super::claim::{HandoverClaim, HandoverObstacle};
+use super::protocol::{self, HandoverError};
 use super::stop_notice::StopNotice;
 use crate::config::HANDOVER_VARIABLE;
 use crate::server::listen::group::{LabeledSocket, ListenerGroup};
@@ -25,15 +25,15 @@ use crate::worker::Reserve;
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 /// What a server needs in order to upgrade.
-pub(crate) struct Upgrader {
+pub(crate) struct HandoverSetup {
     pub(crate) program: PathBuf,
     pub(crate) stop_notice: Arc<StopNotice>,
-    _claim: UpgradeClaim,
+    _claim: HandoverClaim,
 }
 
-impl Upgrader {
+impl HandoverSetup {
     /// `stop_notice` is that of the predecessor, if there is one.
-    pub(crate) fn new(claim: UpgradeClaim, stop_notice: Option<StopNotice>) -> io::Result<Self> {
+    pub(crate) fn new(claim: HandoverClaim, stop_notice: Option<StopNotice>) -> io::Result<Self> {
         let stop_notice = Arc::new(stop_notice.map_or_else(StopNotice::new, Ok)?);
         Ok(Self { program: program()?, stop_notice, _claim: claim })
     }
@@ -52,15 +52,15 @@ fn program() -> io::Result<PathBuf> {
 }
 
 /// An upgrade that is under way. Dropping it calls the upgrade off.
-pub(crate) struct UpgradeAttempt {
+pub(crate) struct HandoverAttempt {
     channel: Arc<Socket>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl UpgradeAttempt {
+impl HandoverAttempt {
     /// Starts the successor. Another thread calls `on_end` when it is ready or has failed.
     pub(crate) fn begin(
-        Upgrader { program, stop_notice, .. }: &Upgrader,
+        HandoverSetup { program, stop_notice, .. }: &HandoverSetup,
         groups: &[ListenerGroup],
         time: Duration,
         on_end: impl FnOnce(Result<SuccessorProcess, String>) + Send + 'static,
@@ -72,7 +72,7 @@ impl UpgradeAttempt {
                 .into());
         }
         crate::transport::check_certificates_for_upgrade()?;
-        if UpgradeObstacle::exists() {
+        if HandoverObstacle::exists() {
             return Err("another server of this process holds an address that the new process \
                         could not bind, so restart instead, or give one server all the addresses"
                 .into());
@@ -88,13 +88,13 @@ impl UpgradeAttempt {
         };
         let begin = || {
             let (ours, successor) = match reserve {
-                Some(reserve) => reserve.lend_to_upgrade(spawn)?,
+                Some(reserve) => reserve.lend_to_handover(spawn)?,
                 None => spawn()?,
             };
             let channel = Arc::new(ours);
             let ours = Arc::clone(&channel);
             let thread = thread::Builder::new().name("corelane-trial".into()).spawn(move || {
-                let offered = handover::offer(&ours, &listeners, &stop_notice, time);
+                let offered = protocol::offer(&ours, &listeners, &stop_notice, time);
                 drop(listeners);
                 on_end(accept_or_explain(successor, offered, time));
             })?;
@@ -105,11 +105,11 @@ impl UpgradeAttempt {
 
     /// Tells the successor to serve.
     pub(crate) fn commit(self) -> io::Result<()> {
-        handover::commit(&self.channel)
+        protocol::commit(&self.channel)
     }
 }
 
-impl Drop for UpgradeAttempt {
+impl Drop for HandoverAttempt {
     fn drop(&mut self) {
         let _ = self.channel.shutdown(Shutdown::Both);
         if let Some(thread) = self.thread.take() {
@@ -122,7 +122,7 @@ fn command(program: &Path, channel: &Socket) -> io::Result<Command> {
     let mut command = Command::new(program);
     let mut arguments = env::args_os();
     command.arg0(arguments.next().unwrap_or_else(|| program.into())).args(arguments);
-    command.env(HANDOVER_VARIABLE, handover::describe(channel)?);
+    command.env(HANDOVER_VARIABLE, protocol::describe(channel)?);
     // These variables apply to this process alone. Without WATCHDOG_PID, the successor feeds the
     // watchdog too.
     for name in ["LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES", "WATCHDOG_PID"] {

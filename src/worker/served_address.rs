@@ -9,7 +9,7 @@ use crate::message::{ConnectionDetails, ConnectionInfo, TrustedProxies};
 use crate::transport::Layers;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Endpoint {
+pub(crate) struct ServedAddress {
     pub(crate) layers: Layers,
     pub(crate) steered: Steered,
     /// What the listeners are bound to, unless they are Unix sockets.
@@ -19,7 +19,7 @@ pub(crate) struct Endpoint {
     pub(crate) last_details: Option<Arc<ConnectionDetails>>,
 }
 
-impl Endpoint {
+impl ServedAddress {
     /// Describes a new connection. The kernel is asked only for what the address does not say.
     pub(super) fn describe(
         &mut self,
