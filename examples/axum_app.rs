@@ -41,8 +41,7 @@ async fn write_note(State(notes): State<Notes>, Path(id): Path<u8>, text: String
 fn main() -> Result<(), ServerError> {
     env_logger::Builder::new().parse_filters(&corelane::log_filter()?).init();
 
-    // As in `axum::serve`, this makes each handler's service once, and not for every request.
-    let app = app().with_state(());
+    let app = app();
     Server::from_env()?
         .handle_signals()
         .upgrade_on_signal()

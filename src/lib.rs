@@ -42,16 +42,26 @@
 //! on tokio 1, and a tower service gets the `OnUpgrade` of hyper 1.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
+// A build that lacks a feature still compiles the plumbing for it. The full build finds dead code.
+#![cfg_attr(
+    not(all(
+        feature = "axum",
+        feature = "brotli",
+        feature = "cli",
+        feature = "grpc",
+        feature = "gzip",
+        feature = "tls",
+        feature = "websocket",
+        feature = "zstd"
+    )),
+    allow(dead_code, unused_imports)
+)]
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("corelane runs only on Linux, on x86-64 and aarch64");
 
 mod backend;
 mod buffer;
-#[cfg_attr(
-    not(any(feature = "brotli", feature = "files", feature = "gzip", feature = "zstd")),
-    allow(dead_code)
-)]
 mod compression;
 mod config;
 #[cfg(feature = "files")]
@@ -62,6 +72,7 @@ mod json;
 mod logging;
 mod message;
 mod metrics;
+mod middleware;
 mod proto;
 mod router;
 #[cfg(feature = "tokio")]
@@ -82,18 +93,11 @@ mod worker;
 pub use bytes::Bytes;
 #[cfg(feature = "files")]
 pub use files::Files;
-#[cfg(feature = "tokio")]
-pub use handler::{AsyncHandler, Body, RequestBody, RequestExt, response};
 pub use handler::{BoxError, Error, InlineHandler, Reply, Request, Sent};
 pub use http::{self, Method, StatusCode};
-#[cfg(feature = "tokio")]
-pub use http_body;
-#[cfg(feature = "tokio")]
-pub use message::BodyError;
 pub use message::{ConnectionInfo, PeerCredentials};
-#[cfg(feature = "tokio")]
-pub use router::AsyncNext;
-pub use router::{InlineMiddleware, Next, Router};
+pub use middleware::{InlineMiddleware, Next};
+pub use router::Router;
 pub use server::api::*;
 pub use service::Limits;
 pub use testing::{TestBody, TestClient};
@@ -101,6 +105,13 @@ pub use testing::{TestBody, TestClient};
 pub use tower::{RouteBody, RouteService};
 #[cfg(feature = "tls")]
 pub use transport::Tls;
+#[cfg(feature = "tokio")]
+pub use {
+    handler::{AsyncHandler, Body, RequestBody, RequestExt, response},
+    http_body,
+    message::BodyError,
+    middleware::AsyncNext,
+};
 
 /// Internals for the tests, the benchmarks, the fuzz targets and the command. Nothing here is stable.
 #[doc(hidden)]

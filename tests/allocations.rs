@@ -86,6 +86,39 @@ on_both_backends!(
     }
 );
 
+/// The allocations of one request for `path`, once the buffers have their size.
+#[cfg(feature = "tower")]
+fn allocations_of(client: &mut Client, path: &str) -> u64 {
+    let mut after = |requests| {
+        (0..requests).for_each(|_| assert_eq!(client.get(path).status, 200));
+        client.get("/allocations").text().parse::<u64>().unwrap()
+    };
+    let warm = after(200);
+    (after(100) - warm) / 100
+}
+
+#[cfg(feature = "tower")]
+on_both_backends!(
+    fn an_async_request_allocates_little_and_an_inline_one_no_more(backend: Backend) {
+        let both = || {
+            Router::new()
+                .get("/inline", |_req, reply| reply.json(&Message { message: "hi" }))
+                .get_async("/async", async |_req| {
+                    corelane::response::json(&Message { message: "hi" })
+                })
+        };
+        let layered = move || {
+            let layer = tower::layer::util::Identity::new();
+            router().merge(both()).nest("/layered", both().layer(layer))
+        };
+        let server = common::start(common::server(backend), layered);
+        let client = &mut Client::connect(server.local_addr());
+        let counts =
+            ["/async", "/layered/inline", "/layered/async"].map(|it| allocations_of(client, it));
+        assert!(counts[0] <= 7 && counts[1] <= counts[2], "{counts:?}");
+    }
+);
+
 #[cfg(feature = "websocket")]
 on_both_backends!(
     fn an_inline_websocket_message_allocates_nothing(backend: Backend) {

@@ -22,6 +22,15 @@ impl BodyChunk {
             Self::File(file) => file.len,
         }
     }
+
+    /// The bytes of a chunk that was made for a taker without use for a file.
+    #[inline]
+    pub(crate) fn into_bytes(self) -> Bytes {
+        match self {
+            Self::Memory(bytes) => bytes,
+            Self::File(_) => unreachable!("no file was asked for"),
+        }
+    }
 }
 
 /// Bytes of a file that are in the page cache, so that sending them does not wait for the disk.

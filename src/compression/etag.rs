@@ -4,7 +4,7 @@
 //! only `"v1"`, so the suffix is taken off again when a client sends the tag back.
 
 use http::header::{IF_MATCH, IF_NONE_MATCH};
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::{HeaderName, Method};
 
 use super::codings::CODINGS;
 use crate::message::{RequestHead, ResponseCoding, joined};
@@ -87,18 +87,9 @@ impl OriginalTags {
         (!original.headers.is_empty()).then_some(original)
     }
 
-    /// A copy of the head with these tags, for an inline handler.
+    /// A copy of the head with these tags.
     pub(crate) fn apply_to_head(&self, head: &RequestHead, raw: &[u8]) -> (RequestHead, Vec<u8>) {
         let replacements = self.headers.iter().map(|(name, value)| (name.as_ref(), &value[..]));
         head.with_headers(raw, replacements)
-    }
-
-    /// Puts these tags into the headers of an async handler's request.
-    pub(crate) fn apply_to_map(&self, headers: &mut HeaderMap) {
-        for (name, value) in &self.headers {
-            if let Ok(value) = HeaderValue::from_bytes(value) {
-                headers.insert(name, value);
-            }
-        }
     }
 }

@@ -17,11 +17,9 @@ mod stream;
 #[cfg(feature = "zstd")]
 mod zstd;
 
-#[cfg(feature = "files")]
 pub(crate) use codings::CODINGS;
 pub(crate) use codings::{STEP, compress};
 pub(crate) use etag::OriginalTags;
-#[cfg(feature = "files")]
 pub(crate) use policy::{MIN_LEN, forbids_transform, is_compressible};
 pub(crate) use policy::{coding_for, mark_compressed, negotiate};
 pub(crate) use stream::CompressedBody;

@@ -216,7 +216,6 @@ impl Limits {
     }
 
     /// The body limit, if the program or a variable gave one. No limit is `u64::MAX`.
-    #[allow(dead_code)]
     pub(crate) fn given_max_body(&self) -> Option<u64> {
         (!self.sources.max_body.is_default()).then_some(self.max_body as u64)
     }

@@ -189,11 +189,8 @@ impl Files {
             options.compressed = None;
         }
         let site = Rc::new(Site::new(options));
-        let mut router = Router::new();
-        // Each cache miss makes an async handler of its own. This unused one tells the worker that
-        // it needs tokio.
-        router.async_handler(async |_req| std::future::pending().await);
-        let mut router = router.fallback(move |req, reply| site.serve(req, reply));
+        let mut router =
+            Router::new().fallback(move |req, reply| site.serve(req, reply)).needing_runtime();
         if compresses {
             router = router.compress();
         }

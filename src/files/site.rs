@@ -87,7 +87,7 @@ impl Site {
         let site = Rc::clone(self);
         let name = name.map(Rc::<[u8]>::from);
         let miss = move |req| Box::pin(Rc::clone(&site).miss(name.clone(), can_sendfile, req)) as _;
-        reply.pass(&AsyncHandler(Rc::new(miss)))
+        reply.pass(&AsyncHandler::of_futures(miss))
     }
 
     fn shows(&self, name: &[u8]) -> bool {

@@ -1,21 +1,14 @@
-//! Async handlers, held as boxed futures, and the owned request that they take.
+//! Async handlers, held as makers of boxed futures.
 
-use std::borrow::Cow;
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::rc::Rc;
-use std::str::FromStr;
 
 use http::Response;
-use serde::Deserialize;
 
 use super::body::Body;
 use super::error::Error;
-use super::origin::Origin;
-use super::parse;
 use super::request_body::RequestBody;
-use crate::message::ConnectionInfo;
 
 /// A response in the making.
 pub(crate) type ResponseFuture = Pin<Box<dyn Future<Output = Result<Response<Body>, Error>>>>;
@@ -38,73 +31,33 @@ pub(crate) type AsyncRequest = http::Request<RequestBody>;
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct AsyncHandler(pub(crate) Rc<dyn Fn(AsyncRequest) -> ResponseFuture>);
+pub struct AsyncHandler(Rc<dyn Fn(AsyncRequest) -> ResponseFuture>);
+
+impl AsyncHandler {
+    pub(crate) fn new(
+        handler: impl AsyncFn(AsyncRequest) -> Result<Response<Body>, Error> + 'static,
+    ) -> Self {
+        let handler = Rc::new(handler);
+        Self::of_futures(move |request| {
+            let handler = Rc::clone(&handler);
+            // Allocating first lets the future be built where it stays.
+            let future = Box::write(Box::new_uninit(), async move { handler(request).await });
+            Box::into_pin(future as Box<dyn Future<Output = _>>)
+        })
+    }
+
+    pub(crate) fn of_futures(make: impl Fn(AsyncRequest) -> ResponseFuture + 'static) -> Self {
+        Self(Rc::new(make))
+    }
+
+    #[inline]
+    pub(crate) fn call(&self, request: AsyncRequest) -> ResponseFuture {
+        (self.0)(request)
+    }
+}
 
 impl fmt::Debug for AsyncHandler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AsyncHandler").finish_non_exhaustive()
-    }
-}
-
-mod sealed {
-    pub trait Sealed {}
-    impl<B> Sealed for http::Request<B> {}
-}
-
-/// Gives an `http::Request` what an inline [`Request`](super::Request) has.
-///
-/// It reads one of the request's extensions. So it works whatever has become of the body, and in
-/// tower layers and services too.
-pub trait RequestExt: sealed::Sealed {
-    /// See [`Request::param`](super::Request::param).
-    fn param(&self, name: &str) -> Result<Cow<'_, str>, Error>;
-
-    /// See [`Request::param_as`](super::Request::param_as).
-    fn param_as<T: FromStr>(&self, name: &str) -> Result<T, Error>;
-
-    /// See [`Request::matched_path`](super::Request::matched_path).
-    fn matched_path(&self) -> Option<&str>;
-
-    /// See [`Request::query_as`](super::Request::query_as).
-    fn query_as<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error>;
-
-    /// See [`Request::peer_addr`](super::Request::peer_addr).
-    fn peer_addr(&self) -> Option<SocketAddr>;
-
-    /// See [`Request::client_ip`](super::Request::client_ip).
-    fn client_ip(&self) -> Option<IpAddr>;
-
-    /// See [`Request::connection`](super::Request::connection).
-    fn connection(&self) -> &ConnectionInfo;
-}
-
-impl<B> RequestExt for http::Request<B> {
-    fn param(&self, name: &str) -> Result<Cow<'_, str>, Error> {
-        parse::param(name, Origin::of(self.extensions()).param(name))
-    }
-
-    fn param_as<T: FromStr>(&self, name: &str) -> Result<T, Error> {
-        parse::param_as(name, Origin::of(self.extensions()).param(name))
-    }
-
-    fn matched_path(&self) -> Option<&str> {
-        Origin::of(self.extensions()).pattern.as_deref()
-    }
-
-    fn query_as<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
-        parse::form(self.uri().query().unwrap_or("").as_bytes(), "query")
-    }
-
-    fn peer_addr(&self) -> Option<SocketAddr> {
-        self.connection().peer
-    }
-
-    fn client_ip(&self) -> Option<IpAddr> {
-        let headers = self.headers().iter();
-        self.connection().client_ip(headers.map(|(name, value)| (name.as_ref(), value.as_bytes())))
-    }
-
-    fn connection(&self) -> &ConnectionInfo {
-        &Origin::of(self.extensions()).info
     }
 }

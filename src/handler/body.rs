@@ -1,6 +1,5 @@
 //! The body of an async handler's response.
 
-use std::any::Any;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -42,11 +41,7 @@ enum Kind {
     Whole(Bytes),
     Stream(Stream),
     Compressed(Box<CompressedBody<Body>>),
-    #[cfg_attr(not(feature = "files"), expect(dead_code))]
     FileSource(Box<dyn FileSource>),
-    /// No body, and for the connection, what it speaks after a 101.
-    #[cfg_attr(not(any(feature = "tower", feature = "websocket")), expect(dead_code))]
-    Switching(Box<dyn Any>),
 }
 
 impl Default for Kind {
@@ -70,7 +65,6 @@ impl Body {
     }
 
     /// Streams each item as soon as it is made.
-    #[cfg(feature = "tokio")]
     pub fn from_stream<S, T, E>(stream: S) -> Self
     where
         S: futures_core::Stream<Item = Result<T, E>> + 'static,
@@ -80,12 +74,6 @@ impl Body {
         Self(Kind::Stream(Box::pin(Items { stream })))
     }
 
-    #[cfg(any(feature = "tower", feature = "websocket"))]
-    pub(crate) fn switching(protocol: Box<dyn Any>) -> Self {
-        Self(Kind::Switching(protocol))
-    }
-
-    #[cfg(feature = "files")]
     pub(crate) fn from_file(source: impl FileSource + 'static) -> Self {
         Self(Kind::FileSource(Box::new(source)))
     }
@@ -99,7 +87,7 @@ impl Body {
         match &self.0 {
             Kind::Compressed(body) => body.held_bytes(),
             Kind::FileSource(source) => source.held_bytes(),
-            Kind::Whole(_) | Kind::Stream(_) | Kind::Switching(_) => 0,
+            Kind::Whole(_) | Kind::Stream(_) => 0,
         }
     }
 
@@ -129,7 +117,7 @@ impl Body {
             Kind::FileSource(source) if source.left() > 0 => source
                 .poll_chunk(cx, takes_file)
                 .map(|chunk| Some(chunk.map(Frame::data).map_err(Into::into))),
-            Kind::Whole(_) | Kind::FileSource(_) | Kind::Switching(_) => Poll::Ready(None),
+            Kind::Whole(_) | Kind::FileSource(_) => Poll::Ready(None),
         }
     }
 
@@ -149,19 +137,6 @@ impl Body {
     #[inline]
     pub(crate) fn whole(&mut self) -> Option<&mut Bytes> {
         if let Kind::Whole(bytes) = &mut self.0 { Some(bytes) } else { None }
-    }
-
-    #[inline]
-    pub(crate) fn is_switching(&self) -> bool {
-        matches!(self.0, Kind::Switching(_))
-    }
-
-    /// Takes what [`switching`](Self::switching) was given, if it is a `T`.
-    pub(crate) fn take_protocol<T: 'static>(&mut self) -> Option<T> {
-        match std::mem::take(&mut self.0) {
-            Kind::Switching(protocol) => protocol.downcast().ok().map(|protocol| *protocol),
-            _ => None,
-        }
     }
 }
 
@@ -185,19 +160,13 @@ impl http_body::Body for Body {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        self.get_mut().poll_chunk(cx, false).map_ok(|frame| {
-            frame.map_data(|chunk| match chunk {
-                BodyChunk::Memory(bytes) => bytes,
-                BodyChunk::File(_) => unreachable!("no file was asked for"),
-            })
-        })
+        self.get_mut().poll_chunk(cx, false).map_ok(|frame| frame.map_data(BodyChunk::into_bytes))
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Kind::Whole(bytes) => bytes.is_empty(),
             Kind::FileSource(source) => source.left() == 0,
-            Kind::Switching(_) => true,
             Kind::Stream(stream) => stream.is_end_stream(),
             Kind::Compressed(body) => body.is_end_stream(),
         }
@@ -207,7 +176,6 @@ impl http_body::Body for Body {
         match &self.0 {
             Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Kind::FileSource(source) => SizeHint::with_exact(source.left()),
-            Kind::Switching(_) => SizeHint::with_exact(0),
             Kind::Stream(stream) => stream.size_hint(),
             Kind::Compressed(_) => SizeHint::default(),
         }
@@ -248,7 +216,6 @@ impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>>> http_body::Body fo
     }
 }
 
-#[cfg(feature = "tokio")]
 pin_project_lite::pin_project! {
     /// Makes frames of a stream's items.
     struct Items<S> {
@@ -257,7 +224,6 @@ pin_project_lite::pin_project! {
     }
 }
 
-#[cfg(feature = "tokio")]
 impl<S, T, E> http_body::Body for Items<S>
 where
     S: futures_core::Stream<Item = Result<T, E>>,

@@ -1,60 +1,48 @@
-//! What an exchange shares with the async middleware that it runs.
+//! What a call shares with the async middleware that it runs.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-use super::pipe;
+use super::pipe::Pipe;
 use crate::buffer::MemoryAccount;
-use crate::message::{Negotiation, Refusal};
+use crate::message::Refusal;
 
-/// What an exchange tells its async middleware, through one of the request's extensions.
+/// It travels in the request, since a tower layer passes nothing else on.
 pub(crate) struct CallState {
     /// The server has refused the request, and this is to stand in for the handler's answer.
     pub(crate) refusal: Option<Refusal>,
-    pub(crate) negotiation: Option<Negotiation>,
     /// With these two, a body that a layer has wrapped is buffered under the server's limits.
-    #[cfg_attr(not(feature = "tower"), allow(dead_code))]
     pub(super) memory: Arc<MemoryAccount>,
-    #[cfg_attr(not(feature = "tower"), allow(dead_code))]
-    pub(super) pipe: Option<pipe::Pipe>,
+    pub(super) pipe: Option<Pipe>,
     timeout: Mutex<Timeout>,
 }
 
-/// The handler's timeout becomes an error inside the middleware, so that this sees the 503.
+/// The handler's timeout becomes an error inside the middleware, so that the middleware sees the 503.
 enum Timeout {
-    /// The timeout has not passed. The waker is there once middleware has had to wait.
+    /// The timeout has not passed. There is a waker while middleware waits for what it wraps.
     Running(Option<Waker>),
     Passed,
-    /// The innermost call that was waiting has been ended for it.
+    /// The innermost future that was waiting has been ended with the error.
     Taken,
 }
 
 impl CallState {
     pub(crate) fn new(
         refusal: Option<Refusal>,
-        negotiation: Option<Negotiation>,
         memory: &Arc<MemoryAccount>,
-        pipe: Option<pipe::Pipe>,
+        pipe: Option<Pipe>,
     ) -> Arc<Self> {
-        Arc::new(Self {
-            refusal,
-            negotiation,
-            memory: Arc::clone(memory),
-            pipe,
-            timeout: Mutex::new(Timeout::Running(None)),
-        })
+        let timeout = Mutex::new(Timeout::Running(None));
+        Arc::new(Self { refusal, memory: Arc::clone(memory), pipe, timeout })
     }
 
-    pub(crate) fn of<B>(request: &http::Request<B>) -> Option<&Arc<Self>> {
-        request.extensions().get()
-    }
-
-    /// Whether [`time_out`](Self::time_out) has been called, with success.
+    /// Whether [`time_out`](Self::time_out) has returned true before.
     pub(crate) fn has_timed_out(&self) -> bool {
         !matches!(*self.timeout(), Timeout::Running(_))
     }
 
-    /// Tells the middleware of the timeout. Returns false if none is waiting, or it has been told.
+    /// Tells the middleware of the timeout. Returns false if no middleware waits for what it wraps,
+    /// or if the middleware has been told before.
     pub(crate) fn time_out(&self) -> bool {
         let mut timeout = self.timeout();
         let Timeout::Running(Some(waker)) = &*timeout else { return false };
@@ -65,7 +53,8 @@ impl CallState {
         true
     }
 
-    /// A call that has to wait asks this. It returns true once, to the first after the timeout.
+    /// A wrapped future that has to wait calls this. It returns true once, to the first caller
+    /// after the timeout.
     pub(crate) fn take_timeout(&self, waker: &Waker) -> bool {
         let mut timeout = self.timeout();
         let has_passed = matches!(*timeout, Timeout::Passed);
@@ -74,6 +63,13 @@ impl CallState {
             Timeout::Passed | Timeout::Taken => Timeout::Taken,
         };
         has_passed
+    }
+
+    /// A wrapped future that has waited calls this when it is ready.
+    pub(crate) fn stop_waiting(&self) {
+        if let Timeout::Running(waker) = &mut *self.timeout() {
+            *waker = None;
+        }
     }
 
     fn timeout(&self) -> MutexGuard<'_, Timeout> {

@@ -1,99 +1,89 @@
-//! The reply that an inline handler is making, which the server reads when the handler returns.
+//! A reply's head and body while they are put together, before a protocol encodes them.
 
+use std::cell::Cell;
 use std::time::SystemTime;
 
-use super::async_handler::AsyncHandler;
+use bytes::Bytes;
+use http::HeaderMap;
+use http::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
+
 use super::error::Error;
-use super::plain_reply::Preamble;
 use crate::buffer::BodyChunk;
-use crate::message::{ContentType, HeaderList, Negotiation, Refusal, ResponseHead};
+use crate::message::{ContentType, HeaderList, Negotiation, ResponseHead};
 
-/// The shortcuts that a connection offers to the next reply.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Shortcuts {
-    /// A [plain](super::plain_reply) reply may be written straight into the output.
-    pub(crate) plain: bool,
-    /// The body may be a [`BodyChunk::File`].
-    pub(crate) file: bool,
-}
+/// A draft keeps a body's buffer of at most this size for the next reply.
+pub(crate) const LARGEST_KEPT_BODY: usize = 256 * 1024;
 
-/// How far a reply has got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
-    Unfinished,
-    /// The reply was plain, and is in the output, with a body of this length.
-    Written(usize),
-    /// The reply's head is in [`ReplyState::head`], and its body in `chunk`, or else in `body`.
-    Staged,
-    /// The handler in [`ReplyState::passed_to`] is to answer.
-    Passed,
-}
-
-/// Each worker has one, which it uses for one reply at a time.
-pub(crate) struct ReplyState {
+/// It is used for one reply after another, so that its buffers are allocated once.
+#[derive(Default)]
+pub(crate) struct Draft {
     pub(crate) head: ResponseHead,
     /// The headers that `head` gets if it has none of their names.
-    pub(crate) defaults: HeaderList,
+    pub(super) defaults: HeaderList,
+    /// The body, unless there is a `chunk`.
     pub(crate) body: Vec<u8>,
     pub(crate) chunk: Option<BodyChunk>,
-    pub(crate) passed_to: Option<AsyncHandler>,
-    pub(crate) outcome: Outcome,
-    /// While middleware runs for a request that the server has refused, the reason. The stand-in
-    /// for the handler takes it.
-    pub(crate) refusal: Option<Refusal>,
-    pub(super) shortcuts: Shortcuts,
-    pub(super) preamble: Preamble,
+    /// What the request accepts, if the reply is to be compressed.
+    pub(crate) negotiation: Option<Negotiation>,
+    /// The chunk may be a [`BodyChunk::File`].
+    pub(crate) takes_file: bool,
+    /// Tells this reply from the thread's earlier ones.
+    pub(super) id: u32,
     /// How much of the headers and of the defaults came from middleware, and so survives an error.
     middleware_sizes: (usize, usize),
-    /// The handler's misuse of the reply, which finishing it reports.
+    /// The handler's misuse of the reply, which finishing the reply reports.
     pub(super) misuse: Option<&'static str>,
 }
 
-impl ReplyState {
-    pub(crate) fn new() -> Self {
-        let mut state = Self::undated();
-        state.set_date(SystemTime::now());
-        state
-    }
+/// The headers that were set before a request was passed on to an async handler.
+pub(crate) struct Preset {
+    headers: HeaderList,
+    defaults: HeaderList,
+    asks_to_close: bool,
+}
 
-    /// The state for a reply that middleware gets as a response, and that so needs no `Date`.
-    pub(super) fn undated() -> Self {
-        let head = ResponseHead::new();
-        Self {
-            preamble: Preamble::new(&head.date),
-            head,
-            defaults: HeaderList::default(),
-            refusal: None,
-            body: Vec::new(),
-            chunk: None,
-            passed_to: None,
-            outcome: Outcome::Unfinished,
-            shortcuts: Shortcuts::default(),
-            middleware_sizes: (0, 0),
-            misuse: None,
-        }
-    }
-
+impl Draft {
     pub(crate) fn set_date(&mut self, now: SystemTime) {
         self.head.set_date(now);
-        self.preamble = Preamble::new(&self.head.date);
     }
 
+    /// Starts a 200 without headers.
     #[inline(always)]
-    pub(crate) fn begin(&mut self, shortcuts: Shortcuts) {
-        debug_assert!(self.chunk.is_none() && self.passed_to.is_none());
+    pub(crate) fn begin(&mut self) {
+        thread_local!(static LATEST_ID: Cell<u32> = const { Cell::new(0) });
+
+        debug_assert!(self.chunk.is_none());
+        self.id = LATEST_ID.get().wrapping_add(1);
+        LATEST_ID.set(self.id);
         self.head.reset();
-        self.outcome = Outcome::Unfinished;
-        self.shortcuts = shortcuts;
         self.defaults.truncate(0);
+        self.negotiation = None;
+        self.takes_file = false;
         self.middleware_sizes = (0, 0);
         self.misuse = None;
     }
 
-    /// Has the reply staged, so that the service can compress it.
-    pub(crate) fn expect_compression(&mut self, negotiation: Negotiation) {
-        self.head.negotiation = Some(negotiation);
-        self.shortcuts.plain = false;
+    /// Starts the reply to a request that was passed on.
+    #[inline]
+    pub(crate) fn resume(&mut self, preset: Option<&Preset>) {
+        self.begin();
+        if let Some(preset) = preset {
+            self.head.add_headers(&preset.headers);
+            self.head.asks_to_close = preset.asks_to_close;
+            self.defaults.clone_from(&preset.defaults);
+            self.keep_headers();
+        }
+    }
+
+    /// The headers that have been set, if any have.
+    #[inline]
+    pub(crate) fn preset(&self) -> Option<Box<Preset>> {
+        let Self { head, defaults, .. } = self;
+        let is_empty = head.headers.size() + defaults.size() == 0 && !head.asks_to_close;
+        (!is_empty).then(|| {
+            let (headers, asks_to_close) = (head.headers.clone(), head.asks_to_close);
+            Box::new(Preset { headers, defaults: defaults.clone(), asks_to_close })
+        })
     }
 
     /// Lets the headers that have been set so far survive an error.
@@ -114,16 +104,15 @@ impl ReplyState {
         }
     }
 
-    /// Finishes the reply with the body that is in place.
+    /// `content_type` is that of the kind of body.
     #[inline]
-    pub(super) fn stage(&mut self, content_type: Option<ContentType>) {
+    pub(super) fn complete_head(&mut self, content_type: Option<ContentType>) {
         let needs_type = !self.head.has_content_type && !self.head.forbids_body();
         self.head.default_type = content_type.filter(|_| needs_type);
         self.apply_defaults();
-        self.outcome = Outcome::Staged;
     }
 
-    /// Completes the head with the defaults that the handler has not replaced.
+    /// Adds the defaults that the handler has not replaced.
     #[inline]
     pub(crate) fn apply_defaults(&mut self) {
         if self.defaults.size() > 0 {
@@ -144,7 +133,57 @@ impl ReplyState {
         self.head.add_headers(&kept);
         self.head.add_headers(error.headers());
         self.chunk = None;
-        self.passed_to = None;
+        self.negotiation = None;
+        self.takes_file = false;
         self.misuse = None;
     }
+
+    /// The headers of a reply that is finished, for an `http::Response`.
+    pub(crate) fn header_map(&self) -> HeaderMap {
+        let mut map = header_map(&self.head.headers, self.head.asks_to_close);
+        if let Some(content_type) = self.head.default_type {
+            map.insert(CONTENT_TYPE, content_type.header_value());
+        }
+        map
+    }
+
+    #[inline]
+    pub(crate) fn body_len(&self) -> usize {
+        self.chunk.as_ref().map_or(self.body.len(), BodyChunk::len)
+    }
+
+    /// Gives the body away. A small one is copied, so that its buffer stays.
+    pub(crate) fn take_body(&mut self) -> BodyChunk {
+        match self.chunk.take() {
+            Some(chunk) => chunk,
+            None if self.body.len() >= LARGEST_KEPT_BODY => {
+                BodyChunk::Memory(std::mem::take(&mut self.body).into())
+            }
+            None => BodyChunk::Memory(Bytes::copy_from_slice(&self.body)),
+        }
+    }
+}
+
+impl Preset {
+    /// Puts these headers before a response's own, and the defaults behind them.
+    pub(crate) fn add_to(&self, headers: &mut HeaderMap) {
+        let own = std::mem::replace(headers, header_map(&self.headers, self.asks_to_close));
+        for (name, value) in &own {
+            headers.append(name, value.clone());
+        }
+        for (name, value) in HeaderList::owned(self.defaults.last_of_each_name()) {
+            headers.entry(name).or_insert(value);
+        }
+    }
+}
+
+fn header_map(headers: &HeaderList, asks_to_close: bool) -> HeaderMap {
+    let mut map = HeaderMap::new();
+    for (name, value) in HeaderList::owned(headers.iter()) {
+        map.append(name, value);
+    }
+    if asks_to_close {
+        map.insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    map
 }

@@ -146,10 +146,10 @@ impl Error {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the handler did not answer in time")
     }
 
-    /// For a handler that has returned `Ok` without finishing its reply.
+    /// For code that has panicked. The panic hook has reported the cause.
     #[cold]
-    pub(crate) fn unfinished() -> Self {
-        Self::internal("it returned the token of another reply")
+    pub(crate) fn panicked() -> Self {
+        Self::from_status(StatusCode::INTERNAL_SERVER_ERROR)
     }
 
     pub(super) fn headers(&self) -> &HeaderList {
@@ -165,7 +165,7 @@ impl Error {
                 Ok(None) => {}
                 Err(Panicked) => {
                     logging::error!("a handler failed with {status}, and its error panicked");
-                    return Self::from_status(StatusCode::INTERNAL_SERVER_ERROR);
+                    return Self::panicked();
                 }
             }
         }

@@ -9,16 +9,16 @@ use crate::metrics::Counters;
 #[derive(Debug)]
 pub(crate) struct Panicked;
 
-/// Like `catch_unwind`, but it disposes of the payload. The caller counts the panic.
+/// Like `catch_unwind`, but it counts the panic and disposes of the payload.
 #[inline(always)]
-pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, Panicked> {
-    catch_unwind(AssertUnwindSafe(code)).map_err(discard)
+pub(crate) fn contain<T>(code: impl FnOnce() -> T) -> Result<T, Panicked> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(count_and_discard)
 }
 
-/// Like [`catch`], and it counts the panic. It is for places that have no counters at hand.
-#[inline]
-pub(crate) fn contain<T>(code: impl FnOnce() -> T) -> Result<T, Panicked> {
-    catch(code).inspect_err(|_| Counters::with_current(|counters| counters.panics.add(1)))
+#[cold]
+fn count_and_discard(payload: Box<dyn Any + Send>) -> Panicked {
+    Counters::with_current(|counters| counters.panics.add(1));
+    discard(payload)
 }
 
 /// Drops a panic's payload, which is a value of the program's and may panic in turn.

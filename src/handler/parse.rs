@@ -1,14 +1,16 @@
-//! JSON, forms and path parameters, with errors that name the cause and repeat no input.
+//! JSON, forms and path parameters, with errors that name the cause and repeat no value.
 
 use std::borrow::Cow;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::error::Category;
 
-use super::Error;
-use super::field_path::faulty_field;
+use super::error::Error;
+
+/// A field's path is cut to this many characters, since its keys are the client's text.
+const LONGEST_PATH: usize = 100;
 
 pub(super) fn json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error> {
     // RFC 8259, 8.1: a parser may ignore a byte order mark, and Windows tools write one.
@@ -57,6 +59,14 @@ pub(super) fn form<'a, T: Deserialize<'a>>(bytes: &'a [u8], what: &str) -> Resul
             (false, field) => wrong_shape(what, field, &without_input(&message)),
         })
     })
+}
+
+/// Where in `T` the input fails, such as `items[2].price`.
+#[cold]
+fn faulty_field<'a, T: Deserialize<'a>>(input: impl Deserializer<'a>) -> Option<String> {
+    let error = serde_path_to_error::deserialize::<_, T>(input).err()?;
+    error.path().iter().next()?;
+    Some(error.path().to_string().escape_debug().take(LONGEST_PATH).collect())
 }
 
 fn wrong_shape(what: &str, field: Option<String>, cause: &str) -> String {

@@ -223,7 +223,6 @@ pub(crate) struct Collection(Pipe);
 
 impl Collection {
     /// A collection that belongs to no connection's pipe, for chunks that a layer has made.
-    #[cfg(feature = "tower")]
     pub(super) fn detached(memory: &Arc<MemoryAccount>) -> Self {
         Self(pipe(memory).1.0.clone())
     }

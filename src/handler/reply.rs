@@ -2,17 +2,23 @@
 
 use std::fmt;
 use std::io::Write;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use http::StatusCode;
 use serde::Serialize;
 
-use super::draft::{Outcome, ReplyState};
+use super::async_handler::AsyncHandler;
+use super::draft::Draft;
 use super::error::Error;
-use super::plain_reply;
-use crate::buffer::{BodyChunk, Output};
+use super::panic;
+use super::tunnel::OpenTunnel;
+use crate::buffer::BodyChunk;
 use crate::json;
-use crate::message::{ContentType, header_fault};
+use crate::message::{ContentType, PlainHeads, header_fault};
+
+/// Writes the reply for an error: see [`Router::handle_error`](crate::Router::handle_error).
+pub(crate) type ErrorHandler = Rc<dyn Fn(&Error, Reply<'_>) -> Result<Sent, Error>>;
 
 /// The answer to one request, which an inline handler makes without allocating.
 ///
@@ -28,21 +34,42 @@ use crate::message::{ContentType, header_fault};
 /// ```
 #[must_use = "a handler has to finish its reply"]
 pub struct Reply<'a> {
-    pub(crate) state: &'a mut ReplyState,
-    pub(crate) out: &'a mut Output,
+    draft: &'a mut Draft,
+    /// `None` unless the reply is plain so far, and its connection takes a plain one.
+    plain: Option<PlainOutput<'a>>,
+}
+
+/// Where a plain reply is written, and the heads that it may have.
+pub(crate) struct PlainOutput<'a> {
+    pub(crate) heads: &'a PlainHeads,
+    pub(crate) buffer: &'a mut Vec<u8>,
 }
 
 /// Proof that a [`Reply`] was finished. A handler returns it.
-#[derive(Debug)]
 #[must_use = "a handler returns this"]
-pub struct Sent(());
+pub struct Sent {
+    reply_id: u32,
+    outcome: Outcome,
+}
+
+/// What a call of a route has come to.
+pub(crate) enum Outcome {
+    /// The reply was plain, and is in the output, with a body of this length.
+    Written(usize),
+    /// The reply is in the draft.
+    Staged,
+    /// This handler is to answer.
+    Passed(AsyncHandler),
+    /// The draft has the head that opens this tunnel.
+    Tunnel(Box<OpenTunnel>),
+}
 
 impl Reply<'_> {
     /// Sets the status, which is 200 until then. With 204, 205 and 304 no body is sent.
     #[inline]
-    pub fn status(self, status: StatusCode) -> Self {
-        self.state.head.status = status;
-        self.state.shortcuts.plain &= status == StatusCode::OK;
+    pub fn status(mut self, status: StatusCode) -> Self {
+        self.draft.head.status = status;
+        self.plain = self.plain.filter(|_| status == StatusCode::OK);
         self
     }
 
@@ -51,12 +78,12 @@ impl Reply<'_> {
     /// A name that is not a token, or a value with a control character, makes finishing the reply
     /// fail. The server writes `Content-Length`, `Transfer-Encoding`, `Connection` and `Date`
     /// itself and ignores them here, except that it obeys `Connection: close`.
-    pub fn header(self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
+    pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
         let (name, value) = (name.as_ref().as_bytes(), value.as_ref());
-        self.state.shortcuts.plain = false;
+        self.plain = None;
         match header_fault(name, value) {
-            None => self.state.head.add_header(name, value),
-            fault => self.state.misuse = fault,
+            None => self.draft.head.add_header(name, value),
+            fault => self.draft.misuse = fault,
         }
         self
     }
@@ -74,12 +101,12 @@ impl Reply<'_> {
     ///     .get("/about", |_req, reply| reply.header("Cache-Control", "max-age=60").text("about"))
     ///     .wrap(|req, reply, next| next.run(req, reply.default_header("Cache-Control", "no-store")));
     /// ```
-    pub fn default_header(self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
+    pub fn default_header(mut self, name: impl AsRef<str>, value: impl AsRef<[u8]>) -> Self {
         let (name, value) = (name.as_ref().as_bytes(), value.as_ref());
-        self.state.shortcuts.plain = false;
+        self.plain = None;
         match header_fault(name, value) {
-            None => self.state.defaults.push(name, value),
-            fault => self.state.misuse = fault,
+            None => self.draft.defaults.push(name, value),
+            fault => self.draft.misuse = fault,
         }
         self
     }
@@ -117,25 +144,6 @@ impl Reply<'_> {
         self.chunk(BodyChunk::Memory(bytes))
     }
 
-    /// Whether [`piece`](Self::piece) may be given a file.
-    #[cfg(feature = "files")]
-    pub(crate) fn takes_file(&self) -> bool {
-        self.state.shortcuts.file
-    }
-
-    /// Whether the route compresses, and the client accepts that.
-    #[cfg(feature = "files")]
-    pub(crate) fn may_be_compressed(&self) -> bool {
-        self.state.head.negotiation.is_some_and(|negotiation| negotiation.coding.is_some())
-    }
-
-    pub(crate) fn chunk(self, chunk: BodyChunk) -> Result<Sent, Error> {
-        self.state.check()?;
-        self.state.chunk = Some(chunk);
-        self.state.stage(Some(ContentType::Binary));
-        Ok(Sent(()))
-    }
-
     /// Finishes without a body.
     pub fn empty(self) -> Result<Sent, Error> {
         self.stage(None, b"")
@@ -144,32 +152,31 @@ impl Reply<'_> {
     /// Hands the request to an async handler, which answers in this one's place.
     ///
     /// Headers that were set so far are added to its answer. A status is not.
-    #[cfg(feature = "tokio")]
     #[inline]
-    pub fn pass(self, handler: &super::async_handler::AsyncHandler) -> Result<Sent, Error> {
-        self.state.check()?;
-        self.state.passed_to = Some(handler.clone());
-        self.state.outcome = Outcome::Passed;
-        Ok(Sent(()))
+    pub fn pass(self, handler: &AsyncHandler) -> Result<Sent, Error> {
+        self.draft.check()?;
+        Ok(self.sent(Outcome::Passed(handler.clone())))
     }
 
     #[inline(always)]
-    fn finish_with(self, content_type: ContentType, body: &[u8]) -> Result<Sent, Error> {
-        if !self.state.shortcuts.plain {
+    fn finish_with(mut self, content_type: ContentType, body: &[u8]) -> Result<Sent, Error> {
+        let Some(PlainOutput { heads, buffer }) = &mut self.plain else {
             return self.stage(Some(content_type), body);
-        }
-        self.state.preamble.write(content_type, body, &mut self.out.buffer);
-        self.state.outcome = Outcome::Written(body.len());
-        Ok(Sent(()))
+        };
+        let head = heads.of(content_type);
+        head.write(buffer);
+        head.set_length(body.len(), buffer.len(), buffer);
+        buffer.extend_from_slice(body);
+        Ok(self.sent(Outcome::Written(body.len())))
     }
 
     #[inline(never)]
     fn stage(self, content_type: Option<ContentType>, body: &[u8]) -> Result<Sent, Error> {
-        self.state.check()?;
-        self.state.body.clear();
-        self.state.body.extend_from_slice(body);
-        self.state.stage(content_type);
-        Ok(Sent(()))
+        self.draft.check()?;
+        self.draft.body.clear();
+        self.draft.body.extend_from_slice(body);
+        self.draft.complete_head(content_type);
+        Ok(self.sent(Outcome::Staged))
     }
 
     /// Finishes with a body whose length is known only once it is written.
@@ -179,31 +186,133 @@ impl Reply<'_> {
         content_type: ContentType,
         write: impl FnOnce(&mut Vec<u8>) -> Result<(), Error>,
     ) -> Result<Sent, Error> {
-        let Self { state, out } = self;
-        let is_plain = state.shortcuts.plain;
-        let buffer = if is_plain {
-            state.preamble.write_head(content_type, &mut out.buffer);
-            &mut out.buffer
-        } else if state.head.forbids_body() {
-            return Self { state, out }.empty();
-        } else {
-            state.check()?;
-            state.body.clear();
-            &mut state.body
+        let Self { draft, plain } = self;
+        let (head, buffer) = match plain {
+            Some(PlainOutput { heads, buffer }) => {
+                heads.of(content_type).write(buffer);
+                (Some(heads.of(content_type)), buffer)
+            }
+            None if draft.head.forbids_body() => return Self::new(draft, None).empty(),
+            None => {
+                draft.check()?;
+                draft.body.clear();
+                (None, &mut draft.body)
+            }
         };
         let body_start = buffer.len();
         write(buffer)?;
-        if is_plain {
-            state.outcome = Outcome::Written(plain_reply::set_length(buffer, body_start));
+        let outcome = if let Some(head) = head {
+            let len = buffer.len() - body_start;
+            head.set_length(len, body_start, buffer);
+            Outcome::Written(len)
         } else {
-            state.stage(Some(content_type));
+            draft.complete_head(Some(content_type));
+            Outcome::Staged
+        };
+        Ok(Sent { reply_id: draft.id, outcome })
+    }
+
+    #[inline(always)]
+    fn sent(&self, outcome: Outcome) -> Sent {
+        Sent { reply_id: self.draft.id, outcome }
+    }
+}
+
+/// The server's side of a reply.
+impl<'a> Reply<'a> {
+    /// `draft` has been begun.
+    #[inline(always)]
+    pub(crate) fn new(draft: &'a mut Draft, plain: Option<PlainOutput<'a>>) -> Self {
+        Self { draft, plain }
+    }
+
+    /// Lets the program's `code` finish the reply. If the code fails or panics, what it has written
+    /// to the output is taken back.
+    #[inline(always)]
+    pub(crate) fn lend(
+        self,
+        code: impl FnOnce(Reply<'_>) -> Result<Sent, Error>,
+    ) -> Result<Outcome, Error> {
+        let Self { draft, mut plain } = self;
+        let (id, start) = (draft.id, plain.as_ref().map_or(0, |plain| plain.buffer.len()));
+        let lent =
+            plain.as_mut().map(|PlainOutput { heads, buffer }| PlainOutput { heads, buffer });
+        let error = match panic::contain(|| code(Reply::new(draft, lent))) {
+            Ok(Ok(sent)) if sent.reply_id == id => return Ok(sent.outcome),
+            Ok(Ok(stale)) => {
+                let _ = panic::contain(|| drop(stale));
+                Error::internal("it returned the token of another reply")
+            }
+            Ok(Err(error)) => error,
+            Err(_) => Error::panicked(),
+        };
+        if let Some(plain) = plain {
+            plain.buffer.truncate(start);
         }
-        Ok(Sent(()))
+        Err(error)
+    }
+
+    /// Replaces what a handler has put into `draft` with the reply for `error`. Without `on_error`,
+    /// or if that fails too, the body is a line of text.
+    #[cold]
+    pub(crate) fn stage_error(draft: &mut Draft, error: Error, on_error: Option<&ErrorHandler>) {
+        let error = error.logged();
+        if let Some(on_error) = on_error {
+            draft.begin_error(&error);
+            match Reply::new(draft, None).lend(|reply| on_error(&error, reply)) {
+                Ok(Outcome::Staged) => return,
+                Ok(_) => drop(Error::internal("an error's reply cannot be passed on").logged()),
+                Err(second) => drop(second.logged()),
+            }
+        }
+        draft.begin_error(&error);
+        draft.body.clear();
+        draft.body.extend_from_slice(error.line().as_bytes());
+        draft.complete_head(Some(ContentType::Text));
+    }
+
+    /// Middleware hands the reply on: its headers are to survive an error further in.
+    #[inline]
+    pub(crate) fn keep_headers(&mut self) -> Result<(), Error> {
+        self.draft.check()?;
+        self.draft.keep_headers();
+        Ok(())
+    }
+
+    /// Whether [`chunk`](Self::chunk) may be given a file.
+    pub(crate) fn takes_file(&self) -> bool {
+        self.draft.takes_file
+    }
+
+    /// Whether the route compresses, and the client accepts that.
+    pub(crate) fn may_be_compressed(&self) -> bool {
+        self.draft.negotiation.is_some_and(|negotiation| negotiation.coding.is_some())
+    }
+
+    pub(crate) fn chunk(self, chunk: BodyChunk) -> Result<Sent, Error> {
+        self.draft.check()?;
+        self.draft.chunk = Some(chunk);
+        self.draft.complete_head(Some(ContentType::Binary));
+        Ok(self.sent(Outcome::Staged))
+    }
+
+    /// Finishes with a 101, behind which the connection carries a tunnel.
+    pub(crate) fn switch_protocols(self, open: OpenTunnel) -> Result<Sent, Error> {
+        self.draft.check()?;
+        self.draft.head.status = StatusCode::SWITCHING_PROTOCOLS;
+        self.draft.complete_head(None);
+        Ok(self.sent(Outcome::Tunnel(Box::new(open))))
+    }
+}
+
+impl fmt::Debug for Sent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sent").finish_non_exhaustive()
     }
 }
 
 impl fmt::Debug for Reply<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reply").field("status", &self.state.head.status).finish_non_exhaustive()
+        f.debug_struct("Reply").field("status", &self.draft.head.status).finish_non_exhaustive()
     }
 }

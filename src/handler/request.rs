@@ -4,73 +4,75 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 use std::net::{IpAddr, SocketAddr};
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::str::FromStr;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use http::{Extensions, Method, Version};
 use serde::Deserialize;
 
+use super::async_handler::AsyncRequest;
 use super::error::Error;
 use super::origin::Origin;
 use super::parse;
-use crate::message::{ConnectionInfo, RequestHead};
+use super::parsed_request::ParsedRequest;
+use crate::message::{ConnectionInfo, Headers, Tunneling};
 
 /// A request, borrowed from the buffer that it arrived in.
 pub struct Request<'a> {
-    pub(crate) raw: &'a [u8],
-    pub(crate) head: &'a RequestHead,
-    pub(crate) body: &'a [u8],
-    pub(crate) params: Option<&'a matchit::Params<'a, 'a>>,
-    pub(super) pattern: &'a Option<Arc<str>>,
-    pub(crate) info: &'a ConnectionInfo,
-    /// `None` outside async middleware. Inside it, the path's parameters are among these.
-    pub(super) extensions: Option<&'a Extensions>,
+    head: Head<'a>,
+    body: &'a [u8],
     /// A request is not `Send` or `Sync`, so that it may come to hold what belongs to one worker.
     local: PhantomData<*const ()>,
 }
 
-// Release 0.1.0 has these two, which `extensions` would take away. A request only lends them out.
-impl UnwindSafe for Request<'_> {}
-impl RefUnwindSafe for Request<'_> {}
+#[derive(Clone, Copy)]
+enum Head<'a> {
+    Parsed(&'a ParsedRequest<'a>),
+    /// Inside async middleware: the request as the middleware has left it.
+    Owned(&'a AsyncRequest),
+}
 
 impl<'a> Request<'a> {
     #[inline(always)]
-    pub(crate) fn new(
-        raw: &'a [u8],
-        head: &'a RequestHead,
-        body: &'a [u8],
-        params: Option<&'a matchit::Params<'a, 'a>>,
-        pattern: &'a Option<Arc<str>>,
-        info: &'a ConnectionInfo,
-    ) -> Self {
-        Self { raw, head, body, params, pattern, info, extensions: None, local: PhantomData }
+    pub(crate) fn of_parsed(request: &'a ParsedRequest<'a>, body: &'a [u8]) -> Self {
+        Self { head: Head::Parsed(request), body, local: PhantomData }
     }
 
-    /// The same request with another head.
-    pub(crate) fn with_head(&self, head: &'a RequestHead, raw: &'a [u8]) -> Self {
-        Self { raw, head, ..*self }
+    pub(crate) fn of_owned(request: &'a AsyncRequest, body: &'a [u8]) -> Self {
+        Self { head: Head::Owned(request), body, local: PhantomData }
     }
 
     /// The method. A `GET` route also sees `HEAD`.
     #[inline]
     pub fn method(&self) -> &'a Method {
-        &self.head.method
+        match self.head {
+            Head::Parsed(request) => &request.head.method,
+            Head::Owned(request) => request.method(),
+        }
     }
 
     /// The version of HTTP.
     pub fn version(&self) -> Version {
-        self.head.version
+        match self.head {
+            Head::Parsed(request) => request.head.version,
+            Head::Owned(request) => request.version(),
+        }
     }
 
     /// The path as it was sent: without the query, and not percent-decoded.
     pub fn path(&self) -> &'a str {
-        checked(self.head.path(self.raw))
+        match self.head {
+            Head::Parsed(request) => checked(request.head.path(request.raw)),
+            Head::Owned(request) => request.uri().path(),
+        }
     }
 
     /// What follows the `?`, as it was sent.
     pub fn query(&self) -> Option<&'a str> {
-        self.head.query.of(self.raw).get(1..).map(checked)
+        match self.head {
+            Head::Parsed(request) => request.head.query.of(request.raw).get(1..).map(checked),
+            Head::Owned(request) => request.uri().query(),
+        }
     }
 
     /// The query's parameters as a `T`. No query counts as an empty one.
@@ -103,9 +105,9 @@ impl<'a> Request<'a> {
     /// A parameter as it was sent.
     #[inline]
     pub(crate) fn raw_param(&self, name: &str) -> Option<&'a str> {
-        match self.params {
-            Some(params) => params.get(name),
-            None => Origin::of(self.extensions?).param(name),
+        match self.head {
+            Head::Parsed(request) => request.params.get(name),
+            Head::Owned(request) => Origin::of(request).params().get(name),
         }
     }
 
@@ -114,21 +116,38 @@ impl<'a> Request<'a> {
     ///
     /// A nested fallback has its prefix and `/{*_}`. The outermost fallback and the 404 have none.
     pub fn matched_path(&self) -> Option<&'a str> {
-        self.pattern.as_deref()
+        match self.head {
+            Head::Parsed(request) => request.pattern.as_deref(),
+            Head::Owned(request) => Origin::of(request).pattern.as_deref(),
+        }
     }
 
     /// The values that [async middleware](crate::Router#method.wrap_async) and tower layers have
     /// handed on, such as the user. Without those it is empty.
     pub fn extensions(&self) -> &'a Extensions {
         static EMPTY: LazyLock<Extensions> = LazyLock::new(Extensions::new);
-        self.extensions.unwrap_or_else(|| &EMPTY)
+        match self.head {
+            Head::Parsed(_) => &EMPTY,
+            Head::Owned(request) => request.extensions(),
+        }
     }
 
     /// The first header of this name, in any case, if its value is UTF-8.
     pub fn header(&self, name: impl AsRef<str>) -> Option<&'a str> {
         let name = name.as_ref();
         let named = |(found, _): &(&[u8], _)| found.eq_ignore_ascii_case(name.as_bytes());
-        str::from_utf8(self.head.headers(self.raw).find(named)?.1).ok()
+        let value = match self.head {
+            Head::Parsed(request) => request.headers().find(named)?.1,
+            Head::Owned(request) => request.headers().get(name)?.as_bytes(),
+        };
+        str::from_utf8(value).ok()
+    }
+
+    pub(crate) fn tunneling(&self) -> Tunneling {
+        match self.head {
+            Head::Parsed(request) => request.head.tunneling,
+            Head::Owned(request) => Origin::of(request).tunneling,
+        }
     }
 
     pub(crate) fn is_grpc(&self) -> bool {
@@ -137,7 +156,10 @@ impl<'a> Request<'a> {
 
     /// Every header in the order of arrival, with its name in the case that was sent.
     pub fn headers(&self) -> impl Iterator<Item = (&'a str, &'a [u8])> + use<'a> {
-        self.head.headers(self.raw).map(|(name, value)| (checked(name), value))
+        match self.head {
+            Head::Parsed(request) => RequestHeaders::Parsed(request.headers()),
+            Head::Owned(request) => RequestHeaders::Owned(request.headers().iter()),
+        }
     }
 
     /// The whole body, without its chunking or compression.
@@ -170,7 +192,7 @@ impl<'a> Request<'a> {
     ///
     /// A Unix socket has none.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        self.info.peer
+        self.connection().peer
     }
 
     /// The client's address behind [trusted proxies](crate::Server::trusted_proxies): the nearest
@@ -179,12 +201,34 @@ impl<'a> Request<'a> {
     /// It is `None` if that hop has no address, or if a proxy has reported something else, such as
     /// `unknown`.
     pub fn client_ip(&self) -> Option<IpAddr> {
-        self.info.client_ip(self.head.headers(self.raw))
+        self.connection().client_ip(self.headers().map(|(name, value)| (name.as_bytes(), value)))
     }
 
     /// The connection that the request has come on.
     pub fn connection(&self) -> &'a ConnectionInfo {
-        self.info
+        match self.head {
+            Head::Parsed(request) => request.info,
+            Head::Owned(request) => &Origin::of(request).info,
+        }
+    }
+}
+
+enum RequestHeaders<'a> {
+    Parsed(Headers<'a>),
+    Owned(http::header::Iter<'a, http::HeaderValue>),
+}
+
+impl<'a> Iterator for RequestHeaders<'a> {
+    type Item = (&'a str, &'a [u8]);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        match self {
+            Self::Parsed(headers) => headers.next().map(|(name, value)| (checked(name), value)),
+            Self::Owned(headers) => {
+                headers.next().map(|(name, value)| (name.as_str(), value.as_bytes()))
+            }
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
@@ -11,9 +11,8 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use serde::de::DeserializeOwned;
 
+use super::call_state::CallState;
 use super::error::Error;
-#[cfg(feature = "tower")]
-use super::layer_body::LayerBody;
 use super::{parse, pipe};
 use crate::buffer::{MemoryAccount, Reservation};
 use crate::compression::decoder::{self, Decoder};
@@ -37,24 +36,29 @@ pub struct RequestBody {
 
 enum Source {
     Pipe(pipe::Reader),
-    #[cfg(feature = "tower")]
-    Layer(LayerBody),
+    /// A body that a tower layer has put in the place of the server's.
+    Layer {
+        /// The mutex is never locked. It keeps a request body `Sync`.
+        body: Mutex<Pin<Box<dyn Body<Data = Bytes, Error = BodyError> + Send>>>,
+        /// The pipe of the server's body, from which the layer's presumably reads.
+        pipe: Option<pipe::Pipe>,
+    },
 }
 
 impl Source {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Polled {
         match self {
             Self::Pipe(reader) => reader.poll_frame(cx),
-            #[cfg(feature = "tower")]
-            Self::Layer(body) => body.poll_frame(cx),
+            Self::Layer { body, .. } => {
+                body.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().poll_frame(cx)
+            }
         }
     }
 
     fn pipe(&self) -> Option<&pipe::Pipe> {
         match self {
             Self::Pipe(reader) => Some(reader.pipe()),
-            #[cfg(feature = "tower")]
-            Self::Layer(body) => body.pipe.as_ref(),
+            Self::Layer { pipe, .. } => pipe.as_ref(),
         }
     }
 }
@@ -70,6 +74,8 @@ struct Stream {
     coded: Bytes,
     /// The trailers, while the decoder's last output has to go first.
     trailers: Option<HeaderMap>,
+    /// The trailers that [`RequestBody::chunk`] has passed over.
+    skipped_trailers: Option<HeaderMap>,
     /// Kept so that reading on after an error cannot make the body look complete.
     failed: Option<BodyError>,
 }
@@ -94,19 +100,23 @@ impl RequestBody {
         Self::of_source(Source::Pipe(reader), length, decoder, Arc::clone(memory))
     }
 
-    /// The body of a request that the server has refused. Reading it gives the reason.
-    pub(crate) fn refused(refusal: BodyError, memory: &Arc<MemoryAccount>) -> Self {
+    /// Has the body end with these trailers, or with the reason why the server has refused it.
+    pub(crate) fn end_with(
+        &mut self,
+        end: Result<HeaderMap, BodyError>,
+        memory: &Arc<MemoryAccount>,
+    ) {
         let (writer, reader) = pipe::pipe(memory);
-        writer.finish(Err(refusal));
-        Self::streaming(reader, None, None, memory)
+        let length = end.is_ok().then_some(0);
+        writer.finish(end.map(Some));
+        self.stream = Self::streaming(reader, length, None, memory).stream;
     }
 
     /// A body that a layer has made. `call` is `None` if the layer has made the request too.
-    #[cfg(feature = "tower")]
-    pub(crate) fn of_layer<B>(body: B, call: Option<&super::CallState>) -> Self
-    where
-        B: Body<Data = Bytes, Error: Into<super::BoxError>> + Send + 'static,
-    {
+    pub(crate) fn of_layer(
+        body: impl Body<Data = Bytes, Error = BodyError> + Send + 'static,
+        call: Option<&CallState>,
+    ) -> Self {
         if body.is_end_stream() {
             return Self::default();
         }
@@ -115,7 +125,12 @@ impl RequestBody {
             None => (MemoryAccount::new(isize::MAX as usize, isize::MAX as usize), None),
         };
         let length = body.size_hint().exact();
-        Self::of_source(Source::Layer(LayerBody::new(body, pipe)), length, None, memory)
+        Self::of_source(
+            Source::Layer { body: Mutex::new(Box::pin(body)), pipe },
+            length,
+            None,
+            memory,
+        )
     }
 
     fn of_source(
@@ -134,6 +149,7 @@ impl RequestBody {
             decoder_reservation,
             coded: Bytes::new(),
             trailers: None,
+            skipped_trailers: None,
             failed: None,
         };
         Self { stream: Some(Box::new(stream)), ..Self::default() }
@@ -143,16 +159,32 @@ impl RequestBody {
         self.stream.as_ref()?.source.pipe().cloned()
     }
 
-    /// Like [`bytes`](Self::bytes), but the bytes, or the error, can be read again.
-    pub(crate) async fn peek_all(&mut self) -> Result<Bytes, BodyError> {
-        let all = self.bytes().await.inspect_err(|error| {
-            if let Some(stream) = &mut self.stream {
+    /// The bytes that are here already. After [`make_whole`](Self::make_whole) they are all.
+    pub(crate) fn ready(&self) -> &[u8] {
+        &self.ready
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.stream.is_none()
+    }
+
+    /// Waits for all of the body. Its bytes and its trailers, or its error, can then still be read.
+    pub(crate) async fn make_whole(&mut self) -> Result<(), BodyError> {
+        let all = self.bytes().await;
+        let Some(mut stream) = self.stream.take() else { return all.map(|all| self.ready = all) };
+        match all {
+            Ok(all) => self.ready = all,
+            Err(error) => {
                 stream.failed = Some(error.clone());
+                self.stream = Some(stream);
+                return Err(error);
             }
-        })?;
-        self.stream = None;
-        self.ready = all.clone();
-        Ok(all)
+        }
+        if stream.skipped_trailers.is_some() {
+            stream.trailers = stream.skipped_trailers.take();
+            self.stream = Some(stream);
+        }
+        Ok(())
     }
 
     /// The next chunk, or `None` at the end. Trailers are skipped.
@@ -162,7 +194,16 @@ impl RequestBody {
     /// The body is too large, too slow, malformed or cut short.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, BodyError> {
         let frame = poll_fn(|cx| Pin::new(&mut *self).poll_frame(cx)).await.transpose()?;
-        Ok(frame.and_then(|frame| frame.into_data().ok()))
+        Ok(match frame.map(Frame::into_data) {
+            Some(Ok(data)) => Some(data),
+            Some(Err(trailers)) => {
+                if let Some(stream) = &mut self.stream {
+                    stream.skipped_trailers = trailers.into_trailers().ok();
+                }
+                None
+            }
+            None => None,
+        })
     }
 
     /// All that has not been read yet.
@@ -174,9 +215,8 @@ impl RequestBody {
         let Some(stream) = &self.stream else { return Ok(std::mem::take(&mut self.ready)) };
         let collection = match &stream.source {
             Source::Pipe(reader) => reader.start_collecting(),
-            #[cfg(feature = "tower")]
-            Source::Layer(body) => {
-                if let Some(pipe) = &body.pipe {
+            Source::Layer { pipe, .. } => {
+                if let Some(pipe) = pipe {
                     pipe.start_buffering();
                 }
                 pipe::Collection::detached(&stream.memory)

@@ -11,10 +11,12 @@
 //! ```
 
 use http::Response;
-use http::header::{CONTENT_TYPE, HeaderValue};
+use http::header::CONTENT_TYPE;
 use serde::Serialize;
 
-use super::{Body, Error};
+use super::body::Body;
+use super::error::Error;
+use crate::message::ContentType;
 
 /// A 200 with `value` as `application/json`, in the bytes that serde_json gives.
 ///
@@ -23,16 +25,16 @@ use super::{Body, Error};
 /// A 500 if `value` does not serialise.
 pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Response<Body>, Error> {
     let body = crate::json::to_vec(value)?.into();
-    Ok(typed(body, const { HeaderValue::from_static("application/json") }))
+    Ok(typed(body, ContentType::Json))
 }
 
 /// A 200 with `text` as `text/plain; charset=utf-8`.
 pub fn text(text: impl Into<Body>) -> Response<Body> {
-    typed(text.into(), const { HeaderValue::from_static("text/plain; charset=utf-8") })
+    typed(text.into(), ContentType::Text)
 }
 
-fn typed(body: Body, content_type: HeaderValue) -> Response<Body> {
+fn typed(body: Body, content_type: ContentType) -> Response<Body> {
     let mut response = Response::new(body);
-    response.headers_mut().insert(CONTENT_TYPE, content_type);
+    response.headers_mut().insert(CONTENT_TYPE, content_type.header_value());
     response
 }

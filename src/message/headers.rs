@@ -5,6 +5,8 @@
 
 use std::borrow::Cow;
 
+use http::{HeaderName, HeaderValue};
+
 use crate::sys::{append, scan};
 
 /// The bytes of a record before its name.
@@ -117,6 +119,15 @@ impl HeaderList {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let mut records = &self.0[..];
         std::iter::from_fn(move || split_record(&mut records))
+    }
+
+    /// The headers as those of the `http` crate. Only a name of more than 64 KiB would be left out.
+    pub(crate) fn owned<'a>(
+        headers: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    ) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
+        headers.filter_map(|(name, value)| {
+            HeaderName::from_bytes(name).ok().zip(HeaderValue::from_bytes(value).ok())
+        })
     }
 
     pub(crate) fn has(&self, name: &[u8]) -> bool {

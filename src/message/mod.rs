@@ -4,26 +4,21 @@ mod connection_info;
 mod control_headers;
 mod headers;
 mod negotiation;
+mod plain_head;
 mod refusal;
 mod request_head;
 mod response_head;
 mod trusted_proxies;
 
-pub(crate) use connection_info::ConnectionDetails;
-#[cfg(feature = "tls")]
-pub(crate) use connection_info::TlsDetails;
+pub(crate) use connection_info::{ConnectionDetails, TlsDetails};
 pub use connection_info::{ConnectionInfo, PeerCredentials};
 pub(crate) use control_headers::{ControlHeaders, is_host};
-#[cfg(any(feature = "http2", feature = "websocket"))]
-pub(crate) use headers::is_token;
 pub(crate) use headers::{
-    HeaderList, Headers, decimal, has_token, header_fault, is_named, joined, map_overhead,
+    HeaderList, Headers, RECORD_PREFIX, decimal, has_token, header_fault, is_named, is_token,
+    joined, map_overhead, push_record, record_prefix, split_record,
 };
-#[cfg(feature = "http2")]
-pub(crate) use headers::{RECORD_PREFIX, push_record, record_prefix, split_record};
-#[cfg(feature = "files")]
-pub(crate) use negotiation::weighted;
-pub(crate) use negotiation::{Negotiation, ResponseCoding, preferred};
+pub(crate) use negotiation::{Negotiation, ResponseCoding, preferred, weighted};
+pub(crate) use plain_head::PlainHeads;
 pub use refusal::BodyError;
 pub(crate) use refusal::{Late, Refusal};
 pub(crate) use request_head::{

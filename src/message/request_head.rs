@@ -162,35 +162,6 @@ impl RequestHead {
         (Self { headers, layout: Layout::Records, ..self.clone() }, copy)
     }
 
-    /// A head and its bytes, for a request that async middleware may have changed.
-    #[cfg(feature = "tokio")]
-    pub(crate) fn of_owned<B>(request: &http::Request<B>) -> (Self, Vec<u8>) {
-        let (uri, version) = (request.uri(), request.version());
-        let mut raw = uri.path().as_bytes().to_vec();
-        let path = Span::new(0..raw.len());
-        if let Some(query) = uri.query() {
-            raw.push(b'?');
-            raw.extend_from_slice(query.as_bytes());
-        }
-        let (query, start) = (Span::new(uri.path().len()..raw.len()), raw.len());
-        for (name, value) in request.headers() {
-            push_record(&mut raw, name.as_ref(), value.as_bytes());
-        }
-        let (method, headers) = (request.method().clone(), Span::new(start..raw.len()));
-        (
-            Self {
-                method,
-                path,
-                query,
-                headers,
-                version,
-                layout: Layout::Records,
-                ..Self::default()
-            },
-            raw,
-        )
-    }
-
     /// Where the path and the query lie.
     #[inline]
     pub(crate) fn target(&self) -> Range<usize> {

@@ -3,10 +3,9 @@
 use std::io::Write;
 use std::time::SystemTime;
 
-use http::StatusCode;
+use http::{HeaderValue, StatusCode};
 
 use super::headers::{HeaderList, has_token, is_named};
-use super::negotiation::Negotiation;
 
 /// The value of `Server`, unless a handler sets its own.
 pub(crate) const SERVER: &str = "corelane";
@@ -28,10 +27,18 @@ impl ContentType {
             Self::Binary => "application/octet-stream",
         }
     }
+
+    #[inline]
+    pub(crate) fn header_value(self) -> HeaderValue {
+        match self {
+            Self::Json => const { HeaderValue::from_static(Self::Json.as_str()) },
+            Self::Text => const { HeaderValue::from_static(Self::Text.as_str()) },
+            Self::Binary => const { HeaderValue::from_static(Self::Binary.as_str()) },
+        }
+    }
 }
 
-/// Each worker has one, which it uses for one response at a time.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct ResponseHead {
     pub(crate) status: StatusCode,
     /// The headers that the program has set.
@@ -43,26 +50,11 @@ pub(crate) struct ResponseHead {
     pub(crate) has_content_type: bool,
     /// The program has set `Connection: close`.
     pub(crate) asks_to_close: bool,
-    /// What the request accepts, if its route compresses.
-    pub(crate) negotiation: Option<Negotiation>,
     /// The value of `Date`.
     pub(crate) date: [u8; 29],
 }
 
 impl ResponseHead {
-    pub(crate) fn new() -> Self {
-        Self {
-            status: StatusCode::OK,
-            headers: HeaderList::default(),
-            default_type: None,
-            has_server: false,
-            has_content_type: false,
-            asks_to_close: false,
-            negotiation: None,
-            date: [0; 29],
-        }
-    }
-
     pub(crate) fn set_date(&mut self, now: SystemTime) {
         let date = httpdate::HttpDate::from(now.max(SystemTime::UNIX_EPOCH));
         let written = write!(&mut self.date[..], "{date}");
@@ -78,7 +70,6 @@ impl ResponseHead {
         self.has_server = false;
         self.has_content_type = false;
         self.asks_to_close = false;
-        self.negotiation = None;
     }
 
     /// Adds a header whose name and value are known to be valid.

@@ -3,46 +3,28 @@
 use std::fmt;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
-use http::Method;
+use http::{Method, Response};
 
-use super::middleware::{InlineMiddleware, Middleware};
-use super::route::Route;
-use crate::handler::{Error, ErrorHandler, InlineHandler, Reply, Sent};
+use super::entry::{Entry, Selector};
+use super::route::{Middleware, Route, RouteKind};
+use super::table::Routes;
+use crate::handler::{
+    AsyncHandler, Body, BoxError, Error, ErrorHandler, InlineHandler, Reply, RequestBody, Sent,
+};
+use crate::middleware::{AsyncNext, InlineMiddleware};
+#[cfg(feature = "tower")]
+use {
+    crate::tower::{Mounted, RouteService, apply_layer, peer_or_unspecified},
+    bytes::Bytes,
+    http::Request,
+    tower_layer::Layer,
+    tower_service::Service,
+};
 
 /// Async work for the server's end, which has not been polled yet.
 pub(crate) type ShutdownWork = Pin<Box<dyn Future<Output = ()>>>;
-
-/// Which requests an entry takes.
-#[derive(Clone)]
-pub(super) enum Selector {
-    Method(Method),
-    AnyMethod,
-    /// All that no route takes, under the entry's path.
-    Fallback,
-}
-
-#[derive(Clone)]
-pub(super) struct Entry {
-    pub(super) selector: Selector,
-    pub(super) path: String,
-    pub(super) route: Route,
-    /// Innermost first.
-    pub(super) middleware: Vec<Middleware>,
-}
-
-impl Entry {
-    /// What [`matched_path`](crate::Request::matched_path) is to give.
-    pub(super) fn pattern(&self) -> Option<Arc<str>> {
-        match self.selector {
-            Selector::Fallback if self.path.is_empty() => None,
-            Selector::Fallback => Some(format!("{}/{{*_}}", self.path).into()),
-            Selector::Method(_) | Selector::AnyMethod => Some(self.path.as_str().into()),
-        }
-    }
-}
 
 /// Maps a method and a path to a handler.
 ///
@@ -67,15 +49,12 @@ impl Entry {
 #[derive(Default)]
 #[must_use]
 pub struct Router {
-    pub(super) entries: Vec<Entry>,
-    /// The middleware around the 404 that stands in for a missing fallback.
-    pub(super) middleware: Vec<Middleware>,
-    /// These two are for that 404 as well.
-    pub(super) on_error: Option<ErrorHandler>,
-    pub(super) handler_timeout: Option<Duration>,
-    /// Whether anything in it has to run on tokio.
-    pub(super) is_async: bool,
-    pub(super) shutdown_work: Vec<ShutdownWork>,
+    entries: Vec<Entry>,
+    /// The route that stands in for a missing fallback. It has the outermost middleware.
+    not_found: Entry,
+    /// Whether anything in the router has to run on tokio.
+    is_async: bool,
+    shutdown_work: Vec<ShutdownWork>,
 }
 
 macro_rules! inline_methods {
@@ -101,17 +80,17 @@ impl Router {
 
     /// Adds an inline handler for `method`.
     pub fn route<R>(self, method: Method, path: &str, handler: impl InlineHandler<R>) -> Self {
-        self.add(Selector::Method(method), path, Route::of_shared(handler.shared()))
+        self.add(Selector::Method(method), path, Route::inline(handler.shared()))
     }
 
     /// Adds an inline handler for every method that has none of its own on this path.
     pub fn any<R>(self, path: &str, handler: impl InlineHandler<R>) -> Self {
-        self.add(Selector::AnyMethod, path, Route::of_shared(handler.shared()))
+        self.add(Selector::AnyMethod, path, Route::inline(handler.shared()))
     }
 
     /// Adds the inline handler for paths that no route has. A second fallback fails the start.
     pub fn fallback<R>(self, handler: impl InlineHandler<R>) -> Self {
-        self.add(Selector::Fallback, "", Route::of_shared(handler.shared()))
+        self.add(Selector::Fallback, "", Route::inline(handler.shared()))
     }
 
     /// Adds the routes of `other` under `prefix`, with their middleware and limits.
@@ -175,11 +154,10 @@ impl Router {
     }
 
     #[track_caller]
-    pub(super) fn add_middleware(mut self, method: &str, middleware: Middleware) -> Self {
+    fn add_middleware(mut self, method: &str, middleware: Middleware) -> Self {
         for entry in self.so_far(method) {
             entry.middleware.push(middleware.clone());
         }
-        self.middleware.push(middleware);
         self
     }
 
@@ -212,7 +190,6 @@ impl Router {
         for entry in self.so_far("handle_error") {
             entry.route.on_error.get_or_insert_with(|| Rc::clone(&handler));
         }
-        self.on_error.get_or_insert(handler);
         self
     }
 
@@ -242,7 +219,6 @@ impl Router {
         for entry in self.so_far("handler_timeout") {
             entry.route.handler_timeout.get_or_insert(timeout);
         }
-        self.handler_timeout.get_or_insert(timeout);
         self
     }
 
@@ -291,15 +267,347 @@ impl Router {
 
     /// A guard that is written before its routes would guard nothing, and nothing would show it.
     #[track_caller]
-    pub(super) fn so_far(&mut self, method: &str) -> &mut [Entry] {
+    fn so_far(&mut self, method: &str) -> impl Iterator<Item = &mut Entry> {
         let is_empty = self.entries.is_empty();
         assert!(!is_empty, "`{method}` covers the routes added before it, and there are none");
-        &mut self.entries
+        self.entries.iter_mut().chain([&mut self.not_found])
     }
 
-    pub(super) fn add(mut self, selector: Selector, path: &str, route: Route) -> Self {
+    fn add(mut self, selector: Selector, path: &str, route: Route) -> Self {
         self.entries.push(Entry { selector, path: path.to_owned(), route, middleware: Vec::new() });
         self
+    }
+
+    pub(crate) fn take_shutdown_work(&mut self) -> Vec<ShutdownWork> {
+        std::mem::take(&mut self.shutdown_work)
+    }
+
+    /// Says that an inline handler of the crate's passes requests to an async one.
+    pub(crate) fn needing_runtime(self) -> Self {
+        Self { is_async: true, ..self }
+    }
+
+    /// Checks, wraps and indexes the routes.
+    ///
+    /// # Errors
+    ///
+    /// What is wrong with which route.
+    pub(crate) fn into_routes(self) -> Result<Routes, String> {
+        Routes::new(self.entries, self.not_found, self.is_async)
+    }
+
+    /// Compresses the responses of the routes added so far, inline, async and tower alike, with the
+    /// coding that the client's `Accept-Encoding` prefers. The features `zstd`, `brotli` and `gzip`
+    /// each add theirs, and `files` adds gzip too.
+    ///
+    /// It covers text, JSON and the like from 256 bytes on, and acts after all middleware. A 206,
+    /// an event stream, and a response with a `Content-Encoding` or `Cache-Control: no-transform`
+    /// stay as they are. An `ETag` gains a suffix, which the handler never sees.
+    ///
+    /// Do not compress a response that holds both a secret and text that an attacker chooses. Its
+    /// length gives the secret away, even over TLS. That attack is known as BREACH.
+    ///
+    /// ```
+    /// use corelane::Router;
+    ///
+    /// let router = Router::new().get("/numbers", |_req, reply| reply.json(&vec![7; 1000])).compress();
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[cfg(any(feature = "brotli", feature = "files", feature = "gzip", feature = "zstd"))]
+    #[track_caller]
+    pub fn compress(mut self) -> Self {
+        for entry in self.so_far("compress") {
+            entry.route.compresses = true;
+        }
+        self
+    }
+}
+
+#[cfg(feature = "tokio")]
+macro_rules! async_methods {
+    ($($name:ident $method:ident),*) => {$(
+        #[doc = concat!("Adds an async handler for `", stringify!($method), "`.")]
+        pub fn $name(
+            self,
+            path: &str,
+            handler: impl AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error>
+            + 'static,
+        ) -> Self {
+            self.route_async(Method::$method, path, handler)
+        }
+    )*};
+}
+
+/// Async handlers run on the worker's own tokio runtime, and need not be `Send`.
+///
+/// A handler's future is dropped where it stands when its connection or its HTTP/2 stream is
+/// reset, when its [timeout](Router::handler_timeout) passes, and when a shutdown runs out of
+/// time. A task of its own survives a reset and a timeout, but not the end of the worker.
+#[cfg(feature = "tokio")]
+impl Router {
+    async_methods!(
+        get_async GET, post_async POST, put_async PUT, patch_async PATCH, delete_async DELETE
+    );
+
+    /// Adds an async handler for `method`.
+    pub fn route_async(
+        mut self,
+        method: Method,
+        path: &str,
+        handler: impl AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error> + 'static,
+    ) -> Self {
+        let route = Route::of_async(self.async_handler(handler));
+        self.add(Selector::Method(method), path, route)
+    }
+
+    /// Adds an async handler for every method that has none of its own on this path.
+    pub fn any_async(
+        mut self,
+        path: &str,
+        handler: impl AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error> + 'static,
+    ) -> Self {
+        let route = Route::of_async(self.async_handler(handler));
+        self.add(Selector::AnyMethod, path, route)
+    }
+
+    /// Adds the async handler for paths that no route has. A second fallback fails the start.
+    pub fn fallback_async(
+        mut self,
+        handler: impl AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error> + 'static,
+    ) -> Self {
+        let route = Route::of_async(self.async_handler(handler));
+        self.add(Selector::Fallback, "", route)
+    }
+
+    /// Makes a handler for this router's inline ones to [pass](crate::Reply::pass) requests to.
+    ///
+    /// It is this router that asks the worker for a runtime, so serve it, or nest or merge it.
+    pub fn async_handler(
+        &mut self,
+        handler: impl AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error> + 'static,
+    ) -> AsyncHandler {
+        self.is_async = true;
+        AsyncHandler::new(handler)
+    }
+
+    /// Like [`wrap`](Self::wrap), for middleware that awaits, hands a value to the handler, or
+    /// changes the response. It fits inline and async routes alike.
+    ///
+    /// It either answers, or calls [`AsyncNext::run`]. What it puts into the request's extensions,
+    /// both kinds of handler find in `req.extensions()`.
+    ///
+    /// An inline route inside it allocates as an async one does. Its body has arrived before any
+    /// middleware runs, whereas an async route's still streams.
+    ///
+    /// ```
+    /// use corelane::{Error, Router, StatusCode};
+    ///
+    /// #[derive(Clone)]
+    /// struct User(String);
+    /// # async fn look_up(_token: Option<&corelane::http::HeaderValue>) -> Option<User> { None }
+    ///
+    /// let router = Router::new()
+    ///     .get("/me", |req, reply| reply.json(&req.extensions().get::<User>().map(|it| &it.0)))
+    ///     .wrap_async(async |mut req, next| {
+    ///         let user = look_up(req.headers().get("authorization")).await;
+    ///         req.extensions_mut().insert(user.ok_or(Error::from_status(StatusCode::FORBIDDEN))?);
+    ///         let mut response = next.run(req).await;
+    ///         response.headers_mut().insert("cache-control", "private".parse()?);
+    ///         Ok(response)
+    ///     });
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn wrap_async(
+        self,
+        middleware: impl AsyncFn(http::Request<RequestBody>, AsyncNext) -> Result<Response<Body>, Error>
+        + 'static,
+    ) -> Self {
+        let middleware = Rc::new(middleware);
+        self.add_async_middleware("wrap_async", move |next| {
+            let middleware = Rc::clone(&middleware);
+            AsyncHandler::new(async move |request| middleware(request, next.clone()).await)
+        })
+    }
+
+    /// Adds async work for the server's end, such as flushing a batch or closing a pool.
+    ///
+    /// It runs on this worker's runtime, after the requests of all workers have ended and before
+    /// any runtime does. A router's pieces run one after another, in the order in which they were
+    /// added, nested or merged. They have what is left of the
+    /// [timeout](crate::Limits::shutdown_timeout), and at least the
+    /// [grace](crate::Limits::drain_grace). Then they are dropped.
+    ///
+    /// It also runs after an upgrade and after a worker has died, but not if the start fails.
+    ///
+    /// ```no_run
+    /// use corelane::{Router, Server};
+    ///
+    /// # struct Pool;
+    /// # impl Pool { async fn close(self) {} }
+    /// # async fn connect() -> std::io::Result<Pool> { Ok(Pool) }
+    /// Server::new().serve_async(async |_worker| {
+    ///     let pool = connect().await?;
+    ///     Ok(Router::new().on_shutdown(async move || pool.close().await))
+    /// })?;
+    /// # Ok::<(), corelane::ServerError>(())
+    /// ```
+    pub fn on_shutdown(mut self, work: impl AsyncFnOnce() + 'static) -> Self {
+        self.is_async = true;
+        self.shutdown_work.push(Box::pin(async move { work().await }));
+        self
+    }
+
+    /// `around` is called for each route, and returns the handler that takes the route's place.
+    #[track_caller]
+    fn add_async_middleware(
+        mut self,
+        method: &str,
+        around: impl Fn(AsyncNext) -> AsyncHandler + 'static,
+    ) -> Self {
+        self.is_async = true;
+        self.add_middleware(method, Middleware::Async(Rc::new(around)))
+    }
+}
+
+#[cfg(feature = "tower")]
+impl Router {
+    /// Lets `service` answer every request that no route takes, by its path or by its method. On a
+    /// router without routes it is the whole application.
+    ///
+    /// The service is cloned for each request, and gets what hyper would give it: bodies with their
+    /// `Content-Encoding`, a `CONNECT`, a whole URL, and a request without `Host`. Its future is
+    /// dropped when its client closes, and its errors give a 500.
+    ///
+    /// An axum app has limits on bodies of its own, so it has the server's only if the program gives
+    /// one. Any other service has the server's default too.
+    ///
+    /// A request that asks for an upgrade carries hyper's `OnUpgrade`, so `axum::extract::ws` and
+    /// `hyper::upgrade::on` work, over HTTP/2 too.
+    ///
+    /// ```
+    /// use axum::routing::get;
+    ///
+    /// let app = axum::Router::new().route("/", get(async || "hello"));
+    /// let router = corelane::Router::new().fallback_service(app);
+    /// ```
+    pub fn fallback_service<S, B>(self, service: S) -> Self
+    where
+        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
+            + Clone
+            + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+    {
+        self.mount(Mounted::service(service))
+    }
+
+    /// Like [`fallback_service`](Self::fallback_service), for `prefix` and the paths under it.
+    ///
+    /// As in axum, the service sees the path without the prefix, and without those that this
+    /// router is nested under.
+    ///
+    /// ```
+    /// use axum::routing::get;
+    ///
+    /// let old = axum::Router::new().route("/users", get(async || "this is /v1/users"));
+    /// let router = corelane::Router::new().nest_service("/v1", old);
+    /// ```
+    pub fn nest_service<S, B>(self, prefix: &str, service: S) -> Self
+    where
+        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
+            + Clone
+            + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+    {
+        self.nest(prefix, Router::new().mount(Mounted::service(service).without_prefix()))
+    }
+
+    /// Like [`fallback_service`](Self::fallback_service), with a service that `make` makes for
+    /// each request from the client's address. A client without one is `0.0.0.0:0`.
+    ///
+    /// It takes what `axum::serve` takes: `app.into_make_service()`, or for `ConnectInfo`:
+    ///
+    /// ```
+    /// use std::net::SocketAddr;
+    /// use axum::{extract::ConnectInfo, routing::get};
+    ///
+    /// let app = axum::Router::new()
+    ///     .route("/", get(async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.to_string()));
+    /// let make = app.into_make_service_with_connect_info::<SocketAddr>();
+    /// let router = corelane::Router::new().fallback_make_service(make);
+    /// ```
+    pub fn fallback_make_service<M, S, B>(self, make: M) -> Self
+    where
+        M: Service<std::net::SocketAddr, Response = S, Error: Into<BoxError>> + Clone + 'static,
+        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>> + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+    {
+        self.mount(Mounted::make_service(make, peer_or_unspecified, |body| body))
+    }
+
+    /// Puts a tower layer around the routes added so far, where
+    /// [`wrap_async`](Self::wrap_async) would put its middleware.
+    ///
+    /// As in axum, the layer makes a service for each route, which is cloned for each request. The
+    /// service's errors give a 500.
+    ///
+    /// ```
+    /// use corelane::Router;
+    /// use tower_http::cors::CorsLayer;
+    ///
+    /// let router = Router::new().get("/", |_req, reply| reply.text("hi")).layer(CorsLayer::permissive());
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn layer<L, B>(self, layer: L) -> Self
+    where
+        L: Layer<RouteService> + 'static,
+        L::Service: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
+            + Clone
+            + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+    {
+        let layer = Rc::new(layer);
+        self.add_async_middleware("layer", move |next| apply_layer(Rc::clone(&layer), next))
+    }
+
+    /// Lets `service` answer the calls to the gRPC service `name`, such as `helloworld.Greeter`.
+    /// The module that tonic generates has that name as `SERVICE_NAME`.
+    ///
+    /// A call may send any amount, and pause for any time: the body limit and the body timeouts do
+    /// not apply under `/name/`. The service bounds the size of each message, as tonic does.
+    ///
+    /// A call's future and its stream are dropped when the client cancels it or its deadline passes.
+    #[cfg(feature = "grpc")]
+    pub fn grpc_service<S, B>(self, name: &str, service: S) -> Self
+    where
+        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
+            + Clone
+            + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+    {
+        let calls = Router::new()
+            .fallback_service(service)
+            .max_body(usize::MAX)
+            .body_timeout(Duration::MAX)
+            .body_total_timeout(Duration::MAX);
+        self.nest(&format!("/{name}"), calls)
+    }
+
+    /// Makes a tower service the fallback.
+    pub(crate) fn mount(mut self, Mounted { handler, is_axum }: Mounted) -> Self {
+        self.is_async = true;
+        let route = Route { kind: RouteKind::Tower { is_axum }, ..Route::of_async(handler) };
+        self.add(Selector::Fallback, "", route)
     }
 }
 

@@ -1,71 +1,111 @@
-//! Where a path goes that no route has: to a route's spelling of it, or to a nested fallback.
+//! Where a path goes that no route has as it was sent: to a route that is spelled otherwise, or to
+//! a nested fallback.
 
-use std::rc::Rc;
+use matchit::{InsertError, Params};
 
-use http::StatusCode;
-use matchit::Params;
+use super::resource::Resource;
+use super::spelling::{Pattern, normal_form};
 
-use super::builder::Entry;
-use super::route::Route;
-use super::spelling::{Pattern, Spellings};
-
+/// The routes are tried before the nested fallbacks, and both in the same way.
 #[derive(Default)]
 pub(super) struct Misses {
-    pub(super) spellings: Spellings,
-    /// A nested fallback is here three times: for its prefix, with a slash, and with more.
-    fallbacks: Vec<(Pattern, Route)>,
-    /// Indices into `fallbacks`.
-    by_path: matchit::Router<usize>,
+    routes: Spellings,
+    fallbacks: Spellings,
+    /// Some route has a percent sign, as it is written or once it is encoded.
+    has_escapes: bool,
+}
+
+pub(super) enum Miss<'r, 'p> {
+    Served(&'r Resource, Params<'r, 'p>),
+    /// The path is another spelling of this one, which the client is sent to.
+    Respelled(String),
 }
 
 impl Misses {
-    pub(super) fn add_nested_fallback(&mut self, entry: Entry) -> Result<(), String> {
-        let (prefix, route) = (entry.path, entry.route.wrapped(&entry.middleware));
-        for tail in ["", "/", "/{*_}"] {
-            let path = prefix.clone() + tail;
-            let inserted = self.by_path.insert(&path, self.fallbacks.len());
-            inserted
-                .map_err(|error| format!("the fallback under {prefix} is not valid: {error}"))?;
-            let pattern = Pattern::new(&path);
-            self.spellings.add_fallback(pattern.clone());
-            self.fallbacks.push((pattern, route.clone()));
+    /// `paths` have their own place in the table, so only their other spellings are kept here.
+    /// `prefixes` are those of the nested fallbacks.
+    pub(super) fn new(
+        paths: &[(String, Resource)],
+        prefixes: &[(String, Resource)],
+    ) -> Result<Self, String> {
+        let mut misses = Self::default();
+        for (path, resource) in paths {
+            misses.routes.add(path, resource);
         }
+        for (prefix, resource) in prefixes {
+            for tail in ["", "/", "/{*_}"] {
+                let added = misses.fallbacks.add_as_written(&(prefix.clone() + tail), resource);
+                added.map_err(|error| {
+                    format!("the fallback under {prefix} is not valid: {error}")
+                })?;
+            }
+        }
+        for spellings in [&mut misses.routes, &mut misses.fallbacks] {
+            spellings.add_encodings();
+            misses.has_escapes |=
+                spellings.entries.iter().any(|(pattern, _)| pattern.has_escapes());
+        }
+        Ok(misses)
+    }
+
+    /// Whether a path without a percent sign can find anything here.
+    pub(super) fn has_plain_paths(&self) -> bool {
+        self.has_escapes || !self.fallbacks.entries.is_empty()
+    }
+
+    pub(super) fn find<'r, 'p>(&'r self, path: &'p str) -> Option<Miss<'r, 'p>> {
+        let normal = (self.has_escapes || path.contains('%')).then(|| normal_form(path));
+        let normal = normal.as_deref();
+        self.routes.find(path, normal).or_else(|| self.fallbacks.find(path, normal))
+    }
+}
+
+/// Resources by the spellings of their paths. Of two with the same spelling, the first wins.
+#[derive(Default)]
+struct Spellings {
+    entries: Vec<(Pattern, Resource)>,
+    /// Indices into `entries`, by the spellings that are served as they are.
+    served: matchit::Router<usize>,
+    /// The same, by the normal form that all spellings share.
+    normal: matchit::Router<usize>,
+}
+
+impl Spellings {
+    fn add(&mut self, path: &str, resource: &Resource) {
+        let pattern = Pattern::new(path);
+        let _ = self.normal.insert(pattern.normal(), self.entries.len());
+        self.entries.push((pattern, resource.clone()));
+    }
+
+    fn add_as_written(&mut self, path: &str, resource: &Resource) -> Result<(), InsertError> {
+        self.served.insert(path, self.entries.len())?;
+        self.add(path, resource);
         Ok(())
     }
 
-    /// This comes after all nested fallbacks are added, so that one that is written encoded wins.
-    pub(super) fn add_encoded_fallbacks(&mut self) {
-        for (index, (pattern, _)) in self.fallbacks.iter().enumerate() {
+    /// Comes after all paths are added, so that a path that is written encoded wins.
+    fn add_encodings(&mut self) {
+        for (index, (pattern, _)) in self.entries.iter().enumerate() {
             for encoding in pattern.encodings() {
-                let _ = self.by_path.insert(encoding, index);
+                let _ = self.served.insert(encoding, index);
             }
         }
     }
 
-    pub(super) fn has_nested_fallbacks(&self) -> bool {
-        !self.fallbacks.is_empty()
-    }
-
-    pub(super) fn nested_fallback<'p>(&self, path: &'p str) -> Option<(&Route, Params<'_, 'p>)> {
-        let found = self.by_path.at(path).ok()?;
-        Some((&self.fallbacks[*found.value].1, found.params))
-    }
-
-    /// The spelling that `path` is to be redirected to, if any.
-    pub(super) fn respell(&self, path: &str) -> Option<String> {
-        let fallback = self.by_path.at(path).ok().map(|found| &self.fallbacks[*found.value].0);
-        self.spellings.respell(path, fallback)
-    }
-
-    /// The route for paths that [`respell`](Self::respell) has a spelling for.
-    pub(super) fn redirect(self: Rc<Self>) -> Route {
-        Route::builtin(move |req, reply| {
-            let mut location = self.respell(req.path()).unwrap_or_default();
-            if let Some(query) = req.query() {
-                location.push('?');
-                location.push_str(query);
+    /// `normal` is the normal form of `path`, if that could find anything else.
+    fn find<'r, 'p>(&'r self, path: &'p str, normal: Option<&str>) -> Option<Miss<'r, 'p>> {
+        let served =
+            self.served.at(path).ok().map(|found| (&self.entries[*found.value], found.params));
+        if let Some(equivalent) = normal.and_then(|normal| self.normal.at(normal).ok()) {
+            let (pattern, _) = &self.entries[*equivalent.value];
+            let is_served =
+                served.as_ref().is_some_and(|((own, _), _)| own.normal() == pattern.normal());
+            let respelled = pattern.filled(&equivalent.params);
+            // A browser takes what follows `//` for another host.
+            if !is_served && respelled != path && !respelled.starts_with("//") {
+                return Some(Miss::Respelled(respelled));
             }
-            reply.status(StatusCode::PERMANENT_REDIRECT).header("Location", location).empty()
-        })
+        }
+        served.map(|((_, resource), params)| Miss::Served(resource, params))
     }
 }

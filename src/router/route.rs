@@ -4,24 +4,28 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::handler::{Error, ErrorHandler, Handler, Reply, Request, Sent};
+use http::StatusCode;
+
+use crate::handler::{AsyncHandler, Error, ErrorHandler, InlineFn, Reply, Request, Sent};
+use crate::middleware::{AsyncNext, Handler, MiddlewareFn};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "tower"), allow(dead_code))]
 pub(crate) enum RouteKind {
     /// An answer of the server's own, such as the 404. It has no use for a body.
     Builtin,
     Inline,
     Async,
-    /// A tower service: a whole application, which reads bodies in its own way.
-    Service,
+    /// A tower service: a whole application, which gets a request as hyper would give it.
+    Tower {
+        is_axum: bool,
+    },
 }
 
 impl RouteKind {
     /// Whether the handler is called before the body has arrived.
     #[inline]
     pub(crate) fn streams(self) -> bool {
-        matches!(self, Self::Async | Self::Service)
+        matches!(self, Self::Async | Self::Tower { .. })
     }
 
     /// Whether the server undoes the body's `Content-Encoding`, or refuses it.
@@ -29,66 +33,122 @@ impl RouteKind {
     pub(crate) fn decodes(self) -> bool {
         matches!(self, Self::Inline | Self::Async)
     }
+
+    #[inline]
+    pub(crate) fn is_tower(self) -> bool {
+        matches!(self, Self::Tower { .. })
+    }
 }
 
-/// An async route is an inline one that passes every request on, so middleware fits both kinds.
+#[derive(Clone)]
+pub(super) enum Middleware {
+    Inline(Rc<MiddlewareFn>),
+    /// Makes the handler that takes a route's place.
+    Async(Rc<dyn Fn(AsyncNext) -> AsyncHandler>),
+}
+
+impl Middleware {
+    /// Whether `list` has this very middleware, from the same call of the builder.
+    pub(super) fn is_among(&self, list: &[Self]) -> bool {
+        list.iter().any(|other| self.address() == other.address())
+    }
+
+    fn address(&self) -> *const () {
+        match self {
+            Self::Inline(middleware) => Rc::as_ptr(middleware).cast(),
+            Self::Async(around) => Rc::as_ptr(around).cast(),
+        }
+    }
+}
+
 /// A setting that is `None` is the server's.
 #[derive(Clone)]
 pub(crate) struct Route {
-    pub(crate) handler: Rc<Handler>,
+    pub(crate) handler: Handler,
     pub(crate) kind: RouteKind,
-    pub(crate) wrapping: Wrapping,
+    pub(crate) has_async_middleware: bool,
+    pub(crate) compresses: bool,
     /// The path as it was written.
     pub(crate) pattern: Option<Arc<str>>,
     pub(crate) on_error: Option<ErrorHandler>,
-    /// An async route's own handler, which async middleware calls without going inline first.
-    #[cfg(feature = "tokio")]
-    pub(super) passes_to: Option<crate::handler::AsyncHandler>,
     pub(crate) body_limit: Option<u64>,
     pub(crate) body_timeout: Option<Duration>,
     pub(crate) body_total_timeout: Option<Duration>,
     pub(crate) handler_timeout: Option<Duration>,
     pub(crate) cancel_on_close: Option<bool>,
-    pub(super) compresses: bool,
-}
-
-/// The middleware that a route has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wrapping {
-    None,
-    Inline,
-    /// Some of it is async.
-    Async,
 }
 
 impl Route {
-    pub(super) fn new(
-        handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
-    ) -> Self {
-        Self::of_shared(Rc::new(handler))
-    }
-
-    pub(super) fn of_shared(handler: Rc<Handler>) -> Self {
+    fn new(handler: Handler, kind: RouteKind) -> Self {
         Self {
             handler,
-            kind: RouteKind::Inline,
-            wrapping: Wrapping::None,
+            kind,
+            has_async_middleware: false,
+            compresses: false,
             pattern: None,
             on_error: None,
-            #[cfg(feature = "tokio")]
-            passes_to: None,
             body_limit: None,
             body_timeout: None,
             body_total_timeout: None,
             handler_timeout: None,
             cancel_on_close: None,
-            compresses: false,
         }
+    }
+
+    pub(super) fn inline(handler: Rc<InlineFn>) -> Self {
+        Self::new(Handler::Inline(handler), RouteKind::Inline)
+    }
+
+    pub(super) fn of_async(handler: AsyncHandler) -> Self {
+        Self::new(Handler::Async(handler), RouteKind::Async)
     }
 
     pub(super) fn builtin(
         handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
     ) -> Self {
-        Self { kind: RouteKind::Builtin, ..Self::new(handler) }
+        Self::new(Handler::Inline(Rc::new(handler)), RouteKind::Builtin)
+    }
+
+    /// The 405 for a path that takes the methods in `allow`, or else the 404. An `Error` allocates,
+    /// so there is one only if the program `shapes_errors`.
+    pub(super) fn no_handler(allow: Option<String>, shapes_errors: bool) -> Self {
+        let (status, line) = match allow {
+            Some(_) => (StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method\n"),
+            None => (StatusCode::NOT_FOUND, "no such path\n"),
+        };
+        Self::builtin(move |req, reply| match (&allow, shapes_errors) {
+            // tonic would read the text as a message, and report that fault in place of UNIMPLEMENTED.
+            (None, _) if cfg!(feature = "grpc") && req.is_grpc() => reply.status(status).empty(),
+            (Some(allow), false) => reply.status(status).header("Allow", allow).text(line),
+            (None, false) => reply.status(status).text(line),
+            (Some(allow), true) => {
+                Err(Error::new(status, line.trim_end()).with_header("Allow", allow))
+            }
+            (None, true) => Err(Error::new(status, line.trim_end())),
+        })
+    }
+
+    /// Gives an answer of the server's own the pattern, the errors and the timeout of `other`.
+    pub(super) fn on_behalf_of(self, other: &Self) -> Self {
+        let (pattern, on_error) = (other.pattern.clone(), other.on_error.clone());
+        Self { pattern, on_error, handler_timeout: other.handler_timeout, ..self }
+    }
+
+    /// `middleware` is in order from the innermost to the outermost.
+    pub(super) fn wrapped(mut self, middleware: &[Middleware]) -> Rc<Self> {
+        for middleware in middleware {
+            self.handler = match middleware {
+                Middleware::Inline(outer) => {
+                    Handler::InlineMiddleware(Rc::clone(outer), Rc::new(self.handler))
+                }
+                Middleware::Async(around) => {
+                    self.has_async_middleware = true;
+                    let is_inline = self.kind == RouteKind::Inline;
+                    let next = AsyncNext::new(self.handler, self.on_error.clone(), is_inline);
+                    Handler::AsyncMiddleware(around(next))
+                }
+            };
+        }
+        Rc::new(self)
     }
 }

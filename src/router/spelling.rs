@@ -7,38 +7,6 @@ use std::fmt::Write;
 
 use matchit::Params;
 
-/// The routes and the nested fallbacks, by their normal form.
-#[derive(Default)]
-pub(super) struct Spellings {
-    routes: matchit::Router<Pattern>,
-    fallbacks: matchit::Router<Pattern>,
-}
-
-impl Spellings {
-    /// Of two routes that are equivalent, the first is redirected to.
-    pub(super) fn add_route(&mut self, pattern: Pattern) {
-        let _ = self.routes.insert(pattern.normal.clone(), pattern);
-    }
-
-    pub(super) fn add_fallback(&mut self, pattern: Pattern) {
-        let _ = self.fallbacks.insert(pattern.normal.clone(), pattern);
-    }
-
-    /// The route's own spelling of a path that no route has matched. `fallback` is the pattern of
-    /// the nested fallback that has matched it, which gives way only to another one.
-    pub(super) fn respell(&self, path: &str, fallback: Option<&Pattern>) -> Option<String> {
-        let normal = normal_form(path);
-        let found = self.routes.at(&normal).ok().or_else(|| {
-            let found = self.fallbacks.at(&normal).ok()?;
-            let is_same = fallback.is_some_and(|pattern| pattern.normal == found.value.normal);
-            (!is_same).then_some(found)
-        })?;
-        let respelled = found.value.filled(&found.params);
-        // A browser takes what follows `//` for another host.
-        (respelled != path && !respelled.starts_with("//")).then_some(respelled)
-    }
-}
-
 /// A route's path, split into literal text and parameters.
 #[derive(Clone)]
 pub(super) struct Pattern {
@@ -63,7 +31,7 @@ impl Pattern {
             let is_doubled =
                 matches!(character, '{' | '}') && characters.next_if_eq(&character).is_some();
             if character == '{' && !is_doubled {
-                let name = characters.by_ref().take_while(|&it| it != '}').collect();
+                let name = characters.by_ref().take_while(|&next| next != '}').collect();
                 parts.push(PatternPart::Literal(std::mem::take(&mut literal)));
                 parts.push(PatternPart::Parameter(name));
             } else {
@@ -76,6 +44,10 @@ impl Pattern {
         pattern
     }
 
+    pub(super) fn normal(&self) -> &str {
+        &self.normal
+    }
+
     /// Whether the route has a percent sign, as it is written or once it is encoded.
     pub(super) fn has_escapes(&self) -> bool {
         self.spelled(encoded).contains('%')
@@ -86,7 +58,7 @@ impl Pattern {
     pub(super) fn encodings(&self) -> Vec<String> {
         let mut encodings = vec![self.spelled(encoded), self.spelled(encoded_in_lower_case)];
         encodings.dedup();
-        encodings.retain(|it| *it != self.spelled(str::to_owned));
+        encodings.retain(|encoding| *encoding != self.spelled(str::to_owned));
         encodings
     }
 
@@ -100,7 +72,7 @@ impl Pattern {
     }
 
     /// The path that reaches the route with these parameters.
-    fn filled(&self, params: &Params<'_, '_>) -> String {
+    pub(super) fn filled(&self, params: &Params<'_, '_>) -> String {
         let mut values = params.iter().map(|(_, value)| value);
         let part = |part: &PatternPart| match part {
             PatternPart::Literal(text) => encoded(text),
@@ -141,7 +113,7 @@ fn bytes_of(text: &str) -> impl Iterator<Item = Written<'_>> {
 }
 
 /// The one spelling that all equivalent paths share.
-fn normal_form(text: &str) -> String {
+pub(super) fn normal_form(text: &str) -> String {
     let mut normal = String::with_capacity(text.len());
     for written in bytes_of(text) {
         match written {

@@ -1,29 +1,39 @@
 //! A request whose body is collected in memory before its inline handler is called.
 
+use std::rc::Rc;
+
+use http::HeaderMap;
+
 use super::state::Service;
 use crate::buffer::Reservation;
-use crate::compression::decoder;
-use crate::message::{BodyLength, Refusal, RequestHead};
+use crate::compression::decoder::{self, Decoder};
+use crate::handler::{Params, ParsedRequest};
+use crate::message::{BodyLength, ConnectionInfo, Refusal, RequestHead};
+use crate::router::Route;
 
 pub(super) struct Collector {
-    pub(super) head: RequestHead,
+    route: Rc<Route>,
+    params: String,
+    head: RequestHead,
     /// The head's bytes, and after them the body so far.
-    pub(super) bytes: Vec<u8>,
+    bytes: Vec<u8>,
+    trailers: Option<HeaderMap>,
     reservation: Reservation,
     /// The most that `bytes` can come to.
     most: u64,
-    decoder: Option<Box<decoder::Decoder>>,
+    decoder: Option<Box<Decoder>>,
     decoder_reservation: Option<Reservation>,
 }
 
 impl Collector {
     pub(super) fn new(
-        head: &RequestHead,
-        raw: &[u8],
+        route: &Rc<Route>,
+        request: &ParsedRequest<'_>,
         limit: u64,
-        decoder: Option<Box<decoder::Decoder>>,
+        decoder: Option<Box<Decoder>>,
         service: &Service,
     ) -> Result<Box<Self>, Refusal> {
+        let ParsedRequest { head, raw, params, .. } = *request;
         let body_len = match head.body {
             // Memory is set aside only as bytes arrive, so that a claim alone cannot use it up.
             BodyLength::Exactly(len) if !service.memory.admits(0, len as usize) => {
@@ -33,6 +43,9 @@ impl Collector {
             _ => limit,
         };
         Ok(Box::new(Self {
+            route: Rc::clone(route),
+            params: params.keep(),
+            trailers: None,
             head: head.clone(),
             bytes: raw[..head.len()].to_vec(),
             reservation: Reservation::for_input(head.len(), &service.memory),
@@ -55,7 +68,28 @@ impl Collector {
         Ok(())
     }
 
-    pub(super) fn finish(&mut self) -> Result<(), Refusal> {
+    pub(super) fn route(&self) -> &Rc<Route> {
+        &self.route
+    }
+
+    pub(super) fn request<'a>(&'a self, info: &'a ConnectionInfo) -> ParsedRequest<'a> {
+        let params = if self.params.is_empty() { Params::None } else { Params::Kept(&self.params) };
+        ParsedRequest {
+            head: &self.head,
+            raw: &self.bytes,
+            info,
+            pattern: &self.route.pattern,
+            params,
+        }
+    }
+
+    /// The body and its trailers, once it is [finished](Self::finish).
+    pub(super) fn body(&self) -> (&[u8], Option<&HeaderMap>) {
+        (&self.bytes[self.head.len()..], self.trailers.as_ref())
+    }
+
+    pub(super) fn finish(&mut self, trailers: Option<HeaderMap>) -> Result<(), Refusal> {
+        self.trailers = trailers;
         self.decoder_reservation = None;
         match self.decoder.take() {
             Some(mut decoder) => self.keep(&decoder.finish()?),

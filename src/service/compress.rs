@@ -1,59 +1,35 @@
 //! Compressing the response of a route that asks, just before its head is sent.
 
-use bytes::Bytes;
-
-use super::context::ConnContext;
-use super::responder::Responder;
-use super::send_body::{BodyProgress, SendBody};
 use super::state::Service;
 use crate::buffer::BodyChunk;
 use crate::compression::{self, CompressedBody, STEP};
-use crate::handler::{Body, ReplyState};
-use crate::message::{Framing, Negotiation, ResponseCoding};
+use crate::handler::Body;
+use crate::message::{Negotiation, ResponseCoding};
 
-/// Compresses a staged reply in place, and returns `None`: the caller still sends it. A reply that
-/// is too large for that is begun here as a stream, and its progress is returned.
+/// Compresses the reply in the worker's draft, in place. A body that is too large for that is taken
+/// out, and returned as a stream with its length.
 #[inline(never)]
-pub(super) fn staged(
-    negotiation: Negotiation,
-    head_only: bool,
-    responder: &mut impl Responder,
-    context: &mut ConnContext<'_>,
-) -> Option<BodyProgress> {
-    let Service { reply, spares, .. } = &mut *context.service;
-    let len = reply.chunk.as_ref().map_or(reply.body.len(), BodyChunk::len);
-    let coding = compression::coding_for(&mut reply.head, negotiation, Some(len as u64))?;
-    let plain = match &reply.chunk {
-        None => &reply.body[..],
+pub(super) fn draft(head_only: bool, service: &mut Service) -> Option<(Body, Option<u64>)> {
+    let Service { reply: draft, spares, .. } = service;
+    let len = draft.body_len();
+    let coding = compression::coding_for(&mut draft.head, draft.negotiation?, Some(len as u64))?;
+    let plain = match &draft.chunk {
+        None => &draft.body[..],
         Some(BodyChunk::Memory(bytes)) => bytes,
         Some(BodyChunk::File(_)) => return None,
     };
-    if len <= STEP {
-        spares.compressed.clear();
-        compression::compress(coding, plain, &mut spares.compressed).ok()?;
-        compression::mark_compressed(&mut reply.head, coding);
-        reply.chunk = None;
-        reply.body.clear();
-        reply.body.extend_from_slice(&spares.compressed);
-        return None;
+    if len > STEP {
+        let mut body = Body::from(draft.take_body().into_bytes());
+        let length = stream(&mut body, Some(len as u64), coding, head_only, service);
+        return Some((body, length));
     }
-    let mut body = Body::from(take_body(reply));
-    let length = stream(&mut body, Some(len as u64), coding, head_only, context.service);
-    let head = &context.service.reply.head;
-    let framing = Framing::new(head.status, head_only, length);
-    context.service.counters.replied(head.status);
-    responder.send_head(head, framing, context.out);
-    if !framing.has_body {
-        return Some(BodyProgress::Complete(0));
-    }
-    Some(BodyProgress::Partial(SendBody::streaming(body, length, false)))
-}
-
-fn take_body(reply: &mut ReplyState) -> Bytes {
-    match reply.chunk.take() {
-        Some(BodyChunk::Memory(bytes)) => bytes,
-        _ => std::mem::take(&mut reply.body).into(),
-    }
+    spares.compressed.clear();
+    compression::compress(coding, plain, &mut spares.compressed).ok()?;
+    compression::mark_compressed(&mut draft.head, coding);
+    draft.chunk = None;
+    draft.body.clear();
+    draft.body.extend_from_slice(&spares.compressed);
+    None
 }
 
 /// Compresses the body of an async handler's response, whose head is the worker's. It takes the

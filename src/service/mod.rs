@@ -7,16 +7,19 @@
 //!
 //! Nothing here touches a socket or reads a clock.
 
+mod call;
 mod collector;
 mod compress;
 mod context;
+mod dispatch;
 mod entry;
 mod exchange;
-mod inline;
 mod recv_body;
 mod request_log;
+mod respond;
 mod responder;
 mod send_body;
+mod stage;
 mod state;
 mod tunnel;
 mod wake;
@@ -26,7 +29,6 @@ pub(crate) use entry::{refuse, serve};
 pub(crate) use exchange::{Exchange, Progress};
 pub(crate) use request_log::RequestLine;
 pub(crate) use responder::Responder;
-#[cfg(feature = "tokio")]
 pub(crate) use state::Executor;
 pub(crate) use state::Service;
 pub(crate) use tunnel::{OpenTunnel, TUNNEL_LOOKAHEAD, Tunnel};

@@ -1,6 +1,7 @@
 //! A request's body on its way from the protocol to the handler: its limit, its deadlines, and
 //! the `100 Continue` that asks for it.
 
+use std::rc::Rc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -11,10 +12,10 @@ use super::responder::Responder;
 use super::state::Service;
 use crate::buffer::Output;
 use crate::compression::decoder::{self, DECODER_SIZE};
-use crate::handler::RequestBody;
 use crate::handler::pipe::{self, Demand};
-use crate::message::{BodyLength, Refusal, RequestHead};
-use crate::router::{Route, RouteKind};
+use crate::handler::{ParsedRequest, RequestBody};
+use crate::message::{BodyLength, Refusal};
+use crate::router::Route;
 use crate::sys::Time;
 
 /// Reading this much of an unwanted body is cheaper than a new connection.
@@ -42,18 +43,16 @@ pub(super) struct RecvBody {
     waiting_since: Option<Time>,
     /// The end of the time for the whole body, once it is being collected.
     total_deadline: Time,
-    /// The reader may collect the body unseen, as axum's extractors do.
-    may_be_collected: bool,
 }
 
 impl RecvBody {
     /// Also returns the handler's end of the body, if the route streams.
     pub(super) fn new(
-        head: &RequestHead,
-        raw: &[u8],
-        route: &Route,
+        route: &Rc<Route>,
+        request: &ParsedRequest<'_>,
         service: &Service,
     ) -> Result<(Box<Self>, Option<RequestBody>), Refusal> {
+        let head = request.head;
         let (limit, memory) = (service.body_limit(route), &service.memory);
         let decoder =
             if route.kind.decodes() { decoder::for_coding(head.coding, limit)? } else { None };
@@ -67,12 +66,12 @@ impl RecvBody {
         }
         let (sink, reader) = if route.kind.streams() {
             let (writer, reader) = pipe::pipe(memory);
-            if route.kind == RouteKind::Service {
+            if route.kind.is_tower() {
                 writer.count_lent_chunks(memory);
             }
             (Sink::Pipe(writer), Some(RequestBody::streaming(reader, remaining, decoder, memory)))
         } else {
-            (Sink::Collector(Collector::new(head, raw, limit, decoder, service)?), None)
+            (Sink::Collector(Collector::new(route, request, limit, decoder, service)?), None)
         };
         let body = Self {
             sink,
@@ -83,7 +82,6 @@ impl RecvBody {
             total_timeout: route.body_total_timeout.unwrap_or(service.limits.body_total_timeout),
             waiting_since: None,
             total_deadline: Time::NEVER,
-            may_be_collected: route.kind == RouteKind::Service && limit < u64::MAX,
         };
         Ok((Box::new(body), reader))
     }
@@ -118,7 +116,6 @@ impl RecvBody {
         self.waiting_since = None;
     }
 
-    #[cfg(feature = "http2")]
     pub(super) fn excuse_pause(&mut self, now: Time) {
         self.waiting_since = None;
         if self.total_deadline <= now {
@@ -136,9 +133,9 @@ impl RecvBody {
     ) {
         let (demand, room) = self.poll_demand(waker);
         if matches!(demand, Demand::Streaming | Demand::Buffering) {
-            self.invite(responder, out);
+            self.send_100_continue(responder, out);
         }
-        if demand == Demand::Buffering || demand == Demand::Streaming && self.may_be_collected {
+        if demand == Demand::Buffering {
             self.total_deadline = self.total_deadline.min(now + self.total_timeout);
         } else if demand == Demand::Streaming {
             self.total_deadline = Time::NEVER;
@@ -151,14 +148,14 @@ impl RecvBody {
         }
     }
 
-    fn invite(&mut self, responder: &mut impl Responder, out: &mut Output) {
+    fn send_100_continue(&mut self, responder: &mut impl Responder, out: &mut Output) {
         if std::mem::take(&mut self.awaits_continue) {
             responder.send_continue(out);
         }
     }
 
     /// Called before the response's head goes out. Returns whether the rest is still to be read.
-    pub(super) fn outlasts_head(
+    pub(super) fn keep_reading_after_response(
         &mut self,
         waker: &Waker,
         responder: &mut impl Responder,
@@ -166,10 +163,10 @@ impl RecvBody {
     ) -> bool {
         if self.is_unwanted(waker) {
             return !self.awaits_continue
-                && self.remaining.is_some_and(|it| it <= WORTH_DISCARDING);
+                && self.remaining.is_some_and(|len| len <= WORTH_DISCARDING);
         }
         // This is the last moment for a 100.
-        self.invite(responder, out);
+        self.send_100_continue(responder, out);
         true
     }
 
@@ -190,12 +187,18 @@ impl RecvBody {
         }
     }
 
-    /// Ends the body. A reader gets `end`; a collector is returned, for the caller to go on with.
-    pub(super) fn finish(self, end: &Result<Option<HeaderMap>, Refusal>) -> Option<Box<Collector>> {
+    /// Ends the body. A reader gets `end`. A collector is returned, with why its body is refused.
+    pub(super) fn finish(
+        self,
+        end: Result<Option<HeaderMap>, Refusal>,
+    ) -> Option<(Box<Collector>, Option<Refusal>)> {
         match self.sink {
-            Sink::Collector(collector) => Some(collector),
+            Sink::Collector(mut collector) => {
+                let refusal = end.and_then(|trailers| collector.finish(trailers)).err();
+                Some((collector, refusal))
+            }
             Sink::Pipe(writer) => {
-                writer.finish(end.clone());
+                writer.finish(end);
                 None
             }
         }

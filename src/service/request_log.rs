@@ -6,8 +6,19 @@ use http::{Method, StatusCode, Version};
 
 use super::context::ConnContext;
 use crate::message::{ConnectionInfo, RequestHead};
-use crate::metrics::{Observer, Record};
+use crate::metrics::{ABANDONED, Observer, Record};
 use crate::sys::Time;
+
+/// What the log says about a response.
+#[derive(Clone, Copy)]
+pub(super) struct Summary {
+    pub(super) status: StatusCode,
+    pub(super) body_bytes: u64,
+}
+
+impl Summary {
+    pub(super) const ABANDONED: Self = Self { status: ABANDONED, body_bytes: 0 };
+}
 
 /// What the log says about a request.
 #[derive(Clone, Copy)]
@@ -49,11 +60,12 @@ impl<'a> Logged<'a> {
 
     /// Logs a request that has been answered in the turn in which it came.
     #[inline(never)]
-    pub(super) fn log(self, status: StatusCode, body_bytes: u64, context: &ConnContext<'_>) {
+    pub(super) fn log(self, summary: Summary, context: &ConnContext<'_>) {
         if let Some(observer) = &context.service.observer {
             let RequestLine { method, target, version } = self.line();
             let client = self.client(context.info);
             let (peer, started) = (context.info.peer, context.service.now);
+            let Summary { status, body_bytes } = summary;
             observer(&Record {
                 method,
                 target,
@@ -100,8 +112,9 @@ impl PendingLog {
         size_of::<Self>() + self.target.len()
     }
 
-    pub(super) fn log(&self, status: StatusCode, body_bytes: u64) {
+    pub(super) fn log(&self, summary: Summary) {
         let Self { ref observer, ref method, ref target, version, peer, client, started } = *self;
+        let Summary { status, body_bytes } = summary;
         observer(&Record { method, target, version, peer, client, status, body_bytes, started });
     }
 }

@@ -4,7 +4,6 @@ use http::HeaderMap;
 
 use super::context::ConnContext;
 use crate::buffer::{BodyChunk, Output};
-use crate::handler::Shortcuts;
 use crate::message::{Framing, ResponseHead};
 
 /// Encodes the response to one request.
@@ -16,7 +15,18 @@ pub(crate) trait Responder {
     /// Whether trailers can follow a body whose length was stated.
     const HAS_TRAILERS_AFTER_LENGTH: bool;
 
-    fn shortcuts(&self, context: &ConnContext<'_>) -> Shortcuts;
+    /// Whether a plain reply may be written straight into the output, with the service's
+    /// [`PlainHeads`](crate::message::PlainHeads), in the place of any call below.
+    #[inline]
+    fn takes_plain(&self) -> bool {
+        false
+    }
+
+    /// Whether the next chunk may be a [`BodyChunk::File`].
+    #[inline]
+    fn takes_file(&self, _context: &ConnContext<'_>) -> bool {
+        false
+    }
 
     /// How many other requests are pending on the connection.
     fn other_requests(&self) -> usize;

@@ -3,26 +3,25 @@
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use http_body::Body as _;
 
 use super::context::ConnContext;
+use super::request_log::Summary;
 use super::responder::Responder;
 use crate::buffer::{BodyChunk, MemoryAccount, Reservation};
 use crate::handler::{Body, BoxError};
+use crate::message::ResponseHead;
+use crate::sys::Time;
 
 /// A body that is always ready, even with empty frames, still leaves others their turn.
 const FRAMES_PER_TURN: usize = 256;
 
-/// How far a response has got when its head is out.
-pub(super) enum BodyProgress {
-    /// All is sent, with a body of this length.
-    Complete(u64),
-    Partial(SendBody),
-}
-
 pub(super) struct SendBody {
+    status: StatusCode,
     body: Body,
+    /// When a drain ends the body, if it is an event stream. Such a stream has no end of its own.
+    drain_deadline: Option<Time>,
     /// How much more the body has to yield, if its length was stated.
     owed: Option<u64>,
     /// The framing lets trailers follow the last byte that is owed.
@@ -48,18 +47,42 @@ impl Unsent {
 }
 
 impl SendBody {
+    /// `head` is the one that has just been sent.
     #[inline]
-    pub(super) fn streaming(body: Body, length: Option<u64>, takes_trailers: bool) -> Self {
-        Self { body, owed: length, takes_trailers, unsent: None, is_asked: false, sent: 0 }
+    pub(super) fn streaming(
+        head: &ResponseHead,
+        body: Body,
+        length: Option<u64>,
+        takes_trailers: bool,
+    ) -> Self {
+        Self {
+            status: head.status,
+            body,
+            drain_deadline: (length.is_none() && head.is_event_stream()).then_some(Time::NEVER),
+            owed: length,
+            takes_trailers,
+            unsent: None,
+            is_asked: false,
+            sent: 0,
+        }
     }
 
-    pub(super) fn whole(chunk: BodyChunk, memory: &Arc<MemoryAccount>) -> Self {
+    pub(super) fn whole(
+        head: &ResponseHead,
+        chunk: BodyChunk,
+        memory: &Arc<MemoryAccount>,
+    ) -> Self {
         let unsent = Some(Unsent::new(chunk, true, memory));
-        Self { unsent, ..Self::streaming(Body::empty(), Some(0), false) }
+        Self { unsent, ..Self::streaming(head, Body::empty(), Some(0), false) }
     }
 
-    pub(super) fn sent(&self) -> u64 {
-        self.sent
+    pub(super) fn summary(&self) -> Summary {
+        Summary { status: self.status, body_bytes: self.sent }
+    }
+
+    /// When the body is cut off, as of the last [`poll`](Self::poll).
+    pub(super) fn deadline(&self) -> Time {
+        self.drain_deadline.unwrap_or(Time::NEVER)
     }
 
     pub(super) fn held_bytes(&self) -> usize {
@@ -74,6 +97,9 @@ impl SendBody {
         responder: &mut impl Responder,
         context: &mut ConnContext<'_>,
     ) -> Poll<Result<(), BoxError>> {
+        if let Some(deadline) = &mut self.drain_deadline {
+            *deadline = context.service.endless_deadline;
+        }
         for _ in 0..FRAMES_PER_TURN {
             if self.unsent.is_some() && ready!(self.send_unsent(responder, context)) {
                 return Poll::Ready(Ok(()));
@@ -82,7 +108,7 @@ impl SendBody {
                 return Poll::Pending;
             }
             self.is_asked = true;
-            let frame = ready!(self.body.poll_chunk(cx, responder.shortcuts(context).file));
+            let frame = ready!(self.body.poll_chunk(cx, responder.takes_file(context)));
             self.is_asked = false;
             // What follows the stated length is dropped, since HTTP/1.1 never asks for it.
             let frame = frame.filter(|frame| frame.is_ok() || self.owed != Some(0));

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use http::StatusCode;
-
 use super::wake::WakeQueue;
 use crate::buffer::MemoryAccount;
 use crate::config::Limits;
-use crate::handler::{Error, ReplyState, ResponseFuture, Spares};
+use crate::handler::{Draft, RequestCopier, ResponseFuture};
+use crate::message::PlainHeads;
 use crate::metrics::{Counters, Observer};
-use crate::router::Route;
+use crate::router::{Route, RouteKind};
 use crate::sys::Time;
 use crate::sys::scan::Vectors;
 
@@ -27,10 +26,22 @@ impl Executor {
     const NONE: Self = Self { in_place: |poll| poll(), detach: |future| future };
 }
 
+/// Memory that one request leaves for the next.
+#[derive(Default)]
+pub(crate) struct Spares {
+    pub(super) requests: RequestCopier,
+    /// A buffer for a small reply while it is compressed.
+    pub(super) compressed: Vec<u8>,
+    /// A buffer in which a protocol can put a request's head together.
+    pub(crate) decoded_head: Vec<u8>,
+}
+
 pub(crate) struct Service {
     pub(crate) limits: Limits,
     pub(crate) vectors: Vectors,
-    pub(crate) reply: ReplyState,
+    pub(crate) reply: Draft,
+    /// HTTP/1.1 keeps these up to date.
+    pub(crate) plain_heads: PlainHeads,
     pub(crate) counters: Arc<Counters>,
     pub(crate) memory: Arc<MemoryAccount>,
     pub(crate) wakes: Arc<WakeQueue>,
@@ -42,13 +53,11 @@ pub(crate) struct Service {
     /// When a connection that falls idle now is closed.
     pub(crate) idle_deadline: Time,
     /// When a WebSocket that falls silent now is pinged, or one that is pinged now is dropped.
-    #[cfg(feature = "websocket")]
     pub(crate) ping_deadline: Time,
     pub(crate) draining: bool,
     /// When a drain ends the responses that have no end of their own, such as event streams.
     pub(crate) endless_deadline: Time,
     /// A connection may speak HTTP/2.
-    #[cfg_attr(not(any(feature = "http2", feature = "tls")), allow(dead_code))]
     pub(crate) http2: bool,
     /// Whether to drop a handler when its client closes, if the program or a variable has said.
     pub(crate) cancel_on_close: Option<bool>,
@@ -58,9 +67,12 @@ impl Service {
     pub(crate) fn new(limits: Limits, counters: Arc<Counters>, now: Time) -> Self {
         let memory = limits.memory_account();
         counters.memory.get_or_init(|| Arc::clone(&memory));
+        let mut reply = Draft::default();
+        reply.set_date(std::time::SystemTime::now());
         Self {
             vectors: Vectors::widest(),
-            reply: ReplyState::new(),
+            reply,
+            plain_heads: PlainHeads::OUTDATED,
             counters,
             memory,
             wakes: Arc::default(),
@@ -69,7 +81,6 @@ impl Service {
             spares: Spares::default(),
             now,
             idle_deadline: now + limits.idle_timeout,
-            #[cfg(feature = "websocket")]
             ping_deadline: now + limits.idle_timeout / 2,
             draining: false,
             endless_deadline: Time::NEVER,
@@ -85,10 +96,7 @@ impl Service {
         self.now = now;
         self.idle_deadline =
             now + if self.draining { drain_grace.min(idle_timeout) } else { idle_timeout };
-        #[cfg(feature = "websocket")]
-        {
-            self.ping_deadline = now + idle_timeout / 2;
-        }
+        self.ping_deadline = now + idle_timeout / 2;
     }
 
     pub(crate) fn begin_drain(&mut self, now: Time) {
@@ -98,13 +106,15 @@ impl Service {
     }
 
     pub(super) fn body_limit(&self, route: &Route) -> u64 {
-        route.body_limit.unwrap_or(self.limits.max_body as u64)
+        route.body_limit.unwrap_or_else(|| match route.kind {
+            RouteKind::Tower { is_axum: true } => self.limits.given_max_body().unwrap_or(u64::MAX),
+            _ => self.limits.max_body as u64,
+        })
     }
 
-    /// Counts a panic, which the panic hook has reported already, and returns what the client gets.
-    #[cold]
-    pub(super) fn panicked(&self) -> Error {
-        self.counters.panics.add(1);
-        Error::from_status(StatusCode::INTERNAL_SERVER_ERROR)
+    /// By default only a tower service is dropped when its client closes, as under hyper.
+    #[inline]
+    pub(super) fn cancels_on_close(&self, route: &Route) -> bool {
+        route.cancel_on_close.or(self.cancel_on_close).unwrap_or(route.kind.is_tower())
     }
 }

@@ -78,7 +78,6 @@ impl Wakeup {
         Self { waker: Arc::clone(&signal).into(), signal }
     }
 
-    #[cfg(feature = "http2")]
     pub(crate) fn waker(&self) -> &Waker {
         &self.waker
     }

@@ -113,7 +113,7 @@ impl Machine {
         for (index, bell) in bells.into_iter().enumerate() {
             let kernel = scenario.kernel.clone();
             let backend = SimBackend::new(Rc::clone(&network), index, kernel, rng.fork());
-            let routes = Routes::new(routes::router(&runtime, &scenario)).unwrap();
+            let routes = routes::router(&runtime, &scenario).into_routes().unwrap();
             let mut service = Service::new(scenario.limits.clone(), Arc::default(), Time::ZERO);
             service.http2 = scenario.http2;
             let balancer_handle =

@@ -1,11 +1,13 @@
 //! Routing and reply writing by themselves, for the benchmarks.
 
 use std::fmt;
+use std::time::SystemTime;
 
 use http::Method;
 
 use crate::buffer::Output;
-use crate::handler::{Error, Reply, ReplyState, Sent, Shortcuts};
+use crate::handler::{Draft, Error, PlainOutput, Reply, Sent};
+use crate::proto::h1;
 use crate::router::{Router, Routes};
 
 /// A router, ready for look-ups.
@@ -16,7 +18,7 @@ impl RouteTable {
     ///
     /// If the routes are not valid.
     pub fn new(router: Router) -> Self {
-        Self(Routes::new(router).unwrap_or_else(|error| panic!("{error}")))
+        Self(router.into_routes().unwrap_or_else(|error| panic!("{error}")))
     }
 
     /// Whether a `GET` for `path` finds a handler of the user's.
@@ -34,10 +36,13 @@ impl fmt::Debug for RouteTable {
 
 /// A function that lets `finish` write a reply, and returns its length on the wire.
 pub fn write_reply(finish: impl Fn(Reply<'_>) -> Result<Sent, Error>) -> impl FnMut() -> usize {
-    let (mut state, mut out) = (ReplyState::new(), Output::default());
+    let (mut draft, mut out) = (Draft::default(), Output::default());
+    draft.set_date(SystemTime::now());
+    let heads = h1::plain_heads(draft.head.date, &mut out);
     move || {
         out.clear();
-        state.begin(Shortcuts { plain: true, file: false });
-        finish(Reply { state: &mut state, out: &mut out }).map_or(0, |_| out.len())
+        draft.begin();
+        let plain = PlainOutput { heads: &heads, buffer: &mut out.buffer };
+        finish(Reply::new(&mut draft, Some(plain))).map_or(0, |_| out.len())
     }
 }

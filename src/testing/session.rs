@@ -29,7 +29,7 @@ impl Session {
     ///
     /// If the routes are not valid.
     pub fn new(router: Router, limits: Limits) -> Self {
-        let routes = Routes::new(router).unwrap_or_else(|error| panic!("{error}"));
+        let routes = router.into_routes().unwrap_or_else(|error| panic!("{error}"));
         let service = Service::new(limits, Default::default(), Time::ZERO);
         let connection = Connection::new(&service);
         let info =

@@ -1,65 +1,45 @@
 //! tower layers around a router's routes.
 
 use std::any::Any;
-use std::cell::{Cell, LazyCell};
+use std::cell::LazyCell;
 use std::convert::Infallible;
+use std::error::Error as StdError;
 use std::fmt;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use http_body::{Frame, SizeHint};
+use http_body_util::{BodyExt, LengthLimitError};
 use send_wrapper::SendWrapper;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::service::oneshot;
-use crate::handler::{AsyncHandler, Body, BoxError, CallState, RequestBody};
-use crate::router::{AsyncNext, Router};
+use crate::handler::{AsyncHandler, Body, BoxError, Origin, RequestBody};
+use crate::message::BodyError;
+use crate::middleware::AsyncNext;
 
-impl Router {
-    /// Puts a tower layer around the routes added so far, where
-    /// [`wrap_async`](Self::wrap_async) would put its middleware.
-    ///
-    /// As in axum, the layer makes a service for each route, which is cloned for each request. The
-    /// service's errors give a 500.
-    ///
-    /// ```
-    /// use corelane::Router;
-    /// use tower_http::cors::CorsLayer;
-    ///
-    /// let router = Router::new().get("/", |_req, reply| reply.text("hi")).layer(CorsLayer::permissive());
-    /// ```
-    ///
-    /// # Panics
-    ///
-    /// If no route has been added so far.
-    #[track_caller]
-    pub fn layer<L, B>(self, layer: L) -> Self
-    where
-        L: Layer<RouteService> + 'static,
-        L::Service: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
-            + Clone
-            + 'static,
-        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
-    {
-        let layer = Rc::new(layer);
-        self.add_async_middleware("layer", move |next| {
-            let layer = Rc::clone(&layer);
-            // A layer such as tower's `Buffer` spawns a task, and at a request there is a runtime.
-            let service = LazyCell::new(move || layer.layer(RouteService(SendWrapper::new(next))));
-            AsyncHandler(Rc::new(move |request| {
-                let service = (*service).clone();
-                Box::pin(async move { Ok(from_layer(oneshot(service, request).await?)) })
-            }))
-        })
-    }
+/// Makes the handler that takes a route's place: the layer's service around `next`.
+pub(crate) fn apply_layer<L, B>(layer: Rc<L>, next: AsyncNext) -> AsyncHandler
+where
+    L: Layer<RouteService> + 'static,
+    L::Service: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
+        + Clone
+        + 'static,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+{
+    // A layer such as tower's `Buffer` spawns a task, and at a request there is a runtime.
+    let service = LazyCell::new(move || layer.layer(RouteService(SendWrapper::new(next))));
+    AsyncHandler::of_futures(move |request| {
+        let service = (*service).clone();
+        Box::pin(async move { Ok(oneshot(service, request).await?.map(from_layer)) })
+    })
 }
 
-/// A route, as the tower service that a [layer](Router::layer) is put around.
+/// A route, as the tower service that a [layer](crate::Router::layer) is put around.
 ///
 /// It takes a request with any body, and never fails. It is `Send` and `Sync`, because many layers
 /// ask for that, but it belongs to its worker: using it, its future or its body on another thread
@@ -80,12 +60,15 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let call = CallState::of(&request).cloned();
-        let request = request.map(|body| {
-            downcast(body).unwrap_or_else(|body| RequestBody::of_layer(body, call.as_deref()))
+        let (head, body) = request.into_parts();
+        let mut request = Request::from_parts(head, RequestBody::default());
+        *request.body_mut() = downcast(body).unwrap_or_else(|body: B| {
+            let body = body.map_err(|error| explain(&error.into()));
+            RequestBody::of_layer(body, Origin::of(&request).call.as_deref())
         });
-        let next = (*self.0).clone();
-        Box::pin(SendWrapper::new(async move { Ok(to_layer(next.run(request).await)) }))
+        let next = AsyncNext::clone(&self.0);
+        let to_layer = |body| RouteBody(Some(SendWrapper::new(body)));
+        Box::pin(SendWrapper::new(async move { Ok(next.run(request).await.map(to_layer)) }))
     }
 }
 
@@ -128,35 +111,25 @@ impl fmt::Debug for RouteBody {
     }
 }
 
-/// The body of a response that opens a tunnel holds the protocol that follows. It crosses a layer as
-/// an extension, because the layer may wrap the body.
-#[derive(Clone)]
-struct Switching {
-    /// A 101, or the 2xx for a CONNECT. A layer that changes it has declined the upgrade.
-    status: StatusCode,
-    body: Arc<SendWrapper<Cell<Body>>>,
-}
-
-fn to_layer(mut response: Response<Body>) -> Response<RouteBody> {
-    if response.body().is_switching() {
-        let status = response.status();
-        let body = Arc::new(SendWrapper::new(Cell::new(std::mem::take(response.body_mut()))));
-        response.extensions_mut().insert(Switching { status, body });
-    }
-    response.map(|body| RouteBody(Some(SendWrapper::new(body))))
-}
-
-fn from_layer<B>(mut response: Response<B>) -> Response<Body>
+fn from_layer<B>(body: B) -> Body
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
 {
-    let switching = response.extensions_mut().remove::<Switching>();
-    let switching = switching.filter(|switching| switching.status == response.status());
-    response.map(|body| match (switching, downcast(body)) {
-        (Some(Switching { body, .. }), _) => Cell::take(&body),
-        (None, Ok(RouteBody(body))) => body.map(SendWrapper::take).unwrap_or_default(),
-        (None, Err(body)) => Body::new(body),
-    })
+    match downcast(body) {
+        Ok(RouteBody(body)) => body.map(SendWrapper::take).unwrap_or_default(),
+        Err(body) => Body::new(body),
+    }
+}
+
+/// The server's own error behind the one that a layer's body gives, if there is one.
+fn explain(error: &BoxError) -> BodyError {
+    let first: &(dyn StdError + 'static) = &**error;
+    let mut chain = std::iter::successors(Some(first), |&error| error.source());
+    let known = chain.find_map(|error| match error.downcast_ref::<BodyError>() {
+        Some(own) => Some(own.clone()),
+        None => error.is::<LengthLimitError>().then_some(BodyError::TOO_LARGE),
+    });
+    known.unwrap_or(BodyError::malformed("the request body could not be read"))
 }
 
 /// Gives `value` as a `T` if it is one, so that a body which a layer has left alone is not boxed.

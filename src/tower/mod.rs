@@ -1,9 +1,9 @@
-//! tower services and layers, and so axum and gRPC.
+//! tower services and layers, and so axum and gRPC, as async handlers.
 
-#[cfg(feature = "grpc")]
-mod grpc;
 mod layer;
-pub(crate) mod service;
+mod service;
 mod upgrade;
 
+pub(crate) use layer::apply_layer;
 pub use layer::{RouteBody, RouteService};
+pub(crate) use service::{Mounted, peer_or_unspecified};

@@ -1,103 +1,103 @@
-//! tower services, such as an axum `Router`, as a router's fallback.
+//! tower services, such as an axum `Router`, as async handlers.
 
+use std::any::{Any, type_name};
+use std::cell::LazyCell;
 use std::future::poll_fn;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::pin::Pin;
-use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
+use axum::handler::HandlerService;
+use axum::routing::MethodRouter;
 use bytes::Bytes;
 use http::uri::PathAndQuery;
-use http::{Request, Response};
+use http::{Request, Response, Uri};
 use tower_service::Service;
 
 use super::upgrade;
 use crate::handler::{
     AsyncHandler, Body, BoxError, Error, RequestBody, RequestExt, ResponseFuture,
 };
-use crate::router::Router;
+use crate::message::ConnectionInfo;
 
-impl Router {
-    /// Lets `service` answer every request that no route takes, by its path or by its method. On a
-    /// router without routes it is the whole application.
-    ///
-    /// It is cloned for each request, and sees bodies as they were sent, with their
-    /// `Content-Encoding`. The server's [limits](crate::Limits) hold for it too, except that a body
-    /// which it collects is outside [`max_buffered`](crate::Limits::max_buffered). Unless
-    /// [`max_body`](Self::max_body) is lifted, a body has the time of one that is buffered. Its
-    /// errors give a 500.
-    ///
-    /// A request that asks for an upgrade carries hyper's `OnUpgrade`, so `axum::extract::ws` and
-    /// `hyper::upgrade::on` work, over HTTP/2 too.
-    ///
-    /// Call `.with_state(())` on an axum `Router` first, or it prepares its route for each request.
-    ///
-    /// ```
-    /// use axum::routing::get;
-    ///
-    /// let app = axum::Router::new().route("/", get(async || "hello"));
-    /// let router = corelane::Router::new().fallback_service(app.with_state(()));
-    /// ```
-    pub fn fallback_service<S, B>(self, service: S) -> Self
+/// A tower service, as the handler of a route.
+pub(crate) struct Mounted {
+    pub(crate) handler: AsyncHandler,
+    /// The service is an axum app, whose extractors have a limit on bodies of their own.
+    pub(crate) is_axum: bool,
+}
+
+impl Mounted {
+    pub(crate) fn service<S, B>(service: S) -> Self
     where
         S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
             + Clone
             + 'static,
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
     {
-        self.fallback_verbatim(AsyncHandler(Rc::new(move |request| call(service.clone(), request))))
+        // Preparing applies layers, which may spawn a task. At a request there is a runtime.
+        let service = LazyCell::new(move || prepared(service));
+        let handler = AsyncHandler::of_futures(move |request| call(S::clone(&service), request));
+        Self { handler, is_axum: is_axum::<S>() }
     }
 
-    /// Like [`fallback_service`](Self::fallback_service), for `prefix` and the paths under it.
-    ///
-    /// As in axum, the service sees the path without the prefix, and without those that this
-    /// router is nested under.
-    ///
-    /// ```
-    /// use axum::routing::get;
-    ///
-    /// let old = axum::Router::new().route("/users", get(async || "this is /v1/users"));
-    /// let router = corelane::Router::new().nest_service("/v1", old.with_state(()));
-    /// ```
-    pub fn nest_service<S, B>(self, prefix: &str, service: S) -> Self
+    /// `make` makes a service for each request, from what `target` gives for the connection.
+    /// `adapt` turns the server's body into the one that the service takes.
+    pub(crate) fn make_service<M, T: 'static, S, R: 'static, B>(
+        make: M,
+        target: fn(&ConnectionInfo) -> T,
+        adapt: fn(RequestBody) -> R,
+    ) -> Self
     where
-        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
-            + Clone
-            + 'static,
+        M: Service<T, Response = S, Error: Into<BoxError>> + Clone + 'static,
+        S: Service<Request<R>, Response = Response<B>, Error: Into<BoxError>> + 'static,
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
     {
-        let handler = AsyncHandler(Rc::new(move |mut request| match strip_prefix(&mut request) {
-            Ok(()) => call(service.clone(), request),
-            Err(error) => Box::pin(std::future::ready(Err(error))),
-        }));
-        self.nest(prefix, Router::new().fallback_verbatim(handler))
+        let handler = AsyncHandler::of_futures(move |request| {
+            let made = oneshot(make.clone(), target(request.connection()));
+            Box::pin(async move { call(made.await?, request.map(adapt)).await })
+        });
+        Self { handler, is_axum: is_axum::<S>() }
     }
 
-    /// Like [`fallback_service`](Self::fallback_service), with a service that `make` makes for
-    /// each request from the client's address. A client without one is `0.0.0.0:0`.
-    ///
-    /// It takes what `axum::serve` takes: `app.into_make_service()`, or for `ConnectInfo`:
-    ///
-    /// ```
-    /// use std::net::SocketAddr;
-    /// use axum::{extract::ConnectInfo, routing::get};
-    ///
-    /// let app = axum::Router::new()
-    ///     .route("/", get(async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.to_string()));
-    /// let make = app.into_make_service_with_connect_info::<SocketAddr>();
-    /// let router = corelane::Router::new().fallback_make_service(make);
-    /// ```
-    pub fn fallback_make_service<M, S, B>(self, make: M) -> Self
-    where
-        M: Service<SocketAddr, Response = S, Error: Into<BoxError>> + Clone + 'static,
-        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>> + 'static,
-        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
-    {
-        self.fallback_verbatim(AsyncHandler(Rc::new(move |request| {
-            let peer = request.peer_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
-            call_made(make.clone(), peer, request)
-        })))
+    /// Has the service see a path without the prefixes that its route is nested under.
+    pub(crate) fn without_prefix(self) -> Self {
+        let inner = self.handler;
+        let handler =
+            AsyncHandler::of_futures(move |mut request| match strip_prefix(&mut request) {
+                Ok(()) => inner.call(request),
+                Err(error) => Box::pin(std::future::ready(Err(error))),
+            });
+        Self { handler, ..self }
     }
+}
+
+/// Whether `S` is one of axum's kinds of app, or a layer's service around one. Only its name can
+/// show the latter. A type that is not recognised keeps the server's limit.
+fn is_axum<S>() -> bool {
+    let apps = [
+        type_name::<axum::Router>(),
+        type_name::<MethodRouter>(),
+        type_name::<HandlerService<(), (), ()>>(),
+    ];
+    apps.iter().any(|app| type_name::<S>().contains(app.split('<').next().unwrap_or(app)))
+}
+
+/// Has an axum app make each handler's service once, as `axum::serve` does. The result is also a
+/// copy whose reference count no other worker touches.
+fn prepared<S: 'static>(mut service: S) -> S {
+    let any: &mut dyn Any = &mut service;
+    if let Some(app) = any.downcast_mut::<axum::Router>() {
+        *app = std::mem::take(app).with_state(());
+    } else if let Some(app) = any.downcast_mut::<MethodRouter>() {
+        *app = std::mem::take(app).with_state(());
+    }
+    service
+}
+
+/// The client's address, or `0.0.0.0:0` on a Unix socket.
+pub(crate) fn peer_or_unspecified(connection: &ConnectionInfo) -> SocketAddr {
+    connection.peer_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into())
 }
 
 /// Takes off the segments that have led to a nested fallback.
@@ -108,22 +108,10 @@ fn strip_prefix(request: &mut Request<RequestBody>) -> Result<(), Error> {
     let (path, query) = (request.uri().path(), request.uri().query());
     let rest = path.match_indices('/').nth(depth).map_or("/", |(at, _)| &path[at..]);
     let target = query.map_or_else(|| rest.to_owned(), |query| format!("{rest}?{query}"));
-    *request.uri_mut() = PathAndQuery::try_from(target)?.into();
+    let mut parts = request.uri().clone().into_parts();
+    parts.path_and_query = Some(PathAndQuery::try_from(target)?);
+    *request.uri_mut() = Uri::from_parts(parts)?;
     Ok(())
-}
-
-/// Calls the service that `make` makes for `target`.
-pub(crate) fn call_made<M, T: 'static, S, R: 'static, B>(
-    make: M,
-    target: T,
-    request: Request<R>,
-) -> ResponseFuture
-where
-    M: Service<T, Response = S, Error: Into<BoxError>> + 'static,
-    S: Service<Request<R>, Response = Response<B>, Error: Into<BoxError>> + 'static,
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
-{
-    Box::pin(async move { call(oneshot(make, target).await?, request).await })
 }
 
 fn call<S, R: 'static, B>(service: S, request: Request<R>) -> ResponseFuture

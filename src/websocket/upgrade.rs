@@ -1,7 +1,5 @@
 //! The opening handshake (RFC 6455, 4.2).
 
-use std::cell::Cell;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,19 +7,23 @@ use http::header::{
     CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL,
     SEC_WEBSOCKET_VERSION, UPGRADE,
 };
-use http::{HeaderName, HeaderValue, Method, Response, StatusCode, Version};
+use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 use http_body::Body as _;
 
 use super::channel::{Channel, TaskEndpoint};
 use super::inline::{Event, InlineEndpoint, InlineSocket};
 use super::socket::WebSocket;
-use crate::handler::{AsyncHandler, Body, Error, Reply, Request, RequestBody, Sent, response};
-use crate::message::{has_token, is_token};
+use crate::handler::{
+    Body, Error, Origin, Reply, Request, RequestBody, Sent, attach_tunnel, response,
+};
+use crate::message::{Tunneling, has_token, is_token};
 use crate::proto::websocket::{Connection, Endpoint};
 use crate::service::{OpenTunnel, Service};
 
 /// What the client's key is hashed with.
 const KEY_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
+
+const WRONG_VERSION: &str = "the only WebSocket version that is supported is 13\n";
 
 /// A client's valid request for a WebSocket.
 ///
@@ -43,7 +45,11 @@ impl Upgrade {
     ///
     /// A 400 that says what it lacks.
     pub fn new(request: &http::Request<RequestBody>) -> Result<Self, Error> {
-        check_line(request.method(), request.version(), !request.body().is_end_stream())?;
+        check_line(
+            request.method(),
+            Origin::of(request).tunneling,
+            !request.body().is_end_stream(),
+        )?;
         Self::from_headers(|name| request.headers().get_all(name).iter().map(HeaderValue::as_bytes))
     }
 
@@ -53,10 +59,12 @@ impl Upgrade {
     ///
     /// A 400 that says what it lacks.
     pub fn new_inline(request: &Request<'_>) -> Result<Self, Error> {
-        check_line(request.method(), request.version(), !request.body().is_empty())?;
+        check_line(request.method(), request.tunneling(), !request.body().is_empty())?;
         Self::from_headers(|name| {
             let headers = request.headers();
-            headers.filter(move |it| it.0.eq_ignore_ascii_case(name.as_str())).map(|it| it.1)
+            headers.filter_map(move |(found, value)| {
+                found.eq_ignore_ascii_case(name.as_str()).then_some(value)
+            })
         })
     }
 
@@ -113,12 +121,23 @@ impl Upgrade {
     ///
     /// A client with another version than 13 gets a 426 instead.
     pub fn accept(self, talk: impl AsyncFnOnce(WebSocket) + 'static) -> Response<Body> {
-        self.respond(|service| {
-            let channel = Arc::<Channel>::default();
-            let socket = WebSocket::new(Arc::clone(&channel));
-            tokio::task::spawn_local(async move { talk(socket).await });
-            TaskEndpoint::new(channel, service)
-        })
+        let (status, headers) = self.head();
+        let mut response = match status {
+            StatusCode::SWITCHING_PROTOCOLS => Response::default(),
+            _ => response::text(WRONG_VERSION),
+        };
+        *response.status_mut() = status;
+        response.headers_mut().extend(headers);
+        if status == StatusCode::SWITCHING_PROTOCOLS {
+            let open = self.opener(|service| {
+                let channel = Arc::<Channel>::default();
+                let socket = WebSocket::new(Arc::clone(&channel));
+                tokio::task::spawn_local(async move { talk(socket).await });
+                TaskEndpoint::new(channel, service)
+            });
+            attach_tunnel(&mut response, open);
+        }
+        response
     }
 
     /// Finishes an inline handler's reply, like [`accept`](Self::accept). The worker then calls
@@ -133,51 +152,51 @@ impl Upgrade {
     /// A 500 after a bad header, like every way to finish a reply.
     pub fn accept_inline(
         self,
-        reply: Reply<'_>,
+        mut reply: Reply<'_>,
         callback: impl FnMut(&mut InlineSocket<'_>, Event<'_>) + 'static,
     ) -> Result<Sent, Error> {
-        let response = Cell::new(self.respond(|_| InlineEndpoint::new(callback)));
-        reply.pass(&AsyncHandler(Rc::new(move |_| {
-            Box::pin(std::future::ready(Ok(response.take())))
-        })))
+        let (status, headers) = self.head();
+        for (name, value) in headers {
+            reply = reply.header(name, value);
+        }
+        match status {
+            StatusCode::SWITCHING_PROTOCOLS => {
+                reply.switch_protocols(self.opener(|_| InlineEndpoint::new(callback)))
+            }
+            _ => reply.status(status).text(WRONG_VERSION),
+        }
     }
 
-    fn respond<E: Endpoint + 'static>(
+    /// The answer's status and headers (RFC 6455, 4.2.2).
+    fn head(&self) -> (StatusCode, Vec<(HeaderName, HeaderValue)>) {
+        let Some(accept) = self.accept.clone() else {
+            return (StatusCode::UPGRADE_REQUIRED, vec![(SEC_WEBSOCKET_VERSION, 13.into())]);
+        };
+        let mut headers =
+            vec![(UPGRADE, HeaderValue::from_static("websocket")), (SEC_WEBSOCKET_ACCEPT, accept)];
+        headers.extend(self.protocol.clone().map(|protocol| (SEC_WEBSOCKET_PROTOCOL, protocol)));
+        (StatusCode::SWITCHING_PROTOCOLS, headers)
+    }
+
+    fn opener<E: Endpoint + 'static>(
         self,
         make_endpoint: impl FnOnce(&Service) -> E + 'static,
-    ) -> Response<Body> {
-        let Self { accept, protocol, max_message_size, .. } = self;
-        let Some(accept) = accept else {
-            let mut response =
-                response::text("the only WebSocket version that is supported is 13\n");
-            *response.status_mut() = StatusCode::UPGRADE_REQUIRED;
-            response.headers_mut().insert(SEC_WEBSOCKET_VERSION, 13.into());
-            return response;
-        };
-        let open: OpenTunnel = Box::new(move |service| {
-            let max_message_size = max_message_size.unwrap_or(service.limits.max_body);
+    ) -> OpenTunnel {
+        Box::new(move |service| {
+            let max_message_size = self.max_message_size.unwrap_or(service.limits.max_body);
             Box::new(Connection::new(make_endpoint(service), max_message_size, service))
-        });
-        let mut response = Response::new(Body::switching(Box::new(open)));
-        *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
-        let headers = response.headers_mut();
-        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
-        headers.insert(SEC_WEBSOCKET_ACCEPT, accept);
-        if let Some(protocol) = protocol {
-            headers.insert(SEC_WEBSOCKET_PROTOCOL, protocol);
-        }
-        response
+        })
     }
 }
 
-/// Whether it is 16 bytes in base64.
+/// Whether `key` is 16 bytes in base64.
 fn is_key(key: &[u8]) -> bool {
     let is_digit = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/".contains(byte);
     key.strip_suffix(b"==").is_some_and(|digits| digits.len() == 22 && digits.iter().all(is_digit))
 }
 
-fn check_line(method: &Method, version: Version, has_body: bool) -> Result<(), Error> {
-    if method != Method::GET || has_body || version == Version::HTTP_10 {
+fn check_line(method: &Method, tunneling: Tunneling, has_body: bool) -> Result<(), Error> {
+    if method != Method::GET || has_body || tunneling == Tunneling::Never {
         return Err(Error::bad_request(
             "a WebSocket needs a GET without a body, over HTTP/1.1 or HTTP/2",
         ));

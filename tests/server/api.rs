@@ -20,7 +20,3 @@ const _: () = {
     #[cfg(feature = "websocket")]
     crosses_threads::<(websocket::WebSocket, websocket::Message, websocket::Closed)>();
 };
-
-const fn crosses_panics<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
-
-const _: () = crosses_panics::<Request<'_>>();

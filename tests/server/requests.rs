@@ -186,18 +186,23 @@ fn a_json_error_names_the_path_of_the_field_and_no_input() {
     for (body, expected) in [
         (r#"{"items":[{"price":1},{"price":"secret"}]}"#, " in `items[1].price`: invalid type"),
         (r#"{"items":[{}]}"#, " in `items[0]`: missing field `price`"),
-        (r#"{"items":[{"secret":1}]}"#, " in `items[0]`: unknown field"),
-        (r#"{"by_name":{"secret":{"price":-1}}}"#, " in `by_name.*.price`: invalid value"),
-        (r#"{"by_id":{"7":{"price":null}}}"#, " in `by_id.*.price`: invalid type"),
+        (r#"{"items":[{"colour":1}]}"#, " in `items[0].colour`: unknown field"),
+        (
+            r#"{"by_name":{"a\n\u001b":{"price":-1}}}"#,
+            r" in `by_name.a\n\u{1b}.price`: invalid value",
+        ),
+        (r#"{"by_id":{"7":{"price":null}}}"#, " in `by_id.7.price`: invalid type"),
         (r#"{"pair":[1,true]}"#, " in `pair[1]`: invalid type"),
         (r#"{"payment":{"Card":{"number":""}}}"#, " in `payment.Card.number`: invalid type"),
         (r#"{"payment":{"secret":1}}"#, " in `payment`: unknown variant"),
-        (r#"{"secret":"secret"}"#, ": invalid type"),
+        (r#"{"other":"secret"}"#, ": invalid type"),
     ] {
         let found = answer(&mut client, Request::post("/").body(body).unwrap());
         let start = format!("400 the JSON body has the wrong shape{expected}");
         assert!(found.starts_with(&start) && !found.contains("secret"), "{body}: {found}");
     }
+    let long_key = format!(r#"{{"by_name":{{"{}":null}}}}"#, "k".repeat(10_000));
+    assert!(answer(&mut client, Request::post("/").body(&*long_key).unwrap()).len() < 250);
 }
 
 #[test]

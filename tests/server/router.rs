@@ -72,7 +72,10 @@ fn a_parameter_or_query_that_does_not_parse_is_the_clients_error() {
             "/1?a=b&size=x",
             "400 the query has the wrong shape in `size`: invalid digit found in string",
         ),
-        ("/map?secret=x", "400 the query has the wrong shape: invalid digit found in string"),
+        (
+            "/map?key=secret",
+            "400 the query has the wrong shape in `key`: invalid digit found in string",
+        ),
         ("/1?size=%ff", "400 the query is not UTF-8"),
         ("/typo/1", "500 Internal Server Error"),
     ] {

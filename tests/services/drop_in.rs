@@ -2,19 +2,18 @@
 
 #![cfg(feature = "axum")]
 
-use std::io::{self, Write};
+use std::io::{self};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{ConnectInfo, DefaultBodyLimit, Request};
+use axum::extract::ConnectInfo;
 use axum::handler::HandlerWithoutStateExt;
-use axum::routing::{get, post};
+use axum::routing::get;
 use corelane::serve::App;
-use corelane::{Backend, Bytes, ConnectionInfo, Server, ServerError, ServerErrorKind, Steering};
-use futures_util::StreamExt;
+use corelane::{Backend, ConnectionInfo, Server, ServerError, ServerErrorKind, Steering};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::{Builder, Runtime};
@@ -22,6 +21,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use crate::common::{Client, PATIENCE, Process, eventually, example, on_both_backends};
+use crate::mounting::uploads;
 use crate::support::{Count, head, pattern, pause};
 
 /// A program that runs `corelane::serve` as a task of its runtime.
@@ -86,19 +86,6 @@ async fn fetch(address: SocketAddr) -> String {
     let mut response = String::new();
     stream.read_to_string(&mut response).await.unwrap();
     response.split_once("\r\n\r\n").unwrap().1.to_owned()
-}
-
-async fn count_streamed(request: Request) -> String {
-    let chunks = request.into_body().into_data_stream();
-    chunks.fold(0, async |sum, chunk| sum + chunk.unwrap().len()).await.to_string()
-}
-
-fn uploads() -> Router {
-    let collect = async |body: Bytes| body.len().to_string();
-    Router::new()
-        .route("/collect", post(collect))
-        .route("/unlimited", post(collect).layer(DefaultBodyLimit::disable()))
-        .route("/stream", post(count_streamed))
 }
 
 on_both_backends!(
@@ -226,21 +213,6 @@ on_both_backends!(
         assert_eq!((alive.get(), blocking.get()), (0, 1));
     }
 
-    fn handler_is_dropped_when_its_client_leaves(backend: Backend) {
-        let running = Count::default();
-        let count = running.clone();
-        let wait = async move || {
-            let _held = count.hold();
-            std::future::pending::<()>().await;
-        };
-        let program = Program::start(backend, get(wait));
-        let mut client = program.connect();
-        client.send(head("GET /", &[]));
-        running.reaches(1);
-        drop(client);
-        running.reaches(0);
-    }
-
     fn threads_may_use_every_cpu_unless_pinning_steers(backend: Backend) {
         let program = Program::start(backend, thread_starter());
         assert_eq!(program.connect().get("/").text(), allowed_cpus().to_string());
@@ -250,53 +222,6 @@ on_both_backends!(
         for _ in 0..20 {
             assert_eq!(program.connect().get("/").text(), "1");
         }
-    }
-
-    fn body_limit_is_the_apps_own(backend: Backend) {
-        let program = Program::start(backend, uploads());
-        assert_eq!(program.connect().post("/collect", pattern(2_000_000)).text(), "2000000");
-        assert_eq!(program.connect().post("/unlimited", pattern(5_000_000)).text(), "5000000");
-        let refused = program.connect().post("/collect", pattern(2_100_000));
-        assert_eq!(refused.status, 413);
-        assert!(refused.text().starts_with("Failed to buffer"), "{}", refused.text());
-    }
-
-    fn collected_body_counts_against_memory_and_a_streamed_one_does_not(backend: Backend) {
-        let small = |server: Server| server.limits(|it| it.max_buffered(1 << 20));
-        let program = Program::with(backend, uploads(), small);
-        assert_eq!(program.connect().post("/stream", pattern(4_000_000)).text(), "4000000");
-        assert_eq!(program.connect().post("/unlimited", pattern(4_000_000)).status, 400);
-        let mut client = program.connect();
-        for _ in 0..10 {
-            assert_eq!(client.post("/unlimited", pattern(300_000)).text(), "300000");
-        }
-    }
-
-    fn collected_body_has_a_time_in_all_and_a_streamed_one_does_not(backend: Backend) {
-        let total = Duration::from_millis(200);
-        let program =
-            Program::with(backend, uploads(), |it| it.limits(|it| it.body_total_timeout(total)));
-        for (path, status) in [("/collect", 400), ("/stream", 200)] {
-            let mut client = program.connect();
-            client.send(head("POST /stream", &["Content-Length: 0"])).response();
-            client.send(head(&format!("POST {path}"), &["Content-Length: 20"]));
-            for _ in 0..20 {
-                std::thread::sleep(total / 4);
-                let _ = client.stream().write_all(b"x");
-            }
-            assert_eq!(client.response().status, status, "{path}");
-        }
-    }
-
-    fn host_may_be_missing_but_not_repeated(backend: Backend) {
-        let has_host = async |request: Request| request.headers().contains_key("host").to_string();
-        let program = Program::start(backend, get(has_host));
-        let mut client = program.connect();
-        for target in ["/", "http://example.test"] {
-            let request = format!("GET {target} HTTP/1.1\r\n\r\n");
-            assert_eq!(client.send(request).response().text(), "false");
-        }
-        assert_eq!(client.send(head("GET /", &["Host: other"])).response().status, 400);
     }
 
     fn slow_head_times_out(backend: Backend) {

@@ -17,6 +17,7 @@ mod handlers;
 mod layers;
 mod middleware;
 mod misuse;
+mod mounting;
 mod panics;
 mod runtimes;
 mod shutdown;

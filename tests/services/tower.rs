@@ -202,11 +202,11 @@ on_both_backends!(
         );
     }
 
-    fn limit_of_the_server_holds_for_the_app_until_it_is_raised(backend: Backend) {
+    fn limit_of_its_route_holds_for_the_app(backend: Backend) {
         let body = pattern((1 << 20) + 1);
-        let (_server, mut client) = serve(backend, whole_app);
+        let (_server, mut client) = serve(backend, || whole_app().max_body(1 << 20));
         assert_eq!(client.post("/bytes", &body).status, 413);
-        let (_server, mut client) = serve(backend, || whole_app().max_body(usize::MAX));
+        let (_server, mut client) = serve(backend, whole_app);
         assert!(client.post("/bytes", &body).body == body);
     }
 

@@ -249,7 +249,8 @@ on_both_backends!(
         let url = "http://example.test:81/path?query";
         assert_eq!(program.connect().get(url).text(), url);
         let app = axum::Router::new().fallback(async |request: Request| request.uri().to_string());
-        assert_eq!(as_fallback(backend, app).1.get(url).text(), url);
+        let (_server, mut client) = as_fallback(backend, app);
+        assert_eq!(client.get(url).text(), url);
     }
 
     fn client_that_does_not_read_holds_the_service_back(backend: Backend) {

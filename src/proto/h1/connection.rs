@@ -5,7 +5,7 @@ use std::task::Waker;
 use http::{Method, Version};
 
 use super::decode::{Decoded, Decoder};
-use super::encode::Encoder;
+use super::encode::{self, Encoder};
 use super::fast;
 use super::parse::{self, HeadSearch};
 use crate::message::{BodyLength, Persistence, Refusal, RequestHead};
@@ -108,6 +108,10 @@ impl Http1 {
         ended: bool,
         context: &mut ConnContext<'_>,
     ) -> &'a [u8] {
+        let Service { reply: draft, plain_heads, .. } = &mut *context.service;
+        if plain_heads.date != draft.head.date {
+            *plain_heads = encode::plain_heads(draft.head.date, context.out);
+        }
         let mut head = RequestHead::default();
         loop {
             if self.is_idle() {

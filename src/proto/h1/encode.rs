@@ -5,8 +5,9 @@ use std::io::Write;
 use http::{HeaderMap, StatusCode, Version};
 
 use crate::buffer::{BodyChunk, Output};
-use crate::handler::Shortcuts;
-use crate::message::{Framing, Persistence, RequestHead, ResponseHead, SERVER, is_framing_header};
+use crate::message::{
+    Framing, Persistence, PlainHeads, RequestHead, ResponseHead, SERVER, is_framing_header,
+};
 use crate::proto::ending::Ending;
 use crate::service::{ConnContext, Responder};
 use crate::sys::append;
@@ -78,11 +79,13 @@ impl Responder for Encoder {
     const HAS_TRAILERS_AFTER_LENGTH: bool = false;
 
     #[inline(always)]
-    fn shortcuts(&self, context: &ConnContext<'_>) -> Shortcuts {
-        Shortcuts {
-            plain: self.persistence == Persistence::Implied && !self.is_last_of_drain,
-            file: context.direct && !context.out.has_splice(),
-        }
+    fn takes_plain(&self) -> bool {
+        self.persistence == Persistence::Implied && !self.is_last_of_drain
+    }
+
+    #[inline]
+    fn takes_file(&self, context: &ConnContext<'_>) -> bool {
+        context.direct && !context.out.has_splice()
     }
 
     fn other_requests(&self) -> usize {
@@ -178,6 +181,16 @@ impl Responder for Encoder {
     fn abort(&mut self, _: &mut Output) {
         self.abandon_request_body();
     }
+}
+
+/// The heads of plain replies, for a `Date`.
+#[cold]
+pub(crate) fn plain_heads(date: [u8; 29], scratch: &mut Output) -> PlainHeads {
+    PlainHeads::new(date, scratch, |content_type, len, out| {
+        let head = ResponseHead { default_type: Some(content_type), date, ..Default::default() };
+        let framing = Framing { length: Some(len), has_body: true };
+        Encoder::new(&RequestHead::default(), false).send_head(&head, framing, out);
+    })
 }
 
 #[inline(always)]

@@ -9,5 +9,5 @@ mod parse;
 
 pub(super) use connection::Http1;
 pub(crate) use decode::{Decoded, Decoder};
-pub(crate) use encode::CONTINUE;
+pub(crate) use encode::{CONTINUE, plain_heads};
 pub use parse::{check_fast_path, head_length};

@@ -5,7 +5,6 @@ use http::{HeaderMap, StatusCode};
 use super::frame::{self, DEFAULT_WINDOW, END_STREAM, ErrorCode, MAX_PAYLOAD, MAX_WINDOW, kind};
 use super::hpack::HpackEncoder;
 use crate::buffer::{BodyChunk, Output};
-use crate::handler::Shortcuts;
 use crate::message::{Framing, ResponseHead, is_framing_header, is_named};
 use crate::service::{ConnContext, Responder};
 
@@ -247,11 +246,6 @@ impl<'a> Encoder<'a> {
 
 impl Responder for Encoder<'_> {
     const HAS_TRAILERS_AFTER_LENGTH: bool = true;
-
-    #[inline(always)]
-    fn shortcuts(&self, _: &ConnContext<'_>) -> Shortcuts {
-        Shortcuts::default()
-    }
 
     fn other_requests(&self) -> usize {
         self.other_streams

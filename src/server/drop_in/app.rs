@@ -1,8 +1,7 @@
 //! The apps that [`serve`](super::serve) takes.
 
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::rc::Rc;
+use std::net::SocketAddr;
 
 use axum::extract::Request;
 use axum::extract::connect_info::Connected;
@@ -11,10 +10,9 @@ use axum::response::Response;
 use axum::routing::MethodRouter;
 use tower_service::Service;
 
-use crate::handler::{AsyncHandler, RequestExt};
 use crate::message::ConnectionInfo;
 use crate::router::Router;
-use crate::tower::service::call_made;
+use crate::tower::{Mounted, peer_or_unspecified};
 
 /// What [`serve`](super::serve) serves: an axum `Router`, a `MethodRouter`, a handler with its
 /// state, or a make-service such as `into_make_service_with_connect_info` returns.
@@ -48,14 +46,13 @@ pub enum Made {}
 
 impl IntoRouter<Direct> for axum::Router {
     fn into_router(self) -> Router {
-        // This prepares every route once, in a copy whose reference count no other worker touches.
-        Router::new().fallback_service(self.with_state::<()>(()))
+        Router::new().fallback_service(self)
     }
 }
 
 impl IntoRouter<Direct> for MethodRouter {
     fn into_router(self) -> Router {
-        Router::new().fallback_service(self.with_state::<()>(()))
+        Router::new().fallback_service(self)
     }
 }
 
@@ -76,17 +73,16 @@ where
     S: Service<Request, Response = Response, Error = Infallible> + 'static,
 {
     fn into_router(self) -> Router {
-        Router::new().fallback_verbatim(AsyncHandler(Rc::new(move |request| {
-            let connection = request.connection().clone();
-            call_made(self.clone(), connection, request.map(axum::body::Body::new))
-        })))
+        let app = Mounted::make_service(self, ConnectionInfo::clone, axum::body::Body::new);
+        // Whatever the service's type, it was written for `axum::serve`.
+        Router::new().mount(Mounted { is_axum: true, ..app })
     }
 }
 
 /// The client's address, or `0.0.0.0:0` on a Unix socket.
 impl Connected<ConnectionInfo> for SocketAddr {
     fn connect_info(connection: ConnectionInfo) -> Self {
-        connection.peer_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into())
+        peer_or_unspecified(&connection)
     }
 }
 

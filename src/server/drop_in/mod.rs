@@ -44,11 +44,7 @@ type BuildRouter = Box<dyn Fn(&Worker) -> Router + Send + Sync>;
 /// The future fails if the server cannot start, or a worker dies. The error holds a
 /// [`ServerError`](crate::ServerError).
 pub fn serve<L: Listener, Kind>(listener: L, app: impl App<Kind>) -> Serve<L> {
-    // The defaults that make the app see what it sees under axum.
-    let server = Server::new()
-        .limits(|limits| limits.max_body(usize::MAX))
-        .cancel_on_close(true)
-        .systemd(false);
+    let server = Server::new().systemd(false);
     // An app need not be `Sync`.
     let app = std::sync::Mutex::new(app);
     let router = Box::new(move |_: &Worker| {
@@ -82,8 +78,7 @@ impl<L: Listener> Serve<L> {
 
     /// Changes the server's settings. The `CORELANE_` variables override them.
     ///
-    /// `change` receives the defaults of a [`Server`], but without a body limit, with
-    /// [`cancel_on_close`](Server::cancel_on_close), and without [`systemd`](Server::systemd). An
+    /// `change` receives the defaults of a [`Server`], but without [`systemd`](Server::systemd). An
     /// address that it adds is served besides the listener.
     /// [`upgrade_on_signal`](Server::upgrade_on_signal) fails the start, since the new process
     /// could not bind the listener's address.

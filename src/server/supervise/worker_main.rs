@@ -17,7 +17,7 @@ use crate::backend::{self, EpollBackend, Setup, UringBackend};
 use crate::config::{Backend, Config, Limits};
 use crate::handler::panic;
 use crate::metrics::WorkerMetrics;
-use crate::router::{Router, Routes, ShutdownWork};
+use crate::router::{Router, ShutdownWork};
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::label::Role;
 use crate::service::Service;
@@ -145,7 +145,7 @@ impl WorkerSpec {
         let has_shutdown_work = !shutdown_work.is_empty();
         self.pin()?;
         let routes =
-            Routes::new(router).map_err(|why| ServerError::new(ServerErrorKind::Router, why))?;
+            router.into_routes().map_err(|why| ServerError::new(ServerErrorKind::Router, why))?;
         if routes.is_async && runtime.is_none() {
             *runtime = Some(self.runtime()?);
         }

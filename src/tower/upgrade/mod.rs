@@ -12,23 +12,13 @@ use http::{Method, Request, Response, StatusCode, Version};
 use self::handshake::Handshake;
 use self::relay::Relay;
 use self::socket::{Link, Socket};
-use crate::handler::{Body, ResponseFuture};
-use crate::service::OpenTunnel;
-
-/// How a request asks for a tunnel, which decides the statuses that open one.
-#[derive(Clone, Copy)]
-enum Ask {
-    /// HTTP/1.1's `Upgrade`.
-    Upgrade,
-    /// HTTP/2's extended CONNECT, which arrives here as a GET with `Upgrade`.
-    ExtendedConnect,
-    Connect,
-}
+use crate::handler::{Body, Origin, ResponseFuture, attach_tunnel};
+use crate::message::Tunneling;
 
 #[inline]
 pub(super) fn is_asked_for<B>(request: &Request<B>) -> bool {
-    matches!(*request.method(), Method::CONNECT)
-        || request.headers().contains_key(UPGRADE) && request.version() != Version::HTTP_10
+    let has_asked = request.method() == Method::CONNECT || request.headers().contains_key(UPGRADE);
+    has_asked && Origin::of(request).tunneling != Tunneling::Never
 }
 
 /// Gives `request` an `OnUpgrade`, which resolves if the response from `call` opens a tunnel.
@@ -37,12 +27,8 @@ pub(super) fn offer<B>(
     mut request: Request<B>,
     call: impl FnOnce(Request<B>) -> ResponseFuture,
 ) -> ResponseFuture {
-    let ask = match (request.method(), request.version()) {
-        (&Method::CONNECT, _) => Ask::Connect,
-        (_, Version::HTTP_2) => Ask::ExtendedConnect,
-        _ => Ask::Upgrade,
-    };
-    if matches!(ask, Ask::ExtendedConnect) {
+    let tunneling = Origin::of(&request).tunneling;
+    if tunneling == Tunneling::ExtendedConnect {
         // Libraries choose their handshake by the version, and many know only HTTP/1.1's.
         *request.version_mut() = Version::HTTP_11;
     }
@@ -52,31 +38,33 @@ pub(super) fn offer<B>(
         request.extensions_mut().insert(on_upgrade);
     }
     let response = call(request);
-    Box::pin(async move { Ok(conclude(ask, response.await?, handshake, Relay::new(link))) })
+    Box::pin(async move { Ok(conclude(tunneling, response.await?, handshake, Relay::new(link))) })
 }
 
 /// If `response` declines, the handshake is dropped, and the service's `OnUpgrade` fails.
 fn conclude(
-    ask: Ask,
+    tunneling: Tunneling,
     response: Response<Body>,
     handshake: Handshake,
     relay: Relay,
 ) -> Response<Body> {
     let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     let succeeds = response.status().is_success();
-    let may_open = match ask {
-        Ask::Upgrade => switches,
-        Ask::ExtendedConnect => switches || succeeds,
-        Ask::Connect => succeeds,
+    let may_open = match tunneling {
+        Tunneling::Never => false,
+        Tunneling::ByUpgrade => switches,
+        Tunneling::ExtendedConnect => switches || succeeds,
+        Tunneling::Connect => succeeds,
     };
     if !may_open {
         return response;
     }
     handshake.finish();
     // A route that knows nothing of upgrades answers 200 too, but has dropped the `OnUpgrade`.
-    if matches!(ask, Ask::ExtendedConnect) && succeeds && relay.is_abandoned() {
+    if tunneling == Tunneling::ExtendedConnect && succeeds && relay.is_abandoned() {
         return response;
     }
-    let open: OpenTunnel = Box::new(move |service| Box::new(relay.open(service)));
-    response.map(|_| Body::switching(Box::new(open)))
+    let mut response = response.map(|_| Body::empty());
+    attach_tunnel(&mut response, Box::new(move |service| Box::new(relay.open(service))));
+    response
 }

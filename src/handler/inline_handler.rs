@@ -1,4 +1,4 @@
-//! The shapes of inline handlers and middleware, as traits, so that the compiler can say what to
+//! The shape of an inline handler, as a trait, so that the compiler can say what to
 //! use in the place of one that does not fit.
 //!
 //! The parameter `R` lets the compiler infer an async closure's arguments. Without it, the first
@@ -9,11 +9,11 @@
 
 use std::rc::Rc;
 
-use super::{Error, Reply, Request, Sent};
+use super::error::Error;
+use super::reply::{Reply, Sent};
+use super::request::Request;
 
-pub(crate) type Handler = dyn Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error>;
-
-pub(crate) type ErrorHandler = Rc<dyn Fn(&Error, Reply<'_>) -> Result<Sent, Error>>;
+pub(crate) type InlineFn = dyn Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error>;
 
 /// Any `Fn(&Request, Reply) -> Result<Sent, Error>`.
 ///
@@ -27,7 +27,7 @@ pub(crate) type ErrorHandler = Rc<dyn Fn(&Error, Reply<'_>) -> Result<Sent, Erro
 )]
 pub trait InlineHandler<R>: Fn(&Request<'_>, Reply<'_>) -> R + 'static {
     #[doc(hidden)]
-    fn shared(self) -> Rc<Handler>;
+    fn shared(self) -> Rc<InlineFn>;
 }
 
 #[diagnostic::do_not_recommend]
@@ -35,7 +35,7 @@ impl<F> InlineHandler<Result<Sent, Error>> for F
 where
     F: Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
 {
-    fn shared(self) -> Rc<Handler> {
+    fn shared(self) -> Rc<InlineFn> {
         Rc::new(self)
     }
 }

@@ -1,0 +1,177 @@
+//! What async middleware calls to let the rest of its route answer.
+
+use std::cell::Cell;
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::Poll;
+
+use http::header::{CONTENT_LENGTH, HeaderValue};
+use http::{Method, Response};
+
+use super::chain::Handler;
+use crate::handler::{
+    AsyncHandler, AsyncRequest, Body, CallState, Draft, Error, ErrorHandler, Origin, Outcome,
+    Preset, Reply, Request, RequestBody, ResponseFuture, attach_tunnel, panic,
+};
+use crate::message::Refusal;
+
+/// The handler inside [async middleware](crate::Router::wrap_async).
+#[derive(Clone)]
+pub struct AsyncNext(Rc<Inner>);
+
+struct Inner {
+    handler: Handler,
+    on_error: Option<ErrorHandler>,
+    /// Inline code comes next, and sees the whole body.
+    needs_body: bool,
+}
+
+/// What the inline code has come to.
+enum Step {
+    Answered(Response<Body>),
+    Passed(AsyncHandler, Option<Box<Preset>>),
+}
+
+impl AsyncNext {
+    /// `is_inline_route` says that the innermost handler is an inline one of the program's.
+    pub(crate) fn new(
+        handler: Handler,
+        on_error: Option<ErrorHandler>,
+        is_inline_route: bool,
+    ) -> Self {
+        let needs_body = is_inline_route && !matches!(handler, Handler::AsyncMiddleware(_));
+        Self(Rc::new(Inner { handler, on_error, needs_body }))
+    }
+
+    /// Lets the handler answer.
+    ///
+    /// There is always a response. An error, a panic, a refused body and the handler's timeout
+    /// each give the one that the client would get, as
+    /// [`handle_error`](crate::Router::handle_error) has shaped it.
+    pub async fn run(self, mut request: http::Request<RequestBody>) -> Response<Body> {
+        let call = Origin::of(&request).call.clone();
+        let (call, head_only) = (call.as_deref(), request.method() == Method::HEAD);
+        let mut refusal = call.and_then(|call| call.refusal.clone());
+        if self.0.needs_body && refusal.is_none() && !request.body().is_whole() {
+            // The box keeps the future of a request without a body small.
+            let mut arrival = Box::pin(request.body_mut().make_whole());
+            match guard(arrival.as_mut(), call).await {
+                Ok(arrived) => refusal = arrived.err(),
+                Err(error) => return self.0.error_response(error, head_only),
+            }
+        }
+        let (handler, preset) = match self.0.call_inline(&request, refusal.as_ref()) {
+            Step::Answered(response) => return response,
+            Step::Passed(handler, preset) => (handler, preset),
+        };
+        let result = match panic::contain(|| handler.call(request)) {
+            Ok(future) => finish(future, call).await,
+            Err(_) => Err(Error::panicked()),
+        };
+        let mut response = result.unwrap_or_else(|error| self.0.error_response(error, head_only));
+        if let Some(preset) = preset {
+            preset.add_to(response.headers_mut());
+        }
+        response
+    }
+}
+
+impl Inner {
+    fn call_inline(&self, request: &AsyncRequest, refusal: Option<&Refusal>) -> Step {
+        let is_readable = self.needs_body && refusal.is_none();
+        let view =
+            Request::of_owned(request, if is_readable { request.body().ready() } else { &[] });
+        let head_only = request.method() == Method::HEAD;
+        with_draft(|draft| match self.handler.call(&view, Reply::new(draft, None), refusal) {
+            Ok(Outcome::Passed(handler)) => Step::Passed(handler, draft.preset()),
+            Ok(Outcome::Staged) => Step::Answered(response_of(draft, head_only)),
+            Ok(Outcome::Tunnel(open)) => {
+                let mut response = Response::default();
+                *response.status_mut() = draft.head.status;
+                *response.headers_mut() = draft.header_map();
+                attach_tunnel(&mut response, *open);
+                Step::Answered(response)
+            }
+            Ok(Outcome::Written(_)) => unreachable!("the reply had no output to write to"),
+            Err(error) => {
+                Reply::stage_error(draft, error, self.on_error.as_ref());
+                Step::Answered(response_of(draft, head_only))
+            }
+        })
+    }
+
+    #[cold]
+    fn error_response(&self, error: Error, head_only: bool) -> Response<Body> {
+        with_draft(|draft| {
+            Reply::stage_error(draft, error, self.on_error.as_ref());
+            response_of(draft, head_only)
+        })
+    }
+}
+
+/// Lends a draft that has been begun. The worker's own is out of a task's reach.
+fn with_draft<T>(write: impl FnOnce(&mut Draft) -> T) -> T {
+    thread_local!(static SPARE: Cell<Option<Box<Draft>>> = const { Cell::new(None) });
+
+    let mut draft = SPARE.take().unwrap_or_default();
+    draft.begin();
+    let result = write(&mut draft);
+    SPARE.set(Some(draft));
+    result
+}
+
+fn response_of(draft: &mut Draft, head_only: bool) -> Response<Body> {
+    let body = draft.take_body().into_bytes();
+    let mut headers = draft.header_map();
+    if body.is_empty() && head_only {
+        // For HEAD, the server takes an empty body for one that was left out.
+        headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+    }
+    let mut response = Response::new(body.into());
+    *response.status_mut() = draft.head.status;
+    *response.headers_mut() = headers;
+    response
+}
+
+/// Runs a handler's future to its end, or to the handler's timeout.
+async fn finish(
+    mut future: ResponseFuture,
+    call: Option<&CallState>,
+) -> Result<Response<Body>, Error> {
+    let result = guard(future.as_mut(), call).await;
+    let _ = panic::contain(|| drop(future));
+    result?
+}
+
+/// Turns a panic in `future`, or the handler's timeout, into an error.
+fn guard<F: Future + ?Sized>(
+    mut future: Pin<&mut F>,
+    call: Option<&CallState>,
+) -> impl Future<Output = Result<F::Output, Error>> {
+    let mut has_waited = false;
+    poll_fn(move |cx| {
+        let result = match panic::contain(|| future.as_mut().poll(cx)) {
+            Ok(Poll::Ready(output)) => Ok(output),
+            Ok(Poll::Pending) if call.is_some_and(|call| call.take_timeout(cx.waker())) => {
+                Err(Error::timed_out())
+            }
+            Ok(Poll::Pending) => {
+                has_waited = true;
+                return Poll::Pending;
+            }
+            Err(_) => Err(Error::panicked()),
+        };
+        if let Some(call) = call.filter(|_| has_waited) {
+            call.stop_waiting();
+        }
+        Poll::Ready(result)
+    })
+}
+
+impl fmt::Debug for AsyncNext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AsyncNext").finish_non_exhaustive()
+    }
+}

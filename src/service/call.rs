@@ -1,0 +1,174 @@
+//! The call of an async handler, from its request to its result.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use http::{Method, Response};
+
+use super::state::Service;
+use crate::buffer::Reservation;
+use crate::handler::{
+    AsyncHandler, AsyncRequest, Body, CallState, Error, Params, ParsedRequest, Preset, RequestBody,
+    ResponseFuture, panic,
+};
+use crate::message::{Coding, Negotiation, Refusal, map_overhead};
+use crate::metrics::TimedOut;
+use crate::router::Route;
+use crate::sys::Time;
+
+/// About what the task and the `http::Request` of a handler that waits hold besides the headers.
+const WAITING_SIZE: usize = 1024;
+
+/// How long async middleware may work on the 503 for a handler that has timed out.
+const MIDDLEWARE_GRACE: Duration = Duration::from_secs(1);
+
+pub(super) struct Call {
+    work: Work,
+    pub(super) terms: Terms,
+    /// `None` unless the route has async middleware.
+    middleware: Option<Arc<CallState>>,
+    deadline: Time,
+}
+
+/// What the request and its inline middleware have settled about the response.
+pub(super) struct Terms {
+    pub(super) route: Rc<Route>,
+    pub(super) preset: Option<Box<Preset>>,
+    pub(super) negotiation: Option<Negotiation>,
+    pub(super) head_only: bool,
+}
+
+enum Work {
+    /// The future has not been polled yet. Its request holds `size` bytes besides the head.
+    Fresh {
+        future: ResponseFuture,
+        size: usize,
+    },
+    Waiting {
+        task: ResponseFuture,
+        reservation: Reservation,
+    },
+    Failed(Error),
+    /// The result has been taken.
+    Over,
+}
+
+impl Call {
+    /// Makes the handler's request and its future. The worker's draft has what was set inline.
+    #[inline(always)]
+    pub(super) fn start(
+        handler: &AsyncHandler,
+        route: &Rc<Route>,
+        parsed: &ParsedRequest<'_>,
+        body: RequestBody,
+        refusal: Option<Refusal>,
+        service: &mut Service,
+    ) -> Self {
+        let Service { reply: draft, limits, spares, now, memory, .. } = service;
+        let head = parsed.head;
+        let middleware =
+            route.has_async_middleware.then(|| CallState::new(refusal, memory, body.pipe()));
+        let mut size = WAITING_SIZE + body.ready().len().min(RequestBody::SMALL);
+
+        let mut request = AsyncRequest::new(body);
+        let target = if route.kind.is_tower() { head.whole_target() } else { head.target() };
+        let copied = spares.requests.copy_head(parsed, target, middleware.clone(), &mut request);
+        if head.coding != Coding::Identity && route.kind.decodes() {
+            request.headers_mut().remove(CONTENT_ENCODING);
+            request.headers_mut().remove(CONTENT_LENGTH);
+        }
+        size += map_overhead(request.headers());
+        if !matches!(parsed.params, Params::None) {
+            size += head.path(parsed.raw).len();
+        }
+
+        let work = match panic::contain(|| copied.map(|()| handler.call(request))) {
+            Ok(Ok(future)) => Work::Fresh { future, size },
+            Ok(Err(error)) => Work::Failed(error),
+            Err(_) => Work::Failed(Error::panicked()),
+        };
+        let terms = Terms {
+            route: Rc::clone(route),
+            preset: draft.preset(),
+            negotiation: draft.negotiation,
+            head_only: matches!(head.method, Method::HEAD),
+        };
+        let deadline = *now + route.handler_timeout.unwrap_or(limits.handler_timeout);
+        Self { work, terms, middleware, deadline }
+    }
+
+    /// The handler's result. The caller contains a panic, and then calls [`fail`](Self::fail).
+    #[inline(always)]
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        service: &Service,
+    ) -> Poll<Result<Response<Body>, Error>> {
+        if let Work::Fresh { future, .. } | Work::Waiting { task: future, .. } = &mut self.work {
+            let polled = future.as_mut().poll(cx);
+            if polled.is_ready() {
+                self.work = Work::Over;
+                return polled;
+            }
+        }
+        self.poll_unfinished(cx, service)
+    }
+
+    #[inline(never)]
+    fn poll_unfinished(
+        &mut self,
+        cx: &mut Context<'_>,
+        service: &Service,
+    ) -> Poll<Result<Response<Body>, Error>> {
+        match std::mem::replace(&mut self.work, Work::Over) {
+            // Only a future that has to wait is worth a task.
+            Work::Fresh { future, size } => {
+                let task = (service.executor.detach)(future);
+                let reservation = Reservation::for_input(size, &service.memory);
+                self.work = Work::Waiting { task, reservation };
+                self.poll(cx, service)
+            }
+            Work::Failed(error) => Poll::Ready(Err(error)),
+            waiting => {
+                self.work = waiting;
+                Poll::Pending
+            }
+        }
+    }
+
+    /// Drops the handler, and makes `error` its result.
+    pub(super) fn fail(&mut self, error: Error) {
+        // A future runs the program's code when it is dropped, too.
+        let _ = panic::contain(|| self.work = Work::Failed(error));
+        self.deadline = Time::NEVER;
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        self.deadline
+    }
+
+    /// Acts on the deadline, which has passed.
+    pub(super) fn expire(&mut self, service: &Service) {
+        let middleware = self.middleware.as_deref();
+        if !middleware.is_some_and(CallState::has_timed_out) {
+            service.counters.timed_out(TimedOut::Handler);
+        }
+        if middleware.is_some_and(CallState::time_out) {
+            self.deadline = service.now + MIDDLEWARE_GRACE;
+        } else {
+            self.fail(Error::timed_out());
+        }
+    }
+
+    /// Whether the handler has yet to return.
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self.work, Work::Fresh { .. } | Work::Waiting { .. })
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        if let Work::Waiting { reservation, .. } = &self.work { reservation.bytes() } else { 0 }
+    }
+}

@@ -1,0 +1,178 @@
+//! Calling a request's route, and acting on the outcome. Every routed request comes here once.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode};
+
+use super::call::Call;
+use super::context::ConnContext;
+use super::request_log::Summary;
+use super::respond;
+use super::responder::Responder;
+use super::stage::Stage;
+use super::state::Service;
+use crate::compression::{self, OriginalTags};
+use crate::handler::{
+    AsyncHandler, Error, Outcome, ParsedRequest, PlainOutput, Reply, Request, RequestBody,
+};
+use crate::message::{Negotiation, Refusal};
+use crate::router::Route;
+
+/// About what a pending request holds besides its head and its bodies.
+pub(super) const PENDING_SIZE: usize = 1024;
+
+/// What the route gets of the request's body.
+pub(super) enum Payload<'a> {
+    /// All of it, with its trailers.
+    Whole(&'a [u8], Option<&'a HeaderMap>),
+    /// The end from which an async handler reads it.
+    Streaming(RequestBody),
+    /// None: the refusal takes the handler's place, and only middleware runs.
+    Refused(&'a Refusal),
+}
+
+/// Calls the route, and sends as much of its answer as there is.
+#[inline(always)]
+pub(super) fn dispatch(
+    route: &Rc<Route>,
+    request: &ParsedRequest<'_>,
+    payload: Payload<'_>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    match payload {
+        // Nearly every request is of this kind, which so gets a copy of the code to itself.
+        Payload::Whole(body, None) if !route.compresses => {
+            call(route, request, Payload::Whole(body, None), None, responder, context)
+        }
+        payload => negotiate_and_call(route, request, payload, responder, context),
+    }
+}
+
+#[inline(never)]
+fn negotiate_and_call(
+    route: &Rc<Route>,
+    request: &ParsedRequest<'_>,
+    payload: Payload<'_>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    let (mut negotiation, mut rewritten) = (None, None);
+    if route.compresses {
+        let coding = compression::negotiate(request.headers());
+        let tags = OriginalTags::of(request.head, request.raw, coding);
+        let revalidates = tags.as_ref().is_some_and(|tags| tags.revalidates);
+        negotiation = Some(Negotiation { coding, revalidates });
+        rewritten = tags.map(|tags| tags.apply_to_head(request.head, request.raw));
+    }
+    let request = match &rewritten {
+        Some((head, raw)) => ParsedRequest { head, raw, ..*request },
+        None => *request,
+    };
+    call(route, &request, payload, negotiation, responder, context)
+}
+
+#[inline(always)]
+fn call(
+    route: &Rc<Route>,
+    request: &ParsedRequest<'_>,
+    payload: Payload<'_>,
+    negotiation: Option<Negotiation>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    let head_only = matches!(request.head.method, Method::HEAD);
+    let (body, refusal) = match payload {
+        // What middleware sees of a streaming body must not depend on how the bytes were split.
+        Payload::Whole(body, _) if !route.kind.streams() => (body, None),
+        Payload::Whole(..) | Payload::Streaming(_) => (&[][..], None),
+        Payload::Refused(refusal) => {
+            context.service.counters.count_refusal(refusal);
+            responder.abandon_request_body();
+            (&[][..], Some(refusal))
+        }
+    };
+    let is_whole = matches!(payload, Payload::Whole(..));
+    let may_be_plain = is_whole && !head_only && negotiation.is_none() && responder.takes_plain();
+    let takes_file = responder.takes_file(context);
+
+    let Service { reply: draft, plain_heads, .. } = &mut *context.service;
+    draft.begin();
+    draft.negotiation = negotiation;
+    draft.takes_file = takes_file;
+    let plain = PlainOutput { heads: plain_heads, buffer: &mut context.out.buffer };
+    let reply = Reply::new(draft, may_be_plain.then_some(plain));
+    let outcome = route.handler.call(&Request::of_parsed(request, body), reply, refusal);
+
+    if !is_whole && !matches!(outcome, Ok(Outcome::Passed(_))) {
+        // Middleware has answered, so nobody reads the body.
+        responder.abandon_request_body();
+    }
+    match outcome {
+        Ok(Outcome::Written(len)) => {
+            context.service.counters.replied(StatusCode::OK);
+            Stage::Sent(Summary { status: StatusCode::OK, body_bytes: len as u64 })
+        }
+        Ok(Outcome::Staged) => respond::send_draft(head_only, responder, context),
+        Ok(Outcome::Passed(handler)) => pass(&handler, route, request, payload, responder, context),
+        Ok(Outcome::Tunnel(open)) => respond::send_upgrade(*open, responder, context),
+        Err(error) => {
+            respond::send_error(error, route.on_error.as_ref(), head_only, responder, context)
+        }
+    }
+}
+
+/// Calls the async handler that is to answer, if there is memory for it.
+#[inline(never)]
+fn pass(
+    handler: &AsyncHandler,
+    route: &Rc<Route>,
+    request: &ParsedRequest<'_>,
+    payload: Payload<'_>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    let Service { memory, counters, .. } = &*context.service;
+    let lacks_memory = match payload {
+        Payload::Whole(..) if !has_memory_for(request, responder, context.service) => {
+            counters.count_refusal(&Refusal::NO_MEMORY);
+            responder.abandon_request_body();
+            true
+        }
+        Payload::Refused(refusal) => refusal.status() == Refusal::NO_MEMORY.status(),
+        Payload::Whole(..) | Payload::Streaming(_) => false,
+    };
+    if lacks_memory {
+        let (error, head_only) =
+            (Error::refused(&Refusal::NO_MEMORY), request.head.method == Method::HEAD);
+        return respond::send_error(error, route.on_error.as_ref(), head_only, responder, context);
+    }
+
+    let (mut body, mut refusal) = (RequestBody::default(), None);
+    match payload {
+        Payload::Whole([], None) => {}
+        Payload::Whole(bytes, trailers) => {
+            body = RequestBody::whole(Bytes::copy_from_slice(bytes), memory);
+            if let Some(trailers) = trailers {
+                body.end_with(Ok(trailers.clone()), memory);
+            }
+        }
+        Payload::Streaming(reader) => body = reader,
+        Payload::Refused(why) => {
+            body.end_with(Err(why.clone()), memory);
+            refusal = Some(why.clone());
+        }
+    }
+    Stage::Calling(Call::start(handler, route, request, body, refusal, context.service))
+}
+
+/// Whether the worker has room for one more request that waits on this connection.
+#[inline]
+pub(super) fn has_memory_for(
+    request: &ParsedRequest<'_>,
+    responder: &impl Responder,
+    service: &Service,
+) -> bool {
+    service.memory.admits(responder.other_requests() * PENDING_SIZE, request.head.len())
+}

@@ -1,0 +1,347 @@
+//! A request that could not be finished at once, up to its last byte in both directions.
+
+use std::task::{Context, Poll, Waker};
+
+use http::HeaderMap;
+
+use super::context::ConnContext;
+use super::dispatch::{PENDING_SIZE, Payload, dispatch};
+use super::recv_body::RecvBody;
+use super::request_log::{Logged, PendingLog};
+use super::respond;
+use super::responder::Responder;
+use super::stage::Stage;
+use super::state::Service;
+use super::tunnel::OpenTunnel;
+use crate::buffer::Reservation;
+use crate::handler::{Error, panic, report_broken_body};
+use crate::message::Refusal;
+use crate::metrics::TimedOut;
+use crate::sys::Time;
+
+/// How far the request's body has got.
+pub(super) enum Inbound {
+    Receiving(Box<RecvBody>),
+    Complete,
+    /// The rest will not be read.
+    Abandoned,
+}
+
+pub(crate) enum Progress {
+    Pending,
+    /// The response is complete or aborted, and no more of the request is wanted.
+    Done,
+    Upgrade(OpenTunnel),
+}
+
+/// A protocol gives the exchange its body through the `recv_` methods. It calls
+/// [`advance`](Self::advance) after those, after [`expire`](Self::expire), on a wake-up, when the
+/// responder has room again, and when a drain begins. Dropping the exchange drops the handler.
+pub(crate) struct Exchange {
+    stage: Stage,
+    inbound: Inbound,
+    cancels_on_close: bool,
+    /// `None` once the request has been logged, or if the server logs no requests.
+    log: Option<Box<PendingLog>>,
+    reservation: Option<Reservation>,
+}
+
+impl Exchange {
+    #[inline(always)]
+    pub(super) fn new(
+        stage: Stage,
+        inbound: Inbound,
+        request: Logged<'_>,
+        context: &ConnContext<'_>,
+    ) -> Self {
+        let log = request.keep(context);
+        let mut exchange = Self { stage, inbound, cancels_on_close: false, log, reservation: None };
+        exchange.note_stage(context.service);
+        exchange
+    }
+
+    /// Moves the exchange to the heap, and counts it against the worker's memory.
+    pub(super) fn into_pending(mut self, head_len: usize, service: &Service) -> Box<Self> {
+        let size = head_len + PENDING_SIZE + self.log.as_ref().map_or(0, |log| log.size());
+        self.reservation = Some(Reservation::for_input(size, &service.memory));
+        Box::new(self)
+    }
+
+    /// Does all that can be done now.
+    #[inline]
+    pub(crate) fn advance(
+        &mut self,
+        waker: &Waker,
+        responder: &mut impl Responder,
+        context: &mut ConnContext<'_>,
+    ) -> Progress {
+        self.respond_safely(waker, responder, context);
+        match (&self.stage, &mut self.inbound) {
+            (Stage::Aborted(_), _)
+            | (Stage::Sent(_), Inbound::Complete | Inbound::Abandoned)
+            | (Stage::Upgrading(..), Inbound::Abandoned) => Progress::Done,
+            // The tunnel's input begins behind the request's body.
+            (Stage::Upgrading(..), Inbound::Complete) => {
+                let sent = Stage::Sent(self.stage.summary());
+                match std::mem::replace(&mut self.stage, sent) {
+                    Stage::Upgrading(_, open) => Progress::Upgrade(open),
+                    _ => unreachable!("the stage has just been matched"),
+                }
+            }
+            (_, Inbound::Receiving(body)) => {
+                body.follow_reader(waker, context.service.now, responder, context.out);
+                Progress::Pending
+            }
+            _ => Progress::Pending,
+        }
+    }
+
+    /// Polls a handler whose request is whole. Most finish so, without ever needing a waker.
+    /// Returns whether the exchange is over.
+    #[inline]
+    pub(super) fn try_finish(
+        &mut self,
+        responder: &mut impl Responder,
+        context: &mut ConnContext<'_>,
+    ) -> bool {
+        if matches!((&self.stage, &self.inbound), (Stage::Calling(_), Inbound::Complete)) {
+            self.respond_safely(Waker::noop(), responder, context);
+        }
+        matches!(self.stage, Stage::Sent(_) | Stage::Aborted(_))
+    }
+
+    /// [`respond`](Self::respond), safe from panics in the handler and in its body.
+    fn respond_safely(
+        &mut self,
+        waker: &Waker,
+        responder: &mut impl Responder,
+        context: &mut ConnContext<'_>,
+    ) {
+        let in_place = context.service.executor.in_place;
+        if panic::contain(|| in_place(&mut || self.respond(waker, responder, context))).is_ok() {
+            return;
+        }
+        if let Stage::Calling(call) = &mut self.stage {
+            call.fail(Error::panicked());
+            self.respond(waker, responder, context);
+        } else if !self.stage.is_last() {
+            self.abort(responder, context);
+        }
+    }
+
+    fn respond(
+        &mut self,
+        waker: &Waker,
+        responder: &mut impl Responder,
+        context: &mut ConnContext<'_>,
+    ) {
+        let cx = &mut Context::from_waker(waker);
+        if matches!(self.stage, Stage::Collected(..)) {
+            self.dispatch_collected(responder, context);
+        }
+        if let Stage::Calling(call) = &mut self.stage {
+            let Poll::Ready(mut result) = call.poll(cx, context.service) else { return };
+            self.inbound.settle_before_head(waker, responder, context);
+            let stage = match result {
+                Ok(ref mut response) => {
+                    respond::send_response(response, &call.terms, responder, context)
+                }
+                Err(error) => respond::send_failure(error, &call.terms, responder, context),
+            };
+            self.enter(stage, context.service);
+        }
+        if let Stage::Sending(body) = &mut self.stage {
+            match body.poll(cx, responder, context) {
+                Poll::Ready(Ok(())) => {
+                    self.enter(Stage::Sent(self.stage.summary()), context.service)
+                }
+                Poll::Ready(Err(cause)) => {
+                    self.abort(responder, context);
+                    report_broken_body(cause);
+                }
+                Poll::Pending if body.deadline() <= context.service.now => {
+                    context.service.counters.timed_out(TimedOut::Shutdown);
+                    self.abort(responder, context);
+                }
+                Poll::Pending => {}
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn dispatch_collected(
+        &mut self,
+        responder: &mut impl Responder,
+        context: &mut ConnContext<'_>,
+    ) {
+        let Stage::Collected(collector, refusal) = &self.stage else { return };
+        let (body, trailers) = collector.body();
+        let payload = refusal.as_ref().map_or(Payload::Whole(body, trailers), Payload::Refused);
+        let request = collector.request(context.info);
+        let stage = dispatch(collector.route(), &request, payload, responder, context);
+        self.enter(stage, context.service);
+    }
+
+    fn abort(&mut self, responder: &mut impl Responder, context: &mut ConnContext<'_>) {
+        responder.abort(context.out);
+        self.enter(Stage::Aborted(self.stage.summary()), context.service);
+    }
+
+    #[inline]
+    fn enter(&mut self, stage: Stage, service: &Service) {
+        // A future or a body runs the program's code when it is dropped, too.
+        let _ = panic::contain(|| self.stage = stage);
+        self.note_stage(service);
+    }
+
+    #[inline(always)]
+    fn note_stage(&mut self, service: &Service) {
+        if let Stage::Calling(call) = &self.stage {
+            self.cancels_on_close = service.cancels_on_close(&call.terms.route);
+        } else if let Some(log) = self.log.take_if(|_| self.stage.is_last()) {
+            log.log(self.stage.summary());
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> Time {
+        let response = match &self.stage {
+            Stage::Calling(call) => call.deadline(),
+            Stage::Sending(body) => body.deadline(),
+            _ => Time::NEVER,
+        };
+        match &self.inbound {
+            Inbound::Receiving(body) => body.deadline().min(response),
+            _ => response,
+        }
+    }
+
+    /// Acts on a [deadline](Self::deadline) that has passed.
+    pub(crate) fn expire(&mut self, service: &Service) {
+        match &mut self.stage {
+            Stage::Calling(call) if call.deadline() <= service.now => {
+                call.expire(service);
+                // The handler's task holds the body until the runtime drops it, but reads no more.
+                if !call.is_running() && self.is_receiving() {
+                    self.inbound = Inbound::Abandoned;
+                }
+            }
+            // The next call of `advance` cuts the body off.
+            Stage::Sending(body) if body.deadline() <= service.now => {}
+            _ => self.recv_error(Refusal::BODY_TIMEOUT, service),
+        }
+    }
+
+    /// Whether the exchange takes more of the request's body.
+    pub(crate) fn is_receiving(&self) -> bool {
+        matches!(self.inbound, Inbound::Receiving(_))
+    }
+
+    /// Whether the exchange is to be dropped when the client closes.
+    pub(crate) fn cancels_on_close(&self) -> bool {
+        self.cancels_on_close
+    }
+
+    /// Whether the handler has yet to return, and is to go on if its client has left.
+    pub(crate) fn has_handler_to_finish(&self) -> bool {
+        matches!(&self.stage, Stage::Calling(call) if call.is_running()) && !self.cancels_on_close
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        let own = self.reservation.as_ref().map_or(0, Reservation::bytes);
+        let input =
+            if let Inbound::Receiving(body) = &self.inbound { body.held_bytes() } else { 0 };
+        let response = match &self.stage {
+            Stage::Calling(call) => call.held_bytes(),
+            Stage::Sending(body) => body.held_bytes(),
+            _ => 0,
+        };
+        own + input + response
+    }
+
+    /// Whether the response is out, and nobody reads the body that is still coming.
+    pub(crate) fn is_only_discarding(&self, waker: &Waker) -> bool {
+        let Inbound::Receiving(body) = &self.inbound else { return false };
+        matches!(self.stage, Stage::Sent(_)) && body.is_unwanted(waker)
+    }
+
+    /// How much more body the handler has room for. `waker` is woken when that stops being zero.
+    pub(crate) fn recv_capacity(&self, waker: &Waker) -> usize {
+        if let Inbound::Receiving(body) = &self.inbound { body.poll_demand(waker).1 } else { 0 }
+    }
+
+    /// Takes body, which may be empty if only framing has come. `announced` is how much more the
+    /// framing has promised.
+    pub(crate) fn recv_data(&mut self, data: &[u8], announced: u64, service: &Service) {
+        if let Inbound::Receiving(body) = &mut self.inbound {
+            body.note_input();
+            if let Err(refusal) = body.push(data, announced) {
+                self.recv_error(refusal, service);
+            }
+        }
+    }
+
+    /// Starts the body's timeout anew, because the server itself has not been reading.
+    pub(crate) fn excuse_pause(&mut self, now: Time) {
+        if let Inbound::Receiving(body) = &mut self.inbound {
+            body.excuse_pause(now);
+        }
+    }
+
+    pub(crate) fn recv_end(&mut self, trailers: Option<HeaderMap>) {
+        self.stop_receiving(Ok(trailers));
+    }
+
+    /// Fails the body. An async handler gets `refusal` as its error, and otherwise it is the answer.
+    pub(crate) fn recv_error(&mut self, refusal: Refusal, service: &Service) {
+        // The dispatch counts the refusal of a body that is collected.
+        if self.is_receiving() && !matches!(self.stage, Stage::Collecting) {
+            service.counters.count_refusal(&refusal);
+        }
+        self.stop_receiving(Err(refusal));
+    }
+
+    fn stop_receiving(&mut self, end: Result<Option<HeaderMap>, Refusal>) {
+        if !self.is_receiving() {
+            return;
+        }
+        let next = if end.is_ok() { Inbound::Complete } else { Inbound::Abandoned };
+        if let Inbound::Receiving(body) = std::mem::replace(&mut self.inbound, next)
+            && let Some((collector, refusal)) = body.finish(end)
+        {
+            self.stage = Stage::Collected(collector, refusal);
+        }
+    }
+}
+
+impl Drop for Exchange {
+    #[inline]
+    fn drop(&mut self) {
+        if !matches!(self.stage, Stage::Sent(_)) {
+            let summary = self.stage.summary();
+            let _ = panic::contain(|| self.stage = Stage::Aborted(summary));
+            if let Some(log) = &self.log {
+                log.log(summary);
+            }
+        }
+    }
+}
+
+impl Inbound {
+    /// Decides whether the rest of the body is still read. The response's head has to say so.
+    #[inline]
+    fn settle_before_head(
+        &mut self,
+        waker: &Waker,
+        responder: &mut impl Responder,
+        context: &mut ConnContext<'_>,
+    ) {
+        if let Self::Receiving(body) = self
+            && !body.keep_reading_after_response(waker, responder, context.out)
+        {
+            *self = Self::Abandoned;
+        }
+        if matches!(self, Self::Abandoned) {
+            responder.abandon_request_body();
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Sending a response's head, and as much of its body as goes at once.
+
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, Response};
+use http_body::Body as _;
+
+use super::call::Terms;
+use super::compress;
+use super::context::ConnContext;
+use super::request_log::Summary;
+use super::responder::Responder;
+use super::send_body::SendBody;
+use super::stage::Stage;
+use super::tunnel::OpenTunnel;
+use crate::buffer::BodyChunk;
+use crate::handler::{Body, Error, ErrorHandler, LARGEST_KEPT_BODY, Reply, take_tunnel};
+use crate::message::{Framing, ResponseHead, decimal};
+
+/// Sends the reply that is in the worker's draft.
+#[inline(always)]
+pub(super) fn send_draft(
+    head_only: bool,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    if context.service.reply.negotiation.is_some()
+        && let Some((mut body, length)) = compress::draft(head_only, context.service)
+    {
+        return send_with_body(&mut body, length, None, head_only, responder, context);
+    }
+    let draft = &context.service.reply;
+    let (status, len) = (draft.head.status, draft.body_len());
+    let framing = Framing::new(status, head_only, Some(len as u64));
+    context.service.counters.replied(status);
+    responder.send_head(&draft.head, framing, context.out);
+
+    let is_small = draft.chunk.is_none() && len < LARGEST_KEPT_BODY;
+    if is_small && !framing.has_body {
+        Stage::Sent(Summary { status, body_bytes: 0 })
+    } else if is_small && responder.window(len, context) == len {
+        responder.send_data(&draft.body, true, context.out);
+        Stage::Sent(Summary { status, body_bytes: len as u64 })
+    } else {
+        hand_over_body(framing, responder, context)
+    }
+}
+
+#[inline(never)]
+fn hand_over_body(
+    framing: Framing,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    let chunk = context.service.reply.take_body();
+    if !framing.has_body {
+        return Stage::Sent(Summary { status: context.service.reply.head.status, body_bytes: 0 });
+    }
+    send_whole(chunk, responder, context)
+}
+
+/// Sends the reply for an error, with the headers that middleware has put into the worker's draft.
+#[cold]
+pub(super) fn send_error(
+    error: Error,
+    on_error: Option<&ErrorHandler>,
+    head_only: bool,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    Reply::stage_error(&mut context.service.reply, error, on_error);
+    send_draft(head_only, responder, context)
+}
+
+/// Sends the head in the worker's draft, which opens a tunnel.
+#[cold]
+pub(super) fn send_upgrade(
+    open: OpenTunnel,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    let head = &context.service.reply.head;
+    context.service.counters.replied(head.status);
+    responder.send_upgrade(head, context.out);
+    Stage::Upgrading(head.status, open)
+}
+
+/// Sends an async handler's response. What is not needed of it is left for the caller to drop.
+#[inline(always)]
+pub(super) fn send_response(
+    response: &mut Response<Body>,
+    terms: &Terms,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    let Terms { route, preset, negotiation, head_only } = terms;
+    let draft = &mut context.service.reply;
+    draft.resume(preset.as_deref());
+    draft.head.status = response.status();
+    let declared = add_headers(&mut draft.head, response.headers());
+    draft.apply_defaults();
+    context.service.spares.requests.recycle(response.headers_mut());
+
+    if let Some(open) = take_tunnel(response) {
+        return send_upgrade(open, responder, context);
+    }
+    if let Err(error) = context.service.reply.check() {
+        return send_error(error, route.on_error.as_ref(), *head_only, responder, context);
+    }
+    let body = response.body_mut();
+    let mut length = body.length(*head_only, declared);
+    if let Some(negotiation) = *negotiation {
+        length = compress::response(negotiation, body, length, *head_only, context.service);
+    }
+    send_with_body(body, length, declared, *head_only, responder, context)
+}
+
+/// Sends the reply for an async handler's error.
+#[cold]
+pub(super) fn send_failure(
+    error: Error,
+    terms: &Terms,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    context.service.reply.resume(terms.preset.as_deref());
+    send_error(error, terms.route.on_error.as_ref(), terms.head_only, responder, context)
+}
+
+/// Sends the head in the worker's draft, and begins `body`. `length` is the body's, if it is known,
+/// and `declared` is the handler's own `Content-Length`.
+#[inline(always)]
+fn send_with_body<R: Responder>(
+    body: &mut Body,
+    length: Option<u64>,
+    declared: Option<u64>,
+    head_only: bool,
+    responder: &mut R,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    let head = &context.service.reply.head;
+    let status = head.status;
+    let mut framing = Framing::new(status, head_only, length);
+    let is_stream = body.whole().is_none() && !body.is_end_stream();
+    if is_stream && !head_only && !head.forbids_body() {
+        // Only a body that is polled can show its trailers, even an empty one.
+        framing.has_body |= R::HAS_TRAILERS_AFTER_LENGTH;
+        // RFC 9110, 6.6.2: `Trailer` announces trailers.
+        let is_empty = length == Some(0) && declared.is_none();
+        if !R::HAS_TRAILERS_AFTER_LENGTH && (is_empty || head.headers.has(b"trailer")) {
+            framing = Framing { length: None, has_body: true };
+        }
+    }
+    context.service.counters.replied(status);
+    responder.send_head(head, framing, context.out);
+
+    match body.whole() {
+        _ if !framing.has_body => Stage::Sent(Summary { status, body_bytes: 0 }),
+        Some(bytes) => send_whole(BodyChunk::Memory(std::mem::take(bytes)), responder, context),
+        None => {
+            body.count_against(&context.service.memory);
+            let takes_trailers = R::HAS_TRAILERS_AFTER_LENGTH || framing.length.is_none();
+            Stage::Sending(SendBody::streaming(head, std::mem::take(body), length, takes_trailers))
+        }
+    }
+}
+
+/// Sends a body that is all at hand, and is not empty, behind the head in the worker's draft.
+#[inline]
+fn send_whole(
+    chunk: BodyChunk,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    let (head, len) = (&context.service.reply.head, chunk.len());
+    if responder.window(len, context) < len {
+        return Stage::Sending(SendBody::whole(head, chunk, &context.service.memory));
+    }
+    let summary = Summary { status: head.status, body_bytes: len as u64 };
+    responder.send_chunk(chunk, true, context);
+    Stage::Sent(summary)
+}
+
+/// Adds an async handler's headers to `head`, and returns the handler's own `Content-Length`.
+#[inline(always)]
+fn add_headers(head: &mut ResponseHead, headers: &HeaderMap) -> Option<u64> {
+    let mut declared = None;
+    for (name, value) in headers {
+        if name == CONTENT_TYPE {
+            // Nearly every response has this header, and its name needs no check.
+            head.has_content_type = true;
+            head.headers.push(b"content-type", value.as_bytes());
+        } else if name == CONTENT_LENGTH {
+            declared = decimal(value.as_bytes());
+        } else {
+            head.add_header(name.as_str().as_bytes(), value.as_bytes());
+        }
+    }
+    declared
+}
