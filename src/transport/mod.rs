@@ -18,6 +18,7 @@ pub(crate) use self::tls::{check_certificates_for_upgrade, reload_certificates};
 use crate::buffer::{MemoryAccount, Output, Reservation};
 use crate::message::ConnectionInfo;
 use crate::metrics::Refused;
+use crate::proto::h1;
 
 /// What the connections of one listener go through.
 #[derive(Clone, Debug, Default)]
@@ -135,7 +136,7 @@ impl Transport {
         let was_handshaking = self.is_handshaking();
         let plain = self.unwrap_layers(input, scratch, peer, wire).inspect_err(|error| {
             if let Some(advice) = error.advice() {
-                refuse(wire, advice);
+                h1::refuse_connection(advice, wire);
             }
         })?;
         let is_handshaking = self.is_handshaking();
@@ -203,10 +204,4 @@ impl Transport {
             tls.close(wire);
         }
     }
-}
-
-/// Tells a client that speaks plain HTTP what this port wants instead.
-fn refuse(wire: &mut Output, line: &str) {
-    let head = "HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Type: text/plain";
-    wire.push(format!("{head}\r\nContent-Length: {}\r\n\r\n{line}", line.len()).as_bytes());
 }

@@ -14,6 +14,12 @@ use crate::sys::append;
 
 pub(crate) const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 
+/// Writes a 400 for a connection that the transport turns away before any request is parsed.
+pub(crate) fn refuse_connection(line: &str, out: &mut Output) {
+    let head = "HTTP/1.1 400 Bad Request\r\nConnection: close\r\nContent-Type: text/plain";
+    out.push(format!("{head}\r\nContent-Length: {}\r\n\r\n{line}", line.len()).as_bytes());
+}
+
 /// How the client finds the end of a body.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Delimiter {

@@ -9,5 +9,5 @@ mod parse;
 
 pub(super) use connection::Http1;
 pub(crate) use decode::{Decoded, Decoder};
-pub(crate) use encode::{CONTINUE, plain_heads};
+pub(crate) use encode::{CONTINUE, plain_heads, refuse_connection};
 pub use parse::{check_fast_path, head_length};
