@@ -40,7 +40,8 @@ pub(super) enum Announced {
 pub(super) struct Framer {
     expect: Expect,
     size: u64,
-    line: usize,
+    /// How many bytes of the present line have been read.
+    line_len: usize,
     trailers: Vec<u8>,
 }
 
@@ -52,13 +53,15 @@ impl Framer {
         limits: &Limits,
     ) -> Result<Option<Announced>, Refusal> {
         while let Some(&byte) = input.split_off_first() {
-            self.line += 1;
+            self.line_len += 1;
             self.expect = match (self.expect, byte) {
-                (Expect::Trailer | Expect::TrailerLf, _) => match self.trailer(byte, limits)? {
-                    Some(end) => return Ok(Some(end)),
-                    None => continue,
-                },
-                _ if self.line > MAX_LINE => return Err(BAD_EXTENSION),
+                (Expect::Trailer | Expect::TrailerLf, _) => {
+                    match self.read_trailer_byte(byte, limits)? {
+                        Some(end) => return Ok(Some(end)),
+                        None => continue,
+                    }
+                }
+                _ if self.line_len > MAX_LINE => return Err(BAD_EXTENSION),
                 (Expect::FirstDigit | Expect::Digit, _) if byte.is_ascii_hexdigit() => {
                     let digit = char::from(byte).to_digit(16).unwrap_or(0);
                     let size = self.size.checked_mul(16).ok_or(Refusal::TOO_LARGE)?;
@@ -74,7 +77,7 @@ impl Framer {
                 (Expect::Extension, _) if is_text(byte) => Expect::Extension,
                 (Expect::Extension, _) => return Err(BAD_EXTENSION),
                 (Expect::SizeLf, b'\n') => {
-                    self.line = 0;
+                    self.line_len = 0;
                     if self.size > 0 {
                         self.expect = Expect::DataCr;
                         return Ok(Some(Announced::Chunk(std::mem::take(&mut self.size))));
@@ -83,7 +86,7 @@ impl Framer {
                 }
                 (Expect::DataCr, b'\r') => Expect::DataLf,
                 (Expect::DataLf, b'\n') => {
-                    self.line = 0;
+                    self.line_len = 0;
                     Expect::FirstDigit
                 }
                 (Expect::SizeLf | Expect::DataCr | Expect::DataLf, _) => return Err(BAD_END),
@@ -92,17 +95,21 @@ impl Framer {
         Ok(None)
     }
 
-    fn trailer(&mut self, byte: u8, limits: &Limits) -> Result<Option<Announced>, Refusal> {
+    fn read_trailer_byte(
+        &mut self,
+        byte: u8,
+        limits: &Limits,
+    ) -> Result<Option<Announced>, Refusal> {
         match (self.expect, byte) {
             (Expect::Trailer, b'\r') => self.expect = Expect::TrailerLf,
             (Expect::Trailer, _) if is_text(byte) => self.trailers.push(byte),
-            (Expect::TrailerLf, b'\n') if self.line == 2 => {
+            (Expect::TrailerLf, b'\n') if self.line_len == 2 => {
                 let trailers = parse_trailers(&std::mem::take(&mut self.trailers), limits)?;
                 return Ok(Some(Announced::End(trailers)));
             }
             (Expect::TrailerLf, b'\n') => {
                 self.trailers.extend_from_slice(b"\r\n");
-                self.line = 0;
+                self.line_len = 0;
                 self.expect = Expect::Trailer;
             }
             _ => return Err(BAD_TRAILER),
@@ -118,6 +125,7 @@ fn is_text(byte: u8) -> bool {
     byte == b'\t' || !byte.is_ascii_control()
 }
 
+/// RFC 9112, 7.1.2.
 fn parse_trailers(lines: &[u8], limits: &Limits) -> Result<Option<HeaderMap>, Refusal> {
     if lines.is_empty() {
         return Ok(None);

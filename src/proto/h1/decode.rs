@@ -1,4 +1,4 @@
-//! Finds a request body's bytes, and its end, in the connection's input.
+//! Finds a request body's bytes, and its end, in the connection's input (RFC 9112, 6.3).
 
 use http::HeaderMap;
 

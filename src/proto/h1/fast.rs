@@ -34,14 +34,14 @@ pub(super) fn parse(
     let mut padded;
     let mut bytes = input;
     if input.len() < LEAST {
-        // No head goes on through a zero.
+        // A zero is valid nowhere in a head, so the padding stops the scan.
         padded = [0; LEAST];
         padded[..input.len()].copy_from_slice(input);
         bytes = &padded;
     }
     let is_get = bytes.starts_with(b"GET ") && matches!(head.method, Method::GET);
     let target = if is_get { 4 } else { set_method(bytes, head)? };
-    let tally = vectors.run(Plain { target, head }, bytes)?;
+    let tally = vectors.run(PlainScan { target, head }, bytes)?;
     if head.headers.start() - 2 > limits.max_request_line
         || head.len() > limits.max_head
         || tally.headers > limits.max_headers
@@ -55,7 +55,7 @@ pub(super) fn parse(
     head.coding = Coding::Identity;
     head.expects_continue = false;
     head.lacks_host = false;
-    if tally.are_usual { Some(()) } else { interpret(input, head) }
+    if tally.needs_full_check { check_headers(input, head) } else { Some(()) }
 }
 
 /// Returns where the target starts.
@@ -74,23 +74,24 @@ fn set_method(input: &[u8], head: &mut RequestHead) -> Option<usize> {
 }
 
 #[inline(never)]
-fn interpret(input: &[u8], head: &mut RequestHead) -> Option<()> {
+fn check_headers(input: &[u8], head: &mut RequestHead) -> Option<()> {
     ControlHeaders::of(Headers::in_lines(head.headers.of(input))).ok()?.conclude(head).ok()
 }
 
 /// Checks the syntax from the target on, and enters the spans in the head.
-struct Plain<'a> {
+struct PlainScan<'a> {
     target: usize,
     head: &'a mut RequestHead,
 }
 
 struct Tally {
     headers: usize,
-    /// There is one `Host`, and besides `Connection: keep-alive` no header that the server acts on.
-    are_usual: bool,
+    /// There is not exactly one `Host`, or there is a header that the server acts on, other than
+    /// `Connection: keep-alive`.
+    needs_full_check: bool,
 }
 
-impl Scan for Plain<'_> {
+impl Scan for PlainScan<'_> {
     type Output = Option<Tally>;
 
     #[inline(always)]
@@ -112,18 +113,19 @@ impl Scan for Plain<'_> {
         scanner.take(b"\r\n")?;
         head.headers = Span::new(scanner.at()..scanner.at());
 
-        // Any other header that matters counts as two more hosts.
-        let (mut headers, mut hosts) = (0, 0usize);
+        let (mut headers, mut hosts, mut needs_full_check) = (0, 0usize, false);
         while scanner.take(b"\r\n").is_none() {
             let first = scanner.peek::<2>()?[0] | 0x20;
             headers += 1;
             if first == b'h'
-                && let Some(next) = after_host(scanner)
+                && let Some(next) = skip_host_line(scanner)
             {
                 scanner = next;
                 hosts += 1;
             } else if first != b'c'
-                || scanner.take_if::<24>(|it| it[1..] == *b"onnection: keep-alive\r\n").is_none()
+                || scanner
+                    .take_if::<24>(|line| line[1..] == *b"onnection: keep-alive\r\n")
+                    .is_none()
             {
                 let mut name = scanner;
                 name.skip(NAME);
@@ -131,7 +133,7 @@ impl Scan for Plain<'_> {
                 name.take(b":").filter(|()| len > 0)?;
                 if ControlHeaders::may_matter(len, first) {
                     cold_path();
-                    hosts += 2;
+                    needs_full_check = true;
                 }
                 // From the line's start, so that this scan need not wait for the name's.
                 scanner.skip_with(vector, VALUE);
@@ -139,14 +141,14 @@ impl Scan for Plain<'_> {
             }
         }
         head.headers.end_at(scanner.at());
-        Some(Tally { headers, are_usual: hosts == 1 })
+        Some(Tally { headers, needs_full_check: needs_full_check || hosts != 1 })
     }
 }
 
-/// The next line, if this one starts with an `H` and is that header, with a name and perhaps a port.
+/// Skips a `Host` line that has a plain name and perhaps a port. The caller has seen its `H`.
 #[inline(always)]
-fn after_host(mut line: Scanner<'_>) -> Option<Scanner<'_>> {
-    line.take_if::<6>(|it| it[1] == b'o' && it[2..] == *b"st: ")?;
+fn skip_host_line(mut line: Scanner<'_>) -> Option<Scanner<'_>> {
+    line.take_if::<6>(|name| name[1] == b'o' && name[2..] == *b"st: ")?;
     line.skip(HOST);
     if line.take(b"\r\n").is_none() {
         line.take(b":")?;

@@ -1,4 +1,4 @@
-//! Request heads: finding their end, and parsing them with httparse.
+//! Request heads (RFC 9112, 2 to 5): finding their end, and parsing them with httparse.
 
 use std::mem::MaybeUninit;
 
@@ -9,7 +9,7 @@ use crate::message::{ControlHeaders, Persistence, Refusal, RequestHead, Span, Tu
 use crate::service::Limits;
 use crate::sys::scan::Vectors;
 
-/// How far an unfinished head has been searched, so that one that trickles costs linear time.
+/// How far an unfinished head has been searched, so that a head that trickles in costs linear time.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct HeadSearch {
     searched: u32,
@@ -41,7 +41,8 @@ pub(super) fn parse(
         .any(|at| matches!(window[from + at + 1..], [b'\n', ..] | [b'\r', b'\n', ..]));
     search.searched = window.len() as u32;
 
-    // Garbage should not have to wait for the timeout. Looking at each doubling stays linear.
+    // An unfinished head is parsed too, so that garbage is refused before the timeout. Doing that
+    // only when its length has doubled keeps the work linear.
     let doubled = window.len().checked_ilog2() > searched.checked_ilog2();
     if (is_whole || doubled || search.has_line != had_line)
         && let Some(head) = with_httparse(window, limits.max_headers)?
@@ -88,7 +89,7 @@ fn with_httparse(input: &[u8], max_headers: usize) -> Result<Option<RequestHead>
     }
     control.conclude(&mut head)?;
     if head.method == Method::CONNECT {
-        // If it is declined, what the client has sent ahead for the tunnel must not pass for a request.
+        // If the tunnel is refused, the bytes that were sent ahead for it must not pass for a request.
         head.persistence = Persistence::Close;
         head.tunneling = Tunneling::Connect;
     } else if head.version == Version::HTTP_10 {
@@ -103,7 +104,7 @@ const BAD_LINE: Refusal =
 fn syntax_error(error: httparse::Error, input: &[u8]) -> Refusal {
     let line = input.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end();
     let version =
-        line.splitn(3, |&byte| byte == b' ').nth(2).and_then(|it| it.strip_prefix(b"HTTP/"));
+        line.splitn(3, |&byte| byte == b' ').nth(2).and_then(|word| word.strip_prefix(b"HTTP/"));
     let is_other_version = matches!(version, Some([b'0'..=b'9', b'.', b'0'..=b'9']));
     match error {
         httparse::Error::TooManyHeaders => Refusal::TOO_MANY_HEADERS,
@@ -156,7 +157,7 @@ fn split_target(
         }
         (span(start, end), end)
     };
-    // A fragment is the client's own business, even if it sends one.
+    // RFC 9110, 7.1: a fragment is no part of the target.
     let query = find(path, b"?#");
     Ok((authority, span(path, query), span(query, find(query, b"#"))))
 }
@@ -182,8 +183,8 @@ pub fn check_fast_path(input: &[u8], limits: &Limits) -> bool {
     });
     assert_eq!(widest, baseline);
     let Some(fast) = widest else { return false };
-    let of_record = parse(input, &mut HeadSearch::default(), limits);
-    assert_eq!(of_record.ok().flatten().as_ref(), Some(&fast));
+    let by_httparse = parse(input, &mut HeadSearch::default(), limits);
+    assert_eq!(by_httparse.ok().flatten().as_ref(), Some(&fast));
 
     let mut slots = vec![httparse::EMPTY_HEADER; input.len()];
     let mut request = httparse::Request::new(&mut slots);

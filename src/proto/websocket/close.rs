@@ -22,7 +22,7 @@ const TRY_AGAIN: u16 = 1013;
 pub struct Closed {
     code: u16,
     reason: Cow<'static, str>,
-    /// One side has closed it on purpose.
+    /// One side has closed the socket on purpose.
     pub(crate) is_orderly: bool,
 }
 
@@ -85,6 +85,7 @@ impl fmt::Display for Closed {
 
 impl std::error::Error for Closed {}
 
+/// RFC 6455, 7.4.1 and 7.4.2, with the codes that IANA has added since.
 fn may_be_sent(code: u16) -> bool {
     matches!(code, 1000..=1003 | 1007..=1014 | 3000..=4999)
 }

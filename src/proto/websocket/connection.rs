@@ -20,7 +20,7 @@ enum Phase {
     Pinged,
     /// The close waits for the program's last answers. No more input is read.
     Answering,
-    /// The server's close is out. The client's is looked for, and its messages are dropped.
+    /// The server's close is out. Messages are dropped until the client's close (RFC 6455, 7.1.2).
     Closing,
     Over,
 }
@@ -36,7 +36,7 @@ enum Stop {
 /// The close that waits in [`Phase::Answering`].
 struct HeldClose {
     closed: Closed,
-    /// The phase behind the close.
+    /// The phase that follows once the close is sent.
     next: Phase,
     /// When an answer that the program owes is given up.
     give_up_at: Time,
@@ -53,12 +53,12 @@ pub(crate) struct Connection<E: Endpoint> {
     is_expired: bool,
     /// The length of the ping or the close that the latest call has written.
     control_len: u8,
-    /// A call has written more than that.
+    /// A call has written more than a ping or a close.
     has_written_data: bool,
     /// When the client's silence ends the phase.
     deadline: Time,
     /// When a drain stops waiting for the program to take the messages that have arrived.
-    leave_at: Time,
+    drain_deadline: Time,
 }
 
 impl<E: Endpoint> Connection<E> {
@@ -73,7 +73,7 @@ impl<E: Endpoint> Connection<E> {
             control_len: 0,
             has_written_data: false,
             deadline: service.ping_deadline,
-            leave_at: Time::NEVER,
+            drain_deadline: Time::NEVER,
         }
     }
 
@@ -82,9 +82,9 @@ impl<E: Endpoint> Connection<E> {
         matches!(self.phase, Phase::Open | Phase::Pinged)
     }
 
-    /// Reads and writes all that it can. An error says that the program wants the socket closed.
+    /// Delivers messages and sends answers, as far as possible. An error says that the program wants the socket closed.
     #[inline(always)]
-    fn converse(
+    fn read_and_flush(
         &mut self,
         input: &mut &mut [u8],
         waker: &Waker,
@@ -175,7 +175,7 @@ impl<E: Endpoint> Connection<E> {
         let flushed = self.endpoint.flush(waker, context);
         let Service { now, limits, draining, .. } = &*context.service;
         if *draining {
-            self.leave_at = self.leave_at.min(*now + limits.drain_grace);
+            self.drain_deadline = self.drain_deadline.min(*now + limits.drain_grace);
         }
         let owes_answer = self.endpoint.owes_answer();
         if context.is_full() {
@@ -187,7 +187,7 @@ impl<E: Endpoint> Connection<E> {
         } else {
             self.deadline = self.deadline.min(*now + limits.linger_timeout);
         }
-        let is_late = self.is_expired && self.deadline.min(self.leave_at) <= *now;
+        let is_late = self.is_expired && self.deadline.min(self.drain_deadline) <= *now;
         let closed = match flushed {
             Ok(()) if !is_late => return self.held_close = Some(held),
             // Echoing the client's code would tell it that all went well.
@@ -206,7 +206,7 @@ impl<E: Endpoint> Connection<E> {
         debug_assert!(self.is_open() || self.phase == Phase::Answering);
         self.phase = if self.fault.is_some() { Phase::Over } else { next };
         self.deadline = context.service.now + context.service.limits.linger_timeout;
-        self.leave_at = Time::NEVER;
+        self.drain_deadline = Time::NEVER;
         let closed = self.endpoint.close(closed, Some(context));
         self.write_control(&mut context.out.buffer, |out| closed.write_frame(out));
     }
@@ -220,7 +220,7 @@ impl<E: Endpoint> Connection<E> {
 
     /// Acts on a fault, the end of the input, a drain and the deadlines.
     #[inline(never)]
-    fn judge(&mut self, stop: Stop, ended: bool, context: &mut ConnContext<'_>) {
+    fn close_or_ping_if_due(&mut self, stop: Stop, ended: bool, context: &mut ConnContext<'_>) {
         let service = &*context.service;
         let (now, is_expired) = (service.now, self.is_expired);
         let has_passed = |deadline: Time| is_expired && deadline <= now;
@@ -234,10 +234,10 @@ impl<E: Endpoint> Connection<E> {
             }
         }
         if service.draining {
-            self.leave_at = self.leave_at.min(now + service.limits.drain_grace);
+            self.drain_deadline = self.drain_deadline.min(now + service.limits.drain_grace);
         }
         let is_silent = self.phase == Phase::Pinged && has_passed(self.deadline) && !is_held_up;
-        let must_end = is_caught_up || is_silent || has_passed(self.leave_at);
+        let must_end = is_caught_up || is_silent || has_passed(self.drain_deadline);
         match self.fault {
             Some(fault) if must_end => self.close_after_answers(fault.into(), Phase::Over, context),
             _ if ended && must_end => {
@@ -290,11 +290,11 @@ impl<E: Endpoint> Tunnel for Connection<E> {
         let start = context.out.len();
         self.control_len = 0;
         if !matches!(self.phase, Phase::Answering | Phase::Closing) {
-            match self.converse(input, waker, context) {
+            match self.read_and_flush(input, waker, context) {
                 Ok(stop) => {
                     let is_unusual = ended || self.is_expired || context.service.draining;
                     if (is_unusual || self.fault.is_some()) && self.is_open() {
-                        self.judge(stop, ended, context);
+                        self.close_or_ping_if_due(stop, ended, context);
                     }
                 }
                 Err(closed) => self.close(closed, Phase::Closing, context),
@@ -317,7 +317,7 @@ impl<E: Endpoint> Tunnel for Connection<E> {
     fn deadline(&self) -> Time {
         let message =
             if self.phase == Phase::Answering { Time::NEVER } else { self.reader.deadline() };
-        self.deadline.min(self.leave_at).min(message)
+        self.deadline.min(self.drain_deadline).min(message)
     }
 
     fn expire(&mut self, _: Time) {
@@ -347,7 +347,7 @@ impl<E: Endpoint> Tunnel for Connection<E> {
     fn is_idle(&self) -> bool {
         self.phase == Phase::Open
             && !self.reader.is_within_message()
-            && self.leave_at == Time::NEVER
+            && self.drain_deadline == Time::NEVER
             && self.endpoint.held_bytes() == 0
     }
 }

@@ -65,6 +65,7 @@ impl Header {
         };
         let is_final = first & FINAL != 0;
         let short_len = second & !MASKED;
+        // RFC 6455, 5.1 and 5.5: a client masks each frame, and a control frame is short and whole.
         if second & MASKED == 0 || opcode.is_control() && (!is_final || short_len >= LENGTH_16) {
             return Err(Fault::BadFrame);
         }
@@ -108,10 +109,10 @@ pub(crate) fn write_shared(
     out.push_chunk(BodyChunk::Memory(payload), memory);
 }
 
-fn write_with_long_header(opcode: Opcode, len: usize, behind: &[u8], out: &mut Vec<u8>) {
+fn write_with_long_header(opcode: Opcode, len: usize, payload_start: &[u8], out: &mut Vec<u8>) {
     let first = FINAL | opcode as u8;
     match u16::try_from(len) {
-        Ok(len) => append(out, [&[first, LENGTH_16], &len.to_be_bytes(), behind]),
-        Err(_) => append(out, [&[first, LENGTH_64], &len.to_be_bytes(), behind]),
+        Ok(len) => append(out, [&[first, LENGTH_16], &len.to_be_bytes(), payload_start]),
+        Err(_) => append(out, [&[first, LENGTH_64], &len.to_be_bytes(), payload_start]),
     }
 }

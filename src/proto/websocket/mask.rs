@@ -32,7 +32,7 @@ fn unmask_words(payload: &mut [u8], mask: [u8; 4]) {
     }
 }
 
-/// The same loop, which the compiler makes once for each width of vector.
+/// [`unmask_words`], which the compiler makes once for each width of vector.
 struct UnmaskLong<'a> {
     payload: &'a mut [u8],
     mask: [u8; 4],

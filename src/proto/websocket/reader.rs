@@ -1,4 +1,4 @@
-//! Turns a client's frames into whole messages.
+//! Turns a client's frames into whole messages (RFC 6455, 5.4).
 
 use std::borrow::Cow;
 
@@ -12,9 +12,9 @@ use crate::service::Service;
 use crate::sys::Time;
 
 /// A message that holds more than this has to be whole within the time for a request's body.
-const UNTIMED: usize = 4096;
+const LARGEST_WITHOUT_DEADLINE: usize = 4096;
 
-/// What the front of the input has come to.
+/// The result of reading from the front of the input.
 pub(super) enum Read<'a> {
     Message(Payload<'a>),
     Ping(&'a [u8]),
@@ -59,7 +59,9 @@ impl Reader {
 
     /// Starts the time for the message at hand anew.
     pub(super) fn restart_deadline(&mut self, service: &Service) {
-        if let Some(partial) = self.partial.as_mut().filter(|it| it.deadline != Time::NEVER) {
+        if let Some(partial) =
+            self.partial.as_mut().filter(|partial| partial.deadline != Time::NEVER)
+        {
             partial.deadline = service.now + service.limits.body_total_timeout;
         }
     }
@@ -87,19 +89,21 @@ impl Reader {
             return self.continue_frame(input, service);
         }
         let Some(header) = Header::parse(input)? else { return Ok(Read::NeedMore) };
-        let is_at_hand = header.payload_len <= input.len() - header.len;
+        let has_arrived = header.payload_len <= input.len() - header.len;
         if header.opcode.is_control() {
             return match demand {
-                _ if !is_at_hand => Ok(Read::NeedMore),
-                Demand::Anything => read_control(header.opcode, take(header, input, service)),
+                _ if !has_arrived => Ok(Read::NeedMore),
+                Demand::Anything => {
+                    read_control(header.opcode, take_payload(header, input, service))
+                }
                 Demand::OnlyData | Demand::Nothing => Ok(Read::HeldUp),
             };
         }
-        let is_whole = is_at_hand && header.is_final && header.opcode != Opcode::Continuation;
+        let is_whole = has_arrived && header.is_final && header.opcode != Opcode::Continuation;
         if !is_whole || self.partial.is_some() || header.payload_len > self.max_message_size {
             return self.begin_frame(header, input, service);
         }
-        let payload = take(header, input, service);
+        let payload = take_payload(header, input, service);
         Ok(Read::Message(if header.opcode == Opcode::Text {
             Payload::Text(Cow::Borrowed(str::from_utf8(payload).map_err(|_| Fault::BadText)?))
         } else {
@@ -159,7 +163,7 @@ impl Reader {
         }
         partial.check_text()?;
         partial.frame = (frame.payload_len > 0).then_some(frame);
-        if partial.bytes.len() > UNTIMED {
+        if partial.bytes.len() > LARGEST_WITHOUT_DEADLINE {
             let deadline = service.now + service.limits.body_total_timeout;
             partial.deadline = partial.deadline.min(deadline);
         }
@@ -169,7 +173,7 @@ impl Reader {
 }
 
 impl Partial {
-    /// Fails as soon as the text can no longer become UTF-8.
+    /// Fails as soon as the text can no longer become UTF-8 (RFC 6455, 8.1).
     fn check_text(&mut self) -> Result<(), Fault> {
         let Some(checked) = &mut self.checked_text else { return Ok(()) };
         *checked += match str::from_utf8(&self.bytes[*checked..]) {
@@ -190,7 +194,7 @@ impl Partial {
 
 /// Consumes a frame that is all at hand, and returns its payload.
 #[inline(always)]
-fn take<'a>(header: Header, input: &mut &'a mut [u8], service: &Service) -> &'a [u8] {
+fn take_payload<'a>(header: Header, input: &mut &'a mut [u8], service: &Service) -> &'a [u8] {
     let (frame, rest) = std::mem::take(input).split_at_mut(header.len + header.payload_len);
     *input = rest;
     let payload = &mut frame[header.len..];
