@@ -2,37 +2,21 @@
 
 #![cfg(all(feature = "http2", feature = "tls"))]
 
-use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
-use corelane::internal::HpackDecoder;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use socket2::{Domain, SockRef, Socket, Type};
 
+use super::http2::{
+    self, ACK, Answer, DEFAULT_WINDOW, END_STREAM, INITIAL_WINDOW_SIZE, MAX_PAYLOAD, PING,
+    SETTINGS, Transcript,
+};
 use super::{Client, PATIENCE, Response};
-
-/// The types of HTTP/2's frames.
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const RST_STREAM: u8 = 3;
-const SETTINGS: u8 = 4;
-const PING: u8 = 6;
-const WINDOW_UPDATE: u8 = 8;
-const CONTINUATION: u8 = 9;
-/// Their flags.
-const END_STREAM: u8 = 1;
-const ACK: u8 = 1;
-const END_HEADERS: u8 = 4;
-
-const MAX_PAYLOAD: usize = 16 * 1024;
-const DEFAULT_WINDOW: i64 = 65_535;
-const INITIAL_WINDOW_SIZE: u8 = 4;
-const CANCEL: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
@@ -87,21 +71,27 @@ pub struct AnyClient {
 
 #[derive(Default)]
 struct Http2State {
+    seen: Transcript,
+    /// The stream of the latest request.
     stream: u32,
-    decoder: HpackDecoder,
-    initial_window: i64,
-    stream_window: i64,
-    connection_window: i64,
-    /// What has come of the response while the client waited for a window.
-    received: VecDeque<Frame>,
-    has_response_ended: bool,
+    /// The data that has been sent on that stream, and on all.
+    sent_on_stream: u64,
+    sent: u64,
 }
 
-struct Frame {
-    kind: u8,
-    flags: u8,
-    payload: Vec<u8>,
-    headers: Vec<(String, String)>,
+impl Http2State {
+    fn answer(&mut self) -> &mut Answer {
+        self.seen.answers.entry(self.stream).or_default()
+    }
+
+    /// How much data the server's windows allow.
+    fn window(&self) -> usize {
+        let initial = self.seen.settings.get(&INITIAL_WINDOW_SIZE).unwrap_or(&DEFAULT_WINDOW);
+        let stream =
+            u64::from(*initial) + self.seen.answer(self.stream).credit - self.sent_on_stream;
+        let connection = u64::from(DEFAULT_WINDOW) + self.seen.answer(0).credit - self.sent;
+        stream.min(connection) as usize
+    }
 }
 
 impl AnyClient {
@@ -139,12 +129,8 @@ impl AnyClient {
             http2: Http2State::default(),
         };
         if scheme.is_http2() {
-            client.http2.initial_window = DEFAULT_WINDOW;
-            client.http2.connection_window = DEFAULT_WINDOW;
-            client.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")?;
-            // With windows of 1 GiB, only the socket holds the server back.
-            client.set_stream_windows(1 << 30)?;
-            client.write_frame(WINDOW_UPDATE, 0, 0, &(1_u32 << 30).to_be_bytes())?;
+            // Only the socket holds the server back.
+            client.write(&http2::wide_opening())?;
             client.read_frame()?;
         }
         Ok(client)
@@ -163,8 +149,7 @@ impl AnyClient {
 
     /// Sets how much the server may send on each HTTP/2 stream.
     pub fn set_stream_windows(&mut self, size: u32) -> io::Result<()> {
-        let setting = [&[0, INITIAL_WINDOW_SIZE][..], &size.to_be_bytes()].concat();
-        self.write_frame(SETTINGS, 0, 0, &setting)
+        self.write(&http2::setting(INITIAL_WINDOW_SIZE, size))
     }
 
     pub fn get(&mut self, target: &str) -> io::Result<Response> {
@@ -206,9 +191,7 @@ impl AnyClient {
             return format!("{method} {target} HTTP/1.1\r\nhost: test\r\n{lines}").into_bytes();
         }
         self.http2.stream = (self.http2.stream + 1) | 1;
-        self.http2.stream_window = self.http2.initial_window;
-        self.http2.received.clear();
-        self.http2.has_response_ended = false;
+        self.http2.sent_on_stream = 0;
         let scheme = if self.scheme.is_tls() { "https" } else { "http" };
         let pseudo =
             [(":method", method), (":scheme", scheme), (":authority", "test"), (":path", target)];
@@ -216,24 +199,8 @@ impl AnyClient {
     }
 
     fn header_frames(&self, headers: &[(&str, &str)], ends_stream: bool) -> Vec<u8> {
-        let mut block = Vec::new();
-        for (name, value) in headers {
-            // In HPACK, this is a literal that is not indexed.
-            block.push(0);
-            push_hpack_string(name, &mut block);
-            push_hpack_string(value, &mut block);
-        }
-        let last = (block.len() - 1) / MAX_PAYLOAD;
-        let mut frames = Vec::new();
-        for (index, fragment) in block.chunks(MAX_PAYLOAD).enumerate() {
-            let kind = if index == 0 { HEADERS } else { CONTINUATION };
-            let mut flags = if index == last { END_HEADERS } else { 0 };
-            if index == 0 && ends_stream {
-                flags |= END_STREAM;
-            }
-            frames.extend(frame(kind, flags, self.http2.stream, fragment));
-        }
-        frames
+        let flags = if ends_stream { END_STREAM } else { 0 };
+        http2::headers(self.http2.stream, &http2::fields(headers), flags)
     }
 
     /// Sends a part of the body. Over HTTP/2 it waits for the server's windows.
@@ -246,17 +213,16 @@ impl AnyClient {
                 .write(&[format!("{:x}\r\n", data.len()).as_bytes(), data, b"\r\n"].concat());
         }
         while !data.is_empty() {
-            let window = self.http2.stream_window.min(self.http2.connection_window);
-            let len = data.len().min(MAX_PAYLOAD).min(window.max(0) as usize);
-            if self.http2.received.iter().any(|frame| frame.kind == RST_STREAM) {
+            let len = data.len().min(MAX_PAYLOAD).min(self.http2.window());
+            if self.http2.answer().reset.is_some() {
                 return Err(ErrorKind::ConnectionReset.into());
             } else if len == 0 {
                 self.read_frame()?;
                 continue;
             }
-            self.http2.stream_window -= len as i64;
-            self.http2.connection_window -= len as i64;
-            self.write_frame(DATA, 0, self.http2.stream, &data[..len])?;
+            self.http2.sent_on_stream += len as u64;
+            self.http2.sent += len as u64;
+            self.write(&http2::data(self.http2.stream, &data[..len], 0))?;
             data = &data[len..];
         }
         Ok(())
@@ -266,7 +232,7 @@ impl AnyClient {
         match self.length {
             Length::NoBody => Ok(()),
             _ if self.scheme.is_http2() && trailers.is_empty() => {
-                self.write_frame(DATA, END_STREAM, self.http2.stream, &[])
+                self.write(&http2::data(self.http2.stream, &[], END_STREAM))
             }
             _ if self.scheme.is_http2() => self.write(&self.header_frames(trailers, true)),
             Length::Stated(_) => Ok(()),
@@ -280,7 +246,7 @@ impl AnyClient {
             self.reset();
             return None;
         }
-        self.write_frame(RST_STREAM, 0, self.http2.stream, &CANCEL.to_be_bytes()).unwrap();
+        self.write(&http2::cancel(self.http2.stream)).unwrap();
         Some(self)
     }
 
@@ -294,16 +260,15 @@ impl AnyClient {
         if !self.scheme.is_http2() {
             return self.raw.try_head();
         }
-        let mut headers = self.next_of_response()?.headers;
-        let (name, status) = headers.remove(0);
-        assert_eq!(name, ":status");
-        Ok(Response { status: status.parse().unwrap(), headers, body: Vec::new() })
+        let (status, headers) = self.read_until(|answer| !answer.heads.is_empty())?.heads.remove(0);
+        Ok(Response { status, headers, body: Vec::new() })
     }
 
     /// The next part of a body of unknown length, behind [`head`](Self::head).
     pub fn chunk(&mut self) -> io::Result<Vec<u8>> {
         if self.scheme.is_http2() {
-            Ok(self.next_of_response()?.payload)
+            let answer = self.read_until(|answer| !answer.body.is_empty() || answer.has_ended)?;
+            Ok(std::mem::take(&mut answer.body))
         } else {
             Ok(self.raw.chunk()?.unwrap_or_default())
         }
@@ -315,70 +280,37 @@ impl AnyClient {
             return if self.is_head_request { self.head() } else { self.raw.try_response() };
         }
         let mut response = self.head()?;
-        while !self.http2.has_response_ended {
-            let frame = self.next_of_response()?;
-            match frame.kind {
-                DATA => response.body.extend(frame.payload),
-                _ => response.headers.extend(frame.headers),
-            }
+        if response.status >= 200 {
+            let answer = self.read_until(|answer| answer.has_ended)?;
+            response.body = std::mem::take(&mut answer.body);
+            response.headers.append(&mut answer.trailers);
         }
         Ok(response)
     }
 
-    fn next_of_response(&mut self) -> io::Result<Frame> {
-        loop {
-            match self.http2.received.pop_front() {
-                None => self.read_frame()?,
-                Some(frame) if frame.kind == RST_STREAM => {
-                    return Err(ErrorKind::ConnectionReset.into());
-                }
-                Some(frame) => {
-                    self.http2.has_response_ended = frame.flags & END_STREAM != 0;
-                    return Ok(frame);
-                }
+    /// Reads HTTP/2's frames until the answer meets `condition`. A reset before that is an error.
+    fn read_until(&mut self, condition: impl Fn(&Answer) -> bool) -> io::Result<&mut Answer> {
+        while !condition(self.http2.answer()) {
+            if self.http2.answer().reset.is_some() {
+                return Err(ErrorKind::ConnectionReset.into());
             }
+            self.read_frame()?;
         }
+        Ok(self.http2.answer())
     }
 
-    /// Reads one frame. It acts on one for the connection, and keeps one of the response.
+    /// Reads one frame, and acknowledges it if it asks for that.
     fn read_frame(&mut self) -> io::Result<()> {
-        let mut head = [0; 9];
-        self.raw.0.read_exact(&mut head)?;
-        let (kind, flags, stream) = (head[3], head[4], number(&head[5..]));
-        let mut payload = vec![0; number(&head[..3]) as usize];
-        self.raw.0.read_exact(&mut payload)?;
-        let is_ours = stream == self.http2.stream;
-        let mut headers = Vec::new();
-        match kind {
-            SETTINGS if flags & ACK == 0 => {
-                if let Some(it) = payload.chunks(6).find(|it| it[1] == INITIAL_WINDOW_SIZE) {
-                    self.http2.initial_window = number(&it[2..]).into();
-                }
-                self.write_frame(SETTINGS, ACK, 0, &[])?;
+        let frame = self.http2.seen.read_frame(&mut self.raw.0)?;
+        match frame.kind {
+            _ if frame.flags & ACK != 0 => Ok(()),
+            SETTINGS => self.write(&http2::frame(SETTINGS, ACK, 0, &[])),
+            PING if !self.is_half_closed => {
+                let payload = self.http2.seen.pings.last().expect("the frame is a ping");
+                self.write(&http2::frame(PING, ACK, 0, payload))
             }
-            PING if flags & ACK == 0 && !self.is_half_closed => {
-                self.write_frame(PING, ACK, 0, &payload)?;
-            }
-            WINDOW_UPDATE if stream == 0 => {
-                self.http2.connection_window += i64::from(number(&payload));
-            }
-            WINDOW_UPDATE if is_ours => self.http2.stream_window += i64::from(number(&payload)),
-            HEADERS => {
-                assert!(flags & END_HEADERS != 0, "this client takes no CONTINUATION");
-                let text = |bytes| String::from_utf8(bytes).unwrap();
-                let decoded = self.http2.decoder.decode(&payload).expect("the block is valid");
-                headers.extend(decoded.into_iter().map(|(name, value)| (text(name), text(value))));
-            }
-            _ => {}
+            _ => Ok(()),
         }
-        if is_ours && matches!(kind, DATA | HEADERS | RST_STREAM) {
-            self.http2.received.push_back(Frame { kind, flags, payload, headers });
-        }
-        Ok(())
-    }
-
-    fn write_frame(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) -> io::Result<()> {
-        self.write(&frame(kind, flags, stream, payload))
     }
 }
 
@@ -398,26 +330,4 @@ fn http1_lines(headers: &[(&str, &str)]) -> String {
     let lines: String =
         headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
     lines + "\r\n"
-}
-
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    let len = (payload.len() as u32).to_be_bytes();
-    [&len[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
-}
-
-fn number(bytes: &[u8]) -> u32 {
-    bytes.iter().fold(0, |number, &byte| number << 8 | u32::from(byte))
-}
-
-/// RFC 7541, 5.1 and 5.2, without Huffman's code.
-fn push_hpack_string(text: &str, block: &mut Vec<u8>) {
-    block.push(text.len().min(127) as u8);
-    if let Some(mut rest) = text.len().checked_sub(127) {
-        while rest >= 128 {
-            block.push(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        block.push(rest as u8);
-    }
-    block.extend_from_slice(text.as_bytes());
 }

@@ -1,4 +1,4 @@
-//! What the integration tests share: a raw HTTP/1.1 client, and servers to point it at.
+//! What the integration tests share: one raw client for each protocol, and servers to point them at.
 
 #![allow(dead_code, unused_imports, unused_macros)]
 
@@ -7,6 +7,7 @@ mod client;
 #[cfg(feature = "http2")]
 pub mod http2;
 mod process;
+pub mod websocket;
 
 use std::time::{Duration, Instant};
 

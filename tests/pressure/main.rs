@@ -10,6 +10,8 @@ mod common;
 mod bound;
 mod connections;
 mod growth;
+#[cfg(all(feature = "tls", feature = "http2", feature = "websocket"))]
+mod live_bytes;
 mod memory;
 mod scarcity;
 mod soak;

@@ -1,5 +1,8 @@
 //! An echo answers a client's frames as one on tungstenite does, however the bytes are split.
 
+#[path = "../common/websocket.rs"]
+mod frames;
+
 use std::io::{self, Read, Write};
 
 use corelane::internal::Session;
@@ -9,23 +12,9 @@ use proptest::prelude::*;
 use tungstenite::protocol::{Role, WebSocketConfig};
 use tungstenite::{Error, Message, WebSocket};
 
+use self::frames::{FINAL, frame, upgrade};
+
 const MAX_MESSAGE: usize = 70_000;
-
-const UPGRADE: &[u8] =
-    b"GET / HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\
-    Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n";
-
-const FINAL: u8 = 0x80;
-
-fn frame(first_byte: u8, payload: &[u8], mask: [u8; 4]) -> Vec<u8> {
-    let length = match payload.len() {
-        len @ ..126 => vec![0x80 | len as u8],
-        len @ ..65_536 => [&[0x80 | 126][..], &(len as u16).to_be_bytes()].concat(),
-        len => [&[0x80 | 127][..], &len.to_be_bytes()].concat(),
-    };
-    let masked = payload.iter().zip(mask.iter().cycle()).map(|(byte, mask)| byte ^ mask);
-    [first_byte].into_iter().chain(length).chain(mask).chain(masked).collect()
-}
 
 /// A message in up to four fragments, which may have pings between them.
 fn message() -> impl Strategy<Value = Vec<u8>> {
@@ -111,7 +100,7 @@ fn actual(wire: &[u8], read_sizes: &[usize]) -> (Vec<Message>, bool) {
         })
     });
     let mut session = Session::new(router, Limits::new());
-    assert!(session.feed(UPGRADE).parts(0).concat().starts_with(b"HTTP/1.1 101"));
+    assert!(session.feed(upgrade("/").as_bytes()).parts(0).concat().starts_with(b"HTTP/1.1 101"));
     let (mut rest, mut output) = (wire, Vec::new());
     for &size in read_sizes.iter().cycle() {
         let read = rest.split_off(..size.min(rest.len())).unwrap();

@@ -1,5 +1,6 @@
 //! One server and one blocking client for every protocol on every kind of socket.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::net::UnixStream;
@@ -12,6 +13,8 @@ use corelane::{Backend, Bytes, Limits, Router, ServerHandle, Tls};
 use socket2::{Domain, SockFilter, Socket, Type};
 use tempfile::TempDir;
 
+use crate::common::http2::{self, ACK, SETTINGS, Transcript};
+use crate::common::websocket::{self, FINAL, NO_MASK, PONG};
 use crate::common::{self, Client, PATIENCE};
 use crate::keys;
 
@@ -30,22 +33,6 @@ pub enum Protocol {
 }
 
 pub const EVERY_PROTOCOL: &[Protocol] = &[Protocol::Http1, Protocol::Http2, Protocol::WebSocket];
-
-/// The types of HTTP/2's frames.
-const DATA: u8 = 0;
-const HEADERS: u8 = 1;
-const RST_STREAM: u8 = 3;
-const SETTINGS: u8 = 4;
-const WINDOW_UPDATE: u8 = 8;
-/// Their flags.
-const END_STREAM: u8 = 1;
-const ACK: u8 = 1;
-const END_HEADERS: u8 = 4;
-
-/// The opcodes of WebSocket.
-const TEXT: u8 = 1;
-const BINARY: u8 = 2;
-const PONG: u8 = 10;
 
 /// A server with one worker, which sends as many bytes as it is asked for.
 pub struct Site {
@@ -112,7 +99,15 @@ impl Site {
             }
         };
         let client = Client::over(Paced { stream, pace: None });
-        Peer { client, tcp, transport, protocol, next_stream: 1 }
+        Peer {
+            client,
+            tcp,
+            transport,
+            protocol,
+            seen: Transcript::default(),
+            next_stream: 1,
+            unread_streams: VecDeque::new(),
+        }
     }
 
     /// Runs `meanwhile` while a handler blocks the worker.
@@ -224,7 +219,10 @@ pub struct Peer {
     tcp: Option<TcpStream>,
     transport: Transport,
     protocol: Protocol,
+    seen: Transcript,
     next_stream: u32,
+    /// The HTTP/2 streams whose answers have yet to be received.
+    unread_streams: VecDeque<u32>,
 }
 
 impl Peer {
@@ -233,18 +231,13 @@ impl Peer {
         match self.protocol {
             Protocol::Http1 => {}
             Protocol::Http2 => {
-                // With windows of 1 GiB, only the socket holds the server back.
-                self.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
-                self.send(http2_frame(SETTINGS, 0, 0, &[0, 4, 0x40, 0, 0, 0]));
-                self.send(http2_frame(WINDOW_UPDATE, 0, 0, &[0x40, 0, 0, 0]));
-                assert_eq!(self.read_http2_frame().unwrap().0, SETTINGS);
-                self.send(http2_frame(SETTINGS, ACK, 0, &[]));
+                // Only the socket holds the server back.
+                self.send(http2::wide_opening());
+                assert_eq!(self.seen.read_frame(&mut self.client.0).unwrap().kind, SETTINGS);
+                self.send(http2::frame(SETTINGS, ACK, 0, &[]));
             }
             Protocol::WebSocket => {
-                self.send(
-                    "GET /socket HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
-                     Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\nSec-WebSocket-Version: 13\r\n\r\n",
-                );
+                self.send(websocket::upgrade("/socket"));
                 assert_eq!(self.client.head().status, 101);
             }
         }
@@ -252,13 +245,13 @@ impl Peer {
 
     /// Opens a WebSocket on a stream of an HTTP/2 connection, and has one message answered.
     pub fn open_socket_stream(&mut self) {
-        // In HPACK: CONNECT, http, the authority "a", the path, and two headers with new names.
-        let fields = b"\x02\x07CONNECT\x86\x01\x01a\x04\x07/socket\
-            \0\x09:protocol\x09websocket\0\x15sec-websocket-version\x0213";
-        self.send(http2_frame(HEADERS, END_HEADERS, self.next_stream, fields));
-        self.send(http2_frame(DATA, 0, self.next_stream, &websocket_frame(TEXT, b"1")));
+        let id = self.next_stream;
         self.next_stream += 2;
-        while self.read_http2_frame().unwrap() != (DATA, 0, 3) {}
+        self.send(http2::headers(id, &http2::websocket_block("/socket"), 0));
+        self.send(http2::data(id, &websocket::text("1"), 0));
+        while self.seen.answer(id).body.is_empty() {
+            self.seen.read_frame(&mut self.client.0).unwrap();
+        }
     }
 
     /// Drops every packet from now on, as if its network had gone. A Unix socket has none.
@@ -276,7 +269,7 @@ impl Peer {
     }
 
     pub fn send_text(&mut self, text: &str) {
-        self.send(websocket_frame(TEXT, text.as_bytes()));
+        self.send(websocket::text(text));
     }
 
     pub fn ask_for(&mut self, len: usize) {
@@ -284,10 +277,8 @@ impl Peer {
         match self.protocol {
             Protocol::Http1 => self.send(format!("GET {path} HTTP/1.1\r\nHost: a\r\n\r\n")),
             Protocol::Http2 => {
-                // In HPACK: GET, http, the authority "a", and the path.
-                let fields = [&[0x82, 0x86, 1, 1, b'a', 4, path.len() as u8], path.as_bytes()];
-                let flags = END_STREAM | END_HEADERS;
-                self.send(http2_frame(HEADERS, flags, self.next_stream, &fields.concat()));
+                self.send(http2::get(self.next_stream, &path));
+                self.unread_streams.push_back(self.next_stream);
                 self.next_stream += 2;
             }
             Protocol::WebSocket => self.send_text(&len.to_string()),
@@ -303,8 +294,8 @@ impl Peer {
     pub fn slow_down_and_chatter(&mut self, bytes: usize) {
         let chatter = match self.protocol {
             Protocol::Http1 => b"GET /bytes/0 HTTP/1.1\r\nHost: a\r\n\r\n".to_vec(),
-            Protocol::Http2 => http2_frame(WINDOW_UPDATE, 0, 0, &4096_u32.to_be_bytes()),
-            Protocol::WebSocket => websocket_frame(PONG, &[]),
+            Protocol::Http2 => http2::window_update(0, 4096),
+            Protocol::WebSocket => websocket::frame(FINAL | PONG, &[], NO_MASK),
         };
         self.client.0.get_mut().pace = Some(Pace { bytes, chatter });
     }
@@ -314,61 +305,21 @@ impl Peer {
         match self.protocol {
             Protocol::Http1 => Ok(self.client.try_response()?.body.len()),
             Protocol::Http2 => self.receive_stream(),
-            Protocol::WebSocket => self.receive_message(),
+            Protocol::WebSocket => Ok(websocket::read_message(&mut self.client.0)?.len()),
         }
     }
 
     fn receive_stream(&mut self) -> io::Result<usize> {
-        let mut total = 0;
-        loop {
-            match self.read_http2_frame()? {
-                (DATA, flags, len) if flags & END_STREAM != 0 => return Ok(total + len),
-                (DATA, _, len) => total += len,
-                (RST_STREAM, ..) => return Err(ErrorKind::ConnectionAborted.into()),
-                _ => {}
-            }
+        // Without a request, this waits for the end of the connection.
+        let id = self.unread_streams.pop_front().unwrap_or(self.next_stream);
+        while !self.seen.answer(id).is_over() {
+            self.seen.read_frame(&mut self.client.0)?;
+        }
+        let answer = self.seen.answer(id);
+        if answer.has_ended {
+            Ok(answer.body.len())
+        } else {
+            Err(ErrorKind::ConnectionAborted.into())
         }
     }
-
-    /// Returns the frame's type, flags and length.
-    fn read_http2_frame(&mut self) -> io::Result<(u8, u8, usize)> {
-        let len = self.read_number(3)?;
-        let head = self.read(6)?;
-        self.read(len)?;
-        Ok((head[0], head[1], len))
-    }
-
-    fn receive_message(&mut self) -> io::Result<usize> {
-        loop {
-            let head = self.read(2)?;
-            let len = match head[1] {
-                126 => self.read_number(2)?,
-                127 => self.read_number(8)?,
-                len => len.into(),
-            };
-            self.read(len)?;
-            if head[0] == 0x80 | BINARY {
-                return Ok(len);
-            }
-        }
-    }
-
-    fn read_number(&mut self, len: usize) -> io::Result<usize> {
-        Ok(self.read(len)?.into_iter().fold(0, |number, byte| number << 8 | usize::from(byte)))
-    }
-
-    fn read(&mut self, len: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; len];
-        self.client.0.read_exact(&mut bytes)?;
-        Ok(bytes)
-    }
-}
-
-fn http2_frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    [&[0, 0, payload.len() as u8, kind, flags][..], &stream.to_be_bytes(), payload].concat()
-}
-
-/// A short frame, whose mask of zeros changes nothing.
-fn websocket_frame(opcode: u8, payload: &[u8]) -> Vec<u8> {
-    [&[0x80 | opcode, 0x80 | payload.len() as u8, 0, 0, 0, 0], payload].concat()
 }

@@ -421,27 +421,19 @@ on_both_backends!(
 #[cfg(feature = "http2")]
 #[test]
 fn http2_on_tls_12_goes_away_before_its_keys_run_out() {
-    const HEADERS: u8 = 1;
-    const GOAWAY: u8 = 7;
+    use crate::common::http2::{NO_ERROR, RawClient, get, wide_opening};
+
     let server =
         start_with(common::server(Backend::Epoll).http2(true), with_few_records()).unwrap();
-    let mut client = connect(server.local_addrs()[1], &keys::config(&version::TLS12, &["h2"]));
-    client.send(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
-    let mut goaway_code = None;
-    for stream in (1..).step_by(2) {
-        client.send([0, 0, 6, HEADERS, 5, 0, 0, 0, stream, 0x82, 0x87, 0x84, 1, 1, b'a']);
-        let mut header = [0; 9];
-        while header[3] != HEADERS {
-            client.0.read_exact(&mut header).unwrap();
-            let mut payload = vec![0; u16::from_be_bytes([header[1], header[2]]).into()];
-            client.0.read_exact(&mut payload).unwrap();
-            goaway_code = goaway_code.or((header[3] == GOAWAY).then(|| payload[7]));
-        }
-        if goaway_code.is_some() {
+    let client = connect(server.local_addrs()[1], &keys::config(&version::TLS12, &["h2"]));
+    let mut client = RawClient::new(client.0.into_inner(), wide_opening());
+    for stream in (1..256).step_by(2) {
+        client.send(get(stream, "/"));
+        if client.answer(stream).has_ended && client.seen.goaway.is_some() {
             break;
         }
     }
-    assert_eq!(goaway_code, Some(0));
+    assert_eq!(client.seen.goaway_code(), Some(NO_ERROR));
 }
 
 #[test]

@@ -103,8 +103,17 @@ pub fn post(stream: u32, path: &str) -> Vec<u8> {
 
 /// The pseudo-headers of a request, to which fields can be appended.
 pub fn block(method: &str, path: &str) -> Vec<u8> {
-    let fields = [(":method", method), (":scheme", "http"), (":authority", "a"), (":path", path)];
-    fields.into_iter().flat_map(|(name, value)| field(name, value)).collect()
+    fields(&[(":method", method), (":scheme", "http"), (":authority", "a"), (":path", path)])
+}
+
+/// The block of a request that opens a WebSocket (RFC 8441).
+pub fn websocket_block(path: &str) -> Vec<u8> {
+    let upgrade = fields(&[(":protocol", "websocket"), ("sec-websocket-version", "13")]);
+    [block("CONNECT", path), upgrade].concat()
+}
+
+pub fn fields(fields: &[(&str, &str)]) -> Vec<u8> {
+    fields.iter().flat_map(|(name, value)| field(name, value)).collect()
 }
 
 /// A literal field that stays out of the table.

@@ -1,6 +1,7 @@
 //! What a server has said. Reading it checks that the frames are in a legal order.
 
 use std::collections::BTreeMap;
+use std::io::{self, Read};
 
 use corelane::internal::HpackDecoder;
 
@@ -21,11 +22,16 @@ pub struct GoAway {
     pub reason: String,
 }
 
+pub type Fields = Vec<(String, String)>;
+
 #[derive(Debug, Default)]
 pub struct Answer {
     /// Zero until the final head has come.
     pub status: u16,
+    /// The status and the headers of each head, with any interim ones first.
+    pub heads: Vec<(u16, Fields)>,
     pub body: Vec<u8>,
+    pub trailers: Fields,
     pub has_ended: bool,
     pub reset: Option<u32>,
     /// The sum of the server's WINDOW_UPDATE frames.
@@ -64,8 +70,15 @@ pub struct Transcript {
 
 impl Transcript {
     pub fn answer(&self, stream: u32) -> &Answer {
-        static NOTHING: Answer =
-            Answer { status: 0, body: Vec::new(), has_ended: false, reset: None, credit: 0 };
+        static NOTHING: Answer = Answer {
+            status: 0,
+            heads: Vec::new(),
+            body: Vec::new(),
+            trailers: Vec::new(),
+            has_ended: false,
+            reset: None,
+            credit: 0,
+        };
         self.answers.get(&stream).unwrap_or(&NOTHING)
     }
 
@@ -75,6 +88,16 @@ impl Transcript {
 
     pub fn is_between_frames(&self) -> bool {
         self.unread.is_empty() && self.block.is_none()
+    }
+
+    /// Takes one frame from `socket`, and not a byte more.
+    pub fn read_frame(&mut self, socket: &mut impl Read) -> io::Result<Frame> {
+        let mut bytes = vec![0; 9];
+        socket.read_exact(&mut bytes)?;
+        bytes.resize(9 + u32::from_be_bytes([0, bytes[0], bytes[1], bytes[2]]) as usize, 0);
+        socket.read_exact(&mut bytes[9..])?;
+        self.read(&bytes);
+        Ok(self.frames.last().expect("a frame has been read").clone())
     }
 
     pub fn read(&mut self, bytes: &[u8]) {
@@ -141,12 +164,17 @@ impl Transcript {
         let answer = self.answers.entry(frame.stream).or_default();
         assert!(!answer.is_over(), "{frame:?} follows the end of its stream");
         answer.has_ended = frame.flags & END_STREAM != 0;
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        let mut fields: Fields =
+            fields.into_iter().map(|(name, value)| (text(name), text(value))).collect();
         if answer.status > 0 {
+            answer.trailers = fields;
             return assert!(answer.has_ended, "trailers do not end the stream");
         }
-        let (name, value) = &fields[0];
-        assert_eq!(name, b":status");
-        let status = str::from_utf8(value).unwrap().parse().unwrap();
+        let (name, value) = fields.remove(0);
+        assert_eq!(name, ":status");
+        let status = value.parse().unwrap();
+        answer.heads.push((status, fields));
         if status >= 200 {
             answer.status = status;
         }

@@ -5,6 +5,8 @@
 
 #![no_main]
 
+#[path = "../../common/websocket.rs"]
+mod client;
 mod pieces;
 
 use std::time::Duration;
@@ -12,10 +14,6 @@ use std::time::Duration;
 use corelane::internal::Session;
 use corelane::websocket::{Event, Upgrade};
 use corelane::{Limits, Router};
-
-const UPGRADE: &[u8] =
-    b"GET / HTTP/1.1\r\nHost: a\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\
-    Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n";
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -37,7 +35,13 @@ fn converse<'a>(mode: u8, pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8>
         })
     });
     let mut session = Session::new(router, Limits::new());
-    assert!(session.feed(UPGRADE).parts(0).concat().starts_with(b"HTTP/1.1 101"));
+    assert!(
+        session
+            .feed(client::upgrade("/").as_bytes())
+            .parts(0)
+            .concat()
+            .starts_with(b"HTTP/1.1 101")
+    );
     let (mut wire, mut received) = (Vec::new(), 0);
     for piece in pieces {
         wire.extend(session.feed(piece).parts(0).concat());

@@ -1,11 +1,12 @@
 //! The ways in which a client makes the server hold output and input.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use super::server::Bounded;
 use crate::MIB;
 use crate::common::any_client::{AnyClient, Length, Scheme};
+use crate::common::websocket::{self, BINARY, FINAL, NO_MASK};
 
 /// How a client gets a reply.
 #[derive(Clone, Copy, Debug)]
@@ -49,31 +50,9 @@ impl Download {
         match self {
             Self::Http(_) => {}
             Self::ShutWindow => client.set_stream_windows(1 << 30)?,
-            Self::WebSocket(_) => return read_message(&mut client.raw.0),
+            Self::WebSocket(_) => return Ok(websocket::read_message(&mut client.raw.0)?.len()),
         }
         Ok(client.response()?.body.len())
-    }
-}
-
-/// Reads a WebSocket message, in however many frames, and returns its length.
-fn read_message(stream: &mut impl Read) -> io::Result<usize> {
-    let mut read = |len: usize| {
-        let mut bytes = vec![0; len];
-        stream.read_exact(&mut bytes).map(|()| bytes)
-    };
-    let number = |bytes: Vec<u8>| bytes.iter().fold(0, |it, &byte| it << 8 | usize::from(byte));
-    let mut total = 0;
-    loop {
-        let head = read(2)?;
-        let len = match head[1] {
-            126 => number(read(2)?),
-            127 => number(read(8)?),
-            len => len.into(),
-        };
-        total += read(len)?.len();
-        if head[0] & 0x80 != 0 {
-            return Ok(total);
-        }
     }
 }
 
@@ -119,8 +98,7 @@ impl Upload {
             }
             Self::Message(scheme) => {
                 client = server.websocket(scheme, "/socket")?;
-                // A binary frame of 1 MiB, whose mask of zeros changes nothing.
-                let head = [&[0x82, 0xff][..], &(MIB as u64).to_be_bytes(), &[0; 4]].concat();
+                let head = websocket::header(FINAL | BINARY, MIB, NO_MASK);
                 client.write(&[&head, filler.as_bytes()].concat())?;
             }
         }

@@ -10,8 +10,9 @@ use corelane::websocket::{Message, Upgrade};
 use corelane::{Backend, Body, Bytes, RequestExt, Router, Server};
 use futures_util::stream;
 
-use crate::common::any_client::{AnyClient, Length, Scheme, test_certificate};
-use crate::common::{Client, Process, eventually};
+use crate::common::any_client::{AnyClient, Scheme, test_certificate};
+use crate::common::{Client, Process, eventually, websocket};
+use crate::live_bytes::live_bytes;
 use crate::subject::{self, resident, take_turn};
 use crate::witness::Witness;
 use crate::{KIB, MIB};
@@ -47,6 +48,7 @@ pub fn add_routes(router: Router) -> Router {
     let shared = Bytes::from(vec![b'x'; SHARED]);
     let for_socket = shared.clone();
     router
+        .get("/live", |_req, reply| reply.display(live_bytes()))
         .get("/shared", move |_req, reply| reply.shared(shared.clone()))
         .get_async("/endless", async |_req| {
             let blocks = stream::repeat_with(|| Ok::<_, Infallible>(vec![b'x'; 512 * KIB]));
@@ -112,13 +114,7 @@ impl Bounded {
 
     pub fn websocket(&self, scheme: Scheme, path: &str) -> io::Result<AnyClient> {
         let mut client = self.connect(scheme)?;
-        let headers = [
-            ("connection", "upgrade"),
-            ("upgrade", "websocket"),
-            ("sec-websocket-key", "dGhlIHNhbXBsZSBub25jZQ=="),
-            ("sec-websocket-version", "13"),
-        ];
-        client.send_head("GET", path, &headers, Length::NoBody)?;
+        client.write(websocket::upgrade(path).as_bytes())?;
         match client.head()?.status {
             101 => Ok(client),
             status => Err(io::Error::other(format!("the upgrade got {status}"))),
@@ -142,6 +138,11 @@ impl Bounded {
 
     pub fn shed(&self) -> usize {
         self.metric("connections_shed_total")
+    }
+
+    /// The bytes that its allocator has given out and not got back.
+    pub fn live(&self) -> usize {
+        self.process.connect().get("/live").text().parse().unwrap()
     }
 
     pub fn kept(&self) -> usize {

@@ -8,11 +8,13 @@ use std::net::TcpStream;
 
 use corelane::Backend;
 
-use super::server::{Bounded, HEADROOM};
+use super::server::Bounded;
 use crate::common::http2::*;
 use crate::{KIB, MIB};
 
 const STREAMS: usize = 150;
+/// For the connections themselves, the worker's pools and the threads that read the disk.
+const UNCOUNTED: usize = 3 * MIB;
 
 /// Opens [`STREAMS`] streams without a window on each of `connections`. `request` makes the frames
 /// of the stream with that id. With a `status`, the test waits until each has a head with it.
@@ -29,11 +31,9 @@ fn assert_counted(connections: usize, request: impl Fn(u32) -> Vec<u8>, status: 
         ("SUBJECT_FOLDER", folder.path().to_str().unwrap()),
         ("CORELANE_ACCESS_LOG", "/dev/null"),
         ("CORELANE_MAX_BUFFERED", "100MiB"),
-        // glibc would keep a spare heap for each thread that reads the disk, and the freed files in it.
-        ("MALLOC_ARENA_MAX", "1"),
-        ("MALLOC_MMAP_THRESHOLD_", "131072"),
     ];
     let server = Bounded::start_with(Backend::Epoll, 100 * MIB, &variables);
+    let at_rest = server.live();
     let mut clients = Vec::new();
     for _ in 0..connections {
         let mut client =
@@ -49,9 +49,9 @@ fn assert_counted(connections: usize, request: impl Fn(u32) -> Vec<u8>, status: 
         }
         clients.push(client);
     }
-    let (grown, held) = (server.kept(), server.held());
+    let (grown, held) = (server.live().saturating_sub(at_rest), server.held());
     println!("grown by {} KiB, with {} KiB in the account", grown / KIB, held / KIB);
-    assert!(grown <= held * 5 / 4 + HEADROOM * 3 / 4, "the streams hold more than is counted");
+    assert!(grown <= held * 5 / 4 + UNCOUNTED, "the streams hold more than is counted");
     server.witness.finish();
 }
 
@@ -95,8 +95,7 @@ fn decoder_counts_after_its_body_has_arrived() {
 
 #[test]
 fn idle_websockets_count() {
-    let upgrade = [field(":protocol", "websocket"), field("sec-websocket-version", "13")].concat();
-    let head = [block("CONNECT", "/socket"), upgrade].concat();
+    let head = websocket_block("/socket");
     assert_counted(100, |id| headers(id, &head, 0), Some(200));
 }
 

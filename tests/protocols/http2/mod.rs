@@ -314,10 +314,7 @@ on_both_backends!(
         let router = || Router::new().get("/", |_req, reply| reply.text("inline"));
         let plain = common::start(common::server(backend).http2(false), router);
         assert_eq!(
-            Client::connect(plain.local_addr())
-                .send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
-                .response()
-                .status,
+            Client::connect(plain.local_addr()).send(common::http2::PREFACE).response().status,
             505
         );
         let usual = common::start(common::server(backend), router);

@@ -9,6 +9,7 @@ use corelane::{Error, Limits, Router};
 
 use super::link::Link;
 use crate::common::http2::*;
+use crate::common::websocket::text;
 
 /// Its router has no async handler.
 fn link() -> Link {
@@ -32,13 +33,7 @@ fn link() -> Link {
 }
 
 fn connect(stream: u32, path: &str, cookie: &str) -> Vec<u8> {
-    let protocol = field(":protocol", "websocket");
-    let version = field("sec-websocket-version", "13");
-    headers(
-        stream,
-        &[block("CONNECT", path), protocol, version, field("cookie", cookie)].concat(),
-        0,
-    )
+    headers(stream, &[websocket_block(path), field("cookie", cookie)].concat(), 0)
 }
 
 #[test]
@@ -46,8 +41,7 @@ fn inline_route_accepts_a_websocket_behind_its_middleware() {
     let mut link = link();
     assert_eq!(link.seen.settings[&ENABLE_CONNECT_PROTOCOL], 1);
     link.send([connect(1, "/echo", "user=ann"), connect(3, "/echo", "user=eve")].concat());
-    // A text frame with a mask of zeros.
-    link.send(data(1, b"\x81\x82\0\0\0\0hi", 0));
+    link.send(data(1, &text("hi"), 0));
     assert_eq!((link.seen.answer(1).status, &*link.seen.answer(1).body), (200, &b"\x81\x02hi"[..]));
     assert_eq!(link.seen.answer(3).whole().0, 403);
 }

@@ -7,7 +7,8 @@ use corelane::{Limits, Router, Server, ServerHandle};
 use tungstenite::Message;
 use tungstenite::protocol::CloseFrame;
 
-use super::{UPGRADE, close_code, open};
+use super::{close_code, open};
+use crate::common::websocket::upgrade;
 use crate::common::{self, Client, PATIENCE, on_both_backends};
 
 /// An echo that reports each event but the binary messages.
@@ -88,7 +89,7 @@ on_both_backends!(
         assert_closed_once(&reports, "1009 the message is too large");
 
         let mut client = Client::connect(server.local_addr());
-        client.send(UPGRADE).head();
+        client.send(upgrade("/echo")).head();
         client.reset();
         assert_closed_once(&reports, "1006 the connection was lost");
 
@@ -109,7 +110,8 @@ on_both_backends!(
             ("", None),
         ] {
             let mut client = Client::connect(server.local_addr());
-            let head = client.send(UPGRADE.replace("Host:", &format!("{offers}Host:"))).head();
+            let head =
+                client.send(upgrade("/echo").replace("Host:", &format!("{offers}Host:"))).head();
             assert_eq!((head.status, head.header("x-room")), (101, Some("1")));
             assert_eq!(head.header("sec-websocket-protocol"), chosen);
             let opened = reports.iter().find(|report| report.starts_with("open")).unwrap();
@@ -121,7 +123,7 @@ on_both_backends!(
         let (server, reports) = start(common::server(backend));
         let mut client = Client::connect(server.local_addr());
         assert_eq!(client.get("/echo").status, 400);
-        assert_eq!(client.send(UPGRADE.replace(": 13", ": 8")).response().status, 426);
+        assert_eq!(client.send(upgrade("/echo").replace(": 13", ": 8")).response().status, 426);
         assert!(reports.try_recv().is_err());
     }
 

@@ -12,10 +12,8 @@ use corelane::websocket::{self, Upgrade};
 use corelane::{Limits, Router, Server, ServerHandle};
 use tungstenite::{Message, WebSocket};
 
+use crate::common::websocket::{text, upgrade};
 use crate::common::{self, Client, PATIENCE, on_both_backends};
-
-const UPGRADE: &str = "GET /echo HTTP/1.1\r\nHost: a\r\nConnection: keep-alive, Upgrade\r\nUpgrade: WebSocket\r\n\
-    Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\nSec-WebSocket-Version: 13\r\n\r\n";
 
 /// `/echo` reports how its socket ended, and `/flood` each message that it has queued.
 fn start(server: Server) -> (ServerHandle, Receiver<Option<u16>>) {
@@ -100,8 +98,8 @@ on_both_backends!(
         let limits = |it: Limits| it.idle_timeout(Duration::from_millis(200));
         let server = common::start(common::server(backend).limits(limits), deaf);
         let mut client = Client::connect(server.local_addr());
-        client.send(UPGRADE).head();
-        client.send(b"\x81\x82\0\0\0\0hi".repeat(1000));
+        client.send(upgrade("/echo")).head();
+        client.send(text("hi").repeat(1000));
         drop(client);
         assert_eq!(reports.recv_timeout(PATIENCE), Ok(true));
     }
@@ -127,7 +125,7 @@ on_both_backends!(
     fn a_frame_in_the_same_read_as_the_request_is_not_lost(backend: Backend) {
         let (server, reports) = start(common::server(backend));
         let mut client = Client::connect(server.local_addr());
-        let head = client.send([UPGRADE.as_bytes(), b"\x81\x82\0\0\0\0hi"].concat()).head();
+        let head = client.send([upgrade("/echo").into_bytes(), text("hi")].concat()).head();
         assert_eq!(
             (head.status, head.header("sec-websocket-accept")),
             (101, Some("s3pPLMBiTxaQ9kYGzzhZRbK+xOo="))
@@ -149,7 +147,7 @@ on_both_backends!(
             ("ZQ==", "!!==", 400),
             (": 13", ": 8", 426),
         ] {
-            assert_eq!(client.send(UPGRADE.replace(old, new)).response().status, status);
+            assert_eq!(client.send(upgrade("/echo").replace(old, new)).response().status, status);
         }
     }
 
@@ -196,7 +194,7 @@ on_both_backends!(
                 .limits(|_| common::limits().body_total_timeout(Duration::from_millis(100))),
         );
         let mut client = Client::connect(server.local_addr());
-        client.send(UPGRADE).head();
+        client.send(upgrade("/echo")).head();
         client.send([&b"\x82\xfe\xff\xff\0\0\0\0"[..], &[0; 10_000]].concat());
         assert_eq!(reports.recv_timeout(PATIENCE), Ok(Some(1008)));
     }
