@@ -15,7 +15,6 @@ mod tests;
 pub(crate) use serializer::write;
 
 /// Returns what `serde_json::to_vec` would.
-#[cfg(feature = "tokio")]
 pub(crate) fn to_vec<T: serde::Serialize + ?Sized>(value: &T) -> serde_json::Result<Vec<u8>> {
     /// A thread keeps a buffer of at most this capacity.
     const LARGEST_KEPT: usize = 64 * 1024;
