@@ -1,7 +1,7 @@
 //! One table of what a request comes to, run over HTTP/1.1 and HTTP/2, plain and TLS, on both
 //! backends. Each case checks the answer, the counters and the access log.
 
-#![cfg(all(feature = "gzip", feature = "http2", feature = "tls"))]
+#![cfg(all(feature = "gzip", feature = "http2", feature = "tls", feature = "tokio"))]
 
 #[path = "../common/mod.rs"]
 mod common;

@@ -3,7 +3,7 @@
 //! The seed is fixed. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` choose other and more cases.
 
 mod heads;
-#[cfg(feature = "http2")]
+#[cfg(all(feature = "http2", feature = "tokio"))]
 mod http2;
 mod memory;
 #[cfg(feature = "tokio")]

@@ -8,7 +8,7 @@ mod connection;
 mod departures;
 #[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
 mod drains;
-#[cfg(feature = "http2")]
+#[cfg(all(feature = "http2", feature = "tokio"))]
 mod http2;
 #[cfg(feature = "tls")]
 mod keys;
