@@ -17,7 +17,7 @@ use crate::handler::{
     Body, Error, Origin, Reply, Request, RequestBody, Sent, attach_tunnel, response,
 };
 use crate::message::{Tunneling, has_token, is_token};
-use crate::proto::websocket::{Connection, Endpoint};
+use crate::proto::websocket::{Endpoint, WebSocketTunnel};
 use crate::service::{OpenTunnel, Service};
 
 /// What the client's key is hashed with.
@@ -184,7 +184,7 @@ impl Upgrade {
     ) -> OpenTunnel {
         Box::new(move |service| {
             let max_message_size = self.max_message_size.unwrap_or(service.limits.max_body);
-            Box::new(Connection::new(make_endpoint(service), max_message_size, service))
+            Box::new(WebSocketTunnel::new(make_endpoint(service), max_message_size, service))
         })
     }
 }

@@ -1,18 +1,18 @@
 //! WebSocket's framing (RFC 6455), as a tunnel over an HTTP/1.1 connection or an HTTP/2 stream.
 //!
-//! A [`Connection`] reads frames, answers pings and keeps the timers. The program's side of it is
+//! A [`WebSocketTunnel`] reads frames, answers pings and keeps the timers. The program's side of it is
 //! an [`Endpoint`].
 
 mod close;
-mod connection;
 mod endpoint;
 mod fault;
 mod frame;
 mod mask;
 mod reader;
+mod tunnel;
 
 pub use close::Closed;
 pub(crate) use close::{INTERNAL_ERROR, NORMAL, POLICY};
-pub(crate) use connection::Connection;
 pub(crate) use endpoint::{Demand, Endpoint, Payload};
 pub(crate) use frame::{Opcode, write_frame, write_shared};
+pub(crate) use tunnel::WebSocketTunnel;

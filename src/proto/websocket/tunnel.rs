@@ -42,7 +42,7 @@ struct HeldClose {
     give_up_at: Time,
 }
 
-pub(crate) struct Connection<E: Endpoint> {
+pub(crate) struct WebSocketTunnel<E: Endpoint> {
     endpoint: E,
     reader: Reader,
     phase: Phase,
@@ -61,7 +61,7 @@ pub(crate) struct Connection<E: Endpoint> {
     drain_deadline: Time,
 }
 
-impl<E: Endpoint> Connection<E> {
+impl<E: Endpoint> WebSocketTunnel<E> {
     pub(crate) fn new(endpoint: E, max_message_size: usize, service: &Service) -> Self {
         Self {
             endpoint,
@@ -279,7 +279,7 @@ impl<E: Endpoint> Connection<E> {
     }
 }
 
-impl<E: Endpoint> Tunnel for Connection<E> {
+impl<E: Endpoint> Tunnel for WebSocketTunnel<E> {
     fn advance(
         &mut self,
         input: &mut &mut [u8],
@@ -352,7 +352,7 @@ impl<E: Endpoint> Tunnel for Connection<E> {
     }
 }
 
-impl<E: Endpoint> Drop for Connection<E> {
+impl<E: Endpoint> Drop for WebSocketTunnel<E> {
     fn drop(&mut self) {
         if self.is_open() || self.phase == Phase::Answering {
             self.endpoint.close(Closed::lost(), None);
