@@ -44,7 +44,9 @@ pub(crate) enum IoEvent {
     /// The bytes are in [`IoBackend::received`].
     Received(ConnId),
     /// Input, or its end, has reached a connection that is in [manual](IoBackend::read_manually) mode.
-    Readable(ConnId),
+    /// With `is_end_ahead`, a short read does not prove that nothing is left: the end of the input,
+    /// or urgent data, lies behind what it takes.
+    Readable { conn: ConnId, is_end_ahead: bool },
     /// The peer will send no more.
     Ended(ConnId),
     /// The socket has taken what it could of a send, and the rest waits for the peer.

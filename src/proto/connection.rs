@@ -3,14 +3,14 @@
 use super::ending::Ending;
 use super::first_request::first_request_deadline;
 use super::h1::Http1;
-#[cfg(feature = "http2")]
 use super::h2::{Http2, PREFACE_START};
 use super::upgraded::Upgraded;
 use crate::buffer::Backlog;
 use crate::service::{ConnContext, Exchange, Service, TUNNEL_LOOKAHEAD};
 use crate::sys::Time;
 
-/// A connection that has to wait still reads this far ahead, which spares most a pause.
+/// A connection whose request has to wait still reads this far ahead, so that reading seldom has to
+/// be stopped and resumed.
 const READ_AHEAD: usize = 16 * 1024;
 
 enum Protocol {
@@ -21,7 +21,6 @@ enum Protocol {
         has_begun: bool,
         may_be_http2: bool,
     },
-    #[cfg(feature = "http2")]
     Http2(Box<Http2>),
     /// What HTTP/1.1 has been upgraded to, such as WebSocket.
     Upgraded(Upgraded),
@@ -37,8 +36,6 @@ pub(crate) struct Connection {
     backlog: Option<Box<Backlog>>,
     /// The peer will send no more.
     ended: bool,
-    /// The first request has not shown a version that frames every body.
-    may_be_http_10: bool,
 }
 
 /// What a call of [`Connection::advance`] has added to the output, if it has added anything.
@@ -48,6 +45,13 @@ pub(crate) enum Written {
     Reply,
     /// Only what a peer can do without, such as a ping or a GOAWAY.
     Control,
+}
+
+/// What a call of one protocol has come to.
+struct Step {
+    /// The connection speaks another protocol now, which has yet to see the input.
+    has_changed: bool,
+    has_written_reply: bool,
 }
 
 impl Protocol {
@@ -60,14 +64,12 @@ impl Protocol {
 impl Connection {
     pub(crate) fn new(service: &Service) -> Self {
         let protocol = Protocol::undecided(service.http2, service);
-        Self { protocol, backlog: None, ended: false, may_be_http_10: true }
+        Self { protocol, backlog: None, ended: false }
     }
 
-    /// Takes TLS's word for the protocol, before any input.
-    #[cfg(feature = "http2")]
+    /// Sets the protocol that TLS has agreed on by ALPN, before any input.
     pub(crate) fn negotiated(&mut self, http2: bool, service: &Service) {
         self.protocol = if http2 && service.http2 {
-            self.may_be_http_10 = false;
             Protocol::Http2(Http2::new(service))
         } else {
             Protocol::undecided(false, service)
@@ -82,7 +84,6 @@ impl Connection {
         }
         match &self.protocol {
             Protocol::Undecided { deadline, .. } => *deadline,
-            #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.deadline(),
             Protocol::Upgraded(upgraded) => upgraded.tunnel.deadline(),
             Protocol::Http1(_) | Protocol::Over(_) => Time::NEVER,
@@ -94,13 +95,12 @@ impl Connection {
         if let Protocol::Over(ending) = self.protocol { Some(ending) } else { None }
     }
 
-    /// Whether it has nothing to do until more input comes.
+    /// Whether the connection has nothing to do until more input comes.
     #[inline(always)]
     pub(crate) fn is_idle(&self) -> bool {
         let is_idle = match &self.protocol {
             Protocol::Http1(http1) => http1.is_idle(),
             Protocol::Undecided { .. } => true,
-            #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.is_idle(),
             Protocol::Upgraded(upgraded) => upgraded.tunnel.is_idle(),
             Protocol::Over(_) => false,
@@ -110,11 +110,7 @@ impl Connection {
 
     /// Whether one reply's bytes can hold up another's that was made later.
     pub(crate) fn is_multiplexed(&self) -> bool {
-        match self.protocol {
-            #[cfg(feature = "http2")]
-            Protocol::Http2(_) => true,
-            _ => false,
-        }
+        matches!(self.protocol, Protocol::Http2(_))
     }
 
     pub(crate) fn wants_input(&self, service: &Service) -> bool {
@@ -123,7 +119,6 @@ impl Connection {
             // One byte may be the start of an empty line.
             Protocol::Http1(http1) => http1.is_within_head() || backlog.unused().len() == 1,
             Protocol::Undecided { .. } => true,
-            #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.is_within_frame(),
             Protocol::Upgraded(_) => backlog.unused().len() < TUNNEL_LOOKAHEAD,
             Protocol::Over(_) => false,
@@ -145,7 +140,6 @@ impl Connection {
     pub(crate) fn has_handler_to_finish(&self) -> bool {
         match &self.protocol {
             Protocol::Http1(http1) => http1.exchange().is_some_and(Exchange::has_handler_to_finish),
-            #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.has_handler_to_finish(),
             _ => false,
         }
@@ -156,9 +150,10 @@ impl Connection {
         matches!(&self.protocol, Protocol::Http1(http1) if http1.needs_reset_if_cut())
     }
 
-    /// Whether a reply might yet come whose end only the close marks, as in HTTP/1.0.
+    /// Whether a reply might yet come whose end only the close marks, as in HTTP/1.0. A proxy may
+    /// send such a request on a connection that has spoken HTTP/1.1 so far.
     pub(crate) fn may_reply_until_close(&self) -> bool {
-        self.may_be_http_10 && !matches!(self.protocol, Protocol::Upgraded(_))
+        !matches!(self.protocol, Protocol::Http2(_) | Protocol::Upgraded(_))
     }
 
     /// Whether a request has begun, and can go on without more input than has been read.
@@ -170,11 +165,10 @@ impl Connection {
         }
     }
 
-    /// The input and the response bodies that it holds.
+    /// The input and the response bodies that the connection holds.
     pub(crate) fn held_bytes(&self) -> usize {
         let held = match &self.protocol {
             Protocol::Http1(http1) => http1.exchange().map_or(0, Exchange::held_bytes),
-            #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.held_bytes(),
             Protocol::Upgraded(upgraded) => upgraded.tunnel.held_bytes(),
             _ => 0,
@@ -186,7 +180,6 @@ impl Connection {
     /// [`advance`](Self::advance) has to follow.
     pub(crate) fn note_peer_is_reading(&mut self, service: &Service) {
         match &mut self.protocol {
-            #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.note_peer_is_reading(service),
             Protocol::Upgraded(upgraded) => upgraded.tunnel.note_peer_is_reading(service),
             _ => self.restart_idle_time(service),
@@ -216,7 +209,6 @@ impl Connection {
                 http1.expire(service);
                 self.protocol = Protocol::Http1(http1);
             }
-            #[cfg(feature = "http2")]
             Protocol::Http2(http2) => http2.expire(),
             Protocol::Upgraded(upgraded) => upgraded.tunnel.expire(service.now),
             Protocol::Over(_) => {}
@@ -224,7 +216,6 @@ impl Connection {
     }
 
     /// Notes that the socket is not being read, so the bodies that streams wait for are not late.
-    #[cfg(feature = "http2")]
     pub(crate) fn note_input_is_waiting(&mut self, service: &Service) {
         if let Protocol::Http2(http2) = &mut self.protocol {
             http2.note_input_is_waiting(service);
@@ -252,7 +243,7 @@ impl Connection {
             }
             // A copy lets `rest` stay in registers.
             let mut unused = rest;
-            let (has_changed, has_written_reply) = self.advance_other(&mut unused, context);
+            let Step { has_changed, has_written_reply } = self.advance_other(&mut unused, context);
             if has_written_reply {
                 written = Written::Reply;
             }
@@ -268,14 +259,9 @@ impl Connection {
         written
     }
 
-    /// Does all but HTTP/1.1's own work. Returns whether the protocol has changed, and whether it
-    /// has written part of a reply.
+    /// Does all but HTTP/1.1's own work.
     #[inline(never)]
-    fn advance_other(
-        &mut self,
-        input: &mut &mut [u8],
-        context: &mut ConnContext<'_>,
-    ) -> (bool, bool) {
+    fn advance_other(&mut self, input: &mut &mut [u8], context: &mut ConnContext<'_>) -> Step {
         let ended = self.ended;
         let mut has_written_reply = false;
         let next = match &mut self.protocol {
@@ -295,10 +281,8 @@ impl Connection {
                     *has_begun = true;
                     *deadline = service.now + service.limits.head_timeout;
                 }
-                self.may_be_http_10 = may_be_http_10(input);
                 decide(*deadline, *may_be_http2, input, ended, service)
             }
-            #[cfg(feature = "http2")]
             Protocol::Http2(http2) => {
                 let mut rest = &**input;
                 let ending = http2.advance(&mut rest, ended, context);
@@ -317,9 +301,8 @@ impl Connection {
                 None
             }
         };
-        let Some(next) = next else { return (false, has_written_reply) };
-        self.protocol = next;
-        (true, has_written_reply)
+        let has_changed = next.map(|next| self.protocol = next).is_some();
+        Step { has_changed, has_written_reply }
     }
 }
 
@@ -334,12 +317,12 @@ fn decide(
     if input.is_empty() && !ended {
         return None;
     }
-    #[cfg(feature = "http2")]
     if may_be_http2 && input.starts_with(PREFACE_START) {
         return Some(Protocol::Http2(Http2::new(service)));
     } else if may_be_http2 && PREFACE_START.starts_with(input) && !ended {
         return None;
     }
+    // A head that began like the preface has been under way since its first byte.
     let may_have_waited = may_be_http2 && input.starts_with(b"P");
     let http1 = if may_have_waited { Http1::within_head(deadline) } else { Http1::new(service) };
     Some(Protocol::Http1(http1))
@@ -351,10 +334,4 @@ fn leading_empty_lines(input: &[u8]) -> usize {
         rest = after;
     }
     input.len() - rest.len()
-}
-
-/// Only a whole request line can rule it out.
-fn may_be_http_10(input: &[u8]) -> bool {
-    memchr::memchr(b'\n', input)
-        .is_none_or(|end| input[..end].trim_ascii_end().ends_with(b"HTTP/1.0"))
 }

@@ -6,7 +6,7 @@ mod connection;
 mod ending;
 mod first_request;
 pub(crate) mod h1;
-#[cfg(feature = "http2")]
+#[cfg_attr(not(feature = "http2"), path = "no_h2.rs")]
 pub(crate) mod h2;
 mod upgraded;
 #[cfg(feature = "websocket")]

@@ -107,7 +107,6 @@ impl Transport {
     }
 
     /// Whether the peer has agreed on HTTP/2, or `None` without TLS, where it cannot say.
-    #[cfg_attr(not(feature = "http2"), allow(dead_code))]
     pub(crate) fn chose_http2(&self) -> Option<bool> {
         self.tls.as_ref().map(TlsSession::chose_http2)
     }

@@ -246,7 +246,10 @@ impl<B: IoBackend> EventLoop<B> {
             IoEvent::Sent(conn, output) => self.with_slot(conn, |slot, backend, resources| {
                 slot.on_sent(output, backend, resources)
             }),
-            IoEvent::Readable(conn) => self.with_slot(conn, Slot::on_readable),
+            IoEvent::Readable { conn, is_end_ahead } => self
+                .with_slot(conn, |slot, backend, resources| {
+                    slot.on_readable(is_end_ahead, backend, resources)
+                }),
             IoEvent::Ended(conn) => self.with_slot(conn, Slot::on_ended),
             IoEvent::Stalled(conn) => self.with_slot(conn, Slot::on_stalled),
             IoEvent::Truncated(conn) => self.with_slot(conn, Slot::on_truncated),

@@ -254,7 +254,12 @@ impl Slot {
 
     /// Reads a Unix socket that the [`CutGuard`] peeks at.
     #[inline(never)]
-    pub(super) fn on_readable(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
+    pub(super) fn on_readable(
+        &mut self,
+        is_end_ahead: bool,
+        backend: &mut impl IoBackend,
+        resources: &mut Resources,
+    ) {
         if !self.cut_guard.is_peeking() || !self.reading || self.has_read_fin {
             return;
         }
@@ -266,11 +271,11 @@ impl Slot {
                 self.take_input(input, resources);
                 let holds_byte = self.needs_unread_byte();
                 self.cut_guard.consume(len, holds_byte, self.id, backend, &mut buffer);
-                if self.connection.may_reply_until_close() {
+                if !self.connection.may_reply_until_close() {
+                    self.cut_guard.stop_peeking(self.id, backend);
+                } else if is_end_ahead || len + 1 >= PEEK_SIZE {
                     // No event will announce what is behind this input.
                     self.defer(resources);
-                } else {
-                    self.cut_guard.stop_peeking(self.id, backend);
                 }
                 self.flush_and_rearm(backend, resources);
             }
@@ -400,11 +405,13 @@ impl Slot {
     }
 
     pub(super) fn on_due(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
-        self.queued = false;
+        let was_deferred = std::mem::take(&mut self.queued);
         self.proceed(backend, resources);
         if self.cut_guard.is_peeking() && !self.is_closed() {
             self.guard_against_cut(backend);
-            self.on_readable(backend, resources);
+            if was_deferred {
+                self.on_readable(true, backend, resources);
+            }
         }
     }
 
@@ -484,7 +491,6 @@ impl Slot {
         if matches!(self.state, SlotState::Handshaking { .. }) && !transport.is_handshaking() {
             self.state = SlotState::Serving;
             transport.describe(&mut self.info);
-            #[cfg(feature = "http2")]
             if let Some(http2) = transport.chose_http2() {
                 self.connection.negotiated(http2, service);
             }
@@ -717,7 +723,6 @@ impl Slot {
             }
         }
         self.grace = None;
-        #[cfg(feature = "http2")]
         if !self.reading {
             self.connection.note_input_is_waiting(service);
         }

@@ -106,6 +106,7 @@ on_both_backends!(
         let site = Site::start(backend);
         let short = "GET /short HTTP/1.0\r\nConnection: keep-alive\r\n\r\n";
         for mut client in site.clients() {
+            assert_eq!(client.get("/stream/10/whole").body.len(), 11);
             assert_eq!(client.send(short).response().text(), "short");
             client.send(format!("{short}POST /stream/10/broken HTTP/1.0\r\nContent-Le"));
             assert_eq!(client.response().text(), "short");

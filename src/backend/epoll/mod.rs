@@ -106,9 +106,10 @@ impl EpollBackend {
         }
         state.readable |= ready.has(EPOLLIN | EPOLLPRI | EPOLLRDHUP | EPOLLHUP);
         state.read_to_the_end |= ready.has(EPOLLPRI | EPOLLRDHUP | EPOLLHUP);
-        if state.is_manual && ready.has(EPOLLIN | EPOLLRDHUP | EPOLLHUP) {
+        if state.is_manual && ready.has(EPOLLIN | EPOLLPRI | EPOLLRDHUP | EPOLLHUP) {
             std::hint::cold_path();
-            self.deferred.push_back(IoEvent::Readable(conn));
+            self.deferred
+                .push_back(IoEvent::Readable { conn, is_end_ahead: state.read_to_the_end });
         }
         if state.stalled.is_some() && ready.has(EPOLLOUT | EPOLLHUP) {
             let event = StalledSend::resume(&mut state.stalled, &state.socket, conn);
@@ -187,7 +188,9 @@ impl EpollBackend {
                 // The send may have finished in this very batch.
                 IoEvent::Stalled(conn)
                     if self.conns.get(conn).is_none_or(|it| it.stalled.is_none()) => {}
-                IoEvent::Failed(conn) | IoEvent::Truncated(conn) | IoEvent::Readable(conn)
+                IoEvent::Failed(conn)
+                | IoEvent::Truncated(conn)
+                | IoEvent::Readable { conn, .. }
                     if self.conns.get(conn).is_none() => {}
                 IoEvent::Incoming(_) if !self.listeners.accepting => {}
                 event => return Some(event),

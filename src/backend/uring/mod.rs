@@ -307,7 +307,9 @@ impl RingState {
             match event {
                 // The send may have finished in this very batch.
                 IoEvent::Stalled(conn) if open(conn).is_none_or(|it| it.stalled.is_none()) => {}
-                IoEvent::Failed(conn) | IoEvent::Truncated(conn) | IoEvent::Readable(conn)
+                IoEvent::Failed(conn)
+                | IoEvent::Truncated(conn)
+                | IoEvent::Readable { conn, .. }
                     if open(conn).is_none() => {}
                 IoEvent::Incoming(_) if !self.listeners.accepting => {}
                 event => return Some(event),
@@ -366,7 +368,8 @@ impl RingState {
         if needs_watch && !state.watching {
             state.watching = true;
             // A multishot poll reports edges. A single one would report a half-close again and again.
-            let input = if state.is_manual { libc::POLLIN | libc::POLLRDHUP } else { 0 };
+            let input =
+                if state.is_manual { libc::POLLIN | libc::POLLPRI | libc::POLLRDHUP } else { 0 };
             let events = (libc::POLLOUT | libc::POLLERR | input) as u32;
             let watch = opcode::PollAdd::new(fd, events).multi(true).build();
             // SAFETY: a poll points to no memory.
@@ -463,9 +466,10 @@ impl RingState {
         if completion.result < 0 || completion.result & i32::from(libc::POLLERR) != 0 {
             return Some(IoEvent::Failed(conn));
         }
-        let input = i32::from(libc::POLLIN | libc::POLLRDHUP | libc::POLLHUP);
-        if state.is_manual && completion.result & input != 0 {
-            self.deferred.push(IoEvent::Readable(conn));
+        let has = |flags: libc::c_short| completion.result & i32::from(flags) != 0;
+        let is_end_ahead = has(libc::POLLPRI | libc::POLLRDHUP | libc::POLLHUP);
+        if state.is_manual && (is_end_ahead || has(libc::POLLIN)) {
+            self.deferred.push(IoEvent::Readable { conn, is_end_ahead });
         }
         let event = StalledSend::resume(&mut state.stalled, socket, conn);
         if completion.is_last() {

@@ -1,0 +1,60 @@
+//! Stands in for `h2` in a build without HTTP/2, where `Service::http2` is never set.
+
+use super::ending::Ending;
+use crate::service::{ConnContext, Service};
+use crate::sys::Time;
+
+pub(super) const PREFACE_START: &[u8] = b"PRI * HTTP/2.0\r\n";
+
+pub(super) enum Http2 {}
+
+impl Http2 {
+    pub(super) fn new(_: &Service) -> Box<Self> {
+        unreachable!("this build has no HTTP/2")
+    }
+
+    pub(super) fn deadline(&self) -> Time {
+        match *self {}
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn is_within_frame(&self) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn has_handler_to_finish(&self) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        match *self {}
+    }
+
+    pub(super) fn take_has_written_reply(&mut self) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn expire(&mut self) {
+        match *self {}
+    }
+
+    pub(super) fn note_input_is_waiting(&mut self, _: &Service) {
+        match *self {}
+    }
+
+    pub(super) fn note_peer_is_reading(&mut self, _: &Service) {
+        match *self {}
+    }
+
+    pub(super) fn advance(
+        &mut self,
+        _: &mut &[u8],
+        _: bool,
+        _: &mut ConnContext<'_>,
+    ) -> Option<Ending> {
+        match *self {}
+    }
+}
