@@ -75,7 +75,7 @@ mod metrics;
 mod middleware;
 mod proto;
 mod router;
-#[cfg(feature = "tokio")]
+#[cfg_attr(not(feature = "tokio"), path = "runtime/no_tokio.rs")]
 mod runtime;
 mod server;
 mod service;

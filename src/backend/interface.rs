@@ -1,6 +1,7 @@
 //! What a worker asks of a backend, and what it hears from it.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +12,7 @@ use super::table::ConnId;
 use crate::buffer::Output;
 use crate::sys::{EventFd, Time, queues};
 
-/// A send above this size is tried at once, so a buffer that does not come back has stalled.
+/// A send above this size is tried at once. So if its buffer does not come back, the send has stalled.
 pub(crate) const LARGE_SEND: usize = 64 * 1024;
 
 /// What a backend is made from.
@@ -33,6 +34,15 @@ pub(crate) struct BusyPoll {
     /// Packets per poll. Zero leaves it to the kernel.
     pub(crate) budget: u16,
     pub(crate) prefer: bool,
+}
+
+/// How long a loop on a runtime keeps waiting in its backend, where alone the kernel busy-polls,
+/// before it lets the runtime sleep. The runtime gets a turn after each slice.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(feature = "tokio"), allow(dead_code))]
+pub(crate) struct BusyWait {
+    pub(crate) total: Duration,
+    pub(crate) slice: Duration,
 }
 
 // A tag of a whole word keeps the fields in whole words, which the loop then holds in registers.
@@ -70,7 +80,7 @@ pub(crate) trait IoBackend {
 
     /// Starts what was queued, and returns whether a `wait` would find something to do. If not,
     /// the backend's descriptor becomes readable when one would.
-    #[cfg(feature = "tokio")]
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
     fn flush(&mut self) -> io::Result<bool>;
 
     /// The next event of the batch. The caller takes all of them before it waits again.
@@ -187,6 +197,11 @@ pub(crate) trait IoBackend {
     fn has_hung_up(&self, conn: ConnId) -> bool {
         self.socket(conn).is_some_and(queues::has_hung_up)
     }
+}
+
+/// A backend on real sockets. A runtime can watch its descriptor.
+pub(crate) trait KernelBackend: IoBackend<Socket = Socket> + AsFd + 'static {
+    fn busy_poll(&self, settings: BusyPoll) -> io::Result<()>;
 }
 
 /// Makes the next close of `socket` send a reset.

@@ -131,7 +131,7 @@ impl Listeners {
         }
         let outcome = self.sweep();
         match self.swept.pop_front() {
-            Some(arrival) => Ok(Some(arrival)),
+            Some(accepted) => Ok(Some(accepted)),
             None => outcome.map(|()| None),
         }
     }
@@ -149,7 +149,7 @@ impl Listeners {
         while let Some(listener) = self.closing.last() {
             for _ in 0..MAX_SWEPT {
                 match listener.accept() {
-                    Ok(Some(arrival)) => self.swept.push_back(arrival),
+                    Ok(Some(accepted)) => self.swept.push_back(accepted),
                     Err(error) if !is_listener_dead(&error) => return Err(error),
                     Ok(None) | Err(_) => break,
                 }

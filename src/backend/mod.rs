@@ -8,7 +8,9 @@ mod uring;
 mod write;
 
 pub(crate) use epoll::EpollBackend;
-pub(crate) use interface::{BusyPoll, IoBackend, IoEvent, LARGE_SEND, Setup};
+pub(crate) use interface::{
+    BusyPoll, BusyWait, IoBackend, IoEvent, KernelBackend, LARGE_SEND, Setup,
+};
 pub(crate) use listeners::{Accepted, ListenSocket, NewSocket, is_listener_dead};
 #[cfg(all(test, feature = "tokio"))]
 pub(crate) use table::Table;

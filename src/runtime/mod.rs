@@ -1,6 +1,8 @@
-//! What joins a worker to tokio.
+//! A worker's tokio runtime, and how the worker's loop runs with it.
 
-mod host;
+mod companion;
+mod forms;
+mod loop_task;
+mod park;
 
-pub(crate) use host::{host, runtime};
-pub(crate) use tokio::runtime::LocalRuntime as Runtime;
+pub(crate) use forms::Runtime;

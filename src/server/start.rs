@@ -29,11 +29,12 @@ use super::supervise::signals::PendingSignals;
 use super::supervise::supervisor::{RunningServer, Supervisor};
 use super::supervise::systemd::Systemd;
 use super::supervise::threads::WorkerThreads;
-use super::supervise::worker_main::{RouterFactory, Worker, WorkerSpec};
-use crate::backend::Setup;
+use super::supervise::worker_main::{
+    BlockingTasks, RouterFactory, Supervision, Worker, WorkerSpec,
+};
 use crate::config::{Backend, Config};
 use crate::metrics::{AccessLog, WorkerMetrics};
-use crate::worker::{Options, Rescuer, Reserve, ReserveUse};
+use crate::worker::{Control, Rescuer, Reserve, ReserveUse};
 use crate::{host, logging, sys};
 
 /// The descriptors that are needed besides those of connections.
@@ -82,7 +83,7 @@ fn start_threads(
     };
     let served = addresses(Role::Serve).collect();
     let admin = addresses(Role::Admin).next();
-    let shutdown = running.workers.0[0].shutdown.clone();
+    let shutdown = running.workers.shutdown_handle();
     let supervisor = Supervisor::new(running, systemd);
     ServerHandle::spawn(served, admin, backend, shutdown, supervisor)
         .map_err(system("cannot start a thread"))
@@ -115,8 +116,12 @@ fn assemble(
     let handover_setup =
         handover_setup.map_err(system("cannot prepare this program for upgrades"))?;
 
-    let (listener, keeper) = embedding.map(|it| (it.listener, it.keeper)).unzip();
-    let is_embedded = keeper.is_some();
+    let (listener, runtime_keeper) = embedding.map(|given| (given.listener, given.keeper)).unzip();
+    // A program that binds for itself could not do so again while systemd's store held its port.
+    let stores_listeners = listener.is_none();
+    // A program with a runtime of its own expects that runtime's end to wait for blocking tasks.
+    let limits = &config.limits;
+    let grace = if runtime_keeper.is_some() { limits.shutdown_timeout } else { limits.drain_grace };
     let mut plan = match listener {
         Some(listener) => plan_around(listener, &config, tls, &mut placement)?,
         None => {
@@ -146,11 +151,11 @@ fn assemble(
         health: &health,
         events: &events,
         reserve: reserve.as_ref(),
-        is_embedded,
+        blocking_tasks: BlockingTasks { cpus: sys::allowed_cpus(), grace },
     };
     let workers = spawner.workers(&resources, factory, &placement)?;
     let admin = spawner.admin()?;
-    let reports = await_reports(&inbox, &events, workers.0.len() + admin.0.len())?;
+    let reports = await_reports(&inbox, &events, workers.len() + admin.len())?;
     let signals =
         signals.forward(&config, events.clone()).map_err(system("cannot handle signals"))?;
 
@@ -165,14 +170,13 @@ fn assemble(
     workers.start_accepting();
     admin.start_accepting();
     // This process has taken over the service, so it must serve even if the rescuer cannot start.
-    let rescuer = resources.into_rescue(&health.workers, reserve.clone()).and_then(|rescue| {
+    let rescuer = resources.into_rescue(reserve.clone()).and_then(|rescue| {
         let warn = |error| logging::warn!("nothing relieves a blocked worker: {error}");
         Rescuer::spawn(rescue).map_err(warn).ok()
     });
 
     discard_stale(&mut plan, systemd);
-    // A program that binds for itself could not do so again while the store held its port.
-    for group in groups.iter_mut().filter(|_| !is_embedded) {
+    for group in groups.iter_mut().filter(|_| stores_listeners) {
         systemd.store(group);
         // A stored socket outlives this process, and needs its file.
         group.own_file(!systemd.is_present());
@@ -185,7 +189,7 @@ fn assemble(
         rescuer,
         reserve,
         workers,
-        keeper,
+        runtime_keeper,
         admin,
         unfinished_work: reports.iter().filter(|report| report.has_shutdown_work).count(),
         groups,
@@ -245,7 +249,7 @@ fn open_log_and_metrics(
         let shown = if is_path { format!(" ({path:?})") } else { String::new() };
         let what = format!("cannot open the log that {} names{shown}", config.sources.access_log);
         AccessLog::open(path, workers)
-            .map_err(|it| ServerError::caused_by(ServerErrorKind::Config, &what, it))
+            .map_err(|error| ServerError::caused_by(ServerErrorKind::Config, &what, error))
     };
     let log = config.access_log.as_ref().map(open).transpose()?;
     let metrics = (0..workers).map(|index| {
@@ -291,7 +295,7 @@ struct Spawner<'a> {
     health: &'a Arc<Health>,
     events: &'a Sender<SupervisorEvent>,
     reserve: Option<&'a Arc<Reserve>>,
-    is_embedded: bool,
+    blocking_tasks: BlockingTasks,
 }
 
 impl Spawner<'_> {
@@ -302,16 +306,19 @@ impl Spawner<'_> {
         placement: &[Option<usize>],
     ) -> Result<WorkerThreads, ServerError> {
         let mut threads = WorkerThreads::default();
+        let reserve = self.reserve.cloned().map_or(ReserveUse::None, ReserveUse::Respects);
         for (index, &cpu) in placement.iter().enumerate() {
-            let shutdown = ShutdownHandle::new(self.events.clone());
-            let worker = Worker { index, count: placement.len(), cpu, shutdown };
-            let mut spec = WorkerSpec {
-                metrics: Arc::clone(&self.health.workers[index]),
-                is_embedded: self.is_embedded,
-                ..self.base_spec(resources, Role::Serve, worker, factory.clone())
+            let metrics = Arc::clone(&self.health.workers[index]);
+            let spec = WorkerSpec {
+                role: Role::Serve,
+                worker: Worker::new(index, placement.len(), cpu, self.shutdown_handle()),
+                factory: factory.clone(),
+                config: Arc::clone(self.config),
+                listeners: resources.listeners(index),
+                intake: resources.intake(index, reserve.clone(), self.has_admin()),
+                supervision: self.supervision(resources.control(index), metrics),
+                blocking_tasks: self.blocking_tasks.clone(),
             };
-            spec.setup.tiny = self.config.tiny_buffers;
-            spec.options.count_local = self.has_admin();
             threads.spawn(format!("corelane-{index}"), spec)?;
         }
         Ok(threads)
@@ -319,18 +326,24 @@ impl Spawner<'_> {
 
     fn admin(&self) -> Result<WorkerThreads, ServerError> {
         let mut threads = WorkerThreads::default();
-        if self.has_admin() {
-            let health = Arc::clone(self.health);
-            let factory = RouterFactory::Plain(Arc::new(move |_| admin::router(&health)));
-            let shutdown = ShutdownHandle::new(self.events.clone());
-            let worker = Worker { index: 0, count: 1, cpu: None, shutdown };
-            let resources = WorkerResources::new(self.config, self.groups, Role::Admin, &[], 1)
-                .map_err(system("cannot make an eventfd"))?;
-            threads.spawn(
-                "corelane-admin".into(),
-                self.base_spec(&resources, Role::Admin, worker, factory),
-            )?;
+        if !self.has_admin() {
+            return Ok(threads);
         }
+        let health = Arc::clone(self.health);
+        let resources = WorkerResources::new(self.config, self.groups, Role::Admin, &[], 1)
+            .map_err(system("cannot make an eventfd"))?;
+        let reserve = self.reserve.cloned().map_or(ReserveUse::None, ReserveUse::Draws);
+        let spec = WorkerSpec {
+            role: Role::Admin,
+            worker: Worker::new(0, 1, None, self.shutdown_handle()),
+            factory: RouterFactory::Plain(Arc::new(move |_| admin::router(&health))),
+            config: Arc::new(admin::config()),
+            listeners: resources.listeners(0),
+            intake: resources.intake(0, reserve, false),
+            supervision: self.supervision(resources.control(0), WorkerMetrics::new(false, None)),
+            blocking_tasks: self.blocking_tasks.clone(),
+        };
+        threads.spawn("corelane-admin".into(), spec)?;
         Ok(threads)
     }
 
@@ -338,49 +351,11 @@ impl Spawner<'_> {
         self.groups.iter().any(|group| group.role == Role::Admin)
     }
 
-    /// Describes a worker for the listeners of `role`.
-    fn base_spec(
-        &self,
-        resources: &WorkerResources,
-        role: Role,
-        worker: Worker,
-        factory: RouterFactory,
-    ) -> WorkerSpec {
-        let control = Arc::clone(&resources.controls[worker.index]);
-        let listeners = resources.listeners(worker.index);
-        let balancer_handle = resources.balancer_handle(worker.index);
-        let config = match role {
-            Role::Serve => Arc::clone(self.config),
-            Role::Admin => Arc::new(admin::config()),
-        };
-        let reserve = match (self.reserve.cloned(), role) {
-            (None, _) => ReserveUse::None,
-            (Some(reserve), Role::Serve) => ReserveUse::Respects(reserve),
-            (Some(reserve), Role::Admin) => ReserveUse::Draws(reserve),
-        };
-        WorkerSpec {
-            role,
-            worker,
-            factory,
-            config,
-            setup: Setup {
-                listeners,
-                event_fd: Arc::clone(&control.event_fd),
-                on_runtime: false,
-                tiny: false,
-            },
-            options: Options {
-                addresses: resources.addresses.clone(),
-                count_local: false,
-                reserve,
-            },
-            balancer_handle,
-            is_embedded: false,
-            control,
-            metrics: WorkerMetrics::new(false, None),
-            #[cfg(feature = "tokio")]
-            allowed_cpus: sys::allowed_cpus(),
-            events: self.events.clone(),
-        }
+    fn shutdown_handle(&self) -> ShutdownHandle {
+        ShutdownHandle::new(self.events.clone())
+    }
+
+    fn supervision(&self, control: Arc<Control>, metrics: Arc<WorkerMetrics>) -> Supervision {
+        Supervision { control, metrics, events: self.events.clone() }
     }
 }

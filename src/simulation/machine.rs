@@ -14,17 +14,20 @@ use tokio::task::LocalSet;
 use super::clients::Client;
 use super::routes::{self, Runtime};
 use super::scenario::Scenario;
-use crate::router::Routes;
 use crate::service::Service;
 use crate::simulation::backend::{Network, SimBackend};
 use crate::sys::Time;
-use crate::worker::{Balancer, BalancerHandle, Control, EventLoop, Options, Order, ServedAddress};
+use crate::transport::Layers;
+use crate::worker::{
+    Balancer, BalancerHandle, Control, EventLoop, Intake, Order, ReserveUse, Resources,
+    ServedAddress, Steered,
+};
 
 /// Stands in for the eventfd.
 #[derive(Default)]
-struct Bell(AtomicBool);
+struct WakeFlag(AtomicBool);
 
-impl Wake for Bell {
+impl Wake for WakeFlag {
     fn wake(self: Arc<Self>) {
         self.0.store(true, Relaxed);
     }
@@ -36,7 +39,7 @@ pub(super) struct Thread {
     control: Arc<Control>,
     /// What its handlers have spawned.
     tasks: LocalSet,
-    bell: Arc<Bell>,
+    wake_flag: Arc<WakeFlag>,
     state: ThreadState,
 }
 
@@ -55,11 +58,11 @@ impl Thread {
 
     /// Starts the sends that are queued, and returns whether it has anything to do.
     fn wants_turn(&mut self) -> bool {
-        self.is_running() && (self.worker.flush().unwrap() || self.bell.0.load(Relaxed))
+        self.is_running() && (self.worker.flush().unwrap() || self.wake_flag.0.load(Relaxed))
     }
 
     fn turn(&mut self) {
-        self.bell.0.store(false, Relaxed);
+        self.wake_flag.0.store(false, Relaxed);
         let entered = self.tasks.enter();
         self.worker.turn(None).unwrap();
         drop(entered);
@@ -71,7 +74,7 @@ impl Thread {
 
     /// Polls the tasks that have been woken, and returns whether all tasks have ended.
     pub(super) fn run_tasks(&mut self) -> bool {
-        let waker = Arc::clone(&self.bell).into();
+        let waker = Arc::clone(&self.wake_flag).into();
         Pin::new(&mut self.tasks).poll(&mut Context::from_waker(&waker)).is_ready()
     }
 
@@ -100,38 +103,39 @@ impl Machine {
         let listeners = if scenario.shares_listener { 1 } else { scenario.workers };
         let network = Rc::new(RefCell::new(Network::new(listeners, scenario.descriptors)));
         let runtime = Rc::<Runtime>::default();
-        let bells: Vec<Arc<Bell>> = (0..scenario.workers).map(|_| Arc::default()).collect();
-        let wakers = bells.iter().map(|bell| Arc::clone(bell).into()).collect();
+        let wake_flags: Vec<Arc<WakeFlag>> =
+            (0..scenario.workers).map(|_| Arc::default()).collect();
+        let wakers = wake_flags.iter().map(|wake_flag| Arc::clone(wake_flag).into()).collect();
         let limit = scenario.limits.max_connections;
         let balancer = Arc::new(Balancer::new(wakers, Waker::noop().clone(), limit));
-        let address = Some(([192, 0, 2, 1], 80).into());
-        let mut served_address = ServedAddress { address, ..ServedAddress::default() };
-        served_address.layers.proxy = scenario.proxy;
-        let options = Options { addresses: vec![served_address], ..Options::default() };
+        let layers = Layers { proxy: scenario.proxy, ..Layers::default() };
+        let address =
+            ServedAddress::new(Some(([192, 0, 2, 1], 80).into()), layers, Steered::None, None);
 
         let mut threads = Vec::new();
-        for (index, bell) in bells.into_iter().enumerate() {
+        for (index, wake_flag) in wake_flags.into_iter().enumerate() {
             let kernel = scenario.kernel.clone();
             let backend = SimBackend::new(Rc::clone(&network), index, kernel, rng.fork());
             let routes = routes::router(&runtime, &scenario).into_routes().unwrap();
             let mut service = Service::new(scenario.limits.clone(), Arc::default(), Time::ZERO);
             service.http2 = scenario.http2;
-            let balancer_handle =
-                scenario.balances.then(|| BalancerHandle::new(Arc::clone(&balancer), index));
+            let intake = Intake {
+                addresses: vec![address.clone()],
+                balancer: scenario
+                    .balances
+                    .then(|| BalancerHandle::new(Arc::clone(&balancer), index)),
+                reserve: ReserveUse::None,
+                counts_local: false,
+            };
             let control = Control::new().unwrap();
-            let mut worker = EventLoop::new(
-                backend,
-                crate::worker::Resources::new(routes, service),
-                options.clone(),
-                balancer_handle,
-                Arc::clone(&control),
-            );
-            worker.service().wakes.set_worker(Arc::clone(&bell).into());
+            let resources = Resources::new(routes, service);
+            let mut worker = EventLoop::new(backend, resources, intake, Arc::clone(&control));
+            worker.service().wakes.set_worker(Arc::clone(&wake_flag).into());
             threads.push(Thread {
                 worker,
                 control,
                 tasks: LocalSet::new(),
-                bell,
+                wake_flag,
                 state: ThreadState::Running,
             });
         }
@@ -241,7 +245,7 @@ impl Machine {
             self.given = order;
             for thread in &self.threads {
                 thread.control.order(order);
-                thread.bell.wake_by_ref();
+                thread.wake_flag.wake_by_ref();
             }
         }
     }

@@ -18,6 +18,8 @@ pub(crate) mod socket;
 mod steering;
 mod successor;
 mod thread_clock;
+#[cfg(feature = "tokio")]
+pub(crate) mod tokio;
 mod wakeup;
 
 use std::io;
@@ -34,8 +36,6 @@ pub(crate) use header_value::header_value;
 #[cfg(target_env = "gnu")]
 pub(crate) use heap::{keep_spare_memory, release_memory};
 pub(crate) use interfaces::interface_addresses;
-#[cfg(feature = "tokio")]
-pub(crate) use process::allow_cpus;
 pub(crate) use process::{
     allowed_cpus, block_file_size_signal, current_cpu, pin_to_cpu, raise_descriptor_limit,
     stderr_stays_full,
@@ -45,8 +45,6 @@ pub(crate) use process::{ignores_sigpipe, may_write_file_of};
 pub(crate) use steering::{Loopback, spread_over_first, steer_by_cpu, stop_steering};
 pub(crate) use successor::{SuccessorProcess, executed_path};
 pub(crate) use thread_clock::ThreadClock;
-#[cfg(feature = "tokio")]
-pub(crate) use wakeup::watch_readable;
 pub(crate) use wakeup::{Alarm, EventFd};
 
 /// musl returns freed memory to the kernel by itself.

@@ -15,19 +15,6 @@ pub(crate) fn pin_to_cpu(id: usize) -> bool {
     id < libc::CPU_SETSIZE as usize && core_affinity::set_for_current(core_affinity::CoreId { id })
 }
 
-/// Lets the calling thread run on all of `cpus`, which came from [`allowed_cpus`].
-#[cfg(feature = "tokio")]
-pub(crate) fn allow_cpus(cpus: &[usize]) {
-    // SAFETY: all zeros is the empty set, `CPU_SET` checks its bounds, and the size is the set's.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        for &cpu in cpus {
-            libc::CPU_SET(cpu, &mut set);
-        }
-        libc::sched_setaffinity(0, size_of_val(&set), &raw const set);
-    }
-}
-
 pub(crate) fn current_cpu() -> Option<usize> {
     // SAFETY: the call takes no argument.
     check(unsafe { libc::sched_getcpu() }).ok()

@@ -78,11 +78,3 @@ impl AsFd for Alarm {
         self.0.as_fd()
     }
 }
-
-/// Registers `fd` with the current tokio runtime, for reading.
-#[cfg(feature = "tokio")]
-pub(crate) fn watch_readable(fd: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
-    use tokio::io::{Interest, unix::AsyncFd};
-    // SAFETY: an `OwnedFd` stays open, and the same, for as long as the `AsyncFd` owns it.
-    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
-}

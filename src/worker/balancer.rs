@@ -10,7 +10,7 @@ use std::task::Waker;
 
 use crate::backend::Accepted;
 
-/// Bits of a load, which put it above that of every worker that can take a connection.
+/// Flags in a worker's load. Either makes the load too high for the worker to be chosen.
 const BLOCKED: u32 = 1 << 31;
 const CLOSED: u32 = 1 << 30;
 
@@ -23,11 +23,8 @@ pub(crate) struct Balancer<S> {
     limit: u32,
     rescuer: Waker,
     is_rescuer_asleep: AtomicBool,
-    /// A worker lacks a descriptor for a new connection, and has none that could give way.
+    /// A worker lacks a descriptor for a new connection, and no connection has closed since.
     is_descriptor_wanted: AtomicBool,
-    /// A worker has paused for lack of a descriptor, and no connection has closed since.
-    is_close_awaited: AtomicBool,
-    awaited_closes: AtomicU32,
 }
 
 /// The connections that others have accepted for one worker.
@@ -35,21 +32,20 @@ pub(crate) struct Balancer<S> {
 struct Mailbox<S> {
     /// Spares the worker's loop the lock.
     has_mail: AtomicBool,
-    arrivals: Mutex<VecDeque<Accepted<S>>>,
+    queue: Mutex<VecDeque<Accepted<S>>>,
     worker: Waker,
 }
 
 impl<S> Mailbox<S> {
     fn lock(&self) -> MutexGuard<'_, VecDeque<Accepted<S>>> {
-        self.arrivals.lock().unwrap_or_else(PoisonError::into_inner)
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl<S> Balancer<S> {
     /// Each of `workers` makes that worker's loop turn.
     pub(crate) fn new(workers: Vec<Waker>, rescuer: Waker, max_connections: usize) -> Self {
-        let mailbox =
-            |worker| Mailbox { has_mail: false.into(), arrivals: Mutex::default(), worker };
+        let mailbox = |worker| Mailbox { has_mail: false.into(), queue: Mutex::default(), worker };
         Self {
             loads: workers.iter().map(|_| AtomicU32::new(0)).collect(),
             mailboxes: workers.into_iter().map(mailbox).collect(),
@@ -57,8 +53,6 @@ impl<S> Balancer<S> {
             rescuer,
             is_rescuer_asleep: false.into(),
             is_descriptor_wanted: false.into(),
-            is_close_awaited: false.into(),
-            awaited_closes: 0.into(),
         }
     }
 
@@ -90,18 +84,18 @@ impl<S> Balancer<S> {
         self.loads[worker].load(Relaxed) < self.limit
     }
 
-    /// Posts a connection that is already in the worker's load. It comes back, and leaves that
-    /// load, if the worker has begun to drain.
-    pub(super) fn send(&self, worker: usize, arrival: Accepted<S>) -> Result<(), Accepted<S>> {
+    /// Posts a connection that is already counted in the worker's load. If the worker has begun to
+    /// drain, the connection is returned, and no longer counted.
+    pub(super) fn send(&self, worker: usize, accepted: Accepted<S>) -> Result<(), Accepted<S>> {
         let mailbox = &self.mailboxes[worker];
-        let mut arrivals = mailbox.lock();
+        let mut queue = mailbox.lock();
         if self.loads[worker].load(Relaxed) & CLOSED != 0 {
             self.add_load(worker, -1);
-            return Err(arrival);
+            return Err(accepted);
         }
-        arrivals.push_back(arrival);
+        queue.push_back(accepted);
         let had_mail = mailbox.has_mail.swap(true, SeqCst);
-        drop(arrivals);
+        drop(queue);
         if !had_mail {
             self.wake(worker);
             self.wake_rescuer();
@@ -117,26 +111,29 @@ impl<S> Balancer<S> {
     /// The oldest connection in the worker's mailbox. It stays in that worker's load.
     pub(super) fn receive(&self, worker: usize) -> Option<Accepted<S>> {
         let mailbox = &self.mailboxes[worker];
-        let mut arrivals = mailbox.lock();
-        mailbox.has_mail.store(arrivals.len() > 1, SeqCst);
-        arrivals.pop_front()
+        let mut queue = mailbox.lock();
+        mailbox.has_mail.store(queue.len() > 1, SeqCst);
+        queue.pop_front()
     }
 
-    /// Lets no more into the worker's mailbox.
-    pub(super) fn close(&self, worker: usize) {
-        let _arrivals = self.mailboxes[worker].lock();
+    /// Lets no more connections into the worker's mailbox.
+    fn close(&self, worker: usize) {
+        let _queue = self.mailboxes[worker].lock();
         self.loads[worker].fetch_or(CLOSED, Relaxed);
     }
 
+    pub(super) fn is_blocked(&self, worker: usize) -> bool {
+        self.loads[worker].load(Relaxed) & BLOCKED != 0
+    }
+
+    /// Only the rescuer calls this.
     pub(super) fn set_blocked(&self, worker: usize, is_blocked: bool) {
-        if is_blocked {
-            self.loads[worker].fetch_or(BLOCKED, Relaxed);
-        } else {
-            self.loads[worker].fetch_and(!BLOCKED, Relaxed);
+        if self.is_blocked(worker) != is_blocked {
+            self.loads[worker].fetch_xor(BLOCKED, Relaxed);
         }
     }
 
-    pub(super) fn wake(&self, worker: usize) {
+    fn wake(&self, worker: usize) {
         self.mailboxes[worker].worker.wake_by_ref();
     }
 
@@ -146,56 +143,24 @@ impl<S> Balancer<S> {
         }
     }
 
-    /// Asks that one worker close a half-closed connection.
-    pub(super) fn ask_for_descriptor(&self) {
-        self.is_descriptor_wanted.store(true, SeqCst);
-        self.wake_all();
-    }
-
-    /// Asks that the next close be announced. Returns the count that it will change.
-    pub(super) fn await_close(&self) -> u32 {
-        let count = self.awaited_closes();
-        self.is_close_awaited.store(true, SeqCst);
-        count
-    }
-
-    /// Whether a close is to be announced. Only one caller is told so.
-    pub(super) fn take_awaited_close(&self) -> bool {
-        self.is_close_awaited.load(SeqCst) && self.is_close_awaited.swap(false, SeqCst)
-    }
-
-    pub(super) fn announce_close(&self) {
-        self.awaited_closes.fetch_add(1, SeqCst);
-        self.wake_all();
-    }
-
-    pub(super) fn awaited_closes(&self) -> u32 {
-        self.awaited_closes.load(SeqCst)
-    }
-
-    /// Whether a descriptor was asked for. Only one caller is told so.
-    pub(super) fn take_descriptor_request(&self) -> bool {
-        self.is_descriptor_wanted.load(SeqCst) && self.is_descriptor_wanted.swap(false, SeqCst)
-    }
-
-    /// Has the next [`wake_rescuer`](Self::wake_rescuer) wake it.
+    /// Has the next [`wake_rescuer`](Self::wake_rescuer) take effect.
     pub(super) fn note_rescuer_sleeps(&self) {
         self.is_rescuer_asleep.store(true, SeqCst);
     }
 
-    pub(super) fn wake_rescuer(&self) {
+    fn wake_rescuer(&self) {
         if self.is_rescuer_asleep.load(SeqCst) && self.is_rescuer_asleep.swap(false, SeqCst) {
             self.rescuer.wake_by_ref();
         }
     }
 }
 
-/// A worker's place among those that share new connections.
+/// One worker's access to the balancer.
 pub(crate) struct BalancerHandle<S> {
-    pub(super) balancer: Arc<Balancer<S>>,
-    pub(super) index: usize,
-    /// The part of its load in the balancer that is not in its mailbox.
-    pub(super) counted: usize,
+    balancer: Arc<Balancer<S>>,
+    index: usize,
+    /// The part of the worker's load in the balancer that is not in its mailbox.
+    counted: usize,
 }
 
 impl<S> BalancerHandle<S> {
@@ -203,12 +168,65 @@ impl<S> BalancerHandle<S> {
         Self { balancer, index, counted: 0 }
     }
 
+    /// Posts a new connection to a worker that has fewer, unless it `must_stay`. Returns the
+    /// connection if this worker is to serve it.
+    pub(super) fn assign(&mut self, accepted: Accepted<S>, must_stay: bool) -> Option<Accepted<S>> {
+        self.balancer.wake_rescuer();
+        if must_stay {
+            return Some(accepted);
+        }
+        let chosen = self.balancer.claim_least_loaded(self.index);
+        if chosen != self.index {
+            return self.balancer.send(chosen, accepted).err();
+        }
+        self.counted += 1;
+        Some(accepted)
+    }
+
     #[inline]
     pub(super) fn has_mail(&self) -> bool {
         self.balancer.has_mail(self.index)
     }
 
+    /// The oldest connection that another thread has accepted for this worker.
+    pub(super) fn receive(&mut self) -> Option<Accepted<S>> {
+        let accepted = self.balancer.receive(self.index)?;
+        self.counted += 1;
+        Some(accepted)
+    }
+
+    /// Tells the others how many connections this worker has, besides those in its mailbox.
+    #[inline]
+    pub(super) fn publish_load(&mut self, load: usize) {
+        if self.counted != load {
+            self.balancer.add_load(self.index, load as i32 - self.counted as i32);
+            self.counted = load;
+        }
+    }
+
+    /// Has no more connections posted to this worker.
     pub(super) fn leave(&self) {
         self.balancer.close(self.index);
+    }
+
+    /// Asks that some worker close a half-closed connection. Any close ends the request.
+    pub(super) fn request_descriptor(&self) {
+        self.balancer.is_descriptor_wanted.store(true, SeqCst);
+        self.balancer.wake_all();
+    }
+
+    pub(super) fn is_descriptor_wanted(&self) -> bool {
+        self.balancer.is_descriptor_wanted.load(SeqCst)
+    }
+
+    /// Ends the request for a descriptor, and has the workers that wait for one try again. Returns
+    /// whether there was a request; only one caller is told so.
+    pub(super) fn end_descriptor_request(&self) -> bool {
+        let wanted = &self.balancer.is_descriptor_wanted;
+        let was_wanted = wanted.load(SeqCst) && wanted.swap(false, SeqCst);
+        if was_wanted {
+            self.balancer.wake_all();
+        }
+        was_wanted
     }
 }

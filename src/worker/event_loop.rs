@@ -27,17 +27,18 @@ const ACCEPTS_PER_TURN: usize = 64;
 /// How soon accepting is tried again when descriptors ran out and no connection has closed.
 pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// An excess within the account's margin is borne for this long, since readers may clear it.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// An excess within the account's margin is tolerated for this long, since readers may clear it.
+const SHEDDING_DELAY: Duration = Duration::from_secs(1);
 
-/// What sets a worker apart, besides its backend and its routes.
-#[derive(Clone, Default)]
-pub(crate) struct Options {
+/// How a worker takes in new connections.
+pub(crate) struct Intake<S> {
     /// One for each of the server's addresses.
     pub(crate) addresses: Vec<ServedAddress>,
-    /// Count the connections that arrive on this worker's CPU, at one system call each.
-    pub(crate) count_local: bool,
+    /// `None` if connections stay where the kernel puts them.
+    pub(crate) balancer: Option<BalancerHandle<S>>,
     pub(crate) reserve: ReserveUse,
+    /// Count the connections that arrive on this worker's CPU, at one system call each.
+    pub(crate) counts_local: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,10 +57,12 @@ enum Accepting {
     /// The worker has no room, or has stopped.
     No,
     /// The kernel has refused a descriptor or memory. The worker tries again at this time, or when
-    /// the balancer's count of awaited closes has changed.
+    /// it closes a connection.
     Paused {
         until: Time,
-        awaited_closes: u32,
+        /// The worker has asked the others for a descriptor, and also tries again when one of them
+        /// closes a connection.
+        has_asked: bool,
     },
 }
 
@@ -76,18 +79,13 @@ pub(crate) struct EventLoop<B: IoBackend> {
     slots: Vec<Option<Slot>>,
     orphans: Orphans,
     resources: Resources,
-    options: Options,
-    /// `None` if connections stay where the kernel puts them.
-    balancer_handle: Option<BalancerHandle<B::Socket>>,
+    intake: Intake<B::Socket>,
     control: Arc<Control>,
     /// The last order that was acted on.
     order: Order,
     run_state: RunState,
     open: usize,
     accepting: Accepting,
-    /// This turn has made a close that a worker awaits. The next announces it, since on io_uring a
-    /// close takes effect only in the wait between the two.
-    has_close_to_announce: bool,
     /// When `Date` changes.
     next_second: Time,
     release: MemoryRelease,
@@ -101,29 +99,26 @@ pub(crate) struct EventLoop<B: IoBackend> {
 }
 
 impl<B: IoBackend> EventLoop<B> {
-    /// A worker that accepts from its first turn on.
+    /// A loop that accepts from its first turn on.
     pub(crate) fn new(
         backend: B,
         resources: Resources,
-        options: Options,
-        balancer_handle: Option<BalancerHandle<B::Socket>>,
+        intake: Intake<B::Socket>,
         control: Arc<Control>,
     ) -> Self {
-        resources.service.wakes.set_worker(Arc::clone(&control.event_fd).into());
+        resources.service.wakes.set_worker(control.waker());
         crate::sys::keep_spare_memory();
-        let mut worker = Self {
+        let mut event_loop = Self {
             backend,
             slots: Vec::with_capacity(crate::backend::FIRST_CAPACITY),
             orphans: Orphans::default(),
             resources,
-            options,
-            balancer_handle,
+            intake,
             control,
             order: Order::Serve,
             run_state: RunState::Serving,
             open: 0,
             accepting: Accepting::No,
-            has_close_to_announce: false,
             next_second: Time::ZERO,
             release: MemoryRelease::default(),
             shedding: None,
@@ -131,15 +126,17 @@ impl<B: IoBackend> EventLoop<B> {
             alarm: Time::NEVER,
             due: Vec::new(),
         };
-        worker.regulate_accepting();
-        worker.set_alarm();
-        worker
+        event_loop.regulate_accepting();
+        event_loop.set_alarm();
+        event_loop
     }
 
-    /// Serves until it has drained, and sleeps in the backend.
-    pub(crate) fn run(&mut self) -> io::Result<()> {
+    /// Serves until the drain is over, and sleeps in the backend. It calls `after_turn` after each
+    /// turn.
+    pub(crate) fn run(&mut self, mut after_turn: impl FnMut()) -> io::Result<()> {
         while !self.is_finished() {
             self.turn(None)?;
+            after_turn();
         }
         Ok(())
     }
@@ -159,13 +156,13 @@ impl<B: IoBackend> EventLoop<B> {
 
     #[inline]
     pub(crate) fn has_mail(&self) -> bool {
-        self.balancer_handle.as_ref().is_some_and(BalancerHandle::has_mail)
+        self.intake.balancer.as_ref().is_some_and(BalancerHandle::has_mail)
     }
 
     /// Whether there is work that no event will announce.
     #[inline]
     fn has_work_ready(&self) -> bool {
-        self.resources.hurry
+        self.resources.must_not_sleep
             || !self.resources.deferred.is_empty()
             || !self.resources.service.wakes.is_empty()
     }
@@ -178,17 +175,14 @@ impl<B: IoBackend> EventLoop<B> {
     /// The backend or a listener is broken.
     pub(crate) fn turn(&mut self, timeout: Option<Duration>) -> io::Result<bool> {
         self.backend.wait(if self.has_work_ready() { Some(Duration::ZERO) } else { timeout })?;
-        self.resources.hurry = false;
-        if self.has_close_to_announce {
-            self.announce_close();
-        }
+        self.resources.must_not_sleep = false;
         let now = self.backend.now();
         self.resources.service.set_time(now);
         self.resources.service.counters.turns.add(1);
         if now >= self.next_second {
             self.renew_date(now);
         }
-        let order = self.control.new_order(self.order);
+        let order = self.control.check_in(self.order);
         let begins_drain = order.is_some_and(|order| self.follow_order(order, now));
         // What this turn puts off belongs to the next, so that no connection can hold the loop.
         std::mem::swap(&mut self.due, &mut self.resources.deferred);
@@ -221,8 +215,7 @@ impl<B: IoBackend> EventLoop<B> {
 
     #[inline]
     fn set_alarm(&mut self) {
-        let mut next =
-            self.resources.timers.earliest().min(self.release.next_look.unwrap_or(Time::NEVER));
+        let mut next = self.resources.timers.earliest().min(self.release.deadline());
         if let Accepting::Paused { until, .. } = self.accepting {
             next = next.min(until);
         }
@@ -321,7 +314,7 @@ impl<B: IoBackend> EventLoop<B> {
     #[inline(never)]
     fn run_timers(&mut self, now: Time) {
         self.alarm = Time::NEVER;
-        // An entry that is made again for a time that has passed belongs to the next turn.
+        // Collected first, so that a timer which is set anew for the past waits for the next turn.
         let due: Vec<_> = std::iter::from_fn(|| self.resources.timers.pop_due(now)).collect();
         for conn in due {
             self.with_slot(conn, Slot::on_timer);
@@ -329,6 +322,8 @@ impl<B: IoBackend> EventLoop<B> {
         }
         self.warnings.report_write_timeouts(&self.resources.service);
         if matches!(self.accepting, Accepting::Paused { until, .. } if until <= now) {
+            // Clears a stale eviction request, which would close a connection needlessly.
+            self.end_descriptor_request();
             self.accepting = Accepting::No;
         }
         if matches!(self.run_state, RunState::Draining { until } if until <= now) {
@@ -371,8 +366,8 @@ impl<B: IoBackend> EventLoop<B> {
         self.run_state = RunState::Draining { until };
         self.resources.service.begin_drain(now);
         self.backend.stop_listening();
-        if let Some(balancer_handle) = &self.balancer_handle {
-            balancer_handle.leave();
+        if let Some(balancer) = &self.intake.balancer {
+            balancer.leave();
         }
     }
 
@@ -406,20 +401,20 @@ impl<B: IoBackend> EventLoop<B> {
     #[inline(never)]
     fn accept(&mut self, listener: usize) -> io::Result<()> {
         self.publish_load();
-        for accepted in 0..ACCEPTS_PER_TURN {
+        for taken in 0..ACCEPTS_PER_TURN {
             if self.accepting != Accepting::Yes || !self.has_room() {
                 break;
             }
             match self.accept_one(listener) {
                 Ok(None) => break,
-                Ok(Some(arrival)) => self.assign(arrival),
+                Ok(Some(accepted)) => self.assign(accepted),
                 Err(error) if is_listener_dead(&error) => {
                     let message = format!("a listener is dead: {error}");
                     return Err(io::Error::new(error.kind(), message));
                 }
-                // accept(2) lacks a descriptor even when the queue is empty. Only the first call is
-                // sure to have a connection to make room for. If another waits, the next turn says so.
-                Err(_) if accepted > 0 => break,
+                // accept(2) fails for lack of a descriptor even when the queue is empty. Only the first
+                // call is sure to have a connection to make room for; the next turn reports any other.
+                Err(_) if taken > 0 => break,
                 Err(error) => {
                     self.pause_accepting(&error);
                     self.free_a_descriptor();
@@ -430,7 +425,7 @@ impl<B: IoBackend> EventLoop<B> {
     }
 
     fn accept_one(&mut self, listener: usize) -> io::Result<Option<Accepted<B::Socket>>> {
-        match &self.options.reserve {
+        match &self.intake.reserve {
             ReserveUse::None => self.backend.accept(listener),
             ReserveUse::Respects(reserve) => {
                 reserve.refill()?;
@@ -441,46 +436,37 @@ impl<B: IoBackend> EventLoop<B> {
     }
 
     /// Serves a new connection here, or posts it to a worker that has fewer.
-    fn assign(&mut self, mut arrival: Accepted<B::Socket>) {
-        let stays = self.balancer_handle.is_none()
+    fn assign(&mut self, accepted: Accepted<B::Socket>) {
+        let must_stay = self.intake.balancer.is_none()
             || self.run_state != RunState::Serving
-            || self.is_steered(&arrival);
-        if let Some(BalancerHandle { balancer, index, counted }) = &mut self.balancer_handle {
-            balancer.wake_rescuer();
-            if !stays {
-                let chosen = balancer.claim_least_loaded(*index);
-                if chosen == *index {
-                    *counted += 1;
-                } else if let Err(returned) = balancer.send(chosen, arrival) {
-                    arrival = returned;
-                } else {
-                    return;
-                }
-            }
+            || self.is_steered(&accepted);
+        let kept = match &mut self.intake.balancer {
+            Some(balancer) => balancer.assign(accepted, must_stay),
+            None => Some(accepted),
+        };
+        if let Some(accepted) = kept {
+            self.admit(accepted);
         }
-        self.admit(arrival);
     }
 
-    fn is_steered(&self, arrival: &Accepted<B::Socket>) -> bool {
-        let may_be = match &self.options.addresses[arrival.address].steered {
+    fn is_steered(&self, accepted: &Accepted<B::Socket>) -> bool {
+        let may_be_steered = match &self.intake.addresses[accepted.address].steered {
             steered @ Steered::Remote(_) if steered.is_on() => {
-                arrival.peer.is_some_and(|peer| !arrival.socket.is_from_this_host(peer.ip()))
+                accepted.peer.is_some_and(|peer| !accepted.socket.is_from_this_host(peer.ip()))
             }
             steered => steered.is_on(),
         };
         // A connection that arrives on a CPU without a worker has come here by the kernel's hash.
-        may_be && arrival.socket.arrives_on_this_cpu()
+        may_be_steered && accepted.socket.arrives_on_this_cpu()
     }
 
     /// Takes the connections that others have accepted for this worker, as far as there is room.
     #[inline(never)]
     fn receive_mail(&mut self) {
         while self.has_room()
-            && let Some(balancer_handle) = &mut self.balancer_handle
-            && let Some(arrival) = balancer_handle.balancer.receive(balancer_handle.index)
+            && let Some(accepted) = self.intake.balancer.as_mut().and_then(BalancerHandle::receive)
         {
-            balancer_handle.counted += 1;
-            self.admit(arrival);
+            self.admit(accepted);
         }
     }
 
@@ -489,8 +475,8 @@ impl<B: IoBackend> EventLoop<B> {
         if self.open >= limit {
             self.evict_half_closed();
         }
-        let is_local = self.options.count_local && socket.arrives_on_this_cpu();
-        let info = self.options.addresses[address].describe(&socket, peer);
+        let is_local = self.intake.counts_local && socket.arrives_on_this_cpu();
+        let info = self.intake.addresses[address].describe(&socket, peer);
         let conn = match self.backend.adopt(socket) {
             Ok(conn) => conn,
             Err(error) => return self.pause_accepting(&error),
@@ -501,10 +487,11 @@ impl<B: IoBackend> EventLoop<B> {
         if self.slots.len() <= conn.index() {
             self.slots.resize_with(conn.index() + 1, || None);
         }
-        let served_address = &self.options.addresses[address];
-        let cut_guard = match served_address.address {
-            Some(_) => CutGuard::Off,
-            None => CutGuard::start_peeking(conn, &mut self.backend),
+        let served_address = &self.intake.addresses[address];
+        let cut_guard = if served_address.is_unix() {
+            CutGuard::start_peeking(conn, &mut self.backend)
+        } else {
+            CutGuard::Off
         };
         let slot = Slot::new(conn, info, &served_address.layers, cut_guard, &mut self.resources);
         self.slots[conn.index()] = Some(slot);
@@ -530,8 +517,13 @@ impl<B: IoBackend> EventLoop<B> {
 
     /// Descriptors belong to the whole process, so any worker's half-closed connection will do.
     fn free_a_descriptor(&mut self) {
-        match &self.balancer_handle {
-            Some(it) if self.resources.half_closed.is_empty() => it.balancer.ask_for_descriptor(),
+        match (&self.intake.balancer, &mut self.accepting) {
+            (Some(balancer), Accepting::Paused { has_asked, .. })
+                if self.resources.half_closed.is_empty() =>
+            {
+                *has_asked = true;
+                balancer.request_descriptor();
+            }
             _ => self.evict_half_closed(),
         }
     }
@@ -559,16 +551,11 @@ impl<B: IoBackend> EventLoop<B> {
     /// Brings the balancer and the listeners in line with the worker's connections.
     #[inline]
     fn regulate_accepting(&mut self) {
-        if !self.resources.half_closed.is_empty()
-            && self.balancer_handle.as_ref().is_some_and(|it| it.balancer.take_descriptor_request())
-        {
+        if !self.resources.half_closed.is_empty() && self.end_descriptor_request() {
             self.evict_half_closed();
         }
-        if let Accepting::Paused { awaited_closes, .. } = self.accepting
-            && self
-                .balancer_handle
-                .as_ref()
-                .is_some_and(|it| it.balancer.awaited_closes() != awaited_closes)
+        if matches!(self.accepting, Accepting::Paused { has_asked: true, .. })
+            && !self.intake.balancer.as_ref().is_some_and(BalancerHandle::is_descriptor_wanted)
         {
             self.accepting = Accepting::No;
         }
@@ -580,11 +567,11 @@ impl<B: IoBackend> EventLoop<B> {
         }
     }
 
+    fn end_descriptor_request(&self) -> bool {
+        self.intake.balancer.as_ref().is_some_and(BalancerHandle::end_descriptor_request)
+    }
+
     fn start_accepting(&mut self) {
-        if let Some(balancer_handle) = &self.balancer_handle {
-            // A request that nobody could meet must not cost a connection after the shortage.
-            balancer_handle.balancer.take_descriptor_request();
-        }
         match self.backend.set_accepting(true) {
             Ok(()) => self.accepting = Accepting::Yes,
             Err(error) => self.pause_accepting(&error),
@@ -594,11 +581,8 @@ impl<B: IoBackend> EventLoop<B> {
     #[inline]
     fn publish_load(&mut self) {
         let load = self.load();
-        if let Some(BalancerHandle { balancer, index, counted }) = &mut self.balancer_handle
-            && *counted != load
-        {
-            balancer.add_load(*index, load as i32 - *counted as i32);
-            *counted = load;
+        if let Some(balancer) = &mut self.intake.balancer {
+            balancer.publish_load(load);
         }
     }
 
@@ -613,22 +597,11 @@ impl<B: IoBackend> EventLoop<B> {
         if let Accepting::Paused { .. } = self.accepting {
             self.accepting = Accepting::No;
         }
-        if let ReserveUse::Draws(reserve) = &self.options.reserve {
+        if let ReserveUse::Draws(reserve) = &self.intake.reserve {
             // If it stays short, the next close or accept tries again.
             let _ = reserve.refill();
         }
-        if self.balancer_handle.as_ref().is_some_and(|it| it.balancer.take_awaited_close()) {
-            self.has_close_to_announce = true;
-            self.resources.hurry = true;
-        }
-    }
-
-    #[cold]
-    fn announce_close(&mut self) {
-        self.has_close_to_announce = false;
-        if let Some(balancer_handle) = &self.balancer_handle {
-            balancer_handle.balancer.announce_close();
-        }
+        self.end_descriptor_request();
     }
 
     #[cold]
@@ -641,9 +614,7 @@ impl<B: IoBackend> EventLoop<B> {
             };
             logging::warn!("new connections have to wait, with {} open: {error}{cure}", self.open);
         }
-        let awaited_closes =
-            self.balancer_handle.as_ref().map_or(0, |it| it.balancer.await_close());
-        self.stop_accepting(Accepting::Paused { until: now + ACCEPT_RETRY, awaited_closes });
+        self.stop_accepting(Accepting::Paused { until: now + ACCEPT_RETRY, has_asked: false });
     }
 
     // Memory.
@@ -660,13 +631,13 @@ impl<B: IoBackend> EventLoop<B> {
     #[cold]
     fn relieve_memory(&mut self) {
         let (memory, now) = (&self.resources.service.memory, self.resources.service.now);
-        let (at, margin) = (now + PATIENCE, memory.margin());
+        let (at, margin) = (now + SHEDDING_DELAY, memory.margin());
         let due = self.shedding.get_or_insert(Shedding { at, at_excess: margin });
         if now < due.at && memory.excess() <= due.at_excess {
             return;
         }
         self.shed();
-        // What is left is not the connections' to free. Do not search them again at each event.
+        // No close can free what is left, so the next search waits until the excess has grown.
         let excess = self.resources.service.memory.excess();
         self.shedding = (excess > 0).then_some(Shedding { at, at_excess: excess + margin });
     }
@@ -697,9 +668,14 @@ impl<B: IoBackend> EventLoop<B> {
     }
 }
 
-/// What a runtime needs in order to run the loop as one of its tasks.
+/// What a runtime needs in order to share the thread with the loop.
 #[cfg(feature = "tokio")]
 impl<B: IoBackend> EventLoop<B> {
+    /// A waker that makes the loop turn.
+    pub(crate) fn waker(&self) -> std::task::Waker {
+        self.control.waker()
+    }
+
     pub(crate) fn service(&mut self) -> &mut crate::service::Service {
         &mut self.resources.service
     }

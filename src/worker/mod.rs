@@ -8,7 +8,9 @@ mod control;
 mod cut_guard;
 mod delivery;
 mod event_loop;
+mod grace;
 mod half_closed;
+mod holding;
 mod orphans;
 mod release;
 mod rescuer;
@@ -23,7 +25,7 @@ pub(crate) use balancer::{Balancer, BalancerHandle};
 pub(crate) use control::{Control, Order};
 #[cfg(all(test, feature = "tokio"))]
 pub(crate) use event_loop::ACCEPT_RETRY;
-pub(crate) use event_loop::{EventLoop, Options};
+pub(crate) use event_loop::{EventLoop, Intake};
 pub(crate) use rescuer::{Rescue, Rescuer, Watched};
 pub(crate) use reserve::{Reserve, ReserveUse};
 pub(crate) use resources::Resources;

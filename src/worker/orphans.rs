@@ -1,7 +1,7 @@
 //! Handlers that run to their end although their connection's socket has gone.
 //!
 //! A client that closes looks like one that half-closes and still wants its answer. So its handler
-//! is not dropped, and it must not be later, just because the socket was needed or found dead.
+//! is not dropped then. Nor is it dropped later, when the socket is evicted or found dead.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,12 +14,18 @@ use crate::service::ConnContext;
 use crate::sys::Time;
 
 pub(super) struct Orphan {
-    /// The id that it had, under which it is still woken.
-    pub(super) id: ConnId,
-    pub(super) connection: Connection,
-    pub(super) info: ConnectionInfo,
-    /// Its entry in the timers.
-    pub(super) timer: Time,
+    /// The id of the closed connection, under which the handler still wakes the worker.
+    id: ConnId,
+    connection: Connection,
+    info: ConnectionInfo,
+    /// The orphan's entry in the timers.
+    timer: Time,
+}
+
+impl Orphan {
+    pub(super) fn new(id: ConnId, connection: Connection, info: ConnectionInfo) -> Self {
+        Self { id, connection, info, timer: Time::NEVER }
+    }
 }
 
 #[derive(Default)]
@@ -35,7 +41,7 @@ impl Orphans {
         self.by_age.is_empty()
     }
 
-    /// Returns whether the oldest had to be dropped. There are as many as there may be connections.
+    /// Returns whether the oldest orphan had to be dropped: `max_connections` bounds their number too.
     pub(super) fn adopt(&mut self, orphan: Orphan, resources: &mut Resources) -> bool {
         let is_full = self.by_age.len() >= resources.service.limits.max_connections;
         if is_full {

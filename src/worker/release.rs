@@ -8,25 +8,31 @@ use std::time::Duration;
 use super::resources::Resources;
 use crate::sys::{self, Time};
 
-/// Freeing less than this in an interval is quiet.
+/// An interval in which less than this was freed counts as quiet.
 const WORTH_RELEASING: usize = 4 << 20;
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// A load that needs this much less than at its peak has subsided.
 const SUBSIDED_BY: usize = 8 << 20;
-/// So many idle connections may take as much, although the account does not count them.
+/// This many idle connections may take [`SUBSIDED_BY`] bytes, which the account does not count.
 const MANY_CONNECTIONS: usize = 512;
 
 #[derive(Default)]
 pub(super) struct MemoryRelease {
     /// The end of the interval, once much has been freed.
-    pub(super) next_look: Option<Time>,
+    next_look: Option<Time>,
     /// The most that was held since the last release.
     peak: usize,
     most_open: usize,
 }
 
 impl MemoryRelease {
+    /// When [`on_timer`](Self::on_timer) is due.
+    #[inline]
+    pub(super) fn deadline(&self) -> Time {
+        self.next_look.unwrap_or(Time::NEVER)
+    }
+
     /// Starts an interval if much has been freed.
     #[inline]
     pub(super) fn watch(&mut self, resources: &mut Resources, now: Time) {
@@ -58,7 +64,7 @@ impl MemoryRelease {
         self.next_look = (!is_quiet).then(|| now + INTERVAL);
     }
 
-    /// Whether much memory has been freed since this last said so.
+    /// Whether much memory has been freed since the last call that returned true.
     #[inline]
     fn take_freed(&mut self, Resources { pool, service, .. }: &mut Resources) -> bool {
         let is_much = pool.freed.max(service.memory.fall()) >= WORTH_RELEASING;

@@ -8,21 +8,21 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use socket2::Socket;
 
 use super::balancer::Balancer;
+use super::control::Control;
 use super::reserve::Reserve;
 use super::served_address::Steered;
 use crate::backend::{Accepted, ListenSocket};
-use crate::metrics::Counters;
-use crate::sys::{EventFd, queues};
+use crate::sys::{EventFd, Time, queues};
 
 const TICK: Duration = Duration::from_millis(10);
-/// A worker that has been woken, and has not turned for this long, is blocked.
+/// A worker that has not answered a ping for this long is blocked.
 const BLOCKED_AFTER: Duration = Duration::from_millis(40);
-/// What is taken from one listener in one tick.
+/// The most connections that are taken from one listener in one tick.
 const MOST_ACCEPTS: usize = 1024;
 
 /// A listener that the rescuer watches.
@@ -40,12 +40,11 @@ pub(crate) struct Rescue {
     /// What the balancer wakes the rescuer with.
     pub(crate) event_fd: Arc<EventFd>,
     pub(crate) listeners: Vec<Watched>,
-    /// Each worker's.
-    pub(crate) counters: Vec<Arc<Counters>>,
+    pub(crate) workers: Vec<Arc<Control>>,
     pub(crate) reserve: Option<Arc<Reserve>>,
 }
 
-/// Dropping it ends the thread, which has then let go of the listeners.
+/// Dropping this ends the thread, and waits until the thread has let go of the listeners.
 pub(crate) struct Rescuer {
     /// Hanging up stops the thread.
     running: Option<Sender<()>>,
@@ -73,32 +72,17 @@ impl Drop for Rescuer {
     }
 }
 
-/// What the rescuer knows of a worker. `turns` is its count of turns when it was woken.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Liveness {
-    Turning,
-    Woken { turns: u64, at: Instant },
-    Blocked { turns: u64 },
-}
-
 impl Rescue {
     fn run(&self, stop: &Receiver<()>) {
-        let mut fds: Vec<_> = self.listeners.iter().map(|it| it.listener.socket.as_fd()).collect();
+        let mut fds: Vec<_> =
+            self.listeners.iter().map(|watched| watched.listener.socket.as_fd()).collect();
         fds.push(self.event_fd.as_fd());
         let listeners = &fds[..self.listeners.len()];
-        let mut workers = vec![Liveness::Turning; self.counters.len()];
         let mut was_readable = vec![false; listeners.len()];
         loop {
             let is_readable = queues::readable(listeners, false);
             let is_any_waiting = is_readable.contains(&true) || self.has_mail();
-            for (worker, liveness) in workers.iter_mut().enumerate() {
-                *liveness = self.check(worker, *liveness, is_any_waiting);
-            }
-            for (worker, liveness) in workers.iter().enumerate() {
-                if matches!(liveness, Liveness::Blocked { .. }) {
-                    self.empty_mailbox(worker);
-                }
-            }
+            let is_any_pinged = self.relieve_blocked_workers(is_any_waiting);
             for (index, watched) in self.listeners.iter().enumerate() {
                 // A queue also stays full if its worker is at the limit, or if the wake-up went
                 // to a predecessor that is stuck.
@@ -112,14 +96,14 @@ impl Rescue {
             if stop.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout) {
                 return;
             }
-            if !is_any_waiting && workers.iter().all(|liveness| *liveness == Liveness::Turning) {
+            if !is_any_waiting && !is_any_pinged {
                 self.sleep(&fds);
             }
         }
     }
 
-    /// Returns when a connection waits, or when a worker has accepted one. Without the second,
-    /// each connection would wake this thread inside the kernel, only for it to find nothing.
+    /// Returns when a connection waits, or when a worker has accepted one. The workers'
+    /// wake-up keeps this thread ticking under load, and so out of the listeners' wait queues.
     fn sleep(&self, fds: &[BorrowedFd<'_>]) {
         self.balancer.note_rescuer_sleeps();
         if !self.has_mail() {
@@ -128,61 +112,63 @@ impl Rescue {
         }
     }
 
-    fn check(&self, worker: usize, before: Liveness, is_any_waiting: bool) -> Liveness {
-        let latest = self.counters[worker].turns.get();
-        match before {
-            Liveness::Turning if is_any_waiting => {
-                self.balancer.wake(worker);
-                Liveness::Woken { turns: latest, at: Instant::now() }
+    /// Marks the workers that are blocked, and moves their mail to the others. Returns whether any
+    /// worker has a ping to answer.
+    fn relieve_blocked_workers(&self, is_any_waiting: bool) -> bool {
+        let now = Time::now();
+        let mut is_any_pinged = false;
+        for (worker, control) in self.workers.iter().enumerate() {
+            let pinged_at = control.unanswered_since();
+            self.balancer
+                .set_blocked(worker, pinged_at.is_some_and(|at| now >= at + BLOCKED_AFTER));
+            is_any_pinged |= pinged_at.is_some();
+            if is_any_waiting {
+                control.ping(now);
             }
-            Liveness::Woken { turns, .. } | Liveness::Blocked { turns } if turns != latest => {
-                self.balancer.set_blocked(worker, false);
-                self.check(worker, Liveness::Turning, is_any_waiting)
-            }
-            Liveness::Woken { turns, at } if at.elapsed() >= BLOCKED_AFTER => {
-                self.balancer.set_blocked(worker, true);
-                Liveness::Blocked { turns }
-            }
-            unchanged => unchanged,
         }
+        for worker in (0..self.workers.len()).filter(|&worker| self.balancer.is_blocked(worker)) {
+            self.empty_mailbox(worker);
+        }
+        is_any_pinged
     }
 
     fn has_mail(&self) -> bool {
-        (0..self.counters.len()).any(|worker| self.balancer.has_mail(worker))
+        (0..self.workers.len()).any(|worker| self.balancer.has_mail(worker))
     }
 
     fn has_room(&self) -> bool {
-        (0..self.counters.len()).any(|worker| self.balancer.has_room(worker))
+        (0..self.workers.len()).any(|worker| self.balancer.has_room(worker))
     }
 
     fn empty_mailbox(&self, blocked: usize) {
         while self.has_room()
-            && let Some(arrival) = self.balancer.receive(blocked)
+            && let Some(accepted) = self.balancer.receive(blocked)
         {
             self.balancer.add_load(blocked, -1);
-            self.deliver(self.balancer.claim_least_loaded(blocked), arrival);
+            self.deliver(self.balancer.claim_least_loaded(blocked), accepted);
         }
     }
 
     fn empty_listener(&self, Watched { listener, owner, steered }: &Watched) {
         for _ in 0..MOST_ACCEPTS {
-            let has_descriptors = self.reserve.as_ref().is_none_or(|it| it.refill().is_ok());
+            let has_descriptors =
+                self.reserve.as_ref().is_none_or(|reserve| reserve.refill().is_ok());
             if !has_descriptors || !self.has_room() {
                 return;
             }
             // The workers report what is wrong with a listener.
-            let Ok(Some(arrival)) = listener.accept() else { return };
+            let Ok(Some(accepted)) = listener.accept() else { return };
             if steered.is_on() && self.balancer.has_room(*owner) {
                 self.balancer.add_load(*owner, 1);
-                self.deliver(*owner, arrival);
+                self.deliver(*owner, accepted);
             } else {
-                self.deliver(self.balancer.claim_least_loaded(*owner), arrival);
+                self.deliver(self.balancer.claim_least_loaded(*owner), accepted);
             }
         }
     }
 
-    fn deliver(&self, worker: usize, arrival: Accepted) {
-        let sent = self.balancer.send(worker, arrival);
+    fn deliver(&self, worker: usize, accepted: Accepted) {
+        let sent = self.balancer.send(worker, accepted);
         debug_assert!(sent.is_ok(), "the rescuer ends before any worker drains");
     }
 }

@@ -42,7 +42,7 @@ impl Reserve {
         Ok(())
     }
 
-    /// Calls `open`, and again with one more descriptor free for as long as it lacks one.
+    /// Calls `open`. While that fails for lack of a descriptor, it releases a spare and calls it again.
     pub(super) fn lend_to_admin<T>(&self, open: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         self.lend(FOR_A_HANDOVER, open)
     }
@@ -85,13 +85,12 @@ fn lacks_descriptor<T>(result: &io::Result<T>) -> bool {
 }
 
 /// What a worker may do with the process's [`Reserve`].
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) enum ReserveUse {
-    /// There is none.
-    #[default]
+    /// The process has no reserve.
     None,
-    /// It accepts only while the reserve is full.
+    /// The worker accepts only while the reserve is full.
     Respects(Arc<Reserve>),
-    /// It accepts from the reserve when no other descriptor is left.
+    /// The worker accepts from the reserve when no other descriptor is left.
     Draws(Arc<Reserve>),
 }

@@ -1,4 +1,4 @@
-//! All of a worker that its connections use.
+//! The parts of a worker that its connections use, apart from the backend.
 
 use super::half_closed::HalfClosed;
 use super::timers::Timers;
@@ -15,7 +15,7 @@ pub(crate) struct Resources {
     /// Connections that have more to do in the next turn.
     pub(super) deferred: Vec<u64>,
     /// Something waits for a send that will finish without a wake-up, so the next turn must not sleep.
-    pub(super) hurry: bool,
+    pub(super) must_not_sleep: bool,
     /// What TLS has decrypted, for the length of one call.
     pub(super) plain_input: Vec<u8>,
     /// What a look at a Unix socket has shown, for the length of one call.
@@ -31,7 +31,7 @@ impl Resources {
             pool: Pool::default(),
             half_closed: HalfClosed::default(),
             deferred: Vec::new(),
-            hurry: false,
+            must_not_sleep: false,
             plain_input: Vec::new(),
             peeked_input: Vec::new(),
         }

@@ -8,18 +8,31 @@ use crate::backend::NewSocket;
 use crate::message::{ConnectionDetails, ConnectionInfo, TrustedProxies};
 use crate::transport::Layers;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct ServedAddress {
     pub(crate) layers: Layers,
     pub(crate) steered: Steered,
     /// What the listeners are bound to, unless they are Unix sockets.
-    pub(crate) address: Option<SocketAddr>,
-    pub(crate) proxies: Option<Arc<TrustedProxies>>,
+    address: Option<SocketAddr>,
+    proxies: Option<Arc<TrustedProxies>>,
     /// The details of this worker's last connection here, which the next can usually share.
-    pub(crate) last_details: Option<Arc<ConnectionDetails>>,
+    last_details: Option<Arc<ConnectionDetails>>,
 }
 
 impl ServedAddress {
+    pub(crate) fn new(
+        address: Option<SocketAddr>,
+        layers: Layers,
+        steered: Steered,
+        proxies: Option<Arc<TrustedProxies>>,
+    ) -> Self {
+        Self { layers, steered, address, proxies, last_details: None }
+    }
+
+    pub(super) fn is_unix(&self) -> bool {
+        self.address.is_none()
+    }
+
     /// Describes a new connection. The kernel is asked only for what the address does not say.
     pub(super) fn describe(
         &mut self,

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use super::cut_guard::{CutGuard, PEEK_SIZE, Peeked};
 use super::delivery::Delivery;
+use super::grace::Grace;
+use super::holding::{Holding, NEGLIGIBLE, Rank};
 use super::orphans::Orphan;
 use super::resources::Resources;
 use crate::backend::{ConnId, IoBackend, LARGE_SEND};
-use crate::buffer::{Output, Reservation};
+use crate::buffer::Output;
 use crate::config::Limits;
 use crate::logging;
 use crate::message::ConnectionInfo;
@@ -17,41 +19,7 @@ use crate::service::{ConnContext, Service};
 use crate::sys::Time;
 use crate::transport::{Layers, Transport};
 
-/// A worker that comes late to a deadline has been stopped or blocked, and the peer may have been
-/// waiting for it. The peer gets as long again to react, up to this.
-const LONGEST_GRACE: Duration = Duration::from_secs(1);
-
-/// How often a deadline waits for input that has come meanwhile. A TLS handshake and its first
-/// request take three flights, and a peer that floods must not put it off for ever.
-const MOST_EXTENSIONS: u8 = 3;
-
 const LONGEST_PROBE_INTERVAL: Duration = Duration::from_secs(30);
-
-/// A connection that holds no more than this is never shed. Moving less is standing still.
-const NEGLIGIBLE: usize = 16 * 1024;
-
-/// Any peer takes some output at first, until its buffers are full. One that still does so after
-/// this long is reading.
-const BUFFERS_FILL_WITHIN: Duration = Duration::from_millis(250);
-/// A reader that has stood still for this long is no longer taken for one.
-const READER_PAUSES_FOR: Duration = Duration::from_secs(5);
-/// How long the peer that has the largest reply may stand still before it has shown that it reads.
-const TRIAL: Duration = Duration::from_secs(1);
-
-/// The connection with the greatest rank is shed first.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rank {
-    peer: PeerKind,
-    byte_milliseconds: u128,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum PeerKind {
-    Reading,
-    /// It has only just got the reply that is exempt from the bound, and may turn out to read.
-    OnTrial,
-    Stuck,
-}
 
 #[derive(Debug, PartialEq, Eq)]
 enum SlotState {
@@ -95,15 +63,6 @@ enum CloseCause {
     Shutdown,
 }
 
-/// A deadline that has passed, and is not judged until the input that was waiting has been read.
-struct Grace {
-    deadline: Time,
-    /// The connection's count of received bytes, once that input is read.
-    received: u64,
-    ends: Time,
-    count: u8,
-}
-
 /// How a connection that waits for a handler finds out that its peer has gone.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Probing {
@@ -113,16 +72,9 @@ enum Probing {
     On,
 }
 
-/// The record of a connection that holds more than a little, or whose output waits for its peer.
-struct Holding {
-    buffers: Reservation,
-    since: Time,
-    /// The bytes received and written, and the time, when the connection had last moved.
-    moved: u64,
-    moved_at: Time,
-}
-
-/// Every idle connection pays for each field, so what few of them need is in a box.
+/// A socket with its transport, its protocol, its output and its timer.
+///
+/// Every idle connection pays for each field, so what few connections need is in a box.
 pub(super) struct Slot {
     id: ConnId,
     connection: Connection,
@@ -137,7 +89,7 @@ pub(super) struct Slot {
     received: u64,
     /// This connection's entry in the timers.
     timer: Time,
-    grace: Option<Box<Grace>>,
+    grace: Grace,
     probing: Probing,
     /// When `probing` has its next step.
     probe_at: Time,
@@ -149,7 +101,7 @@ pub(super) struct Slot {
     /// The kernel has been told to queue little output.
     is_paced: bool,
     /// The connection is in [`Resources::deferred`].
-    queued: bool,
+    is_deferred: bool,
     reading: bool,
     /// The socket's input has ended. Under TLS, the connection's may end before that.
     has_read_fin: bool,
@@ -182,14 +134,14 @@ impl Slot {
             delivery: Delivery::new(),
             received: 0,
             timer: Time::NEVER,
-            grace: None,
+            grace: Grace::default(),
             probing: Probing::Off,
             probe_at: Time::NEVER,
             cut_guard,
             stalled: false,
             blocked: false,
             is_paced: false,
-            queued: false,
+            is_deferred: false,
             reading: true,
             has_read_fin: false,
         };
@@ -220,7 +172,7 @@ impl Slot {
         matches!(self.state, SlotState::Closed(_))
     }
 
-    /// Gives back what a closed connection holds. Returns what is to outlive it, if anything.
+    /// Gives back what a closed connection holds. Returns an orphan if a handler is to run on.
     pub(super) fn release(mut self, resources: &mut Resources) -> Option<Orphan> {
         resources.timers.set(self.id, &mut self.timer, Time::NEVER);
         resources.half_closed.remove(self.id);
@@ -231,7 +183,7 @@ impl Slot {
             matches!(state, SlotState::Closed(CloseCause::Departed | CloseCause::Evicted));
         (has_left && connection.has_handler_to_finish()).then(|| {
             connection.end_input();
-            Orphan { id, connection, info, timer: Time::NEVER }
+            Orphan::new(id, connection, info)
         })
     }
 
@@ -310,7 +262,7 @@ impl Slot {
 
     /// Has [`on_due`](Self::on_due) called in the next turn.
     fn defer(&mut self, resources: &mut Resources) {
-        if !std::mem::replace(&mut self.queued, true) {
+        if !std::mem::replace(&mut self.is_deferred, true) {
             resources.deferred.push(self.id.token());
         }
     }
@@ -322,7 +274,7 @@ impl Slot {
             SlotState::Lingering(linger) => {
                 linger.pause_ends = service.now + service.limits.linger_timeout;
             }
-            // The peer has not stopped after all.
+            // The peer is still sending, so a close now would draw a reset.
             SlotState::Finishing(ending @ (Ending::Requested | Ending::Close)) => {
                 *ending = Ending::Linger;
             }
@@ -399,13 +351,13 @@ impl Slot {
     fn note_progress(&mut self, backend: &impl IoBackend, resources: &mut Resources) {
         let service = &resources.service;
         self.delivery.sample(self.unacknowledged(backend));
-        // Not the turn's clock: the time that it took to make a large reply is not the peer's.
+        // Reads the clock anew: the time that a large reply took to make must not count against the peer.
         self.delivery.restart_watch(backend.now(), service.limits.write_timeout);
         self.connection.note_peer_is_reading(service);
     }
 
     pub(super) fn on_due(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
-        let was_deferred = std::mem::take(&mut self.queued);
+        let was_deferred = std::mem::take(&mut self.is_deferred);
         self.proceed(backend, resources);
         if self.cut_guard.is_peeking() && !self.is_closed() {
             self.guard_against_cut(backend);
@@ -533,7 +485,7 @@ impl Slot {
                 transport.close(&mut self.out);
                 self.delivery.note_output(Written::Control, self.out.len() - start);
             }
-            // A TLS client has its own last word to send, whatever it has said in HTTP.
+            // A TLS client still sends `close_notify`, whatever it has said in HTTP.
             let ending = if ending == Ending::Requested { Ending::Close } else { ending };
             self.state = SlotState::Finishing(ending);
         }
@@ -582,7 +534,7 @@ impl Slot {
             _ if self.delivery.sending() > 0 => {
                 // A half-closed connection gives way to new ones only once its send is finished.
                 let is_awaited = self.is_waiting_for_send() || self.connection.has_input_ended();
-                resources.hurry |= !self.stalled && is_awaited;
+                resources.must_not_sleep |= !self.stalled && is_awaited;
             }
             SlotState::Handshaking { .. } | SlotState::Serving if self.blocked => {
                 self.defer(resources);
@@ -600,7 +552,7 @@ impl Slot {
             self.is_paced = true;
             backend.limit_untransmitted(self.id);
         }
-        // Input can make output below HTTP too, so a peer that reads nothing is not read either.
+        // Even TLS records can draw answers, so reading stops while the peer takes no output.
         let is_jammed = self.stalled && self.out.len() > resources.service.limits.max_unsent;
         let reading =
             !self.is_serving() || self.connection.wants_input(&resources.service) && !is_jammed;
@@ -634,14 +586,9 @@ impl Slot {
         }
     }
 
-    /// When the deadline may be judged. It is never while input has yet to be read for it.
+    /// When the deadline takes effect, which a grace may put off.
     fn expires_at(&self) -> Time {
-        let deadline = self.deadline();
-        match self.grace.as_deref().filter(|grace| grace.deadline == deadline) {
-            Some(grace) if self.reading && self.received < grace.received => Time::NEVER,
-            Some(grace) => grace.ends,
-            None => deadline,
-        }
+        self.grace.expiry(self.deadline(), self.reading.then_some(self.received))
     }
 
     fn next_probe(&self) -> Time {
@@ -678,25 +625,10 @@ impl Slot {
     }
 
     /// Returns whether the deadline, which has passed, has to wait.
-    ///
-    /// It always waits for one turn, since a backend may hold input that has left the socket.
     fn grant_grace(&mut self, backend: &impl IoBackend, now: Time) -> bool {
-        let deadline = self.deadline();
-        let earlier = self.grace.as_deref().filter(|grace| grace.deadline == deadline);
         let unread = if self.reading { backend.unread(self.id) } else { 0 };
-        let waiting = unread.saturating_sub(self.cut_guard.held_len());
-        let (count, due) = match earlier {
-            None => (1, deadline),
-            Some(it) if waiting > 0 && it.count < MOST_EXTENSIONS => (it.count + 1, it.ends),
-            Some(_) => return false,
-        };
-        self.grace = Some(Box::new(Grace {
-            deadline,
-            received: self.received + waiting as u64,
-            ends: now + now.since(due).min(LONGEST_GRACE),
-            count,
-        }));
-        true
+        let queued = unread.saturating_sub(self.cut_guard.held_len());
+        self.grace.grant(self.deadline(), self.received, queued, now)
     }
 
     fn expire(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
@@ -715,14 +647,14 @@ impl Slot {
             let unacknowledged = self.unacknowledged(backend);
             let has_moved = self.delivery.sample(unacknowledged);
             if self.is_reply_outstanding(unacknowledged) && has_moved {
-                // The peer may only seem silent because it is still reading. If the deadline is
-                // of another kind, it stays, and is judged in the next turn.
+                // The peer may only seem silent because it is still reading. A deadline that is not
+                // about silence stays as it is, and takes effect in the next turn.
                 self.delivery.restart_watch(service.now, service.limits.write_timeout);
                 self.connection.note_peer_is_reading(service);
                 return self.proceed(backend, resources);
             }
         }
-        self.grace = None;
+        self.grace = Grace::default();
         if !self.reading {
             self.connection.note_input_is_waiting(service);
         }
@@ -759,7 +691,7 @@ impl Slot {
     fn watch_for_departure(&mut self, resources: &mut Resources) {
         let service = &resources.service;
         self.plan_probes(service);
-        // Output that is on its way shows by itself whether the peer is there.
+        // A connection with output on its way is not evicted: that output shows whether the peer is there.
         let gives_way = self.connection.has_input_ended()
             && self.has_request_under_way()
             && self.delivery.sending() == 0
@@ -799,6 +731,10 @@ impl Slot {
     }
 
     // Closing.
+    //
+    // Input that reaches a closed socket draws a reset, and a reset drops all the output that the
+    // kernel still holds. So the socket stays open until the peer has acknowledged its replies. A
+    // mere goodbye behind them, such as `close_notify` or GOAWAY, gets the linger timeout.
 
     /// The socket has taken the last of the output.
     fn finish(&mut self, ending: Ending, backend: &mut impl IoBackend, resources: &mut Resources) {
@@ -935,18 +871,12 @@ impl Slot {
             self.holding = None;
             return;
         }
-        let (now, moved) = (service.now, self.received + self.delivery.written());
-        let holding = self.holding.get_or_insert_with(|| {
-            let buffers = Reservation::for_output(0, &service.memory);
-            Box::new(Holding { buffers, since: now, moved, moved_at: now })
-        });
-        if moved - holding.moved >= NEGLIGIBLE as u64 {
-            holding.moved = moved;
-            holding.moved_at = now;
-        }
+        let transferred = self.received + self.delivery.written();
         let sending = if is_waiting { self.delivery.sending_buffered() } else { 0 };
-        let unsealed = self.transport.as_ref().map_or(0, |it| it.plain_output.buffer.len());
-        holding.buffers.set(sending + self.out.buffer.len() + unsealed);
+        let unencrypted =
+            self.transport.as_ref().map_or(0, |transport| transport.plain_output.buffer.len());
+        let holding = self.holding.get_or_insert_with(|| Holding::new(transferred, service));
+        holding.update(transferred, sending + self.out.buffer.len() + unencrypted, service.now);
     }
 
     fn held_bytes(&self) -> usize {
@@ -956,26 +886,11 @@ impl Slot {
 
     /// Returns `None` if the connection is not to be shed.
     pub(super) fn rank(&self, service: &Service) -> Option<Rank> {
-        let holding = self.holding.as_ref()?;
-        let held = self.held_bytes();
-        let moved_at = holding.moved_at.max(self.delivery.moved_at().unwrap_or(Time::ZERO));
-        let still_for = service.now.max(moved_at).since(moved_at);
-        let has_read = moved_at >= holding.since + BUFFERS_FILL_WITHIN;
-        let peer = if has_read && still_for < READER_PAUSES_FOR {
-            PeerKind::Reading
-        } else if still_for < TRIAL && service.memory.covers_largest_reply(held) {
-            PeerKind::OnTrial
-        } else {
-            PeerKind::Stuck
-        };
-        // Beyond a point, size must not outweigh movement: a reader may get a reply of any size.
-        let weight = held.min(service.memory.margin().max(NEGLIGIBLE)) as u128;
-        let byte_milliseconds = weight * (still_for.as_millis() + 1);
-        (held > NEGLIGIBLE).then_some(Rank { peer, byte_milliseconds })
+        self.holding.as_ref()?.rank(self.held_bytes(), self.delivery.moved_at(), service)
     }
 }
 
-/// A peer that has gone is found within two of these, and so within the idle timeout.
+/// A peer that has gone is found within two intervals, and so within the idle timeout.
 fn probe_interval(limits: &Limits) -> Duration {
     (limits.idle_timeout / 2).min(LONGEST_PROBE_INTERVAL)
 }

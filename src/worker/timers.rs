@@ -1,7 +1,7 @@
 //! When each connection is next looked at.
 //!
-//! A request only moves a deadline in its connection. The entry here may be earlier than that,
-//! never later: when it comes due too soon, the connection enters itself again.
+//! A request only moves a deadline in its connection. The entry here may be earlier than that
+//! deadline, but never later. A connection whose entry comes due too soon sets a new one.
 
 use std::collections::BTreeSet;
 

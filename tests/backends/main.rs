@@ -8,5 +8,7 @@ mod cuts;
 mod departures;
 mod draining;
 mod flow;
+#[cfg(feature = "tokio")]
+mod inline_tokio;
 mod rescue;
 mod workers;

@@ -15,7 +15,9 @@ use libc::{EPOLLERR, EPOLLET, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP}
 use socket2::Socket;
 
 use self::round::Round;
-use super::interface::{BusyPoll, IoBackend, IoEvent, LARGE_SEND, Setup, reset_on_close};
+use super::interface::{
+    BusyPoll, IoBackend, IoEvent, KernelBackend, LARGE_SEND, Setup, reset_on_close,
+};
 use super::listeners::{Accepted, Listeners};
 use super::table::{ConnId, Table};
 use super::write::{StalledSend, write_last, write_or_stall};
@@ -82,10 +84,6 @@ impl EpollBackend {
         })
     }
 
-    pub(crate) fn busy_poll(&self, settings: BusyPoll) -> io::Result<()> {
-        self.epoll.busy_poll(settings.micros, settings.budget, settings.prefer)
-    }
-
     fn has_work(&self) -> bool {
         !self.unread.is_empty() || !self.deferred.is_empty() || self.listeners.has_leftovers()
     }
@@ -146,7 +144,9 @@ impl EpollBackend {
     }
 
     fn queue_if_unread(&mut self, conn: ConnId) {
-        if let Some(state) = self.conns.get_mut(conn).filter(|it| it.wants_read() && !it.queued) {
+        if let Some(state) =
+            self.conns.get_mut(conn).filter(|state| state.wants_read() && !state.queued)
+        {
             state.queued = true;
             self.unread.push_back(conn);
         }
@@ -187,7 +187,7 @@ impl EpollBackend {
             match event {
                 // The send may have finished in this very batch.
                 IoEvent::Stalled(conn)
-                    if self.conns.get(conn).is_none_or(|it| it.stalled.is_none()) => {}
+                    if self.conns.get(conn).is_none_or(|state| state.stalled.is_none()) => {}
                 IoEvent::Failed(conn)
                 | IoEvent::Truncated(conn)
                 | IoEvent::Readable { conn, .. }
@@ -231,7 +231,6 @@ impl IoBackend for EpollBackend {
         self.epoll.wait(&mut self.ready, timeout)
     }
 
-    #[cfg(feature = "tokio")]
     fn flush(&mut self) -> io::Result<bool> {
         // A listener with connections left in its queue stays ready, and makes no new edge that
         // would wake the runtime.
@@ -376,6 +375,12 @@ impl IoBackend for EpollBackend {
 
     fn socket(&self, conn: ConnId) -> Option<&Socket> {
         Some(&self.conns.get(conn)?.socket)
+    }
+}
+
+impl KernelBackend for EpollBackend {
+    fn busy_poll(&self, settings: BusyPoll) -> io::Result<()> {
+        self.epoll.busy_poll(settings.micros, settings.budget, settings.prefer)
     }
 }
 

@@ -24,7 +24,9 @@ use socket2::Socket;
 use self::buffers::Buffers;
 use self::registration::Registration;
 use self::ring::{Completion, Op, Ring};
-use super::interface::{BusyPoll, IoBackend, IoEvent, LARGE_SEND, Setup, reset_on_close};
+use super::interface::{
+    BusyPoll, IoBackend, IoEvent, KernelBackend, LARGE_SEND, Setup, reset_on_close,
+};
 use super::listeners::{Accepted, Listeners};
 use super::table::{ConnId, Table};
 use super::write::{StalledSend, write_last, write_or_stall};
@@ -150,10 +152,6 @@ impl UringBackend {
     pub(crate) fn new(setup: &Setup) -> Result<Self, String> {
         RingState::new(setup).map(ManuallyDrop::new).map(Self).map_err(|error| explain(&error))
     }
-
-    pub(crate) fn busy_poll(&self, settings: BusyPoll) -> io::Result<()> {
-        self.0.ring.busy_poll(settings)
-    }
 }
 
 /// Tries whether this process can use io_uring. The kernel's version cannot tell, because features
@@ -266,7 +264,8 @@ impl RingState {
     }
 
     fn release_if_unused(&mut self, conn: ConnId) {
-        let is_unused = |it: &SocketState| it.recv.is_none() && !it.quick_send && !it.watching;
+        let is_unused =
+            |state: &SocketState| state.recv.is_none() && !state.quick_send && !state.watching;
         if self.conns.get(conn).is_some_and(is_unused) {
             self.conns.remove(conn);
         }
@@ -303,10 +302,11 @@ impl RingState {
 
     fn next_queued(&mut self) -> Option<IoEvent> {
         while let Some(event) = self.deferred.pop() {
-            let open = |conn| self.conns.get(conn).filter(|it| it.socket.is_some());
+            let open = |conn| self.conns.get(conn).filter(|state| state.socket.is_some());
             match event {
                 // The send may have finished in this very batch.
-                IoEvent::Stalled(conn) if open(conn).is_none_or(|it| it.stalled.is_none()) => {}
+                IoEvent::Stalled(conn)
+                    if open(conn).is_none_or(|state| state.stalled.is_none()) => {}
                 IoEvent::Failed(conn)
                 | IoEvent::Truncated(conn)
                 | IoEvent::Readable { conn, .. }
@@ -399,10 +399,11 @@ impl RingState {
     #[inline(always)]
     fn next_usual_recv(&mut self) -> Option<ConnId> {
         let completion =
-            self.batch.get(self.cursor).filter(|it| it.op == Op::Recv && !it.is_last())?;
+            self.batch.get(self.cursor).filter(|next| next.op == Op::Recv && !next.is_last())?;
         let len =
             Some(completion.result as usize).filter(|&len| len < self.buffers[SMALL].size())?;
-        let (conn, _) = self.conns.at(completion.index).filter(|(_, it)| it.socket.is_some())?;
+        let (conn, _) =
+            self.conns.at(completion.index).filter(|(_, state)| state.socket.is_some())?;
         self.lent =
             Some(LentBuffer { group: SMALL, id: cqueue::buffer_select(completion.flags)?, len });
         self.cursor += 1;
@@ -631,6 +632,12 @@ impl RingState {
     }
 }
 
+impl KernelBackend for UringBackend {
+    fn busy_poll(&self, settings: BusyPoll) -> io::Result<()> {
+        self.0.ring.busy_poll(settings)
+    }
+}
+
 impl IoBackend for UringBackend {
     type Socket = Socket;
 
@@ -649,7 +656,6 @@ impl IoBackend for UringBackend {
         Ok(())
     }
 
-    #[cfg(feature = "tokio")]
     fn flush(&mut self) -> io::Result<bool> {
         let has_work = self.0.prepare();
         Ok(self.0.ring.flush()? || has_work)

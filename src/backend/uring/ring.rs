@@ -192,7 +192,6 @@ impl Ring {
     }
 
     /// Submits all that is queued, and returns whether there are completions to take.
-    #[cfg(feature = "tokio")]
     pub(super) fn flush(&mut self) -> io::Result<bool> {
         if self.needs_enter() {
             self.enter(Some(Duration::ZERO))?;

@@ -26,8 +26,8 @@ const EXIT_GRACE: Duration = Duration::from_secs(1);
 
 /// What a server needs in order to upgrade.
 pub(crate) struct HandoverSetup {
-    pub(crate) program: PathBuf,
-    pub(crate) stop_notice: Arc<StopNotice>,
+    program: PathBuf,
+    stop_notice: Arc<StopNotice>,
     _claim: HandoverClaim,
 }
 
@@ -37,12 +37,21 @@ impl HandoverSetup {
         let stop_notice = Arc::new(stop_notice.map_or_else(StopNotice::new, Ok)?);
         Ok(Self { program: program()?, stop_notice, _claim: claim })
     }
+
+    /// The program that an upgrade runs.
+    pub(crate) fn program(&self) -> &Path {
+        &self.program
+    }
+
+    pub(crate) fn stop_notice(&self) -> &StopNotice {
+        &self.stop_notice
+    }
 }
 
 /// The path that this program was started by. If a symbolic link in it is pointed at another
 /// release, an upgrade follows it.
 fn program() -> io::Result<PathBuf> {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     let is_usable = |path: &PathBuf| match path.is_absolute() {
         true => !path.starts_with("/dev/fd") && !path.starts_with("/proc"),
         // The program may have changed its directory since.
@@ -80,7 +89,10 @@ impl HandoverAttempt {
         let stop_notice = Arc::clone(stop_notice);
         let listeners = groups.iter().flat_map(|group| &group.listeners);
         let listeners: Vec<_> = listeners
-            .map(|it| LabeledSocket { label: it.label, socket: Arc::clone(&it.socket) })
+            .map(|listener| LabeledSocket {
+                label: listener.label,
+                socket: Arc::clone(&listener.socket),
+            })
             .collect();
         let spawn = || {
             let (ours, theirs) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;

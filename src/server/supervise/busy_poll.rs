@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fs, io};
 
-use crate::backend::BusyPoll;
+use crate::backend::{BusyPoll, BusyWait};
 use crate::config::{Backend, Config, Sources};
 use crate::logging;
 use crate::server::error::ServerError;
@@ -17,18 +17,8 @@ const SLICE_MICROS: u32 = 50;
 pub(crate) struct BusyPollStatus {
     /// The kernel has taken this worker's own settings.
     pub(crate) is_enabled: bool,
-    /// How long a loop on tokio keeps waiting in its backend before it lets the runtime sleep.
-    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
-    pub(crate) time: Duration,
+    pub(crate) wait: BusyWait,
     pub(crate) warning: Option<String>,
-}
-
-#[cfg(feature = "tokio")]
-impl BusyPollStatus {
-    /// The timeout of each wait in the backend, while a loop on tokio busy-polls.
-    pub(crate) fn slice(&self) -> Duration {
-        self.time.min(Duration::from_micros(SLICE_MICROS.into()))
-    }
 }
 
 /// The busy polling that the settings ask for.
@@ -62,11 +52,12 @@ pub(crate) fn enable(
     if wanted.micros == 0 {
         return Ok(BusyPollStatus::default());
     }
-    let time = Duration::from_micros(wanted.micros.into());
+    let total = Duration::from_micros(wanted.micros.into());
+    let wait = BusyWait { total, slice: total.min(Duration::from_micros(SLICE_MICROS.into())) };
     // epoll polls for the whole of this time, however short the timeout of the wait is.
     let micros = if on_runtime { wanted.micros.min(SLICE_MICROS) } else { wanted.micros };
     let error = match apply(BusyPoll { micros, ..wanted }) {
-        Ok(()) => return Ok(BusyPollStatus { is_enabled: true, time, warning: None }),
+        Ok(()) => return Ok(BusyPollStatus { is_enabled: true, wait, warning: None }),
         Err(error) => error,
     };
     if error.raw_os_error() == Some(libc::EPERM) && wanted.budget > 64 {
@@ -80,8 +71,8 @@ pub(crate) fn enable(
          {}",
         fallback.advice()
     );
-    let time = if matches!(fallback, Fallback::Sysctl(_)) { time } else { Duration::ZERO };
-    Ok(BusyPollStatus { is_enabled: false, time, warning: Some(warning) })
+    let wait = if matches!(fallback, Fallback::Sysctl(_)) { wait } else { BusyWait::default() };
+    Ok(BusyPollStatus { is_enabled: false, wait, warning: Some(warning) })
 }
 
 /// What the host's `net.core.busy_poll` can do for a worker whose own settings were refused.

@@ -1,18 +1,16 @@
 //! What other threads tell the supervisor.
 
-use super::busy_poll::BusyPollStatus;
 use crate::config::Backend;
 use crate::server::error::ServerError;
 use crate::server::listen::label::Role;
 use crate::sys::SuccessorProcess;
 
 pub(crate) enum SupervisorEvent {
-    /// A worker has built its router and its backend, and waits for leave to accept.
+    /// A worker has built its router and its backend, and waits until it may accept.
     Ready(Role, ReadyReport),
     /// The loop of the worker with this index has ended.
     Drained(Role, usize, Result<(), ServerError>),
     /// The shutdown work of one worker's router is done.
-    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
     WorkDone,
     /// The runtime of the worker with this index has ended too, and its thread is about to end.
     Ended(Role, usize),
@@ -44,16 +42,4 @@ pub(crate) struct ReadyReport {
     pub(crate) busy_polls: bool,
     pub(crate) has_shutdown_work: bool,
     pub(crate) warnings: Vec<String>,
-}
-
-impl ReadyReport {
-    pub(crate) fn new(
-        backend: Backend,
-        mut warnings: Vec<String>,
-        polling: &BusyPollStatus,
-        has_shutdown_work: bool,
-    ) -> Self {
-        warnings.extend(polling.warning.clone());
-        Self { backend, busy_polls: polling.is_enabled, has_shutdown_work, warnings }
-    }
 }

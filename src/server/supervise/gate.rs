@@ -1,74 +1,65 @@
-//! A place where a worker's thread waits for the others, while its runtime keeps running.
+//! The places where a worker's thread waits for the others, while its runtime keeps running.
 //!
 //! What one worker has opened, such as a pooled connection, lives on that worker's runtime, and
 //! another worker may be using it.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::task::Waker;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+use std::time::Duration;
 
-#[cfg(feature = "tokio")]
-pub(crate) type Runtime = crate::runtime::Runtime;
-#[cfg(not(feature = "tokio"))]
-pub(crate) enum Runtime {}
+/// Whether the server's start has succeeded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum StartOutcome {
+    /// Every worker is ready.
+    Accept,
+    /// A worker or a later step of the start has failed.
+    GiveUp,
+}
 
-/// A gate opens once, and gives a value to the one thread that waits at it.
-pub(crate) struct Gate<T> {
-    slot: Mutex<Slot<T>>,
-    opened: Condvar,
+/// The gates of one worker's thread, in the order in which they open.
+#[derive(Default)]
+pub(super) struct Gates {
+    /// Opens when the start of the whole server has succeeded or failed.
+    pub(super) start: Gate<StartOutcome>,
+    /// Opens when every worker has drained.
+    pub(super) shutdown_work: Gate<()>,
+    /// Opens when all shutdown work is over, with the time that is left for blocking tasks.
+    pub(super) end: Gate<Duration>,
+}
+
+/// A gate opens once, and gives a value to the one task that waits at it.
+pub(super) struct Gate<T>(Mutex<GateState<T>>);
+
+struct GateState<T> {
+    value: Option<T>,
+    waker: Option<Waker>,
 }
 
 impl<T> Default for Gate<T> {
     fn default() -> Self {
-        Self { slot: Mutex::new(Slot { value: None, waker: None }), opened: Condvar::new() }
+        Self(Mutex::new(GateState { value: None, waker: None }))
     }
-}
-
-struct Slot<T> {
-    value: Option<T>,
-    /// The waker of the waiting thread, if that thread runs a runtime.
-    waker: Option<Waker>,
 }
 
 impl<T: Copy> Gate<T> {
     /// Opens the gate. A later call changes nothing.
-    pub(crate) fn open(&self, value: T) {
-        let mut slot = self.lock();
-        slot.value.get_or_insert(value);
-        if let Some(waker) = slot.waker.take() {
+    pub(super) fn open(&self, value: T) {
+        let mut state = self.lock();
+        state.value.get_or_insert(value);
+        if let Some(waker) = state.waker.take() {
             waker.wake();
         }
-        self.opened.notify_one();
     }
 
-    /// Drives `runtime`, if there is one, until the gate is open.
-    pub(crate) fn wait(&self, runtime: Option<&Runtime>) -> T {
-        match runtime {
-            #[cfg(feature = "tokio")]
-            Some(runtime) => runtime.block_on(self.opened()),
-            _ => self.block(),
-        }
-    }
-
-    #[cfg(feature = "tokio")]
-    pub(crate) fn opened(&self) -> impl Future<Output = T> {
+    pub(super) fn opened(&self) -> impl Future<Output = T> {
         std::future::poll_fn(|cx| {
-            let mut slot = self.lock();
-            slot.waker = Some(cx.waker().clone());
-            slot.value.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
+            let mut state = self.lock();
+            state.waker = Some(cx.waker().clone());
+            state.value.map_or(Poll::Pending, Poll::Ready)
         })
     }
 
-    fn block(&self) -> T {
-        let mut slot = self.lock();
-        loop {
-            if let Some(value) = slot.value {
-                return value;
-            }
-            slot = self.opened.wait(slot).unwrap_or_else(PoisonError::into_inner);
-        }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Slot<T>> {
-        self.slot.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, GateState<T>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -8,7 +8,7 @@ pub(super) mod latch;
 pub(super) mod resources;
 pub(super) mod shutdown_handle;
 pub(super) mod signals;
-mod stall_detector;
+mod stall_watch;
 pub(super) mod supervisor;
 pub(super) mod systemd;
 pub(super) mod threads;

@@ -2,27 +2,26 @@
 
 use std::io;
 use std::sync::Arc;
-use std::task::Waker;
 
 use socket2::Socket;
 
 use crate::backend::ListenSocket;
-use crate::config::{Address, Config};
+use crate::config::Config;
 use crate::message::TrustedProxies;
-use crate::metrics::WorkerMetrics;
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
 use crate::sys::EventFd;
 use crate::worker::{
-    Balancer, BalancerHandle, Control, Rescue, Reserve, ServedAddress, Steered, Watched,
+    Balancer, BalancerHandle, Control, Intake, Rescue, Reserve, ReserveUse, ServedAddress, Steered,
+    Watched,
 };
 
 /// The resources of the workers that serve the addresses of one role.
 pub(crate) struct WorkerResources {
     /// The control channel of each worker.
-    pub(crate) controls: Vec<Arc<Control>>,
+    controls: Vec<Arc<Control>>,
     /// The transport settings of each address.
-    pub(crate) addresses: Vec<ServedAddress>,
+    addresses: Vec<ServedAddress>,
     /// The listeners of each worker.
     listeners: Vec<Vec<ListenSocket>>,
     /// The balancer, and the eventfd of its rescuer.
@@ -43,7 +42,7 @@ impl WorkerResources {
         let mut balancing = None;
         if config.balance && workers > 1 {
             let event_fd = Arc::new(EventFd::new()?);
-            let wakers = controls.iter().map(|it| Waker::from(Arc::clone(&it.event_fd))).collect();
+            let wakers = controls.iter().map(|control| control.waker()).collect();
             let limit = config.limits.max_connections;
             let balancer = Balancer::new(wakers, Arc::clone(&event_fd).into(), limit);
             balancing = Some((Arc::new(balancer), event_fd));
@@ -57,17 +56,12 @@ impl WorkerResources {
         let mut listeners = vec![Vec::new(); workers];
         for (address, group) in groups.iter().enumerate() {
             let steered = steered.get(address).cloned().unwrap_or_default();
-            addresses.push(ServedAddress {
-                layers: group.layers.clone(),
+            addresses.push(ServedAddress::new(
+                group.address.ip(),
+                group.layers.clone(),
                 steered,
-                address: if let Address::Ip(address) = group.address {
-                    Some(address)
-                } else {
-                    None
-                },
-                proxies: proxies.clone(),
-                last_details: None,
-            });
+                proxies.clone(),
+            ));
             let wakes_one = balancing.is_some() && group.listeners.len() < workers;
             for (worker, listeners) in listeners.iter_mut().enumerate() {
                 let sockets = group.sockets_of(worker, workers).cloned();
@@ -77,33 +71,40 @@ impl WorkerResources {
         Ok(Self { controls, addresses, listeners, balancing })
     }
 
+    pub(crate) fn control(&self, worker: usize) -> Arc<Control> {
+        Arc::clone(&self.controls[worker])
+    }
+
     pub(crate) fn listeners(&self, worker: usize) -> Vec<ListenSocket> {
         self.listeners[worker].clone()
     }
 
-    pub(crate) fn balancer_handle(&self, worker: usize) -> Option<BalancerHandle<Socket>> {
-        let (balancer, _) = self.balancing.as_ref()?;
-        Some(BalancerHandle::new(Arc::clone(balancer), worker))
+    pub(crate) fn intake(
+        &self,
+        worker: usize,
+        reserve: ReserveUse,
+        counts_local: bool,
+    ) -> Intake<Socket> {
+        let balancer = self.balancing.as_ref();
+        let balancer =
+            balancer.map(|(balancer, _)| BalancerHandle::new(Arc::clone(balancer), worker));
+        Intake { addresses: self.addresses.clone(), balancer, reserve, counts_local }
     }
 
     /// What a rescuer needs, if connections are balanced.
-    pub(crate) fn into_rescue(
-        self,
-        metrics: &[Arc<WorkerMetrics>],
-        reserve: Option<Arc<Reserve>>,
-    ) -> Option<Rescue> {
+    pub(crate) fn into_rescue(self, reserve: Option<Arc<Reserve>>) -> Option<Rescue> {
         let (balancer, event_fd) = self.balancing?;
         let mut watched = Vec::<Watched>::new();
         for (owner, listeners) in self.listeners.into_iter().enumerate() {
             for listener in listeners {
-                let is_shared = |it: &Watched| Arc::ptr_eq(&it.listener.socket, &listener.socket);
+                let is_shared =
+                    |other: &Watched| Arc::ptr_eq(&other.listener.socket, &listener.socket);
                 if !watched.iter().any(is_shared) {
                     let steered = self.addresses[listener.address].steered.clone();
                     watched.push(Watched { listener, owner, steered });
                 }
             }
         }
-        let counters = metrics.iter().map(|metrics| Arc::clone(&metrics.counters)).collect();
-        Some(Rescue { balancer, event_fd, listeners: watched, counters, reserve })
+        Some(Rescue { balancer, event_fd, listeners: watched, workers: self.controls, reserve })
     }
 }

@@ -11,7 +11,7 @@ use sd_notify::NotifyState;
 use super::admin::Health;
 use super::event::{Signal, SupervisorEvent};
 use super::signals::{self, SignalForwarder};
-use super::stall_detector::StallDetector;
+use super::stall_watch::StallWatch;
 use super::systemd::{Systemd, extend_timeout};
 use super::threads::{ThreadState, WorkerThreads};
 use crate::config::Config;
@@ -19,6 +19,7 @@ use crate::metrics::AccessLog;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::handover::attempt::{HandoverAttempt, HandoverSetup};
 use crate::server::handover::claim::HandoverObstacle;
+use crate::server::handover::stop_notice::StopNotice;
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
 use crate::server::listen::steering::SteeringDecision;
@@ -74,7 +75,7 @@ pub(crate) struct RunningServer {
     pub(crate) reserve: Option<Arc<Reserve>>,
     pub(crate) workers: WorkerThreads,
     /// Who keeps the workers' runtimes running after the drain, if anyone does.
-    pub(crate) keeper: Option<Sender<WorkerThreads>>,
+    pub(crate) runtime_keeper: Option<Sender<WorkerThreads>>,
     pub(crate) admin: WorkerThreads,
     /// How many workers have shutdown work that is not done.
     pub(crate) unfinished_work: usize,
@@ -106,7 +107,7 @@ pub(crate) struct Supervisor {
     attempt: Option<HandoverAttempt>,
     running: RunningServer,
     ownership: Ownership,
-    stall_detector: Option<StallDetector>,
+    stall_watch: Option<StallWatch>,
     /// When steering is next reviewed, if the host has a say in it.
     next_review: Option<Instant>,
     phase: Phase,
@@ -122,16 +123,16 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     pub(crate) fn new(running: RunningServer, systemd: Systemd) -> Self {
-        let stall_timeout = (!running.admin.0.is_empty()).then_some(running.health.stall_timeout);
-        let limit = systemd.watchdog.into_iter().chain(stall_timeout).min();
-        let stall_detector = limit.map(|limit| StallDetector::new(running.workers.0.len(), limit));
+        let stall_timeout = (running.admin.len() > 0).then_some(running.health.stall_timeout);
+        let limit = systemd.watchdog().into_iter().chain(stall_timeout).min();
+        let stall_watch = limit.map(|limit| StallWatch::new(running.workers.len(), limit));
         let has_reviews = running.steering.iter().any(SteeringDecision::depends_on_host);
 
         Self {
             attempt: None,
             running,
             ownership: Ownership::Ours(systemd),
-            stall_detector,
+            stall_watch,
             next_review: has_reviews.then(|| Instant::now() + STEERING_REVIEW),
             phase: Phase::Serving,
             deadline: None,
@@ -155,7 +156,7 @@ impl Supervisor {
             self.enter(Phase::Draining);
         }
         self.do_shutdown_work();
-        match self.running.keeper.take() {
+        match self.running.runtime_keeper.take() {
             Some(keeper) => _ = keeper.send(self.running.workers.take_drained()),
             None => self.end_runtimes(),
         }
@@ -256,12 +257,7 @@ impl Supervisor {
 
     fn set_thread_state(&mut self, role: Role, index: usize, state: ThreadState) {
         if role == Role::Serve {
-            let thread = &mut self.running.workers.0[index];
-            debug_assert!(
-                thread.state != ThreadState::Ended,
-                "a thread reports nothing after its end"
-            );
-            thread.state = state;
+            self.running.workers.set_state(index, state);
         }
     }
 
@@ -327,13 +323,7 @@ impl Supervisor {
     fn next_event(&mut self) -> Option<SupervisorEvent> {
         loop {
             let now = Instant::now();
-            if let Some(stall_detector) =
-                self.stall_detector.as_mut().filter(|stall_detector| stall_detector.next <= now)
-                && stall_detector.check(&self.running.workers.0, now)
-                && let Some(systemd) = self.ownership.systemd().filter(|it| it.watchdog.is_some())
-            {
-                systemd.feed_watchdog();
-            }
+            self.check_for_stalls(now);
             if self.deadline.is_some_and(|at| at <= now) {
                 return None;
             }
@@ -341,13 +331,12 @@ impl Supervisor {
                 self.review_steering();
                 continue;
             }
-            let handover_setup =
-                self.running.handover_setup.as_ref().filter(|_| self.phase == Phase::HandedOver);
-            if handover_setup.is_some_and(|handover_setup| handover_setup.stop_notice.is_given()) {
+            let stop_notice = self.stop_notice().filter(|_| self.phase == Phase::HandedOver);
+            if stop_notice.is_some_and(StopNotice::is_given) {
                 return Some(SupervisorEvent::Shutdown);
             }
-            let next_look = handover_setup.map(|_| now + STOP_NOTICE_INTERVAL);
-            let next_check = self.stall_detector.as_ref().map(|it| it.next);
+            let next_look = stop_notice.map(|_| now + STOP_NOTICE_INTERVAL);
+            let next_check = self.stall_watch.as_ref().map(StallWatch::next_check);
             let wake = [self.deadline, next_check, next_look, self.next_review];
             let wake = wake.into_iter().flatten().min();
             let timeout = wake.map_or(Duration::MAX, |at| at.saturating_duration_since(now));
@@ -355,6 +344,19 @@ impl Supervisor {
                 return Some(event);
             }
         }
+    }
+
+    fn check_for_stalls(&mut self, now: Instant) {
+        if let Some(watch) = self.stall_watch.as_mut().filter(|watch| watch.next_check() <= now)
+            && watch.check(&self.running.workers)
+            && let Some(systemd) = self.ownership.systemd()
+        {
+            systemd.feed_watchdog();
+        }
+    }
+
+    fn stop_notice(&self) -> Option<&StopNotice> {
+        self.running.handover_setup.as_ref().map(HandoverSetup::stop_notice)
     }
 
     fn review_steering(&mut self) {
@@ -419,8 +421,8 @@ impl Supervisor {
             self.running.workers.order(order);
             // A failure here is no reason to cut off the transfers of earlier processes.
             let is_stop = !self.has_handed_over() && self.error.is_none();
-            if let Some(handover_setup) = self.running.handover_setup.as_ref().filter(|_| is_stop) {
-                handover_setup.stop_notice.give();
+            if let Some(stop_notice) = self.stop_notice().filter(|_| is_stop) {
+                stop_notice.give();
             }
         }
         if self.attempt.take().is_some() {
@@ -440,7 +442,7 @@ impl Supervisor {
         let RunningServer { handover_setup, groups, events, config, reserve, .. } = &self.running;
         let Some(handover_setup) = handover_setup else { return };
         let time = config.upgrade_timeout;
-        let status = format!("upgrading to {:?}", handover_setup.program);
+        let status = format!("upgrading to {:?}", handover_setup.program());
         logging::info!("{status}");
         let mut states = vec![NotifyState::Reloading, extend_timeout(time)];
         states.extend(NotifyState::monotonic_usec_now());

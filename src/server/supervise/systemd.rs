@@ -26,8 +26,7 @@ pub(crate) struct Systemd {
     /// The socket for notifications, and their address. It is made at the start, so that the
     /// watchdog is still fed when descriptors run out.
     socket: Option<(Socket, Address)>,
-    /// The time within which systemd expects the watchdog to be fed.
-    pub(crate) watchdog: Option<Duration>,
+    watchdog: Option<Duration>,
 }
 
 impl Systemd {
@@ -55,7 +54,7 @@ impl Systemd {
     /// The listeners of a socket unit, and those from the descriptor store.
     pub(crate) fn listeners(&self) -> Result<Vec<LabeledSocket>, ServerError> {
         let unusable =
-            |it| ServerError::caused_by(ServerErrorKind::Listen, "cannot use LISTEN_FDS", it);
+            |error| ServerError::caused_by(ServerErrorKind::Listen, "cannot use LISTEN_FDS", error);
         let passed = if self.is_reporter { sys::take_passed_listeners() } else { Ok(Vec::new()) };
         let mut listeners = Vec::new();
         for (group, (socket, name)) in passed.map_err(unusable)?.into_iter().enumerate() {
@@ -99,14 +98,21 @@ impl Systemd {
     /// Reports `states`, with a line for `systemctl status`.
     pub(crate) fn report(&self, states: &[NotifyState<'_>], status: &str) {
         // A line break would start an assignment of its own, and a long message would be dropped.
-        let printable = |it: char| if it.is_control() { ' ' } else { it };
+        let printable = |letter: char| if letter.is_control() { ' ' } else { letter };
         let status = String::from_iter(status.chars().take(800).map(printable));
         let states = String::from_iter(states.iter().map(|state| format!("{state}\n")));
         self.send(&format!("{states}STATUS={status}\n"), None);
     }
 
+    /// The time within which systemd expects the watchdog to be fed.
+    pub(crate) fn watchdog(&self) -> Option<Duration> {
+        self.watchdog
+    }
+
     pub(crate) fn feed_watchdog(&self) {
-        self.send("WATCHDOG=1\n", None);
+        if self.watchdog.is_some() {
+            self.send("WATCHDOG=1\n", None);
+        }
     }
 
     /// Sends one notification. The sender of the sd-notify crate supports neither abstract

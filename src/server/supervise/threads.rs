@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use super::gate::{Gates, StartOutcome};
 use super::shutdown_handle::ShutdownHandle;
-use super::worker_main::{Gates, StartOutcome, WorkerSpec};
-use crate::metrics::WorkerMetrics;
+use super::worker_main::{Supervision, WorkerSpec};
 use crate::server::error::{ServerError, ServerErrorKind};
-use crate::worker::{Control, Order};
+use crate::sys::Time;
+use crate::worker::Order;
 
 /// How far a worker's thread has come, by what it has reported.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,33 +20,61 @@ pub(crate) enum ThreadState {
     Ended,
 }
 
-pub(crate) struct WorkerThread {
-    pub(crate) control: Arc<Control>,
-    pub(crate) metrics: Arc<WorkerMetrics>,
-    pub(crate) state: ThreadState,
-    pub(crate) shutdown: ShutdownHandle,
+struct WorkerThread {
+    supervision: Supervision,
+    state: ThreadState,
+    shutdown: ShutdownHandle,
     thread: JoinHandle<()>,
     gates: Arc<Gates>,
 }
 
 /// The threads of a set of workers. Dropping this stops the workers, and waits for them.
 #[derive(Default)]
-pub(crate) struct WorkerThreads(pub(crate) Vec<WorkerThread>);
+pub(crate) struct WorkerThreads(Vec<WorkerThread>);
 
 impl WorkerThreads {
     pub(crate) fn spawn(&mut self, name: String, spec: WorkerSpec) -> Result<(), ServerError> {
-        let control = Arc::clone(&spec.control);
-        let metrics = Arc::clone(&spec.metrics);
-        let shutdown = spec.worker.shutdown_handle();
+        let (supervision, shutdown) = (spec.supervision.clone(), spec.worker.shutdown_handle());
         let gates = Arc::new(Gates::default());
         let theirs = Arc::clone(&gates);
         let thread = thread::Builder::new().name(name).spawn(move || spec.run(&theirs));
-        let thread = thread.map_err(|it| {
-            ServerError::caused_by(ServerErrorKind::System, "cannot start a worker", it)
+        let thread = thread.map_err(|error| {
+            ServerError::caused_by(ServerErrorKind::System, "cannot start a worker", error)
         })?;
-        let state = ThreadState::Serving;
-        self.0.push(WorkerThread { control, metrics, state, shutdown, thread, gates });
+        self.0.push(WorkerThread {
+            supervision,
+            state: ThreadState::Serving,
+            shutdown,
+            thread,
+            gates,
+        });
         Ok(())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The first worker's handle.
+    pub(crate) fn shutdown_handle(&self) -> ShutdownHandle {
+        self.0[0].shutdown.clone()
+    }
+
+    pub(super) fn set_state(&mut self, index: usize, state: ThreadState) {
+        let earlier = std::mem::replace(&mut self.0[index].state, state);
+        debug_assert!(earlier != ThreadState::Ended, "a thread reports nothing after its end");
+    }
+
+    /// Pings each worker that serves, and records in its metrics how long it has been stalled.
+    /// Yields for each worker since when an earlier ping is unanswered.
+    pub(super) fn ping(&self, now: Time) -> impl Iterator<Item = Option<Time>> {
+        self.0.iter().map(move |worker| {
+            let Supervision { control, metrics, .. } = &worker.supervision;
+            let since = control.unanswered_since().filter(|_| worker.state == ThreadState::Serving);
+            metrics.set_stalled(since.map_or(Duration::ZERO, |since| now.since(since)));
+            control.ping(now);
+            since
+        })
     }
 
     /// Lets every worker accept.
@@ -58,7 +87,7 @@ impl WorkerThreads {
     /// Tells every worker to drain or to stop, and then the handlers that have asked to hear of it.
     pub(crate) fn order(&self, order: Order) {
         for worker in &self.0 {
-            worker.control.order(order);
+            worker.supervision.control.order(order);
             worker.shutdown.announce_drain();
         }
     }
@@ -75,7 +104,7 @@ impl WorkerThreads {
 
     /// How many connections the workers have ever closed.
     pub(crate) fn closed(&self) -> u64 {
-        self.0.iter().map(|worker| worker.metrics.counters.closed.get()).sum()
+        self.0.iter().map(|worker| worker.supervision.metrics.counters.closed.get()).sum()
     }
 
     /// Lets every thread end once its loop has. Blocking tasks get no more than `time` to finish.

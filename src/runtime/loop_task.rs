@@ -1,4 +1,4 @@
-//! Runs a worker's loop as a task of that worker's own tokio runtime.
+//! A worker's loop as a task of that worker's own runtime.
 
 use std::future::poll_fn;
 use std::io;
@@ -8,55 +8,24 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use http::Response;
-use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::task::{JoinHandle, coop};
 
-use crate::backend::IoBackend;
+use crate::backend::{BusyWait, KernelBackend};
 use crate::handler::{Body, Error};
 use crate::service::Executor;
 use crate::sys;
 use crate::worker::EventLoop;
 
-/// A runtime for the calling thread. `cpus` are those that the whole process may use.
-pub(crate) fn runtime(cpus: Vec<usize>) -> io::Result<LocalRuntime> {
-    Builder::new_current_thread()
-        .enable_all()
-        .thread_name("corelane-block")
-        // A new thread inherits the worker's one CPU, where blocking work would compete with it.
-        .on_thread_start(move || sys::allow_cpus(&cpus))
-        .build_local(LocalOptions::default())
-}
-
-/// Serves until the worker has drained. `descriptor` is a copy of the backend's, which becomes
-/// readable when a turn would find an event.
-///
-/// The kernel busy-polls only inside a wait on the backend, so with a `busy_poll` time the loop
-/// waits there for that long before it lets the runtime sleep. It does so a `slice` at a time, and
-/// the runtime gets a turn after each.
-pub(crate) fn host(
-    runtime: &LocalRuntime,
-    worker: EventLoop<impl IoBackend + 'static>,
-    descriptor: OwnedFd,
-    busy_poll: Duration,
-    slice: Duration,
+/// Serves until the worker has drained. `backend_fd` is a copy of the backend's descriptor, which
+/// becomes readable when a turn would find an event.
+pub(super) async fn drive(
+    mut event_loop: EventLoop<impl KernelBackend>,
+    backend_fd: OwnedFd,
+    busy_wait: BusyWait,
 ) -> io::Result<()> {
-    // As a task, and not as the future of `block_on`, it gives handlers that are polled in place
-    // a `tokio::task::id()`.
-    match runtime.block_on(runtime.spawn_local(drive(worker, descriptor, busy_poll, slice))) {
-        Ok(result) => result,
-        Err(error) => std::panic::resume_unwind(error.into_panic()),
-    }
-}
-
-async fn drive(
-    mut worker: EventLoop<impl IoBackend>,
-    descriptor: OwnedFd,
-    busy_poll: Duration,
-    slice: Duration,
-) -> io::Result<()> {
-    let descriptor = sys::watch_readable(descriptor)?;
+    let backend_fd = sys::tokio::watch_readable(backend_fd)?;
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let service = worker.service();
+    let service = event_loop.service();
     service.executor =
         Executor { in_place, detach: |future| Box::pin(Task(tokio::task::spawn_local(future))) };
     service.wakes.set_worker(waker);
@@ -64,19 +33,19 @@ async fn drive(
     let mut timeout = Duration::ZERO;
     let mut poll_until = Instant::now();
     loop {
-        let had_events = worker.turn(Some(timeout))?;
-        if worker.is_finished() {
+        let had_events = event_loop.turn(Some(timeout))?;
+        if event_loop.is_finished() {
             return Ok(());
         }
-        let is_due = worker.flush()?;
+        let is_due = event_loop.flush()?;
         timeout = Duration::ZERO;
-        if !busy_poll.is_zero() {
+        if !busy_wait.total.is_zero() {
             let now = Instant::now();
             if had_events {
-                poll_until = now + busy_poll;
+                poll_until = now + busy_wait.total;
             }
             if !is_due {
-                timeout = poll_until.saturating_duration_since(now).min(slice);
+                timeout = poll_until.saturating_duration_since(now).min(busy_wait.slice);
             }
         }
         if is_due || !timeout.is_zero() {
@@ -86,7 +55,7 @@ async fn drive(
         }
         // Any wake-up ends this: the descriptor's, or one from the connections' queue.
         let mut slept = false;
-        poll_fn(|cx| match descriptor.poll_read_ready(cx) {
+        poll_fn(|cx| match backend_fd.poll_read_ready(cx) {
             Poll::Ready(guard) => Poll::Ready(guard.map(|mut guard| guard.clear_ready())),
             Poll::Pending if std::mem::replace(&mut slept, true) => Poll::Ready(Ok(())),
             Poll::Pending => Poll::Pending,
@@ -112,7 +81,7 @@ impl Future for Task {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         Pin::new(&mut self.0).poll(cx).map(|joined| {
-            match joined.map_err(|it| it.try_into_panic()) {
+            match joined.map_err(|error| error.try_into_panic()) {
                 Ok(result) => result,
                 // The connection then treats it like a panic in place.
                 Err(Ok(panic)) => std::panic::resume_unwind(panic),

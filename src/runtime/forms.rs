@@ -1,0 +1,130 @@
+//! A worker's tokio runtime, in one of its two forms.
+
+use std::cell::{Cell, OnceCell};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+
+use super::companion::Companion;
+use super::loop_task;
+use super::park::park_on;
+use crate::backend::{BusyWait, KernelBackend};
+use crate::router::ShutdownWork;
+use crate::sys;
+use crate::worker::EventLoop;
+
+/// The form is chosen once, by the first call that starts one.
+pub(crate) struct Runtime {
+    /// The CPUs that the whole process may use.
+    cpus: Vec<usize>,
+    form: OnceCell<Form>,
+    /// A copy of the backend's descriptor, for a loop that runs on the runtime.
+    backend_fd: Cell<Option<OwnedFd>>,
+}
+
+enum Form {
+    /// The worker's thread runs the runtime, and the loop is one of its tasks.
+    OnWorker(LocalRuntime),
+    Companion(Companion),
+}
+
+impl Runtime {
+    pub(crate) fn new(cpus: Vec<usize>) -> Self {
+        Self { cpus, form: OnceCell::new(), backend_fd: Cell::new(None) }
+    }
+
+    /// Starts the runtime on the calling thread, as anything async needs it.
+    pub(crate) fn start_on_worker(&self) -> io::Result<()> {
+        self.start(|mut builder| builder.build_local(LocalOptions::default()).map(Form::OnWorker))
+    }
+
+    /// Starts the runtime on a [thread of its own](super::companion).
+    pub(crate) fn start_companion(&self) -> io::Result<()> {
+        self.start(|mut builder| Companion::start(builder.build()?).map(Form::Companion))
+    }
+
+    fn start(&self, build: impl FnOnce(Builder) -> io::Result<Form>) -> io::Result<()> {
+        if self.form.get().is_none() {
+            let (mut builder, cpus) = (Builder::new_current_thread(), self.cpus.clone());
+            builder.enable_all().thread_name("corelane-block");
+            // A new thread inherits the worker's one CPU, where blocking work would compete with it.
+            builder.on_thread_start(move || sys::tokio::allow_cpus(&cpus));
+            let form = build(builder)?;
+            self.form.get_or_init(|| form);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_on_worker(&self) -> bool {
+        matches!(self.form.get(), Some(Form::OnWorker(_)))
+    }
+
+    /// Waits for `future`, and meanwhile runs the tasks that belong on this thread.
+    pub(crate) fn block_on<F: Future>(&self, future: F) -> F::Output {
+        match self.form.get() {
+            Some(Form::OnWorker(runtime)) => runtime.block_on(future),
+            Some(Form::Companion(companion)) => companion.block_on(future),
+            None => park_on(future),
+        }
+    }
+
+    /// Starts a task that awaits `start`, then each of the pieces, and then calls `on_done`.
+    pub(crate) fn spawn_in_order(
+        &self,
+        start: impl Future + 'static,
+        pieces: Vec<ShutdownWork>,
+        on_done: impl FnOnce() + 'static,
+    ) {
+        let Some(Form::OnWorker(runtime)) = self.form.get() else {
+            unreachable!("a router with shutdown work is async");
+        };
+        runtime.spawn_local(async move {
+            start.await;
+            for piece in pieces {
+                // A panic ends only its own task, and the panic hook has reported it.
+                let _ = tokio::task::spawn_local(piece).await;
+            }
+            on_done();
+        });
+    }
+
+    /// Takes the descriptor by which the runtime watches the backend, if it does. That has to happen
+    /// before any worker accepts, since clients may take every descriptor that is left.
+    pub(crate) fn attach(&self, backend: &impl KernelBackend) -> io::Result<()> {
+        let backend_fd = self.is_on_worker().then(|| backend.as_fd().try_clone_to_owned());
+        self.backend_fd.set(backend_fd.transpose()?);
+        Ok(())
+    }
+
+    /// Serves until the worker has drained. The loop's backend has been [attached](Self::attach).
+    pub(crate) fn serve(
+        &self,
+        mut event_loop: EventLoop<impl KernelBackend>,
+        busy_wait: BusyWait,
+    ) -> io::Result<()> {
+        match self.form.get() {
+            Some(Form::OnWorker(runtime)) => {
+                let backend_fd = self.backend_fd.take().expect("the backend is attached");
+                // As a task, and not as the future of `block_on`, the loop gives handlers that are
+                // polled in place a `tokio::task::id()`.
+                let task = runtime.spawn_local(loop_task::drive(event_loop, backend_fd, busy_wait));
+                let ended = runtime.block_on(task);
+                ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+            }
+            Some(Form::Companion(companion)) => companion.serve(event_loop),
+            None => event_loop.run(|| {}),
+        }
+    }
+
+    /// Ends the runtime, and gives its blocking tasks `time` to finish. Dropping it would wait for
+    /// them without a limit.
+    pub(crate) fn shut_down(self, time: Duration) {
+        match self.form.into_inner() {
+            Some(Form::OnWorker(runtime)) => runtime.shutdown_timeout(time),
+            Some(Form::Companion(companion)) => companion.shut_down(time),
+            None => {}
+        }
+    }
+}
