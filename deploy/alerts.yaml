@@ -43,6 +43,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The server has started more than three times in 15 minutes.
+      - alert: CorelaneCertificateExpiring
+        expr: corelane_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate expires within 14 days. If its file is new, the log says why it is not served.
 
   - name: corelane-host
     rules:

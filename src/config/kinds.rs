@@ -3,6 +3,7 @@
 
 use std::ffi::OsStr;
 use std::fmt::{Debug, Display};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -477,6 +478,35 @@ impl Kind for PemFile {
 
     fn may_be_secret(&self, path: &Option<PathBuf>) -> bool {
         path.is_some()
+    }
+}
+
+pub(super) struct PemFiles;
+
+impl Kind for PemFiles {
+    type Value = Option<Vec<PathBuf>>;
+    const NAME: &str = "FILES";
+
+    fn accepted(&self) -> String {
+        "the path of a PEM file, or several with one comma between each two".into()
+    }
+
+    fn parse(&self, text: &str) -> Result<Self::Value, String> {
+        self.parse_bytes(text.as_ref())
+    }
+
+    fn parse_bytes(&self, bytes: &OsStr) -> Result<Self::Value, String> {
+        // The pieces of a file's content might no longer look like a secret, and be printed.
+        if memchr::memmem::find(bytes.as_bytes(), b"-----").is_some() {
+            return Ok(Some(vec![bytes.into()]));
+        }
+        let paths = bytes.as_bytes().split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
+        require(paths.clone().all(|path| !path.is_empty()), self.accepted())?;
+        Ok(Some(paths.map(|path| OsStr::from_bytes(path).into()).collect()))
+    }
+
+    fn may_be_secret(&self, paths: &Self::Value) -> bool {
+        paths.is_some()
     }
 }
 

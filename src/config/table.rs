@@ -22,7 +22,8 @@ use super::choices::{Backend, Steering};
 use super::generate;
 use super::kinds::{
     AddressList, AddressOrOff, Choice, Count, CpuList, Delay, Header, Kind, LogTarget, OrAuto,
-    PacketCount, PemFile, Permissions, PollTime, ProxyList, Size, Switch, Timeout, WorkerCount,
+    PacketCount, PemFile, PemFiles, Permissions, PollTime, ProxyList, Size, Switch, Timeout,
+    WorkerCount,
 };
 use super::setting::{Origin, Setting, Source};
 use crate::buffer::MemoryAccount;
@@ -43,11 +44,14 @@ generate::settings! {
         "CORELANE_TRUSTED_PROXIES" trusted_proxies: Vec<ProxySource> = "none", ProxyList;
         /// The header in which trusted proxies report the client.
         "CORELANE_CLIENT_IP_HEADER" client_ip_header: HeaderName = "X-Forwarded-For", Header;
-        /// The certificate chain. Every address then speaks TLS.
-        "CORELANE_TLS_CERT" tls_cert: Option<PathBuf>, PemFile,
+        /// The certificate chain, or one for each site. Every address then speaks TLS.
+        "CORELANE_TLS_CERT" tls_cert: Option<Vec<PathBuf>>, PemFiles,
             never_empty(), needs("tls", cfg!(feature = "tls")), set_by("Server::tls");
-        /// The private key, unless it is in the certificate's file.
-        "CORELANE_TLS_KEY" tls_key: Option<PathBuf>, PemFile,
+        /// The private key of each certificate, unless those are in the certificates' files.
+        "CORELANE_TLS_KEY" tls_key: Option<Vec<PathBuf>>, PemFiles,
+            never_empty(), needs("tls", cfg!(feature = "tls")), set_by("Server::tls");
+        /// Admit only clients with a certificate from one of these authorities.
+        "CORELANE_TLS_CLIENT_CA" tls_client_ca: Option<PathBuf>, PemFile,
             never_empty(), needs("tls", cfg!(feature = "tls")), set_by("Server::tls");
         /// Speak HTTP/2, by ALPN and by prior knowledge.
         "CORELANE_HTTP2" http2: bool = "on", Switch, needs("http2", cfg!(feature = "http2"));

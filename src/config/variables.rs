@@ -80,7 +80,7 @@ fn report_unknown(name: &str, value: &str) -> Result<(), String> {
     if ["TLS", "SSL"].iter().any(|topic| suffix.to_ascii_uppercase().starts_with(topic)) {
         return Err(format!(
             "{name} is not a setting of corelane, so TLS would not be as you meant: unset it. The \
-             variables for TLS are CORELANE_TLS_CERT and CORELANE_TLS_KEY"
+             variables for TLS are CORELANE_TLS_CERT, CORELANE_TLS_KEY and CORELANE_TLS_CLIENT_CA"
         ));
     }
     logging::warn!("{name} is not a setting of corelane, and is ignored");

@@ -80,7 +80,7 @@ impl ConnectionInfo {
     }
 
     /// The client's certificate chain, with its own certificate first. It is empty unless the
-    /// [configuration](crate::Tls::from_config) has asked for one, and its verifier has accepted it.
+    /// listener has [asked for one](crate::Tls::client_ca), and has accepted it.
     #[cfg(feature = "tls")]
     pub fn peer_certificates(&self) -> &[CertificateDer<'static>] {
         self.tls().map_or(&[], |tls| &tls.certificates)

@@ -1,6 +1,8 @@
 //! The metrics page, in Prometheus's text format.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -8,12 +10,13 @@ use super::counters::Counter;
 use super::histogram::BOUNDS;
 use super::{Counters, Refused, TimedOut, WorkerMetrics};
 
-/// The metrics page, which `Display` writes. No label holds text from outside the crate, so none
-/// needs escaping.
+/// The metrics page, which `Display` writes.
 pub(crate) struct Page<'a> {
     pub(crate) workers: &'a [Arc<WorkerMetrics>],
     pub(crate) started: SystemTime,
     pub(crate) ready: bool,
+    /// When each certificate expires, with its file. Listeners may have a file in common.
+    pub(crate) certificates: Vec<(PathBuf, SystemTime)>,
 }
 
 type ReadTotal = fn(&Counters) -> u64;
@@ -41,6 +44,7 @@ const TOTALS: [(&str, &str, ReadTotal); 10] = [
 impl Display for Page<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.process(f)?;
+        self.certificates(f)?;
         for (name, help, read) in TOTALS {
             self.per_worker(f, &format!("{name}_total"), help, |it| Some(read(&it.counters)))?;
         }
@@ -99,6 +103,23 @@ impl Page<'_> {
                 let labels = format_args!("worker=\"{index}\",backend=\"{backend}\",cpu=\"{cpu}\"");
                 writeln!(f, "corelane_worker_info{{{labels}}} 1")?;
             }
+        }
+        Ok(())
+    }
+
+    fn certificates(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const NAME: &str = "tls_certificate_expiry_timestamp_seconds";
+        let mut by_file = BTreeMap::<String, SystemTime>::new();
+        for (file, expiry) in &self.certificates {
+            let earliest = by_file.entry(escape(&file.to_string_lossy())).or_insert(*expiry);
+            *earliest = *expiry.min(earliest);
+        }
+        if !by_file.is_empty() {
+            family(f, NAME, "When a certificate in service expires, in Unix time.")?;
+        }
+        for (file, expiry) in by_file {
+            let seconds = expiry.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+            writeln!(f, "corelane_{NAME}{{file=\"{file}\"}} {seconds}")?;
         }
         Ok(())
     }
@@ -165,4 +186,8 @@ impl Page<'_> {
 fn family(f: &mut fmt::Formatter<'_>, name: &str, help: &str) -> fmt::Result {
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
     writeln!(f, "# HELP corelane_{name} {help}\n# TYPE corelane_{name} {kind}")
+}
+
+fn escape(label: &str) -> String {
+    label.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
 }

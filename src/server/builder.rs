@@ -426,15 +426,7 @@ pub fn with_variables_and_flags(
     let applied =
         config::apply_variables(config, variables.chain(flags)).map_err(ServerError::config)?;
 
-    match (config.tls_cert.take(), config.tls_key.take()) {
-        (Some(chain), key) => tls.set_common_files(chain.clone(), key.unwrap_or(chain)),
-        (None, Some(_)) => {
-            let key = config.sources.tls_key;
-            let chain = config.sources.tls_cert.named_like(key);
-            return Err(ServerError::config(format!("{key} is set without {chain}")));
-        }
-        (None, None) => {}
-    }
+    tls.apply_variables(config)?;
     if applied.contains(&config.sources.listen.variable) {
         tls.replace_addresses(&config.listen)?;
     }

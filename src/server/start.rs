@@ -137,7 +137,7 @@ fn assemble(
     let decide = |group| steering::decide(group, &config, &placement);
     let steering = served().map(decide).collect::<Result<Vec<_>, _>>()?;
 
-    let (access_log, health) = open_log_and_metrics(&config, placement.len())?;
+    let (access_log, health) = open_log_and_metrics(&config, &groups, placement.len())?;
     let (events, inbox) = mpsc::channel();
     let has_admin = groups.iter().any(|group| group.role == Role::Admin);
     let reserve = (has_admin || config.upgrade_on_signal).then(Reserve::new).transpose();
@@ -241,6 +241,7 @@ fn discard_stale(plan: &mut ListenPlan, systemd: &Systemd) {
 
 fn open_log_and_metrics(
     config: &Config,
+    groups: &[ListenerGroup],
     workers: usize,
 ) -> Result<(Option<AccessLog>, Arc<Health>), ServerError> {
     let open = |path: &PathBuf| {
@@ -257,7 +258,8 @@ fn open_log_and_metrics(
             log.as_ref().map(|log| (Arc::clone(&log.queues[index]), config.access_log_format));
         WorkerMetrics::new(config.latency_histogram, queue)
     });
-    let health = Health::new(metrics.collect(), config.stall_timeout);
+    let layers = groups.iter().map(|group| group.layers.clone()).collect();
+    let health = Health::new(metrics.collect(), config.stall_timeout, layers);
     Ok((log, health))
 }
 

@@ -6,7 +6,9 @@ mod proxy;
 mod tls;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use self::error::TransportError;
 use self::proxy::Header;
@@ -14,7 +16,9 @@ pub use self::proxy::read_proxy_header;
 #[cfg(feature = "tls")]
 pub use self::tls::Tls;
 use self::tls::{TlsConfig, TlsSession};
-pub(crate) use self::tls::{check_certificates_for_upgrade, reload_certificates};
+pub(crate) use self::tls::{
+    check_certificates_for_upgrade, export_ticket_keys, import_ticket_key, reload_certificates,
+};
 use crate::buffer::{MemoryAccount, Output, Reservation};
 use crate::message::ConnectionInfo;
 use crate::metrics::Refused;
@@ -30,6 +34,16 @@ pub(crate) struct Layers {
 }
 
 impl Layers {
+    /// Lets TLS resume only the sessions that have begun at this address.
+    pub(crate) fn bind(&mut self, address: &impl ToString) {
+        self.tls = self.tls.as_ref().map(|tls| Arc::new(tls.for_listener(address.to_string())));
+    }
+
+    /// When each certificate in service expires, with its file.
+    pub(crate) fn certificate_expiries(&self) -> Vec<(PathBuf, SystemTime)> {
+        self.tls.as_ref().map(|tls| tls.expiries()).unwrap_or_default()
+    }
+
     /// Has TLS offer only the protocols that this worker speaks.
     pub(crate) fn offer(&mut self, has_http2: bool) {
         self.tls = self.tls.as_ref().map(|config| Arc::new(config.for_worker(has_http2)));
@@ -39,7 +53,9 @@ impl Layers {
 /// The start-up line says this after an address.
 impl std::fmt::Display for Layers {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(if self.tls.is_some() { " (TLS)" } else { "" })?;
+        if let Some(tls) = &self.tls {
+            f.write_str(if tls.has_client_ca() { " (mutual TLS)" } else { " (TLS)" })?;
+        }
         f.write_str(if self.proxy { " (PROXY)" } else { "" })
     }
 }

@@ -1,6 +1,8 @@
 //! Stands in for `tls/` in a build without the feature. Its types have no values.
 
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::buffer::Output;
 use crate::transport::error::TransportError;
@@ -9,6 +11,18 @@ use crate::transport::error::TransportError;
 pub(crate) enum TlsConfig {}
 
 impl TlsConfig {
+    pub(super) fn for_listener(&self, _listener: String) -> Self {
+        match *self {}
+    }
+
+    pub(super) fn has_client_ca(&self) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn expiries(&self) -> Vec<(PathBuf, SystemTime)> {
+        match *self {}
+    }
+
     pub(super) fn for_worker(&self, _has_http2: bool) -> Self {
         match *self {}
     }
@@ -68,4 +82,12 @@ pub(crate) fn reload_certificates() {}
 
 pub(crate) fn check_certificates_for_upgrade() -> Result<(), String> {
     Ok(())
+}
+
+pub(crate) fn export_ticket_keys() -> Vec<String> {
+    Vec::new()
+}
+
+pub(crate) fn import_ticket_key(_text: &str) -> Option<()> {
+    Some(())
 }

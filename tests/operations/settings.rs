@@ -94,7 +94,12 @@ fn start_error(name: &str, value: &str) -> Option<String> {
 
 #[test]
 fn an_empty_variable_counts_as_unset_unless_it_guards_tls_or_proxy() {
-    let guards = ["CORELANE_TLS_CERT", "CORELANE_TLS_KEY", "CORELANE_PROXY_PROTOCOL"];
+    let guards = [
+        "CORELANE_TLS_CERT",
+        "CORELANE_TLS_KEY",
+        "CORELANE_TLS_CLIENT_CA",
+        "CORELANE_PROXY_PROTOCOL",
+    ];
     for Setting { variable: name, .. } in table() {
         for value in ["", "\"\"", " \r"] {
             if guards.contains(&name) {

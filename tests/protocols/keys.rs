@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{
     self, ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme,
     StreamOwned, SupportedProtocolVersion,
@@ -59,16 +59,38 @@ pub fn config(version: &'static SupportedProtocolVersion, alpn: &[&str]) -> Arc<
 
 /// The certificate `ec` with other dates, and so with a signature that no longer holds.
 pub fn dated(start: SystemTime, end: SystemTime) -> CertificateDer<'static> {
+    with_dates("ec", start, end).into()
+}
+
+/// The certificate `client`, signed anew so that it ends at `end`.
+pub fn client_until(end: SystemTime) -> CertificateDer<'static> {
+    let mut der = with_dates("client", SystemTime::now() - PATIENCE, end);
+    let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key("ec")).unwrap();
+    let signer = key.choose_scheme(&[SignatureScheme::ECDSA_NISTP256_SHA256]).unwrap();
+    // The signed part has a header of 4 bytes. The algorithm and the signature's header have 15.
+    let signed_end = 8 + usize::from(u16::from_be_bytes([der[6], der[7]]));
+    let (front, signature) = der.split_at_mut(signed_end + 15);
+    let mut tries = std::iter::repeat_with(|| signer.sign(&front[4..signed_end]).unwrap());
+    let fitting = tries.find(|new| new.len() == signature.len()).unwrap();
+    signature.copy_from_slice(&fitting);
+    der.into()
+}
+
+pub fn key(name: &str) -> PrivateKeyDer<'static> {
+    PrivateKeyDer::from_pem_file(path(&format!("{name}-key"))).unwrap()
+}
+
+fn with_dates(name: &str, start: SystemTime, end: SystemTime) -> Vec<u8> {
     let digits = |time| {
         let text = humantime::format_rfc3339_seconds(time).to_string();
         text.replace(['-', 'T', ':'], "")
     };
-    let mut der = certificate("ec").to_vec();
+    let mut der = certificate(name).to_vec();
     for (old, new) in [("000101000000Z", &digits(start)[2..]), ("21000101000000Z", &digits(end))] {
         let at = memchr::memmem::find(&der, old.as_bytes()).unwrap();
         der[at..][..new.len()].copy_from_slice(new.as_bytes());
     }
-    der.into()
+    der
 }
 
 pub fn to_pem(certificate: &[u8]) -> String {
@@ -136,8 +158,12 @@ pub fn connect(address: SocketAddr, config: &Arc<ClientConfig>) -> TlsClient {
 }
 
 pub fn over(stream: TcpStream, config: &Arc<ClientConfig>) -> TlsClient {
+    to_host("localhost", stream, config)
+}
+
+pub fn to_host(host: &'static str, stream: TcpStream, config: &Arc<ClientConfig>) -> TlsClient {
     stream.set_nodelay(true).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    let connection = ClientConnection::new(Arc::clone(config), "localhost".try_into().unwrap());
+    let connection = ClientConnection::new(Arc::clone(config), host.try_into().unwrap());
     Client::over(StreamOwned::new(connection.unwrap(), stream))
 }

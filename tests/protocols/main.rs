@@ -1,5 +1,7 @@
 //! TLS, HTTP/2 and WebSocket, against the clients of rustls, h2 and tungstenite.
 
+#[cfg(feature = "tls")]
+mod certificates;
 #[path = "../common/mod.rs"]
 mod common;
 #[cfg(all(feature = "tls", feature = "tokio"))]

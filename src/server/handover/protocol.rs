@@ -10,6 +10,7 @@
 //! | old | `version 2` | the latest that both speak |
 //! | old | `listener LABEL` | comes with a descriptor, once for each listener |
 //! | old | `stop-notice` | comes with the eventfd of the [`StopNotice`]; not in version 1 |
+//! | old | `ticket-key CREATED HEX` | a secret key of TLS tickets, the oldest first; not in version 1 |
 //! | old | `end` | there are no more |
 //! | new | `ready`, or `failed WHY` | every worker is built, or the start has failed |
 //! | old | `go` | the new one is the service now, and the old one drains |
@@ -29,7 +30,7 @@ use crate::config::HANDOVER_VARIABLE;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::group::LabeledSocket;
 use crate::server::listen::label::Label;
-use crate::sys;
+use crate::{sys, transport};
 
 /// The oldest comes first.
 const VERSIONS: [&str; 2] = ["1", "2"];
@@ -97,6 +98,9 @@ pub(crate) fn offer(
     }
     if version != "1" {
         send("stop-notice", Some(stop_notice.as_fd()))?;
+        for key in transport::export_ticket_keys() {
+            send(&format!("ticket-key {key}"), None)?;
+        }
     }
     send("end", None)?;
     expect("ready").map(drop)
@@ -142,11 +146,15 @@ impl Predecessor {
         let Inheritance { mut listeners, mut stop_notice } = Inheritance::default();
         loop {
             let (message, fd) = sys::receive_message(&self.0)?;
-            let unexpected = || io::Error::other(format!("the old process said {message:?}"));
-            match message.split_once(' ').unwrap_or((&message, "")) {
+            let (word, argument) = message.split_once(' ').unwrap_or((&message, ""));
+            // The argument may be a secret.
+            let unexpected =
+                || io::Error::other(format!("the old process's {word:?} is not understood"));
+            match (word, argument) {
                 ("version", version) if VERSIONS.contains(&version) => {}
                 ("listener", name) => listeners.push(listener(name, fd).ok_or_else(unexpected)?),
                 ("stop-notice", _) => stop_notice = Some(fd.ok_or_else(unexpected)?.into()),
+                ("ticket-key", key) => transport::import_ticket_key(key).ok_or_else(unexpected)?,
                 ("end", _) => return Ok(Inheritance { listeners, stop_notice }),
                 ("", _) => return Err(io::Error::other("the old process has given up")),
                 _ => return Err(unexpected()),

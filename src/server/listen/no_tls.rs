@@ -1,8 +1,6 @@
 //! Stands in for `tls.rs` in a build without the feature, where no address has TLS.
 
-use std::path::PathBuf;
-
-use crate::config::Address;
+use crate::config::{Address, Config};
 use crate::server::error::ServerError;
 use crate::transport::Layers;
 
@@ -10,8 +8,9 @@ use crate::transport::Layers;
 pub(crate) struct ListenerTls {}
 
 impl ListenerTls {
-    pub(crate) fn set_common_files(&mut self, _chain: PathBuf, _key: PathBuf) {
-        unreachable!("the variables for TLS are refused without the feature");
+    /// The variables for TLS have been refused already.
+    pub(crate) fn apply_variables(&mut self, _: &mut Config) -> Result<(), ServerError> {
+        Ok(())
     }
 
     pub(crate) fn add_address(&mut self, _: Option<Address>) {}

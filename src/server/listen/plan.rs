@@ -110,6 +110,7 @@ impl ListenPlan {
             let count = if group.role == Role::Serve { workers } else { 1 };
             complete(group, place, count, &options)
                 .map_err(|it| self.explain(&group.address, it))?;
+            group.layers.bind(&group.address);
         }
         Ok(groups)
     }

@@ -1,9 +1,8 @@
 //! Chooses the TLS settings of each address. Moving a listener must not turn its TLS off.
 
 use std::fmt;
-use std::path::PathBuf;
 
-use crate::config::Address;
+use crate::config::{Address, Config};
 use crate::server::error::ServerError;
 use crate::transport::{Layers, Tls};
 
@@ -30,8 +29,23 @@ impl ListenerTls {
         self.common = Some(tls);
     }
 
-    pub(crate) fn set_common_files(&mut self, chain: PathBuf, key: PathBuf) {
-        self.set_common(Tls::from_pem_files(chain, key));
+    /// Takes the files that variables or flags have put into `config`.
+    pub(crate) fn apply_variables(&mut self, config: &mut Config) -> Result<(), ServerError> {
+        if let Some(tls) = certificates_of(config)? {
+            self.common = Some(tls.replacing(self.common.take()));
+        }
+        let Some(path) = config.tls_client_ca.take() else { return Ok(()) };
+        let own = self.listed.iter_mut().chain(&mut self.replaced).flat_map(|it| &mut it.tls);
+        let own: Vec<&mut Tls> = own.filter(|tls| !tls.has_client_ca()).collect();
+        if self.common.is_none() && own.is_empty() {
+            let source = config.sources.tls_client_ca;
+            let chain = config.sources.tls_cert.named_like(source);
+            return Err(ServerError::config(format!("{source} is set without {chain}")));
+        }
+        for tls in own.into_iter().chain(&mut self.common) {
+            *tls = tls.clone().client_ca(&path);
+        }
+        Ok(())
     }
 
     pub(crate) fn add_address(&mut self, address: Option<Address>) {
@@ -107,6 +121,27 @@ impl fmt::Debug for ListenerTls {
         let mut f = f.debug_struct("ListenerTls");
         f.field("has_common", &self.common.is_some()).field("has_own", &has_own).finish()
     }
+}
+
+/// Pairs the lists of certificates and of keys.
+fn certificates_of(config: &mut Config) -> Result<Option<Tls>, ServerError> {
+    let chains = config.tls_cert.take().unwrap_or_default();
+    let keys = config.tls_key.take().unwrap_or_else(|| chains.clone());
+    if chains.len() != keys.len() {
+        let key = config.sources.tls_key;
+        let chain = config.sources.tls_cert.named_like(key);
+        return Err(ServerError::config(match chains.len() {
+            0 => format!("{key} is set without {chain}"),
+            count => format!(
+                "{chain} and {key} list {count} and {} files: give each certificate its key, in \
+                 the same order",
+                keys.len()
+            ),
+        }));
+    }
+    let mut pairs = chains.into_iter().zip(keys);
+    let first = pairs.next().map(|(chain, key)| Tls::from_pem_files(chain, key));
+    Ok(first.map(|first| pairs.fold(first, |tls, (chain, key)| tls.and_pem_files(chain, key))))
 }
 
 /// The entry with this address, or else the one with its port. `None` if the choice is ambiguous.

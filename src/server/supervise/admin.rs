@@ -10,20 +10,28 @@ use crate::config::{Backend, Config, Limits};
 use crate::handler::{Error, Reply, Sent};
 use crate::metrics::{Page, WorkerMetrics};
 use crate::router::Router;
+use crate::transport::Layers;
 
 /// The state that `/live`, `/ready` and `/metrics` report.
 pub(crate) struct Health {
     pub(crate) workers: Vec<Arc<WorkerMetrics>>,
     pub(crate) stall_timeout: Duration,
+    /// Those of each listener, for their certificates.
+    layers: Vec<Layers>,
     started: SystemTime,
     stopping: AtomicBool,
 }
 
 impl Health {
-    pub(crate) fn new(workers: Vec<Arc<WorkerMetrics>>, stall_timeout: Duration) -> Arc<Self> {
+    pub(crate) fn new(
+        workers: Vec<Arc<WorkerMetrics>>,
+        stall_timeout: Duration,
+        layers: Vec<Layers>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             workers,
             stall_timeout,
+            layers,
             started: SystemTime::now(),
             stopping: AtomicBool::new(false),
         })
@@ -53,8 +61,10 @@ pub(crate) fn router(health: &Arc<Health>) -> Router {
         .get("/live", move |_, reply| probe_reply(reply, live.live(), "live\n"))
         .get("/ready", move |_, reply| probe_reply(reply, ready.ready(), "ready\n"))
         .get("/metrics", move |_, reply| {
-            let Health { workers, started, .. } = &*metrics;
-            let page = Page { workers, started: *started, ready: metrics.ready().is_ok() };
+            let Health { workers, layers, started, .. } = &*metrics;
+            let certificates = layers.iter().flat_map(Layers::certificate_expiries).collect();
+            let page =
+                Page { workers, started: *started, ready: metrics.ready().is_ok(), certificates };
             reply.header("Content-Type", "text/plain; version=0.0.4; charset=utf-8").display(page)
         })
 }

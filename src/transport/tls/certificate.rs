@@ -4,11 +4,16 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use der::asn1::{AnyRef, GeneralizedTime, UtcTime};
-use der::{Decode, Encode, Tag, Tagged};
+use der::{Decode, Encode, Tag, TagNumber, Tagged};
 use rustls::crypto::aws_lc_rs;
 use rustls::sign::CertifiedKey;
 
 use super::pem::{Pem, PemPath};
+
+/// The object identifier 2.5.29.17, in DER.
+const SUBJECT_ALT_NAME: &[u8] = &[0x55, 0x1d, 0x11];
+const EXTENSIONS: Tag = Tag::ContextSpecific { constructed: true, number: TagNumber(3) };
+const DNS_NAME: Tag = Tag::ContextSpecific { constructed: false, number: TagNumber(2) };
 
 #[derive(Clone, Debug)]
 pub(super) struct CertificateFiles {
@@ -76,16 +81,18 @@ impl CertificateFiles {
                 ));
             }
         }
-        let Fields { not_before, not_after, .. } = fields[0];
-        Ok(Certificate { pair: Arc::new(CertifiedKey::new(chain, key)), not_before, not_after })
+        let Fields { not_before, not_after, hosts, .. } = fields.swap_remove(0);
+        let pair = Arc::new(CertifiedKey::new(chain, key));
+        Ok(Certificate { pair, hosts, not_before, not_after })
     }
 }
 
 /// The dates are those of the server's own certificate. An intermediate one may have expired on
 /// purpose, as a cross-signature for old clients does.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Certificate {
     pair: Arc<CertifiedKey>,
+    hosts: Vec<String>,
     not_before: Option<SystemTime>,
     not_after: Option<SystemTime>,
 }
@@ -98,8 +105,17 @@ pub(super) enum Validity {
 }
 
 impl Certificate {
-    pub(super) fn pair(&self) -> Arc<CertifiedKey> {
-        Arc::clone(&self.pair)
+    pub(super) fn pair(&self) -> &Arc<CertifiedKey> {
+        &self.pair
+    }
+
+    /// The host names and wildcards that it is for.
+    pub(super) fn hosts(&self) -> &[String] {
+        &self.hosts
+    }
+
+    pub(super) fn expiry(&self) -> Option<SystemTime> {
+        self.not_after
     }
 
     pub(super) fn validity(&self) -> Validity {
@@ -130,6 +146,7 @@ struct Fields {
     not_after: Option<SystemTime>,
     /// The `SubjectPublicKeyInfo`, in DER.
     public_key: Vec<u8>,
+    hosts: Vec<String>,
 }
 
 impl Fields {
@@ -143,8 +160,22 @@ impl Fields {
             return None;
         };
         let [not_before, not_after] = <[_; 2]>::try_from(sequence(validity)?).ok()?.map(time);
-        Some(Self { not_before, not_after, public_key: public_key.to_der().ok()? })
+        let hosts = hosts(&signed).unwrap_or_default();
+        Some(Self { not_before, not_after, public_key: public_key.to_der().ok()?, hosts })
     }
+}
+
+/// The DNS names in `subjectAltName` (RFC 5280, 4.2.1.6). The common name does not count
+/// (RFC 9525, 2).
+fn hosts(signed: &[AnyRef<'_>]) -> Option<Vec<String>> {
+    let extensions = signed.iter().find(|field| field.tag() == EXTENSIONS)?;
+    let extensions = sequence(AnyRef::from_der(extensions.value()).ok()?)?;
+    let is_wanted =
+        |parts: &Vec<AnyRef<'_>>| parts.first().is_some_and(|id| id.value() == SUBJECT_ALT_NAME);
+    let parts = extensions.into_iter().filter_map(sequence).find(is_wanted)?;
+    let names = sequence(AnyRef::from_der(parts.last()?.value()).ok()?)?;
+    let hosts = names.iter().filter(|name| name.tag() == DNS_NAME);
+    Some(hosts.map(|name| String::from_utf8_lossy(name.value()).into_owned()).collect())
 }
 
 fn sequence(field: AnyRef<'_>) -> Option<Vec<AnyRef<'_>>> {

@@ -1,6 +1,6 @@
 //! Reads PEM files (RFC 7468). No message here quotes a file, which may hold a secret.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
 use rustls::pki_types::pem::{self, PemObject};
@@ -17,6 +17,11 @@ pub(super) struct PemPath(PathBuf);
 impl PemPath {
     pub(super) fn new(path: PathBuf) -> Self {
         Self(path)
+    }
+
+    /// The path of a file that has been read, and so is no key.
+    pub(super) fn as_path(&self) -> &Path {
+        &self.0
     }
 
     pub(super) fn read(&self) -> Result<Vec<u8>, String> {
@@ -90,6 +95,10 @@ impl Pem {
         open.map_or(Ok(pem), |(start, _)| Err(no_end(start)))
     }
 
+    pub(super) fn has(&self, wanted: &str) -> bool {
+        self.labels.iter().any(|label| label == wanted)
+    }
+
     pub(super) fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, String> {
         for label in &self.labels {
             let command = match label.as_str() {
@@ -108,9 +117,7 @@ impl Pem {
     }
 
     pub(super) fn private_key(&self) -> Result<PrivateKeyDer<'static>, String> {
-        if self.labels.iter().any(|label| label == "ENCRYPTED PRIVATE KEY")
-            || self.text.contains("Proc-Type: 4,ENCRYPTED")
-        {
+        if self.has("ENCRYPTED PRIVATE KEY") || self.text.contains("Proc-Type: 4,ENCRYPTED") {
             return Err("is encrypted: decrypt the key with `openssl pkey`".into());
         }
         PrivateKeyDer::from_pem_slice(self.text.as_bytes()).map_err(|error| match error {

@@ -5,8 +5,9 @@ use std::io::{self, BufRead, ErrorKind, Read, Write};
 use std::sync::Arc;
 
 use rustls::server::{AcceptedAlert, Acceptor};
-use rustls::{ServerConnection, SupportedCipherSuite};
+use rustls::{HandshakeKind, ServerConnection, SupportedCipherSuite};
 
+use super::authority::ClientAuthority;
 use super::config::TlsConfig;
 use super::records::{self, RecordTracker};
 use crate::buffer::Output;
@@ -40,6 +41,8 @@ struct Hello {
 
 struct Open {
     tls: ServerConnection,
+    /// Who has to vouch for the client again, if its session turns out to be a resumed one.
+    authority: Option<Arc<ClientAuthority>>,
     /// How much of the plain output has been encrypted.
     encrypted: usize,
     records: RecordTracker,
@@ -175,11 +178,19 @@ impl Hello {
         while !input.is_empty() {
             self.acceptor.read_tls(input).map_err(failed)?;
             let Some(accepted) = self.acceptor.accept().map_err(&mut refuse)? else { continue };
-            let config = self.config.for_client(&accepted.client_hello());
+            let (config, credentials) =
+                self.config.for_client(&accepted.client_hello()).map_err(failed)?;
+            let authority = credentials.and_then(|it| it.authority().cloned());
             let mut tls = accepted.into_connection(config).map_err(&mut refuse)?;
             tls.set_buffer_limit(None);
             let records = std::mem::take(&mut self.records);
-            return Ok(Some(Box::new(Open { tls, encrypted: 0, records, records_sent: 0 })));
+            return Ok(Some(Box::new(Open {
+                tls,
+                authority,
+                encrypted: 0,
+                records,
+                records_sent: 0,
+            })));
         }
         Ok(None)
     }
@@ -209,6 +220,12 @@ impl Open {
     /// Acts on the records that rustls holds, and returns whether the peer has closed its side.
     fn process(&mut self, plain: &mut Vec<u8>, wire: &mut Output) -> Result<bool, TransportError> {
         let processed = self.tls.process_new_packets();
+        if let Some(authority) =
+            self.authority.take_if(|_| self.tls.handshake_kind() == Some(HandshakeKind::Resumed))
+        {
+            // This comes before the flush, so that a client that fails gets no new ticket.
+            authority.verify(self.tls.peer_certificates().unwrap_or_default()).map_err(failed)?;
+        }
         self.flush(wire);
         processed.map_err(failed)?;
         let mut reader = self.tls.reader();
