@@ -153,14 +153,28 @@ fn broken_lane_stands_out() {
     tree.write("proc/irq/104/smp_affinity_list", "1");
     let drawing = "\
 ens5 (ena)
-  rx-0  -> irq 101  -> CPU 0     -> worker 0  ok
-  rx-1  -> irq 102  -> CPU 1     -> worker 1  ok
-  rx-2  -> irq 103  -> CPUs 0-3  -x ?         BROKEN: interrupt not pinned
-  rx-3  -> irq 104  -> CPU 1     -> worker 1  BROKEN: same CPU as rx-1; replies leave by another queue
-  no lane is sure to reach CPUs 2-3
+  queue  interrupt  arrives on  worker
+  rx-0   101        CPU 0       0       ok
+  rx-1   102        CPU 1       1       ok
+  rx-2   103        CPUs 0-3    any     could be faster: its interrupt is not tied to one CPU
+  rx-3   104        CPU 1       1       could be faster: it shares its CPU with rx-1; replies leave by another queue
+  No queue is sure to deliver to CPUs 2-3.
 ";
     let text = tree.corelane("doctor").stdout;
-    assert!(text.starts_with(drawing), "{text}");
+    assert!(text.split("\n\n").nth(1).unwrap().starts_with(drawing), "{text}");
+}
+
+#[test]
+fn the_text_needs_no_manual() {
+    let tree = Tree::c3().with_kernel().with_irqbalance();
+    for command in ["doctor", "tune plan --profile benchmark"] {
+        let text = tree.corelane(command).stdout;
+        for word in ["lane", "BROKEN", "Richards", "Raby", "Ather"] {
+            assert!(!text.replace("corelane", "").contains(word), "{word} in {text}");
+        }
+        assert!(text.contains("others saw: ") && text.contains("on their hardware"), "{text}");
+        assert!(text.contains("hands a connection to"), "steering is not explained: {text}");
+    }
 }
 
 #[test]
@@ -172,7 +186,11 @@ fn pid_names_the_process_whose_sandbox_and_workers_count() {
     }
     assert_eq!(findings(&tree, " --pid 70")[0]["evidence"], "process 70 has Seccomp: 2");
     let report = tree.corelane("doctor --pid 70").stdout;
-    assert_eq!(report.matches("BROKEN: no worker there").count(), 2, "{report}");
+    assert_eq!(
+        report.matches("could be faster: no worker runs on its CPUs").count(),
+        2,
+        "{report}"
+    );
     assert!(tree.corelane("doctor --pid 71").stderr.contains("no process 71"));
 }
 
@@ -258,7 +276,10 @@ fn broken_lane_is_a_finding_even_if_tuning_cannot_mend_it() {
     let tree = Tree::c5n();
     tree.write("proc/interrupts", "CPU0 CPU1");
     let ran = tuned(tree).corelane("doctor --strict");
-    assert!(ran.stdout.contains("BROKEN") && !ran.stdout.contains("Nothing was found"), "{ran:?}");
+    assert!(
+        ran.stdout.contains("could be faster") && !ran.stdout.contains("Nothing was found"),
+        "{ran:?}"
+    );
     assert_eq!(ran.status, 1);
 }
 
@@ -267,7 +288,7 @@ fn saved_options_are_the_measure_and_no_cure_drops_them() {
     let tree = Tree::c5n().with_kernel();
     tree.corelane("tune apply --nic ens5 --cpus 3,2,1,0 --with reno --skip xps");
     let ran = tree.corelane("doctor --strict");
-    assert!(ran.status == 0 && !ran.stdout.contains("BROKEN"), "{ran:?}");
+    assert!(ran.status == 0 && !ran.stdout.contains("could be faster"), "{ran:?}");
     assert!(ran.stdout.contains("Not checked: xps"));
 
     tree.write("proc/irq/101/smp_affinity_list", "0");

@@ -82,7 +82,7 @@ first_boot() {
     exits 1 corelane tune check
     has "drift is listed" "rx-3 interrupt: CPU 1 -> CPU 3" "$output"
     exits 0 nobody corelane doctor
-    has "doctor shows the broken lane" "BROKEN: same CPU as rx-0" "$output"
+    has "doctor shows the broken lane" "it shares its CPU with rx-0" "$output"
     exits 0 corelane tune revert
     same "revert restores everything" "$before" "$(state)"
 

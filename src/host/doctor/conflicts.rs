@@ -84,9 +84,13 @@ fn tuned(root: &Root, settings: &[&Setting]) -> Option<Finding> {
         }
     }
     (!shared.is_empty()).then(|| {
-        Finding::new("tuned", 16, "tuned sets the same things as tuning, and the later one wins")
-            .evidence(format!("its profile {active} has {}", Vec::from_iter(shared).join(", ")))
-            .cure("give tuned a profile without those lines, or run `tuned-adm off`")
+        Finding::new(
+            "tuned",
+            16,
+            "the tuned daemon sets the same things as `corelane tune`, and the later one wins",
+        )
+        .evidence(format!("its profile {active} has {}", Vec::from_iter(shared).join(", ")))
+        .cure("give tuned a profile without those lines, or run `tuned-adm off`")
     })
 }
 
@@ -132,10 +136,13 @@ fn link_files(root: &Root, nics: &[Nic], chosen: &Options) -> Vec<Finding> {
             let lines = assignments(&root.read(&path).unwrap_or_default());
             let keys: Vec<_> = lines.into_iter().map(|line| line.key).filter(is_shared).collect();
             if !keys.is_empty() {
-                let finding =
-                    Finding::new("link-file", 15, "a .link file sets the same things as tuning")
-                        .evidence(format!("{path} has {}", keys.join(", ")))
-                        .cure("remove those lines, or leave their steps out of tuning with `skip`");
+                let finding = Finding::new(
+                    "link-file",
+                    15,
+                    "a systemd .link file sets the same things as `corelane tune`",
+                )
+                .evidence(format!("{path} has {}", keys.join(", ")))
+                .cure("remove those lines, or leave their steps out of tuning with `skip`");
                 findings.push(finding);
             }
         }

@@ -153,7 +153,7 @@ fn allowances(counters: &NicCounters) -> Vec<Finding> {
             ),
             _ => (
                 500,
-                "EC2 has queued or dropped packets over an allowance",
+                "EC2 has queued or dropped packets over one of the instance's caps",
                 "use a larger or network-optimised instance: the caps are per instance, and more \
                  NICs do not raise them",
             ),
@@ -174,7 +174,7 @@ fn rx_drops(counters: &NicCounters, cures: &Cures<'_>) -> Option<Finding> {
     let serious =
         counters.dropped.iter().any(|&(_, count)| count > received / 1000 && count > 1000);
     let title = format!("{} has dropped packets", counters.nic.name);
-    let beyond = "lengthen the receive ring with `ethtool -G`, or keep other work off the \
+    let beyond = "lengthen the receive buffer with `ethtool -G`, or keep other work off the \
                   interrupts' CPUs";
     let finding = Finding::new("rx-drops", if serious { 45 } else { 1 }, title)
         .evidence(format!("{}, of {received} received", nonzero(&counters.dropped)?))
@@ -222,7 +222,11 @@ fn softnet(counters: &Counters, cures: &Cures<'_>) -> Option<Finding> {
     } else {
         (1, cures.apply_or(Step::Irq, "raise net.core.netdev_budget"))
     };
-    let finding = Finding::new("softnet", weight, "a CPU could not keep up with its packets")
+    let title = match dropped {
+        0 => "at times a CPU has had to put off some of its packets, and has lost none",
+        _ => "a CPU has dropped packets that it could not keep up with",
+    };
+    let finding = Finding::new("softnet", weight, title)
         .evidence(format!("/proc/net/softnet_stat: {counts} since boot"))
         .cure(format!("{IF_RISING}: {cure}"));
     Some(finding)
@@ -234,8 +238,12 @@ fn conntrack(root: &Root, cures: &Cures<'_>) -> Option<Finding> {
     let beyond = "raise nf_conntrack_max and nf_conntrack_buckets together, or exempt the server's \
                   port with NOTRACK";
     (max > 0 && count >= max - max / 10).then(|| {
-        Finding::new("conntrack-full", 400, "the conntrack table is full, or nearly")
-            .evidence(format!("{count} of {max} entries are in use"))
-            .cure(cures.apply_or(Step::Backlog, beyond))
+        Finding::new(
+            "conntrack-full",
+            400,
+            "the firewall's table of connections (conntrack) is full, or nearly",
+        )
+        .evidence(format!("{count} of {max} entries are in use"))
+        .cure(cures.apply_or(Step::Backlog, beyond))
     })
 }

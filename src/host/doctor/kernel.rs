@@ -50,15 +50,18 @@ fn mitigations(root: &Root, cures: &Cures<'_>) -> Option<Finding> {
     {
         return None;
     }
-    // Newer CPUs have most of the defences that Richards turned off in their hardware.
-    let is_like_his =
+    // Newer CPUs have most of the defences behind the published gain in their hardware.
+    let is_like_published =
         ["meltdown", "spectre_v2"].iter().all(|name| active.iter().any(|defence| defence == name));
     let step = Step::Mitigations;
-    let finding =
-        Finding::new(step.name(), if is_like_his { 28 } else { 5 }, "CPU mitigations are on")
-            .evidence(format!("the kernel mitigates {}", active.join(", ")))
-            .gain(step.published_gain().filter(|_| is_like_his))
-            .cure(lowering_security(step, cures) + "; then reboot");
+    let finding = Finding::new(
+        step.name(),
+        if is_like_published { 28 } else { 5 },
+        "the defences against CPU flaws such as Spectre slow every system call",
+    )
+    .evidence(format!("the kernel mitigates {}", active.join(", ")))
+    .gain(step.published_gain().filter(|_| is_like_published))
+    .cure(lowering_security(step, cures) + "; then reboot");
     Some(finding)
 }
 
@@ -83,11 +86,11 @@ fn packet_filter(root: &Root, cures: &Cures<'_>) -> Option<Finding> {
             .to_owned()
     };
     let has_nat = names.contains(&"nf_nat");
-    let gain = "+22% from turning off Docker's iptables support, with its NAT (Richards)";
+    let gain = "22% more requests/s from turning off Docker's iptables support, with its NAT";
     let finding = Finding::new(
         Step::Netfilter.name(),
         if has_nat { 22 } else { 4 },
-        "netfilter sees every packet",
+        "the kernel's firewall (netfilter) looks at every packet",
     )
     .evidence(format!("in use: {}", names.join(", ")))
     .gain(has_nat.then_some(gain))

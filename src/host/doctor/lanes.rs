@@ -11,9 +11,16 @@ use crate::host::probe::root::Root;
 use crate::host::text::{printable, table};
 use crate::host::tune::{Options, Step};
 
-const NO_WORKER: &str = "no worker there";
+const NO_WORKER: &str = "no worker runs on its CPUs";
 
-/// The lanes of one NIC.
+/// Stands above the tables of all NICs.
+pub(super) const INTRODUCTION: &str = "\
+The server runs one thread, a worker, on each CPU. It is fastest when each receive queue of a
+network card interrupts one CPU, whose worker answers the requests. Here the packets go this way:
+
+";
+
+/// The lanes of one NIC. A lane is the way from a queue to its workers.
 #[derive(Clone, Debug, Serialize)]
 pub struct Lanes {
     /// The NIC's name.
@@ -57,7 +64,7 @@ pub(super) fn trace(root: &Root, nic: &Nic, workers: &[usize], chosen: &Options)
             && queue.rps.len() > 1
             && queue.rps.contains(&cpu)
         {
-            faults.push("RPS includes the interrupt's CPU".to_owned());
+            faults.push("the interrupt's CPU is also one of the helpers".to_owned());
         }
         if !receivers.is_empty() && reached.is_empty() {
             faults.push(NO_WORKER.to_owned());
@@ -100,23 +107,23 @@ fn interrupt_faults(
     let mut faults = Vec::new();
     let Some(irq) = queue.irq else {
         if queue.rps.is_empty() {
-            faults.push("no interrupt of its own and no RPS".to_owned());
+            faults.push("it has neither an interrupt of its own nor helpers".to_owned());
         }
         return faults;
     };
     let is_pinned = queue.affinity.len() == 1;
     if !is_pinned {
-        faults.push("interrupt not pinned".to_owned());
+        faults.push("its interrupt is not tied to one CPU".to_owned());
     }
     if irqbalance.active && !irqbalance.banned.contains(&irq) {
-        faults.push("irqbalance may move it".to_owned());
+        faults.push("irqbalance may move its interrupt".to_owned());
     }
     if let Some(twin) =
         nic.queues[..index].iter().position(|other| other.affinity == queue.affinity)
         && is_pinned
         && nic.queues.len() <= workers
     {
-        faults.push(format!("same CPU as rx-{twin}"));
+        faults.push(format!("it shares its CPU with rx-{twin}"));
     }
     faults
 }
@@ -138,7 +145,8 @@ pub(super) fn findings(nics: &[Lanes], others: &[Finding], cures: &Cures<'_>) ->
                 "see what `corelane tune plan` skips: the driver or kernel does not allow it";
             cures.apply_or(Step::Irq, beyond)
         };
-        let finding = Finding::new("broken-lane", 9, format!("a lane of {} is broken", nic.name));
+        let title = format!("the packets of a queue of {} take a slow path", nic.name);
+        let finding = Finding::new("broken-lane", 9, title);
         findings.push(finding.evidence(format!("rx-{queue}: {fault}")).cure(cure));
     }
     findings
@@ -147,15 +155,22 @@ pub(super) fn findings(nics: &[Lanes], others: &[Finding], cures: &Cures<'_>) ->
 impl Lanes {
     pub(super) fn draw(&self) -> String {
         let any_rps = self.lanes.iter().any(|lane| !lane.rps_cpus.is_empty());
-        let rows: Vec<_> = self.lanes.iter().map(|lane| lane.row(any_rps)).collect();
+        let mut headings = vec!["queue", "interrupt", "arrives on"];
+        headings.extend(any_rps.then_some("helpers (RPS)"));
+        headings.extend(["worker", ""]);
+        let mut rows = vec![headings.into_iter().map(str::to_owned).collect()];
+        rows.extend(self.lanes.iter().map(|lane| lane.row(any_rps)));
         let driver = self.driver.as_deref().unwrap_or("virtual");
         let mut text = format!("{} ({driver})\n{}", printable(&self.name), table("  ", &rows));
         if !self.unreached_cpus.is_empty() {
-            text += &format!("  no lane is sure to reach {}\n", name_cpus(&self.unreached_cpus));
+            text +=
+                &format!("  No queue is sure to deliver to {}.\n", name_cpus(&self.unreached_cpus));
         }
+        text +=
+            "  Steering, which hands a connection to the worker on the CPU that gets its packets,";
         text + &match &self.steering_obstacle {
-            Some(why) => format!("  cannot be steered: {}\n", printable(why)),
-            None => "  can be steered: every worker has a lane\n".to_owned(),
+            Some(why) => format!("\n  is not possible: {}.\n", printable(why)),
+            None => " is possible.\n".to_owned(),
         }
     }
 }
@@ -164,23 +179,22 @@ impl Lane {
     fn row(&self, with_rps: bool) -> Vec<String> {
         let mut row = vec![format!("rx-{}", self.queue)];
         row.extend(match self.irq {
-            Some(irq) => [format!("-> irq {irq}"), format!("-> {}", name_cpus(&self.irq_cpus))],
-            None => ["-> no irq".to_owned(), "-> any CPU".to_owned()],
+            Some(irq) => [irq.to_string(), name_cpus(&self.irq_cpus)],
+            None => ["none".to_owned(), "any CPU".to_owned()],
         });
         if with_rps && self.rps_cpus.is_empty() {
-            row.push("-> no RPS".to_owned());
+            row.push("none".to_owned());
         } else if with_rps {
-            row.push(format!("-> RPS to {}", name_cpus(&self.rps_cpus)));
+            row.push(name_cpus(&self.rps_cpus));
         }
         row.push(match self.workers[..] {
-            [] => "-x ?".to_owned(),
-            [worker] => format!("-> worker {worker}"),
-            _ => format!("-> workers {}", format_cpu_list(&self.workers)),
+            [] => "any".to_owned(),
+            _ => format_cpu_list(&self.workers),
         });
         if self.faults.is_empty() {
             row.push("ok".to_owned());
         } else {
-            row.push(format!("BROKEN: {}", self.faults.join("; ")));
+            row.push(format!("could be faster: {}", self.faults.join("; ")));
         }
         row
     }

@@ -24,13 +24,19 @@ pub(super) fn findings(
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     for why in &plan.missing_nics {
-        let cure = format!("bring the NIC up, or to tune another: {}", cures.name_another_nic());
+        let cure = format!("bring the card up, or to tune another: {}", cures.name_another_nic());
         findings.push(
-            Finding::new("nic-missing", 900, "a NIC to tune is missing").evidence(why).cure(cure),
+            Finding::new("nic-missing", 900, "a network card to tune is missing")
+                .evidence(why)
+                .cure(cure),
         );
     }
     if is_paused {
-        let finding = Finding::new("paused", 2, "tuning is paused, so nothing repairs drift");
+        let finding = Finding::new(
+            "paused",
+            2,
+            "tuning is paused, so nothing restores a setting that changes",
+        );
         findings
             .push(finding.evidence("`corelane tune pause` was run").cure("corelane tune resume"));
     }
@@ -61,9 +67,9 @@ pub(super) fn findings(
 
 fn paravirtual(nic: &Nic) -> Option<Finding> {
     let driver = nic.driver.as_deref().filter(|&driver| driver == "vif")?;
-    let finding = Finding::new("xen-vif", 1200, "enhanced networking is off")
+    let finding = Finding::new("xen-vif", 1200, "EC2's enhanced networking is off")
         .evidence(format!("{} is a Xen paravirtual NIC (driver {driver})", nic.name))
-        .gain("85k against 1.1M packets/s (Ather)")
+        .gain("85k packets/s without it, and 1.1M with it")
         .cure(
             "stop the instance and run `aws ec2 modify-instance-attribute` with --ena-support or \
              --sriov-net-support simple, or move to a Nitro instance type",
@@ -90,7 +96,10 @@ fn moved_by_irqbalance(
     };
     let title = format!("irqbalance may move the interrupts of {}", nic.name);
     let finding = Finding::new("irqbalance", 38, title)
-        .evidence(format!("it is running or enabled, and not kept off {}", free.join(", ")))
+        .evidence(format!(
+            "it is running or enabled, and may move the interrupts {}",
+            free.join(", ")
+        ))
         .gain(plan.published_gain(Step::Irq))
         .cure(cure);
     Some(finding)
@@ -108,26 +117,30 @@ fn untuned(plan: &Plan, step: Step, chosen: &Options, cures: &Cures<'_>) -> Opti
     };
     let changes: Vec<_> =
         plan.changes().filter(|change| change.step == step).filter(is_evidence).collect();
-    let mut evidence: Vec<_> =
-        changes.iter().take(SHOWN).map(|setting| plan.line(setting)).collect();
+    let describe = |setting: &&Setting| {
+        let (present, wanted) = setting.shown();
+        format!("{}: {present} (tuned: {wanted})", setting.key.label(&plan.nics))
+    };
+    let mut evidence: Vec<_> = changes.iter().take(SHOWN).map(describe).collect();
     if changes.len() > SHOWN {
         evidence.push(format!("and {} more", changes.len() - SHOWN));
     }
     let needs_helpers = plan.layout.iter().flatten().any(|slice| !slice.rps().is_empty());
     let (weight, title) = match step {
         _ if changes.is_empty() => return None,
-        Step::Rps if needs_helpers => {
-            (168, "there are too few queues, and RPS does not make up for it")
-        }
-        Step::Rps => (15, "RPS moves packets away from the CPUs that they arrive on"),
-        Step::Channels => (50, "the queues do not match the CPUs"),
-        Step::Routes => (47, "replies leave by another NIC than the one that has their address"),
-        Step::Irq => (38, "interrupts are not pinned to their queues' CPUs"),
+        Step::Rps if needs_helpers => (
+            168,
+            "the network card has too few queues, and other CPUs do not help with its packets",
+        ),
+        Step::Rps => (15, "packets are passed on to other CPUs (RPS), although there is no need"),
+        Step::Channels => (50, "the number of queues of the network card does not match the CPUs"),
+        Step::Routes => (47, "replies leave by another card than the one that has their address"),
+        Step::Irq => (38, "the network card's interrupts are not each tied to one CPU"),
         Step::Xps => (30, "replies do not leave by the queue that their requests came in on"),
-        Step::BusyPoll => (14, "busy polling is off, unless the server asks for it"),
-        Step::Coalesce => (14, "interrupt moderation is not set up for load"),
-        Step::Backlog => (4, "the kernel's backlogs are short"),
-        Step::Rings => (3, "the receive ring is short"),
+        Step::BusyPoll => (14, "workers sleep without first looking for packets (busy polling)"),
+        Step::Coalesce => (14, "under load, the network card interrupts more often than it has to"),
+        Step::Backlog => (4, "the kernel's limits may drop a burst of connections or packets"),
+        Step::Rings => (3, "the network card's receive buffer may drop a burst of packets"),
         Step::Clocksource => (2, "the clock is slow to read"),
         _ => (2, "a step that was applied no longer holds"),
     };
@@ -167,9 +180,12 @@ fn packet_sockets(root: &Root) -> Option<Finding> {
         true => "a process that only root can identify".to_owned(),
         false => holders.join(", "),
     };
-    let finding = Finding::new("packet-socket", 6, "a packet socket sees every packet")
-        .evidence(format!("{} in /proc/net/packet, held by {holders}", sockets.len()))
-        .gain("+6% (Richards)")
+    let finding = Finding::new("packet-socket", 6, "a program gets a copy of every packet")
+        .evidence(format!(
+            "packet sockets: {} in /proc/net/packet, held by {holders}",
+            sockets.len()
+        ))
+        .gain("6% more requests/s")
         .cure(
             "end the capture; for dhclient, change to a client that closes its socket once it has \
              a lease, such as systemd-networkd",

@@ -31,11 +31,11 @@ pub(super) fn findings(machine: &dyn Machine, process: &str, workers: usize) -> 
     }
     if status(root, process, "Seccomp").as_deref() == Some("2") {
         findings.push(
-            Finding::new("seccomp", 10, "a seccomp filter runs on every system call")
+            Finding::new("seccomp", 10, "a sandbox's filter (seccomp) checks every system call")
                 .evidence(format!("{who} has Seccomp: 2"))
-                .gain("+11% with auditing off (Richards)")
+                .gain("11% more requests/s, together with turning off auditing")
                 .cure(
-                    "remove the unit's filtering settings, or use docker's --security-opt \
+                    "remove the systemd unit's filtering settings, or use docker's --security-opt \
                      seccomp=unconfined (lowers security)",
                 ),
         );
@@ -45,18 +45,24 @@ pub(super) fn findings(machine: &dyn Machine, process: &str, workers: usize) -> 
         limit(root, process, "Max open files", 1).filter(|&count| count < ENOUGH_DESCRIPTORS)
     {
         findings.push(
-            Finding::new("descriptor-limit", 5, "few connections can be open at once")
-                .evidence(format!("{who} may have at most {most} descriptors"))
-                .cure("LimitNOFILE=1048576 in the unit, or docker's --ulimit nofile=1048576"),
+            Finding::new("descriptor-limit", 5, "the limit on open files caps the connections")
+                .evidence(format!("{who} may have at most {most} files and connections open"))
+                .cure("set LimitNOFILE=1048576 in the systemd unit, or docker's --ulimit nofile=1048576"),
         );
     }
     if let Some(bytes) =
         limit(root, process, "Max locked memory", 0).filter(|&bytes| bytes < ENOUGH_LOCKED_MEMORY)
     {
         findings.push(
-            Finding::new("memlock-limit", 5, "io_uring may not get memory for its rings")
-                .evidence(format!("{who} may lock {} KiB", bytes / 1024))
-                .cure("LimitMEMLOCK=64M in the unit, or docker's --ulimit memlock=67108864"),
+            Finding::new(
+                "memlock-limit",
+                5,
+                "io_uring, the kernel's faster interface, may not get its memory",
+            )
+            .evidence(format!("{who} may lock {} KiB", bytes / 1024))
+            .cure(
+                "set LimitMEMLOCK=64M in the systemd unit, or docker's --ulimit memlock=67108864",
+            ),
         );
     }
     findings.extend(io_uring(machine));
@@ -64,8 +70,11 @@ pub(super) fn findings(machine: &dyn Machine, process: &str, workers: usize) -> 
 }
 
 fn io_uring(machine: &dyn Machine) -> Option<Finding> {
-    let finding =
-        Finding::new("io-uring", 8, "io_uring is denied, so the server falls back to epoll");
+    let finding = Finding::new(
+        "io-uring",
+        8,
+        "io_uring, the kernel's faster interface, is denied, so the server uses epoll",
+    );
     let mode = machine.root().number("/proc/sys/kernel/io_uring_disabled").unwrap_or(0);
     if mode > 0 {
         let whom = if mode == 1 { "all but root and kernel.io_uring_group" } else { "everyone" };

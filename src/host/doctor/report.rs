@@ -12,7 +12,7 @@ use super::target::Target;
 use super::{conflicts, kernel, lanes, network, process};
 use crate::host::machine::Machine;
 use crate::host::text::printable;
-use crate::host::tune::{self, Config, Options, Step};
+use crate::host::tune::{self, Config, GAINS_NOTE, Options, Step};
 
 /// All that was found.
 #[derive(Clone, Debug, Serialize)]
@@ -86,7 +86,7 @@ pub fn examine(machine: &dyn Machine, target: &Target) -> Result<Report, String>
             .push(format!("{}, which the saved options leave out", left_out.join(", ")));
     }
     if let Err(error) = journal {
-        let title = "the journal cannot be read, so nothing keeps the host tuned";
+        let title = "tuning's record (its journal) cannot be read, so nothing keeps the host tuned";
         let cure = "repair the journal, or remove it, reboot and tune again";
         report.findings.push(Finding::new("journal", 60, title).evidence(error).cure(cure));
     }
@@ -126,23 +126,32 @@ impl Report {
 
     /// The report for a terminal.
     pub fn to_text(&self) -> String {
-        let mut text: String = self.nics.iter().map(|lanes| lanes.draw() + "\n").collect();
+        let mut text = String::from(if self.nics.is_empty() { "" } else { lanes::INTRODUCTION });
+        text.extend(self.nics.iter().map(|lanes| lanes.draw() + "\n"));
         if self.findings.is_empty() && self.ignored == 0 {
             text += "Nothing was found that costs this host speed.\n";
         } else if self.ignored > 0 {
             text += &format!("Findings that were ignored: {}\n", self.ignored);
         }
+        if !self.findings.is_empty() {
+            text += "What costs speed under heavy load, the most first. The word in brackets is \
+                     for --ignore.\n\n";
+        }
         for (index, finding) in self.findings.iter().enumerate() {
             text += &format!("{:>2}. {} [{}]\n", index + 1, printable(&finding.title), finding.id);
-            text += &format!("    evidence:  {}\n", printable(&finding.evidence));
+            text += &format!("    found:      {}\n", printable(&finding.evidence));
             if let Some(gain) = finding.published_gain {
-                text += &format!("    published: {gain}\n");
+                text += &format!("    others saw: {gain}\n");
             }
-            text += &format!("    cure:      {}\n\n", printable(&finding.cure));
+            text += &format!("    to fix it:  {}\n\n", printable(&finding.cure));
         }
         text.extend(self.unchecked.iter().map(|why| format!("Not checked: {}\n", printable(why))));
         if self.findings.iter().any(|finding| finding.published_gain.is_some()) {
-            text += "Published gains were measured by others, on their hardware.\n";
+            text += GAINS_NOTE;
+        }
+        if self.findings.iter().any(|finding| finding.cure.contains("corelane tune apply")) {
+            text += "`corelane tune plan` shows all that `apply` would change, and what that costs. \
+                     `apply` needs root.\n";
         }
         text
     }

@@ -141,6 +141,6 @@ impl Rates {
             }
         }
         let (drops, squeezes) = (cell(self.softnet_drops), cell(self.softnet_squeezes));
-        text + &format!("softnet: {drops} drops/s, {squeezes} squeezes/s\n")
+        text + &format!("all CPUs (softnet): {drops} drops/s; packets put off {squeezes} times/s\n")
     }
 }

@@ -32,4 +32,5 @@ pub use plan::{Plan, Setting, Skipped, Slice, plan};
 pub use render::{plan_to_json, plan_to_text, setting_to_json};
 pub use revert::revert;
 pub use shell::plan_to_shell;
+pub(super) use step::GAINS_NOTE;
 pub use step::{Step, Tier};

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::plan::{Plan, Setting, Skipped};
-use super::step::{Step, Tier};
+use super::step::{GAINS_NOTE, Step, Tier};
 use crate::host::machine::HostError;
 use crate::host::probe::cpulist::name_cpus;
 use crate::host::text::{printable, table};
@@ -16,15 +16,16 @@ pub fn plan_to_text(plan: &Plan) -> String {
         let queues = if slices.len() == 1 { "queue" } else { "queues" };
         text += &format!(", {} ({driver}, {} {queues})", printable(&nic.name), slices.len());
     }
-    text += "\n";
+    text += "\nEach step lists its settings, as they are now and, after ->, as they would be.\n";
     for step in plan.steps() {
         text += &step_text(plan, step);
     }
 
-    text += "\nServer settings for the result:\n";
+    text += "\nAfterwards, give the server these variables:\n";
     for (name, value) in &plan.environment {
         text += &format!("  {name}={value}\n");
     }
+    text += "  # Steering hands a connection to the server's thread on the CPU that gets its packets.\n";
     for note in plan.missing_nics.iter().chain(&plan.notes) {
         text += &format!("  # {}\n", printable(note));
     }
@@ -35,7 +36,16 @@ pub fn plan_to_text(plan: &Plan) -> String {
         );
     }
     let (changes, all) = (plan.changes().count(), plan.settings.len());
-    text + &format!("\n{changes} of {all} settings would change. Nothing was changed.\n")
+    let has_gain = |setting: &Setting| plan.published_gain(setting.step).is_some();
+    if plan.changes().any(has_gain) {
+        text += &format!("\n{GAINS_NOTE}");
+    }
+    text += &format!("\n{changes} of {all} settings would change. Nothing was changed.\n");
+    if changes > 0 {
+        text += "To change them, run this as root with `apply` in place of `plan`. \
+                 `corelane tune revert` undoes that.\n";
+    }
+    text
 }
 
 fn step_text(plan: &Plan, step: Step) -> String {
@@ -43,7 +53,7 @@ fn step_text(plan: &Plan, step: Step) -> String {
         let (present, wanted) = setting.shown();
         let label = setting.key.label(&plan.nics);
         match (setting.differs(), setting.key.resets_link()) {
-            (false, _) => vec![label, present, "(as wanted)".to_owned()],
+            (false, _) => vec![label, present, "(stays)".to_owned()],
             (true, false) => vec![label, present, format!("-> {wanted}")],
             (true, true) => vec![label, present, format!("-> {wanted} (resets the link)")],
         }
@@ -54,8 +64,9 @@ fn step_text(plan: &Plan, step: Step) -> String {
     if !rows.is_empty() {
         let warning = if step.tier() == Tier::LowersSecurity { "LOWERS SECURITY: " } else { "" };
         text += &format!("  cost: {warning}{}\n", step.cost());
-        if let Some(gain) = plan.published_gain(step) {
-            text += &format!("  published: {gain}\n");
+        let has_changes = plan.changes().any(|change| change.step == step);
+        if let Some(gain) = plan.published_gain(step).filter(|_| has_changes) {
+            text += &format!("  others saw: {gain}\n");
         }
         text += &table("    ", &rows);
     }

@@ -61,94 +61,98 @@ macro_rules! steps {
 
 steps! {
     Channels "channels" Safe
-        "with a queue for each CPU, no packet has to cross to another"
-        "the link resets once"
+        "give the network card a queue for each CPU, so that no packet has to cross to another"
+        "the link goes down for a moment, once"
         ""
     Rings "rings" Safe
-        "a longer receive ring rides out bursts"
-        "the link resets once, and the ring takes more memory"
+        "lengthen the card's receive buffer (its ring), so that a burst of packets is not dropped"
+        "the link goes down for a moment, once, and the ring takes more memory"
         ""
     Coalesce "coalesce" Safe
-        "under load, one interrupt announces many packets"
+        "under load, let the card interrupt once for many packets"
         "finished sends are noticed later"
-        "+14% on ENA (Richards)"
+        "14% more requests/s with EC2's ENA card"
     Irq "irq" Safe
-        "a queue that always interrupts the same CPU keeps its connections there"
-        "irqbalance restarts, and no longer balances these interrupts"
-        "+38% with xps and steering (Richards)"
+        "tie each queue's interrupt to one CPU, so that a connection's packets stay on that CPU"
+        "irqbalance, if it runs, restarts and no longer moves these interrupts"
+        "38% more requests/s, together with the step xps and with steering"
     Rps "rps" Safe
-        "one or two queues need other CPUs' help with their packets; more queues, and ENA's, do not"
+        "let other CPUs help with the packets (RPS) only where the card has too few queues"
         "where it is on, packets cross between CPUs"
-        "250k to 670k requests/s on ixgbevf (Raby)"
+        "from 250k to 670k requests/s with an ixgbevf card"
     Xps "xps" Safe
-        "each CPU sends on the queue that it receives from"
+        "have each CPU send on the queue that it receives from (XPS), so that none waits for another"
         "none"
-        "+38% with irq and steering (Richards)"
+        "38% more requests/s, together with the step irq and with steering"
     Backlog "backlog" Safe
-        "a burst of connections or packets waits instead of being dropped"
+        "raise the kernel's limits, so that a burst of connections or packets waits and is not dropped"
         "more memory, and longer waits under overload"
         ""
     Clocksource "clocksource" Safe
-        "Xen's clock is slower to read than the CPU's counter"
+        "on the Xen hypervisor, read the time from the CPU, which is faster than asking Xen"
         "the clock may jump if the guest moves to another machine"
-        "small (Raby)"
+        "a small gain"
     BusyPoll "busy-poll" TradeOff
-        "a worker that is about to sleep polls its queue first"
+        "let a server thread look for packets itself before it sleeps (busy polling)"
         "a little more CPU under light load"
-        "+28% with coalesce and steering, on ENA (Richards)"
+        "28% more requests/s with EC2's ENA card, together with the step coalesce and with steering"
     DeferIrqs "defer-irqs" TradeOff
-        "interrupts stay off while a worker polls; preferred busy polling needs this"
-        "up to 200 us more latency whenever nobody polls"
+        "keep the card's interrupts off while a server thread looks for packets itself"
+        "up to 200 us more latency whenever no thread is looking"
         ""
     Noqueue "noqueue" TradeOff
-        "replies go straight to the driver, past the qdisc and its lock"
-        "packets are dropped when the send ring is full"
-        "+2% (Richards)"
+        "send replies straight to the card, past the kernel's own queue (the qdisc) and its lock"
+        "packets are dropped when the card's send buffer is full"
+        "2% more requests/s"
     Gro "gro" TradeOff
-        "small requests leave nothing to merge"
+        "stop trying to merge incoming packets (GRO), since small requests leave nothing to merge"
         "slower uploads"
-        "+4% with reno and static-coalesce (Richards)"
+        "4% more requests/s, together with the steps reno and static-coalesce"
     Reno "reno" TradeOff
-        "the simplest congestion control does the least work"
+        "use TCP's simplest congestion control, which takes the least CPU"
         "lower throughput on lossy or long paths"
-        "+4% with gro and static-coalesce (Richards)"
+        "4% more requests/s, together with the steps gro and static-coalesce"
     StaticCoalesce "static-coalesce" TradeOff
-        "a fixed interrupt delay saves the work of adapting it"
+        "delay the card's interrupts by a fixed time, which saves the work of adapting it"
         "300 us more latency under light load, and less throughput without steering"
-        "+4% with gro and reno (Richards)"
+        "4% more requests/s, together with the steps gro and reno"
     Ports "ports" TradeOff
-        "a load generator or proxy runs out of ports less soon"
+        "allow more outgoing connections, which a load generator or a proxy needs"
         "an outgoing connection may take a port that a service wants"
         ""
     Arp "arp" TradeOff
-        "unused neighbours are kept longer, so they are looked up again less often"
-        "stale neighbours last longer"
+        "remember the hardware addresses of other hosts for longer, to look them up less often"
+        "an address that has changed is noticed later"
         ""
     Vm "vm" TradeOff
-        "swapping and write-back disturb the workers less often"
-        "long stalls when write-back does come"
+        "swap and write to disk less often, which disturbs the server less"
+        "long stalls when the writing does come"
         ""
     Rfs "rfs" OnRequest
-        "where steering is not possible, packets follow the worker that reads them"
+        "send each packet to the CPU whose thread reads it (RFS), for hosts that cannot steer"
         "packets cross between CPUs, and automatic steering stays off"
         ""
     Routes "routes" OnRequest
-        "with several NICs in one subnet, a reply leaves by the NIC that its request came in on"
+        "with several cards in one subnet, send a reply by the card that its request came in on"
         "packets from the addresses that need it no longer follow the main table's other routes"
         ""
     Mitigations "mitigations" LowersSecurity
-        "system calls are cheaper without the defences against speculative execution"
+        "turn off the defences against CPU flaws such as Spectre, which slow every system call"
         "any local code may read any memory; takes effect at the next boot"
-        "+28% on a CPU that needs the defences against Meltdown, Spectre v2 and MDS (Richards)"
+        "28% more requests/s on a CPU that needs the defences against Meltdown, Spectre v2 and MDS"
     Audit "audit" LowersSecurity
-        "system calls skip the audit hooks"
+        "let system calls skip the kernel's auditing"
         "the system calls of processes started from now on are not audited"
-        "+11% with seccomp off (Richards)"
+        "11% more requests/s, together with turning off the seccomp filter"
     Netfilter "netfilter" LowersSecurity
-        "even empty iptables tables see every packet"
+        "unload an unused iptables firewall, since even empty tables look at every packet"
         "a firewall that is set up later has to load the modules again"
         ""
 }
+
+/// Ends a text that has quoted a [published gain](Step::published_gain).
+pub(in crate::host) const GAINS_NOTE: &str = "What others saw was measured on their hardware, and \
+    yours may gain more or less.\nThe manual's page on tuning names the sources.\n";
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -53,16 +53,16 @@ pub(super) fn notes(plan: &Plan, host: &Host, options: &Options) -> Vec<String> 
         let cpus = plan.receivers(nic, slices);
         everywhere.extend(cpus.iter().copied());
         notes.push(if options.steps.contains(&Step::Rfs) {
-            format!("{name}: with RFS, `auto` does not steer")
+            format!("{name}: steering will stay off, since the step rfs moves packets between CPUs")
         } else if cpus.len() < 2 {
-            format!("{name}: its packets will not reach two known CPUs, so `auto` does not steer")
+            format!("{name}: steering will stay off, since it takes two CPUs that are sure to get packets")
         } else if plan.cpus.iter().all(|cpu| cpus.contains(cpu)) {
-            format!("{name}: its packets will arrive on every worker's CPU, so `auto` steers")
+            format!("{name}: steering will turn on, since each of the server's CPUs will get packets")
         } else {
             partly_steerable += 1;
             format!(
-                "{name}: its packets will arrive only on {}, so `auto` does not steer and every \
-                 CPU works; to steer on its address instead, set CORELANE_CPUS={}",
+                "{name}: only {} will get packets, so steering will stay off and the server \
+                 will use every CPU; to steer on its address instead, set CORELANE_CPUS={}",
                 name_cpus(&cpus),
                 format_cpu_list(&cpus)
             )
@@ -80,8 +80,8 @@ pub(super) fn notes(plan: &Plan, host: &Host, options: &Options) -> Vec<String> 
         ));
     }
     if !plan.allows_steering() && (plan.has(Step::BusyPoll) || plan.has(Step::StaticCoalesce)) {
-        let found = "Richards found that busy-poll does little and static-coalesce hurts";
-        notes.push(format!("without steering, {found}"));
+        let found = "the step busy-poll gains little, and static-coalesce costs speed";
+        notes.push(format!("without steering, others found that {found}"));
     }
     if options.cpus.is_empty() && host.cpus != host.default_cpus {
         let is_set_aside = |cpu: &usize| !host.cpus.contains(cpu);

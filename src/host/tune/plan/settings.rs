@@ -78,7 +78,7 @@ impl Plan {
         };
         let applies = match step {
             Step::Coalesce if !has_driver("ena") && has_driver("ixgbevf") => {
-                return Some("120k to 250k requests/s on ixgbevf (Raby)");
+                return Some("from 120k to 250k requests/s with an ixgbevf card");
             }
             Step::Coalesce => has_driver("ena"),
             Step::Irq | Step::Xps => self.allows_steering(),

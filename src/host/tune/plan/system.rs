@@ -45,7 +45,7 @@ pub(super) fn add_goals(goals: &mut Goals, step: Step, host: &Host, layout: &[Ve
             ("xen" | "tsc", offered) if offered.split(' ').any(|clock| clock == "tsc") => {
                 goals.set(step, Key::Clocksource, "tsc");
             }
-            ("xen", _) => goals.skip(step, None, "tsc is not offered"),
+            ("xen", _) => goals.skip(step, None, "the kernel does not offer the CPU's clock (tsc)"),
             _ => goals.skip(step, None, "the clock is not Xen's"),
         },
         Step::Routes => routes::add_goals(goals, host),
