@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use super::error::ServerError;
 use super::handle::ServerHandle;
-use super::listen::tls::ListenerTls;
-use super::start::{self, Embedding};
+use super::start::{self, Additions, Embedding};
 use super::supervise::worker_main::{RouterFactory, Worker};
 use crate::config::{self, Address, Backend, Config, Limits, Origin, Source, Steering, set};
 use crate::metrics::LogFormat;
@@ -29,7 +28,7 @@ use crate::router::Router;
 #[must_use]
 pub struct Server {
     config: Config,
-    tls: ListenerTls,
+    additions: Additions,
 }
 
 impl Server {
@@ -70,14 +69,14 @@ impl Server {
         let is_first = self.config.sources.listen.is_default();
         let earlier = if is_first { Vec::new() } else { self.config.listen.clone() };
         set!(self.config, listen = earlier.into_iter().chain(address.clone()).collect());
-        self.tls.add_address(address);
+        self.additions.tls.add_address(address);
         self
     }
 
     /// Makes every address speak TLS, including one that a variable or a socket unit gives.
     #[cfg(feature = "tls")]
     pub fn tls(mut self, tls: crate::Tls) -> Self {
-        self.tls.set_common(tls);
+        self.additions.tls.set_common(tls);
         self
     }
 
@@ -90,7 +89,7 @@ impl Server {
     #[cfg(feature = "tls")]
     pub fn listen_tls(mut self, address: impl ToString, tls: crate::Tls) -> Self {
         self = self.listen(address);
-        self.tls.set_last(tls);
+        self.additions.tls.set_last(tls);
         self
     }
 
@@ -252,6 +251,29 @@ impl Server {
         self
     }
 
+    /// Adds a condition to `/ready`, such as that a table has been loaded. While it is false, the
+    /// server still serves, and `/live` still answers 200.
+    ///
+    /// An [upgrade](Self::upgrade_on_signal) waits for the new process's conditions, so there they
+    /// have to come true before [`start`](Self::start) returns: begin the work before that call,
+    /// or in the router's factory.
+    ///
+    /// It is called for each probe and scrape, on a thread of its own. A panic, or a call that
+    /// takes over a second, counts as false.
+    pub fn ready_when(mut self, condition: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        self.additions.health.conditions.push(Arc::new(condition));
+        self
+    }
+
+    /// Adds text in Prometheus's format to the end of `/metrics`.
+    ///
+    /// `render` is called for each scrape, on a thread of its own. If it panics or takes over three
+    /// seconds, the page has only the server's metrics, and the log says why.
+    pub fn extra_metrics(mut self, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        self.additions.health.metrics.push(Arc::new(render));
+        self
+    }
+
     /// Sets how long a worker's event loop may be stuck before `/live` and `/ready` answer 503.
     /// The default is 30 s.
     pub fn stall_timeout(mut self, time: Duration) -> Self {
@@ -380,7 +402,7 @@ impl Server {
         factory: &RouterFactory,
         embedding: Option<Embedding>,
     ) -> Result<ServerHandle, ServerError> {
-        start::start(self.config, &self.tls, factory, embedding)
+        start::start(self.config, &self.additions, factory, embedding)
     }
 
     #[cfg(feature = "axum")]
@@ -420,7 +442,7 @@ pub fn with_variables_and_flags(
     environment: impl IntoIterator<Item = (OsString, OsString)>,
     flags: impl IntoIterator<Item = (OsString, OsString)>,
 ) -> Result<Server, ServerError> {
-    let Server { config, tls } = &mut server;
+    let Server { config, additions: Additions { tls, .. } } = &mut server;
     let variables = environment.into_iter().map(|(name, value)| (name, value, Origin::Variable));
     let flags = flags.into_iter().map(|(name, value)| (name, value, Origin::Flag));
     let applied =

@@ -20,9 +20,10 @@ use super::listen::tls::ListenerTls;
 use super::listen::{given, steering};
 use super::placement;
 use super::summary;
-use super::supervise::admin::{self, Health};
+use super::supervise::admin;
 use super::supervise::busy_poll;
 use super::supervise::event::{ReadyReport, SupervisorEvent};
+use super::supervise::health::{Health, HealthAdditions};
 use super::supervise::resources::WorkerResources;
 use super::supervise::shutdown_handle::ShutdownHandle;
 use super::supervise::signals::PendingSignals;
@@ -40,6 +41,13 @@ use crate::{host, logging, sys};
 /// The descriptors that are needed besides those of connections.
 const SPARE_DESCRIPTORS: usize = 1024;
 
+/// What a program gives a server besides the values in the table of settings.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Additions {
+    pub(super) tls: ListenerTls,
+    pub(super) health: HealthAdditions,
+}
+
 /// What a server gets from a program that has a listener and a runtime of its own.
 #[cfg_attr(not(feature = "axum"), allow(dead_code))]
 pub(super) struct Embedding {
@@ -50,25 +58,25 @@ pub(super) struct Embedding {
 
 pub(super) fn start(
     config: Config,
-    tls: &ListenerTls,
+    additions: &Additions,
     factory: &RouterFactory,
     embedding: Option<Embedding>,
 ) -> Result<ServerHandle, ServerError> {
     logging::start().map_err(system("cannot start a thread"))?;
-    let started = start_threads(config, tls, factory, embedding);
+    let started = start_threads(config, additions, factory, embedding);
     logging::flush();
     started
 }
 
 fn start_threads(
     config: Config,
-    tls: &ListenerTls,
+    additions: &Additions,
     factory: &RouterFactory,
     embedding: Option<Embedding>,
 ) -> Result<ServerHandle, ServerError> {
     let systemd = Systemd::new(config.systemd).map_err(system("cannot reach systemd"))?;
     let predecessor = config.upgrade_on_signal.then(Predecessor::find).flatten();
-    let assembled = assemble(config, tls, factory, &systemd, predecessor.as_ref(), embedding);
+    let assembled = assemble(config, additions, factory, &systemd, predecessor.as_ref(), embedding);
     let (running, backend) = assembled.inspect_err(|error| match &predecessor {
         Some(predecessor) => predecessor.report_failure(error),
         None => systemd.report(&[], &format!("cannot start: {error}")),
@@ -92,7 +100,7 @@ fn start_threads(
 /// Opens the listeners, spawns the workers, and lets them accept once all are ready.
 fn assemble(
     mut config: Config,
-    tls: &ListenerTls,
+    additions: &Additions,
     factory: &RouterFactory,
     systemd: &Systemd,
     predecessor: Option<&Predecessor>,
@@ -122,6 +130,7 @@ fn assemble(
     // A program with a runtime of its own expects that runtime's end to wait for blocking tasks.
     let limits = &config.limits;
     let grace = if runtime_keeper.is_some() { limits.shutdown_timeout } else { limits.drain_grace };
+    let tls = &additions.tls;
     let mut plan = match listener {
         Some(listener) => plan_around(listener, &config, tls, &mut placement)?,
         None => {
@@ -137,7 +146,8 @@ fn assemble(
     let decide = |group| steering::decide(group, &config, &placement);
     let steering = served().map(decide).collect::<Result<Vec<_>, _>>()?;
 
-    let (access_log, health) = open_log_and_metrics(&config, &groups, placement.len())?;
+    let (access_log, health) =
+        open_log_and_metrics(&config, &additions.health, &groups, placement.len())?;
     let (events, inbox) = mpsc::channel();
     let has_admin = groups.iter().any(|group| group.role == Role::Admin);
     let reserve = (has_admin || config.upgrade_on_signal).then(Reserve::new).transpose();
@@ -156,6 +166,9 @@ fn assemble(
     let workers = spawner.workers(&resources, factory, &placement)?;
     let admin = spawner.admin()?;
     let reports = await_reports(&inbox, &events, workers.len() + admin.len())?;
+    if let Some(predecessor) = predecessor {
+        predecessor.wait_until(|| health.is_program_ready())?;
+    }
     let signals =
         signals.forward(&config, events.clone()).map_err(system("cannot handle signals"))?;
 
@@ -241,6 +254,7 @@ fn discard_stale(plan: &mut ListenPlan, systemd: &Systemd) {
 
 fn open_log_and_metrics(
     config: &Config,
+    additions: &HealthAdditions,
     groups: &[ListenerGroup],
     workers: usize,
 ) -> Result<(Option<AccessLog>, Arc<Health>), ServerError> {
@@ -259,8 +273,8 @@ fn open_log_and_metrics(
         WorkerMetrics::new(config.latency_histogram, queue)
     });
     let layers = groups.iter().map(|group| group.layers.clone()).collect();
-    let health = Health::new(metrics.collect(), config.stall_timeout, layers);
-    Ok((log, health))
+    let health = Health::new(metrics.collect(), config.stall_timeout, layers, additions.clone());
+    Ok((log, Arc::new(health.map_err(system("cannot start a thread"))?)))
 }
 
 /// Waits until all threads are ready or one has failed, and returns the workers' reports.

@@ -9,6 +9,7 @@ mod balance;
 #[cfg(feature = "tokio")]
 mod departures;
 mod handover;
+mod hooks;
 mod load;
 mod proxy;
 mod service;

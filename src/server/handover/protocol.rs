@@ -12,16 +12,16 @@
 //! | old | `stop-notice` | comes with the eventfd of the [`StopNotice`]; not in version 1 |
 //! | old | `ticket-key CREATED HEX` | a secret key of TLS tickets, the oldest first; not in version 1 |
 //! | old | `end` | there are no more |
-//! | new | `ready`, or `failed WHY` | every worker is built, or the start has failed |
+//! | new | `ready`, or `failed WHY` | every worker is built and the program is ready, or the start has failed |
 //! | old | `go` | the new one is the service now, and the old one drains |
 //!
 //! The new process accepts nothing before `go`, so until then the old one may kill it and lose no
 //! connection. The new process speaks first, so that another kind of program never gets a listener.
 
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use socket2::Socket;
 
@@ -30,10 +30,14 @@ use crate::config::HANDOVER_VARIABLE;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::group::LabeledSocket;
 use crate::server::listen::label::Label;
-use crate::{sys, transport};
+use crate::sys::{self, queues};
+use crate::{logging, transport};
 
 /// The oldest comes first.
 const VERSIONS: [&str; 2] = ["1", "2"];
+
+/// How often a successor looks whether its program has become ready.
+const READINESS_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The value of [`HANDOVER_VARIABLE`] for the successor's end of the socket.
 pub(crate) fn describe(end: &Socket) -> io::Result<String> {
@@ -162,20 +166,37 @@ impl Predecessor {
         }
     }
 
+    /// Waits until `is_ready`. The old process kills this one if that takes too long.
+    pub(crate) fn wait_until(&self, is_ready: impl Fn() -> bool) -> Result<(), ServerError> {
+        if is_ready() {
+            return Ok(());
+        }
+        logging::info!("the old process serves on until this program is ready");
+        // The old process says nothing before `ready`, so input means that it has hung up.
+        while !queues::readable(&[self.0.as_fd()], false)[0] {
+            thread::sleep(READINESS_INTERVAL);
+            if is_ready() {
+                return Ok(());
+            }
+        }
+        Err(called_off())
+    }
+
     /// Says that this process is ready, and waits until it is the service.
     pub(crate) fn take_over(&self) -> Result<(), ServerError> {
         let answer =
             sys::send_message(&self.0, "ready", None).and_then(|()| sys::receive_message(&self.0));
         match answer {
             Ok((message, _)) if message == "go" => Ok(()),
-            _ => Err(ServerError::new(
-                ServerErrorKind::System,
-                "the old process has called off the upgrade",
-            )),
+            _ => Err(called_off()),
         }
     }
 
     pub(crate) fn report_failure(&self, error: &ServerError) {
         let _ = sys::send_message(&self.0, &format!("failed {error}"), None);
     }
+}
+
+fn called_off() -> ServerError {
+    ServerError::new(ServerErrorKind::System, "the old process has called off the upgrade")
 }

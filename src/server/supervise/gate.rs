@@ -41,7 +41,7 @@ impl<T> Default for Gate<T> {
     }
 }
 
-impl<T: Copy> Gate<T> {
+impl<T: Clone> Gate<T> {
     /// Opens the gate. A later call changes nothing.
     pub(super) fn open(&self, value: T) {
         let mut state = self.lock();
@@ -55,7 +55,7 @@ impl<T: Copy> Gate<T> {
         std::future::poll_fn(|cx| {
             let mut state = self.lock();
             state.waker = Some(cx.waker().clone());
-            state.value.map_or(Poll::Pending, Poll::Ready)
+            state.value.clone().map_or(Poll::Pending, Poll::Ready)
         })
     }
 

@@ -4,6 +4,8 @@ pub(super) mod admin;
 pub(super) mod busy_poll;
 pub(super) mod event;
 mod gate;
+pub(super) mod health;
+mod hook;
 pub(super) mod latch;
 pub(super) mod resources;
 pub(super) mod shutdown_handle;

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use humantime::format_duration;
 use sd_notify::NotifyState;
 
-use super::admin::Health;
 use super::event::{Signal, SupervisorEvent};
+use super::health::Health;
 use super::signals::{self, SignalForwarder};
 use super::stall_watch::StallWatch;
 use super::systemd::{Systemd, extend_timeout};
