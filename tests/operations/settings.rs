@@ -183,7 +183,7 @@ fn a_variable_replaces_a_value_of_the_program_that_is_not_valid() {
 
 #[test]
 fn an_unknown_tls_variable_stops_the_start_unless_kubernetes_injects_it() {
-    for name in ["TLS_CERTIFICATE", "TLS_CLIENT_CA", "TLS_PORT", "TLS", "SSL_CERT", "TLS_CERT "] {
+    for name in ["TLS_CERTIFICATE", "TLS_CLIENT_CRL", "TLS_PORT", "TLS", "SSL_CERT", "TLS_CERT "] {
         for value in ["443", ""] {
             let error = start_error(&format!("CORELANE_{name}"), value).unwrap();
             assert_has(&error, &format!("CORELANE_{}", name.trim()));
