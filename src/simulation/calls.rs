@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::clients::Conversation;
+use super::conversation::Conversation;
 use super::record::{Fate, Record};
 use super::routes::Call;
 use super::timeline::{LONGEST_GRACE, SLACK};

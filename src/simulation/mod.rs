@@ -1,13 +1,14 @@
 //! Real workers against seeded clients, on a virtual clock.
 //!
 //! Only `h1`, `h2` and `websocket` know a protocol. They join the rest through
-//! [`clients::Conversation`].
+//! [`conversation::Conversation`].
 //!
 //! `SIM_SEEDS=100000` sets how many seeds are run. `SIM_SEED=7` replays one, with a trace.
 
 mod backend;
 mod calls;
 mod clients;
+mod conversation;
 mod h1;
 mod h2;
 mod invariants;

@@ -11,10 +11,12 @@ use std::time::Duration;
 use futures_util::stream;
 use http::Response;
 
-use super::clients::TAGS_PER_CLIENT;
 use super::scenario::Scenario;
 use crate::sys::Time;
 use crate::{Body, Error, RequestBody, RequestExt, Router};
+
+/// The tags of a client's requests start at its index times this.
+pub(super) const TAGS_PER_CLIENT: usize = 1000;
 
 /// In how many frames a streamed answer comes.
 const FRAMES: usize = 4;

@@ -130,14 +130,17 @@ pub(crate) struct SocketFile {
 impl SocketFile {
     pub(crate) fn of(address: &Address, is_ours: bool) -> Option<Self> {
         let Address::Path(path) = address else { return None };
-        let metadata = fs::symlink_metadata(path).ok().filter(|it| it.file_type().is_socket())?;
+        let metadata =
+            fs::symlink_metadata(path).ok().filter(|file| file.file_type().is_socket())?;
         Some(Self { path: std::path::absolute(path).ok()?, inode: metadata.ino(), is_ours })
     }
 }
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        if self.is_ours && fs::symlink_metadata(&self.path).is_ok_and(|it| it.ino() == self.inode) {
+        if self.is_ours
+            && fs::symlink_metadata(&self.path).is_ok_and(|file| file.ino() == self.inode)
+        {
             let _ = fs::remove_file(&self.path);
         }
     }

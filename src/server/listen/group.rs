@@ -54,8 +54,8 @@ impl ListenerGroup {
                 listener.socket.set_tcp_nodelay(true).map_err(unusable)?;
             }
             // Each socket of a socket unit forms a group of its own.
-            let found = groups.iter().position(|it| {
-                origin != Origin::Activated && (&it.address, it.origin) == (&address, origin)
+            let found = groups.iter().position(|group| {
+                origin != Origin::Activated && (&group.address, group.origin) == (&address, origin)
             });
             let at = found.unwrap_or_else(|| {
                 let file = SocketFile::of(&address, false);

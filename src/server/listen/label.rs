@@ -52,8 +52,8 @@ impl Label {
         let fields: Vec<_> = name.strip_prefix(PREFIX)?.split('.').collect();
         let [role, origin, group, index, inode] = fields[..] else { return None };
         Some(Self {
-            role: ROLES.iter().find(|it| it.1 == role)?.0,
-            origin: ORIGINS.iter().find(|it| it.1 == origin)?.0,
+            role: ROLES.iter().find(|entry| entry.1 == role)?.0,
+            origin: ORIGINS.iter().find(|entry| entry.1 == origin)?.0,
             group: group.parse().ok()?,
             index: index.parse().ok()?,
             inode: inode.parse().ok()?,

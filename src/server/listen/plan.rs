@@ -40,8 +40,9 @@ impl ListenPlan {
         let mut groups = wanted(config, tls, &common)?;
 
         // A socket unit decides the addresses. The settings of the same port still apply to them.
-        let (replaced, kept): (Vec<_>, Vec<_>) =
-            groups.into_iter().partition(|it| activated.iter().any(|unit| unit.role == it.role));
+        let (replaced, kept): (Vec<_>, Vec<_>) = groups
+            .into_iter()
+            .partition(|group| activated.iter().any(|unit| unit.role == group.role));
         groups = kept;
         for ListenerGroup { address, role, .. } in &replaced {
             let was_named = *role == Role::Admin || !config.sources.listen.is_default();
@@ -109,7 +110,7 @@ impl ListenPlan {
             };
             let count = if group.role == Role::Serve { workers } else { 1 };
             complete(group, place, count, &options)
-                .map_err(|it| self.explain(&group.address, it))?;
+                .map_err(|error| self.explain(&group.address, error))?;
             group.layers.bind(&group.address);
         }
         Ok(groups)
@@ -156,7 +157,11 @@ fn backlog(config: &Config) -> i32 {
 /// The ports that have an IPv4 listener. On them, `[::]` must not take IPv4 too.
 fn ipv4_ports(groups: &[ListenerGroup]) -> Vec<u16> {
     let addresses = groups.iter().filter_map(|group| group.address.ip());
-    addresses.filter(SocketAddr::is_ipv4).map(|it| it.port()).filter(|&port| port != 0).collect()
+    addresses
+        .filter(SocketAddr::is_ipv4)
+        .map(|address| address.port())
+        .filter(|&port| port != 0)
+        .collect()
 }
 
 /// Whether the inherited group `old` is what `new` asks for.

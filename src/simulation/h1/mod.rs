@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use self::script::{Script, Step};
 use self::verdict::Case;
-use super::clients::Conversation;
+use super::conversation::Conversation;
 use super::record::{Fate, Record};
 use super::scenario::Scenario;
 use crate::simulation::backend::Wire;

@@ -14,7 +14,7 @@ use self::frames::{ACK, Inbox, MAX_PAYLOAD, PING};
 use self::outbox::Outbox;
 use self::script::{Script, Step};
 use self::verdict::Case;
-use super::clients::Conversation;
+use super::conversation::Conversation;
 use super::record::{Fate, Owed, Record, StreamFate};
 use super::routes::content;
 use super::scenario::Scenario;

@@ -7,16 +7,14 @@ mod routes;
 mod script;
 mod verdict;
 
-use std::ops::Range;
-
 use fastrand::Rng;
 
 use self::frames::{CLOSE, PING, PONG};
 use self::routes::Form;
 pub(super) use self::routes::router;
-use self::script::{Due, Outgoing, Script, Step};
+use self::script::{Due, Outgoing, Queued, Script, Step};
 use self::verdict::Case;
-use super::clients::Conversation;
+use super::conversation::Conversation;
 use super::record::{Fate, Owed, Record};
 use super::scenario::Scenario;
 use crate::simulation::backend::Wire;
@@ -24,14 +22,6 @@ use crate::sys::Time;
 
 /// What each of a task's two queues holds, besides one message.
 const QUEUE: usize = 64 * 1024;
-
-/// A frame in the client's stream.
-struct Queued {
-    due: Due,
-    is_control: bool,
-    header: Range<usize>,
-    end: usize,
-}
 
 /// Follows a [`Script`], and answers the server's pings and its close.
 pub(super) struct Speaker {
@@ -171,6 +161,7 @@ impl Conversation for Speaker {
     }
 
     fn judge(&self, record: &Record<'_>) -> Fate {
-        Case { record, wire: record.wire, client: self }.judge()
+        let Self { script, queued, request_len, .. } = self;
+        Case { record, wire: record.wire, script, queued, request_len: *request_len }.judge()
     }
 }

@@ -1,5 +1,6 @@
 //! What one client sends, and when.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -180,4 +181,12 @@ fn steps(frames: Vec<Outgoing>, floods: bool, scenario: &Scenario, rng: &mut Rng
         _ => Some(Step::Reset),
     });
     steps
+}
+
+/// A frame in the client's stream.
+pub(super) struct Queued {
+    pub(super) due: Due,
+    pub(super) is_control: bool,
+    pub(super) header: Range<usize>,
+    pub(super) end: usize,
 }

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::frames::{self, CLOSE, Frame, PING, PONG};
 use super::routes::{BYE, Form};
-use super::script::Due;
-use super::{Queued, Speaker};
+use super::script::{Due, Queued, Script};
 use crate::simulation::backend::{Transfer, Wire};
 use crate::simulation::record::{Fate, Record};
 use crate::simulation::timeline::SLACK;
@@ -17,7 +16,10 @@ const LOST: u16 = 1006;
 pub(super) struct Case<'a> {
     pub(super) record: &'a Record<'a>,
     pub(super) wire: &'a Wire,
-    pub(super) client: &'a Speaker,
+    pub(super) script: &'a Script,
+    /// The client's frames, and where its request for the upgrade ends before them.
+    pub(super) queued: &'a [Queued],
+    pub(super) request_len: usize,
 }
 
 impl<'a> Case<'a> {
@@ -45,7 +47,7 @@ impl<'a> Case<'a> {
                 self.check_closing_handshake(close);
                 self.check_cause(close, &frames, &unanswered)
             }
-            None if self.record.may_be_evicted() && self.client.script.form == Form::Task => {
+            None if self.record.may_be_evicted() && self.script.form == Form::Task => {
                 return Fate::Evicted;
             }
             None => {
@@ -73,7 +75,7 @@ impl<'a> Case<'a> {
     }
 
     fn opened(&self) -> Time {
-        self.wire.delivered.time_of(self.client.request_len)
+        self.wire.delivered.time_of(self.request_len)
     }
 
     /// The send that holds the start of a frame, and the one before it, or else the same one.
@@ -85,14 +87,14 @@ impl<'a> Case<'a> {
 
     /// The client's frames up to the first that has the server close, and that one.
     fn spoken(&self) -> (&'a [Queued], Option<&'a Queued>) {
-        let queued = &self.client.queued;
+        let queued = self.queued;
         let count = queued.iter().take_while(|it| !matches!(it.due, Due::Close(_))).count();
         (&queued[..count], queued.get(count))
     }
 
     /// Checks all but the close, and returns the client's frames that have no answer.
     fn check_answers(&self, frames: &[Frame]) -> Vec<&'a Queued> {
-        let script = &self.client.script;
+        let script = self.script;
         let mut owed: Vec<_> = self.spoken().0.iter().filter(|it| it.due != Due::Nothing).collect();
         for frame in frames {
             self.check_was_never_idle(frame);
@@ -143,7 +145,7 @@ impl<'a> Case<'a> {
     /// Checks that the ping or the close did not fail to come before this frame.
     fn check_was_never_idle(&self, frame: &Frame) {
         let Record { timeline, scenario, .. } = self.record;
-        let start = timeline.after(self.last_sign_of_life(frame), self.client.script.nap);
+        let start = timeline.after(self.last_sign_of_life(frame), self.script.nap);
         let due = timeline.judged(start + scenario.limits.idle_timeout / 2);
         assert!(timeline.is_in_time(self.transfers(frame).0.queued, due), "no ping at {due:?}");
     }
@@ -152,7 +154,7 @@ impl<'a> Case<'a> {
     /// header or of a control frame does not end a silence.
     fn follows_silence(&self, frame: &Frame, span: Duration) -> bool {
         let (transfer, previous) = self.transfers(frame);
-        let (mut since, mut heard) = (self.opened(), self.client.request_len);
+        let (mut since, mut heard) = (self.opened(), self.request_len);
         for at in self.wire.delivered.times_after(Time::ZERO).filter(|&at| at < transfer.queued) {
             if at >= previous.queued && since + span <= at + SLACK {
                 return true;
@@ -167,7 +169,7 @@ impl<'a> Case<'a> {
 
     /// How much of the first `len` bytes of input the server can make use of.
     fn usable(&self, len: usize) -> usize {
-        let queued = &self.client.queued;
+        let queued = self.queued;
         match queued.get(queued.partition_point(|frame| frame.end <= len)) {
             Some(frame) if frame.is_control || len < frame.header.end => {
                 len.min(frame.header.start)
@@ -178,11 +180,11 @@ impl<'a> Case<'a> {
 
     /// `code` is `None` if the output does not show which it was.
     fn check_callback_was_told(&self, code: Option<u16>) {
-        if self.client.script.form == Form::Task {
+        if self.script.form == Form::Task {
             return;
         }
         let closes = self.record.runtime.closes.borrow();
-        let told: Vec<_> = closes.iter().filter(|it| it.0 == self.client.script.tag).collect();
+        let told: Vec<_> = closes.iter().filter(|it| it.0 == self.script.tag).collect();
         assert!(told.len() == 1, "the callback heard of {} closes", told.len());
         assert!(code.is_none_or(|code| code == told[0].1), "the callback heard of {told:?}");
     }
@@ -199,14 +201,13 @@ impl<'a> Case<'a> {
         let grace_ends = timeline.drain + scenario.limits.drain_grace;
         let silence_ends = self.opened() + scenario.limits.idle_timeout;
         let has_stalled = self.wire.transfers.iter().any(|transfer| transfer.has_stalled);
-        let can_lag = has_stalled || !self.client.script.nap.is_zero();
+        let can_lag = has_stalled || !self.script.nap.is_zero();
         can_lag && self.record.finished() + SLACK >= grace_ends.min(silence_ends)
     }
 
     fn check_cause(&self, close: &Frame, frames: &[Frame], unanswered: &[&Queued]) -> Fate {
         let Record { timeline, scenario, .. } = self.record;
-        let (limits, script, delivered) =
-            (&scenario.limits, &self.client.script, &self.wire.delivered);
+        let (limits, script, delivered) = (&scenario.limits, &self.script, &self.wire.delivered);
         let (transfer, previous) = self.transfers(close);
         let at = transfer.queued;
         self.check_was_never_idle(close);
@@ -244,7 +245,7 @@ impl<'a> Case<'a> {
                 Fate::SocketRefused
             }
             (code, _) => {
-                let cause = self.client.queued.iter().find(|it| it.due == Due::Close(code));
+                let cause = self.queued.iter().find(|it| it.due == Due::Close(code));
                 let cause = cause.expect("a close without a cause");
                 let is_first = self.spoken().1.is_some_and(|first| first.end == cause.end);
                 assert!(is_first || self.may_give_up_on_task(), "the wrong code: {code}");
@@ -267,7 +268,7 @@ impl<'a> Case<'a> {
         let Record { timeline, scenario, .. } = self.record;
         let read = self.record.noticed(self.wire.acknowledged.time_of(close.span.end));
         let given_up = timeline.judged(timeline.resumed(read) + scenario.limits.linger_timeout);
-        let answer = self.client.queued.iter().find(|frame| frame.due == Due::Close(1000));
+        let answer = self.queued.iter().find(|frame| frame.due == Due::Close(1000));
         let answered = answer.map_or(Time::NEVER, |frame| self.wire.delivered.time_of(frame.end));
         let due = answered.min(self.wire.ended).min(given_up).max(self.record.sent());
         assert!(timeline.is_in_time(self.record.finished(), due), "it stayed open after its close");

@@ -45,7 +45,7 @@ pub(crate) trait Scan {
 #[inline(always)]
 pub(crate) fn find(bytes: &[u8], at: usize, byte: u8) -> Option<usize> {
     let Some(mut scanner) = Scanner::new(bytes, at) else {
-        return Some(at + bytes.get(at..)?.iter().position(|&it| it == byte)?);
+        return Some(at + bytes.get(at..)?.iter().position(|&other| other == byte)?);
     };
     // The one range wraps around.
     scanner.skip([(byte.wrapping_add(1), byte.wrapping_sub(1))]);
