@@ -114,11 +114,10 @@ on_both_backends!(
         assert_eq!(client.seen.answer(5).whole().1.len(), 5_000_000);
     }
 
-    fn inline_request_starts_no_runtime(backend: Backend) {
+    fn inline_request_runs_outside_any_tokio_task(backend: Backend) {
         let server = common::start(common::server(backend).http2(true), || {
-            corelane::Router::new().get("/", |_req, reply| {
-                reply.display(tokio::runtime::Handle::try_current().is_ok())
-            })
+            corelane::Router::new()
+                .get("/", |_req, reply| reply.display(tokio::task::try_id().is_some()))
         });
         let socket = TcpStream::connect(server.local_addr()).unwrap();
         let mut client = RawClient::new(socket, [wide_opening(), get(1, "/")].concat());
