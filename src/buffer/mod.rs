@@ -14,5 +14,6 @@ pub(crate) use chunk::BodyChunk;
 #[cfg(feature = "files")]
 pub(crate) use chunk::FileChunk;
 pub use output::Output;
+pub(crate) use output::SMALLEST_SPLICE;
 pub(crate) use pool::Pool;
 pub(crate) use reservation::Reservation;

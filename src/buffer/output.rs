@@ -7,7 +7,7 @@ use super::chunk::{BodyChunk, FileChunk};
 use super::reservation::Reservation;
 
 /// Shorter than this, a chunk is cheaper to copy than to send from where it is.
-const SMALLEST_SPLICE: usize = 16 * 1024;
+pub(crate) const SMALLEST_SPLICE: usize = 16 * 1024;
 
 /// A buffer of outgoing bytes, with at most one large chunk spliced into it.
 #[derive(Debug, Default)]

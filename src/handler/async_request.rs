@@ -18,7 +18,7 @@ use crate::sys;
 
 /// A head larger than this is not worth keeping room for.
 const USUAL_HEAD: usize = 4096;
-/// A head shorter than this has too few headers to gain from [`HeaderLayouts`].
+/// A head shorter than this has so few headers that filling a spare map beats a layout.
 const LONG_HEAD: usize = 256;
 
 /// Makes the requests of one worker's async handlers, out of memory that earlier ones have left.
@@ -56,7 +56,9 @@ impl RequestCopier {
             let at = value.as_ptr().addr() - original.as_ptr().addr();
             sys::header_value(&raw, at..at + value.len())
         };
-        if (LONG_HEAD..=USUAL_HEAD).contains(&head.len())
+        let fits_spare_map = head.len() < LONG_HEAD && self.headers.capacity() > 0;
+        if !fits_spare_map
+            && head.len() <= USUAL_HEAD
             && let Some(map) = self.layouts.build(parsed.headers(), copy_of)
         {
             *headers = map;
@@ -85,8 +87,10 @@ impl RequestCopier {
     /// Takes the map of a response that has been sent, for the next request.
     #[inline]
     pub(crate) fn recycle(&mut self, headers: &mut HeaderMap) {
-        headers.clear();
-        std::mem::swap(&mut self.headers, headers);
+        if headers.capacity() > 0 {
+            headers.clear();
+            std::mem::swap(&mut self.headers, headers);
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 
 use super::error::BoxError;
+use super::spare_parts::BodyBuffer;
 use crate::buffer::{BodyChunk, MemoryAccount};
 use crate::compression::CompressedBody;
 
@@ -39,6 +40,7 @@ pub struct Body(Kind);
 
 enum Kind {
     Whole(Bytes),
+    Buffered(BodyBuffer),
     Stream(Stream),
     Compressed(Box<CompressedBody<Body>>),
     FileSource(Box<dyn FileSource>),
@@ -74,6 +76,20 @@ impl Body {
         Self(Kind::Stream(Box::pin(Items { stream })))
     }
 
+    /// The bytes that `write` appends to a buffer of the thread's.
+    #[inline]
+    pub(super) fn written<E>(write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<Self, E> {
+        let mut buffer = BodyBuffer::take();
+        write(&mut buffer.0)?;
+        Ok(Self(Kind::Buffered(buffer)))
+    }
+
+    pub(super) fn copy_of(bytes: &[u8]) -> Self {
+        let mut buffer = BodyBuffer::take();
+        buffer.0.extend_from_slice(bytes);
+        Self(Kind::Buffered(buffer))
+    }
+
     pub(crate) fn from_file(source: impl FileSource + 'static) -> Self {
         Self(Kind::FileSource(Box::new(source)))
     }
@@ -87,7 +103,7 @@ impl Body {
         match &self.0 {
             Kind::Compressed(body) => body.held_bytes(),
             Kind::FileSource(source) => source.held_bytes(),
-            Kind::Whole(_) | Kind::Stream(_) => 0,
+            Kind::Whole(_) | Kind::Buffered(_) | Kind::Stream(_) => 0,
         }
     }
 
@@ -105,8 +121,9 @@ impl Body {
         takes_file: bool,
     ) -> Poll<Option<Result<Frame<BodyChunk>, BoxError>>> {
         match &mut self.0 {
-            Kind::Whole(bytes) if !bytes.is_empty() => {
-                Poll::Ready(Some(Ok(Frame::data(BodyChunk::Memory(std::mem::take(bytes))))))
+            Kind::Whole(_) | Kind::Buffered(_) => {
+                let bytes = self.take_whole().filter(|bytes| !bytes.is_empty());
+                Poll::Ready(bytes.map(|bytes| Ok(Frame::data(BodyChunk::Memory(bytes)))))
             }
             Kind::Stream(stream) => {
                 stream.as_mut().poll_frame(cx).map_ok(|frame| frame.map_data(BodyChunk::Memory))
@@ -117,7 +134,7 @@ impl Body {
             Kind::FileSource(source) if source.left() > 0 => source
                 .poll_chunk(cx, takes_file)
                 .map(|chunk| Some(chunk.map(Frame::data).map_err(Into::into))),
-            Kind::Whole(_) | Kind::FileSource(_) => Poll::Ready(None),
+            Kind::FileSource(_) => Poll::Ready(None),
         }
     }
 
@@ -134,9 +151,25 @@ impl Body {
         }
     }
 
+    /// All the bytes, unless the body is a stream.
     #[inline]
-    pub(crate) fn whole(&mut self) -> Option<&mut Bytes> {
-        if let Kind::Whole(bytes) = &mut self.0 { Some(bytes) } else { None }
+    pub(crate) fn whole(&self) -> Option<&[u8]> {
+        match &self.0 {
+            Kind::Whole(bytes) => Some(bytes),
+            Kind::Buffered(buffer) => Some(&buffer.0),
+            Kind::Stream(_) | Kind::Compressed(_) | Kind::FileSource(_) => None,
+        }
+    }
+
+    /// Like [`whole`](Self::whole), and it leaves the body empty.
+    pub(crate) fn take_whole(&mut self) -> Option<Bytes> {
+        let bytes = match &mut self.0 {
+            Kind::Whole(bytes) => std::mem::take(bytes),
+            Kind::Buffered(buffer) => buffer.detach(),
+            Kind::Stream(_) | Kind::Compressed(_) | Kind::FileSource(_) => return None,
+        };
+        *self = Self::empty();
+        Some(bytes)
     }
 }
 
@@ -166,15 +199,18 @@ impl http_body::Body for Body {
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Kind::Whole(bytes) => bytes.is_empty(),
+            Kind::Buffered(buffer) => buffer.0.is_empty(),
             Kind::FileSource(source) => source.left() == 0,
             Kind::Stream(stream) => stream.is_end_stream(),
             Kind::Compressed(body) => body.is_end_stream(),
         }
     }
 
+    #[inline]
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Kind::Buffered(buffer) => SizeHint::with_exact(buffer.0.len() as u64),
             Kind::FileSource(source) => SizeHint::with_exact(source.left()),
             Kind::Stream(stream) => stream.size_hint(),
             Kind::Compressed(_) => SizeHint::default(),

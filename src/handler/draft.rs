@@ -4,10 +4,12 @@ use std::cell::Cell;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use http::HeaderMap;
-use http::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
+use http::header::{CONNECTION, HeaderValue};
+use http::{HeaderMap, Response};
 
+use super::body::Body;
 use super::error::Error;
+use super::spare_parts::set_only_type;
 use crate::buffer::BodyChunk;
 use crate::message::{ContentType, HeaderList, Negotiation, ResponseHead};
 
@@ -138,13 +140,20 @@ impl Draft {
         self.misuse = None;
     }
 
-    /// The headers of a reply that is finished, for an `http::Response`.
-    pub(crate) fn header_map(&self) -> HeaderMap {
-        let mut map = header_map(&self.head.headers, self.head.asks_to_close);
+    /// A reply that is finished, for async middleware.
+    pub(crate) fn take_response(&mut self) -> Response<Body> {
+        let body = if self.chunk.is_some() || self.body.len() >= LARGEST_KEPT_BODY {
+            Body::from(self.take_body().into_bytes())
+        } else {
+            Body::copy_of(&self.body)
+        };
+        let mut response = Response::new(body);
+        *response.status_mut() = self.head.status;
         if let Some(content_type) = self.head.default_type {
-            map.insert(CONTENT_TYPE, content_type.header_value());
+            set_only_type(response.headers_mut(), content_type);
         }
-        map
+        add_to_map(&self.head.headers, self.head.asks_to_close, response.headers_mut());
+        response
     }
 
     #[inline]
@@ -167,7 +176,8 @@ impl Draft {
 impl Preset {
     /// Puts these headers before a response's own, and the defaults behind them.
     pub(crate) fn add_to(&self, headers: &mut HeaderMap) {
-        let own = std::mem::replace(headers, header_map(&self.headers, self.asks_to_close));
+        let own = std::mem::take(headers);
+        add_to_map(&self.headers, self.asks_to_close, headers);
         for (name, value) in &own {
             headers.append(name, value.clone());
         }
@@ -177,13 +187,11 @@ impl Preset {
     }
 }
 
-fn header_map(headers: &HeaderList, asks_to_close: bool) -> HeaderMap {
-    let mut map = HeaderMap::new();
+fn add_to_map(headers: &HeaderList, asks_to_close: bool, map: &mut HeaderMap) {
     for (name, value) in HeaderList::owned(headers.iter()) {
         map.append(name, value);
     }
     if asks_to_close {
         map.insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    map
 }

@@ -1,4 +1,4 @@
-//! Makes the `HeaderMap` of a long head by cloning one that has the same names.
+//! Makes the `HeaderMap` of a head by cloning one that has the same names.
 //!
 //! A kind of client sends the same names in the same order again and again. Cloning a map and
 //! putting in the values that differ spares parsing, allocating and hashing each name.
@@ -38,7 +38,7 @@ const IMPERSONAL: [&str; 17] = [
 
 #[derive(Default)]
 pub(super) struct HeaderLayouts {
-    /// Empty until the first long head.
+    /// Empty until the first head.
     places: Vec<Place>,
     /// The place of the head before, which is tried first.
     latest: usize,

@@ -19,6 +19,7 @@ mod request;
 mod request_body;
 mod request_ext;
 pub mod response;
+mod spare_parts;
 mod tunnel;
 
 pub use async_handler::AsyncHandler;
@@ -40,4 +41,5 @@ pub use reply::{Reply, Sent};
 pub use request::Request;
 pub use request_body::RequestBody;
 pub use request_ext::RequestExt;
+pub(crate) use spare_parts::keep_typed_map;
 pub(crate) use tunnel::{attach_tunnel, take_tunnel};

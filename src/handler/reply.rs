@@ -192,7 +192,7 @@ impl Reply<'_> {
                 heads.of(content_type).write(buffer);
                 (Some(heads.of(content_type)), buffer)
             }
-            None if draft.head.forbids_body() => return Self::new(draft, None).empty(),
+            None if draft.head.forbids_body() => return Self { draft, plain: None }.empty(),
             None => {
                 draft.check()?;
                 draft.body.clear();
@@ -219,25 +219,19 @@ impl Reply<'_> {
 }
 
 /// The server's side of a reply.
-impl<'a> Reply<'a> {
-    /// `draft` has been begun.
-    #[inline(always)]
-    pub(crate) fn new(draft: &'a mut Draft, plain: Option<PlainOutput<'a>>) -> Self {
-        Self { draft, plain }
-    }
-
-    /// Lets the program's `code` finish the reply. If the code fails or panics, what it has written
+impl Reply<'_> {
+    /// Lets the program's `code` finish the reply that has been begun in `draft`. If the code fails or panics, what it has written
     /// to the output is taken back.
     #[inline(always)]
     pub(crate) fn lend(
-        self,
+        draft: &mut Draft,
+        mut plain: Option<PlainOutput<'_>>,
         code: impl FnOnce(Reply<'_>) -> Result<Sent, Error>,
     ) -> Result<Outcome, Error> {
-        let Self { draft, mut plain } = self;
         let (id, start) = (draft.id, plain.as_ref().map_or(0, |plain| plain.buffer.len()));
         let lent =
             plain.as_mut().map(|PlainOutput { heads, buffer }| PlainOutput { heads, buffer });
-        let error = match panic::contain(|| code(Reply::new(draft, lent))) {
+        let error = match panic::contain(|| code(Reply { draft, plain: lent })) {
             Ok(Ok(sent)) if sent.reply_id == id => return Ok(sent.outcome),
             Ok(Ok(stale)) => {
                 let _ = panic::contain(|| drop(stale));
@@ -259,7 +253,7 @@ impl<'a> Reply<'a> {
         let error = error.logged();
         if let Some(on_error) = on_error {
             draft.begin_error(&error);
-            match Reply::new(draft, None).lend(|reply| on_error(&error, reply)) {
+            match Self::lend(draft, None, |reply| on_error(&error, reply)) {
                 Ok(Outcome::Staged) => return,
                 Ok(_) => drop(Error::internal("an error's reply cannot be passed on").logged()),
                 Err(second) => drop(second.logged()),
@@ -300,6 +294,7 @@ impl<'a> Reply<'a> {
     pub(crate) fn switch_protocols(self, open: OpenTunnel) -> Result<Sent, Error> {
         self.draft.check()?;
         self.draft.head.status = StatusCode::SWITCHING_PROTOCOLS;
+        self.draft.body.clear();
         self.draft.complete_head(None);
         Ok(self.sent(Outcome::Tunnel(Box::new(open))))
     }

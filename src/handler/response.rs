@@ -11,11 +11,11 @@
 //! ```
 
 use http::Response;
-use http::header::CONTENT_TYPE;
 use serde::Serialize;
 
 use super::body::Body;
 use super::error::Error;
+use super::spare_parts::set_only_type;
 use crate::message::ContentType;
 
 /// A 200 with `value` as `application/json`, in the bytes that serde_json gives.
@@ -24,7 +24,7 @@ use crate::message::ContentType;
 ///
 /// A 500 if `value` does not serialise.
 pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Response<Body>, Error> {
-    let body = crate::json::to_vec(value)?.into();
+    let body = Body::written(|buffer| crate::json::write(buffer, value))?;
     Ok(typed(body, ContentType::Json))
 }
 
@@ -33,8 +33,44 @@ pub fn text(text: impl Into<Body>) -> Response<Body> {
     typed(text.into(), ContentType::Text)
 }
 
+#[inline]
 fn typed(body: Body, content_type: ContentType) -> Response<Body> {
     let mut response = Response::new(body);
-    response.headers_mut().insert(CONTENT_TYPE, content_type.header_value());
+    set_only_type(response.headers_mut(), content_type);
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::Serializer;
+    use serde::ser::Error as _;
+
+    use super::*;
+
+    fn bytes(value: &impl Serialize) -> Result<Vec<u8>, Error> {
+        Ok(json(value)?.body().whole().unwrap().to_vec())
+    }
+
+    #[test]
+    fn json_keeps_nothing_of_an_earlier_value_and_may_be_nested() {
+        struct Nested;
+        struct Failure;
+
+        impl Serialize for Nested {
+            fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.serialize_str(str::from_utf8(&bytes(&[1]).unwrap()).unwrap())
+            }
+        }
+
+        impl Serialize for Failure {
+            fn serialize<S: Serializer>(&self, _: S) -> Result<S::Ok, S::Error> {
+                Err(S::Error::custom("on purpose"))
+            }
+        }
+
+        assert!(bytes(&(1, Failure)).is_err());
+        assert_eq!(bytes(&"x".repeat(100_000)).unwrap().len(), 100_002);
+        assert_eq!(bytes(&"earlier").unwrap(), br#""earlier""#);
+        assert_eq!(bytes(&(0, Nested)).unwrap(), br#"[0,"[1]"]"#);
+    }
 }

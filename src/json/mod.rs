@@ -13,23 +13,3 @@ mod string;
 mod tests;
 
 pub(crate) use serializer::write;
-
-/// Returns what `serde_json::to_vec` would.
-pub(crate) fn to_vec<T: serde::Serialize + ?Sized>(value: &T) -> serde_json::Result<Vec<u8>> {
-    /// A thread keeps a buffer of at most this capacity.
-    const LARGEST_KEPT: usize = 64 * 1024;
-    thread_local! {
-        /// One copy out of a buffer that has grown already costs less than growing a new one.
-        static BUFFER: std::cell::Cell<Vec<u8>> = const { std::cell::Cell::new(Vec::new()) };
-    }
-
-    let mut buffer = BUFFER.take();
-    buffer.clear();
-    write(&mut buffer, value)?;
-    if buffer.capacity() > LARGEST_KEPT {
-        return Ok(buffer);
-    }
-    let json = buffer.clone();
-    BUFFER.set(buffer);
-    Ok(json)
-}

@@ -231,20 +231,3 @@ fn raw_values_and_numbers_are_written_by_serde_json() {
     // With the feature `arbitrary_precision`, this keeps all its digits.
     assert_same(&"0.12345678901234567890123".parse::<serde_json::Number>().unwrap());
 }
-
-#[cfg(feature = "tokio")]
-#[test]
-fn to_vec_keeps_nothing_of_an_earlier_value_and_may_be_nested() {
-    struct Nested;
-
-    impl Serialize for Nested {
-        fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-            to.serialize_str(str::from_utf8(&super::to_vec(&[1]).unwrap()).unwrap())
-        }
-    }
-
-    assert!(super::to_vec(&(1, Value::Failure)).is_err());
-    assert_eq!(super::to_vec(&"x".repeat(100_000)).unwrap().len(), 100_002);
-    assert_eq!(super::to_vec(&"earlier").unwrap(), br#""earlier""#);
-    assert_eq!(super::to_vec(&(0, Nested)).unwrap(), br#"[0,"[1]"]"#);
-}

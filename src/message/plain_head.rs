@@ -7,8 +7,11 @@ use super::response_head::ContentType;
 use crate::buffer::Output;
 use crate::sys::append_with;
 
-/// Room for the longest head. A copy of a constant size needs no call.
+/// Room for the longest head.
 const CAPACITY: usize = 144;
+
+/// Every head is longer than this. Up to 128 bytes, a copy of a constant size needs no call.
+const FIRST_PART: usize = 112;
 
 /// The length that a head is encoded with. Two digits are right for a short body, and a long one
 /// has to move whatever is guessed.
@@ -71,7 +74,11 @@ impl PlainHead {
     /// Appends the head, whose length is yet to be [set](Self::set_length).
     #[inline(always)]
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
-        append_with(out, CAPACITY, |spare| spare.put_first(self.len.into(), &self.bytes));
+        let (first, second) = self.bytes.split_at(FIRST_PART);
+        append_with(out, CAPACITY, |spare| {
+            spare.put(first);
+            spare.put_first(usize::from(self.len) - FIRST_PART, second);
+        });
     }
 
     /// Fills in the length of the head that ends at `head_end`. What follows the head may move.

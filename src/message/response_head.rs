@@ -29,6 +29,13 @@ impl ContentType {
     }
 
     #[inline]
+    pub(crate) fn of_value(value: &[u8]) -> Option<Self> {
+        [Self::Json, Self::Text, Self::Binary]
+            .into_iter()
+            .find(|known| known.as_str().as_bytes() == value)
+    }
+
+    #[inline]
     pub(crate) fn header_value(self) -> HeaderValue {
         match self {
             Self::Json => const { HeaderValue::from_static(Self::Json.as_str()) },

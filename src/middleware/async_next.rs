@@ -84,13 +84,11 @@ impl Inner {
         let view =
             Request::of_owned(request, if is_readable { request.body().ready() } else { &[] });
         let head_only = request.method() == Method::HEAD;
-        with_draft(|draft| match self.handler.call(&view, Reply::new(draft, None), refusal) {
+        with_draft(|draft| match self.handler.call(&view, draft, None, refusal) {
             Ok(Outcome::Passed(handler)) => Step::Passed(handler, draft.preset()),
             Ok(Outcome::Staged) => Step::Answered(response_of(draft, head_only)),
             Ok(Outcome::Tunnel(open)) => {
-                let mut response = Response::default();
-                *response.status_mut() = draft.head.status;
-                *response.headers_mut() = draft.header_map();
+                let mut response = draft.take_response();
                 attach_tunnel(&mut response, *open);
                 Step::Answered(response)
             }
@@ -123,15 +121,12 @@ fn with_draft<T>(write: impl FnOnce(&mut Draft) -> T) -> T {
 }
 
 fn response_of(draft: &mut Draft, head_only: bool) -> Response<Body> {
-    let body = draft.take_body().into_bytes();
-    let mut headers = draft.header_map();
-    if body.is_empty() && head_only {
+    let is_empty = draft.body_len() == 0;
+    let mut response = draft.take_response();
+    if is_empty && head_only {
         // For HEAD, the server takes an empty body for one that was left out.
-        headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+        response.headers_mut().insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
     }
-    let mut response = Response::new(body.into());
-    *response.status_mut() = draft.head.status;
-    *response.headers_mut() = headers;
     response
 }
 

@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::fmt;
 use std::rc::Rc;
 
-use crate::handler::{AsyncHandler, Error, InlineFn, Outcome, Reply, Request, Sent};
+use crate::handler::{
+    AsyncHandler, Draft, Error, InlineFn, Outcome, PlainOutput, Reply, Request, Sent,
+};
 use crate::message::Refusal;
 
 pub(crate) type MiddlewareFn = dyn Fn(&Request<'_>, Reply<'_>, Next<'_>) -> Result<Sent, Error>;
@@ -20,7 +22,7 @@ pub(crate) enum Handler {
 }
 
 impl Handler {
-    /// Runs all that is inline.
+    /// Runs all that is inline, for the reply that has been begun in `draft`.
     ///
     /// With a `refusal`, no handler is called. Middleware can add headers and change the error. It
     /// cannot answer, since the body that it sees is not the one that was sent. If the outcome is
@@ -29,13 +31,16 @@ impl Handler {
     pub(crate) fn call(
         &self,
         request: &Request<'_>,
-        reply: Reply<'_>,
+        draft: &mut Draft,
+        plain: Option<PlainOutput<'_>>,
         refusal: Option<&Refusal>,
     ) -> Result<Outcome, Error> {
         match (self, refusal) {
-            (Self::Inline(handler), None) => reply.lend(|reply| handler(request, reply)),
+            (Self::Inline(handler), None) => {
+                Reply::lend(draft, plain, |reply| handler(request, reply))
+            }
             (Self::Async(handler), None) => Ok(Outcome::Passed(handler.clone())),
-            _ => self.call_through_middleware(request, reply, refusal),
+            _ => self.call_through_middleware(request, draft, plain, refusal),
         }
     }
 
@@ -43,12 +48,13 @@ impl Handler {
     fn call_through_middleware(
         &self,
         request: &Request<'_>,
-        reply: Reply<'_>,
+        draft: &mut Draft,
+        plain: Option<PlainOutput<'_>>,
         refusal: Option<&Refusal>,
     ) -> Result<Outcome, Error> {
         let is_delivered = Cell::new(false);
         let next = Next { handler: self, refusal, is_delivered: &is_delivered };
-        let result = reply.lend(|reply| next.call(request, reply));
+        let result = Reply::lend(draft, plain, |reply| next.call(request, reply));
         match refusal {
             Some(refusal) if !is_delivered.get() => Err(Error::refused(refusal)),
             _ => result,

@@ -606,7 +606,8 @@ impl Router {
     /// Makes a tower service the fallback.
     pub(crate) fn mount(mut self, Mounted { handler, is_axum }: Mounted) -> Self {
         self.is_async = true;
-        let route = Route { kind: RouteKind::Tower { is_axum }, ..Route::of_async(handler) };
+        let kind = if is_axum { RouteKind::Axum } else { RouteKind::Tower };
+        let route = Route { kind, ..Route::of_async(handler) };
         self.add(Selector::Fallback, "", route)
     }
 }

@@ -16,16 +16,16 @@ pub(crate) enum RouteKind {
     Inline,
     Async,
     /// A tower service: a whole application, which gets a request as hyper would give it.
-    Tower {
-        is_axum: bool,
-    },
+    Tower,
+    /// A tower service that is an axum app, and so has limits on bodies of its own.
+    Axum,
 }
 
 impl RouteKind {
     /// Whether the handler is called before the body has arrived.
     #[inline]
     pub(crate) fn streams(self) -> bool {
-        matches!(self, Self::Async | Self::Tower { .. })
+        matches!(self, Self::Async | Self::Tower | Self::Axum)
     }
 
     /// Whether the server undoes the body's `Content-Encoding`, or refuses it.
@@ -36,7 +36,7 @@ impl RouteKind {
 
     #[inline]
     pub(crate) fn is_tower(self) -> bool {
-        matches!(self, Self::Tower { .. })
+        matches!(self, Self::Tower | Self::Axum)
     }
 }
 

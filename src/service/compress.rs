@@ -47,11 +47,13 @@ pub(super) fn response(
     match body.whole() {
         Some(bytes) if !head_only && bytes.len() <= STEP => {
             let mut compressed = Vec::new();
-            if compression::compress(coding, bytes, &mut compressed).is_ok() {
-                compression::mark_compressed(head, coding);
-                *bytes = compressed.into();
+            if compression::compress(coding, bytes, &mut compressed).is_err() {
+                return len;
             }
-            Some(bytes.len() as u64)
+            compression::mark_compressed(head, coding);
+            let len = compressed.len() as u64;
+            *body = compressed.into();
+            Some(len)
         }
         _ => stream(body, len, coding, head_only, service),
     }

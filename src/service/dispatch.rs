@@ -1,5 +1,6 @@
 //! Calling a request's route, and acting on the outcome. Every routed request comes here once.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -14,7 +15,7 @@ use super::stage::Stage;
 use super::state::Service;
 use crate::compression::{self, OriginalTags};
 use crate::handler::{
-    AsyncHandler, Error, Outcome, ParsedRequest, PlainOutput, Reply, Request, RequestBody,
+    AsyncHandler, Error, Outcome, ParsedRequest, PlainOutput, Request, RequestBody,
 };
 use crate::message::{Negotiation, Refusal};
 use crate::router::Route;
@@ -23,35 +24,19 @@ use crate::router::Route;
 pub(super) const PENDING_SIZE: usize = 1024;
 
 /// What the route gets of the request's body.
+#[derive(Clone, Copy)]
 pub(super) enum Payload<'a> {
     /// All of it, with its trailers.
     Whole(&'a [u8], Option<&'a HeaderMap>),
     /// The end from which an async handler reads it.
-    Streaming(RequestBody),
+    Streaming(&'a Cell<RequestBody>),
     /// None: the refusal takes the handler's place, and only middleware runs.
     Refused(&'a Refusal),
 }
 
 /// Calls the route, and sends as much of its answer as there is.
-#[inline(always)]
-pub(super) fn dispatch(
-    route: &Rc<Route>,
-    request: &ParsedRequest<'_>,
-    payload: Payload<'_>,
-    responder: &mut impl Responder,
-    context: &mut ConnContext<'_>,
-) -> Stage {
-    match payload {
-        // Nearly every request is of this kind, which so gets a copy of the code to itself.
-        Payload::Whole(body, None) if !route.compresses => {
-            call(route, request, Payload::Whole(body, None), None, responder, context)
-        }
-        payload => negotiate_and_call(route, request, payload, responder, context),
-    }
-}
-
 #[inline(never)]
-fn negotiate_and_call(
+pub(super) fn dispatch(
     route: &Rc<Route>,
     request: &ParsedRequest<'_>,
     payload: Payload<'_>,
@@ -73,6 +58,21 @@ fn negotiate_and_call(
     call(route, &request, payload, negotiation, responder, context)
 }
 
+/// [`dispatch`] for a body that is whole. Nearly every request comes here, so it is inlined.
+#[inline(always)]
+pub(super) fn dispatch_whole(
+    route: &Rc<Route>,
+    request: &ParsedRequest<'_>,
+    body: &[u8],
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    if route.compresses {
+        return dispatch(route, request, Payload::Whole(body, None), responder, context);
+    }
+    call(route, request, Payload::Whole(body, None), None, responder, context)
+}
+
 #[inline(always)]
 fn call(
     route: &Rc<Route>,
@@ -85,7 +85,7 @@ fn call(
     let head_only = matches!(request.head.method, Method::HEAD);
     let (body, refusal) = match payload {
         // What middleware sees of a streaming body must not depend on how the bytes were split.
-        Payload::Whole(body, _) if !route.kind.streams() => (body, None),
+        Payload::Whole(body, _) if body.is_empty() || !route.kind.streams() => (body, None),
         Payload::Whole(..) | Payload::Streaming(_) => (&[][..], None),
         Payload::Refused(refusal) => {
             context.service.counters.count_refusal(refusal);
@@ -102,8 +102,8 @@ fn call(
     draft.negotiation = negotiation;
     draft.takes_file = takes_file;
     let plain = PlainOutput { heads: plain_heads, buffer: &mut context.out.buffer };
-    let reply = Reply::new(draft, may_be_plain.then_some(plain));
-    let outcome = route.handler.call(&Request::of_parsed(request, body), reply, refusal);
+    let plain = may_be_plain.then_some(plain);
+    let outcome = route.handler.call(&Request::of_parsed(request, body), draft, plain, refusal);
 
     if !is_whole && !matches!(outcome, Ok(Outcome::Passed(_))) {
         // Middleware has answered, so nobody reads the body.
@@ -158,7 +158,7 @@ fn pass(
                 body.end_with(Ok(trailers.clone()), memory);
             }
         }
-        Payload::Streaming(reader) => body = reader,
+        Payload::Streaming(reader) => body = reader.take(),
         Payload::Refused(why) => {
             body.end_with(Err(why.clone()), memory);
             refusal = Some(why.clone());

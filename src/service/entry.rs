@@ -1,11 +1,12 @@
 //! Where every request enters: it is routed, and answered at once if it can be.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use http::Method;
 
 use super::context::ConnContext;
-use super::dispatch::{Payload, dispatch, has_memory_for};
+use super::dispatch::{Payload, dispatch, dispatch_whole, has_memory_for};
 use super::exchange::{Exchange, Inbound};
 use super::recv_body::RecvBody;
 use super::request_log::{Logged, RequestLine};
@@ -39,8 +40,8 @@ pub(crate) fn serve(
     }
     match body {
         Some(body) if body.is_empty() || is_usable_as_sent(body, head, route, context.service) => {
-            let stage = dispatch(route, &request, Payload::Whole(body, None), responder, context);
-            conclude(stage, Inbound::Complete, Logged::Head(head, raw), responder, context)
+            let stage = dispatch_whole(route, &request, body, responder, context);
+            conclude(stage, Inbound::Complete, Logged::Head(&request), responder, context)
         }
         _ => await_body(route, &request, body, responder, context),
     }
@@ -60,7 +61,7 @@ pub(crate) fn refuse(
     let (on_error, head_only) = (context.routes.on_error.as_ref(), line.method == Method::HEAD);
     let stage =
         respond::send_error(Error::refused(refusal), on_error, head_only, responder, context);
-    conclude(stage, Inbound::Abandoned, Logged::Line(line), responder, context)
+    conclude(stage, Inbound::Abandoned, Logged::Line(&line), responder, context)
 }
 
 /// Why the route does not take a request that lacks a host or asks for a tunnel, if it does not.
@@ -91,9 +92,6 @@ fn await_body(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
-    let call = |payload: Payload<'_>, responder: &mut _, context: &mut ConnContext<'_>| {
-        dispatch(route, request, payload, responder, context)
-    };
     let receiver = if has_memory_for(request, responder, context.service) {
         RecvBody::new(route, request, context.service)
     } else {
@@ -103,18 +101,25 @@ fn await_body(
         // The body may not end before it has an answer, as when a tool asks for reflection.
         _ if route.kind == RouteKind::Builtin && Request::of_parsed(request, &[]).is_grpc() => {
             responder.abandon_request_body();
-            (call(Payload::Whole(&[], None), responder, context), Inbound::Abandoned)
+            (
+                dispatch(route, request, Payload::Whole(&[], None), responder, context),
+                Inbound::Abandoned,
+            )
         }
         Ok((body, None)) => (Stage::Collecting, Inbound::Receiving(body)),
-        Ok((body, Some(reader))) => {
-            (call(Payload::Streaming(reader), responder, context), Inbound::Receiving(body))
-        }
-        Err(refusal) => (call(Payload::Refused(&refusal), responder, context), Inbound::Abandoned),
+        Ok((body, Some(reader))) => (
+            dispatch(route, request, Payload::Streaming(&Cell::new(reader)), responder, context),
+            Inbound::Receiving(body),
+        ),
+        Err(refusal) => (
+            dispatch(route, request, Payload::Refused(&refusal), responder, context),
+            Inbound::Abandoned,
+        ),
     };
     if !matches!(stage, Stage::Collecting | Stage::Calling(_)) {
         inbound = Inbound::Abandoned;
     }
-    let logged = Logged::Head(request.head, request.raw);
+    let logged = Logged::Head(request);
     let mut exchange = conclude(stage, inbound, logged, responder, context)?;
     if let Some(whole) = whole {
         exchange.recv_data(whole, 0, context.service);
@@ -135,6 +140,8 @@ fn conclude(
     let Stage::Sent(summary) = stage else {
         return keep(stage, inbound, request, responder, context);
     };
+    // This stage owns nothing, but its drop would be a call for every request.
+    std::mem::forget(stage);
     if context.service.observer.is_some() {
         request.log(summary, context);
     }
@@ -150,7 +157,7 @@ fn keep(
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
     let head_len = match (&stage, request) {
-        (Stage::Collecting | Stage::Calling(_), Logged::Head(head, _)) => head.len(),
+        (Stage::Collecting | Stage::Calling(_), Logged::Head(request)) => request.head.len(),
         _ => 0,
     };
     let mut exchange = Exchange::new(stage, inbound, request, context);

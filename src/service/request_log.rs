@@ -1,10 +1,12 @@
 //! Reporting a request to the access log and the histogram.
 
 use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
 
 use http::{Method, StatusCode, Version};
 
 use super::context::ConnContext;
+use crate::handler::ParsedRequest;
 use crate::message::{ConnectionInfo, RequestHead};
 use crate::metrics::{ABANDONED, Observer, Record};
 use crate::sys::Time;
@@ -32,8 +34,8 @@ pub(crate) struct RequestLine<'a> {
 #[derive(Clone, Copy)]
 pub(super) enum Logged<'a> {
     /// The head is sound, so its headers may name the client.
-    Head(&'a RequestHead, &'a [u8]),
-    Line(RequestLine<'a>),
+    Head(&'a ParsedRequest<'a>),
+    Line(&'a RequestLine<'a>),
 }
 
 impl<'a> RequestLine<'a> {
@@ -46,14 +48,14 @@ impl<'a> Logged<'a> {
     #[inline]
     pub(super) fn line(self) -> RequestLine<'a> {
         match self {
-            Self::Head(head, raw) => RequestLine::of(head, raw),
-            Self::Line(line) => line,
+            Self::Head(request) => RequestLine::of(request.head, request.raw),
+            Self::Line(line) => *line,
         }
     }
 
     fn client(self, info: &ConnectionInfo) -> Option<IpAddr> {
         match self {
-            Self::Head(head, raw) => info.client_ip(head.headers(raw)),
+            Self::Head(request) => info.client_ip(request.headers()),
             Self::Line(_) => info.peer.map(|peer| peer.ip()),
         }
     }
@@ -82,9 +84,14 @@ impl<'a> Logged<'a> {
     /// Keeps the line for later, if anything is logged.
     #[inline]
     pub(super) fn keep(self, context: &ConnContext<'_>) -> Option<Box<PendingLog>> {
-        let observer = context.service.observer.clone()?;
+        let observer = context.service.observer.as_ref()?;
+        Some(self.keep_for(Rc::clone(observer), context))
+    }
+
+    #[inline(never)]
+    fn keep_for(self, observer: Observer, context: &ConnContext<'_>) -> Box<PendingLog> {
         let RequestLine { method, target, version } = self.line();
-        Some(Box::new(PendingLog {
+        Box::new(PendingLog {
             observer,
             method: method.clone(),
             target: target.into(),
@@ -92,7 +99,7 @@ impl<'a> Logged<'a> {
             client: self.client(context.info),
             peer: context.info.peer,
             started: context.service.now,
-        }))
+        })
     }
 }
 

@@ -12,9 +12,11 @@ use super::responder::Responder;
 use super::send_body::SendBody;
 use super::stage::Stage;
 use super::tunnel::OpenTunnel;
-use crate::buffer::BodyChunk;
-use crate::handler::{Body, Error, ErrorHandler, LARGEST_KEPT_BODY, Reply, take_tunnel};
-use crate::message::{Framing, ResponseHead, decimal};
+use crate::buffer::{BodyChunk, SMALLEST_SPLICE};
+use crate::handler::{
+    Body, Error, ErrorHandler, LARGEST_KEPT_BODY, Reply, keep_typed_map, take_tunnel,
+};
+use crate::message::{ContentType, Framing, ResponseHead, decimal};
 
 /// Sends the reply that is in the worker's draft.
 #[inline(always)]
@@ -96,9 +98,17 @@ pub(super) fn send_response(
     let draft = &mut context.service.reply;
     draft.resume(preset.as_deref());
     draft.head.status = response.status();
-    let declared = add_headers(&mut draft.head, response.headers());
+    let headers = response.headers_mut();
+    let mut declared = None;
+    // Most responses have one header, which names a type that a protocol has encoded already.
+    if let Some(content_type) = only_type(headers).filter(|_| !draft.head.has_content_type) {
+        draft.head.default_type = Some(content_type);
+        keep_typed_map(headers);
+    } else {
+        declared = add_headers(&mut draft.head, headers);
+    }
     draft.apply_defaults();
-    context.service.spares.requests.recycle(response.headers_mut());
+    context.service.spares.requests.recycle(headers);
 
     if let Some(open) = take_tunnel(response) {
         return send_upgrade(open, responder, context);
@@ -153,15 +163,21 @@ fn send_with_body<R: Responder>(
     context.service.counters.replied(status);
     responder.send_head(head, framing, context.out);
 
-    match body.whole() {
-        _ if !framing.has_body => Stage::Sent(Summary { status, body_bytes: 0 }),
-        Some(bytes) => send_whole(BodyChunk::Memory(std::mem::take(bytes)), responder, context),
-        None => {
-            body.count_against(&context.service.memory);
-            let takes_trailers = R::HAS_TRAILERS_AFTER_LENGTH || framing.length.is_none();
-            Stage::Sending(SendBody::streaming(head, std::mem::take(body), length, takes_trailers))
-        }
+    if !framing.has_body {
+        return Stage::Sent(Summary { status, body_bytes: 0 });
     }
+    if let Some(bytes) = body.whole().filter(|bytes| bytes.len() < SMALLEST_SPLICE)
+        && responder.window(bytes.len(), context) == bytes.len()
+    {
+        responder.send_data(bytes, true, context.out);
+        return Stage::Sent(Summary { status, body_bytes: bytes.len() as u64 });
+    }
+    if let Some(bytes) = body.take_whole() {
+        return send_whole(BodyChunk::Memory(bytes), responder, context);
+    }
+    body.count_against(&context.service.memory);
+    let takes_trailers = R::HAS_TRAILERS_AFTER_LENGTH || framing.length.is_none();
+    Stage::Sending(SendBody::streaming(head, std::mem::take(body), length, takes_trailers))
 }
 
 /// Sends a body that is all at hand, and is not empty, behind the head in the worker's draft.
@@ -178,6 +194,13 @@ fn send_whole(
     let summary = Summary { status: head.status, body_bytes: len as u64 };
     responder.send_chunk(chunk, true, context);
     Stage::Sent(summary)
+}
+
+/// The type that `headers` name, if they hold nothing else.
+#[inline(always)]
+fn only_type(headers: &HeaderMap) -> Option<ContentType> {
+    let (name, value) = headers.iter().next().filter(|_| headers.len() == 1)?;
+    if name == CONTENT_TYPE { ContentType::of_value(value.as_bytes()) } else { None }
 }
 
 /// Adds an async handler's headers to `head`, and returns the handler's own `Content-Length`.

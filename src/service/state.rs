@@ -107,7 +107,7 @@ impl Service {
 
     pub(super) fn body_limit(&self, route: &Route) -> u64 {
         route.body_limit.unwrap_or_else(|| match route.kind {
-            RouteKind::Tower { is_axum: true } => self.limits.given_max_body().unwrap_or(u64::MAX),
+            RouteKind::Axum => self.limits.given_max_body().unwrap_or(u64::MAX),
             _ => self.limits.max_body as u64,
         })
     }

@@ -43,6 +43,6 @@ pub fn write_reply(finish: impl Fn(Reply<'_>) -> Result<Sent, Error>) -> impl Fn
         out.clear();
         draft.begin();
         let plain = PlainOutput { heads: &heads, buffer: &mut out.buffer };
-        finish(Reply::new(&mut draft, Some(plain))).map_or(0, |_| out.len())
+        Reply::lend(&mut draft, Some(plain), &finish).map_or(0, |_| out.len())
     }
 }
