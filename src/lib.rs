@@ -81,6 +81,7 @@ mod server;
 mod service;
 #[cfg(all(test, feature = "tokio"))]
 mod simulation;
+mod state;
 mod sys;
 mod testing;
 #[cfg(feature = "tower")]
@@ -91,6 +92,7 @@ pub mod websocket;
 mod worker;
 
 pub use bytes::Bytes;
+pub use config::Limits;
 #[cfg(feature = "files")]
 pub use files::Files;
 pub use handler::{BoxError, Error, InlineHandler, Reply, Request, Sent};
@@ -99,7 +101,6 @@ pub use message::{ConnectionInfo, PeerCredentials};
 pub use middleware::{InlineMiddleware, Next};
 pub use router::Router;
 pub use server::api::*;
-pub use service::Limits;
 pub use testing::{TestBody, TestClient};
 #[cfg(feature = "tower")]
 pub use tower::{RouteBody, RouteService};

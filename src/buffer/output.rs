@@ -79,6 +79,12 @@ impl Output {
         Some((&self.buffer[..*at], file, &self.buffer[*at..]))
     }
 
+    /// Whether no more should be made for a socket that has `room` for this many bytes.
+    #[inline(always)]
+    pub(crate) fn is_full(&self, room: usize) -> bool {
+        self.buffer.len() >= room || self.has_splice()
+    }
+
     /// Whether a further large chunk would have to be copied.
     #[inline(always)]
     pub(crate) fn has_splice(&self) -> bool {

@@ -42,4 +42,6 @@ pub use request::Request;
 pub use request_body::RequestBody;
 pub use request_ext::RequestExt;
 pub(crate) use spare_parts::keep_typed_map;
-pub(crate) use tunnel::{attach_tunnel, take_tunnel};
+pub(crate) use tunnel::{
+    OpenTunnel, TUNNEL_LOOKAHEAD, Tunnel, TunnelContext, attach_tunnel, take_tunnel,
+};

@@ -6,7 +6,9 @@ use super::h1::Http1;
 use super::h2::{Http2, PREFACE_START};
 use super::upgraded::Upgraded;
 use crate::buffer::Backlog;
-use crate::service::{ConnContext, Exchange, Service, TUNNEL_LOOKAHEAD};
+use crate::handler::TUNNEL_LOOKAHEAD;
+use crate::service::{ConnContext, Exchange};
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// A connection whose request has to wait still reads this far ahead, so that reading seldom has to
@@ -55,24 +57,24 @@ struct Step {
 }
 
 impl Protocol {
-    fn undecided(may_be_http2: bool, service: &Service) -> Self {
-        let deadline = first_request_deadline(service);
+    fn undecided(may_be_http2: bool, worker: &WorkerState) -> Self {
+        let deadline = first_request_deadline(worker);
         Self::Undecided { deadline, has_begun: false, may_be_http2 }
     }
 }
 
 impl Connection {
-    pub(crate) fn new(service: &Service) -> Self {
-        let protocol = Protocol::undecided(service.http2, service);
+    pub(crate) fn new(worker: &WorkerState) -> Self {
+        let protocol = Protocol::undecided(worker.http2, worker);
         Self { protocol, backlog: None, ended: false }
     }
 
     /// Sets the protocol that TLS has agreed on by ALPN, before any input.
-    pub(crate) fn negotiated(&mut self, http2: bool, service: &Service) {
-        self.protocol = if http2 && service.http2 {
-            Protocol::Http2(Http2::new(service))
+    pub(crate) fn negotiated(&mut self, http2: bool, worker: &WorkerState) {
+        self.protocol = if http2 && worker.http2 {
+            Protocol::Http2(Http2::new(worker))
         } else {
-            Protocol::undecided(false, service)
+            Protocol::undecided(false, worker)
         };
     }
 
@@ -113,7 +115,7 @@ impl Connection {
         matches!(self.protocol, Protocol::Http2(_))
     }
 
-    pub(crate) fn wants_input(&self, service: &Service) -> bool {
+    pub(crate) fn wants_input(&self, worker: &WorkerState) -> bool {
         let Some(backlog) = &self.backlog else { return true };
         let needs_more = match &self.protocol {
             // One byte may be the start of an empty line.
@@ -123,7 +125,7 @@ impl Connection {
             Protocol::Upgraded(_) => backlog.unused().len() < TUNNEL_LOOKAHEAD,
             Protocol::Over(_) => false,
         };
-        needs_more || backlog.unused().len() < READ_AHEAD && service.memory.available() > 0
+        needs_more || backlog.unused().len() < READ_AHEAD && worker.memory.available() > 0
     }
 
     /// Notes that the peer will send no more. [`advance`](Self::advance) has to follow.
@@ -178,21 +180,21 @@ impl Connection {
 
     /// Notes that the peer is taking output that was made earlier, and so is not silent.
     /// [`advance`](Self::advance) has to follow.
-    pub(crate) fn note_peer_is_reading(&mut self, service: &Service) {
+    pub(crate) fn note_peer_is_reading(&mut self, worker: &WorkerState) {
         match &mut self.protocol {
-            Protocol::Http2(http2) => http2.note_peer_is_reading(service),
-            Protocol::Upgraded(upgraded) => upgraded.tunnel.note_peer_is_reading(service),
-            _ => self.restart_idle_time(service),
+            Protocol::Http2(http2) => http2.note_peer_is_reading(worker),
+            Protocol::Upgraded(upgraded) => upgraded.tunnel.note_peer_is_reading(worker),
+            _ => self.restart_idle_time(worker),
         }
     }
 
     /// Starts the idle time anew: a slow reader has only now got its reply, or draining has begun.
-    pub(crate) fn restart_idle_time(&mut self, service: &Service) {
+    pub(crate) fn restart_idle_time(&mut self, worker: &WorkerState) {
         if self.is_idle() {
             match &mut self.protocol {
-                Protocol::Http1(http1) => http1.deadline = service.idle_deadline,
+                Protocol::Http1(http1) => http1.deadline = worker.idle_deadline,
                 Protocol::Undecided { deadline, .. } => {
-                    *deadline = first_request_deadline(service);
+                    *deadline = first_request_deadline(worker);
                 }
                 _ => {}
             }
@@ -200,25 +202,25 @@ impl Connection {
     }
 
     /// Acts on the deadline, which has passed. [`advance`](Self::advance) has to follow.
-    pub(crate) fn expire(&mut self, service: &Service) {
+    pub(crate) fn expire(&mut self, worker: &WorkerState) {
         match &mut self.protocol {
-            Protocol::Http1(http1) => http1.expire(service),
+            Protocol::Http1(http1) => http1.expire(worker),
             &mut Protocol::Undecided { deadline, has_begun, .. } => {
                 let mut http1 =
-                    if has_begun { Http1::within_head(deadline) } else { Http1::new(service) };
-                http1.expire(service);
+                    if has_begun { Http1::within_head(deadline) } else { Http1::new(worker) };
+                http1.expire(worker);
                 self.protocol = Protocol::Http1(http1);
             }
             Protocol::Http2(http2) => http2.expire(),
-            Protocol::Upgraded(upgraded) => upgraded.tunnel.expire(service.now),
+            Protocol::Upgraded(upgraded) => upgraded.tunnel.expire(worker.now),
             Protocol::Over(_) => {}
         }
     }
 
     /// Notes that the socket is not being read, so the bodies that streams wait for are not late.
-    pub(crate) fn note_input_is_waiting(&mut self, service: &Service) {
+    pub(crate) fn note_input_is_waiting(&mut self, worker: &WorkerState) {
         if let Protocol::Http2(http2) = &mut self.protocol {
-            http2.note_input_is_waiting(service);
+            http2.note_input_is_waiting(worker);
         }
     }
 
@@ -253,7 +255,7 @@ impl Connection {
             }
         };
         if left > 0 {
-            let fresh = || Backlog::new(&input[input.len() - left..], &context.service.memory);
+            let fresh = || Backlog::new(&input[input.len() - left..], &context.worker.memory);
             self.backlog.insert(backlog.unwrap_or_else(fresh)).keep_last(left);
         }
         written
@@ -266,11 +268,11 @@ impl Connection {
         let mut has_written_reply = false;
         let next = match &mut self.protocol {
             Protocol::Http1(http1) => match http1.take_upgrade() {
-                Some(open) => Some(Protocol::Upgraded(Upgraded::new(open(context.service)))),
+                Some(open) => Some(Protocol::Upgraded(Upgraded::new(open(context.worker)))),
                 None => http1.ending().map(Protocol::Over),
             },
             Protocol::Undecided { deadline, has_begun, may_be_http2 } => {
-                let service = &*context.service;
+                let worker = &*context.worker;
                 if !*has_begun {
                     // RFC 9112, 2.2: empty lines before a request are ignored.
                     let blank = leading_empty_lines(input);
@@ -279,9 +281,9 @@ impl Connection {
                 }
                 if !input.is_empty() && !*has_begun {
                     *has_begun = true;
-                    *deadline = service.now + service.limits.head_timeout;
+                    *deadline = worker.now + worker.limits.head_timeout;
                 }
-                decide(*deadline, *may_be_http2, input, ended, service)
+                decide(*deadline, *may_be_http2, input, ended, worker)
             }
             Protocol::Http2(http2) => {
                 let mut rest = &**input;
@@ -312,19 +314,19 @@ fn decide(
     may_be_http2: bool,
     input: &[u8],
     ended: bool,
-    service: &Service,
+    worker: &WorkerState,
 ) -> Option<Protocol> {
     if input.is_empty() && !ended {
         return None;
     }
     if may_be_http2 && input.starts_with(PREFACE_START) {
-        return Some(Protocol::Http2(Http2::new(service)));
+        return Some(Protocol::Http2(Http2::new(worker)));
     } else if may_be_http2 && PREFACE_START.starts_with(input) && !ended {
         return None;
     }
     // A head that began like the preface has been under way since its first byte.
     let may_have_waited = may_be_http2 && input.starts_with(b"P");
-    let http1 = if may_have_waited { Http1::within_head(deadline) } else { Http1::new(service) };
+    let http1 = if may_have_waited { Http1::within_head(deadline) } else { Http1::new(worker) };
     Some(Protocol::Http1(http1))
 }
 

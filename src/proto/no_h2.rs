@@ -1,7 +1,8 @@
 //! Stands in for `h2` in a build without HTTP/2, where `Service::http2` is never set.
 
 use super::ending::Ending;
-use crate::service::{ConnContext, Service};
+use crate::service::ConnContext;
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 pub(super) const PREFACE_START: &[u8] = b"PRI * HTTP/2.0\r\n";
@@ -9,7 +10,7 @@ pub(super) const PREFACE_START: &[u8] = b"PRI * HTTP/2.0\r\n";
 pub(super) enum Http2 {}
 
 impl Http2 {
-    pub(super) fn new(_: &Service) -> Box<Self> {
+    pub(super) fn new(_: &WorkerState) -> Box<Self> {
         unreachable!("this build has no HTTP/2")
     }
 
@@ -41,11 +42,11 @@ impl Http2 {
         match *self {}
     }
 
-    pub(super) fn note_input_is_waiting(&mut self, _: &Service) {
+    pub(super) fn note_input_is_waiting(&mut self, _: &WorkerState) {
         match *self {}
     }
 
-    pub(super) fn note_peer_is_reading(&mut self, _: &Service) {
+    pub(super) fn note_peer_is_reading(&mut self, _: &WorkerState) {
         match *self {}
     }
 

@@ -2,7 +2,9 @@
 
 use std::task::{Poll, Waker};
 
-use crate::service::{ConnContext, Tunnel, Wakeup};
+use crate::handler::{Tunnel, TunnelContext};
+use crate::service::ConnContext;
+use crate::state::Wakeup;
 
 pub(super) struct Upgraded {
     pub(super) tunnel: Box<dyn Tunnel>,
@@ -24,13 +26,15 @@ impl Upgraded {
         context: &mut ConnContext<'_>,
     ) -> Poll<()> {
         let Self { tunnel, wakeup } = self;
+        let (worker, token) = (context.worker, context.token);
+        let context = &mut TunnelContext { worker, out: context.out, room: context.room };
         if wakeup.is_none() && !tunnel.needs_waker() {
             let poll = tunnel.advance(input, ended, Waker::noop(), context);
             if poll.is_ready() || !tunnel.needs_waker() {
                 return poll;
             }
         }
-        let new = || Box::new(Wakeup::new(&context.service.wakes, context.token));
+        let new = || Box::new(Wakeup::new(&worker.wakes, token));
         let end = wakeup
             .get_or_insert_with(new)
             .run(|waker| tunnel.advance(input, ended, waker, context).is_ready().then_some(()));

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use http::StatusCode;
 
+use crate::config::Limits;
 use crate::handler::{AsyncHandler, Error, ErrorHandler, InlineFn, Reply, Request, Sent};
 use crate::middleware::{AsyncNext, Handler, MiddlewareFn};
+use crate::state::WorkerState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RouteKind {
@@ -126,6 +128,19 @@ impl Route {
             }
             (None, true) => Err(Error::new(status, line.trim_end())),
         })
+    }
+
+    pub(crate) fn max_body(&self, limits: &Limits) -> u64 {
+        self.body_limit.unwrap_or_else(|| match self.kind {
+            RouteKind::Axum => limits.given_max_body().unwrap_or(u64::MAX),
+            _ => limits.max_body as u64,
+        })
+    }
+
+    /// By default only a tower service is dropped when its client closes, as under hyper.
+    #[inline]
+    pub(crate) fn cancels_on_close(&self, worker: &WorkerState) -> bool {
+        self.cancel_on_close.or(worker.cancel_on_close).unwrap_or(self.kind.is_tower())
     }
 
     /// Gives an answer of the server's own the pattern, the errors and the timeout of `other`.

@@ -109,7 +109,9 @@ impl Runtime {
                 let backend_fd = self.backend_fd.take().expect("the backend is attached");
                 // As a task, and not as the future of `block_on`, the loop gives handlers that are
                 // polled in place a `tokio::task::id()`.
-                let task = runtime.spawn_local(loop_task::drive(event_loop, backend_fd, busy_wait));
+                // All connections share that task, and must not use up one another's budget in it.
+                let drive = loop_task::drive(event_loop, backend_fd, busy_wait);
+                let task = runtime.spawn_local(tokio::task::coop::unconstrained(drive));
                 let ended = runtime.block_on(task);
                 ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
             }

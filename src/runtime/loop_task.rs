@@ -3,16 +3,15 @@
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use http::Response;
-use tokio::task::{JoinHandle, coop};
+use tokio::task::JoinHandle;
 
 use crate::backend::{BusyWait, KernelBackend};
 use crate::handler::{Body, Error};
-use crate::service::Executor;
 use crate::sys;
 use crate::worker::EventLoop;
 
@@ -25,10 +24,7 @@ pub(super) async fn drive(
 ) -> io::Result<()> {
     let backend_fd = sys::tokio::watch_readable(backend_fd)?;
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let service = event_loop.service();
-    service.executor =
-        Executor { in_place, detach: |future| Box::pin(Task(tokio::task::spawn_local(future))) };
-    service.wakes.set_worker(waker);
+    event_loop.host(waker, |future| Box::pin(Task(tokio::task::spawn_local(future))));
 
     let mut timeout = Duration::ZERO;
     let mut poll_until = Instant::now();
@@ -62,15 +58,6 @@ pub(super) async fn drive(
         })
         .await?;
     }
-}
-
-/// All connections share the loop's task, and must not use up one another's budget in it.
-fn in_place(poll: &mut dyn FnMut()) {
-    let once = coop::unconstrained(poll_fn(|_| {
-        poll();
-        Poll::Ready(())
-    }));
-    let _ = pin!(once).poll(&mut Context::from_waker(Waker::noop()));
 }
 
 /// A handler's task, which ends when its connection does.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::{Method, Response};
 
+use super::context::ConnContext;
 use super::state::Service;
 use crate::buffer::Reservation;
 use crate::handler::{
@@ -17,6 +18,7 @@ use crate::handler::{
 use crate::message::{Coding, Negotiation, Refusal, map_overhead};
 use crate::metrics::TimedOut;
 use crate::router::Route;
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// About what the task and the `http::Request` of a handler that waits hold besides the headers.
@@ -65,9 +67,10 @@ impl Call {
         parsed: &ParsedRequest<'_>,
         body: RequestBody,
         refusal: Option<Refusal>,
-        service: &mut Service,
+        context: &mut ConnContext<'_>,
     ) -> Self {
-        let Service { reply: draft, limits, spares, now, memory, .. } = service;
+        let WorkerState { limits, now, memory, .. } = context.worker;
+        let Service { draft, requests, .. } = &mut *context.service;
         let head = parsed.head;
         let middleware =
             route.has_async_middleware.then(|| CallState::new(refusal, memory, body.pipe()));
@@ -75,7 +78,7 @@ impl Call {
 
         let mut request = AsyncRequest::new(body);
         let target = if route.kind.is_tower() { head.whole_target() } else { head.target() };
-        let copied = spares.requests.copy_head(parsed, target, middleware.clone(), &mut request);
+        let copied = requests.copy_head(parsed, target, middleware.clone(), &mut request);
         if head.coding != Coding::Identity && route.kind.decodes() {
             request.headers_mut().remove(CONTENT_ENCODING);
             request.headers_mut().remove(CONTENT_LENGTH);
@@ -105,7 +108,7 @@ impl Call {
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
-        service: &Service,
+        context: &ConnContext<'_>,
     ) -> Poll<Result<Response<Body>, Error>> {
         if let Work::Fresh { future, .. } | Work::Waiting { task: future, .. } = &mut self.work {
             let polled = future.as_mut().poll(cx);
@@ -114,22 +117,22 @@ impl Call {
                 return polled;
             }
         }
-        self.poll_unfinished(cx, service)
+        self.poll_unfinished(cx, context)
     }
 
     #[inline(never)]
     fn poll_unfinished(
         &mut self,
         cx: &mut Context<'_>,
-        service: &Service,
+        context: &ConnContext<'_>,
     ) -> Poll<Result<Response<Body>, Error>> {
         match std::mem::replace(&mut self.work, Work::Over) {
             // Only a future that has to wait is worth a task.
             Work::Fresh { future, size } => {
-                let task = (service.executor.detach)(future);
-                let reservation = Reservation::for_input(size, &service.memory);
+                let task = (context.service.detach)(future);
+                let reservation = Reservation::for_input(size, &context.worker.memory);
                 self.work = Work::Waiting { task, reservation };
-                self.poll(cx, service)
+                self.poll(cx, context)
             }
             Work::Failed(error) => Poll::Ready(Err(error)),
             waiting => {
@@ -151,13 +154,13 @@ impl Call {
     }
 
     /// Acts on the deadline, which has passed.
-    pub(super) fn expire(&mut self, service: &Service) {
+    pub(super) fn expire(&mut self, worker: &WorkerState) {
         let middleware = self.middleware.as_deref();
         if !middleware.is_some_and(CallState::has_timed_out) {
-            service.counters.timed_out(TimedOut::Handler);
+            worker.counters.timed_out(TimedOut::Handler);
         }
         if middleware.is_some_and(CallState::time_out) {
-            self.deadline = service.now + MIDDLEWARE_GRACE;
+            self.deadline = worker.now + MIDDLEWARE_GRACE;
         } else {
             self.fail(Error::timed_out());
         }

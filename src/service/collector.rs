@@ -4,12 +4,12 @@ use std::rc::Rc;
 
 use http::HeaderMap;
 
-use super::state::Service;
 use crate::buffer::Reservation;
 use crate::compression::decoder::{self, Decoder};
 use crate::handler::{Params, ParsedRequest};
 use crate::message::{BodyLength, ConnectionInfo, Refusal, RequestHead};
 use crate::router::Route;
+use crate::state::WorkerState;
 
 pub(super) struct Collector {
     route: Rc<Route>,
@@ -31,12 +31,12 @@ impl Collector {
         request: &ParsedRequest<'_>,
         limit: u64,
         decoder: Option<Box<Decoder>>,
-        service: &Service,
+        worker: &WorkerState,
     ) -> Result<Box<Self>, Refusal> {
         let ParsedRequest { head, raw, params, .. } = *request;
         let body_len = match head.body {
             // Memory is set aside only as bytes arrive, so that a claim alone cannot use it up.
-            BodyLength::Exactly(len) if !service.memory.admits(0, len as usize) => {
+            BodyLength::Exactly(len) if !worker.memory.admits(0, len as usize) => {
                 return Err(Refusal::NO_MEMORY);
             }
             BodyLength::Exactly(len) if decoder.is_none() => len,
@@ -48,9 +48,9 @@ impl Collector {
             trailers: None,
             head: head.clone(),
             bytes: raw[..head.len()].to_vec(),
-            reservation: Reservation::for_input(head.len(), &service.memory),
+            reservation: Reservation::for_input(head.len(), &worker.memory),
             most: body_len.saturating_add(head.len() as u64),
-            decoder_reservation: decoder::reserve(decoder.as_deref(), &service.memory),
+            decoder_reservation: decoder::reserve(decoder.as_deref(), &worker.memory),
             decoder,
         }))
     }

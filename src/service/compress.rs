@@ -1,5 +1,6 @@
 //! Compressing the response of a route that asks, just before its head is sent.
 
+use super::context::ConnContext;
 use super::state::Service;
 use crate::buffer::BodyChunk;
 use crate::compression::{self, CompressedBody, STEP};
@@ -9,8 +10,8 @@ use crate::message::{Negotiation, ResponseCoding};
 /// Compresses the reply in the worker's draft, in place. A body that is too large for that is taken
 /// out, and returned as a stream with its length.
 #[inline(never)]
-pub(super) fn draft(head_only: bool, service: &mut Service) -> Option<(Body, Option<u64>)> {
-    let Service { reply: draft, spares, .. } = service;
+pub(super) fn draft(head_only: bool, context: &mut ConnContext<'_>) -> Option<(Body, Option<u64>)> {
+    let Service { draft, compressed, .. } = &mut *context.service;
     let len = draft.body_len();
     let coding = compression::coding_for(&mut draft.head, draft.negotiation?, Some(len as u64))?;
     let plain = match &draft.chunk {
@@ -20,15 +21,15 @@ pub(super) fn draft(head_only: bool, service: &mut Service) -> Option<(Body, Opt
     };
     if len > STEP {
         let mut body = Body::from(draft.take_body().into_bytes());
-        let length = stream(&mut body, Some(len as u64), coding, head_only, service);
+        let length = stream(&mut body, Some(len as u64), coding, head_only, context);
         return Some((body, length));
     }
-    spares.compressed.clear();
-    compression::compress(coding, plain, &mut spares.compressed).ok()?;
+    compressed.clear();
+    compression::compress(coding, plain, compressed).ok()?;
     compression::mark_compressed(&mut draft.head, coding);
     draft.chunk = None;
     draft.body.clear();
-    draft.body.extend_from_slice(&spares.compressed);
+    draft.body.extend_from_slice(compressed);
     None
 }
 
@@ -40,9 +41,9 @@ pub(super) fn response(
     body: &mut Body,
     len: Option<u64>,
     head_only: bool,
-    service: &mut Service,
+    context: &mut ConnContext<'_>,
 ) -> Option<u64> {
-    let head = &mut service.reply.head;
+    let head = &mut context.service.draft.head;
     let Some(coding) = compression::coding_for(head, negotiation, len) else { return len };
     match body.whole() {
         Some(bytes) if !head_only && bytes.len() <= STEP => {
@@ -55,7 +56,7 @@ pub(super) fn response(
             *body = compressed.into();
             Some(len)
         }
-        _ => stream(body, len, coding, head_only, service),
+        _ => stream(body, len, coding, head_only, context),
     }
 }
 
@@ -65,14 +66,15 @@ fn stream(
     len: Option<u64>,
     coding: ResponseCoding,
     head_only: bool,
-    service: &mut Service,
+    context: &mut ConnContext<'_>,
 ) -> Option<u64> {
     if !head_only {
-        let Some(compressed) = CompressedBody::new(body, len, coding, &service.memory) else {
+        let Some(compressed) = CompressedBody::new(body, len, coding, &context.worker.memory)
+        else {
             return len;
         };
         *body = Body::compressed(compressed);
     }
-    compression::mark_compressed(&mut service.reply.head, coding);
+    compression::mark_compressed(&mut context.service.draft.head, coding);
     None
 }

@@ -4,11 +4,13 @@ use super::state::Service;
 use crate::buffer::Output;
 use crate::message::ConnectionInfo;
 use crate::router::Routes;
+use crate::state::WorkerState;
 
 /// The worker's routes and state, with the output and the identity of the connection that is being
 /// served. It lasts for one call.
 pub(crate) struct ConnContext<'a> {
     pub(crate) routes: &'a Routes,
+    pub(crate) worker: &'a WorkerState,
     pub(crate) service: &'a mut Service,
     pub(crate) out: &'a mut Output,
     /// No new reply is begun, and no body is asked for more, while `out` is this long.
@@ -24,6 +26,6 @@ impl ConnContext<'_> {
     /// Whether the output is full. If a call leaves it so, the connection is called again when there is room.
     #[inline(always)]
     pub(crate) fn is_full(&self) -> bool {
-        self.out.buffer.len() >= self.room || self.out.has_splice()
+        self.out.is_full(self.room)
     }
 }

@@ -19,6 +19,7 @@ use crate::handler::{
 };
 use crate::message::{Negotiation, Refusal};
 use crate::router::Route;
+use crate::state::WorkerState;
 
 /// About what a pending request holds besides its head and its bodies.
 pub(super) const PENDING_SIZE: usize = 1024;
@@ -88,7 +89,7 @@ fn call(
         Payload::Whole(body, _) if body.is_empty() || !route.kind.streams() => (body, None),
         Payload::Whole(..) | Payload::Streaming(_) => (&[][..], None),
         Payload::Refused(refusal) => {
-            context.service.counters.count_refusal(refusal);
+            context.worker.counters.count_refusal(refusal);
             responder.abandon_request_body();
             (&[][..], Some(refusal))
         }
@@ -97,7 +98,7 @@ fn call(
     let may_be_plain = is_whole && !head_only && negotiation.is_none() && responder.takes_plain();
     let takes_file = responder.takes_file(context);
 
-    let Service { reply: draft, plain_heads, .. } = &mut *context.service;
+    let Service { draft, plain_heads, .. } = &mut *context.service;
     draft.begin();
     draft.negotiation = negotiation;
     draft.takes_file = takes_file;
@@ -111,7 +112,7 @@ fn call(
     }
     match outcome {
         Ok(Outcome::Written(len)) => {
-            context.service.counters.replied(StatusCode::OK);
+            context.worker.counters.replied(StatusCode::OK);
             Stage::Sent(Summary { status: StatusCode::OK, body_bytes: len as u64 })
         }
         Ok(Outcome::Staged) => respond::send_draft(head_only, responder, context),
@@ -133,9 +134,9 @@ fn pass(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    let Service { memory, counters, .. } = &*context.service;
+    let WorkerState { memory, counters, .. } = &*context.worker;
     let lacks_memory = match payload {
-        Payload::Whole(..) if !has_memory_for(request, responder, context.service) => {
+        Payload::Whole(..) if !has_memory_for(request, responder, context.worker) => {
             counters.count_refusal(&Refusal::NO_MEMORY);
             responder.abandon_request_body();
             true
@@ -164,7 +165,7 @@ fn pass(
             refusal = Some(why.clone());
         }
     }
-    Stage::Calling(Call::start(handler, route, request, body, refusal, context.service))
+    Stage::Calling(Call::start(handler, route, request, body, refusal, context))
 }
 
 /// Whether the worker has room for one more request that waits on this connection.
@@ -172,7 +173,7 @@ fn pass(
 pub(super) fn has_memory_for(
     request: &ParsedRequest<'_>,
     responder: &impl Responder,
-    service: &Service,
+    worker: &WorkerState,
 ) -> bool {
-    service.memory.admits(responder.other_requests() * PENDING_SIZE, request.head.len())
+    worker.memory.admits(responder.other_requests() * PENDING_SIZE, request.head.len())
 }

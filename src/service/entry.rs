@@ -13,10 +13,10 @@ use super::request_log::{Logged, RequestLine};
 use super::respond;
 use super::responder::Responder;
 use super::stage::Stage;
-use super::state::Service;
 use crate::handler::{Error, Params, ParsedRequest, Request};
 use crate::message::{Coding, Refusal, RequestHead, Tunneling};
 use crate::router::{Route, RouteKind};
+use crate::state::WorkerState;
 
 /// Starts on a request. `raw` begins with its head, and `body` is its body if all of that is at hand.
 ///
@@ -39,7 +39,7 @@ pub(crate) fn serve(
         return refuse(&refusal, RequestLine::of(head, raw), responder, context);
     }
     match body {
-        Some(body) if body.is_empty() || is_usable_as_sent(body, head, route, context.service) => {
+        Some(body) if body.is_empty() || is_usable_as_sent(body, head, route, context.worker) => {
             let stage = dispatch_whole(route, &request, body, responder, context);
             conclude(stage, Inbound::Complete, Logged::Head(&request), responder, context)
         }
@@ -56,8 +56,8 @@ pub(crate) fn refuse(
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
     responder.abandon_request_body();
-    context.service.counters.count_refusal(refusal);
-    context.service.reply.begin();
+    context.worker.counters.count_refusal(refusal);
+    context.service.draft.begin();
     let (on_error, head_only) = (context.routes.on_error.as_ref(), line.method == Method::HEAD);
     let stage =
         respond::send_error(Error::refused(refusal), on_error, head_only, responder, context);
@@ -78,9 +78,9 @@ fn refusal_of_head(route: &Route, request: &ParsedRequest<'_>) -> Option<Refusal
 }
 
 #[inline]
-fn is_usable_as_sent(body: &[u8], head: &RequestHead, route: &Route, service: &Service) -> bool {
+fn is_usable_as_sent(body: &[u8], head: &RequestHead, route: &Route, worker: &WorkerState) -> bool {
     let needs_decoding = head.coding != Coding::Identity && route.kind.decodes();
-    !needs_decoding && body.len() as u64 <= service.body_limit(route)
+    !needs_decoding && body.len() as u64 <= route.max_body(&worker.limits)
 }
 
 /// Starts on a request whose body is still to come, or is `whole` and cannot be lent as it is.
@@ -92,8 +92,8 @@ fn await_body(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
-    let receiver = if has_memory_for(request, responder, context.service) {
-        RecvBody::new(route, request, context.service)
+    let receiver = if has_memory_for(request, responder, context.worker) {
+        RecvBody::new(route, request, context.worker)
     } else {
         Err(Refusal::NO_MEMORY)
     };
@@ -122,7 +122,7 @@ fn await_body(
     let logged = Logged::Head(request);
     let mut exchange = conclude(stage, inbound, logged, responder, context)?;
     if let Some(whole) = whole {
-        exchange.recv_data(whole, 0, context.service);
+        exchange.recv_data(whole, 0, context.worker);
         exchange.recv_end(None);
     }
     Some(exchange)
@@ -142,7 +142,7 @@ fn conclude(
     };
     // This stage owns nothing, but its drop would be a call for every request.
     std::mem::forget(stage);
-    if context.service.observer.is_some() {
+    if context.worker.observer.is_some() {
         request.log(summary, context);
     }
     None
@@ -164,5 +164,5 @@ fn keep(
     if exchange.try_finish(responder, context) {
         return None;
     }
-    Some(exchange.into_pending(head_len, context.service))
+    Some(exchange.into_pending(head_len, context.worker))
 }

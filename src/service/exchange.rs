@@ -11,12 +11,11 @@ use super::request_log::{Logged, PendingLog};
 use super::respond;
 use super::responder::Responder;
 use super::stage::Stage;
-use super::state::Service;
-use super::tunnel::OpenTunnel;
 use crate::buffer::Reservation;
-use crate::handler::{Error, panic, report_broken_body};
+use crate::handler::{Error, OpenTunnel, panic, report_broken_body};
 use crate::message::Refusal;
 use crate::metrics::TimedOut;
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// How far the request's body has got.
@@ -56,14 +55,14 @@ impl Exchange {
     ) -> Self {
         let log = request.keep(context);
         let mut exchange = Self { stage, inbound, cancels_on_close: false, log, reservation: None };
-        exchange.note_stage(context.service);
+        exchange.note_stage(context.worker);
         exchange
     }
 
     /// Moves the exchange to the heap, and counts it against the worker's memory.
-    pub(super) fn into_pending(mut self, head_len: usize, service: &Service) -> Box<Self> {
+    pub(super) fn into_pending(mut self, head_len: usize, worker: &WorkerState) -> Box<Self> {
         let size = head_len + PENDING_SIZE + self.log.as_ref().map_or(0, |log| log.size());
-        self.reservation = Some(Reservation::for_input(size, &service.memory));
+        self.reservation = Some(Reservation::for_input(size, &worker.memory));
         Box::new(self)
     }
 
@@ -89,7 +88,7 @@ impl Exchange {
                 }
             }
             (_, Inbound::Receiving(body)) => {
-                body.follow_reader(waker, context.service.now, responder, context.out);
+                body.follow_reader(waker, context.worker.now, responder, context.out);
                 Progress::Pending
             }
             _ => Progress::Pending,
@@ -117,8 +116,7 @@ impl Exchange {
         responder: &mut impl Responder,
         context: &mut ConnContext<'_>,
     ) {
-        let in_place = context.service.executor.in_place;
-        if panic::contain(|| in_place(&mut || self.respond(waker, responder, context))).is_ok() {
+        if panic::contain(|| self.respond(waker, responder, context)).is_ok() {
             return;
         }
         if let Stage::Calling(call) = &mut self.stage {
@@ -140,7 +138,7 @@ impl Exchange {
             self.dispatch_collected(responder, context);
         }
         if let Stage::Calling(call) = &mut self.stage {
-            let Poll::Ready(mut result) = call.poll(cx, context.service) else { return };
+            let Poll::Ready(mut result) = call.poll(cx, context) else { return };
             self.inbound.settle_before_head(waker, responder, context);
             let stage = match result {
                 Ok(ref mut response) => {
@@ -148,19 +146,19 @@ impl Exchange {
                 }
                 Err(error) => respond::send_failure(error, &call.terms, responder, context),
             };
-            self.enter(stage, context.service);
+            self.enter(stage, context.worker);
         }
         if let Stage::Sending(body) = &mut self.stage {
             match body.poll(cx, responder, context) {
                 Poll::Ready(Ok(())) => {
-                    self.enter(Stage::Sent(self.stage.summary()), context.service)
+                    self.enter(Stage::Sent(self.stage.summary()), context.worker)
                 }
                 Poll::Ready(Err(cause)) => {
                     self.abort(responder, context);
                     report_broken_body(cause);
                 }
-                Poll::Pending if body.deadline() <= context.service.now => {
-                    context.service.counters.timed_out(TimedOut::Shutdown);
+                Poll::Pending if body.deadline() <= context.worker.now => {
+                    context.worker.counters.timed_out(TimedOut::Shutdown);
                     self.abort(responder, context);
                 }
                 Poll::Pending => {}
@@ -179,25 +177,25 @@ impl Exchange {
         let payload = refusal.as_ref().map_or(Payload::Whole(body, trailers), Payload::Refused);
         let request = collector.request(context.info);
         let stage = dispatch(collector.route(), &request, payload, responder, context);
-        self.enter(stage, context.service);
+        self.enter(stage, context.worker);
     }
 
     fn abort(&mut self, responder: &mut impl Responder, context: &mut ConnContext<'_>) {
         responder.abort(context.out);
-        self.enter(Stage::Aborted(self.stage.summary()), context.service);
+        self.enter(Stage::Aborted(self.stage.summary()), context.worker);
     }
 
     #[inline]
-    fn enter(&mut self, stage: Stage, service: &Service) {
+    fn enter(&mut self, stage: Stage, worker: &WorkerState) {
         // A future or a body runs the program's code when it is dropped, too.
         let _ = panic::contain(|| self.stage = stage);
-        self.note_stage(service);
+        self.note_stage(worker);
     }
 
     #[inline(always)]
-    fn note_stage(&mut self, service: &Service) {
+    fn note_stage(&mut self, worker: &WorkerState) {
         if let Stage::Calling(call) = &self.stage {
-            self.cancels_on_close = service.cancels_on_close(&call.terms.route);
+            self.cancels_on_close = call.terms.route.cancels_on_close(worker);
         } else if let Some(log) = self.log.take_if(|_| self.stage.is_last()) {
             log.log(self.stage.summary());
         }
@@ -216,18 +214,18 @@ impl Exchange {
     }
 
     /// Acts on a [deadline](Self::deadline) that has passed.
-    pub(crate) fn expire(&mut self, service: &Service) {
+    pub(crate) fn expire(&mut self, worker: &WorkerState) {
         match &mut self.stage {
-            Stage::Calling(call) if call.deadline() <= service.now => {
-                call.expire(service);
+            Stage::Calling(call) if call.deadline() <= worker.now => {
+                call.expire(worker);
                 // The handler's task holds the body until the runtime drops it, but reads no more.
                 if !call.is_running() && self.is_receiving() {
                     self.inbound = Inbound::Abandoned;
                 }
             }
             // The next call of `advance` cuts the body off.
-            Stage::Sending(body) if body.deadline() <= service.now => {}
-            _ => self.recv_error(Refusal::BODY_TIMEOUT, service),
+            Stage::Sending(body) if body.deadline() <= worker.now => {}
+            _ => self.recv_error(Refusal::BODY_TIMEOUT, worker),
         }
     }
 
@@ -271,11 +269,11 @@ impl Exchange {
 
     /// Takes body, which may be empty if only framing has come. `announced` is how much more the
     /// framing has promised.
-    pub(crate) fn recv_data(&mut self, data: &[u8], announced: u64, service: &Service) {
+    pub(crate) fn recv_data(&mut self, data: &[u8], announced: u64, worker: &WorkerState) {
         if let Inbound::Receiving(body) = &mut self.inbound {
             body.note_input();
             if let Err(refusal) = body.push(data, announced) {
-                self.recv_error(refusal, service);
+                self.recv_error(refusal, worker);
             }
         }
     }
@@ -292,10 +290,10 @@ impl Exchange {
     }
 
     /// Fails the body. An async handler gets `refusal` as its error, and otherwise it is the answer.
-    pub(crate) fn recv_error(&mut self, refusal: Refusal, service: &Service) {
+    pub(crate) fn recv_error(&mut self, refusal: Refusal, worker: &WorkerState) {
         // The dispatch counts the refusal of a body that is collected.
         if self.is_receiving() && !matches!(self.stage, Stage::Collecting) {
-            service.counters.count_refusal(&refusal);
+            worker.counters.count_refusal(&refusal);
         }
         self.stop_receiving(Err(refusal));
     }

@@ -21,20 +21,13 @@ mod responder;
 mod send_body;
 mod stage;
 mod state;
-mod tunnel;
-mod wake;
 
 pub(crate) use context::ConnContext;
 pub(crate) use entry::{refuse, serve};
 pub(crate) use exchange::{Exchange, Progress};
 pub(crate) use request_log::RequestLine;
 pub(crate) use responder::Responder;
-pub(crate) use state::Executor;
 pub(crate) use state::Service;
-pub(crate) use tunnel::{OpenTunnel, TUNNEL_LOOKAHEAD, Tunnel};
-pub(crate) use wake::{WakeQueue, Wakeup};
-
-pub use crate::config::Limits;
 
 /// The largest trailer section. It is small because trailers are never refused for lack of memory.
 pub(crate) const MAX_TRAILERS: usize = 8 * 1024;

@@ -9,13 +9,13 @@ use http::HeaderMap;
 
 use super::collector::Collector;
 use super::responder::Responder;
-use super::state::Service;
 use crate::buffer::Output;
 use crate::compression::decoder::{self, DECODER_SIZE};
 use crate::handler::pipe::{self, Demand};
 use crate::handler::{ParsedRequest, RequestBody};
 use crate::message::{BodyLength, Refusal};
 use crate::router::Route;
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// Reading this much of an unwanted body is cheaper than a new connection.
@@ -50,10 +50,10 @@ impl RecvBody {
     pub(super) fn new(
         route: &Rc<Route>,
         request: &ParsedRequest<'_>,
-        service: &Service,
+        worker: &WorkerState,
     ) -> Result<(Box<Self>, Option<RequestBody>), Refusal> {
         let head = request.head;
-        let (limit, memory) = (service.body_limit(route), &service.memory);
+        let (limit, memory) = (route.max_body(&worker.limits), &worker.memory);
         let decoder =
             if route.kind.decodes() { decoder::for_coding(head.coding, limit)? } else { None };
         let remaining = match head.body {
@@ -71,15 +71,15 @@ impl RecvBody {
             }
             (Sink::Pipe(writer), Some(RequestBody::streaming(reader, remaining, decoder, memory)))
         } else {
-            (Sink::Collector(Collector::new(route, request, limit, decoder, service)?), None)
+            (Sink::Collector(Collector::new(route, request, limit, decoder, worker)?), None)
         };
         let body = Self {
             sink,
             allowed: limit,
             remaining,
             awaits_continue: head.expects_continue,
-            timeout: route.body_timeout.unwrap_or(service.limits.body_timeout),
-            total_timeout: route.body_total_timeout.unwrap_or(service.limits.body_total_timeout),
+            timeout: route.body_timeout.unwrap_or(worker.limits.body_timeout),
+            total_timeout: route.body_total_timeout.unwrap_or(worker.limits.body_total_timeout),
             waiting_since: None,
             total_deadline: Time::NEVER,
         };

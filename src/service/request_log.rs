@@ -63,10 +63,10 @@ impl<'a> Logged<'a> {
     /// Logs a request that has been answered in the turn in which it came.
     #[inline(never)]
     pub(super) fn log(self, summary: Summary, context: &ConnContext<'_>) {
-        if let Some(observer) = &context.service.observer {
+        if let Some(observer) = &context.worker.observer {
             let RequestLine { method, target, version } = self.line();
             let client = self.client(context.info);
-            let (peer, started) = (context.info.peer, context.service.now);
+            let (peer, started) = (context.info.peer, context.worker.now);
             let Summary { status, body_bytes } = summary;
             observer(&Record {
                 method,
@@ -84,7 +84,7 @@ impl<'a> Logged<'a> {
     /// Keeps the line for later, if anything is logged.
     #[inline]
     pub(super) fn keep(self, context: &ConnContext<'_>) -> Option<Box<PendingLog>> {
-        let observer = context.service.observer.as_ref()?;
+        let observer = context.worker.observer.as_ref()?;
         Some(self.keep_for(Rc::clone(observer), context))
     }
 
@@ -98,7 +98,7 @@ impl<'a> Logged<'a> {
             version,
             client: self.client(context.info),
             peer: context.info.peer,
-            started: context.service.now,
+            started: context.worker.now,
         })
     }
 }

@@ -11,10 +11,9 @@ use super::request_log::Summary;
 use super::responder::Responder;
 use super::send_body::SendBody;
 use super::stage::Stage;
-use super::tunnel::OpenTunnel;
 use crate::buffer::{BodyChunk, SMALLEST_SPLICE};
 use crate::handler::{
-    Body, Error, ErrorHandler, LARGEST_KEPT_BODY, Reply, keep_typed_map, take_tunnel,
+    Body, Error, ErrorHandler, LARGEST_KEPT_BODY, OpenTunnel, Reply, keep_typed_map, take_tunnel,
 };
 use crate::message::{ContentType, Framing, ResponseHead, decimal};
 
@@ -25,15 +24,15 @@ pub(super) fn send_draft(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    if context.service.reply.negotiation.is_some()
-        && let Some((mut body, length)) = compress::draft(head_only, context.service)
+    if context.service.draft.negotiation.is_some()
+        && let Some((mut body, length)) = compress::draft(head_only, context)
     {
         return send_with_body(&mut body, length, None, head_only, responder, context);
     }
-    let draft = &context.service.reply;
+    let draft = &context.service.draft;
     let (status, len) = (draft.head.status, draft.body_len());
     let framing = Framing::new(status, head_only, Some(len as u64));
-    context.service.counters.replied(status);
+    context.worker.counters.replied(status);
     responder.send_head(&draft.head, framing, context.out);
 
     let is_small = draft.chunk.is_none() && len < LARGEST_KEPT_BODY;
@@ -53,9 +52,9 @@ fn hand_over_body(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    let chunk = context.service.reply.take_body();
+    let chunk = context.service.draft.take_body();
     if !framing.has_body {
-        return Stage::Sent(Summary { status: context.service.reply.head.status, body_bytes: 0 });
+        return Stage::Sent(Summary { status: context.service.draft.head.status, body_bytes: 0 });
     }
     send_whole(chunk, responder, context)
 }
@@ -69,7 +68,7 @@ pub(super) fn send_error(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    Reply::stage_error(&mut context.service.reply, error, on_error);
+    Reply::stage_error(&mut context.service.draft, error, on_error);
     send_draft(head_only, responder, context)
 }
 
@@ -80,8 +79,8 @@ pub(super) fn send_upgrade(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    let head = &context.service.reply.head;
-    context.service.counters.replied(head.status);
+    let head = &context.service.draft.head;
+    context.worker.counters.replied(head.status);
     responder.send_upgrade(head, context.out);
     Stage::Upgrading(head.status, open)
 }
@@ -95,7 +94,7 @@ pub(super) fn send_response(
     context: &mut ConnContext<'_>,
 ) -> Stage {
     let Terms { route, preset, negotiation, head_only } = terms;
-    let draft = &mut context.service.reply;
+    let draft = &mut context.service.draft;
     draft.resume(preset.as_deref());
     draft.head.status = response.status();
     let headers = response.headers_mut();
@@ -108,18 +107,18 @@ pub(super) fn send_response(
         declared = add_headers(&mut draft.head, headers);
     }
     draft.apply_defaults();
-    context.service.spares.requests.recycle(headers);
+    context.service.requests.recycle(headers);
 
     if let Some(open) = take_tunnel(response) {
         return send_upgrade(open, responder, context);
     }
-    if let Err(error) = context.service.reply.check() {
+    if let Err(error) = context.service.draft.check() {
         return send_error(error, route.on_error.as_ref(), *head_only, responder, context);
     }
     let body = response.body_mut();
     let mut length = body.length(*head_only, declared);
     if let Some(negotiation) = *negotiation {
-        length = compress::response(negotiation, body, length, *head_only, context.service);
+        length = compress::response(negotiation, body, length, *head_only, context);
     }
     send_with_body(body, length, declared, *head_only, responder, context)
 }
@@ -132,7 +131,7 @@ pub(super) fn send_failure(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    context.service.reply.resume(terms.preset.as_deref());
+    context.service.draft.resume(terms.preset.as_deref());
     send_error(error, terms.route.on_error.as_ref(), terms.head_only, responder, context)
 }
 
@@ -147,7 +146,7 @@ fn send_with_body<R: Responder>(
     responder: &mut R,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    let head = &context.service.reply.head;
+    let head = &context.service.draft.head;
     let status = head.status;
     let mut framing = Framing::new(status, head_only, length);
     let is_stream = body.whole().is_none() && !body.is_end_stream();
@@ -160,7 +159,7 @@ fn send_with_body<R: Responder>(
             framing = Framing { length: None, has_body: true };
         }
     }
-    context.service.counters.replied(status);
+    context.worker.counters.replied(status);
     responder.send_head(head, framing, context.out);
 
     if !framing.has_body {
@@ -175,7 +174,7 @@ fn send_with_body<R: Responder>(
     if let Some(bytes) = body.take_whole() {
         return send_whole(BodyChunk::Memory(bytes), responder, context);
     }
-    body.count_against(&context.service.memory);
+    body.count_against(&context.worker.memory);
     let takes_trailers = R::HAS_TRAILERS_AFTER_LENGTH || framing.length.is_none();
     Stage::Sending(SendBody::streaming(head, std::mem::take(body), length, takes_trailers))
 }
@@ -187,9 +186,9 @@ fn send_whole(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    let (head, len) = (&context.service.reply.head, chunk.len());
+    let (head, len) = (&context.service.draft.head, chunk.len());
     if responder.window(len, context) < len {
-        return Stage::Sending(SendBody::whole(head, chunk, &context.service.memory));
+        return Stage::Sending(SendBody::whole(head, chunk, &context.worker.memory));
     }
     let summary = Summary { status: head.status, body_bytes: len as u64 };
     responder.send_chunk(chunk, true, context);

@@ -98,7 +98,7 @@ impl SendBody {
         context: &mut ConnContext<'_>,
     ) -> Poll<Result<(), BoxError>> {
         if let Some(deadline) = &mut self.drain_deadline {
-            *deadline = context.service.endless_deadline;
+            *deadline = context.worker.endless_deadline;
         }
         for _ in 0..FRAMES_PER_TURN {
             if self.unsent.is_some() && ready!(self.send_unsent(responder, context)) {
@@ -130,7 +130,7 @@ impl SendBody {
                 None => self.body.is_end_stream(),
             };
             if responder.window(len, context) < len {
-                self.unsent = Some(Unsent::new(chunk, is_last, &context.service.memory));
+                self.unsent = Some(Unsent::new(chunk, is_last, &context.worker.memory));
                 continue;
             }
             self.sent += len as u64;
@@ -148,7 +148,7 @@ impl SendBody {
             Some(0) => true,
             _ if !responder.has_room(context) => false,
             // The next frame may be the end, which needs no window.
-            None if !context.service.memory.is_full() => true,
+            None if !context.worker.memory.is_full() => true,
             _ => responder.window(1, context) > 0,
         }
     }

@@ -6,7 +6,7 @@ use super::call::Call;
 use super::collector::Collector;
 use super::request_log::Summary;
 use super::send_body::SendBody;
-use super::tunnel::OpenTunnel;
+use crate::handler::OpenTunnel;
 use crate::message::Refusal;
 
 pub(super) enum Stage {

@@ -129,7 +129,7 @@ pub(super) fn check_nothing_is_left(machine: &mut Machine) {
         let worker = &mut thread.worker;
         assert!(worker.unsent().next().is_none(), "a slot has leaked");
         assert!(!worker.has_timer(), "a timer has leaked");
-        let counters = &worker.service().counters;
+        let counters = &worker.state().counters;
         assert_eq!(counters.accepted.get(), counters.closed.get());
     }
 }

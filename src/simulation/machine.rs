@@ -14,8 +14,8 @@ use tokio::task::LocalSet;
 use super::clients::Client;
 use super::routes::{self, Runtime};
 use super::scenario::Scenario;
-use crate::service::Service;
 use crate::simulation::backend::{Network, SimBackend};
+use crate::state::WorkerState;
 use crate::sys::Time;
 use crate::transport::Layers;
 use crate::worker::{
@@ -117,8 +117,8 @@ impl Machine {
             let kernel = scenario.kernel.clone();
             let backend = SimBackend::new(Rc::clone(&network), index, kernel, rng.fork());
             let routes = routes::router(&runtime, &scenario).into_routes().unwrap();
-            let mut service = Service::new(scenario.limits.clone(), Arc::default(), Time::ZERO);
-            service.http2 = scenario.http2;
+            let mut worker = WorkerState::new(scenario.limits.clone(), Arc::default(), Time::ZERO);
+            worker.http2 = scenario.http2;
             let intake = Intake {
                 addresses: vec![address.clone()],
                 balancer: scenario
@@ -128,9 +128,9 @@ impl Machine {
                 counts_local: false,
             };
             let control = Control::new().unwrap();
-            let resources = Resources::new(routes, service);
-            let mut worker = EventLoop::new(backend, resources, intake, Arc::clone(&control));
-            worker.service().wakes.set_worker(Arc::clone(&wake_flag).into());
+            let resources = Resources::new(routes, worker);
+            let worker = EventLoop::new(backend, resources, intake, Arc::clone(&control));
+            worker.state().wakes.set_worker(Arc::clone(&wake_flag).into());
             threads.push(Thread {
                 worker,
                 control,

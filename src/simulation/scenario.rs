@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::service::Limits;
+use crate::config::Limits;
 use crate::simulation::backend::Kernel;
 use crate::sys::Time;
 

@@ -13,9 +13,10 @@ use http::{Request, Response};
 use super::connection::{Clock, TestConnection};
 use super::session::Session;
 use super::wire;
+use crate::config::Limits;
 use crate::proto::h1::{Decoded, Decoder};
 use crate::router::Router;
-use crate::service::{Limits, Service};
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// Sends requests to a router in memory, through the same HTTP code that a server runs.
@@ -61,8 +62,8 @@ impl TestClient {
     /// routes' own included. They follow tokio's clock, which a test may pause.
     #[must_use]
     pub fn limits(self, change: impl FnOnce(Limits) -> Limits) -> Self {
-        let limits = change(self.server.borrow().service.limits.clone());
-        self.server.borrow_mut().service = Service::new(limits, Default::default(), Time::ZERO);
+        let limits = change(self.server.borrow().worker.limits.clone());
+        self.server.borrow_mut().worker = WorkerState::new(limits, Default::default(), Time::ZERO);
         Self {
             #[cfg(feature = "tokio")]
             clock: Clock::Since(tokio::time::Instant::now()),

@@ -8,7 +8,8 @@ use std::task::Context;
 use super::session::Session;
 use crate::buffer::Output;
 use crate::proto::Connection;
-use crate::service::{ConnContext, WakeQueue};
+use crate::service::ConnContext;
+use crate::state::WakeQueue;
 
 /// Whether time passes for the server.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +39,7 @@ pub(super) struct TestConnection {
 impl TestConnection {
     pub(super) fn new(server: &Rc<RefCell<Session>>, clock: Clock, request: Vec<u8>) -> Self {
         Self {
-            connection: Connection::new(&server.borrow().service),
+            connection: Connection::new(&server.borrow().worker),
             server: Rc::clone(server),
             wakes: Arc::default(),
             clock,
@@ -60,10 +61,11 @@ impl TestConnection {
         self.wakes.drain_into(&mut Vec::new());
         #[cfg(feature = "tokio")]
         self.read_clock();
-        let Session { routes, service, info, .. } = &mut *self.server.borrow_mut();
-        service.wakes = Arc::clone(&self.wakes);
-        let (out, room) = (&mut Output::default(), service.limits.max_unsent.max(1));
-        let mut context = ConnContext { routes, service, out, room, direct: false, info, token: 0 };
+        let Session { routes, worker, service, info, .. } = &mut *self.server.borrow_mut();
+        worker.wakes = Arc::clone(&self.wakes);
+        let (out, room) = (&mut Output::default(), worker.limits.max_unsent.max(1));
+        let mut context =
+            ConnContext { routes, worker, service, out, room, direct: false, info, token: 0 };
         self.connection.advance(&mut std::mem::take(&mut self.request), &mut context);
         if context.is_full() {
             cx.waker().wake_by_ref();
@@ -75,10 +77,10 @@ impl TestConnection {
     #[cfg(feature = "tokio")]
     fn read_clock(&mut self) {
         let Clock::Since(start) = self.clock else { return };
-        let service = &mut self.server.borrow_mut().service;
-        service.set_time(crate::sys::Time::ZERO + start.elapsed());
-        if self.request.is_empty() && self.connection.deadline() <= service.now {
-            self.connection.expire(service);
+        let worker = &mut self.server.borrow_mut().worker;
+        worker.set_time(crate::sys::Time::ZERO + start.elapsed());
+        if self.request.is_empty() && self.connection.deadline() <= worker.now {
+            self.connection.expire(worker);
         }
     }
 

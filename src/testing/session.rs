@@ -5,15 +5,18 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use crate::buffer::Output;
+use crate::config::Limits;
 use crate::message::ConnectionInfo;
 use crate::proto::Connection;
 use crate::router::{Router, Routes};
-use crate::service::{ConnContext, Limits, Service};
+use crate::service::{ConnContext, Service};
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// The real state machine on a clock that stands still until it is told to move.
 pub struct Session {
     pub(super) routes: Routes,
+    pub(super) worker: WorkerState,
     pub(super) service: Service,
     connection: Connection,
     pub(super) info: ConnectionInfo,
@@ -30,13 +33,14 @@ impl Session {
     /// If the routes are not valid.
     pub fn new(router: Router, limits: Limits) -> Self {
         let routes = router.into_routes().unwrap_or_else(|error| panic!("{error}"));
-        let service = Service::new(limits, Default::default(), Time::ZERO);
-        let connection = Connection::new(&service);
+        let worker = WorkerState::new(limits, Default::default(), Time::ZERO);
+        let connection = Connection::new(&worker);
         let info =
             ConnectionInfo::new(Some((Ipv4Addr::LOCALHOST, 49152).into()), Default::default());
         Self {
             routes,
-            service,
+            worker,
+            service: Service::new(),
             connection,
             info,
             input: Vec::new(),
@@ -48,8 +52,8 @@ impl Session {
     /// Lets the connection speak HTTP/2, if it starts with that preface.
     #[cfg(feature = "http2")]
     pub fn with_http2(mut self) -> Self {
-        self.service.http2 = true;
-        self.connection = Connection::new(&self.service);
+        self.worker.http2 = true;
+        self.connection = Connection::new(&self.worker);
         self
     }
 
@@ -61,28 +65,29 @@ impl Session {
 
     /// How long it is until the connection's next timeout.
     pub fn time_to_deadline(&self) -> Duration {
-        self.connection.deadline().since(self.service.now)
+        self.connection.deadline().since(self.worker.now)
     }
 
     /// The bytes that the memory account holds.
     pub fn held_bytes(&self) -> usize {
-        self.service.memory.total()
+        self.worker.memory.total()
     }
 
     /// Delivers `input`, and returns what that adds to the output.
     pub fn feed(&mut self, input: &[u8]) -> &Output {
         self.out.clear();
-        if !self.service.wakes.is_empty() {
-            self.service.wakes.drain_into(&mut Vec::new());
+        if !self.worker.wakes.is_empty() {
+            self.worker.wakes.drain_into(&mut Vec::new());
         }
-        if self.connection.deadline() <= self.service.now {
-            self.connection.expire(&self.service);
+        if self.connection.deadline() <= self.worker.now {
+            self.connection.expire(&self.worker);
         }
         self.input.clear();
         self.input.extend_from_slice(input);
-        let Self { routes, service, connection, info, input, out, room } = self;
+        let Self { routes, worker, service, connection, info, input, out, room } = self;
         let room = *room;
-        let mut context = ConnContext { routes, service, out, room, direct: false, info, token: 0 };
+        let mut context =
+            ConnContext { routes, worker, service, out, room, direct: false, info, token: 0 };
         connection.advance(input, &mut context);
         // A large body is spliced in, which stops the output until it has been taken.
         while context.out.has_splice() {
@@ -100,7 +105,7 @@ impl Session {
 
     /// Lets time pass, and returns what that adds to the output.
     pub fn wait(&mut self, time: Duration) -> &Output {
-        self.service.set_time(self.service.now + time);
+        self.worker.set_time(self.worker.now + time);
         self.feed(&[])
     }
 

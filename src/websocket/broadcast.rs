@@ -9,8 +9,8 @@ use bytes::Bytes;
 
 use super::message::{Message, QUEUE_OVERHEAD};
 use crate::buffer::{BodyChunk, MemoryAccount, Reservation};
+use crate::handler::TunnelContext;
 use crate::proto::websocket::{Closed, Opcode, POLICY, write_shared};
-use crate::service::ConnContext;
 
 const DEFAULT_MAX_BACKLOG: usize = 4 << 20;
 
@@ -170,7 +170,7 @@ impl Subscriptions {
     pub(super) fn flush(
         &mut self,
         waker: &Waker,
-        context: &mut ConnContext<'_>,
+        context: &mut TunnelContext<'_>,
     ) -> Result<(), Closed> {
         let mut mail = lock(&self.mailbox.mail);
         mail.check_is_complete()?;
@@ -187,7 +187,7 @@ impl Subscriptions {
     }
 
     /// Leaves the groups, and moves all that waits to the output.
-    pub(super) fn finish(self, context: &mut ConnContext<'_>) -> Result<(), Closed> {
+    pub(super) fn finish(self, context: &mut TunnelContext<'_>) -> Result<(), Closed> {
         let mailbox = Arc::clone(&self.mailbox);
         drop(self);
         let mut mail = lock(&mailbox.mail);
@@ -205,7 +205,7 @@ impl Mail {
     }
 
     /// Moves the oldest frame to the output, and returns whether there was one.
-    fn write_next(&mut self, context: &mut ConnContext<'_>) -> bool {
+    fn write_next(&mut self, context: &mut TunnelContext<'_>) -> bool {
         let Some(Frame { opcode, payload, reservation }) = self.frames.pop_front() else {
             return false;
         };
@@ -213,7 +213,7 @@ impl Mail {
         if reservation.is_some() {
             self.shared_size -= payload.len();
         }
-        write_shared(opcode, payload, context.out, &context.service.memory);
+        write_shared(opcode, payload, context.out, &context.worker.memory);
         true
     }
 }

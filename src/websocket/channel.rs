@@ -10,8 +10,9 @@ use bytes::Bytes;
 
 use super::message::{Message, QUEUE_OVERHEAD};
 use crate::buffer::{BodyChunk, Reservation};
+use crate::handler::TunnelContext;
 use crate::proto::websocket::{Closed, Demand, Endpoint, NORMAL, Opcode, Payload, write_shared};
-use crate::service::{ConnContext, Service};
+use crate::state::WorkerState;
 
 /// What each queue holds, besides the message that takes it past this.
 const CAPACITY: usize = 64 * 1024;
@@ -164,32 +165,32 @@ impl Queues {
 
     /// Moves the oldest frame of the outbox to the output, and returns whether there was one.
     #[inline]
-    fn write_next(&mut self, context: &mut ConnContext<'_>) -> bool {
+    fn write_next(&mut self, context: &mut TunnelContext<'_>) -> bool {
         let Some((opcode, payload)) = self.outbox.pop_front() else {
             self.outbox = VecDeque::new();
             return false;
         };
         self.outbox_size -= QUEUE_OVERHEAD + payload.len();
         self.pongs -= usize::from(opcode == Opcode::Pong);
-        write_shared(opcode, payload, context.out, &context.service.memory);
+        write_shared(opcode, payload, context.out, &context.worker.memory);
         true
     }
 
     #[inline]
-    fn reserve_large_message(&self, service: &Service) -> Option<Box<Reservation>> {
+    fn reserve_large_message(&self, worker: &WorkerState) -> Option<Box<Reservation>> {
         if self.outbox_size < CAPACITY {
             return None;
         }
         let (_, payload) = self.outbox.iter().rfind(|(_, payload)| payload.len() >= CAPACITY)?;
-        Some(Box::new(Reservation::for_chunk(&BodyChunk::Memory(payload.clone()), &service.memory)))
+        Some(Box::new(Reservation::for_chunk(&BodyChunk::Memory(payload.clone()), &worker.memory)))
     }
 
     #[inline]
-    fn demand(&self, service: &Service) -> Demand {
+    fn demand(&self, worker: &WorkerState) -> Demand {
         match self.inbox_size {
             0 if self.pongs < MOST_PONGS => Demand::Anything,
             0 => Demand::OnlyData,
-            size if size < CAPACITY && size < service.memory.available() => Demand::OnlyData,
+            size if size < CAPACITY && size < worker.memory.available() => Demand::OnlyData,
             _ => Demand::Nothing,
         }
     }
@@ -214,20 +215,20 @@ pub(super) struct TaskEndpoint {
 }
 
 impl TaskEndpoint {
-    pub(super) fn new(channel: Arc<Channel>, service: &Service) -> Self {
-        let inbox = Reservation::for_input(0, &service.memory);
-        let outbox = Reservation::for_output(0, &service.memory);
+    pub(super) fn new(channel: Arc<Channel>, worker: &WorkerState) -> Self {
+        let inbox = Reservation::for_input(0, &worker.memory);
+        let outbox = Reservation::for_output(0, &worker.memory);
         Self { channel, demand: Demand::Anything, inbox, outbox, large_message: None }
     }
 }
 
 impl Endpoint for TaskEndpoint {
-    fn open(&mut self, _: &mut ConnContext<'_>) -> Result<(), Closed> {
+    fn open(&mut self, _: &mut TunnelContext<'_>) -> Result<(), Closed> {
         Ok(())
     }
 
     #[inline]
-    fn demand(&self, _: &ConnContext<'_>) -> Demand {
+    fn demand(&self, _: &TunnelContext<'_>) -> Demand {
         self.demand
     }
 
@@ -235,7 +236,7 @@ impl Endpoint for TaskEndpoint {
     fn deliver(
         &mut self,
         message: Payload<'_>,
-        context: &mut ConnContext<'_>,
+        context: &mut TunnelContext<'_>,
     ) -> Result<(), Closed> {
         let message = Message::from_payload(message);
         let mut queues = self.channel.lock();
@@ -245,19 +246,19 @@ impl Endpoint for TaskEndpoint {
         }
         queues.inbox_size += message.queued_size();
         queues.inbox.push_back(message);
-        self.demand = queues.demand(context.service);
+        self.demand = queues.demand(context.worker);
         Ok(())
     }
 
-    fn send_pong(&mut self, payload: &[u8], context: &mut ConnContext<'_>) {
+    fn send_pong(&mut self, payload: &[u8], context: &mut TunnelContext<'_>) {
         let mut queues = self.channel.lock();
         queues.pongs += 1;
         queues.queue((Opcode::Pong, Bytes::copy_from_slice(payload)));
-        self.demand = queues.demand(context.service);
+        self.demand = queues.demand(context.worker);
     }
 
     #[inline]
-    fn flush(&mut self, waker: &Waker, context: &mut ConnContext<'_>) -> Result<(), Closed> {
+    fn flush(&mut self, waker: &Waker, context: &mut TunnelContext<'_>) -> Result<(), Closed> {
         let mut queues = self.channel.lock();
         queues.check_open()?;
         while (queues.outbox.is_empty() || !context.is_full()) && queues.write_next(context) {}
@@ -273,10 +274,10 @@ impl Endpoint for TaskEndpoint {
             none => *none = Some(waker.clone()),
         }
         self.inbox.set(queues.inbox_size);
-        self.large_message = queues.reserve_large_message(context.service);
+        self.large_message = queues.reserve_large_message(context.worker);
         let large_len = self.large_message.as_ref().map_or(0, |it| it.bytes());
         self.outbox.set(queues.outbox_size - large_len);
-        self.demand = queues.demand(context.service);
+        self.demand = queues.demand(context.worker);
         Ok(())
     }
 
@@ -297,7 +298,7 @@ impl Endpoint for TaskEndpoint {
         self.channel.lock().answering == Answering::Last { is_owed: true }
     }
 
-    fn close(&mut self, closed: Closed, context: Option<&mut ConnContext<'_>>) -> Closed {
+    fn close(&mut self, closed: Closed, context: Option<&mut TunnelContext<'_>>) -> Closed {
         let mut queues = self.channel.lock();
         queues.connection = None;
         queues.close(closed.clone());

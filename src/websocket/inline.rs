@@ -6,11 +6,10 @@ use std::task::Waker;
 
 use super::broadcast::{Broadcast, Subscriptions};
 use crate::buffer::MemoryAccount;
-use crate::handler::panic;
+use crate::handler::{TunnelContext, panic};
 use crate::proto::websocket::{
     Closed, Demand, Endpoint, INTERNAL_ERROR, Opcode, Payload, write_frame,
 };
-use crate::service::ConnContext;
 
 /// What has happened to an [inline socket](super::Upgrade::accept_inline).
 #[derive(Clone, Copy, Debug)]
@@ -102,9 +101,9 @@ impl<F: FnMut(&mut InlineSocket<'_>, Event<'_>)> InlineEndpoint<F> {
     }
 
     #[inline(always)]
-    fn call(&mut self, event: Event<'_>, context: &mut ConnContext<'_>) -> Result<(), Closed> {
+    fn call(&mut self, event: Event<'_>, context: &mut TunnelContext<'_>) -> Result<(), Closed> {
         let Self { callback: Some(callback), subscriptions } = self else { return Ok(()) };
-        let (out, memory) = (&mut context.out.buffer, &context.service.memory);
+        let (out, memory) = (&mut context.out.buffer, &context.worker.memory);
         let open = Some(Open { out, subscriptions, memory });
         let mut socket = InlineSocket { open, closing: None };
         if panic::contain(|| callback(&mut socket, event)).is_err() {
@@ -115,12 +114,12 @@ impl<F: FnMut(&mut InlineSocket<'_>, Event<'_>)> InlineEndpoint<F> {
 }
 
 impl<F: FnMut(&mut InlineSocket<'_>, Event<'_>)> Endpoint for InlineEndpoint<F> {
-    fn open(&mut self, context: &mut ConnContext<'_>) -> Result<(), Closed> {
+    fn open(&mut self, context: &mut TunnelContext<'_>) -> Result<(), Closed> {
         self.call(Event::Open, context)
     }
 
     #[inline(always)]
-    fn demand(&self, context: &ConnContext<'_>) -> Demand {
+    fn demand(&self, context: &TunnelContext<'_>) -> Demand {
         if context.is_full() { Demand::Nothing } else { Demand::Anything }
     }
 
@@ -128,7 +127,7 @@ impl<F: FnMut(&mut InlineSocket<'_>, Event<'_>)> Endpoint for InlineEndpoint<F> 
     fn deliver(
         &mut self,
         message: Payload<'_>,
-        context: &mut ConnContext<'_>,
+        context: &mut TunnelContext<'_>,
     ) -> Result<(), Closed> {
         match message {
             Payload::Text(text) => self.call(Event::Text(&text), context),
@@ -136,16 +135,16 @@ impl<F: FnMut(&mut InlineSocket<'_>, Event<'_>)> Endpoint for InlineEndpoint<F> 
         }
     }
 
-    fn send_pong(&mut self, payload: &[u8], context: &mut ConnContext<'_>) {
+    fn send_pong(&mut self, payload: &[u8], context: &mut TunnelContext<'_>) {
         write_frame(Opcode::Pong, payload, &mut context.out.buffer);
     }
 
     #[inline(always)]
-    fn flush(&mut self, waker: &Waker, context: &mut ConnContext<'_>) -> Result<(), Closed> {
+    fn flush(&mut self, waker: &Waker, context: &mut TunnelContext<'_>) -> Result<(), Closed> {
         self.subscriptions.as_mut().map_or(Ok(()), |it| it.flush(waker, context))
     }
 
-    fn close(&mut self, closed: Closed, context: Option<&mut ConnContext<'_>>) -> Closed {
+    fn close(&mut self, closed: Closed, context: Option<&mut TunnelContext<'_>>) -> Closed {
         let closed = match (self.subscriptions.take(), context) {
             (Some(subscriptions), Some(context)) => {
                 subscriptions.finish(context).err().unwrap_or(closed)

@@ -14,11 +14,11 @@ use super::channel::{Channel, TaskEndpoint};
 use super::inline::{Event, InlineEndpoint, InlineSocket};
 use super::socket::WebSocket;
 use crate::handler::{
-    Body, Error, Origin, Reply, Request, RequestBody, Sent, attach_tunnel, response,
+    Body, Error, OpenTunnel, Origin, Reply, Request, RequestBody, Sent, attach_tunnel, response,
 };
 use crate::message::{Tunneling, has_token, is_token};
 use crate::proto::websocket::{Endpoint, WebSocketTunnel};
-use crate::service::{OpenTunnel, Service};
+use crate::state::WorkerState;
 
 /// What the client's key is hashed with.
 const KEY_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
@@ -129,11 +129,11 @@ impl Upgrade {
         *response.status_mut() = status;
         response.headers_mut().extend(headers);
         if status == StatusCode::SWITCHING_PROTOCOLS {
-            let open = self.opener(|service| {
+            let open = self.opener(|worker| {
                 let channel = Arc::<Channel>::default();
                 let socket = WebSocket::new(Arc::clone(&channel));
                 tokio::task::spawn_local(async move { talk(socket).await });
-                TaskEndpoint::new(channel, service)
+                TaskEndpoint::new(channel, worker)
             });
             attach_tunnel(&mut response, open);
         }
@@ -180,11 +180,11 @@ impl Upgrade {
 
     fn opener<E: Endpoint + 'static>(
         self,
-        make_endpoint: impl FnOnce(&Service) -> E + 'static,
+        make_endpoint: impl FnOnce(&WorkerState) -> E + 'static,
     ) -> OpenTunnel {
-        Box::new(move |service| {
-            let max_message_size = self.max_message_size.unwrap_or(service.limits.max_body);
-            Box::new(WebSocketTunnel::new(make_endpoint(service), max_message_size, service))
+        Box::new(move |worker| {
+            let max_message_size = self.max_message_size.unwrap_or(worker.limits.max_body);
+            Box::new(WebSocketTunnel::new(make_endpoint(worker), max_message_size, worker))
         })
     }
 }

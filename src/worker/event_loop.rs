@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
 use super::balancer::BalancerHandle;
@@ -15,6 +16,7 @@ use super::served_address::{ServedAddress, Steered};
 use super::slot::Slot;
 use super::warnings::Warnings;
 use crate::backend::{Accepted, ConnId, IoBackend, IoEvent, NewSocket, is_listener_dead};
+use crate::handler::ResponseFuture;
 use crate::logging;
 use crate::metrics::TimedOut;
 use crate::sys::Time;
@@ -106,7 +108,7 @@ impl<B: IoBackend> EventLoop<B> {
         intake: Intake<B::Socket>,
         control: Arc<Control>,
     ) -> Self {
-        resources.service.wakes.set_worker(control.waker());
+        resources.worker.wakes.set_worker(control.waker());
         crate::sys::keep_spare_memory();
         let mut event_loop = Self {
             backend,
@@ -164,7 +166,7 @@ impl<B: IoBackend> EventLoop<B> {
     fn has_work_ready(&self) -> bool {
         self.resources.must_not_sleep
             || !self.resources.deferred.is_empty()
-            || !self.resources.service.wakes.is_empty()
+            || !self.resources.worker.wakes.is_empty()
     }
 
     /// Waits for at most `timeout`, then does all that has become possible. Returns whether the
@@ -177,8 +179,8 @@ impl<B: IoBackend> EventLoop<B> {
         self.backend.wait(if self.has_work_ready() { Some(Duration::ZERO) } else { timeout })?;
         self.resources.must_not_sleep = false;
         let now = self.backend.now();
-        self.resources.service.set_time(now);
-        self.resources.service.counters.turns.add(1);
+        self.resources.worker.set_time(now);
+        self.resources.worker.counters.turns.add(1);
         if now >= self.next_second {
             self.renew_date(now);
         }
@@ -197,7 +199,7 @@ impl<B: IoBackend> EventLoop<B> {
             // The batch has reported the sends that were over, which a connection has to know.
             self.announce_drain();
         }
-        if !self.due.is_empty() || !self.resources.service.wakes.is_empty() {
+        if !self.due.is_empty() || !self.resources.worker.wakes.is_empty() {
             self.run_due();
         }
         if now >= self.alarm {
@@ -270,13 +272,13 @@ impl<B: IoBackend> EventLoop<B> {
     #[inline(never)]
     fn remove(&mut self, conn: ConnId) {
         let Some(slot) = self.slots[conn.index()].take() else { return };
-        self.resources.service.counters.closed.add(1);
+        self.resources.worker.counters.closed.add(1);
         self.open -= 1;
         self.note_close();
         self.release.note_close(self.open, &mut self.resources);
         if let Some(orphan) = slot.release(&mut self.resources)
             && self.orphans.adopt(orphan, &mut self.resources)
-            && self.warnings.orphans.is_due(self.resources.service.now)
+            && self.warnings.orphans.is_due(self.resources.worker.now)
         {
             logging::warn!(
                 "more handlers have outlived their clients than there may be connections, so the \
@@ -289,8 +291,8 @@ impl<B: IoBackend> EventLoop<B> {
     #[inline(never)]
     fn run_due(&mut self) {
         let mut due = std::mem::take(&mut self.due);
-        if !self.resources.service.wakes.is_empty() {
-            self.resources.service.wakes.drain_into(&mut due);
+        if !self.resources.worker.wakes.is_empty() {
+            self.resources.worker.wakes.drain_into(&mut due);
         }
         for tokens in due.chunks(DUE_PER_ROUND) {
             self.backend.hold_sends();
@@ -320,7 +322,7 @@ impl<B: IoBackend> EventLoop<B> {
             self.with_slot(conn, Slot::on_timer);
             self.orphans.advance(conn, &mut self.resources);
         }
-        self.warnings.report_write_timeouts(&self.resources.service);
+        self.warnings.report_write_timeouts(&self.resources.worker);
         if matches!(self.accepting, Accepting::Paused { until, .. } if until <= now) {
             // Clears a stale eviction request, which would close a connection needlessly.
             self.end_descriptor_request();
@@ -336,7 +338,7 @@ impl<B: IoBackend> EventLoop<B> {
     fn renew_date(&mut self, now: Time) {
         let date = self.backend.date();
         let past = date.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().subsec_nanos();
-        self.resources.service.reply.set_date(date);
+        self.resources.service.draft.set_date(date);
         self.next_second = now + Duration::from_nanos((1_000_000_000 - past).into());
     }
 
@@ -345,7 +347,7 @@ impl<B: IoBackend> EventLoop<B> {
     fn follow_order(&mut self, order: Order, now: Time) -> bool {
         let was_serving = self.run_state == RunState::Serving;
         self.order = order;
-        let limits = &self.resources.service.limits;
+        let limits = &self.resources.worker.limits;
         let timeout = if order == Order::HandOver {
             limits.handover_timeout
         } else {
@@ -364,7 +366,7 @@ impl<B: IoBackend> EventLoop<B> {
 
     fn drain(&mut self, now: Time, until: Time) {
         self.run_state = RunState::Draining { until };
-        self.resources.service.begin_drain(now);
+        self.resources.worker.begin_drain(now);
         self.backend.stop_listening();
         if let Some(balancer) = &self.intake.balancer {
             balancer.leave();
@@ -385,7 +387,7 @@ impl<B: IoBackend> EventLoop<B> {
             logging::warn!("closing {} connections that did not finish in time", self.open);
         }
         for conn in self.ids() {
-            self.resources.service.counters.timed_out(TimedOut::Shutdown);
+            self.resources.worker.counters.timed_out(TimedOut::Shutdown);
             self.with_slot(conn, |slot, backend, _| slot.cut_off(backend));
         }
         self.orphans.clear(&mut self.resources);
@@ -471,7 +473,7 @@ impl<B: IoBackend> EventLoop<B> {
     }
 
     fn admit(&mut self, Accepted { socket, address, peer }: Accepted<B::Socket>) {
-        let limit = self.resources.service.limits.max_connections;
+        let limit = self.resources.worker.limits.max_connections;
         if self.open >= limit {
             self.evict_half_closed();
         }
@@ -481,7 +483,7 @@ impl<B: IoBackend> EventLoop<B> {
             Ok(conn) => conn,
             Err(error) => return self.pause_accepting(&error),
         };
-        let counters = &self.resources.service.counters;
+        let counters = &self.resources.worker.counters;
         counters.accepted.add(1);
         counters.accepted_locally.add(is_local.into());
         if self.slots.len() <= conn.index() {
@@ -504,9 +506,9 @@ impl<B: IoBackend> EventLoop<B> {
 
     #[cold]
     fn note_limit_reached(&mut self) {
-        let service = &self.resources.service;
-        service.counters.limit_reached.add(1);
-        if self.warnings.connection_limit.is_due(service.now) {
+        let worker = &self.resources.worker;
+        worker.counters.limit_reached.add(1);
+        if self.warnings.connection_limit.is_due(worker.now) {
             logging::warn!(
                 "a worker has reached its limit of {} connections (CORELANE_MAX_CONNECTIONS): \
                  half-closed ones give way to new ones, and otherwise those wait",
@@ -531,7 +533,7 @@ impl<B: IoBackend> EventLoop<B> {
     /// Closes the connection that has been half-closed and quiet for longest.
     fn evict_half_closed(&mut self) {
         if let Some(conn) = self.resources.half_closed.oldest() {
-            self.resources.service.counters.evicted.add(1);
+            self.resources.worker.counters.evicted.add(1);
             self.with_slot(conn, |slot, backend, _| slot.evict(backend));
         }
     }
@@ -544,7 +546,7 @@ impl<B: IoBackend> EventLoop<B> {
 
     #[inline]
     fn has_room(&self) -> bool {
-        self.load() < self.resources.service.limits.max_connections
+        self.load() < self.resources.worker.limits.max_connections
             && self.run_state != RunState::Stopped
     }
 
@@ -606,7 +608,7 @@ impl<B: IoBackend> EventLoop<B> {
 
     #[cold]
     fn pause_accepting(&mut self, error: &io::Error) {
-        let now = self.resources.service.now;
+        let now = self.resources.worker.now;
         if self.warnings.accept.is_due(now) {
             let cure = match error.raw_os_error() {
                 Some(libc::EMFILE) => "; raise the limit with `ulimit -n` or LimitNOFILE=",
@@ -621,7 +623,7 @@ impl<B: IoBackend> EventLoop<B> {
 
     #[inline(always)]
     fn watch_memory(&mut self) {
-        if self.resources.service.memory.is_full() {
+        if self.resources.worker.memory.is_full() {
             self.relieve_memory();
         } else {
             self.shedding = None;
@@ -630,7 +632,7 @@ impl<B: IoBackend> EventLoop<B> {
 
     #[cold]
     fn relieve_memory(&mut self) {
-        let (memory, now) = (&self.resources.service.memory, self.resources.service.now);
+        let (memory, now) = (&self.resources.worker.memory, self.resources.worker.now);
         let (at, margin) = (now + SHEDDING_DELAY, memory.margin());
         let due = self.shedding.get_or_insert(Shedding { at, at_excess: margin });
         if now < due.at && memory.excess() <= due.at_excess {
@@ -638,31 +640,31 @@ impl<B: IoBackend> EventLoop<B> {
         }
         self.shed();
         // No close can free what is left, so the next search waits until the excess has grown.
-        let excess = self.resources.service.memory.excess();
+        let excess = self.resources.worker.memory.excess();
         self.shedding = (excess > 0).then_some(Shedding { at, at_excess: excess + margin });
     }
 
     fn shed(&mut self) {
-        let service = &self.resources.service;
+        let worker = &self.resources.worker;
         let slots = self.slots.iter().flatten();
         let mut ranked: Vec<_> =
-            slots.filter_map(|slot| Some((slot.rank(service)?, slot.id()))).collect();
+            slots.filter_map(|slot| Some((slot.rank(worker)?, slot.id()))).collect();
         ranked.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
         let mut count = 0;
-        while self.resources.service.memory.is_full()
+        while self.resources.worker.memory.is_full()
             && let Some((_, conn)) = ranked.pop()
         {
             self.with_slot(conn, |slot, backend, _| slot.shed(backend));
             count += 1;
         }
-        let service = &self.resources.service;
-        service.counters.shed.add(count);
-        if count > 0 && self.warnings.memory.is_due(service.now) {
+        let worker = &self.resources.worker;
+        worker.counters.shed.add(count);
+        if count > 0 && self.warnings.memory.is_due(worker.now) {
             logging::warn!(
                 "a worker has reached its bound of {} bytes of memory (CORELANE_MAX_MEMORY), and \
                  closes the connections that hold most and move least: {} so far",
-                service.memory.limit(),
-                service.counters.shed.get(),
+                worker.memory.limit(),
+                worker.counters.shed.get(),
             );
         }
     }
@@ -672,12 +674,18 @@ impl<B: IoBackend> EventLoop<B> {
 #[cfg(feature = "tokio")]
 impl<B: IoBackend> EventLoop<B> {
     /// A waker that makes the loop turn.
-    pub(crate) fn waker(&self) -> std::task::Waker {
+    pub(crate) fn waker(&self) -> Waker {
         self.control.waker()
     }
 
-    pub(crate) fn service(&mut self) -> &mut crate::service::Service {
-        &mut self.resources.service
+    pub(crate) fn state(&self) -> &crate::state::WorkerState {
+        &self.resources.worker
+    }
+
+    /// Lets a runtime host the loop. `waker` is the loop's own, and `detach` makes a handler's task.
+    pub(crate) fn host(&mut self, waker: Waker, detach: fn(ResponseFuture) -> ResponseFuture) {
+        self.resources.worker.wakes.set_worker(waker);
+        self.resources.service.detach = detach;
     }
 
     /// Starts what the turn has queued, and returns whether another is due at once.
@@ -702,7 +710,7 @@ impl<B: IoBackend> EventLoop<B> {
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.resources.service.memory.total()
+        self.resources.worker.memory.total()
     }
 
     /// For each slot, its unsent output, and whether it keeps a buffer without any.

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::buffer::Reservation;
-use crate::service::Service;
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// A connection that holds no more than this is never shed. A transfer of fewer bytes does not
@@ -47,8 +47,8 @@ pub(super) struct Holding {
 
 impl Holding {
     /// `transferred` counts all the bytes that the connection has received and written.
-    pub(super) fn new(transferred: u64, service: &Service) -> Box<Self> {
-        let (buffers, now) = (Reservation::for_output(0, &service.memory), service.now);
+    pub(super) fn new(transferred: u64, worker: &WorkerState) -> Box<Self> {
+        let (buffers, now) = (Reservation::for_output(0, &worker.memory), worker.now);
         Box::new(Self { buffers, since: now, transferred, progress_at: now })
     }
 
@@ -67,20 +67,20 @@ impl Holding {
         &self,
         held: usize,
         taken_at: Option<Time>,
-        service: &Service,
+        worker: &WorkerState,
     ) -> Option<Rank> {
         let progress_at = self.progress_at.max(taken_at.unwrap_or(Time::ZERO));
-        let still_for = service.now.since(progress_at);
+        let still_for = worker.now.since(progress_at);
         let has_read = progress_at >= self.since + BUFFERS_FILL_WITHIN;
         let peer = if has_read && still_for < READER_PAUSES_FOR {
             PeerKind::Reading
-        } else if still_for < TRIAL && service.memory.covers_largest_reply(held) {
+        } else if still_for < TRIAL && worker.memory.covers_largest_reply(held) {
             PeerKind::OnTrial
         } else {
             PeerKind::Stuck
         };
         // The weight is capped, because a peer that reads may get a reply of any size.
-        let weight = held.min(service.memory.margin().max(NEGLIGIBLE)) as u128;
+        let weight = held.min(worker.memory.margin().max(NEGLIGIBLE)) as u128;
         let byte_milliseconds = weight * (still_for.as_millis() + 1);
         (held > NEGLIGIBLE).then_some(Rank { peer, byte_milliseconds })
     }

@@ -43,7 +43,7 @@ impl Orphans {
 
     /// Returns whether the oldest orphan had to be dropped: `max_connections` bounds their number too.
     pub(super) fn adopt(&mut self, orphan: Orphan, resources: &mut Resources) -> bool {
-        let is_full = self.by_age.len() >= resources.service.limits.max_connections;
+        let is_full = self.by_age.len() >= resources.worker.limits.max_connections;
         if is_full {
             self.drop_oldest(resources);
         }
@@ -61,13 +61,14 @@ impl Orphans {
         let Some(Orphan { connection, info, timer, .. }) = self.by_age.get_mut(&number) else {
             return;
         };
-        let Resources { routes, service, .. } = resources;
-        if connection.deadline() <= service.now {
-            connection.expire(service);
+        let Resources { routes, worker, service, .. } = resources;
+        if connection.deadline() <= worker.now {
+            connection.expire(worker);
         }
         // Without room, no further request is begun, and no body is asked for its bytes.
         let (out, token) = (&mut Output::default(), conn.token());
-        let mut context = ConnContext { routes, service, out, room: 0, direct: false, info, token };
+        let mut context =
+            ConnContext { routes, worker, service, out, room: 0, direct: false, info, token };
         connection.advance(&mut [], &mut context);
         if connection.has_handler_to_finish() {
             resources.timers.set(conn, timer, connection.deadline());

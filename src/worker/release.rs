@@ -46,7 +46,7 @@ impl MemoryRelease {
         self.most_open = self.most_open.max(open + 1);
         if self.most_open - open >= MANY_CONNECTIONS {
             self.most_open = open;
-            self.peak = self.peak.max(resources.service.memory.peak()) + SUBSIDED_BY;
+            self.peak = self.peak.max(resources.worker.memory.peak()) + SUBSIDED_BY;
             resources.pool.freed = resources.pool.freed.saturating_add(SUBSIDED_BY);
         }
     }
@@ -55,7 +55,7 @@ impl MemoryRelease {
         if self.next_look.is_none_or(|at| now < at) {
             return;
         }
-        let recent_peak = resources.service.memory.peak();
+        let recent_peak = resources.worker.memory.peak();
         let is_quiet = !self.take_freed(resources);
         if is_quiet || self.peak.saturating_sub(recent_peak) >= SUBSIDED_BY {
             sys::release_memory();
@@ -66,12 +66,12 @@ impl MemoryRelease {
 
     /// Whether much memory has been freed since the last call that returned true.
     #[inline]
-    fn take_freed(&mut self, Resources { pool, service, .. }: &mut Resources) -> bool {
-        let is_much = pool.freed.max(service.memory.fall()) >= WORTH_RELEASING;
+    fn take_freed(&mut self, Resources { pool, worker, .. }: &mut Resources) -> bool {
+        let is_much = pool.freed.max(worker.memory.fall()) >= WORTH_RELEASING;
         if is_much {
             pool.freed = 0;
-            self.peak = self.peak.max(service.memory.peak());
-            service.memory.reset_peak();
+            self.peak = self.peak.max(worker.memory.peak());
+            worker.memory.reset_peak();
         }
         is_much
     }

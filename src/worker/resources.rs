@@ -5,9 +5,11 @@ use super::timers::Timers;
 use crate::buffer::Pool;
 use crate::router::Routes;
 use crate::service::Service;
+use crate::state::WorkerState;
 
 pub(crate) struct Resources {
     pub(super) routes: Routes,
+    pub(super) worker: WorkerState,
     pub(super) service: Service,
     pub(super) timers: Timers,
     pub(super) pool: Pool,
@@ -23,10 +25,11 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    pub(crate) fn new(routes: Routes, service: Service) -> Self {
+    pub(crate) fn new(routes: Routes, worker: WorkerState) -> Self {
         Self {
             routes,
-            service,
+            worker,
+            service: Service::new(),
             timers: Timers::new(),
             pool: Pool::default(),
             half_closed: HalfClosed::default(),

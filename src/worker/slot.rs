@@ -15,7 +15,8 @@ use crate::logging;
 use crate::message::ConnectionInfo;
 use crate::metrics::TimedOut;
 use crate::proto::{Connection, Ending, Written};
-use crate::service::{ConnContext, Service};
+use crate::service::ConnContext;
+use crate::state::WorkerState;
 use crate::sys::Time;
 use crate::transport::{Layers, Transport};
 
@@ -115,17 +116,15 @@ impl Slot {
         cut_guard: CutGuard,
         resources: &mut Resources,
     ) -> Self {
-        let service = &resources.service;
-        let transport = Transport::new(layers, &service.memory);
+        let worker = &resources.worker;
+        let transport = Transport::new(layers, &worker.memory);
         let state = match transport {
-            Some(_) => {
-                SlotState::Handshaking { deadline: service.now + service.limits.head_timeout }
-            }
+            Some(_) => SlotState::Handshaking { deadline: worker.now + worker.limits.head_timeout },
             None => SlotState::Serving,
         };
         let mut slot = Self {
             id,
-            connection: Connection::new(service),
+            connection: Connection::new(worker),
             transport,
             info,
             state,
@@ -196,7 +195,7 @@ impl Slot {
     #[inline(always)]
     fn take_input(&mut self, input: &mut [u8], resources: &mut Resources) {
         self.received += input.len() as u64;
-        resources.service.counters.bytes_received.add(input.len() as u64);
+        resources.worker.counters.bytes_received.add(input.len() as u64);
         if self.is_serving() {
             self.advance(input, resources);
         } else {
@@ -269,10 +268,10 @@ impl Slot {
 
     #[cold]
     fn discard_input(&mut self, resources: &Resources) {
-        let service = &resources.service;
+        let worker = &resources.worker;
         match &mut self.state {
             SlotState::Lingering(linger) => {
-                linger.pause_ends = service.now + service.limits.linger_timeout;
+                linger.pause_ends = worker.now + worker.limits.linger_timeout;
             }
             // The peer is still sending, so a close now would draw a reset.
             SlotState::Finishing(ending @ (Ending::Requested | Ending::Close)) => {
@@ -317,7 +316,7 @@ impl Slot {
         backend: &mut impl IoBackend,
         resources: &mut Resources,
     ) {
-        resources.service.counters.bytes_sent.add(self.delivery.end_send() as u64);
+        resources.worker.counters.bytes_sent.add(self.delivery.end_send() as u64);
         resources.pool.put(output);
         let is_unusual =
             self.stalled || self.holding.is_some() || self.connection.has_input_ended();
@@ -343,17 +342,17 @@ impl Slot {
         self.stalled = true;
         self.guard_against_cut(backend);
         self.note_progress(backend, resources);
-        self.count_memory(&resources.service);
+        self.count_memory(&resources.worker);
         self.arm_timer(resources);
     }
 
     /// The socket has taken output, and is full or nearly so.
     fn note_progress(&mut self, backend: &impl IoBackend, resources: &mut Resources) {
-        let service = &resources.service;
+        let worker = &resources.worker;
         self.delivery.sample(self.unacknowledged(backend));
         // Reads the clock anew: the time that a large reply took to make must not count against the peer.
-        self.delivery.restart_watch(backend.now(), service.limits.write_timeout);
-        self.connection.note_peer_is_reading(service);
+        self.delivery.restart_watch(backend.now(), worker.limits.write_timeout);
+        self.connection.note_peer_is_reading(worker);
     }
 
     pub(super) fn on_due(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
@@ -370,7 +369,7 @@ impl Slot {
     pub(super) fn on_drain(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         // The socket's queue holds no goodbye yet, so it shows exactly whether a reply is left.
         self.is_reply_outstanding(self.unacknowledged(backend));
-        self.connection.restart_idle_time(&resources.service);
+        self.connection.restart_idle_time(&resources.worker);
         self.proceed(backend, resources);
     }
 
@@ -387,11 +386,11 @@ impl Slot {
 
     /// How much more output the connection may make now.
     #[inline(always)]
-    fn room(&self, service: &Service) -> usize {
-        if self.stalled && service.memory.is_full() {
+    fn room(&self, worker: &WorkerState) -> usize {
+        if self.stalled && worker.memory.is_full() {
             return 0;
         }
-        service.limits.max_unsent.saturating_sub(self.delivery.sending())
+        worker.limits.max_unsent.saturating_sub(self.delivery.sending())
     }
 
     /// Gives the protocol this input, and as much room for output as the limits leave.
@@ -403,8 +402,9 @@ impl Slot {
         }
         let start = self.out.buffer.len();
         let mut context = ConnContext {
-            room: self.room(&resources.service),
+            room: self.room(&resources.worker),
             routes: &resources.routes,
+            worker: &resources.worker,
             service: &mut resources.service,
             out: &mut self.out,
             direct: true,
@@ -421,15 +421,15 @@ impl Slot {
 
     #[inline(never)]
     fn advance_through_transport(&mut self, input: &mut [u8], resources: &mut Resources) {
-        let Resources { routes, service, plain_input, pool, .. } = resources;
-        let room = self.room(service);
+        let Resources { routes, worker, service, plain_input, pool, .. } = resources;
+        let room = self.room(worker);
         let Some(transport) = &mut self.transport else { return };
         let start = self.out.len();
         let plain = match transport.receive(input, plain_input, &mut self.info.peer, &mut self.out)
         {
             Ok(plain) => plain,
             Err(reason) => {
-                service.counters.refused(reason);
+                worker.counters.refused(reason);
                 self.delivery.note_output(Written::Reply, self.out.len() - start);
                 self.state = SlotState::Finishing(Ending::Linger);
                 // The input that was refused must not be held while the connection lingers.
@@ -444,17 +444,18 @@ impl Slot {
             self.state = SlotState::Serving;
             transport.describe(&mut self.info);
             if let Some(http2) = transport.chose_http2() {
-                self.connection.negotiated(http2, service);
+                self.connection.negotiated(http2, worker);
             }
         }
 
         let has_unencrypted = transport.has_unencrypted();
         pool.fill(&mut transport.plain_output);
         // A connection whose keys are running out ends as it would in a drain of the whole worker.
-        let is_worker_draining = service.draining;
-        service.draining |= transport.must_drain();
+        let is_worker_draining = worker.draining;
+        worker.draining |= transport.must_drain();
         let mut context = ConnContext {
             routes,
+            worker,
             service,
             out: &mut transport.plain_output,
             room: if has_unencrypted { 0 } else { room.saturating_sub(self.out.len()) },
@@ -464,7 +465,7 @@ impl Slot {
         };
         let written = self.connection.advance(plain.bytes, &mut context);
         self.blocked = context.is_full();
-        service.draining = is_worker_draining;
+        worker.draining = is_worker_draining;
         let has_reply = has_unencrypted || written == Written::Reply && transport.has_unencrypted();
         if transport.encrypt(room, &mut self.out).is_err() {
             self.state = SlotState::Finishing(Ending::Abort);
@@ -514,7 +515,7 @@ impl Slot {
             };
             match sent {
                 Some(output) => {
-                    resources.service.counters.bytes_sent.add(len as u64);
+                    resources.worker.counters.bytes_sent.add(len as u64);
                     resources.pool.put(output);
                 }
                 None => self.delivery.begin_send(len, buffered),
@@ -546,16 +547,16 @@ impl Slot {
             return;
         }
         self.guard_against_cut(backend);
-        self.count_memory(&resources.service);
+        self.count_memory(&resources.worker);
         if self.blocked && !self.is_paced && self.connection.is_multiplexed() {
             // A small reply must not queue behind megabytes of another's in the kernel.
             self.is_paced = true;
             backend.limit_untransmitted(self.id);
         }
         // Even TLS records can draw answers, so reading stops while the peer takes no output.
-        let is_jammed = self.stalled && self.out.len() > resources.service.limits.max_unsent;
+        let is_jammed = self.stalled && self.out.len() > resources.worker.limits.max_unsent;
         let reading =
-            !self.is_serving() || self.connection.wants_input(&resources.service) && !is_jammed;
+            !self.is_serving() || self.connection.wants_input(&resources.worker) && !is_jammed;
         if std::mem::replace(&mut self.reading, reading) != reading {
             if self.cut_guard.is_peeking() {
                 self.defer(resources);
@@ -609,7 +610,7 @@ impl Slot {
 
     pub(super) fn on_timer(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         self.timer = Time::NEVER;
-        let now = resources.service.now;
+        let now = resources.worker.now;
         if self.delivery.next_sample() <= now {
             self.check_delivery(backend, resources);
         }
@@ -632,10 +633,10 @@ impl Slot {
     }
 
     fn expire(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
-        let service = &resources.service;
+        let worker = &resources.worker;
         match self.state {
-            SlotState::Handshaking { deadline } if deadline <= service.now => {
-                service.counters.timed_out(TimedOut::Handshake);
+            SlotState::Handshaking { deadline } if deadline <= worker.now => {
+                worker.counters.timed_out(TimedOut::Handshake);
                 return self.close(backend, CloseCause::HandshakeTimeout);
             }
             SlotState::Lingering(_) => {
@@ -649,30 +650,29 @@ impl Slot {
             if self.is_reply_outstanding(unacknowledged) && has_moved {
                 // The peer may only seem silent because it is still reading. A deadline that is not
                 // about silence stays as it is, and takes effect in the next turn.
-                self.delivery.restart_watch(service.now, service.limits.write_timeout);
-                self.connection.note_peer_is_reading(service);
+                self.delivery.restart_watch(worker.now, worker.limits.write_timeout);
+                self.connection.note_peer_is_reading(worker);
                 return self.proceed(backend, resources);
             }
         }
         self.grace = Grace::default();
         if !self.reading {
-            self.connection.note_input_is_waiting(service);
+            self.connection.note_input_is_waiting(worker);
         }
-        self.connection.expire(service);
+        self.connection.expire(worker);
         self.proceed(backend, resources);
     }
 
     /// Samples the output that waits for the peer, and applies the write timeout.
     fn check_delivery(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
-        let service = &resources.service;
+        let worker = &resources.worker;
         let unacknowledged = self.unacknowledged(backend);
         let has_moved = self.delivery.sample(unacknowledged);
         let is_delivered = !self.stalled && !self.is_reply_outstanding(unacknowledged);
         if is_delivered {
             self.delivery.end_watch();
-        } else if !self.delivery.keep_waiting(has_moved, service.now, service.limits.write_timeout)
-        {
-            service.counters.timed_out(TimedOut::Write);
+        } else if !self.delivery.keep_waiting(has_moved, worker.now, worker.limits.write_timeout) {
+            worker.counters.timed_out(TimedOut::Write);
             return self.close(backend, CloseCause::WriteTimeout);
         }
         match self.state {
@@ -680,7 +680,7 @@ impl Slot {
                 self.on_flushed(ending, backend, resources)
             }
             SlotState::Serving if has_moved || is_delivered => {
-                self.connection.note_peer_is_reading(service);
+                self.connection.note_peer_is_reading(worker);
                 self.proceed(backend, resources);
             }
             _ => {}
@@ -689,38 +689,38 @@ impl Slot {
 
     /// The peer has half-closed, or is not being read. Either way its close would go unnoticed.
     fn watch_for_departure(&mut self, resources: &mut Resources) {
-        let service = &resources.service;
-        self.plan_probes(service);
+        let worker = &resources.worker;
+        self.plan_probes(worker);
         // A connection with output on its way is not evicted: that output shows whether the peer is there.
         let gives_way = self.connection.has_input_ended()
             && self.has_request_under_way()
             && self.delivery.sending() == 0
             && !self.blocked;
         if gives_way {
-            resources.half_closed.insert(self.id, service.now);
+            resources.half_closed.insert(self.id, worker.now);
         } else {
             resources.half_closed.remove(self.id);
         }
     }
 
-    fn plan_probes(&mut self, service: &Service) {
+    fn plan_probes(&mut self, worker: &WorkerState) {
         if self.probing == Probing::Off {
             self.probing = Probing::Planned;
-            self.probe_at = service.now + probe_interval(&service.limits);
+            self.probe_at = worker.now + probe_interval(&worker.limits);
         }
     }
 
     fn probe(&mut self, backend: &mut impl IoBackend, resources: &Resources) {
-        let service = &resources.service;
-        let interval = probe_interval(&service.limits);
+        let worker = &resources.worker;
+        let interval = probe_interval(&worker.limits);
         match self.probing {
-            Probing::Off => return self.plan_probes(service),
-            _ if service.now < self.probe_at => return,
+            Probing::Off => return self.plan_probes(worker),
+            _ if worker.now < self.probe_at => return,
             Probing::Planned => backend.start_probes(self.id, interval),
             Probing::On => {}
         }
         self.probing = Probing::On;
-        self.probe_at = service.now + interval;
+        self.probe_at = worker.now + interval;
         if self.may_have_left_unnoticed() && backend.has_hung_up(self.id) {
             self.close(backend, CloseCause::Departed);
         }
@@ -747,7 +747,7 @@ impl Slot {
             // No reset threatens, since this client sends no more. If its reply is on the wire,
             // the kernel can do the rest, unless the process and its network are about to go.
             Ending::Requested
-                if !resources.service.draining
+                if !resources.worker.draining
                     && backend.has_transmitted(self.id, self.delivery.written()) =>
             {
                 self.close(backend, CloseCause::Finished);
@@ -761,10 +761,10 @@ impl Slot {
     }
 
     fn linger(&mut self, resources: &Resources) {
-        let service = &resources.service;
+        let worker = &resources.worker;
         self.state = SlotState::Lingering(Box::new(Linger {
-            pause_ends: service.now + service.limits.linger_timeout,
-            all_ends: service.now + service.limits.linger_total_timeout,
+            pause_ends: worker.now + worker.limits.linger_timeout,
+            all_ends: worker.now + worker.limits.linger_total_timeout,
         }));
     }
 
@@ -790,11 +790,11 @@ impl Slot {
             backend.shutdown(self.id);
         }
         self.state = SlotState::Flushing(ending);
-        let service = &resources.service;
+        let worker = &resources.worker;
         if self.delivery.sample(unacknowledged) {
             self.delivery.end_watch();
         }
-        self.delivery.watch_closely(service.now);
+        self.delivery.watch_closely(worker.now);
     }
 
     /// The peer has acknowledged all that a close was waiting for.
@@ -864,7 +864,7 @@ impl Slot {
     // Memory.
 
     /// Brings the account in line with the output that waits.
-    fn count_memory(&mut self, service: &Service) {
+    fn count_memory(&mut self, worker: &WorkerState) {
         let is_waiting =
             self.delivery.sending() > 0 && (self.stalled || self.delivery.sending() > LARGE_SEND);
         if !is_waiting && self.held_bytes() <= NEGLIGIBLE {
@@ -875,8 +875,8 @@ impl Slot {
         let sending = if is_waiting { self.delivery.sending_buffered() } else { 0 };
         let unencrypted =
             self.transport.as_ref().map_or(0, |transport| transport.plain_output.buffer.len());
-        let holding = self.holding.get_or_insert_with(|| Holding::new(transferred, service));
-        holding.update(transferred, sending + self.out.buffer.len() + unencrypted, service.now);
+        let holding = self.holding.get_or_insert_with(|| Holding::new(transferred, worker));
+        holding.update(transferred, sending + self.out.buffer.len() + unencrypted, worker.now);
     }
 
     fn held_bytes(&self) -> usize {
@@ -885,8 +885,8 @@ impl Slot {
     }
 
     /// Returns `None` if the connection is not to be shed.
-    pub(super) fn rank(&self, service: &Service) -> Option<Rank> {
-        self.holding.as_ref()?.rank(self.held_bytes(), self.delivery.moved_at(), service)
+    pub(super) fn rank(&self, worker: &WorkerState) -> Option<Rank> {
+        self.holding.as_ref()?.rank(self.held_bytes(), self.delivery.moved_at(), worker)
     }
 }
 

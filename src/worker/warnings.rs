@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::logging;
 use crate::metrics::TimedOut;
-use crate::service::Service;
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -21,11 +21,11 @@ pub(super) struct Warnings {
 
 impl Warnings {
     /// Logs the replies that any protocol has cut off since the last report.
-    pub(super) fn report_write_timeouts(&mut self, service: &Service) {
+    pub(super) fn report_write_timeouts(&mut self, worker: &WorkerState) {
         let cut = &mut self.cut_replies;
-        cut.total = service.counters.timeouts[TimedOut::Write as usize].get();
-        cut.timeout = service.limits.write_timeout;
-        if cut.total > cut.logged && self.write_timeout.is_due(service.now) {
+        cut.total = worker.counters.timeouts[TimedOut::Write as usize].get();
+        cut.timeout = worker.limits.write_timeout;
+        if cut.total > cut.logged && self.write_timeout.is_due(worker.now) {
             cut.log();
         }
     }

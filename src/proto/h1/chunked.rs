@@ -2,8 +2,9 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use crate::config::Limits;
 use crate::message::Refusal;
-use crate::service::{Limits, MAX_TRAILERS};
+use crate::service::MAX_TRAILERS;
 
 /// The longest chunk-size line, with its extensions.
 const MAX_LINE: usize = 4096;

@@ -8,12 +8,12 @@ use super::decode::{Decoded, Decoder};
 use super::encode::{self, Encoder};
 use super::fast;
 use super::parse::{self, HeadSearch};
+use crate::handler::OpenTunnel;
 use crate::message::{BodyLength, Persistence, Refusal, RequestHead};
 use crate::metrics::TimedOut;
 use crate::proto::ending::Ending;
-use crate::service::{
-    self, ConnContext, Exchange, OpenTunnel, Progress, RequestLine, Service, Wakeup,
-};
+use crate::service::{self, ConnContext, Exchange, Progress, RequestLine, Service};
+use crate::state::{Wakeup, WorkerState};
 use crate::sys::Time;
 
 enum Http1State {
@@ -44,8 +44,8 @@ pub(in crate::proto) struct Http1 {
 }
 
 impl Http1 {
-    pub(in crate::proto) fn new(service: &Service) -> Self {
-        Self { state: Http1State::Idle, deadline: service.idle_deadline }
+    pub(in crate::proto) fn new(worker: &WorkerState) -> Self {
+        Self { state: Http1State::Idle, deadline: worker.idle_deadline }
     }
 
     /// A connection whose first head has begun to arrive, and has to be whole by `deadline`.
@@ -86,16 +86,16 @@ impl Http1 {
         matches!(&self.state, Http1State::Pending(it) if it.encoder.ending_if_cut() == Ending::Abort)
     }
 
-    pub(in crate::proto) fn expire(&mut self, service: &Service) {
+    pub(in crate::proto) fn expire(&mut self, worker: &WorkerState) {
         match &mut self.state {
             Http1State::Idle => {
-                if !service.draining {
-                    service.counters.timed_out(TimedOut::Idle);
+                if !worker.draining {
+                    worker.counters.timed_out(TimedOut::Idle);
                 }
                 self.state = Http1State::Over(Ending::Close);
             }
             Http1State::Head(_) => self.state = Http1State::HeadTimedOut,
-            Http1State::Pending(pending) => pending.exchange.expire(service),
+            Http1State::Pending(pending) => pending.exchange.expire(worker),
             Http1State::HeadTimedOut | Http1State::Upgrading(_) | Http1State::Over(_) => {}
         }
     }
@@ -108,7 +108,7 @@ impl Http1 {
         ended: bool,
         context: &mut ConnContext<'_>,
     ) -> &'a [u8] {
-        let Service { reply: draft, plain_heads, .. } = &mut *context.service;
+        let Service { draft, plain_heads, .. } = &mut *context.service;
         if plain_heads.date != draft.head.date {
             *plain_heads = encode::plain_heads(draft.head.date, context.out);
         }
@@ -118,7 +118,7 @@ impl Http1 {
                 if input.is_empty() && !ended {
                     return input;
                 }
-                let Service { limits, vectors, .. } = &*context.service;
+                let WorkerState { limits, vectors, .. } = &*context.worker;
                 if !context.is_full() && fast::parse(input, limits, *vectors, &mut head).is_some() {
                     self.begin(&head, &mut input, context);
                     continue;
@@ -148,7 +148,7 @@ impl Http1 {
                     self.deadline = pending.exchange.deadline();
                     return false;
                 }
-                Progress::Done if pending.is_reusable() => self.become_idle(context.service),
+                Progress::Done if pending.is_reusable() => self.become_idle(context.worker),
                 Progress::Done => self.state = Http1State::Over(pending.encoder.ending_if_cut()),
                 Progress::Upgrade(open) => self.state = Http1State::Upgrading(Box::new(open)),
             },
@@ -157,13 +157,13 @@ impl Http1 {
         true
     }
 
-    fn become_idle(&mut self, service: &Service) {
+    fn become_idle(&mut self, worker: &WorkerState) {
         self.state = Http1State::Idle;
-        self.deadline = service.idle_deadline;
+        self.deadline = worker.idle_deadline;
     }
 
     fn read_head(&mut self, input: &mut &[u8], ended: bool, context: &mut ConnContext<'_>) -> bool {
-        let service = &*context.service;
+        let worker = &*context.worker;
         // RFC 9112, 2.2: empty lines before a request are ignored. They do not restart any timer.
         let before = input.len();
         while let [b'\r', b'\n', rest @ ..] | [b'\n', rest @ ..] = *input {
@@ -174,7 +174,7 @@ impl Http1 {
                 self.state = Http1State::Over(Ending::Close);
             } else if self.deadline == Time::NEVER {
                 // The input that was waiting for room has turned out to be no request.
-                self.deadline = service.idle_deadline;
+                self.deadline = worker.idle_deadline;
             }
             return ended;
         }
@@ -186,11 +186,11 @@ impl Http1 {
                 return false;
             }
             _ => {
-                self.deadline = service.now + service.limits.head_timeout;
+                self.deadline = worker.now + worker.limits.head_timeout;
                 HeadSearch::default()
             }
         };
-        let refusal = match parse::parse(input, &mut search, &service.limits) {
+        let refusal = match parse::parse(input, &mut search, &worker.limits) {
             Ok(Some(head)) => {
                 self.state = Http1State::Idle;
                 self.begin(&head, input, context);
@@ -198,7 +198,7 @@ impl Http1 {
             }
             Ok(None) if ended => Refusal::CUT_SHORT,
             // The bytes so far are reserved already, so this asks whether there is any room.
-            Ok(None) if !service.memory.admits(input.len() - 1, 1) => Refusal::NO_MEMORY,
+            Ok(None) if !worker.memory.admits(input.len() - 1, 1) => Refusal::NO_MEMORY,
             Ok(None) => {
                 self.state = Http1State::Head(search);
                 return false;
@@ -220,7 +220,7 @@ impl Http1 {
             BodyLength::Exactly(len) => input.split_off(..len as usize),
             BodyLength::Unknown => None,
         };
-        let mut encoder = Encoder::new(head, context.service.draining && input.is_empty());
+        let mut encoder = Encoder::new(head, context.worker.draining && input.is_empty());
         match service::serve(head, raw, body, &mut encoder, context) {
             Some(exchange) => {
                 let decoder = body.is_none().then(|| Decoder::new(head.body));
@@ -234,7 +234,7 @@ impl Http1 {
                     if client_is_done { Ending::Requested } else { encoder.ending_if_cut() };
                 self.state = Http1State::Over(ending);
             }
-            None => self.deadline = context.service.idle_deadline,
+            None => self.deadline = context.worker.idle_deadline,
         }
     }
 
@@ -246,7 +246,7 @@ impl Http1 {
         encoder: Encoder,
         context: &ConnContext<'_>,
     ) {
-        let wakeup = Wakeup::new(&context.service.wakes, context.token);
+        let wakeup = Wakeup::new(&context.worker.wakes, context.token);
         self.state =
             Http1State::Pending(Box::new(PendingRequest { exchange, decoder, encoder, wakeup }));
     }
@@ -283,12 +283,12 @@ impl PendingRequest {
         let Self { exchange, decoder, encoder, wakeup } = self;
         let progress = wakeup.run(|waker| {
             if let Some(reading) = decoder
-                && feed(exchange, reading, input, ended, waker, context.service)
+                && feed(exchange, reading, input, ended, waker, context.worker)
             {
                 *decoder = None;
             }
             encoder.is_last_of_drain =
-                context.service.draining && (decoder.is_some() || input.is_empty());
+                context.worker.draining && (decoder.is_some() || input.is_empty());
             match exchange.advance(waker, encoder, context) {
                 Progress::Pending => None,
                 progress => Some(progress),
@@ -305,7 +305,7 @@ fn feed(
     input: &mut &[u8],
     ended: bool,
     waker: &Waker,
-    service: &Service,
+    worker: &WorkerState,
 ) -> bool {
     let mut capacity = 0;
     while exchange.is_receiving() {
@@ -314,10 +314,10 @@ fn feed(
             capacity = exchange.recv_capacity(waker);
         }
         let had_input = !input.is_empty();
-        match decoder.next(input, capacity, &service.limits) {
+        match decoder.next(input, capacity, &worker.limits) {
             Ok(Decoded::Data(data)) => {
                 capacity -= data.len();
-                exchange.recv_data(data, decoder.announced(), service);
+                exchange.recv_data(data, decoder.announced(), worker);
             }
             Ok(Decoded::End(trailers)) => {
                 exchange.recv_end(trailers);
@@ -325,14 +325,14 @@ fn feed(
             }
             Ok(Decoded::NeedMore) => {
                 if had_input {
-                    exchange.recv_data(&[], decoder.announced(), service);
+                    exchange.recv_data(&[], decoder.announced(), worker);
                 }
                 if ended && input.is_empty() {
-                    exchange.recv_error(Refusal::CUT_SHORT, service);
+                    exchange.recv_error(Refusal::CUT_SHORT, worker);
                 }
                 return false;
             }
-            Err(refusal) => exchange.recv_error(refusal, service),
+            Err(refusal) => exchange.recv_error(refusal, worker),
         }
     }
     // The body is abandoned, so no request can follow it. Its rest would only take up memory.

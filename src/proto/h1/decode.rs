@@ -3,8 +3,8 @@
 use http::HeaderMap;
 
 use super::chunked::{Announced, Framer};
+use crate::config::Limits;
 use crate::message::{BodyLength, Refusal};
-use crate::service::Limits;
 
 pub(crate) enum Decoded<'a> {
     Data(&'a [u8]),

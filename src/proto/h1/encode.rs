@@ -163,7 +163,7 @@ impl Responder for Encoder {
 
     #[inline]
     fn send_chunk(&mut self, chunk: BodyChunk, is_last: bool, context: &mut ConnContext<'_>) {
-        let memory = &context.service.memory;
+        let memory = &context.worker.memory;
         self.write_data(chunk.len(), is_last, context.out, |out| out.push_chunk(chunk, memory));
         if is_last {
             self.note_end();

@@ -8,8 +8,8 @@ use std::hint::cold_path;
 
 use http::{Method, Version};
 
+use crate::config::Limits;
 use crate::message::{BodyLength, Coding, ControlHeaders, Headers, Persistence, RequestHead, Span};
-use crate::service::Limits;
 use crate::sys::scan::{Class, LEAST, Scan, Scanner, Vector, Vectors};
 
 /// Visible ASCII, without `!`, `"`, `#` and `?`.

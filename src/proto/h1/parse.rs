@@ -5,8 +5,8 @@ use std::mem::MaybeUninit;
 use http::{Method, StatusCode, Version};
 
 use super::fast;
+use crate::config::Limits;
 use crate::message::{ControlHeaders, Persistence, Refusal, RequestHead, Span, Tunneling, is_host};
-use crate::service::Limits;
 use crate::sys::scan::Vectors;
 
 /// How far an unfinished head has been searched, so that a head that trickles in costs linear time.

@@ -22,7 +22,8 @@ use crate::message::{BodyLength, RequestHead, Tunneling};
 use crate::metrics::{Refused, TimedOut};
 use crate::proto::ending::Ending;
 use crate::proto::first_request::first_request_deadline;
-use crate::service::{self, ConnContext, RequestLine, Service};
+use crate::service::{self, ConnContext, RequestLine};
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// A head's buffer that has grown past this is not kept for the next.
@@ -97,8 +98,8 @@ pub(in crate::proto) struct Http2 {
 }
 
 impl Http2 {
-    pub(in crate::proto) fn new(service: &Service) -> Box<Self> {
-        let partial_deadline = service.now + service.limits.head_timeout;
+    pub(in crate::proto) fn new(worker: &WorkerState) -> Box<Self> {
+        let partial_deadline = worker.now + worker.limits.head_timeout;
         Box::new(Self {
             reading: Reading::Preface,
             partial_deadline,
@@ -108,11 +109,11 @@ impl Http2 {
             uncredited: 0,
             sender: Sender::new(),
             streams: Streams::new(),
-            flood: FloodGuard::new(service),
+            flood: FloodGuard::new(worker),
             goaway: GoAway::new(),
-            liveness: Liveness::Heard(service.now),
-            idle_deadline: first_request_deadline(service),
-            deadline: partial_deadline.min(first_request_deadline(service)),
+            liveness: Liveness::Heard(worker.now),
+            idle_deadline: first_request_deadline(worker),
+            deadline: partial_deadline.min(first_request_deadline(worker)),
             is_expired: false,
         })
     }
@@ -150,22 +151,22 @@ impl Http2 {
         self.is_expired = true;
     }
 
-    pub(in crate::proto) fn note_input_is_waiting(&mut self, service: &Service) {
+    pub(in crate::proto) fn note_input_is_waiting(&mut self, worker: &WorkerState) {
         for stream in self.streams.iter_mut() {
-            stream.note_input_is_waiting(service.now);
+            stream.note_input_is_waiting(worker.now);
         }
     }
 
-    pub(in crate::proto) fn note_peer_is_reading(&mut self, service: &Service) {
+    pub(in crate::proto) fn note_peer_is_reading(&mut self, worker: &WorkerState) {
         if self.streams.highest_id() > 0 {
-            self.idle_deadline = service.idle_deadline;
+            self.idle_deadline = worker.idle_deadline;
         }
-        self.goaway.note_peer_is_reading(service);
-        self.liveness.note_peer_is_reading(service.now);
+        self.goaway.note_peer_is_reading(worker);
+        self.liveness.note_peer_is_reading(worker.now);
         for stream in self.streams.iter_mut() {
-            stream.note_peer_is_reading(&self.sender, service);
+            stream.note_peer_is_reading(&self.sender, worker);
         }
-        self.set_deadline(service);
+        self.set_deadline(worker);
     }
 
     /// Consumes frames from the front of `input`, and returns how the connection ends if it does.
@@ -177,7 +178,7 @@ impl Http2 {
     ) -> Option<Ending> {
         match self.try_advance(input, ended, context) {
             Ok(None) => {
-                self.set_deadline(context.service);
+                self.set_deadline(context.worker);
                 None
             }
             Ok(ending) => ending,
@@ -206,15 +207,15 @@ impl Http2 {
         }
         if self.flood.is_out_of_tokens() {
             let fault = fault!(EnhanceYourCalm, "too many frames that serve no request");
-            self.goaway.fail_later(fault, Refused::Flood, context.service);
+            self.goaway.fail_later(fault, Refused::Flood, context.worker);
         }
         let is_failing = self.goaway.fault().is_some();
-        if (context.service.draining || is_failing) && !self.goaway.is_sent() {
+        if (context.worker.draining || is_failing) && !self.goaway.is_sent() {
             if self.streams.highest_id() > 0 || is_failing {
                 self.announce_goaway(context);
             } else {
                 // Many clients fail their first request if a GOAWAY comes before it.
-                let deadline = first_request_deadline(context.service);
+                let deadline = first_request_deadline(context.worker);
                 self.idle_deadline = self.idle_deadline.min(deadline);
             }
         }
@@ -224,7 +225,7 @@ impl Http2 {
         }
         let is_finished = self.goaway.is_final() && self.streams.is_empty();
         if let Some(fault) = self.goaway.fault()
-            && (is_finished || self.goaway.failure_deadline() <= context.service.now)
+            && (is_finished || self.goaway.failure_deadline() <= context.worker.now)
         {
             return Err(fault);
         }
@@ -241,7 +242,7 @@ impl Http2 {
         fault: ConnectionError,
         context: &mut ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
-        self.goaway.fail_later(fault, Refused::Malformed, context.service);
+        self.goaway.fail_later(fault, Refused::Malformed, context.worker);
         if self.streams.open_count() == 0 {
             return Err(fault);
         }
@@ -260,22 +261,22 @@ impl Http2 {
     ) -> Result<(), ConnectionError> {
         let mut batch = Batch {
             head: RequestHead::default(),
-            raw: std::mem::take(&mut context.service.spares.decoded_head),
+            raw: std::mem::take(&mut context.service.decoded_head),
             highest_earlier_id: self.streams.highest_id(),
             cancelled: Vec::new(),
         };
-        self.flood.end_pause_if_due(context.service.now);
-        if self.flood.is_deep_in_debt(context.service.now) && !self.must_pause(context) {
+        self.flood.end_pause_if_due(context.worker.now);
+        if self.flood.is_deep_in_debt(context.worker.now) && !self.must_pause(context) {
             batch.cancelled = self.cancelled_streams(input);
         }
         let len = input.len();
         let result = self.read_frames(input, &mut batch, context);
-        let service = &mut *context.service;
+        let worker = context.worker;
         if batch.raw.capacity() <= LARGEST_SPARE {
-            service.spares.decoded_head = batch.raw;
+            context.service.decoded_head = batch.raw;
         }
         if input.len() < len {
-            self.liveness = Liveness::Heard(service.now);
+            self.liveness = Liveness::Heard(worker.now);
         }
         let is_partial = match self.reading {
             Reading::Frames => !input.is_empty() && !self.is_paused,
@@ -284,7 +285,7 @@ impl Http2 {
             Reading::Preface | Reading::FirstSettings | Reading::Block(_) => true,
         };
         if is_partial && self.partial_deadline == Time::NEVER {
-            self.partial_deadline = service.now + service.limits.head_timeout;
+            self.partial_deadline = worker.now + worker.limits.head_timeout;
         }
         result
     }
@@ -356,7 +357,7 @@ impl Http2 {
                 if let Some(rest) = input.strip_prefix(PREFACE) {
                     *input = rest;
                     self.reading = Reading::FirstSettings;
-                    settings::write_preface(&context.service.limits, &mut context.out.buffer);
+                    settings::write_preface(&context.worker.limits, &mut context.out.buffer);
                 } else if PREFACE.starts_with(input) {
                     return Ok(false);
                 } else {
@@ -404,7 +405,7 @@ impl Http2 {
         };
         self.streams.run(input, &mut self.sender, &mut self.flood, context);
         if self.streams.is_empty() {
-            self.idle_deadline = context.service.idle_deadline;
+            self.idle_deadline = context.worker.idle_deadline;
         }
     }
 
@@ -424,7 +425,7 @@ impl Http2 {
             // RFC 9113, 3.4: no frame may come before the server's own preface.
             return;
         }
-        self.goaway.announce(context.service, &mut context.out.buffer);
+        self.goaway.announce(context.worker, &mut context.out.buffer);
         for stream in self.streams.iter_mut() {
             stream.note_drain();
         }
@@ -436,7 +437,7 @@ impl Http2 {
 
     #[cold]
     fn handle_timeouts(&mut self, context: &mut ConnContext<'_>) -> Result<(), ConnectionError> {
-        let Service { now, ref counters, ref limits, draining, .. } = *context.service;
+        let WorkerState { now, ref counters, ref limits, draining, .. } = *context.worker;
         let is_idle_too_long = self.streams.is_empty() && self.idle_deadline <= now;
         if matches!(self.reading, Reading::Preface) && self.deadline <= now {
             counters.timed_out(TimedOut::Handshake);
@@ -450,8 +451,8 @@ impl Http2 {
             // The rest may be waiting in a socket that is not read while the output is full.
             self.partial_deadline = now + limits.head_timeout;
         }
-        if self.liveness_deadline(context.service) <= now {
-            self.liveness.expire(context.service, &mut context.out.buffer)?;
+        if self.liveness_deadline(context.worker) <= now {
+            self.liveness.expire(context.worker, &mut context.out.buffer)?;
         }
         if is_idle_too_long && !self.goaway.is_sent() {
             if !draining {
@@ -462,24 +463,24 @@ impl Http2 {
             self.name_last_stream(context);
         }
         if self.is_paused && context.is_full() {
-            self.note_input_is_waiting(context.service);
+            self.note_input_is_waiting(context.worker);
         }
         self.streams.expire(&mut self.sender, context);
         Ok(())
     }
 
     #[inline]
-    fn liveness_deadline(&self, service: &Service) -> Time {
+    fn liveness_deadline(&self, worker: &WorkerState) -> Time {
         match self.reading {
             // No frame may be sent yet, and the preface has a deadline of its own.
             Reading::Preface => Time::NEVER,
-            _ => self.liveness.deadline(&service.limits),
+            _ => self.liveness.deadline(&worker.limits),
         }
     }
 
     #[inline]
-    fn set_deadline(&mut self, service: &Service) {
-        let mut deadline = self.partial_deadline.min(self.liveness_deadline(service));
+    fn set_deadline(&mut self, worker: &WorkerState) {
+        let mut deadline = self.partial_deadline.min(self.liveness_deadline(worker));
         if self.goaway.is_sent() {
             deadline =
                 deadline.min(self.goaway.ping_deadline()).min(self.goaway.failure_deadline());
@@ -491,7 +492,7 @@ impl Http2 {
         {
             deadline = deadline.min(pause_ends);
         }
-        self.deadline = deadline.min(self.streams.deadline(&service.limits));
+        self.deadline = deadline.min(self.streams.deadline(&worker.limits));
     }
 
     /// Tells the client why the connection ends. Its streams are dropped with it.
@@ -523,7 +524,7 @@ impl Http2 {
         if header.has(END_HEADERS) {
             return self.handle_block(header, payload, rest, batch, context);
         }
-        self.reading = Reading::Block(PartialBlock::new(header, payload, context.service));
+        self.reading = Reading::Block(PartialBlock::new(header, payload, context.worker));
         Ok(())
     }
 
@@ -543,7 +544,7 @@ impl Http2 {
             return self.handle_trailers(header, block, raw, context);
         }
         let mut ends_stream = header.has(END_STREAM);
-        let builder = HeadBuilder::new(head, raw, &context.service.limits);
+        let builder = HeadBuilder::new(head, raw, &context.worker.limits);
         let (verdict, size) = match builder.build(block, ends_stream, &mut self.decoder) {
             Ok(built) => built,
             Err(error) => return self.give_up_block(id, error, context),
@@ -593,7 +594,7 @@ impl Http2 {
             _ => service::serve(head, raw, body, &mut encoder, context),
         };
         if exchange.is_some() || !ends_stream {
-            let recv = (!ends_stream).then(|| RecvHalf::new(length, context.service));
+            let recv = (!ends_stream).then(|| RecvHalf::new(length, context.worker));
             self.streams.add(send, recv, exchange, &self.sender, context);
         }
         Ok(())
@@ -603,7 +604,7 @@ impl Http2 {
     #[inline(always)]
     fn admit(&mut self, id: u32, cancelled: &[u32], context: &mut ConnContext<'_>) -> bool {
         self.streams.note_opened(id);
-        self.idle_deadline = context.service.idle_deadline;
+        self.idle_deadline = context.worker.idle_deadline;
         let may_be_turned_away =
             !self.streams.is_empty() || self.goaway.is_sent() || !cancelled.is_empty();
         if may_be_turned_away {
@@ -621,28 +622,28 @@ impl Http2 {
         cancelled: &[u32],
         context: &mut ConnContext<'_>,
     ) -> bool {
-        let service = &*context.service;
+        let worker = &*context.worker;
         let is_after_goaway = self.goaway.is_final();
-        if !is_after_goaway && self.streams.open_count() >= service.limits.http2_max_streams {
+        if !is_after_goaway && self.streams.open_count() >= worker.limits.http2_max_streams {
             // RFC 9113, 5.1.2: the client has to keep to the limit, so no request is to blame.
-            service.counters.refused(Refused::StreamLimit);
+            worker.counters.refused(Refused::StreamLimit);
             self.sender.reset(id, ErrorCode::RefusedStream, context.out);
-            self.charge_frame(service);
+            self.charge_frame(worker);
             return false;
         }
         self.flood.earn_for_request();
         if is_after_goaway {
             self.sender.ignore(id);
         } else if cancelled.binary_search(&id).is_ok() {
-            service.counters.refused(Refused::Flood);
+            worker.counters.refused(Refused::Flood);
             self.sender.ignore(id);
-        } else if service.memory.is_full() && self.held_bytes() > HELD_WHEN_FULL {
-            service.counters.refused(Refused::NoMemory);
+        } else if worker.memory.is_full() && self.held_bytes() > HELD_WHEN_FULL {
+            worker.counters.refused(Refused::NoMemory);
             self.sender.reset(id, ErrorCode::RefusedStream, context.out);
         } else {
             return true;
         }
-        self.flood.charge_waste(Waste::Request, service);
+        self.flood.charge_waste(Waste::Request, worker);
         false
     }
 
@@ -670,7 +671,7 @@ impl Http2 {
     fn charge_expansion(&mut self, block_len: usize, size: usize, context: &ConnContext<'_>) {
         // Huffman's code and the records' prefixes make less than twice as much of a string.
         let excess = size.saturating_sub(2 * block_len + ORDINARY_EXPANSION);
-        self.flood.charge_waste(Waste::Expansion(excess), context.service);
+        self.flood.charge_waste(Waste::Expansion(excess), context.worker);
     }
 
     /// Takes a header block for a stream that is not new (RFC 9113, 8.1).
@@ -682,7 +683,7 @@ impl Http2 {
         scratch: &mut Vec<u8>,
         context: &mut ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
-        let limits = &context.service.limits;
+        let limits = &context.worker.limits;
         let (trailers, size) =
             match head::decode_trailers(block, &mut self.decoder, scratch, limits) {
                 Ok(decoded) => decoded,
@@ -696,17 +697,17 @@ impl Http2 {
                     Err(fault!(Protocol, "a new stream has a lower id than one before it"))
                 }
                 _ if self.sender.may_have_reset(id) => {
-                    self.charge_frame(context.service);
+                    self.charge_frame(context.worker);
                     Ok(())
                 }
                 _ => Err(fault!(StreamClosed, "a HEADERS frame names a stream that is closed")),
             };
         };
-        self.update_stream(index, context, |stream, service| match trailers {
+        self.update_stream(index, context, |stream, worker| match trailers {
             _ if !stream.is_receiving() => Err(ErrorCode::StreamClosed),
             _ if !header.has(END_STREAM) => Err(ErrorCode::Protocol),
-            Trailers::Valid(map) => stream.recv_end(Ok((!map.is_empty()).then_some(map)), service),
-            Trailers::Refused(refusal) => stream.recv_end(Err(refusal), service),
+            Trailers::Valid(map) => stream.recv_end(Ok((!map.is_empty()).then_some(map)), worker),
+            Trailers::Refused(refusal) => stream.recv_end(Err(refusal), worker),
             Trailers::Malformed => Err(ErrorCode::Protocol),
         });
         Ok(())
@@ -736,7 +737,7 @@ impl Http2 {
         if data_left > 0 && open.is_some() {
             self.flood.earn_for_data(1);
         } else if data_left == 0 && (!ends_stream || open.is_none()) {
-            self.charge_frame(context.service);
+            self.charge_frame(context.worker);
         }
         self.reading =
             Reading::Data(PartialData { stream: id, data_left, padding_left, ends_stream });
@@ -759,12 +760,12 @@ impl Http2 {
         take(&mut frame.padding_left);
         let is_whole = frame.data_left + frame.padding_left == 0;
         if let Some(index) = self.streams.find(frame.stream)? {
-            self.update_stream(index, context, |stream, service| {
+            self.update_stream(index, context, |stream, worker| {
                 if !data.is_empty() {
-                    stream.recv_data(data, service);
+                    stream.recv_data(data, worker);
                 }
                 if is_whole && frame.ends_stream {
-                    stream.recv_end(Ok(None), service)
+                    stream.recv_end(Ok(None), worker)
                 } else {
                     Ok(())
                 }
@@ -780,7 +781,7 @@ impl Http2 {
     /// up no other stream. The streams' windows and the memory account bound what waits.
     fn credit_connection(&mut self, len: usize, context: &mut ConnContext<'_>) {
         self.uncredited += len as u32;
-        if self.uncredited >= window_of(context.service.limits.http2_connection_window) / 2 {
+        if self.uncredited >= window_of(context.worker.limits.http2_connection_window) / 2 {
             let credit = std::mem::take(&mut self.uncredited);
             frame::write_window_update(0, credit, &mut context.out.buffer);
         }
@@ -800,7 +801,7 @@ impl Http2 {
         if header.kind != kind::CONTINUATION || header.stream != block.header().stream {
             return Err(fault!(Protocol, "another frame interrupts a header block"));
         }
-        if let Err(error) = block.append(payload, header.has(END_HEADERS), context.service) {
+        if let Err(error) = block.append(payload, header.has(END_HEADERS), context.worker) {
             return self.give_up_block(header.stream, error, context);
         }
         if header.has(END_HEADERS) {
@@ -808,7 +809,7 @@ impl Http2 {
         }
         self.reading = Reading::Block(block);
         if payload.len() < LEAST_USEFUL_FRAGMENT {
-            self.charge_frame(context.service);
+            self.charge_frame(context.worker);
         }
         Ok(())
     }
@@ -844,7 +845,7 @@ impl Http2 {
         };
         self.skip_block(id, code, context)?;
         self.is_table_lost = true;
-        self.goaway.fail_later(fault, cause, context.service);
+        self.goaway.fail_later(fault, cause, context.worker);
         self.name_last_stream(context);
         Ok(())
     }
@@ -857,7 +858,7 @@ impl Http2 {
         code: ErrorCode,
         context: &mut ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
-        self.charge_frame(context.service);
+        self.charge_frame(context.worker);
         if self.streams.is_new(id) {
             self.streams.note_opened(id);
             if self.goaway.is_final() {
@@ -905,7 +906,7 @@ impl Http2 {
             // RFC 9113, 5.5: unknown frames are ignored.
             _ => {}
         }
-        self.charge_frame(context.service);
+        self.charge_frame(context.worker);
         Ok(())
     }
 
@@ -962,7 +963,7 @@ impl Http2 {
     ) -> Result<(), ConnectionError> {
         let increment = read_u31(payload.try_into().map_err(|_| BAD_SIZE)?);
         if !self.sender.count_returned_credit(increment) {
-            self.charge_frame(context.service);
+            self.charge_frame(context.worker);
         }
         if id == 0 && increment == 0 {
             return Err(fault!(Protocol, "a WINDOW_UPDATE frame adds nothing"));
@@ -992,15 +993,15 @@ impl Http2 {
         // The request has come in the same read, so the client has not waited for an answer at all.
         let is_immediate = id > batch.highest_earlier_id;
         let Some(index) = self.streams.find(id)? else {
-            self.charge_frame(context.service);
+            self.charge_frame(context.worker);
             if is_immediate {
-                self.flood.charge_waste(Waste::Request, context.service);
+                self.flood.charge_waste(Waste::Request, context.worker);
             }
             return Ok(());
         };
         self.streams.update(index, |stream| {
             if is_immediate || !stream.has_sent_head() {
-                self.flood.charge_waste(Waste::Handler, context.service);
+                self.flood.charge_waste(Waste::Handler, context.worker);
             }
             stream.close();
         });
@@ -1012,10 +1013,10 @@ impl Http2 {
         &mut self,
         index: StreamIndex,
         context: &mut ConnContext<'_>,
-        change: impl FnOnce(&mut Stream, &Service) -> Result<(), ErrorCode>,
+        change: impl FnOnce(&mut Stream, &WorkerState) -> Result<(), ErrorCode>,
     ) {
         let (id, result) = self.streams.update(index, |stream| {
-            (stream.id(), change(stream, context.service).inspect_err(|_| stream.close()))
+            (stream.id(), change(stream, context.worker).inspect_err(|_| stream.close()))
         });
         if let Err(code) = result {
             self.reset_for_error(id, code, Waste::Handler, context);
@@ -1031,13 +1032,13 @@ impl Http2 {
         waste: Waste,
         context: &mut ConnContext<'_>,
     ) {
-        context.service.counters.refused(Refused::Malformed);
+        context.worker.counters.refused(Refused::Malformed);
         self.sender.reset(id, code, context.out);
-        self.flood.charge_waste(waste, context.service);
+        self.flood.charge_waste(waste, context.worker);
     }
 
-    fn charge_frame(&mut self, service: &Service) {
+    fn charge_frame(&mut self, worker: &WorkerState) {
         self.flood.earn_for_data(self.sender.take_data_frames());
-        self.flood.charge_frame(service);
+        self.flood.charge_frame(worker);
     }
 }

@@ -9,7 +9,8 @@
 
 use std::time::Duration;
 
-use crate::service::{Limits, Service};
+use crate::config::Limits;
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 const BASE_TOKENS: usize = 1000;
@@ -62,8 +63,8 @@ pub(super) struct FloodGuard {
 }
 
 impl FloodGuard {
-    pub(super) fn new(service: &Service) -> Self {
-        let Service { now, ref limits, .. } = *service;
+    pub(super) fn new(worker: &WorkerState) -> Self {
+        let WorkerState { now, ref limits, .. } = *worker;
         Self { tokens: max_tokens(limits), refilled_at: now, debt_ends: now, pause_ends: None }
     }
 
@@ -79,15 +80,15 @@ impl FloodGuard {
     }
 
     /// Takes a token for a frame that serves no request.
-    pub(super) fn charge_frame(&mut self, service: &Service) {
-        let Service { now, ref limits, .. } = *service;
+    pub(super) fn charge_frame(&mut self, worker: &WorkerState) {
+        let WorkerState { now, ref limits, .. } = *worker;
         let earned = now.since(self.refilled_at).as_nanos() / TIME_PER_TOKEN.as_nanos();
         if earned > 0 {
             self.refilled_at = now;
         }
         self.tokens = (self.tokens + earned as i64).min(max_tokens(limits)) - 1;
         if self.is_out_of_tokens() {
-            self.charge_waste(Waste::Frame, service);
+            self.charge_waste(Waste::Frame, worker);
         }
     }
 
@@ -96,8 +97,8 @@ impl FloodGuard {
         self.tokens < 0
     }
 
-    pub(super) fn charge_waste(&mut self, waste: Waste, service: &Service) {
-        let Service { now, ref limits, .. } = *service;
+    pub(super) fn charge_waste(&mut self, waste: Waste, worker: &WorkerState) {
+        let WorkerState { now, ref limits, .. } = *worker;
         self.debt_ends = self.debt_ends.max(now) + waste.cost(limits);
         let excess = self.debt_ends.since(now).saturating_sub(MAX_DEBT);
         if !excess.is_zero() {

@@ -2,7 +2,7 @@
 
 use super::frame::{self, ConnectionError, ErrorCode, MAX_STREAM_ID, kind};
 use crate::metrics::Refused;
-use crate::service::Service;
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// The payload of the ping that follows the first GOAWAY.
@@ -73,15 +73,15 @@ impl GoAway {
     }
 
     /// The client is still reading output that came before the ping, so its time starts anew.
-    pub(super) fn note_peer_is_reading(&mut self, service: &Service) {
+    pub(super) fn note_peer_is_reading(&mut self, worker: &WorkerState) {
         if let Stage::Announced { until } = &mut self.stage {
-            *until = service.now + service.limits.linger_timeout;
+            *until = worker.now + worker.limits.linger_timeout;
         }
     }
 
     /// Sends the first GOAWAY, and the ping whose answer shows that the client has read it.
-    pub(super) fn announce(&mut self, service: &Service, out: &mut Vec<u8>) {
-        self.stage = Stage::Announced { until: service.now + service.limits.linger_timeout };
+    pub(super) fn announce(&mut self, worker: &WorkerState, out: &mut Vec<u8>) {
+        self.stage = Stage::Announced { until: worker.now + worker.limits.linger_timeout };
         frame::write_goaway(MAX_STREAM_ID, ErrorCode::NoError, "", out);
         frame::write(kind::PING, 0, 0, PING, out);
     }
@@ -98,10 +98,15 @@ impl GoAway {
     ///
     /// The client learns the code at the very end, since some drop their streams on any error.
     #[cold]
-    pub(super) fn fail_later(&mut self, fault: ConnectionError, cause: Refused, service: &Service) {
+    pub(super) fn fail_later(
+        &mut self,
+        fault: ConnectionError,
+        cause: Refused,
+        worker: &WorkerState,
+    ) {
         if self.failure.is_none() {
-            service.counters.refused(cause);
-            let deadline = service.now + service.limits.shutdown_timeout;
+            worker.counters.refused(cause);
+            let deadline = worker.now + worker.limits.shutdown_timeout;
             self.failure = Some(Box::new(Failure { fault, deadline }));
         }
     }

@@ -6,11 +6,12 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
 
 use super::field::Field;
 use super::hpack::HpackDecoder;
+use crate::config::Limits;
 use crate::message::{
     BodyLength, Coding, ControlHeaders, Headers, Layout, RECORD_PREFIX, Refusal, RequestHead, Span,
     Tunneling, push_record, record_prefix,
 };
-use crate::service::{Limits, MAX_TRAILERS};
+use crate::service::MAX_TRAILERS;
 
 /// Why a header block was not decoded to its end. Either leaves the HPACK table out of step.
 #[derive(Clone, Copy)]

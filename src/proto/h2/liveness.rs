@@ -1,8 +1,9 @@
 //! Pings that show whether a silent client is still there (RFC 9113, 6.7).
 
 use super::frame::{self, ConnectionError, fault, kind};
+use crate::config::Limits;
 use crate::metrics::TimedOut;
-use crate::service::{Limits, Service};
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 const PING: &[u8; 8] = b"liveness";
@@ -27,14 +28,14 @@ impl Liveness {
     /// Pings a client that has been silent, and fails if it has been pinged already.
     pub(super) fn expire(
         &mut self,
-        service: &Service,
+        worker: &WorkerState,
         out: &mut Vec<u8>,
     ) -> Result<(), ConnectionError> {
         if matches!(self, Self::Pinged(_)) {
-            service.counters.timed_out(TimedOut::Idle);
+            worker.counters.timed_out(TimedOut::Idle);
             return Err(fault!(Cancel, "the client did not answer a ping in time"));
         }
-        *self = Self::Pinged(service.now);
+        *self = Self::Pinged(worker.now);
         frame::write(kind::PING, 0, 0, PING, out);
         Ok(())
     }

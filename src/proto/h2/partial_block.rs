@@ -3,7 +3,7 @@
 use super::frame::FrameHeader;
 use super::head::{self, BlockError};
 use crate::buffer::Reservation;
-use crate::service::Service;
+use crate::state::WorkerState;
 
 /// How far unfinished blocks may take a worker past its limit on input. A block cannot be refused
 /// by itself, since the HPACK table needs all of it.
@@ -17,8 +17,8 @@ pub(super) struct PartialBlock {
 }
 
 impl PartialBlock {
-    pub(super) fn new(header: FrameHeader, fragment: &[u8], service: &Service) -> Box<Self> {
-        let reservation = Reservation::for_input(fragment.len(), &service.memory);
+    pub(super) fn new(header: FrameHeader, fragment: &[u8], worker: &WorkerState) -> Box<Self> {
+        let reservation = Reservation::for_input(fragment.len(), &worker.memory);
         Box::new(Self { header, bytes: fragment.to_vec(), reservation })
     }
 
@@ -38,9 +38,9 @@ impl PartialBlock {
         &mut self,
         fragment: &[u8],
         is_last: bool,
-        service: &Service,
+        worker: &WorkerState,
     ) -> Result<(), BlockError> {
-        let Service { limits, memory, .. } = service;
+        let WorkerState { limits, memory, .. } = worker;
         let len = self.bytes.len() + fragment.len();
         if len > head::largest_block(limits) {
             return Err(BlockError::Oversized);

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use super::frame::{ErrorCode, window_of};
 use crate::buffer::Reservation;
+use crate::config::Limits;
 use crate::message::BodyLength;
-use crate::service::{Limits, Service};
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 const NARROW_WINDOW: usize = 256 * 1024;
@@ -38,10 +39,10 @@ pub(super) struct RecvHalf {
 }
 
 impl RecvHalf {
-    pub(super) fn new(length: BodyLength, service: &Service) -> Self {
+    pub(super) fn new(length: BodyLength, worker: &WorkerState) -> Self {
         let expected = if let BodyLength::Exactly(len) = length { Some(len) } else { None };
-        let window = initial_window(&service.limits);
-        Self { window, full_window: window, opened_at: service.now, reservation: None, expected }
+        let window = initial_window(&worker.limits);
+        Self { window, full_window: window, opened_at: worker.now, reservation: None, expected }
     }
 
     /// Counts a DATA frame of `len` bytes, of which `data_len` are not padding.
@@ -74,20 +75,20 @@ impl RecvHalf {
     }
 
     /// Opens the window again. Returns the credit to send, which is zero if the window has narrowed.
-    pub(super) fn reopen(&mut self, may_widen: bool, service: &Service) -> u32 {
-        let is_fast = service.now.since(self.opened_at) < FAST_UPLOAD;
-        let initial = initial_window(&service.limits);
-        self.full_window = if may_widen && is_fast { self.widest_window(service) } else { initial };
-        self.opened_at = service.now;
+    pub(super) fn reopen(&mut self, may_widen: bool, worker: &WorkerState) -> u32 {
+        let is_fast = worker.now.since(self.opened_at) < FAST_UPLOAD;
+        let initial = initial_window(&worker.limits);
+        self.full_window = if may_widen && is_fast { self.widest_window(worker) } else { initial };
+        self.opened_at = worker.now;
         let credit = self.full_window.saturating_sub(self.window);
         self.window += credit;
         self.reservation = (self.window > initial)
-            .then(|| Reservation::for_input((self.window - initial) as usize, &service.memory));
+            .then(|| Reservation::for_input((self.window - initial) as usize, &worker.memory));
         credit
     }
 
-    fn widest_window(&self, service: &Service) -> u32 {
-        let Service { limits, memory, .. } = service;
+    fn widest_window(&self, worker: &WorkerState) -> u32 {
+        let WorkerState { limits, memory, .. } = worker;
         let held_by_others = memory.input() - self.reserved_bytes();
         let spare = (memory.input_limit() / SPARE_INPUT_DIVISOR).saturating_sub(held_by_others);
         let spare = spare.min(memory.limit().saturating_sub(memory.total()));

@@ -5,7 +5,7 @@ use super::frame::{
     window_of,
 };
 use super::recv_half::initial_window;
-use crate::service::Limits;
+use crate::config::Limits;
 
 const HEADER_TABLE_SIZE: u16 = 1;
 const ENABLE_PUSH: u16 = 2;

@@ -10,9 +10,12 @@ use super::recv_half::RecvHalf;
 use super::stream_tunnel::StreamTunnel;
 use super::stream_waker::StreamWaker;
 use crate::buffer::{Backlog, Output};
+use crate::config::Limits;
+use crate::handler::TUNNEL_LOOKAHEAD;
 use crate::message::Refusal;
 use crate::metrics::TimedOut;
-use crate::service::{ConnContext, Exchange, Limits, Progress, Service, TUNNEL_LOOKAHEAD};
+use crate::service::{ConnContext, Exchange, Progress};
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// A client may have this much data yet to read, in its own socket's buffer and in the server's.
@@ -66,7 +69,7 @@ impl Stream {
         exchange: Option<Box<Exchange>>,
         sender: &Sender,
         connection: &Waker,
-        service: &Service,
+        worker: &WorkerState,
     ) -> Self {
         let mut stream = Self {
             send,
@@ -81,7 +84,7 @@ impl Stream {
         };
         match exchange {
             Some(exchange) => stream.work = Work::Exchange(exchange),
-            None => stream.finish_work(service),
+            None => stream.finish_work(worker),
         }
         stream
     }
@@ -150,18 +153,18 @@ impl Stream {
         Ok(())
     }
 
-    pub(super) fn recv_data(&mut self, data: &[u8], service: &Service) {
+    pub(super) fn recv_data(&mut self, data: &[u8], worker: &WorkerState) {
         self.is_due = true;
         match &mut self.work {
             Work::Discarding { pause_ends, .. } => {
-                *pause_ends = service.now + service.limits.linger_timeout;
+                *pause_ends = worker.now + worker.limits.linger_timeout;
             }
             Work::Exchange(exchange) if !self.send.is_connect() => {
-                exchange.recv_data(data, 0, service)
+                exchange.recv_data(data, 0, worker)
             }
             Work::Exchange(_) | Work::Tunnel(_) => match &mut self.tunnel_input {
                 Some(input) => _ = input.push(data),
-                None => self.tunnel_input = Some(Backlog::new(data, &service.memory)),
+                None => self.tunnel_input = Some(Backlog::new(data, &worker.memory)),
             },
             Work::Closed => {}
         }
@@ -171,7 +174,7 @@ impl Stream {
     pub(super) fn recv_end(
         &mut self,
         end: Result<Option<HeaderMap>, Refusal>,
-        service: &Service,
+        worker: &WorkerState,
     ) -> Result<(), ErrorCode> {
         let Some(recv) = &self.recv else { return Ok(()) };
         let is_wanted = matches!(&self.work, Work::Exchange(exchange) if exchange.is_receiving());
@@ -179,16 +182,16 @@ impl Stream {
         if is_wanted && recv.is_short_of_its_length() {
             return Err(ErrorCode::Protocol);
         }
-        self.end_input(end, service);
+        self.end_input(end, worker);
         Ok(())
     }
 
-    fn end_input(&mut self, end: Result<Option<HeaderMap>, Refusal>, service: &Service) {
+    fn end_input(&mut self, end: Result<Option<HeaderMap>, Refusal>, worker: &WorkerState) {
         self.recv = None;
         self.is_due = true;
         match (&mut self.work, end) {
             (Work::Exchange(exchange), Ok(trailers)) => exchange.recv_end(trailers),
-            (Work::Exchange(exchange), Err(refusal)) => exchange.recv_error(refusal, service),
+            (Work::Exchange(exchange), Err(refusal)) => exchange.recv_error(refusal, worker),
             (Work::Discarding { .. } | Work::Tunnel(_) | Work::Closed, _) => {}
         }
         // The client may open another stream in its very next frame.
@@ -200,7 +203,7 @@ impl Stream {
     /// The client has closed its side of the connection, so neither data nor credit will come.
     pub(super) fn note_eof(&mut self, sender: &mut Sender, context: &mut ConnContext<'_>) {
         if self.is_receiving() {
-            self.end_input(Err(Refusal::CUT_SHORT), context.service);
+            self.end_input(Err(Refusal::CUT_SHORT), context.worker);
         }
         let cancels = matches!(&self.work, Work::Exchange(exchange) if exchange.cancels_on_close());
         if !self.is_due && (self.is_waiting_for_credit(sender) || cancels) {
@@ -240,7 +243,7 @@ impl Stream {
                 Progress::Pending => is_done = exchange.is_only_discarding(waker),
                 Progress::Done => is_done = true,
                 Progress::Upgrade(open) => {
-                    self.work = Work::Tunnel(StreamTunnel::new(open, context.service));
+                    self.work = Work::Tunnel(StreamTunnel::new(open, context.worker));
                 }
             }
         }
@@ -255,7 +258,7 @@ impl Stream {
             }
         }
         if is_done {
-            self.finish_work(context.service);
+            self.finish_work(context.worker);
         }
         self.give_credit(context);
 
@@ -265,8 +268,8 @@ impl Stream {
             self.sent_mark = sender.sent_bytes();
         }
         self.shut_since = match self.send.blocked() {
-            Blocked::Window if has_sent => context.service.now,
-            Blocked::Window => self.shut_since.min(context.service.now),
+            Blocked::Window if has_sent => context.worker.now,
+            Blocked::Window => self.shut_since.min(context.worker.now),
             Blocked::No | Blocked::Turn => Time::NEVER,
         };
         self.work_deadline = match &self.work {
@@ -284,22 +287,22 @@ impl Stream {
         }
     }
 
-    fn finish_work(&mut self, service: &Service) {
+    fn finish_work(&mut self, worker: &WorkerState) {
         debug_assert!(matches!(self.send.state(), SendState::Ended | SendState::Reset));
         if self.send.state() == SendState::Reset || !self.is_receiving() {
             return self.close();
         }
         self.tunnel_input = None;
         self.work = Work::Discarding {
-            pause_ends: service.now + service.limits.linger_timeout,
-            all_ends: service.now + service.limits.linger_total_timeout,
+            pause_ends: worker.now + worker.limits.linger_timeout,
+            all_ends: worker.now + worker.limits.linger_total_timeout,
         };
     }
 
     /// Opens the client's window again, unless earlier data is still waiting for its reader.
     fn give_credit(&mut self, context: &mut ConnContext<'_>) {
         let Some(recv) = &mut self.recv else { return };
-        recv.release_used_window(&context.service.limits);
+        recv.release_used_window(&context.worker.limits);
         if !recv.is_half_used() {
             return;
         }
@@ -313,7 +316,7 @@ impl Stream {
                 .is_some_and(|input| input.unused().len() >= TUNNEL_LOOKAHEAD),
         };
         let may_widen = !matches!(self.work, Work::Discarding { .. });
-        if !is_reader_behind && let credit @ 1.. = recv.reopen(may_widen, context.service) {
+        if !is_reader_behind && let credit @ 1.. = recv.reopen(may_widen, context.worker) {
             frame::write_window_update(self.send.id(), credit, &mut context.out.buffer);
         }
     }
@@ -339,42 +342,42 @@ impl Stream {
         sender: &mut Sender,
         context: &mut ConnContext<'_>,
     ) {
-        let service = &*context.service;
-        if self.write_deadline(last_data, &service.limits) <= service.now {
+        let worker = &*context.worker;
+        if self.write_deadline(last_data, &worker.limits) <= worker.now {
             if self.send.flow_window(sender) > 0 {
                 // The stream waits only for room in the output, which the connection's own timeout covers.
                 self.send.set_blocked(Blocked::Turn);
             } else {
-                service.counters.timed_out(TimedOut::Write);
+                worker.counters.timed_out(TimedOut::Write);
                 return self.reset(ErrorCode::Cancel, sender, context.out);
             }
         }
-        if self.work_deadline > service.now {
+        if self.work_deadline > worker.now {
             return;
         }
         self.is_due = true;
         match &mut self.work {
-            Work::Exchange(exchange) => exchange.expire(service),
-            Work::Tunnel(tunnel) => tunnel.expire(service.now),
+            Work::Exchange(exchange) => exchange.expire(worker),
+            Work::Tunnel(tunnel) => tunnel.expire(worker.now),
             Work::Discarding { .. } => self.reset(ErrorCode::NoError, sender, context.out),
             Work::Closed => {}
         }
     }
 
     /// Restarts the write timeout, if the client may not have reached this stream's last frame yet.
-    pub(super) fn note_peer_is_reading(&mut self, sender: &Sender, service: &Service) {
+    pub(super) fn note_peer_is_reading(&mut self, sender: &Sender, worker: &WorkerState) {
         let may_be_unread = sender.sent_bytes() - self.sent_mark < MOST_UNREAD;
         if self.send.blocked() == Blocked::Window && may_be_unread {
-            self.shut_since = service.now;
+            self.shut_since = worker.now;
         }
         match &mut self.work {
             Work::Tunnel(tunnel) => {
-                tunnel.note_peer_is_reading(service);
+                tunnel.note_peer_is_reading(worker);
                 self.is_due = true;
             }
             // The client has yet to see the response that would make it stop.
             Work::Discarding { .. } if may_be_unread => {
-                self.finish_work(service);
+                self.finish_work(worker);
                 self.is_due = true;
             }
             Work::Discarding { .. } | Work::Exchange(_) | Work::Closed => {}

@@ -5,7 +5,9 @@ use std::task::{Poll, Waker};
 use super::encode::Encoder;
 use super::frame::MAX_PAYLOAD;
 use crate::buffer::{Output, Reservation};
-use crate::service::{ConnContext, OpenTunnel, Responder, Service, Tunnel};
+use crate::handler::{OpenTunnel, Tunnel, TunnelContext};
+use crate::service::{ConnContext, Responder};
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// About what an idle tunnel holds, with its stream and its task. A connection can have hundreds.
@@ -21,9 +23,9 @@ pub(super) struct StreamTunnel {
 }
 
 impl StreamTunnel {
-    pub(super) fn new(open: OpenTunnel, service: &Service) -> Box<Self> {
-        let reservation = Reservation::for_output(IDLE_SIZE, &service.memory);
-        Box::new(Self { tunnel: Some(open(service)), out: Output::default(), sent: 0, reservation })
+    pub(super) fn new(open: OpenTunnel, worker: &WorkerState) -> Box<Self> {
+        let reservation = Reservation::for_output(IDLE_SIZE, &worker.memory);
+        Box::new(Self { tunnel: Some(open(worker)), out: Output::default(), sent: 0, reservation })
     }
 
     pub(super) fn held_bytes(&self) -> usize {
@@ -40,9 +42,9 @@ impl StreamTunnel {
         }
     }
 
-    pub(super) fn note_peer_is_reading(&mut self, service: &Service) {
+    pub(super) fn note_peer_is_reading(&mut self, worker: &WorkerState) {
         if let Some(tunnel) = &mut self.tunnel {
-            tunnel.note_peer_is_reading(service);
+            tunnel.note_peer_is_reading(worker);
         }
     }
 
@@ -57,9 +59,7 @@ impl StreamTunnel {
     ) -> Poll<()> {
         let mut has_written_reply = encoder.has_written_reply() || !self.out.is_empty();
         let room = if self.flush(encoder, context) { MAX_PAYLOAD } else { 0 };
-        let ConnContext { routes, info, token, .. } = *context;
-        let (service, out) = (&mut *context.service, &mut self.out);
-        let mut inner = ConnContext { routes, service, out, room, direct: false, info, token };
+        let mut inner = TunnelContext { worker: context.worker, out: &mut self.out, room };
         self.tunnel.take_if(|tunnel| {
             let has_ended = tunnel.advance(input, ended, waker, &mut inner).is_ready();
             has_written_reply |= tunnel.take_has_written_data();

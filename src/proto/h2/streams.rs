@@ -7,7 +7,9 @@ use super::flood::{FloodGuard, Waste};
 use super::frame::{ConnectionError, ErrorCode, fault};
 use super::recv_half::RecvHalf;
 use super::stream::{Stream, Turn};
-use crate::service::{ConnContext, Exchange, Limits, Wakeup};
+use crate::config::Limits;
+use crate::service::{ConnContext, Exchange};
+use crate::state::Wakeup;
 use crate::sys::Time;
 
 /// Whether the streams can still get data and credit from the client.
@@ -122,9 +124,9 @@ impl Streams {
         sender: &Sender,
         context: &ConnContext<'_>,
     ) {
-        let service = &*context.service;
-        let wakeup = self.wakeup.get_or_insert_with(|| Wakeup::new(&service.wakes, context.token));
-        let stream = Stream::new(send, recv, exchange, sender, wakeup.waker(), service);
+        let worker = &*context.worker;
+        let wakeup = self.wakeup.get_or_insert_with(|| Wakeup::new(&worker.wakes, context.token));
+        let stream = Stream::new(send, recv, exchange, sender, wakeup.waker(), worker);
         self.closed += usize::from(stream.is_closed());
         self.list.push(stream);
     }
@@ -205,10 +207,10 @@ impl Streams {
             let turn = stream.advance(other_streams, sender, context);
             if turn != Turn::NoData {
                 self.last_sender = stream.id();
-                self.last_data = context.service.now;
+                self.last_data = context.worker.now;
             }
             if turn == Turn::Dribbled {
-                flood.charge_waste(Waste::Frame, context.service);
+                flood.charge_waste(Waste::Frame, context.worker);
             }
             wants_more |= stream.blocked() == Blocked::Turn;
         }

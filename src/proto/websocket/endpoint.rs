@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::task::Waker;
 
 use super::close::Closed;
-use crate::service::ConnContext;
+use crate::handler::TunnelContext;
 
 /// A whole message from the client. It is borrowed if it came in one frame and one read.
 pub(crate) enum Payload<'a> {
@@ -25,22 +25,22 @@ pub(crate) enum Demand {
 ///
 /// [`open`](Self::open) comes first and [`close`](Self::close) last, each once.
 pub(crate) trait Endpoint {
-    fn open(&mut self, context: &mut ConnContext<'_>) -> Result<(), Closed>;
+    fn open(&mut self, context: &mut TunnelContext<'_>) -> Result<(), Closed>;
 
-    fn demand(&self, context: &ConnContext<'_>) -> Demand;
+    fn demand(&self, context: &TunnelContext<'_>) -> Demand;
 
     fn deliver(
         &mut self,
         message: Payload<'_>,
-        context: &mut ConnContext<'_>,
+        context: &mut TunnelContext<'_>,
     ) -> Result<(), Closed>;
 
     /// Answers a ping, behind the messages that the program has sent so far.
-    fn send_pong(&mut self, payload: &[u8], context: &mut ConnContext<'_>);
+    fn send_pong(&mut self, payload: &[u8], context: &mut TunnelContext<'_>);
 
     /// Moves what is queued to the output, as far as that has room. `waker` is to be woken when
     /// there is more, or more demand.
-    fn flush(&mut self, waker: &Waker, context: &mut ConnContext<'_>) -> Result<(), Closed>;
+    fn flush(&mut self, waker: &Waker, context: &mut TunnelContext<'_>) -> Result<(), Closed>;
 
     /// Tells the program that no more messages come, and returns whether it may have yet to answer
     /// those that it has taken. If so, it can send until [`flush`](Self::flush) gives an error.
@@ -56,7 +56,7 @@ pub(crate) trait Endpoint {
     /// Tells the program, and moves the rest of its messages to the output. There is no `context`
     /// if the connection is gone. It returns what to tell the client: `closed`, unless that would
     /// hide that messages are missing.
-    fn close(&mut self, closed: Closed, context: Option<&mut ConnContext<'_>>) -> Closed;
+    fn close(&mut self, closed: Closed, context: Option<&mut TunnelContext<'_>>) -> Closed;
 
     /// Whether [`flush`](Self::flush) makes use of its waker.
     fn needs_waker(&self) -> bool;

@@ -8,7 +8,7 @@ use super::fault::Fault;
 use super::frame::{Header, Opcode};
 use super::mask::unmask;
 use crate::buffer::Reservation;
-use crate::service::Service;
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// A message that holds more than this has to be whole within the time for a request's body.
@@ -58,11 +58,11 @@ impl Reader {
     }
 
     /// Starts the time for the message at hand anew.
-    pub(super) fn restart_deadline(&mut self, service: &Service) {
+    pub(super) fn restart_deadline(&mut self, worker: &WorkerState) {
         if let Some(partial) =
             self.partial.as_mut().filter(|partial| partial.deadline != Time::NEVER)
         {
-            partial.deadline = service.now + service.limits.body_total_timeout;
+            partial.deadline = worker.now + worker.limits.body_total_timeout;
         }
     }
 
@@ -80,13 +80,13 @@ impl Reader {
         &mut self,
         input: &mut &'a mut [u8],
         demand: Demand,
-        service: &Service,
+        worker: &WorkerState,
     ) -> Result<Read<'a>, Fault> {
         if demand == Demand::Nothing {
             return Ok(Read::HeldUp);
         }
         if self.partial.as_ref().is_some_and(|partial| partial.frame.is_some()) {
-            return self.continue_frame(input, service);
+            return self.continue_frame(input, worker);
         }
         let Some(header) = Header::parse(input)? else { return Ok(Read::NeedMore) };
         let has_arrived = header.payload_len <= input.len() - header.len;
@@ -94,16 +94,16 @@ impl Reader {
             return match demand {
                 _ if !has_arrived => Ok(Read::NeedMore),
                 Demand::Anything => {
-                    read_control(header.opcode, take_payload(header, input, service))
+                    read_control(header.opcode, take_payload(header, input, worker))
                 }
                 Demand::OnlyData | Demand::Nothing => Ok(Read::HeldUp),
             };
         }
         let is_whole = has_arrived && header.is_final && header.opcode != Opcode::Continuation;
         if !is_whole || self.partial.is_some() || header.payload_len > self.max_message_size {
-            return self.begin_frame(header, input, service);
+            return self.begin_frame(header, input, worker);
         }
-        let payload = take_payload(header, input, service);
+        let payload = take_payload(header, input, worker);
         Ok(Read::Message(if header.opcode == Opcode::Text {
             Payload::Text(Cow::Borrowed(str::from_utf8(payload).map_err(|_| Fault::BadText)?))
         } else {
@@ -117,7 +117,7 @@ impl Reader {
         &mut self,
         header: Header,
         input: &mut &mut [u8],
-        service: &Service,
+        worker: &WorkerState,
     ) -> Result<Read<'static>, Fault> {
         if (header.opcode == Opcode::Continuation) != self.partial.is_some() {
             return Err(Fault::BadFrame);
@@ -126,7 +126,7 @@ impl Reader {
             Box::new(Partial {
                 checked_text: (header.opcode == Opcode::Text).then_some(0),
                 bytes: Vec::new(),
-                reservation: Reservation::for_input(0, &service.memory),
+                reservation: Reservation::for_input(0, &worker.memory),
                 frame: None,
                 deadline: Time::NEVER,
             })
@@ -136,19 +136,19 @@ impl Reader {
         }
         partial.frame = Some(header);
         *input = &mut std::mem::take(input)[header.len..];
-        self.continue_frame(input, service)
+        self.continue_frame(input, worker)
     }
 
     #[inline(never)]
     fn continue_frame(
         &mut self,
         input: &mut &mut [u8],
-        service: &Service,
+        worker: &WorkerState,
     ) -> Result<Read<'static>, Fault> {
         let mut partial = self.partial.take().expect("a message is under way");
         let mut frame = partial.frame.take().expect("a frame is under way");
         let data = input.split_off_mut(..input.len().min(frame.payload_len)).unwrap_or_default();
-        unmask(data, frame.mask, service.vectors);
+        unmask(data, frame.mask, worker.vectors);
         let most = match frame.is_final {
             true => partial.bytes.len() + frame.payload_len,
             false => self.max_message_size,
@@ -164,7 +164,7 @@ impl Reader {
         partial.check_text()?;
         partial.frame = (frame.payload_len > 0).then_some(frame);
         if partial.bytes.len() > LARGEST_WITHOUT_DEADLINE {
-            let deadline = service.now + service.limits.body_total_timeout;
+            let deadline = worker.now + worker.limits.body_total_timeout;
             partial.deadline = partial.deadline.min(deadline);
         }
         self.partial = Some(partial);
@@ -194,11 +194,11 @@ impl Partial {
 
 /// Consumes a frame that is all at hand, and returns its payload.
 #[inline(always)]
-fn take_payload<'a>(header: Header, input: &mut &'a mut [u8], service: &Service) -> &'a [u8] {
+fn take_payload<'a>(header: Header, input: &mut &'a mut [u8], worker: &WorkerState) -> &'a [u8] {
     let (frame, rest) = std::mem::take(input).split_at_mut(header.len + header.payload_len);
     *input = rest;
     let payload = &mut frame[header.len..];
-    unmask(payload, header.mask, service.vectors);
+    unmask(payload, header.mask, worker.vectors);
     payload
 }
 

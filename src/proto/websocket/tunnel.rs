@@ -7,8 +7,9 @@ use super::endpoint::{Demand, Endpoint};
 use super::fault::Fault;
 use super::frame::{Opcode, write_frame};
 use super::reader::{Read, Reader};
+use crate::handler::{Tunnel, TunnelContext};
 use crate::metrics::{Refused, TimedOut};
-use crate::service::{ConnContext, Service, Tunnel};
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +63,7 @@ pub(crate) struct WebSocketTunnel<E: Endpoint> {
 }
 
 impl<E: Endpoint> WebSocketTunnel<E> {
-    pub(crate) fn new(endpoint: E, max_message_size: usize, service: &Service) -> Self {
+    pub(crate) fn new(endpoint: E, max_message_size: usize, worker: &WorkerState) -> Self {
         Self {
             endpoint,
             reader: Reader::new(max_message_size),
@@ -72,7 +73,7 @@ impl<E: Endpoint> WebSocketTunnel<E> {
             is_expired: false,
             control_len: 0,
             has_written_data: false,
-            deadline: service.ping_deadline,
+            deadline: worker.ping_deadline,
             drain_deadline: Time::NEVER,
         }
     }
@@ -88,7 +89,7 @@ impl<E: Endpoint> WebSocketTunnel<E> {
         &mut self,
         input: &mut &mut [u8],
         waker: &Waker,
-        context: &mut ConnContext<'_>,
+        context: &mut TunnelContext<'_>,
     ) -> Result<Stop, Closed> {
         if self.phase == Phase::Opening {
             self.phase = Phase::Open;
@@ -101,7 +102,7 @@ impl<E: Endpoint> WebSocketTunnel<E> {
                 return Ok(stop);
             }
             if input.len() < len {
-                self.note_heard(context.service);
+                self.note_heard(context.worker);
             }
             self.endpoint.flush(waker, context)?;
             if !matches!(stop, Stop::HeldUp(demand) if demand != self.endpoint.demand(context)) {
@@ -114,11 +115,11 @@ impl<E: Endpoint> WebSocketTunnel<E> {
     fn read(
         &mut self,
         input: &mut &mut [u8],
-        context: &mut ConnContext<'_>,
+        context: &mut TunnelContext<'_>,
     ) -> Result<Stop, Closed> {
         while !input.is_empty() && self.fault.is_none() {
             let demand = self.endpoint.demand(context);
-            match self.reader.next(input, demand, context.service) {
+            match self.reader.next(input, demand, context.worker) {
                 Ok(Read::Message(message)) => self.endpoint.deliver(message, context)?,
                 Ok(Read::Ping(payload)) => self.endpoint.send_pong(payload, context),
                 Ok(Read::Progress) => {}
@@ -128,25 +129,25 @@ impl<E: Endpoint> WebSocketTunnel<E> {
                     self.close_after_answers(closed, Phase::Over, context);
                     break;
                 }
-                Err(fault) => self.note_fault(fault, context.service),
+                Err(fault) => self.note_fault(fault, context.worker),
             }
         }
         Ok(Stop::OutOfInput)
     }
 
     #[inline(always)]
-    fn note_heard(&mut self, service: &Service) {
+    fn note_heard(&mut self, worker: &WorkerState) {
         self.phase = Phase::Open;
-        self.deadline = service.ping_deadline;
+        self.deadline = worker.ping_deadline;
     }
 
     #[cold]
-    fn note_fault(&mut self, fault: Fault, service: &Service) {
+    fn note_fault(&mut self, fault: Fault, worker: &WorkerState) {
         match fault {
-            Fault::BadFrame | Fault::BadText => service.counters.refused(Refused::Malformed),
-            Fault::TooLarge => service.counters.refused(Refused::BodyTooLarge),
-            Fault::NoRoom => service.counters.refused(Refused::NoMemory),
-            Fault::Late => service.counters.timed_out(TimedOut::Body),
+            Fault::BadFrame | Fault::BadText => worker.counters.refused(Refused::Malformed),
+            Fault::TooLarge => worker.counters.refused(Refused::BodyTooLarge),
+            Fault::NoRoom => worker.counters.refused(Refused::NoMemory),
+            Fault::Late => worker.counters.timed_out(TimedOut::Body),
         }
         self.fault = Some(fault);
         self.reader.clear();
@@ -155,11 +156,16 @@ impl<E: Endpoint> WebSocketTunnel<E> {
     /// Closes when the program has answered the messages that it has taken. RFC 6455, 5.5.1 lets
     /// an endpoint delay its close.
     #[cold]
-    fn close_after_answers(&mut self, closed: Closed, next: Phase, context: &mut ConnContext<'_>) {
+    fn close_after_answers(
+        &mut self,
+        closed: Closed,
+        next: Phase,
+        context: &mut TunnelContext<'_>,
+    ) {
         if !self.endpoint.end_input(&closed) {
             return self.close(closed, next, context);
         }
-        let give_up_at = context.service.now + context.service.limits.linger_total_timeout;
+        let give_up_at = context.worker.now + context.worker.limits.linger_total_timeout;
         self.held_close = Some(Box::new(HeldClose { closed, next, give_up_at }));
         self.phase = Phase::Answering;
         self.deadline = Time::NEVER;
@@ -170,10 +176,10 @@ impl<E: Endpoint> WebSocketTunnel<E> {
 
     /// Sends the close that is held, once the program has let go of the socket or is out of time.
     #[cold]
-    fn await_answers(&mut self, waker: &Waker, context: &mut ConnContext<'_>) {
+    fn await_answers(&mut self, waker: &Waker, context: &mut TunnelContext<'_>) {
         let mut held = self.held_close.take().expect("a close is held in this phase");
         let flushed = self.endpoint.flush(waker, context);
-        let Service { now, limits, draining, .. } = &*context.service;
+        let WorkerState { now, limits, draining, .. } = &*context.worker;
         if *draining {
             self.drain_deadline = self.drain_deadline.min(*now + limits.drain_grace);
         }
@@ -202,10 +208,10 @@ impl<E: Endpoint> WebSocketTunnel<E> {
 
     /// Sends the close frame, behind all that the program has sent.
     #[cold]
-    fn close(&mut self, closed: Closed, next: Phase, context: &mut ConnContext<'_>) {
+    fn close(&mut self, closed: Closed, next: Phase, context: &mut TunnelContext<'_>) {
         debug_assert!(self.is_open() || self.phase == Phase::Answering);
         self.phase = if self.fault.is_some() { Phase::Over } else { next };
-        self.deadline = context.service.now + context.service.limits.linger_timeout;
+        self.deadline = context.worker.now + context.worker.limits.linger_timeout;
         self.drain_deadline = Time::NEVER;
         let closed = self.endpoint.close(closed, Some(context));
         self.write_control(&mut context.out.buffer, |out| closed.write_frame(out));
@@ -220,21 +226,21 @@ impl<E: Endpoint> WebSocketTunnel<E> {
 
     /// Acts on a fault, the end of the input, a drain and the deadlines.
     #[inline(never)]
-    fn close_or_ping_if_due(&mut self, stop: Stop, ended: bool, context: &mut ConnContext<'_>) {
-        let service = &*context.service;
-        let (now, is_expired) = (service.now, self.is_expired);
+    fn close_or_ping_if_due(&mut self, stop: Stop, ended: bool, context: &mut TunnelContext<'_>) {
+        let worker = &*context.worker;
+        let (now, is_expired) = (worker.now, self.is_expired);
         let has_passed = |deadline: Time| is_expired && deadline <= now;
         let is_held_up = stop != Stop::OutOfInput;
         let is_caught_up = !is_held_up && self.endpoint.demand(context) == Demand::Anything;
         if has_passed(self.reader.deadline()) {
             if is_held_up {
-                self.reader.restart_deadline(service);
+                self.reader.restart_deadline(worker);
             } else {
-                self.note_fault(Fault::Late, service);
+                self.note_fault(Fault::Late, worker);
             }
         }
-        if service.draining {
-            self.drain_deadline = self.drain_deadline.min(now + service.limits.drain_grace);
+        if worker.draining {
+            self.drain_deadline = self.drain_deadline.min(now + worker.limits.drain_grace);
         }
         let is_silent = self.phase == Phase::Pinged && has_passed(self.deadline) && !is_held_up;
         let must_end = is_caught_up || is_silent || has_passed(self.drain_deadline);
@@ -243,12 +249,12 @@ impl<E: Endpoint> WebSocketTunnel<E> {
             _ if ended && must_end => {
                 self.close_after_answers(Closed::lost(), Phase::Over, context);
             }
-            _ if service.draining && must_end => {
+            _ if worker.draining && must_end => {
                 let closed = Closed::orderly(GOING_AWAY, "the server is shutting down");
                 self.close_after_answers(closed, Phase::Closing, context);
             }
             _ if is_silent => {
-                service.counters.timed_out(TimedOut::Idle);
+                worker.counters.timed_out(TimedOut::Idle);
                 let closed = Closed::failed(GOING_AWAY, "no answer to a ping");
                 self.close(closed, Phase::Over, context);
             }
@@ -256,7 +262,7 @@ impl<E: Endpoint> WebSocketTunnel<E> {
             // that is what shows whether it has left.
             _ if has_passed(self.deadline) => {
                 self.phase = Phase::Pinged;
-                self.deadline = service.ping_deadline;
+                self.deadline = worker.ping_deadline;
                 let ping = |out: &mut Vec<u8>| write_frame(Opcode::Ping, &[], out);
                 self.write_control(&mut context.out.buffer, ping);
             }
@@ -265,15 +271,15 @@ impl<E: Endpoint> WebSocketTunnel<E> {
     }
 
     #[cold]
-    fn await_close(&mut self, input: &mut &mut [u8], ended: bool, service: &Service) {
+    fn await_close(&mut self, input: &mut &mut [u8], ended: bool, worker: &WorkerState) {
         while !input.is_empty() && self.phase == Phase::Closing {
-            match self.reader.next(input, Demand::Anything, service) {
+            match self.reader.next(input, Demand::Anything, worker) {
                 Ok(Read::Close(_)) | Err(_) => self.phase = Phase::Over,
                 Ok(Read::NeedMore) => break,
                 Ok(_) => {}
             }
         }
-        if ended || self.is_expired && self.deadline() <= service.now {
+        if ended || self.is_expired && self.deadline() <= worker.now {
             self.phase = Phase::Over;
         }
     }
@@ -285,14 +291,14 @@ impl<E: Endpoint> Tunnel for WebSocketTunnel<E> {
         input: &mut &mut [u8],
         ended: bool,
         waker: &Waker,
-        context: &mut ConnContext<'_>,
+        context: &mut TunnelContext<'_>,
     ) -> Poll<()> {
         let start = context.out.len();
         self.control_len = 0;
         if !matches!(self.phase, Phase::Answering | Phase::Closing) {
             match self.read_and_flush(input, waker, context) {
                 Ok(stop) => {
-                    let is_unusual = ended || self.is_expired || context.service.draining;
+                    let is_unusual = ended || self.is_expired || context.worker.draining;
                     if (is_unusual || self.fault.is_some()) && self.is_open() {
                         self.close_or_ping_if_due(stop, ended, context);
                     }
@@ -304,7 +310,7 @@ impl<E: Endpoint> Tunnel for WebSocketTunnel<E> {
             self.await_answers(waker, context);
         }
         if self.phase == Phase::Closing {
-            self.await_close(input, ended, context.service);
+            self.await_close(input, ended, context.worker);
         }
         if self.fault.is_some() {
             *input = &mut [];
@@ -324,10 +330,10 @@ impl<E: Endpoint> Tunnel for WebSocketTunnel<E> {
         self.is_expired = true;
     }
 
-    fn note_peer_is_reading(&mut self, service: &Service) {
+    fn note_peer_is_reading(&mut self, worker: &WorkerState) {
         match self.phase {
-            Phase::Pinged => self.deadline = service.ping_deadline,
-            Phase::Closing => self.deadline = service.now + service.limits.linger_timeout,
+            Phase::Pinged => self.deadline = worker.ping_deadline,
+            Phase::Closing => self.deadline = worker.now + worker.limits.linger_timeout,
             Phase::Opening | Phase::Open | Phase::Answering | Phase::Over => {}
         }
     }

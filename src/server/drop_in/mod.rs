@@ -4,20 +4,14 @@ mod app;
 mod listener;
 mod run;
 
-use std::pin::Pin;
 use std::{fmt, io};
 
 pub use app::App;
 pub use listener::Listener;
+use run::{BoxFuture, BuildRouter};
 
 use super::builder::Server;
 use super::supervise::worker_main::Worker;
-use crate::router::Router;
-
-type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
-
-/// Builds a worker's router, on that worker's runtime.
-type BuildRouter = Box<dyn Fn(&Worker) -> Router + Send + Sync>;
 
 /// Serves an axum app on `listener`, in the place of `axum::serve`.
 ///

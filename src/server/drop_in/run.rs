@@ -1,6 +1,6 @@
 //! A server's life inside the program's own runtime.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 use socket2::Socket;
 use tokio::sync::oneshot;
 
-use super::{BoxFuture, BuildRouter};
+use crate::router::Router;
 use crate::server::builder::{Server, with_variables};
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::handle::{ServerHandle, either};
@@ -16,6 +16,12 @@ use crate::server::start::Embedding;
 use crate::server::supervise::shutdown_handle::ShutdownHandle;
 use crate::server::supervise::threads::WorkerThreads;
 use crate::server::supervise::worker_main::RouterFactory;
+use crate::server::supervise::worker_main::Worker;
+
+pub(super) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// Builds a worker's router, on that worker's runtime.
+pub(super) type BuildRouter = Box<dyn Fn(&Worker) -> Router + Send + Sync>;
 
 /// Serves until `signal` has resolved and the drain is over, or something else has ended the server.
 pub(super) async fn run(

@@ -20,7 +20,7 @@ use crate::router::Router;
 use crate::runtime::Runtime;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::label::Role;
-use crate::service::Service;
+use crate::state::WorkerState;
 use crate::sys::{self, Time};
 use crate::worker::{Control, EventLoop, Intake, Resources};
 
@@ -209,16 +209,16 @@ impl WorkerSpec {
         )))
     }
 
-    fn build_service(&mut self) -> Service {
+    fn build_service(&mut self) -> WorkerState {
         let counters = Arc::clone(&self.supervision.metrics.counters);
-        let mut service = Service::new(self.config.limits.clone(), counters, Time::now());
-        service.cancel_on_close = self.config.cancel_on_close;
-        service.observer = self.supervision.metrics.observer();
-        service.http2 = cfg!(feature = "http2") && self.config.http2;
+        let mut worker = WorkerState::new(self.config.limits.clone(), counters, Time::now());
+        worker.cancel_on_close = self.config.cancel_on_close;
+        worker.observer = self.supervision.metrics.observer();
+        worker.http2 = cfg!(feature = "http2") && self.config.http2;
         for address in &mut self.intake.addresses {
-            address.layers.offer(service.http2);
+            address.layers.offer(worker.http2);
         }
-        service
+        worker
     }
 
     /// Returns `None` if the worker is to use epoll.

@@ -65,6 +65,6 @@ fn conclude(
         return response;
     }
     let mut response = response.map(|_| Body::empty());
-    attach_tunnel(&mut response, Box::new(move |service| Box::new(relay.open(service))));
+    attach_tunnel(&mut response, Box::new(move |worker| Box::new(relay.open(worker))));
     response
 }

@@ -5,7 +5,8 @@ use std::task::{Poll, Waker};
 
 use super::socket::{CAPACITY, Input, Link, Queues, wake};
 use crate::buffer::{BodyChunk, Reservation};
-use crate::service::{ConnContext, Service, Tunnel};
+use crate::handler::{Tunnel, TunnelContext};
+use crate::state::WorkerState;
 use crate::sys::Time;
 
 /// An empty inbox takes this much even if the worker's memory is full, so that the tunnel moves.
@@ -25,11 +26,11 @@ impl Relay {
         queues.is_closed && queues.outbox.is_empty()
     }
 
-    pub(super) fn open(self, service: &Service) -> impl Tunnel + use<> {
+    pub(super) fn open(self, worker: &WorkerState) -> impl Tunnel + use<> {
         OpenRelay {
             relay: self,
-            inbox: Reservation::for_input(0, &service.memory),
-            outbox: Reservation::for_output(0, &service.memory),
+            inbox: Reservation::for_input(0, &worker.memory),
+            outbox: Reservation::for_output(0, &worker.memory),
             leave_at: Time::NEVER,
             has_to_leave: false,
         }
@@ -66,17 +67,17 @@ impl Tunnel for OpenRelay {
         input: &mut &mut [u8],
         ended: bool,
         waker: &Waker,
-        context: &mut ConnContext<'_>,
+        context: &mut TunnelContext<'_>,
     ) -> Poll<()> {
-        let service = &*context.service;
-        if service.draining {
-            self.leave_at = self.leave_at.min(service.now + service.limits.drain_grace);
+        let worker = &*context.worker;
+        if worker.draining {
+            self.leave_at = self.leave_at.min(worker.now + worker.limits.drain_grace);
         }
         let queues = &mut *self.relay.0.lock();
-        take_input(queues, input, ended, service);
+        take_input(queues, input, ended, worker);
         if !queues.outbox.is_empty() && (self.has_to_leave || !context.is_full()) {
             let bytes = BodyChunk::Memory(std::mem::take(&mut queues.outbox).into());
-            context.out.push_chunk(bytes, &context.service.memory);
+            context.out.push_chunk(bytes, &context.worker.memory);
             wake(&mut queues.writer);
         }
         self.inbox.set(queues.inbox.capacity());
@@ -98,7 +99,7 @@ impl Tunnel for OpenRelay {
         self.has_to_leave = self.leave_at <= now;
     }
 
-    fn note_peer_is_reading(&mut self, _: &Service) {}
+    fn note_peer_is_reading(&mut self, _: &WorkerState) {}
 
     fn held_bytes(&self) -> usize {
         self.inbox.bytes() + self.outbox.bytes()
@@ -106,9 +107,9 @@ impl Tunnel for OpenRelay {
 }
 
 /// Moves as much as fits from the front of `input` to the inbox.
-fn take_input(queues: &mut Queues, input: &mut &mut [u8], ended: bool, service: &Service) {
+fn take_input(queues: &mut Queues, input: &mut &mut [u8], ended: bool, worker: &WorkerState) {
     let least = if queues.inbox.is_empty() { LEAST_INPUT } else { 0 };
-    let room = (CAPACITY - queues.inbox.len()).min(service.memory.available()).max(least);
+    let room = (CAPACITY - queues.inbox.len()).min(worker.memory.available()).max(least);
     let len = input.len().min(room);
     queues.inbox.extend_from_slice(&input[..len]);
     *input = &mut std::mem::take(input)[len..];

@@ -1,0 +1,7 @@
+//! What all the connections of one worker can read: its limits, its time and its accounts.
+
+mod wake;
+mod worker_state;
+
+pub(crate) use wake::{WakeQueue, Wakeup};
+pub(crate) use worker_state::WorkerState;

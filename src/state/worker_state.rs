@@ -1,0 +1,70 @@
+//! A worker's limits, time and accounts.
+
+use std::sync::Arc;
+
+use super::wake::WakeQueue;
+use crate::buffer::MemoryAccount;
+use crate::config::Limits;
+use crate::metrics::{Counters, Observer};
+use crate::sys::Time;
+use crate::sys::scan::Vectors;
+
+/// Only the worker's loop changes it, between the calls to its connections.
+pub(crate) struct WorkerState {
+    pub(crate) limits: Limits,
+    pub(crate) vectors: Vectors,
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) memory: Arc<MemoryAccount>,
+    pub(crate) wakes: Arc<WakeQueue>,
+    pub(crate) observer: Option<Observer>,
+    /// The start of the loop's turn.
+    pub(crate) now: Time,
+    /// When a connection that falls idle now is closed.
+    pub(crate) idle_deadline: Time,
+    /// When a WebSocket that falls silent now is pinged, or one that is pinged now is dropped.
+    pub(crate) ping_deadline: Time,
+    pub(crate) draining: bool,
+    /// When a drain ends the responses that have no end of their own, such as event streams.
+    pub(crate) endless_deadline: Time,
+    /// A connection may speak HTTP/2.
+    pub(crate) http2: bool,
+    /// Whether to drop a handler when its client closes, if the program or a variable has said.
+    pub(crate) cancel_on_close: Option<bool>,
+}
+
+impl WorkerState {
+    pub(crate) fn new(limits: Limits, counters: Arc<Counters>, now: Time) -> Self {
+        let memory = limits.memory_account();
+        counters.memory.get_or_init(|| Arc::clone(&memory));
+        Self {
+            vectors: Vectors::widest(),
+            counters,
+            memory,
+            wakes: Arc::default(),
+            observer: None,
+            now,
+            idle_deadline: now + limits.idle_timeout,
+            ping_deadline: now + limits.idle_timeout / 2,
+            draining: false,
+            endless_deadline: Time::NEVER,
+            http2: false,
+            cancel_on_close: None,
+            limits,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn set_time(&mut self, now: Time) {
+        let Limits { idle_timeout, drain_grace, .. } = self.limits;
+        self.now = now;
+        self.idle_deadline =
+            now + if self.draining { drain_grace.min(idle_timeout) } else { idle_timeout };
+        self.ping_deadline = now + idle_timeout / 2;
+    }
+
+    pub(crate) fn begin_drain(&mut self, now: Time) {
+        self.draining = true;
+        self.endless_deadline = now + self.limits.shutdown_timeout;
+        self.set_time(now);
+    }
+}
