@@ -6,6 +6,10 @@ pub mod any_client;
 mod client;
 #[cfg(feature = "http2")]
 pub mod http2;
+#[cfg(feature = "tls")]
+pub mod keys;
+#[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
+pub mod peers;
 mod process;
 pub mod websocket;
 
@@ -104,4 +108,16 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(Instant::now() < give_up, "still waiting for this: {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// A request's head. `line` is the method and the target.
+pub fn head(line: &str, fields: &[&str]) -> String {
+    let fields: String = fields.iter().flat_map(|field| [field, "\r\n"]).collect();
+    format!("{line} HTTP/1.1\r\nHost: test\r\n{fields}\r\n")
+}
+
+/// A whole request, with its length.
+pub fn request(line: &str, fields: &[&str], body: impl AsRef<[u8]>) -> Vec<u8> {
+    let length = format!("Content-Length: {}", body.as_ref().len());
+    [head(line, &[fields, &[&length]].concat()).as_bytes(), body.as_ref()].concat()
 }

@@ -10,7 +10,7 @@
 # Emulation says nothing about speed, and on x86-64 it does not reorder memory as a real Arm CPU may.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-(($#)) || set -- --features http2,websocket --test backends --test http1 --test protocols
+(($#)) || set -- --features http2,websocket --test backends --test protocols
 
 target=aarch64-unknown-linux-gnu
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc

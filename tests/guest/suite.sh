@@ -3,10 +3,10 @@
 #
 #     tests/guest/suite.sh [CARGO-TEST-ARGUMENT...]
 #
-# The default is `--test backends --test http1 --test operations`. It needs jq as well.
+# The default is `--test backends --test protocols --test operations`. It needs jq as well.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-(($#)) || set -- --test backends --test http1 --test operations
+(($#)) || set -- --test backends --test protocols --test operations
 built=$(cargo test --no-run --message-format=json-render-diagnostics "$@" |
     jq -r 'select(.profile.test and .executable).executable')
 mapfile -t tests < <(xargs -d '\n' realpath --relative-to=. <<<"$built")

@@ -11,8 +11,8 @@ use rustls::client::{Resumption, Tls12Resumption};
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, HandshakeKind, SupportedProtocolVersion, version};
 
+use crate::common::keys::{self, certificate, path, usual};
 use crate::common::{self, Client, Process, eventually, example};
-use crate::keys::{self, certificate, path, usual};
 
 const VERSIONS: [&SupportedProtocolVersion; 2] = [&version::TLS12, &version::TLS13];
 

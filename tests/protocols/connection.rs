@@ -11,8 +11,8 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ServerConfig, version};
 use serde_json::{Value, json};
 
+use crate::common::keys;
 use crate::common::{self, Client, on_both_backends};
-use crate::keys;
 
 const ROUTES: [&str; 3] = ["/inline", "/async", "/awaited/inline"];
 

@@ -1,4 +1,5 @@
-//! TLS, HTTP/2 and WebSocket, against the clients of rustls, h2 and tungstenite.
+//! What goes over the wire: HTTP/1.1, HTTP/2, TLS and WebSocket, against raw clients and those of
+//! rustls, h2 and tungstenite.
 
 #[cfg(feature = "tls")]
 mod certificates;
@@ -6,20 +7,9 @@ mod certificates;
 mod common;
 #[cfg(all(feature = "tls", feature = "tokio"))]
 mod connection;
-#[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
-mod departures;
-#[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
-mod drains;
+mod http1;
 #[cfg(all(feature = "http2", feature = "tokio"))]
 mod http2;
-#[cfg(feature = "tls")]
-mod keys;
-#[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
-mod pauses;
-#[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
-mod peers;
-#[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
-mod slow_clients;
 #[cfg(feature = "tls")]
 mod tls;
 #[cfg(feature = "websocket")]

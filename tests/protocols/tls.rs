@@ -12,8 +12,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{CipherSuiteCommon, HandshakeKind, ServerConfig, SupportedCipherSuite, version};
 
+use crate::common::keys::{self, connect, usual};
 use crate::common::{self, Client, Process, eventually, example, on_both_backends};
-use crate::keys::{self, connect, usual};
 
 fn start_with(server: Server, tls: Tls) -> Result<ServerHandle, ServerError> {
     server.listen_tls("127.0.0.1:0", tls).start(|worker| {

@@ -9,14 +9,12 @@ mod bodies;
 mod compression;
 mod drop_in;
 mod edges;
-mod examples;
 mod files;
 mod groups;
 mod handlers;
 #[cfg(feature = "tower")]
 mod layers;
 mod middleware;
-mod misuse;
 mod mounting;
 mod panics;
 mod runtimes;

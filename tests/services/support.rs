@@ -8,6 +8,7 @@ use corelane::http::{Request, Response};
 use corelane::{Backend, Body, Error, RequestBody, Router, ServerHandle};
 
 use crate::common::{self, Client};
+pub use crate::common::{head, request};
 
 pub type Answer = Result<Response<Body>, Error>;
 
@@ -19,18 +20,6 @@ pub fn serve(
     let server = common::start(common::server(backend), router);
     let client = Client::connect(server.local_addr());
     (server, client)
-}
-
-/// A request's head. `line` is the method and the target.
-pub fn head(line: &str, fields: &[&str]) -> String {
-    let fields: String = fields.iter().flat_map(|field| [field, "\r\n"]).collect();
-    format!("{line} HTTP/1.1\r\nHost: test\r\n{fields}\r\n")
-}
-
-/// A whole request, with its length.
-pub fn request(line: &str, fields: &[&str], body: impl AsRef<[u8]>) -> Vec<u8> {
-    let length = format!("Content-Length: {}", body.as_ref().len());
-    [head(line, &[fields, &[&length]].concat()).as_bytes(), body.as_ref()].concat()
 }
 
 /// `body` in chunks of `size` bytes, with the last chunk.

@@ -1,8 +1,8 @@
 use std::io::Write;
 use std::time::Duration;
 
+use super::{GET, POST, Site};
 use crate::common::on_both_backends;
-use crate::{GET, POST, Site};
 
 const CHUNKED: &str = "POST /echo HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
 

@@ -1,8 +1,8 @@
 use std::io::Read;
 use std::time::Duration;
 
+use super::{GET, POST, Site};
 use crate::common::{self, eventually, on_both_backends};
-use crate::{GET, POST, Site};
 
 /// `request` makes one whose measure is its argument.
 #[track_caller]

@@ -1,15 +1,14 @@
 //! HTTP/1.1 as real clients speak it, on real sockets and on both backends.
 
-#[path = "../common/mod.rs"]
-mod common;
 mod limits;
 mod ordinary;
 mod refused;
 mod replies;
 mod timeouts;
 
-use common::Client;
 use corelane::{Backend, Error, Limits, Router, ServerHandle, StatusCode};
+
+use crate::common::{self, Client};
 
 fn router() -> Router {
     let roomy = Router::new().post("/roomy", |req, reply| reply.display(req.body().len()));

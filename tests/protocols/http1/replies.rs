@@ -1,7 +1,7 @@
 use std::time::{Duration, SystemTime};
 
+use super::{GET, Site};
 use crate::common::{eventually, on_both_backends};
-use crate::{GET, Site};
 
 on_both_backends!(
     fn a_reply_names_the_server_and_the_present_date(backend: Backend) {

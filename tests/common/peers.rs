@@ -14,9 +14,9 @@ use socket2::{Domain, SockFilter, Socket, Type};
 use tempfile::TempDir;
 
 use crate::common::http2::{self, ACK, SETTINGS, Transcript};
+use crate::common::keys;
 use crate::common::websocket::{self, FINAL, NO_MASK, PONG};
 use crate::common::{self, Client, PATIENCE};
-use crate::keys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {

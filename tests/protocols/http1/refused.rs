@@ -1,5 +1,5 @@
+use super::{GET, POST, Site};
 use crate::common::on_both_backends;
-use crate::{GET, POST, Site};
 
 /// One line of text that repeats nothing, then the close. What lies behind is never answered.
 #[track_caller]

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use corelane::Limits;
 use corelane::internal::Session;
 
+use super::{GET, POST, Site, router};
 use crate::common::{self, eventually, on_both_backends};
-use crate::{GET, POST, Site, router};
 
 const SHORT: Duration = Duration::from_millis(300);
 const TICK: Duration = Duration::from_nanos(1);

@@ -1,12 +1,12 @@
-//! The examples, each in a process of its own.
+//! The examples that have async handlers.
 
 use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
 
 use corelane::Backend;
 
+use crate::common::head;
 use crate::common::{Process, example, on_both_backends};
-use crate::support::head;
 
 const MOST_MEMORY: usize = 64_000_000;
 
@@ -94,7 +94,7 @@ on_both_backends!(
         assert_eq!(client.get("/json").text(), r#"{"message":"Hello, World!"}"#);
         assert_eq!(client.get("/plaintext").text(), "Hello, World!");
         assert_eq!(client.get("/notes/1").status, 404);
-        let put = crate::support::request("PUT /notes/1", &[], "milk");
+        let put = crate::common::request("PUT /notes/1", &[], "milk");
         assert_eq!(client.send(put).response().status, 204);
         let note = client.get("/notes/1");
         assert_eq!((note.text(), note.header("access-control-allow-origin")), ("milk", Some("*")));

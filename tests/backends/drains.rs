@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use corelane::Limits;
 
+use crate::common::peers::{EVERY_PROTOCOL, Peer, Protocol, Site, side_by_side};
 use crate::common::{Client, eventually, on_both_backends};
-use crate::peers::{EVERY_PROTOCOL, Peer, Protocol, Site, side_by_side};
 
 const MOMENT: Duration = Duration::from_millis(50);
 const HOUR: Duration = Duration::from_secs(3600);

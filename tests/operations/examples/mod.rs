@@ -1,3 +1,8 @@
+//! The examples, each in a process of its own.
+
+#[cfg(feature = "tokio")]
+mod on_tokio;
+
 use crate::common::{Process, example, on_both_backends};
 
 on_both_backends!(

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use corelane::{Backend, Limits};
 
+use crate::common::keys;
+use crate::common::peers::{EVERY_PROTOCOL, Site};
 use crate::common::{self, Client, eventually, on_both_backends};
-use crate::keys;
-use crate::peers::{EVERY_PROTOCOL, Site};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// Long enough for a late worker to give its peers the longest grace.

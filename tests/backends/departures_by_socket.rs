@@ -2,8 +2,8 @@
 
 use corelane::Backend;
 
+use crate::common::peers::{Protocol, Site};
 use crate::common::{self, eventually, on_both_backends};
-use crate::peers::{Protocol, Site};
 
 on_both_backends!(
     fn cancel_on_close_ends_the_connection(backend: Backend) {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use corelane::{Backend, Limits};
 
+use crate::common::peers::{EVERY_PROTOCOL, Peer, Protocol, Site, side_by_side};
 use crate::common::{PATIENCE, eventually, on_both_backends};
-use crate::peers::{EVERY_PROTOCOL, Peer, Protocol, Site, side_by_side};
 
 /// The server's kernel takes this at once, and the client's does not.
 const QUEUED: usize = 160_000;
