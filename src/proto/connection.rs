@@ -272,7 +272,7 @@ impl Connection {
                 None => http1.ending().map(Protocol::Over),
             },
             Protocol::Undecided { deadline, has_begun, may_be_http2 } => {
-                let worker = &*context.worker;
+                let worker = context.worker;
                 if !*has_begun {
                     // RFC 9112, 2.2: empty lines before a request are ignored.
                     let blank = leading_empty_lines(input);

@@ -134,7 +134,7 @@ fn pass(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    let WorkerState { memory, counters, .. } = &*context.worker;
+    let WorkerState { memory, counters, .. } = context.worker;
     let lacks_memory = match payload {
         Payload::Whole(..) if !has_memory_for(request, responder, context.worker) => {
             counters.count_refusal(&Refusal::NO_MEMORY);

@@ -678,6 +678,7 @@ impl<B: IoBackend> EventLoop<B> {
         self.control.waker()
     }
 
+    #[cfg(test)]
     pub(crate) fn state(&self) -> &crate::state::WorkerState {
         &self.resources.worker
     }

@@ -1,6 +1,8 @@
-//! The router and what a handler reads of its request, without a socket.
+//! The router and what a handler reads of its request.
 
 mod api;
+#[path = "../common/mod.rs"]
+mod common;
 mod misuse;
 mod requests;
 mod router;

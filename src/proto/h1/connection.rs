@@ -118,7 +118,7 @@ impl Http1 {
                 if input.is_empty() && !ended {
                     return input;
                 }
-                let WorkerState { limits, vectors, .. } = &*context.worker;
+                let WorkerState { limits, vectors, .. } = context.worker;
                 if !context.is_full() && fast::parse(input, limits, *vectors, &mut head).is_some() {
                     self.begin(&head, &mut input, context);
                     continue;
@@ -163,7 +163,7 @@ impl Http1 {
     }
 
     fn read_head(&mut self, input: &mut &[u8], ended: bool, context: &mut ConnContext<'_>) -> bool {
-        let worker = &*context.worker;
+        let worker = context.worker;
         // RFC 9112, 2.2: empty lines before a request are ignored. They do not restart any timer.
         let before = input.len();
         while let [b'\r', b'\n', rest @ ..] | [b'\n', rest @ ..] = *input {

@@ -622,7 +622,7 @@ impl Http2 {
         cancelled: &[u32],
         context: &mut ConnContext<'_>,
     ) -> bool {
-        let worker = &*context.worker;
+        let worker = context.worker;
         let is_after_goaway = self.goaway.is_final();
         if !is_after_goaway && self.streams.open_count() >= worker.limits.http2_max_streams {
             // RFC 9113, 5.1.2: the client has to keep to the limit, so no request is to blame.

@@ -342,7 +342,7 @@ impl Stream {
         sender: &mut Sender,
         context: &mut ConnContext<'_>,
     ) {
-        let worker = &*context.worker;
+        let worker = context.worker;
         if self.write_deadline(last_data, &worker.limits) <= worker.now {
             if self.send.flow_window(sender) > 0 {
                 // The stream waits only for room in the output, which the connection's own timeout covers.

@@ -124,7 +124,7 @@ impl Streams {
         sender: &Sender,
         context: &ConnContext<'_>,
     ) {
-        let worker = &*context.worker;
+        let worker = context.worker;
         let wakeup = self.wakeup.get_or_insert_with(|| Wakeup::new(&worker.wakes, context.token));
         let stream = Stream::new(send, recv, exchange, sender, wakeup.waker(), worker);
         self.closed += usize::from(stream.is_closed());

@@ -179,7 +179,7 @@ impl<E: Endpoint> WebSocketTunnel<E> {
     fn await_answers(&mut self, waker: &Waker, context: &mut TunnelContext<'_>) {
         let mut held = self.held_close.take().expect("a close is held in this phase");
         let flushed = self.endpoint.flush(waker, context);
-        let WorkerState { now, limits, draining, .. } = &*context.worker;
+        let WorkerState { now, limits, draining, .. } = context.worker;
         if *draining {
             self.drain_deadline = self.drain_deadline.min(*now + limits.drain_grace);
         }
@@ -227,7 +227,7 @@ impl<E: Endpoint> WebSocketTunnel<E> {
     /// Acts on a fault, the end of the input, a drain and the deadlines.
     #[inline(never)]
     fn close_or_ping_if_due(&mut self, stop: Stop, ended: bool, context: &mut TunnelContext<'_>) {
-        let worker = &*context.worker;
+        let worker = context.worker;
         let (now, is_expired) = (worker.now, self.is_expired);
         let has_passed = |deadline: Time| is_expired && deadline <= now;
         let is_held_up = stop != Stop::OutOfInput;

@@ -69,7 +69,7 @@ impl Tunnel for OpenRelay {
         waker: &Waker,
         context: &mut TunnelContext<'_>,
     ) -> Poll<()> {
-        let worker = &*context.worker;
+        let worker = context.worker;
         if worker.draining {
             self.leave_at = self.leave_at.min(worker.now + worker.limits.drain_grace);
         }
