@@ -35,6 +35,25 @@ on_both_backends!(
         }
     }
 
+    #[cfg(feature = "tokio")]
+    fn an_event_stream_is_cut_at_the_shutdown_timeout_and_a_slow_call_is_not(backend: Backend) {
+        let mut service = Service::new();
+        service.link(common::example("async_service").get_program().into());
+        let mut command = service.command();
+        command.env("CORELANE_BACKEND", backend.to_string());
+        service.start(command.env("CORELANE_SHUTDOWN_TIMEOUT", "200ms"));
+        let mut upload = Client::connect(service.address());
+        let expects = ["Expect: 100-continue", "Content-Length: 2"];
+        assert_eq!(upload.send(common::head("POST /count", &expects)).head().status, 100);
+        let mut events = Client::connect(service.address());
+        events.send(common::head("GET /events", &[])).head();
+
+        service.upgrade();
+        let end = std::iter::repeat_with(|| events.chunk()).take(100).find(Result::is_err);
+        assert!(end.is_some(), "the stream goes on, or has ended as if it were whole");
+        assert_eq!(upload.send("hi").response().text(), "2");
+    }
+
     fn the_handover_timeout_closes_what_is_left(backend: Backend) {
         let limits = [("CORELANE_HANDOVER_TIMEOUT", "300ms"), ("CORELANE_SHUTDOWN_TIMEOUT", "1h")];
         let mut service = start(backend, &limits);
