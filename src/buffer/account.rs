@@ -1,72 +1,83 @@
-//! The one account of the memory that a worker holds because of its peers.
+//! One worker's account of the memory that it holds because of its peers.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
 
+use super::bound::{Member, MemoryBound, lock};
 use super::ranges::RangeUnion;
 
 /// A request may always hold this much, so that large ones cannot lock out small ones.
 const ALWAYS_GRANTED: usize = 8 * 1024;
 
-/// The counts are atomic only because a request body may move to another thread.
+/// An account draws on the bound a step at a time, so most reservations touch nothing shared. The
+/// limits and totals that it tells are those of the whole server.
 #[derive(Debug)]
 pub(crate) struct MemoryAccount {
-    input_limit: usize,
-    limit: usize,
-    input: AtomicUsize,
-    /// Input and output together.
-    total: AtomicUsize,
-    /// The highest total since [`reset_peak`](Self::reset_peak).
+    bound: Arc<MemoryBound>,
+    member: Arc<Member>,
+    step: usize,
+    margin: usize,
+    /// The most that this worker has held since [`reset_peak`](Self::reset_peak).
     peak: AtomicUsize,
-    /// The greatest of [`Replies::oversized`], or zero.
-    largest_reply: AtomicUsize,
-    replies: Mutex<Replies>,
-}
-
-#[derive(Debug, Default)]
-struct Replies {
-    /// The addresses of bodies that have other owners too.
-    shared: RangeUnion,
-    /// How many replies there are of each size above the account's [margin](MemoryAccount::margin).
-    oversized: BTreeMap<usize, usize>,
+    /// The addresses of bodies that have other owners too. The bound has those above a step.
+    shared: Mutex<RangeUnion>,
 }
 
 impl MemoryAccount {
-    /// `limit` is for input and output together.
-    pub(crate) fn new(input_limit: usize, limit: usize) -> Arc<Self> {
+    pub(crate) fn new(bound: &Arc<MemoryBound>) -> Arc<Self> {
         Arc::new(Self {
-            input_limit: input_limit.min(limit),
-            limit,
-            input: AtomicUsize::new(0),
-            total: AtomicUsize::new(0),
+            bound: Arc::clone(bound),
+            member: bound.join(),
+            step: bound.step(),
+            margin: bound.margin(),
             peak: AtomicUsize::new(0),
-            largest_reply: AtomicUsize::new(0),
-            replies: Mutex::default(),
+            shared: Mutex::default(),
         })
     }
 
+    /// An account that belongs to no server, and has no limit.
+    pub(crate) fn unbounded() -> Arc<Self> {
+        Self::new(&MemoryBound::new(usize::MAX, usize::MAX, 1))
+    }
+
+    pub(crate) fn bound(&self) -> &Arc<MemoryBound> {
+        &self.bound
+    }
+
+    /// Sets who is woken when memory becomes short.
+    pub(crate) fn set_waker(&self, waker: Waker) {
+        let _ = self.member.waker.set(waker);
+    }
+
     pub(crate) fn limit(&self) -> usize {
-        self.limit
+        self.bound.limit()
     }
 
     #[cfg(feature = "http2")]
     pub(crate) fn input_limit(&self) -> usize {
-        self.input_limit
+        self.bound.input_limit()
     }
 
     pub(crate) fn input(&self) -> usize {
-        self.input.load(Relaxed)
+        self.bound.drawn_input().saturating_sub(self.member.input.credit())
     }
 
     pub(crate) fn total(&self) -> usize {
-        self.total.load(Relaxed)
+        self.bound.drawn().saturating_sub(self.member.total.credit())
+    }
+
+    /// How much may be taken for what only makes things faster, such as reading ahead. That gets
+    /// the first half of the bound, not counting what the caches would give up.
+    pub(crate) fn spare(&self) -> usize {
+        (self.limit() / 2).saturating_sub(self.total().saturating_sub(self.bound.kept()))
     }
 
     /// How much more input fits.
     pub(crate) fn available(&self) -> usize {
-        self.input_limit.saturating_sub(self.input())
+        self.bound.input_limit().saturating_sub(self.input())
     }
 
     /// Whether a request that holds `held` bytes of input may take `more`.
@@ -78,8 +89,17 @@ impl MemoryAccount {
     /// get one of any size.
     #[inline]
     pub(crate) fn excess(&self) -> usize {
-        let total = self.total.load(Relaxed);
-        total.saturating_sub(self.limit).saturating_sub(self.largest_reply.load(Relaxed))
+        if self.member.is_alerted.load(Relaxed) { self.look_at_excess() } else { 0 }
+    }
+
+    #[cold]
+    fn look_at_excess(&self) -> usize {
+        if self.bound.drawn() <= self.limit() {
+            self.member.is_alerted.store(false, SeqCst);
+            // Another worker may have passed the limit meanwhile, and found the flag still set.
+            self.member.is_alerted.fetch_or(self.bound.drawn() > self.limit(), SeqCst);
+        }
+        self.total().saturating_sub(self.limit()).saturating_sub(self.bound.largest_reply())
     }
 
     #[inline]
@@ -90,76 +110,135 @@ impl MemoryAccount {
     /// Whether a connection that holds `bytes` may hold the largest reply, which
     /// [`excess`](Self::excess) leaves out.
     pub(crate) fn covers_largest_reply(&self, bytes: usize) -> bool {
-        (1..=bytes).contains(&self.largest_reply.load(Relaxed))
+        (1..=bytes).contains(&self.bound.largest_reply())
     }
 
-    /// The excess that a worker tolerates for a moment, before it sheds connections.
     pub(crate) fn margin(&self) -> usize {
-        self.limit / 8
+        self.margin
     }
 
     pub(crate) fn peak(&self) -> usize {
         self.peak.load(Relaxed)
     }
 
-    /// How far the total has fallen from its peak.
+    /// How far what this worker holds has fallen from its peak.
     #[inline]
     pub(crate) fn fall(&self) -> usize {
-        self.peak.load(Relaxed).saturating_sub(self.total.load(Relaxed))
+        self.peak.load(Relaxed).saturating_sub(self.member.total.held())
     }
 
     pub(crate) fn reset_peak(&self) {
-        self.peak.store(self.total.load(Relaxed), Relaxed);
+        self.peak.store(self.member.total.held(), Relaxed);
     }
 
     pub(super) fn resize_input(&self, old: usize, new: usize) {
-        self.input.fetch_add(new.wrapping_sub(old), Relaxed);
+        if let Some((old, new)) = self.member.input.resize(old, new, self.step) {
+            self.bound.draw_input(old, new);
+        }
         self.resize_total(old, new);
     }
 
     pub(super) fn resize_output(&self, old: usize, new: usize) {
-        self.resize_total(old, new);
         self.resize_reply(old, new);
+        self.resize_total(old, new);
     }
 
     pub(super) fn add_shared(&self, addresses: Range<usize>) {
         self.resize_reply(0, addresses.len());
-        self.resize_total(0, self.replies().shared.insert(addresses));
+        if addresses.len() > self.step {
+            self.bound.add_shared(addresses);
+        } else {
+            self.resize_total(0, lock(&self.shared).insert(addresses));
+        }
     }
 
     pub(super) fn remove_shared(&self, addresses: Range<usize>) {
+        if addresses.len() > self.step {
+            self.bound.remove_shared(addresses.clone());
+        } else {
+            self.resize_total(lock(&self.shared).remove(addresses.clone()), 0);
+        }
         self.resize_reply(addresses.len(), 0);
-        self.resize_total(self.replies().shared.remove(addresses), 0);
     }
 
     fn resize_total(&self, old: usize, new: usize) {
-        let change = new.wrapping_sub(old);
-        let before = self.total.fetch_add(change, Relaxed);
-        debug_assert!(before >= old, "more is given back than was reserved");
+        if let Some((old, new)) = self.member.total.resize(old, new, self.step) {
+            self.bound.draw(old, new);
+        }
         if new > old {
-            self.peak.fetch_max(before.wrapping_add(change), Relaxed);
+            self.peak.fetch_max(self.member.total.held(), Relaxed);
         }
     }
 
     fn resize_reply(&self, old: usize, new: usize) {
-        if old.max(new) <= self.margin() {
-            return;
+        if old.max(new) > self.margin {
+            self.bound.resize_reply(old, new);
         }
-        let oversized = &mut self.replies().oversized;
-        if let Some(count) = oversized.get_mut(&old) {
-            *count -= 1;
-            if *count == 0 {
-                oversized.remove(&old);
-            }
-        }
-        if new > self.margin() {
-            *oversized.entry(new).or_default() += 1;
-        }
-        let largest = oversized.last_key_value().map_or(0, |(&size, _)| size);
-        self.largest_reply.store(largest, Relaxed);
+    }
+}
+
+impl Drop for MemoryAccount {
+    fn drop(&mut self) {
+        self.bound.leave(&self.member);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+
+    use super::super::{Allowance, BodyChunk, Reservation};
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    fn workers(count: usize) -> (Arc<MemoryBound>, Vec<Arc<MemoryAccount>>) {
+        let bound = MemoryBound::new(32 * MIB, 64 * MIB, count);
+        let accounts = (0..count).map(|_| MemoryAccount::new(&bound)).collect();
+        (bound, accounts)
     }
 
-    fn replies(&self) -> MutexGuard<'_, Replies> {
-        self.replies.lock().unwrap_or_else(PoisonError::into_inner)
+    #[test]
+    fn one_worker_may_use_what_the_others_do_not() {
+        let (bound, accounts) = workers(96);
+        accounts.iter().for_each(|account| drop(Reservation::for_input(MIB, account)));
+        assert!(accounts[0].admits(0, 30 * MIB));
+        let replies: Vec<_> = (0..60).map(|_| Reservation::for_output(MIB, &accounts[0])).collect();
+        assert_eq!((bound.held(), accounts[1].excess()), (60 * MIB, 0));
+
+        let more = Reservation::for_output(5 * MIB, &accounts[1]);
+        assert!(accounts.iter().all(|account| account.is_full()));
+        drop((replies, more));
+        assert!(!accounts.iter().any(|account| account.is_full()));
+        drop(accounts);
+        assert_eq!(bound.drawn(), 0);
+    }
+
+    #[test]
+    fn small_reservations_leave_the_bound_alone() {
+        let (bound, accounts) = workers(4);
+        drop(Reservation::for_input(1000, &accounts[0]));
+        let drawn = bound.drawn();
+        let _held = Reservation::for_input(100_000, &accounts[0]);
+        assert_eq!((bound.drawn(), bound.held()), (drawn, 100_000));
+    }
+
+    #[test]
+    fn a_body_that_all_workers_send_counts_once() {
+        let (bound, accounts) = workers(64);
+        let body = Bytes::from(vec![0; MIB]);
+        let reserve = |account| Reservation::for_chunk(&BodyChunk::Memory(body.clone()), account);
+        let _replies: Vec<_> = accounts.iter().map(reserve).collect();
+        assert_eq!(bound.held(), MIB);
+    }
+
+    #[test]
+    fn caches_get_a_quarter_and_only_while_there_is_room() {
+        let (bound, accounts) = workers(1);
+        let mut cache = Allowance::new(&bound);
+        assert!(cache.try_grow(16 * MIB) && !cache.try_grow(1));
+        cache.set(0);
+        let _held = Reservation::for_output(40 * MIB, &accounts[0]);
+        assert!(!cache.try_grow(9 * MIB) && cache.try_grow(7 * MIB));
     }
 }

@@ -1,7 +1,12 @@
-//! Bytes that a worker holds for its peers, and the one account of them.
+//! Bytes that a worker holds for its peers, and the one bound on them.
 
+#[allow(dead_code)]
 mod account;
+#[allow(dead_code)]
+mod allowance;
 mod backlog;
+#[allow(dead_code)]
+mod bound;
 mod chunk;
 mod output;
 mod pool;
@@ -9,7 +14,11 @@ mod ranges;
 mod reservation;
 
 pub(crate) use account::MemoryAccount;
+#[allow(unused_imports)]
+pub(crate) use allowance::Allowance;
 pub(crate) use backlog::Backlog;
+#[allow(unused_imports)]
+pub(crate) use bound::{MemoryBound, Shrink};
 pub(crate) use chunk::BodyChunk;
 #[cfg(feature = "files")]
 pub(crate) use chunk::FileChunk;

@@ -105,11 +105,12 @@ impl Drop for Reservation {
 mod tests {
     use bytes::Bytes;
 
+    use super::super::MemoryBound;
     use super::*;
 
     #[test]
     fn a_shared_body_counts_once_and_the_largest_reply_is_exempt() {
-        let account = MemoryAccount::new(1000, 1000);
+        let account = MemoryAccount::new(&MemoryBound::new(1000, 1000, 1));
         let body = Bytes::from(vec![0; 5000]);
         let reserve = |bytes| Reservation::for_chunk(&BodyChunk::Memory(bytes), &account);
         let shared = [reserve(body.clone()), reserve(body.clone()), reserve(body.slice(10..90))];
@@ -121,6 +122,6 @@ mod tests {
         drop(shared);
         assert_eq!((account.total(), account.excess()), (1200, 0));
         drop((own, input));
-        assert_eq!((account.input(), account.total(), account.fall()), (0, 0, 6200));
+        assert_eq!((account.input(), account.total()), (0, 0));
     }
 }

@@ -26,7 +26,7 @@ use super::kinds::{
     WorkerCount,
 };
 use super::setting::{Origin, Setting, Source};
-use crate::buffer::MemoryAccount;
+use crate::buffer::MemoryBound;
 use crate::message::ProxySource;
 use crate::metrics::LogFormat;
 
@@ -224,7 +224,7 @@ impl Limits {
         (!self.sources.max_body.is_default()).then_some(self.max_body as u64)
     }
 
-    pub(crate) fn memory_account(&self) -> Arc<MemoryAccount> {
-        MemoryAccount::new(self.max_buffered, self.max_memory.unwrap_or(usize::MAX))
+    pub(crate) fn memory_bound(&self, workers: usize) -> Arc<MemoryBound> {
+        MemoryBound::new(self.max_buffered, self.max_memory.unwrap_or(usize::MAX), workers)
     }
 }

@@ -122,7 +122,7 @@ impl RequestBody {
         }
         let (memory, pipe) = match call {
             Some(call) => (Arc::clone(&call.memory), call.pipe.clone()),
-            None => (MemoryAccount::new(isize::MAX as usize, isize::MAX as usize), None),
+            None => (MemoryAccount::unbounded(), None),
         };
         let length = body.size_hint().exact();
         Self::of_source(

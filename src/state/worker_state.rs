@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::wake::WakeQueue;
-use crate::buffer::MemoryAccount;
+use crate::buffer::{MemoryAccount, MemoryBound};
 use crate::config::Limits;
 use crate::metrics::{Counters, Observer};
 use crate::sys::Time;
@@ -33,8 +33,19 @@ pub(crate) struct WorkerState {
 }
 
 impl WorkerState {
+    /// The state of a worker that has a bound on memory to itself.
     pub(crate) fn new(limits: Limits, counters: Arc<Counters>, now: Time) -> Self {
-        let memory = limits.memory_account();
+        let bound = limits.memory_bound(1);
+        Self::within(&bound, limits, counters, now)
+    }
+
+    pub(crate) fn within(
+        bound: &Arc<MemoryBound>,
+        limits: Limits,
+        counters: Arc<Counters>,
+        now: Time,
+    ) -> Self {
+        let memory = MemoryAccount::new(bound);
         counters.memory.get_or_init(|| Arc::clone(&memory));
         Self {
             vectors: Vectors::widest(),

@@ -109,6 +109,7 @@ impl<B: IoBackend> EventLoop<B> {
         control: Arc<Control>,
     ) -> Self {
         resources.worker.wakes.set_worker(control.waker());
+        resources.worker.memory.set_waker(control.waker());
         crate::sys::keep_spare_memory();
         let mut event_loop = Self {
             backend,
@@ -633,6 +634,7 @@ impl<B: IoBackend> EventLoop<B> {
     #[cold]
     fn relieve_memory(&mut self) {
         let (memory, now) = (&self.resources.worker.memory, self.resources.worker.now);
+        memory.bound().shrink_caches(memory.excess());
         let (at, margin) = (now + SHEDDING_DELAY, memory.margin());
         let due = self.shedding.get_or_insert(Shedding { at, at_excess: margin });
         if now < due.at && memory.excess() <= due.at_excess {

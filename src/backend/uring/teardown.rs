@@ -67,7 +67,7 @@ fn check(on_runtime: bool, end: impl FnOnce(UringBackend)) {
 
     let body = Bytes::from(vec![0; 64 << 20]);
     let mut output = Output::default();
-    output.push_chunk(BodyChunk::Memory(body.clone()), &MemoryAccount::new(0, 0));
+    output.push_chunk(BodyChunk::Memory(body.clone()), &MemoryAccount::unbounded());
     assert!(backend.send(clients[0].1, output).is_none());
     await_event(&mut backend, |event| matches!(event, IoEvent::Stalled(_)).then_some(()));
     std::iter::from_fn(|| backend.next()).for_each(drop);
