@@ -11,7 +11,7 @@ use crate::message::{RequestHead, ResponseCoding, joined};
 
 const SEPARATOR: u8 = b'~';
 
-pub(super) fn with_coding(tag: &[u8], coding: ResponseCoding) -> Vec<u8> {
+pub(crate) fn with_coding(tag: &[u8], coding: ResponseCoding) -> Vec<u8> {
     let (text, quote) = split_quote(tag.trim_ascii());
     [text, &[SEPARATOR], coding.name().as_bytes(), quote].concat()
 }

@@ -17,9 +17,8 @@ mod stream;
 #[cfg(feature = "zstd")]
 mod zstd;
 
-pub(crate) use codings::CODINGS;
 pub(crate) use codings::{STEP, compress};
-pub(crate) use etag::OriginalTags;
+pub(crate) use etag::{OriginalTags, with_coding};
 pub(crate) use policy::{MIN_LEN, forbids_transform, is_compressible};
 pub(crate) use policy::{coding_for, mark_compressed, negotiate};
 pub(crate) use stream::CompressedBody;

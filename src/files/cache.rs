@@ -1,142 +1,136 @@
-//! One worker's files, each kept for a moment after it was read.
+//! The versions of the files that the process has served lately.
 //!
-//! An entry is never revalidated, only read again. That costs little more than a `stat`, since
-//! the kernel has the pages, and it also sees a change that leaves the size and the time alone.
+//! Whoever takes a version from here opens the file too, and compares the stamps. So a key can be
+//! a mere hash, and folders with different rules can share the table.
 
-use std::collections::VecDeque;
-use std::rc::Rc;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::hash::{BuildHasher, Hash};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use super::lock::lock;
+use super::stamp::Stamp;
+use super::version::Version;
+use super::{budget, timer};
+use crate::sys::Time;
 
-use super::open_file::OpenFile;
-use super::resource::Found;
+/// Each part of the table has a lock of its own.
+const SHARDS: usize = 64;
 
-/// How long an entry is used, from the start of its read. This leaves a margin within the second
-/// that is promised.
-pub(super) const LIFETIME: Duration = Duration::from_millis(900);
+/// The memory that an entry takes, with its share of a table that has just grown.
+const ENTRY_SIZE: usize = size_of::<Version>() + 80;
 
-/// A generous estimate of what an entry needs for each variant besides its bytes: header values and
-/// table slots.
-const OVERHEAD: usize = 512;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
-/// How many files are kept open, besides those that are being sent. Descriptors are scarce.
-const MAX_OPEN: usize = 64;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Key(u64);
 
-struct Entry {
-    name: Rc<[u8]>,
-    found: Arc<Found>,
-    expires: Instant,
-    cost: usize,
+impl Key {
+    pub(super) fn of(name: impl Hash) -> Self {
+        Self(CACHE.keys.hash_one(name))
+    }
 }
 
-pub(super) struct Cache {
-    /// Only files that exist get in, so peers choose no key, and the hash need not resist them.
-    by_name: foldhash::HashMap<Rc<[u8]>, Rc<Entry>>,
-    /// The entries, oldest first, including those that have been replaced in `by_name`.
-    by_age: VecDeque<Rc<Entry>>,
-    used: usize,
-    capacity: usize,
-    descriptors: Arc<Semaphore>,
+#[derive(Default)]
+struct Shard(foldhash::HashMap<Key, Arc<Version>>);
+
+struct Cache {
+    keys: foldhash::quality::RandomState,
+    shards: [Mutex<Shard>; SHARDS],
+    is_sweep_due: AtomicBool,
 }
 
-impl Cache {
-    pub(super) fn new(capacity: usize) -> Self {
-        let descriptors = Arc::new(Semaphore::new(if capacity > 0 { MAX_OPEN } else { 0 }));
-        Self {
-            by_name: foldhash::HashMap::default(),
-            by_age: VecDeque::new(),
-            used: 0,
-            capacity,
-            descriptors,
+static CACHE: LazyLock<Cache> = LazyLock::new(|| Cache {
+    keys: foldhash::quality::RandomState::default(),
+    shards: std::array::from_fn(|_| Mutex::default()),
+    is_sweep_due: AtomicBool::new(false),
+});
+
+fn shard(key: Key) -> MutexGuard<'static, Shard> {
+    lock(&CACHE.shards[key.0 as usize % SHARDS])
+}
+
+/// The version that was last seen under this key. The file may have changed since.
+pub(super) fn latest(key: Key) -> Option<Arc<Version>> {
+    shard(key).0.get(&key).cloned()
+}
+
+/// The version with this stamp, which replaces any other under the key.
+pub(super) fn version(key: Key, stamp: Stamp) -> Arc<Version> {
+    let capacity = budget::cache_limit() / ENTRY_SIZE / SHARDS;
+    let version = shard(key).version(key, stamp, capacity);
+    schedule_sweep();
+    version
+}
+
+fn schedule_sweep() {
+    if !CACHE.is_sweep_due.swap(true, SeqCst) {
+        timer::after(SWEEP_INTERVAL, sweep);
+    }
+}
+
+fn sweep() {
+    CACHE.is_sweep_due.store(false, SeqCst);
+    for shard in &CACHE.shards {
+        let mut shard = lock(shard);
+        shard.forget_until(Time::now(), Time::now());
+        shard.0.shrink_to_fit();
+        if !shard.0.is_empty() {
+            schedule_sweep();
+        }
+    }
+}
+
+impl Shard {
+    fn version(&mut self, key: Key, stamp: Stamp, capacity: usize) -> Arc<Version> {
+        match self.0.get(&key) {
+            Some(known) if known.stamp == stamp => return Arc::clone(known),
+            None if self.0.len() >= capacity.max(1) => self.make_room(),
+            _ => {}
+        }
+        let version = Version::new(stamp);
+        self.0.insert(key, Arc::clone(&version));
+        version
+    }
+
+    /// Forgets the quarter of the versions that would be forgotten first anyway.
+    fn make_room(&mut self) {
+        let unused = self.0.values().filter(|version| Arc::strong_count(version) == 1);
+        let mut times: Vec<Time> = unused.map(|version| version.kept_until()).collect();
+        if !times.is_empty() {
+            let quarter = times.len() / 4;
+            self.forget_until(*times.select_nth_unstable(quarter).1, Time::now());
         }
     }
 
-    pub(super) fn get(&self, name: &[u8], now: Instant) -> Option<&Arc<Found>> {
-        self.by_name.get(name).filter(|entry| now < entry.expires).map(|entry| &entry.found)
-    }
-
-    /// Keeps `file` open for as long as its entry is used, if there is room. A task holds it, so
-    /// that it is closed then even if no request comes.
-    pub(super) fn keep_open(&self, file: &Arc<OpenFile>) {
-        if let Ok(permit) = Arc::clone(&self.descriptors).try_acquire_owned() {
-            let held = (Arc::clone(file), permit);
-            tokio::spawn(async move {
-                tokio::time::sleep(LIFETIME).await;
-                drop(held);
-            });
-        }
-    }
-
-    /// Keeps what a read that began at `read_at` has found, if that is a file.
-    pub(super) fn offer(&mut self, name: &Rc<[u8]>, found: &Arc<Found>, read_at: Instant) {
-        let Some(cost) = cost(name, found).filter(|&cost| cost <= self.capacity) else { return };
-        while let Some(oldest) = self
-            .by_age
-            .pop_front_if(|oldest| oldest.expires <= read_at || cost > self.capacity - self.used)
-        {
-            self.used -= oldest.cost;
-            if self.by_name.get(&oldest.name).is_some_and(|entry| Rc::ptr_eq(entry, &oldest)) {
-                self.by_name.remove(&oldest.name);
-            }
-        }
-        let entry = Rc::new(Entry {
-            name: Rc::clone(name),
-            found: Arc::clone(found),
-            expires: read_at + LIFETIME,
-            cost,
+    /// Forgets the versions that are kept only until `time`, unless they are in use.
+    fn forget_until(&mut self, time: Time, now: Time) {
+        self.0.retain(|_, version| {
+            Arc::strong_count(version) > 1
+                || version.kept_until() > time && !version.has_idle_codings(now)
         });
-        self.used += cost;
-        debug_assert!(self.used <= self.capacity);
-        self.by_name.insert(Rc::clone(&entry.name), Rc::clone(&entry));
-        self.by_age.push_back(entry);
     }
-}
-
-/// The memory that an entry for `found` would take, or `None` if it is not to be cached.
-fn cost(name: &[u8], found: &Found) -> Option<usize> {
-    let Found::Resource(resource) = found else { return None };
-    let sizes = resource.variants().map(|it| it.bytes.as_ref().map_or(0, |bytes| bytes.len()));
-    Some(sizes.fold(name.len(), |sum, len| sum + len + OVERHEAD))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::folder::Folder;
-    use super::super::options::Options;
-    use super::super::resource::Loaded;
     use super::*;
 
-    fn file(len: usize) -> Arc<Found> {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("file"), vec![0; len]).unwrap();
-        Loaded::new(&Options::new(Folder::new(folder.path()).unwrap()), b"file", false)
-            .unwrap()
-            .found
-    }
-
     #[test]
-    fn oldest_entries_make_room() {
-        let (mut cache, now, small) = (Cache::new(10_000), Instant::now(), file(2500));
-        for name in 0..100 {
-            cache.offer(&[name].into(), &small, now);
-        }
-        cache.offer(&[100].into(), &file(10_000), now);
-        let kept: Vec<_> = (0..=100).filter(|&name| cache.get(&[name], now).is_some()).collect();
-        assert_eq!(kept, [97, 98, 99]);
-        assert_eq!((cache.by_name.len(), cache.by_age.len()), (3, 3));
-    }
+    fn crawl_flushes_no_version_that_is_used_or_was_asked_for_again() {
+        let mut shard = Shard::default();
+        let mut ask = |key| {
+            let version = shard.version(Key(key), Stamp::default(), 100);
+            version.note_request(Time::now());
+            version
+        };
+        let in_use = ask(0);
+        let repeated = [ask(1), ask(1)].map(|version| Arc::downgrade(&version));
+        let crawled: Vec<_> = (2..10_000).map(|key| Arc::downgrade(&ask(key))).collect();
+        assert!(Arc::ptr_eq(&in_use, &ask(0)) && repeated[0].upgrade().is_some());
+        assert!(crawled.iter().filter(|version| version.strong_count() > 0).count() <= 100);
 
-    #[test]
-    fn entry_expires_and_is_freed() {
-        let (mut cache, now, small) = (Cache::new(usize::MAX), Instant::now(), file(1));
-        cache.offer(&[0].into(), &small, now);
-        cache.offer(&[1].into(), &small, now);
-        cache.offer(&[1].into(), &small, now + LIFETIME / 2);
-        assert!(cache.get(&[0], now + LIFETIME).is_none());
-        cache.offer(&[2].into(), &small, now + LIFETIME);
-        assert!(cache.get(&[1], now + LIFETIME).is_some(), "its replacement stays");
-        assert_eq!(Arc::strong_count(&small), 3);
+        shard.forget_until(Time::now() + Duration::from_secs(61), Time::now());
+        assert_eq!(shard.0.len(), 1, "only the version in use outlasts an idle minute");
     }
 }

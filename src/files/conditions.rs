@@ -13,6 +13,7 @@ type HeaderText<'a> = Option<Cow<'a, [u8]>>;
 
 #[derive(Default)]
 pub(super) struct Conditions<'a> {
+    accept: HeaderText<'a>,
     accept_encoding: HeaderText<'a>,
     if_match: HeaderText<'a>,
     if_modified_since: HeaderText<'a>,
@@ -30,6 +31,7 @@ impl<'a> Conditions<'a> {
             let header = match name.len() {
                 // RFC 9110, 14.2: only GET has ranges.
                 5 if is_get && is("range") => &mut conditions.range,
+                6 if is("accept") => &mut conditions.accept,
                 8 if is("if-match") => &mut conditions.if_match,
                 8 if is("if-range") => &mut conditions.if_range,
                 13 if is("if-none-match") => &mut conditions.if_none_match,
@@ -47,21 +49,29 @@ impl<'a> Conditions<'a> {
         conditions
     }
 
-    /// The variant that the client's `Accept-Encoding` prefers, with its coding.
-    pub(super) fn choose<'r>(&self, resource: &'r Resource) -> (Option<&'static str>, &'r Variant) {
+    pub(super) fn accepts_coding(&self) -> bool {
+        self.accept_encoding.is_some()
+    }
+
+    /// Whether `Accept` names `text/html`, as it does when a browser opens a page. Scripts, images
+    /// and `fetch` accept it only through `*/*`.
+    pub(super) fn is_for_page(&self) -> bool {
+        let mut accepted = weighted(self.accept.as_deref().unwrap_or_default());
+        accepted.any(|(name, weight)| name.eq_ignore_ascii_case("text/html") && weight > 0)
+    }
+
+    /// The variant that the client's `Accept-Encoding` prefers.
+    pub(super) fn choose<'r>(&self, resource: &'r Resource) -> &'r Variant {
         let accepted = self.accept_encoding.as_deref().unwrap_or_default();
-        // A range is never cut from what the server has compressed itself.
-        let compressed = if self.range.is_some() { &[][..] } else { &resource.compressed };
-        let coded = resource.siblings.iter().chain(compressed);
-        let offers = coded.map(|(coding, variant)| (*coding, (Some(*coding), variant)));
-        preferred(accepted, offers).unwrap_or((None, &resource.plain))
+        let offers = resource.siblings.iter().filter_map(|it| Some((it.coding?, it)));
+        preferred(accepted, offers).unwrap_or(&resource.plain)
     }
 
     /// The status of a precondition that does not hold, in the order of RFC 9110, 13.2.2.
     pub(super) fn unmet(&self, variant: &Variant) -> Option<StatusCode> {
-        let etag = variant.etag.as_bytes();
+        let etag = variant.etag.as_deref().map(str::as_bytes);
         let is_another = match &self.if_match {
-            Some(tags) => !items(tags).any(|tag| tag == b"*" || tag == etag),
+            Some(tags) => !items(tags).any(|tag| tag == b"*" || Some(tag) == etag),
             None => match (&variant.modified, date(&self.if_unmodified_since)) {
                 (Some(modified), Some(date)) => modified.time > date,
                 _ => false,
@@ -69,7 +79,7 @@ impl<'a> Conditions<'a> {
         };
         let is_known = match &self.if_none_match {
             Some(tags) => {
-                items(tags).any(|tag| tag == b"*" || tag.strip_prefix(b"W/").unwrap_or(tag) == etag)
+                items(tags).any(|tag| tag == b"*" || tag.strip_prefix(b"W/").or(Some(tag)) == etag)
             }
             // A later date proves nothing: a rollback puts an older file in the place of a newer.
             None => is_date_of(&self.if_modified_since, variant),
@@ -86,11 +96,12 @@ impl<'a> Conditions<'a> {
     /// The part of the variant that `Range` and `If-Range` ask for.
     pub(super) fn selection(&self, variant: &Variant) -> Selection {
         let is_same = |validator: &[u8]| {
-            validator == variant.etag.as_bytes() || is_date_of(&self.if_range, variant)
+            variant.etag.as_ref().is_some_and(|etag| validator == etag.as_bytes())
+                || is_date_of(&self.if_range, variant)
         };
         match &self.range {
             Some(header) if self.if_range.as_deref().is_none_or(is_same) => {
-                range::select(header, variant.len)
+                range::select(header, variant.len())
             }
             _ => Selection::Whole,
         }
@@ -110,10 +121,4 @@ fn date(header: &HeaderText<'_>) -> Option<SystemTime> {
 /// Whether `header` is exactly the variant's `Last-Modified`.
 fn is_date_of(header: &HeaderText<'_>, variant: &Variant) -> bool {
     variant.modified.as_ref().is_some_and(|modified| date(header) == Some(modified.time))
-}
-
-/// Whether a line of `Accept` names `text/html`, as it does when a browser opens a page. Scripts,
-/// images and `fetch` accept it only through `*/*`.
-pub(super) fn names_html(accept: &[u8]) -> bool {
-    weighted(accept).any(|(name, weight)| name.eq_ignore_ascii_case("text/html") && weight > 0)
 }

@@ -1,5 +1,6 @@
 //! What a request gets of a file, decided once for the inline and the async way to send it.
 
+use std::io;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -7,27 +8,28 @@ use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode};
 
 use super::conditions::Conditions;
-use super::disk::{Disk, FileBody, Segment};
+use super::file_body::{FileBody, Segment};
 use super::multipart::Multipart;
 use super::range::{Selection, content_range};
-use super::resource::{MIN_SENDFILE, Resource, Variant};
+use super::resource::{Compressed, Resource, Variant};
 use crate::buffer::BodyChunk;
-use crate::compression::is_compressible;
 use crate::handler::{Body, Error, Reply, Sent};
+use crate::message::ResponseCoding;
 
 pub(super) struct FileReply<'r> {
     resource: &'r Resource,
     variant: &'r Variant,
-    coding: Option<&'static str>,
     status: StatusCode,
-    content: Content,
+    content: Content<'r>,
     content_range: Option<String>,
 }
 
-enum Content {
+enum Content<'r> {
     /// These bytes of the variant.
     Range(Range<u64>),
     Multipart(Multipart),
+    /// All of the plain file, in the coding that the router would have given it.
+    Compressed(ResponseCoding, &'r Compressed),
     /// No body, as for a 304.
     None,
     /// A line of text in place of the file.
@@ -50,11 +52,11 @@ impl<'r> FileReply<'r> {
             Selection::Whole => {}
             Selection::Part(range) => {
                 reply.status = StatusCode::PARTIAL_CONTENT;
-                reply.content_range = Some(content_range(&range, variant.len));
+                reply.content_range = Some(content_range(&range, variant.len()));
                 reply.content = Content::Range(range);
             }
             // Clients would take the `Content-Encoding` for that of the whole multipart body.
-            Selection::Parts(_) if reply.coding.is_some() => {}
+            Selection::Parts(_) if variant.coding.is_some() => {}
             Selection::Parts(ranges) => {
                 reply.status = StatusCode::PARTIAL_CONTENT;
                 reply.content =
@@ -62,7 +64,7 @@ impl<'r> FileReply<'r> {
             }
             Selection::Unsatisfiable => {
                 reply.status = StatusCode::RANGE_NOT_SATISFIABLE;
-                reply.content_range = Some(format!("bytes */{}", variant.len));
+                reply.content_range = Some(format!("bytes */{}", variant.len()));
                 reply.content = Content::Error("the range lies outside the file\n");
             }
         }
@@ -75,38 +77,38 @@ impl<'r> FileReply<'r> {
         conditions: &Conditions<'_>,
         status: StatusCode,
     ) -> Self {
-        let (coding, variant) = conditions.choose(resource);
-        let content = Content::Range(0..variant.len);
-        Self { resource, variant, coding, status, content, content_range: None }
+        let variant = conditions.choose(resource);
+        let content = Content::Range(0..variant.len());
+        Self { resource, variant, status, content, content_range: None }
     }
 
     /// Whether a router that compresses would compress this reply.
     pub(super) fn is_compressible(&self) -> bool {
-        self.status == StatusCode::OK
-            && self.coding.is_none()
-            && is_compressible(self.resource.content_type.as_bytes())
+        matches!(self.content, Content::Range(_))
+            && self.status != StatusCode::PARTIAL_CONTENT
+            && self.variant.coding.is_none()
+            && self.resource.is_compressible()
     }
 
-    /// The body, if it is one chunk that can be sent without waiting for the disk. Any other body
-    /// takes a [`response`](Self::response).
-    pub(super) fn chunk(&self, takes_file: bool) -> Option<BodyChunk> {
-        let range = match &self.content {
-            Content::Range(range) => range,
-            Content::Multipart(_) => return None,
-            Content::None => return Some(BodyChunk::Memory(Bytes::new())),
-            Content::Error(line) => {
-                return Some(BodyChunk::Memory(Bytes::from_static(line.as_bytes())));
-            }
+    /// Gives a [compressible](Self::is_compressible) reply this coding, if the cache has it, and
+    /// returns whether it has.
+    pub(super) fn compress(&mut self, coding: ResponseCoding) -> bool {
+        let Some(compressed) = self.resource.compressed(coding) else { return false };
+        self.content = Content::Compressed(coding, compressed);
+        true
+    }
+
+    /// The body as one chunk, or `None` if it takes a [`response`](Self::response). It fails if the
+    /// file has changed, or if reading it would wait.
+    pub(super) fn chunk(&self, takes_file: bool) -> io::Result<Option<BodyChunk>> {
+        let bytes = match &self.content {
+            Content::Range(range) => return self.variant.snapshot.chunk(range, takes_file),
+            Content::Multipart(_) => return Ok(None),
+            Content::Compressed(_, compressed) => compressed.bytes.clone(),
+            Content::None => Bytes::new(),
+            Content::Error(line) => Bytes::from_static(line.as_bytes()),
         };
-        if takes_file
-            && range.end - range.start >= MIN_SENDFILE
-            && let Some(file) = self.variant.file.upgrade()
-            && file.is_warm
-            && file.is_unchanged()
-        {
-            return Some(file.chunk(range.clone()));
-        }
-        self.variant.slice(range).map(BodyChunk::Memory)
+        Ok(Some(BodyChunk::Memory(bytes)))
     }
 
     /// Answers inline, with the body that [`chunk`](Self::chunk) has given.
@@ -118,7 +120,7 @@ impl<'r> FileReply<'r> {
         reply.chunk(chunk)
     }
 
-    pub(super) fn response(self, disk: &Disk) -> Result<Response<Body>, Error> {
+    pub(super) fn response(self, uses_sendfile: bool) -> Result<Response<Body>, Error> {
         let mut response = Response::builder().status(self.status);
         if matches!(&self.content, Content::Range(range) if range.is_empty()) {
             // For HEAD, the server takes an empty body for one that was left out.
@@ -128,36 +130,44 @@ impl<'r> FileReply<'r> {
             response = response.header(name, value);
         }
         let segments = match (self.chunk(false), self.content) {
-            (Some(BodyChunk::Memory(bytes)), _) => return Ok(response.body(bytes.into())?),
+            (Ok(Some(BodyChunk::Memory(bytes))), _) => return Ok(response.body(bytes.into())?),
             (_, Content::Range(range)) => vec![Segment::File(range)],
             (_, Content::Multipart(multipart)) => multipart.segments,
-            (_, Content::None | Content::Error(_)) => Vec::new(),
+            (_, Content::Compressed(..) | Content::None | Content::Error(_)) => Vec::new(),
         };
-        let body = FileBody::new(disk, self.variant.file.upgrade(), segments);
+        let body = FileBody::new(&self.variant.snapshot, segments, uses_sendfile);
         Ok(response.body(Body::from_file(body))?)
     }
 
     fn headers(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let content_type = match &self.content {
-            Content::Range(_) => Some(&*self.resource.content_type),
+            Content::Range(_) | Content::Compressed(..) => Some(&*self.resource.content_type),
             Content::Multipart(multipart) => Some(&*multipart.content_type),
             Content::None => None,
             Content::Error(_) => Some("text/plain; charset=utf-8"),
         };
-        let has_file = matches!(self.content, Content::Range(_) | Content::Multipart(_));
+        let (coding, etag) = match &self.content {
+            Content::Range(_) | Content::Multipart(_) => {
+                (self.variant.coding, self.variant.etag.as_ref())
+            }
+            Content::Compressed(coding, compressed) => {
+                (Some(coding.name()), Some(&compressed.etag))
+            }
+            Content::None | Content::Error(_) => (None, self.variant.etag.as_ref()),
+        };
         let is_about_file = !matches!(self.content, Content::Error(_));
         // The page of a 404 is not a version of what was asked for.
         let has_validators = !self.status.is_client_error();
         let last_modified = self.variant.modified.as_ref().map(|modified| &*modified.text);
-        let varies = !self.resource.siblings.is_empty() || !self.resource.compressed.is_empty();
-        let is_compressed_here = self.coding.is_some() && self.resource.siblings.is_empty();
-        let has_ranges = self.status.is_success() && !is_compressed_here;
+        let varies = !self.resource.siblings.is_empty();
+        let has_ranges =
+            self.status.is_success() && !matches!(self.content, Content::Compressed(..));
         let headers = [
             ("Content-Type", content_type),
-            ("Content-Encoding", self.coding.filter(|_| has_file)),
+            ("Content-Encoding", coding),
             ("Content-Range", self.content_range.as_deref()),
             ("Accept-Ranges", has_ranges.then_some("bytes")),
-            ("ETag", has_validators.then_some(&*self.variant.etag)),
+            ("ETag", etag.filter(|_| has_validators).map(String::as_str)),
             ("Last-Modified", last_modified.filter(|_| has_validators)),
             ("Cache-Control", self.resource.cache_control.as_deref().filter(|_| is_about_file)),
             ("Vary", varies.then_some("Accept-Encoding")),

@@ -4,13 +4,13 @@ use std::collections::BinaryHeap;
 use std::fmt::{self, Display, Write};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, UNIX_EPOCH};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use rustix::fs::{Dir, Mode, OFlags, openat};
 
 use super::folder::{Folder, Node};
+use super::stamp::SECOND;
 
 /// The most entries that a page shows. They are the first by name.
 const MAX_SHOWN: usize = 2_000;
@@ -51,7 +51,7 @@ impl<'a> Listing<'a> {
         for entry in dir.by_ref().take(MAX_READ) {
             let entry_name = entry?.file_name().to_bytes().to_vec();
             if folder.shows(&entry_name) {
-                first_names.push(entry_name);
+                first_names.push((sort_key(&entry_name), entry_name));
             }
             if first_names.len() > MAX_SHOWN {
                 first_names.pop();
@@ -61,20 +61,36 @@ impl<'a> Listing<'a> {
         is_complete &= dir.next().is_none();
 
         let mut entries = Vec::new();
-        for entry_name in first_names {
+        for (_, entry_name) in first_names.into_sorted_vec() {
             let file = match folder.open(&[name, &entry_name].concat()) {
-                Ok(Node::File(_, metadata)) => Some((metadata.len(), metadata.mtime())),
+                Ok(Node::File(_, stamp)) => {
+                    Some((stamp.len, stamp.modified.div_euclid(SECOND) as i64))
+                }
                 Ok(Node::Folder(_)) => None,
                 Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error),
                 Ok(Node::Missing) | Err(_) => continue,
             };
             entries.push(Entry { name: entry_name, file });
         }
-        entries.sort_by_cached_key(|it| {
-            (it.file.is_some(), it.name.to_ascii_lowercase(), it.name.clone())
-        });
+        entries.sort_by_key(|entry| entry.file.is_some());
         Ok(Self { name, entries, is_complete })
     }
+}
+
+/// Orders names without regard to case, and runs of digits by their value.
+fn sort_key(name: &[u8]) -> Vec<u8> {
+    let mut key = Vec::with_capacity(name.len() + 4);
+    for run in name.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
+        if run[0].is_ascii_digit() {
+            let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+            // A number with more digits is the greater one.
+            key.extend([b'0', u8::try_from(digits.len()).unwrap_or(u8::MAX)]);
+            key.extend(digits);
+        } else {
+            key.extend(run.iter().map(u8::to_ascii_lowercase));
+        }
+    }
+    key
 }
 
 impl Display for Listing<'_> {

@@ -1,38 +1,57 @@
-//! Static files: inline from a cache, and otherwise from the disk, on other threads.
+//! Static files: on the worker if the kernel has them cached, and otherwise by a pool of threads.
+//!
+//! A [`site`] answers a request from its worker's [`hot`] files, or else by a [`lookup`]. That opens
+//! the file, by the [`root`] on the worker or by the [`folder`] on the [`pool`], and finds its
+//! [`version`] in the process's [`cache`]. Each read is then held to that version's [`stamp`].
 
+mod budget;
 mod cache;
-mod compressed;
 mod conditions;
-mod disk;
+mod digest;
+mod file_body;
 mod file_reply;
 mod folder;
+mod hashing;
+mod hot;
 mod listing;
+mod lock;
+mod lookup;
 mod media_type;
+mod medium;
 mod multipart;
 mod open_file;
 mod options;
 pub(crate) mod path;
+mod pool;
 pub(crate) mod range;
 mod resource;
+mod root;
 mod site;
+mod snapshot;
+mod stamp;
+mod timer;
+mod version;
 
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::LazyLock;
 
+use self::budget::Allowance;
 use self::folder::Folder;
 use self::options::{CacheRule, Options};
 use self::site::Site;
 use crate::compression::forbids_transform;
 use crate::router::Router;
+use crate::sys;
 
 /// The files in a folder, served for `GET` and `HEAD`.
 ///
 /// It answers conditional and range requests, serves `index.html` for a folder, and prefers a
 /// file's `.br`, `.zst` or `.gz` sibling if the client accepts that coding. By default nothing
 /// outside the folder is reachable, and names that start with a dot are hidden, except
-/// `.well-known`. A change to a file shows within a second.
+/// `.well-known`. A change to a file shows within a second, and a reply holds one version of its
+/// file or else is cut.
 ///
 /// ```no_run
 /// use corelane::{Files, Router, Server};
@@ -50,24 +69,27 @@ pub struct Files {
 }
 
 impl Files {
-    /// Serves what is in `folder`. The path is followed anew for each read from the disk, so it
+    /// Serves what is in `folder`. The path is followed anew ten times a second, so it
     /// may be a symlink that a deployment switches.
     ///
     /// # Errors
     ///
-    /// The path is not a folder that the process may enter. The error names the path.
+    /// The path is not a folder that the process may enter, or the threads that wait for the disk
+    /// cannot be started. The error names the path.
     pub fn new(folder: impl AsRef<Path>) -> io::Result<Self> {
         let path = folder.as_ref();
         let named = |error: io::Error| {
             io::Error::new(error.kind(), format!("cannot serve the folder {path:?}: {error}"))
         };
-        Ok(Self { options: Options::new(Folder::new(path).map_err(named)?) })
+        let folder = Folder::new(path).map_err(named)?;
+        pool::start().and_then(|()| timer::start()).map_err(named)?;
+        Ok(Self { options: Options::new(folder) })
     }
 
-    /// Sets how many bytes each [router](Self::router) keeps in memory (16 MiB). With 0, every
-    /// request opens and reads the disk.
+    /// Sets the most bytes that these files take in the process's cache, for all workers together.
+    /// By default only the cache's own size limits them. With 0, every request opens and reads its file.
     pub fn cache_size(mut self, bytes: usize) -> Self {
-        self.options.cache_size = bytes;
+        self.options.allowance = Allowance::new(bytes);
         self
     }
 
@@ -130,10 +152,20 @@ impl Files {
 
     /// Sets whether files are compressed, as by [`Router::compress`]. It is off by default.
     ///
-    /// A file that fits the cache is compressed once, and a larger one for each request. A file's
-    /// own `.br`, `.zst` or `.gz` sibling is preferred.
+    /// A file of up to 2 MiB is compressed once for each coding that clients ask for, and a larger one
+    /// for each request. A file's own `.br`, `.zst` or `.gz` sibling is preferred.
     pub fn compress(mut self, enabled: bool) -> Self {
-        self.options.compressed = enabled.then(Arc::default);
+        self.options.compresses = enabled;
+        self
+    }
+
+    /// Sets whether plain HTTP/1.1 clients get files by `sendfile`, which saves copying them. It is
+    /// off by default.
+    ///
+    /// Use it only if files are always replaced by renaming. The kernel sends the file's own pages, so
+    /// a write in place or a truncation can change a reply that is already on its way.
+    pub fn sendfile(mut self, enabled: bool) -> Self {
+        self.options.uses_sendfile = enabled;
         self
     }
 
@@ -173,24 +205,27 @@ impl Files {
         Ok(self)
     }
 
-    /// A router for one worker, with a cache of its own.
+    /// A router for one worker.
     ///
     /// The files are its [fallback](Router::fallback). So it can be served as it is, be given
     /// routes, which win over files, or be [nested](Router::nest) under a prefix. It takes no
     /// second fallback.
     pub fn router(&self) -> Router {
+        LazyLock::force(&budget::DESCRIPTOR_LIMIT);
         let mut options = self.options.clone();
+        // `sendfile` has no `MSG_NOSIGNAL`. Rust programs ignore the signal unless they opt out.
+        options.uses_sendfile &= sys::ignores_sigpipe();
         options.merge_cache_control();
         let headers = std::mem::take(&mut options.headers);
-        let compresses = options.compressed.is_some();
+        let compresses = options.compresses;
         let mut cache_control =
             headers.iter().filter(|(name, _)| name.eq_ignore_ascii_case("cache-control"));
         if cache_control.any(|(_, value)| forbids_transform(value.as_bytes())) {
-            options.compressed = None;
+            options.compresses = false;
         }
         let site = Rc::new(Site::new(options));
         let mut router =
-            Router::new().fallback(move |req, reply| site.serve(req, reply)).needing_runtime();
+            Router::new().fallback(move |req, reply| site.serve(req, reply)).serving_files();
         if compresses {
             router = router.compress();
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::disk::Segment;
+use super::file_body::Segment;
 use super::range::content_range;
 use super::resource::Variant;
 
@@ -21,12 +21,12 @@ impl Multipart {
         let boundary = format!("{:016x}", RandomState::new().hash_one(()));
         let mut segments = Vec::with_capacity(2 * ranges.len() + 1);
         for range in ranges {
-            let stated = content_range(&range, variant.len);
+            let stated = content_range(&range, variant.len());
             let head = format!(
                 "\r\n--{boundary}\r\nContent-Type: {part_type}\r\nContent-Range: {stated}\r\n\r\n"
             );
             segments.push(Segment::Memory(Bytes::copy_from_slice(head.as_bytes())));
-            segments.push(match variant.slice(&range) {
+            segments.push(match variant.snapshot.slice(&range) {
                 Some(bytes) => Segment::Memory(bytes),
                 None => Segment::File(range),
             });

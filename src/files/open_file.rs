@@ -1,104 +1,119 @@
-//! A file that is kept open to be sent.
+//! A regular file that is open, and is read only as one version.
 
-use std::fs::{File, Metadata};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use bytes::Bytes;
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{SeekFrom, fstat, seek};
 
+use super::medium::Medium;
+use super::pool::{self, Lane};
+use super::stamp::Stamp;
 use crate::buffer::{BodyChunk, FileChunk};
 use crate::sys;
 
-/// The values that any change to a file alters: its length, and its times of modification and
-/// change.
-pub(super) type Stamp = [i64; 5];
+/// Before `sendfile`, one byte in so many is checked to be in the page cache. `cachestat` and
+/// `mincore` would check all, but answer only a process that may write to the file.
+const PROBE_STEP: u64 = 256 * 1024;
 
-pub(super) fn stamp(it: &Metadata) -> Stamp {
-    [it.len() as i64, it.mtime(), it.mtime_nsec(), it.ctime(), it.ctime_nsec()]
+/// Freeing the blocks of a deleted file up to this size takes no time to speak of.
+const LARGEST_QUICK_DELETE: u64 = 256 * 1024;
+
+/// Whether a call may wait for the disk. If not, it fails where it would have to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wait {
+    No,
+    Yes,
 }
 
 pub(super) struct OpenFile {
     /// `None` only while it is dropped.
-    file: Option<File>,
-    stamp: Stamp,
-    /// The whole file was [brought into the page cache](Self::warm) when it was opened.
-    pub(super) is_warm: bool,
+    fd: Option<OwnedFd>,
+    medium: Medium,
+    is_large: bool,
 }
 
 impl OpenFile {
-    pub(super) fn new(file: File, metadata: &Metadata) -> Self {
-        Self { file: Some(file), stamp: stamp(metadata), is_warm: false }
+    pub(super) fn new(fd: OwnedFd, stamp: &Stamp, medium: Medium) -> Arc<Self> {
+        Arc::new(Self { fd: Some(fd), medium, is_large: stamp.len > LARGEST_QUICK_DELETE })
     }
 
-    /// A file in memory with this content, which nothing can change while it is sent.
-    pub(super) fn snapshot(bytes: &[u8]) -> io::Result<Self> {
-        if !sys::may_write_file_of(bytes.len() as u64) {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        let mut file = File::from(memfd_create("corelane", MemfdFlags::CLOEXEC)?);
-        file.write_all(bytes)?;
-        let metadata = file.metadata()?;
-        Ok(Self::new(file, &metadata))
+    pub(super) fn lane(&self) -> Lane {
+        self.medium.lane()
     }
 
-    fn file(&self) -> &File {
-        self.file.as_ref().expect("it is taken only by `drop`")
+    /// The file's stamp now. On a remote medium this blocks.
+    pub(super) fn stamp(&self) -> io::Result<Stamp> {
+        Ok(Stamp::of(&fstat(self)?))
     }
 
-    pub(super) fn is_unchanged(&self) -> bool {
-        self.file().metadata().is_ok_and(|now| stamp(&now) == self.stamp)
-    }
-
-    /// Reads `range`, which blocks. It fails if the file has become too short.
-    pub(super) fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
-        let mut chunk = vec![0; (range.end - range.start) as usize];
-        self.file().read_exact_at(&mut chunk, range.start)?;
-        Ok(chunk.into())
-    }
-
-    /// Blocks until `range` is in the page cache, and returns whether `sendfile` can send it.
-    ///
-    /// Sending the range to `/dev/null` does both, and copies nothing. `cachestat` and `mincore`
-    /// answer only a process that may write to the file.
-    pub(super) fn warm(&self, mut range: Range<u64>) -> bool {
-        // `sendfile` has no `MSG_NOSIGNAL`. Rust programs ignore the signal unless they opt out.
-        let sink = sys::ignores_sigpipe().then(|| File::options().write(true).open("/dev/null"));
-        let Some(Ok(sink)) = sink else { return false };
-        while !range.is_empty() {
-            let len = (range.end - range.start) as usize;
-            match sys::socket::send_file(&sink, self.file(), range.start, len) {
-                Ok(len @ 1..) => range.start += len as u64,
-                _ => return false,
+    /// Reads `range` of the version with this stamp. If the file is no longer that version, the
+    /// error [says so](is_change).
+    pub(super) fn read(&self, range: Range<u64>, stamp: &Stamp, wait: Wait) -> io::Result<Vec<u8>> {
+        let len = (range.end - range.start) as usize;
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(len)?;
+        while bytes.len() < len {
+            let (offset, left) = (range.start + bytes.len() as u64, len - bytes.len());
+            if self.append(&mut bytes, offset, left, wait)? == 0 {
+                return Err(change());
             }
         }
-        true
+        // A write moves the stamp before it changes a byte, so the check has to follow the read.
+        if self.stamp()? == *stamp { Ok(bytes) } else { Err(change()) }
     }
 
-    /// A chunk that `sendfile` sends. `range` must have just been [warmed](Self::warm).
-    pub(super) fn chunk(self: Arc<Self>, range: Range<u64>) -> BodyChunk {
+    fn append(&self, to: &mut Vec<u8>, offset: u64, len: usize, wait: Wait) -> io::Result<usize> {
+        match (wait, self.medium) {
+            (Wait::Yes, _) | (_, Medium::Memory) => sys::file::read(self, to, offset, len),
+            (Wait::No, Medium::Disk) => sys::file::read_cached(self, to, offset, len),
+            (Wait::No, Medium::Remote) => Err(ErrorKind::WouldBlock.into()),
+        }
+    }
+
+    /// Blocks until a `write` that is under way has ended. Such a write has moved the stamp already,
+    /// so no later check would show it. It holds the inode's lock, which this seek takes too.
+    pub(super) fn wait_for_writer(&self) {
+        let _ = seek(self, SeekFrom::Data(0));
+    }
+
+    /// A chunk for `sendfile`, if the file still has this stamp and `range` is in the page cache.
+    pub(super) fn chunk(self: &Arc<Self>, range: Range<u64>, stamp: &Stamp) -> Option<BodyChunk> {
+        let mut byte = Vec::with_capacity(1);
+        for start in range.clone().step_by(PROBE_STEP as usize) {
+            byte.clear();
+            let last = range.end.min(start + PROBE_STEP) - 1;
+            self.append(&mut byte, last, 1, Wait::No).ok()?;
+        }
         let len = (range.end - range.start) as usize;
-        BodyChunk::File(FileChunk { file: self, start: range.start, len })
+        let chunk = FileChunk { file: Arc::clone(self) as _, start: range.start, len };
+        (self.stamp().ok()? == *stamp).then_some(BodyChunk::File(chunk))
     }
 }
 
 impl AsFd for OpenFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file().as_fd()
+        self.fd.as_ref().expect("it is taken only by `drop`").as_fd()
     }
 }
 
-/// The file is closed on a blocking thread: the last close of a deleted file frees its blocks, and
-/// on a network file system any close may wait for the server.
+/// A close that may block is left to the pool: the last close of a deleted file frees its blocks,
+/// and on a remote medium any close may wait for the server.
 impl Drop for OpenFile {
     fn drop(&mut self) {
-        if let Some(file) = self.file.take()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            runtime.spawn_blocking(|| drop(file));
+        let is_deleted = || self.stamp().is_ok_and(|stamp| stamp.links == 0);
+        if self.medium == Medium::Remote || self.is_large && is_deleted() {
+            let fd = self.fd.take();
+            pool::spawn(self.lane(), || drop(fd));
         }
     }
+}
+
+pub(super) fn change() -> io::Error {
+    io::Error::new(ErrorKind::UnexpectedEof, "the file changed while it was read")
+}
+
+pub(super) fn is_change(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::UnexpectedEof
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use globset::{Glob, GlobMatcher};
 use http::{HeaderName, HeaderValue};
 
-use super::compressed::Store;
+use super::budget::Allowance;
 use super::folder::Folder;
 
 /// The headers that describe one reply or its connection, and so cannot be the same for all.
@@ -30,7 +30,7 @@ const RESERVED_HEADERS: [&str; 11] = [
 #[derive(Clone, Debug)]
 pub(super) struct Options {
     pub(super) folder: Folder,
-    pub(super) cache_size: usize,
+    pub(super) allowance: Arc<Allowance>,
     /// The name of the file that a page request for a missing file gets.
     pub(super) fallback: Option<Vec<u8>>,
     /// The name of the file that is the body of a 404.
@@ -42,22 +42,24 @@ pub(super) struct Options {
     pub(super) lists_folders: bool,
     /// The charset that text is declared in, if any.
     pub(super) charset: Option<String>,
-    /// `None` unless files are compressed.
-    pub(super) compressed: Option<Arc<Store>>,
+    /// The codings that the router would make are made once, and cached.
+    pub(super) compresses: bool,
+    pub(super) uses_sendfile: bool,
 }
 
 impl Options {
     pub(super) fn new(folder: Folder) -> Self {
         Self {
             folder,
-            cache_size: 16 << 20,
+            allowance: Allowance::new(usize::MAX),
             fallback: None,
             not_found: None,
             cache_rules: Vec::new(),
             headers: Vec::new(),
             lists_folders: false,
             charset: Some("utf-8".into()),
-            compressed: None,
+            compresses: false,
+            uses_sendfile: false,
         }
     }
 

@@ -31,9 +31,12 @@ pub(super) fn is_hidden(segment: &[u8]) -> bool {
     segment.starts_with(b".") && segment != b".well-known"
 }
 
-/// The `Location` for a folder that was asked for without its final slash.
+/// The `Location` for a folder that was asked for without its final slash. It is relative, so that
+/// it keeps a prefix that a proxy has taken off.
 pub(super) fn with_slash(path: &str, query: Option<&str>) -> String {
-    location(&format!("{path}/"), query)
+    let last = path.rsplit('/').next().unwrap_or_default();
+    // Without the dot, a colon in the name would start a scheme.
+    format!(".{}", location(&format!("{last}/"), query))
 }
 
 /// A `Location` on this host: `path` with each run of slashes made one, and `query`.
@@ -76,9 +79,10 @@ mod tests {
 
     #[test]
     fn redirect_stays_on_this_host() {
-        assert_eq!(with_slash("//example.com", None), "/example.com/");
+        assert_eq!(with_slash("//example.com", None), "./example.com/");
         assert_eq!(location("//\\example.com//a", None), "/%5Cexample.com/a");
+        assert_eq!(with_slash("/a/https:b", None), "./https:b/");
         assert_eq!(location("///", Some("a//b")), "/?a//b");
-        assert_eq!(with_slash("/\\example.com", Some("é=%20")), "/%5Cexample.com/?%C3%A9=%20");
+        assert_eq!(with_slash("/\\example.com", Some("é=%20")), "./%5Cexample.com/?%C3%A9=%20");
     }
 }

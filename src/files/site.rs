@@ -1,53 +1,73 @@
-//! One worker's handler for files: from the cache if it can, else through a read that it waits for.
+//! One worker's handler for files: inline if the kernel has all that it takes, and else by the pool.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 
-use http::header::{ACCEPT, HeaderValue, LOCATION, VARY};
+use http::header::{HeaderValue, LOCATION, VARY};
 use http::{Method, Response, StatusCode};
 use rustix::io::Errno;
-use tokio::sync::OnceCell;
 
-use super::cache::{Cache, LIFETIME};
-use super::conditions::{Conditions, names_html};
-use super::disk::Disk;
+use super::conditions::Conditions;
 use super::file_reply::FileReply;
+use super::hot::{Hit, HotFiles};
+use super::lookup::{Lookup, Needs};
+use super::open_file::is_change;
 use super::options::Options;
 use super::path;
-use super::resource::{Found, Loaded};
+use super::pool::{self, Lane};
+use super::resource::Resource;
+use super::snapshot::{Access, Found};
 use crate::handler::{AsyncHandler, Body, Error, Reply, Request, RequestBody, Sent};
-
-const NO_SUCH_FILE: &str = "no such file";
+use crate::message::ResponseCoding;
+use crate::sys::Time;
 
 pub(super) struct Site {
     options: Arc<Options>,
-    disk: Disk,
-    cache: RefCell<Cache>,
-    /// The reads under way. Requests for one name share one, so that a popular file's expiry
-    /// sends one thread to the disk and not a crowd.
-    reads: RefCell<HashMap<Rc<[u8]>, Rc<PendingRead>>>,
+    hot: HotFiles,
 }
 
-/// A read from the disk that one or more requests wait for.
-struct PendingRead {
-    begun: Instant,
-    found: OnceCell<Rc<Loaded>>,
+/// Why a file is sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Asked,
+    /// It is the page of a single-page app, in the place of a missing file.
+    Fallback,
+    /// It is the body of a 404.
+    NotFound,
+}
+
+impl Role {
+    fn reply<'r>(self, resource: &'r Resource, conditions: &Conditions<'_>) -> FileReply<'r> {
+        match self {
+            Self::Asked | Self::Fallback => FileReply::new(resource, conditions),
+            Self::NotFound => FileReply::whole(resource, conditions, StatusCode::NOT_FOUND),
+        }
+    }
+}
+
+/// A resource, and when its look-up began if it has just been looked up.
+type Checked = (Arc<Resource>, Option<Time>);
+
+/// What the inline handler leaves to the async one.
+struct Pending {
+    /// `None` if no file that is served can have the request's path.
+    name: Option<Box<[u8]>>,
+    /// The coding that the router would compress the reply with.
+    coding: Option<ResponseCoding>,
+    /// The resource to send, if it has been found.
+    found: Option<(Role, Arc<Resource>)>,
 }
 
 impl Site {
     pub(super) fn new(options: Options) -> Self {
-        let cache = RefCell::new(Cache::new(options.cache_size));
-        Self { options: Arc::new(options), disk: Disk::new(), cache, reads: RefCell::default() }
+        Self { options: Arc::new(options), hot: HotFiles::default() }
     }
 
     pub(super) fn serve(
         self: &Rc<Self>,
         req: &Request<'_>,
-        reply: Reply<'_>,
+        mut reply: Reply<'_>,
     ) -> Result<Sent, Error> {
         let is_get = req.method() == Method::GET;
         if !is_get && req.method() != Method::HEAD {
@@ -57,163 +77,217 @@ impl Site {
         // Serving such a path directly would let it slip past middleware that guards the single slash.
         if req.path().as_bytes().windows(2).any(|pair| pair == b"//") {
             let location = path::location(req.path(), req.query());
-            return reply
-                .status(StatusCode::PERMANENT_REDIRECT)
-                .header("Location", location)
-                .empty();
+            return redirect(StatusCode::PERMANENT_REDIRECT, location, reply);
         }
+        let with_slash = || path::with_slash(req.path(), req.query());
         let Some(raw) = below_prefix(req) else {
-            let location = path::with_slash(req.path(), req.query());
-            return reply
-                .status(StatusCode::MOVED_PERMANENTLY)
-                .header("Location", location)
-                .empty();
+            return redirect(StatusCode::MOVED_PERMANENTLY, with_slash(), reply);
         };
         let name = path::decode(raw).filter(|name| self.shows(name));
-        if name.is_none() && self.options.fallback.is_none() && self.options.not_found.is_none() {
-            return Err(not_found());
-        }
-        let can_sendfile = reply.takes_file();
-        if let Some(name) = &name
-            && let Some(found) = self.cache.borrow().get(name, Instant::now())
-            && let Found::Resource(resource) = &**found
-        {
-            let file_reply = FileReply::new(resource, &Conditions::new(is_get, req.headers()));
-            let needs_bytes = reply.may_be_compressed() && file_reply.is_compressible();
-            if let Some(chunk) = file_reply.chunk(can_sendfile && !needs_bytes) {
-                return file_reply.reply(chunk, reply);
+        let (conditions, coding) = (Conditions::new(is_get, req.headers()), reply.coding());
+        let pass = |found, reply: Reply<'_>| {
+            self.pass(Pending { name: name.as_deref().map(Box::from), coding, found }, reply)
+        };
+        for (role, name) in self.candidates(name.as_deref(), &conditions) {
+            let (resource, begun) = match self.find_inline(name, &conditions) {
+                Ok(Found::File(checked)) => checked,
+                Ok(Found::Folder) if role == Role::Asked => {
+                    return redirect(StatusCode::MOVED_PERMANENTLY, with_slash(), reply);
+                }
+                Ok(Found::Folder | Found::Nothing) => continue,
+                Err(_) => return pass(None, reply),
+            };
+            let mut file_reply = role.reply(&resource, &conditions);
+            let mut takes_file = self.options.uses_sendfile && reply.takes_file();
+            let mut is_ready = true;
+            if let Some(coding) = coding.filter(|_| file_reply.is_compressible()) {
+                takes_file = false;
+                is_ready = !resource.caches_codings(&self.options) || file_reply.compress(coding);
             }
+            let chunk = if is_ready { file_reply.chunk(takes_file) } else { Ok(None) };
+            let Ok(chunk) = chunk else { return pass(None, reply) };
+            self.remember(name, &resource, begun);
+            let Some(chunk) = chunk else {
+                return pass(Some((role, Arc::clone(&resource))), reply);
+            };
+            if self.varies_by_accept(role) {
+                reply = reply.header("Vary", "Accept");
+            }
+            return file_reply.reply(chunk, reply);
         }
-        let site = Rc::clone(self);
-        let name = name.map(Rc::<[u8]>::from);
-        let miss = move |req| Box::pin(Rc::clone(&site).miss(name.clone(), can_sendfile, req)) as _;
-        reply.pass(&AsyncHandler::of_futures(miss))
+        Err(self.not_found())
     }
 
     fn shows(&self, name: &[u8]) -> bool {
         self.options.folder.serves_hidden || !name.split(|&byte| byte == b'/').any(path::is_hidden)
     }
 
-    /// Answers a request that the cache cannot answer inline. `name` is `None` if no file that is
-    /// served can have the request's path.
-    async fn miss(
-        self: Rc<Self>,
-        name: Option<Rc<[u8]>>,
-        can_sendfile: bool,
-        req: http::Request<RequestBody>,
+    /// The files that may answer a request for `name`. The first that exists does.
+    fn candidates<'a>(
+        &'a self,
+        name: Option<&'a [u8]>,
+        conditions: &Conditions<'_>,
+    ) -> impl Iterator<Item = (Role, &'a [u8])> + use<'a> {
+        let fallback = self.options.fallback.as_deref().filter(|_| conditions.is_for_page());
+        let not_found = self.options.not_found.as_deref();
+        let all = [(Role::Asked, name), (Role::Fallback, fallback), (Role::NotFound, not_found)];
+        all.into_iter().filter_map(|(role, name)| Some((role, name?)))
+    }
+
+    /// Without that `Vary`, a cache would give the app's page to a script, or the 404 to a reader.
+    fn varies_by_accept(&self, role: Role) -> bool {
+        role != Role::Asked && self.options.fallback.is_some()
+    }
+
+    fn not_found(&self) -> Error {
+        let error = Error::new(StatusCode::NOT_FOUND, "no such file");
+        if self.varies_by_accept(Role::NotFound) {
+            error.with_header("Vary", "Accept")
+        } else {
+            error
+        }
+    }
+
+    /// Finds what is under `name`, unless that takes any wait.
+    fn find_inline(
+        &self,
+        name: &[u8],
+        conditions: &Conditions<'_>,
+    ) -> Result<Found<Checked>, Delay> {
+        let now = Time::now();
+        let is_hot = match self.hot.get(name, now) {
+            Hit::Fresh(resource) if resource.variants().all(|it| it.snapshot.is_intact()) => {
+                return Ok(Found::File((resource, None)));
+            }
+            Hit::Fresh(_) | Hit::Expired => true,
+            Hit::None => false,
+        };
+        let needs = Needs { accepts_coding: conditions.accepts_coding(), is_hot };
+        let root = self.hot.root(&self.options, now).map_err(|_| Delay::Lookup(needs))?;
+        match Lookup::new(&self.options, name, needs, Access::Worker(&root)) {
+            Ok(Found::File(lookup)) if lookup.is_hashed() => {
+                Ok(Found::File((Arc::new(lookup.into_resource()), Some(now))))
+            }
+            Ok(Found::File(lookup)) => Err(Delay::Hashing(Box::new(lookup))),
+            Ok(Found::Folder) => Ok(Found::Folder),
+            Ok(Found::Nothing) => Ok(Found::Nothing),
+            Err(_) => Err(Delay::Lookup(needs)),
+        }
+    }
+
+    /// Finds what is under `name`. A small file that is not hot is read by the pool, since the worker
+    /// may have just failed to.
+    async fn find(&self, name: &[u8], conditions: &Conditions<'_>) -> io::Result<Found<Checked>> {
+        let begun = Time::now();
+        let delay = match self.find_inline(name, conditions) {
+            Ok(Found::File((resource, Some(_)))) if !resource.is_kept => {
+                let needs = Needs { accepts_coding: conditions.accepts_coding(), is_hot: false };
+                Delay::Lookup(needs)
+            }
+            Ok(found) => return Ok(found),
+            Err(delay) => delay,
+        };
+        let lookup = match delay {
+            Delay::Hashing(lookup) => *lookup,
+            Delay::Lookup(needs) => match self.look_up_on_pool(name, needs).await? {
+                Found::File(lookup) => lookup,
+                Found::Folder => return Ok(Found::Folder),
+                Found::Nothing => return Ok(Found::Nothing),
+            },
+        };
+        lookup.hash().await;
+        Ok(Found::File((Arc::new(lookup.into_resource()), Some(begun))))
+    }
+
+    async fn look_up_on_pool(&self, name: &[u8], needs: Needs) -> io::Result<Found<Lookup>> {
+        let job = || {
+            let (options, name) = (Arc::clone(&self.options), name.to_vec());
+            move || Lookup::new(&options, &name, needs, Access::Pool)
+        };
+        // Another mount may be remote, and must not take the threads that the folder's disk needs.
+        if let Ok(root) = self.hot.root(&self.options, Time::now()) {
+            let (name, job) = (name.to_vec(), job());
+            let on_own_mount = move || (!root.leaves_mount(&name)).then(job).transpose();
+            if let Some(found) = pool::run(Lane::Local, on_own_mount).await? {
+                return Ok(found);
+            }
+        }
+        pool::run(Lane::Remote, job()).await
+    }
+
+    /// Notes a request for a resource that has just been looked up, and keeps that if it is hot.
+    fn remember(&self, name: &[u8], resource: &Arc<Resource>, begun: Option<Time>) {
+        let Some(begun) = begun else { return };
+        let now = Time::now();
+        resource.variants().for_each(|variant| variant.snapshot.version.note_request(now));
+        if resource.is_kept {
+            self.hot.put(name, resource, begun, &self.options);
+        }
+    }
+
+    fn pass(self: &Rc<Self>, pending: Pending, reply: Reply<'_>) -> Result<Sent, Error> {
+        let (site, pending) = (Rc::clone(self), Rc::new(pending));
+        reply.pass(&AsyncHandler::of_futures(move |req| {
+            let (site, pending) = (Rc::clone(&site), Rc::clone(&pending));
+            Box::pin(async move { site.serve_async(&pending, &req).await })
+        }))
+    }
+
+    async fn serve_async(
+        &self,
+        pending: &Pending,
+        req: &http::Request<RequestBody>,
     ) -> Result<Response<Body>, Error> {
-        if let Some(name) = name {
-            let loaded = self.load(&name, can_sendfile).await?;
-            match &*loaded.found {
-                Found::Resource(resource) => {
-                    return FileReply::new(resource, &conditions(&req)).response(&self.disk);
+        let headers = req.headers().iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        let conditions = Conditions::new(req.method() == Method::GET, headers);
+        if let Some((role, resource)) = &pending.found {
+            return self.respond(*role, resource, &conditions, pending.coding).await;
+        }
+        for (role, name) in self.candidates(pending.name.as_deref(), &conditions) {
+            match self.find(name, &conditions).await.map_err(|error| failure(name, &error))? {
+                Found::File((resource, begun)) => {
+                    self.remember(name, &resource, begun);
+                    return self.respond(role, &resource, &conditions, pending.coding).await;
                 }
-                Found::Folder => {
+                Found::Folder if role == Role::Asked => {
                     let location = path::with_slash(req.uri().path(), req.uri().query());
                     let response = Response::builder().status(StatusCode::MOVED_PERMANENTLY);
                     return Ok(response.header(LOCATION, location).body(Body::empty())?);
                 }
-                Found::Nothing => {}
+                Found::Folder | Found::Nothing => {}
             }
         }
-        let mut response = self.missing(&req, can_sendfile).await?;
-        if self.options.fallback.is_some() {
-            // Otherwise a cache would give the app's page to a script, or the 404 to a reader.
+        Err(self.not_found())
+    }
+
+    async fn respond(
+        &self,
+        role: Role,
+        resource: &Resource,
+        conditions: &Conditions<'_>,
+        coding: Option<ResponseCoding>,
+    ) -> Result<Response<Body>, Error> {
+        let mut file_reply = role.reply(resource, conditions);
+        if let Some(coding) = coding
+            && file_reply.is_compressible()
+            && resource.caches_codings(&self.options)
+        {
+            resource.compress(coding, &self.options).await;
+            file_reply.compress(coding);
+        }
+        let mut response = file_reply.response(self.options.uses_sendfile)?;
+        if self.varies_by_accept(role) {
             response.headers_mut().append(VARY, HeaderValue::from_static("Accept"));
         }
         Ok(response)
     }
-
-    /// Answers a request for a missing file: with the fallback, or else with a 404.
-    async fn missing(
-        &self,
-        req: &http::Request<RequestBody>,
-        can_sendfile: bool,
-    ) -> Result<Response<Body>, Error> {
-        let is_for_page = req.headers().get_all(ACCEPT).iter().any(|it| names_html(it.as_bytes()));
-        if let Some(name) = &self.options.fallback
-            && is_for_page
-        {
-            let loaded = self.load(&name[..].into(), can_sendfile).await?;
-            if let Found::Resource(resource) = &*loaded.found {
-                return FileReply::new(resource, &conditions(req)).response(&self.disk);
-            }
-        }
-        if let Some(name) = &self.options.not_found {
-            let loaded = self.load(&name[..].into(), can_sendfile).await?;
-            if let Found::Resource(resource) = &*loaded.found {
-                let file_reply =
-                    FileReply::whole(resource, &conditions(req), StatusCode::NOT_FOUND);
-                return file_reply.response(&self.disk);
-            }
-        }
-        if self.options.fallback.is_none() {
-            return Err(not_found());
-        }
-        Err(not_found().with_header("Vary", "Accept"))
-    }
-
-    /// What is under `name`: from the cache if all its content is there, and else from the disk.
-    async fn load(&self, name: &Rc<[u8]>, can_sendfile: bool) -> Result<Rc<Loaded>, Error> {
-        if let Some(found) = self.cache.borrow().get(name, Instant::now())
-            && let Found::Resource(resource) = &**found
-            && resource.variants().all(|variant| variant.bytes.is_some())
-        {
-            return Ok(Rc::new(Loaded { found: Arc::clone(found), open: Vec::new() }));
-        }
-        self.read(name, can_sendfile).await.map_err(|error| failure(name, &error))
-    }
-
-    async fn read(&self, name: &Rc<[u8]>, can_sendfile: bool) -> io::Result<Rc<Loaded>> {
-        let waiter = Waiter::join(self, name);
-        let load = async || {
-            let options = Arc::clone(&self.options);
-            let owned_name = name.to_vec();
-            let now = Instant::now();
-            let job = move || Loaded::new(&options, &owned_name, can_sendfile);
-            let loaded = self.disk.clone().run(job).await?;
-            let mut cache = self.cache.borrow_mut();
-            cache.offer(name, &loaded.found, now);
-            for file in loaded.open.iter().filter(|file| file.is_warm) {
-                cache.keep_open(file);
-            }
-            Ok(Rc::new(loaded))
-        };
-        // If the request that reads is dropped or fails, the next in line takes over.
-        waiter.read.found.get_or_try_init(load).await.cloned()
-    }
 }
 
-/// A request that waits for a read. The last one to leave takes the read off the list.
-struct Waiter<'a> {
-    site: &'a Site,
-    name: &'a Rc<[u8]>,
-    read: Rc<PendingRead>,
-}
-
-impl<'a> Waiter<'a> {
-    fn join(site: &'a Site, name: &'a Rc<[u8]>) -> Self {
-        let mut reads = site.reads.borrow_mut();
-        let now = Instant::now();
-        let is_current =
-            |read: &&Rc<PendingRead>| !read.found.initialized() && now < read.begun + LIFETIME;
-        let read = reads.get(name).filter(is_current).cloned().unwrap_or_else(|| {
-            let read = Rc::new(PendingRead { begun: now, found: OnceCell::new() });
-            reads.insert(Rc::clone(name), Rc::clone(&read));
-            read
-        });
-        Self { site, name, read }
-    }
-}
-
-impl Drop for Waiter<'_> {
-    fn drop(&mut self) {
-        let mut reads = self.site.reads.borrow_mut();
-        let is_listed = reads.get(self.name).is_some_and(|read| Rc::ptr_eq(read, &self.read));
-        if is_listed && Rc::strong_count(&self.read) == 2 {
-            reads.remove(self.name);
-        }
-    }
+/// What a look-up on the worker would have to wait for.
+enum Delay {
+    /// A look-up on the pool.
+    Lookup(Needs),
+    Hashing(Box<Lookup>),
 }
 
 /// The path as it was sent, without the prefix that the router is nested under and the slash
@@ -226,20 +300,18 @@ fn below_prefix<'a>(req: &Request<'a>) -> Option<&'a str> {
     }
 }
 
-fn conditions(req: &http::Request<RequestBody>) -> Conditions<'_> {
-    let headers = req.headers().iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    Conditions::new(req.method() == Method::GET, headers)
-}
-
-fn not_found() -> Error {
-    Error::new(StatusCode::NOT_FOUND, NO_SUCH_FILE)
+fn redirect(status: StatusCode, location: String, reply: Reply<'_>) -> Result<Sent, Error> {
+    reply.status(status).header("Location", location).empty()
 }
 
 fn failure(name: &[u8], error: &io::Error) -> Error {
     let cause = format!("cannot read the file {}: {error}", name.escape_ascii());
+    let is_passing = is_change(error)
+        || error.kind() == ErrorKind::OutOfMemory
+        || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE));
     if error.kind() == ErrorKind::PermissionDenied {
         Error::new(StatusCode::FORBIDDEN, "the server may not read this file")
-    } else if let Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) = Errno::from_io_error(error) {
+    } else if is_passing {
         Error::from_status(StatusCode::SERVICE_UNAVAILABLE).with_source(cause)
     } else {
         Error::internal(cause)

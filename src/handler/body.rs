@@ -15,11 +15,19 @@ use crate::compression::CompressedBody;
 
 type Stream = Pin<Box<dyn http_body::Body<Data = Bytes, Error = BoxError>>>;
 
+/// What a connection can take of a [`FileSource`] now.
+#[derive(Clone, Copy)]
+pub(crate) struct Demand {
+    /// The chunk may be a [`BodyChunk::File`].
+    pub(crate) takes_file: bool,
+    /// How many bytes can be sent at once. Any more have to wait in memory.
+    pub(crate) window: usize,
+}
+
 /// A body of a known length whose parts may be sent straight from a file.
 pub(crate) trait FileSource {
-    /// The next chunk, while any is left. It is in memory unless `takes_file`.
-    fn poll_chunk(&mut self, cx: &mut Context<'_>, takes_file: bool)
-    -> Poll<io::Result<BodyChunk>>;
+    /// The next chunk, while any is left.
+    fn poll_chunk(&mut self, cx: &mut Context<'_>, demand: Demand) -> Poll<io::Result<BodyChunk>>;
 
     fn left(&self) -> u64;
 
@@ -118,7 +126,7 @@ impl Body {
     pub(crate) fn poll_chunk(
         &mut self,
         cx: &mut Context<'_>,
-        takes_file: bool,
+        demand: impl FnOnce() -> Demand,
     ) -> Poll<Option<Result<Frame<BodyChunk>, BoxError>>> {
         match &mut self.0 {
             Kind::Whole(_) | Kind::Buffered(_) => {
@@ -132,7 +140,7 @@ impl Body {
                 body.poll_frame(cx).map_ok(|frame| frame.map_data(BodyChunk::Memory))
             }
             Kind::FileSource(source) if source.left() > 0 => source
-                .poll_chunk(cx, takes_file)
+                .poll_chunk(cx, demand())
                 .map(|chunk| Some(chunk.map(Frame::data).map_err(Into::into))),
             Kind::FileSource(_) => Poll::Ready(None),
         }
@@ -193,7 +201,8 @@ impl http_body::Body for Body {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        self.get_mut().poll_chunk(cx, false).map_ok(|frame| frame.map_data(BodyChunk::into_bytes))
+        let demand = || Demand { takes_file: false, window: usize::MAX };
+        self.get_mut().poll_chunk(cx, demand).map_ok(|frame| frame.map_data(BodyChunk::into_bytes))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -26,7 +26,7 @@ pub use async_handler::AsyncHandler;
 pub(crate) use async_handler::{AsyncRequest, ResponseFuture};
 pub(crate) use async_request::RequestCopier;
 pub use body::Body;
-pub(crate) use body::FileSource;
+pub(crate) use body::{Demand, FileSource};
 pub(crate) use call_state::CallState;
 pub(crate) use draft::{Draft, LARGEST_KEPT_BODY, Preset};
 pub(crate) use error::report_broken_body;

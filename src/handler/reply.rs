@@ -15,7 +15,7 @@ use super::panic;
 use super::tunnel::OpenTunnel;
 use crate::buffer::BodyChunk;
 use crate::json;
-use crate::message::{ContentType, PlainHeads, header_fault};
+use crate::message::{ContentType, PlainHeads, ResponseCoding, header_fault};
 
 /// Writes the reply for an error: see [`Router::handle_error`](crate::Router::handle_error).
 pub(crate) type ErrorHandler = Rc<dyn Fn(&Error, Reply<'_>) -> Result<Sent, Error>>;
@@ -278,9 +278,9 @@ impl Reply<'_> {
         self.draft.takes_file
     }
 
-    /// Whether the route compresses, and the client accepts that.
-    pub(crate) fn may_be_compressed(&self) -> bool {
-        self.draft.negotiation.is_some_and(|negotiation| negotiation.coding.is_some())
+    /// The coding that the client prefers, if the route compresses.
+    pub(crate) fn coding(&self) -> Option<ResponseCoding> {
+        self.draft.negotiation?.coding
     }
 
     pub(crate) fn chunk(self, chunk: BodyChunk) -> Result<Sent, Error> {

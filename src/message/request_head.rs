@@ -162,6 +162,25 @@ impl RequestHead {
         (Self { headers, layout: Layout::Records, ..self.clone() }, copy)
     }
 
+    /// A copy of the head and its bytes, with another path.
+    pub(crate) fn with_path(&self, raw: &[u8], path: &[u8]) -> (Self, Vec<u8>) {
+        let mut copy = raw[..self.headers.start()].to_vec();
+        let mut push = |part: &[u8]| {
+            copy.extend_from_slice(part);
+            Span::new(copy.len() - part.len()..copy.len())
+        };
+        // The parts of a whole target have to stay next to each other.
+        push(&raw[self.whole_target().start..][..self.scheme_len.into()]);
+        let head = Self {
+            authority: push(self.authority.of(raw)),
+            path: push(path),
+            query: push(self.query.of(raw)),
+            headers: push(self.headers.of(raw)),
+            ..self.clone()
+        };
+        (head, copy)
+    }
+
     /// Where the path and the query lie.
     #[inline]
     pub(crate) fn target(&self) -> Range<usize> {

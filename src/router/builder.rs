@@ -282,9 +282,10 @@ impl Router {
         std::mem::take(&mut self.shutdown_work)
     }
 
-    /// Says that an inline handler of the crate's passes requests to an async one.
-    pub(crate) fn needing_runtime(self) -> Self {
-        Self { is_async: true, ..self }
+    /// Says that the routes added so far take a path as the name of a file.
+    pub(crate) fn serving_files(mut self) -> Self {
+        self.entries.iter_mut().for_each(|entry| entry.route.serves_files = true);
+        self
     }
 
     /// Checks, wraps and indexes the routes.

@@ -4,7 +4,7 @@
 use matchit::{InsertError, Params};
 
 use super::resource::Resource;
-use super::spelling::{Pattern, normal_form};
+use super::spelling::{Pattern, file_form, normal_form};
 
 /// The routes are tried before the nested fallbacks, and both in the same way.
 #[derive(Default)]
@@ -13,6 +13,8 @@ pub(super) struct Misses {
     fallbacks: Spellings,
     /// Some route has a percent sign, as it is written or once it is encoded.
     has_escapes: bool,
+    /// The outermost fallback serves files.
+    ends_in_files: bool,
 }
 
 pub(super) enum Miss<'r, 'p> {
@@ -27,8 +29,9 @@ impl Misses {
     pub(super) fn new(
         paths: &[(String, Resource)],
         prefixes: &[(String, Resource)],
+        ends_in_files: bool,
     ) -> Result<Self, String> {
-        let mut misses = Self::default();
+        let mut misses = Self { ends_in_files, ..Self::default() };
         for (path, resource) in paths {
             misses.routes.add(path, resource);
         }
@@ -56,7 +59,28 @@ impl Misses {
     pub(super) fn find<'r, 'p>(&'r self, path: &'p str) -> Option<Miss<'r, 'p>> {
         let normal = (self.has_escapes || path.contains('%')).then(|| normal_form(path));
         let normal = normal.as_deref();
-        self.routes.find(path, normal).or_else(|| self.fallbacks.find(path, normal))
+        let found = self.routes.find(path, normal).or_else(|| self.fallbacks.find(path, normal));
+        let (is_file, own) = match &found {
+            None => (self.ends_in_files, None),
+            Some(Miss::Served(resource, _)) => (resource.serves_files(), Some(*resource)),
+            Some(Miss::Respelled(_)) => (false, None),
+        };
+        if !is_file || normal.is_none() {
+            return found;
+        }
+        // A file has more spellings than a route, and none may get past the route that covers it.
+        let as_file = file_form(path);
+        let covering =
+            self.routes.find_as_file(&as_file).or_else(|| self.fallbacks.find_as_file(&as_file));
+        match covering {
+            Some((resource, respelled))
+                if !own.is_some_and(|own| std::ptr::eq(own, resource))
+                    && leads_on(path, &respelled) =>
+            {
+                Some(Miss::Respelled(respelled))
+            }
+            _ => found,
+        }
     }
 }
 
@@ -68,12 +92,15 @@ struct Spellings {
     served: matchit::Router<usize>,
     /// The same, by the normal form that all spellings share.
     normal: matchit::Router<usize>,
+    /// The same, by their form as a file's path.
+    as_file: matchit::Router<usize>,
 }
 
 impl Spellings {
     fn add(&mut self, path: &str, resource: &Resource) {
         let pattern = Pattern::new(path);
         let _ = self.normal.insert(pattern.normal(), self.entries.len());
+        let _ = self.as_file.insert(pattern.as_file(), self.entries.len());
         self.entries.push((pattern, resource.clone()));
     }
 
@@ -101,11 +128,23 @@ impl Spellings {
             let is_served =
                 served.as_ref().is_some_and(|((own, _), _)| own.normal() == pattern.normal());
             let respelled = pattern.filled(&equivalent.params);
-            // A browser takes what follows `//` for another host.
-            if !is_served && respelled != path && !respelled.starts_with("//") {
+            if !is_served && leads_on(path, &respelled) {
                 return Some(Miss::Respelled(respelled));
             }
         }
         served.map(|((_, resource), params)| Miss::Served(resource, params))
     }
+
+    /// The resource that covers the file with this path, and the spelling that reaches it.
+    fn find_as_file(&self, as_file: &str) -> Option<(&Resource, String)> {
+        let found = self.as_file.at(as_file).ok()?;
+        let (pattern, resource) = &self.entries[*found.value];
+        Some((resource, pattern.filled(&found.params)))
+    }
+}
+
+/// Whether a redirect from `path` to `location` leads to another path on this host.
+fn leads_on(path: &str, location: &str) -> bool {
+    // A browser takes what follows `//` for another host.
+    location != path && !location.starts_with("//")
 }

@@ -12,4 +12,5 @@ mod table;
 pub use builder::Router;
 pub(crate) use builder::ShutdownWork;
 pub(crate) use route::{Route, RouteKind};
+pub(crate) use spelling::{file_form, has_one_form};
 pub(crate) use table::Routes;

@@ -68,6 +68,10 @@ impl Resource {
         Self { get: None, methods: Vec::new(), otherwise: route }
     }
 
+    pub(super) fn serves_files(&self) -> bool {
+        self.otherwise.serves_files
+    }
+
     #[inline(always)]
     pub(super) fn route(&self, wanted: &Method) -> &Rc<Route> {
         match &self.get {

@@ -70,6 +70,8 @@ pub(crate) struct Route {
     pub(crate) kind: RouteKind,
     pub(crate) has_async_middleware: bool,
     pub(crate) compresses: bool,
+    /// The route and its middleware get the path in its [form as a file's](super::file_form).
+    pub(crate) serves_files: bool,
     /// The path as it was written.
     pub(crate) pattern: Option<Arc<str>>,
     pub(crate) on_error: Option<ErrorHandler>,
@@ -87,6 +89,7 @@ impl Route {
             kind,
             has_async_middleware: false,
             compresses: false,
+            serves_files: false,
             pattern: None,
             on_error: None,
             body_limit: None,

@@ -13,6 +13,8 @@ pub(super) struct Pattern {
     parts: Vec<PatternPart>,
     /// Its normal form, in matchit's syntax.
     normal: String,
+    /// The same for its form as a file's path.
+    as_file: String,
 }
 
 #[derive(Clone)]
@@ -39,9 +41,14 @@ impl Pattern {
             }
         }
         parts.push(PatternPart::Literal(literal));
-        let mut pattern = Self { parts, normal: String::new() };
+        let mut pattern = Self { parts, normal: String::new(), as_file: String::new() };
         pattern.normal = pattern.spelled(normal_form);
+        pattern.as_file = pattern.spelled(file_form);
         pattern
+    }
+
+    pub(super) fn as_file(&self) -> &str {
+        &self.as_file
     }
 
     pub(super) fn normal(&self) -> &str {
@@ -84,12 +91,12 @@ impl Pattern {
 
 /// RFC 3986, 2.3: these mean the same whether they are encoded or not.
 fn is_unreserved(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"-._~".contains(&byte)
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~')
 }
 
 /// RFC 3986, 2.2: these differ from their encoding. `?` and `#` would end a path.
 fn is_delimiter(byte: u8) -> bool {
-    b"/:@[]!$&'()*+,;=".contains(&byte)
+    matches!(byte, b'/' | b':' | b'@' | b'[' | b']' | b'!' | b'$' | b'&'..=b',' | b';' | b'=')
 }
 
 /// A byte of a path, and how it was written.
@@ -114,11 +121,26 @@ fn bytes_of(text: &str) -> impl Iterator<Item = Written<'_>> {
 
 /// The one spelling that all equivalent paths share.
 pub(super) fn normal_form(text: &str) -> String {
+    respell(text, is_unreserved)
+}
+
+/// The one spelling that all paths of a file share. To a file system, `%40` is `@` too.
+pub(crate) fn file_form(text: &str) -> String {
+    respell(text, |byte| is_unreserved(byte) || is_delimiter(byte) && byte != b'/')
+}
+
+/// Whether `path` has only bytes that stay as they are in every form.
+pub(crate) fn has_one_form(path: &[u8]) -> bool {
+    path.iter().all(|&byte| is_unreserved(byte) || is_delimiter(byte))
+}
+
+/// Decodes the bytes for which `is_decoded` holds, leaves plain delimiters, and encodes all else.
+fn respell(text: &str, is_decoded: fn(u8) -> bool) -> String {
     let mut normal = String::with_capacity(text.len());
     for written in bytes_of(text) {
         match written {
             Written::Plain(byte) if is_delimiter(byte) => normal.push(byte.into()),
-            Written::Plain(byte) | Written::Escaped(byte, _) if is_unreserved(byte) => {
+            Written::Plain(byte) | Written::Escaped(byte, _) if is_decoded(byte) => {
                 normal.push(byte.into());
             }
             Written::Plain(byte) | Written::Escaped(byte, _) => _ = write!(normal, "%{byte:02X}"),

@@ -66,7 +66,8 @@ impl Routes {
                 return Err("the router has two fallbacks".to_owned());
             }
         }
-        let misses = Rc::new(Misses::new(&paths, &prefixes)?);
+        let ends_in_files = fallback.as_ref().is_some_and(|route| route.serves_files);
+        let misses = Rc::new(Misses::new(&paths, &prefixes, ends_in_files)?);
 
         let mut has_others = misses.has_plain_paths();
         let (mut short, mut long) = (Vec::new(), foldhash::HashMap::default());

@@ -17,8 +17,8 @@ use crate::compression::{self, OriginalTags};
 use crate::handler::{
     AsyncHandler, Error, Outcome, ParsedRequest, PlainOutput, Request, RequestBody,
 };
-use crate::message::{Negotiation, Refusal};
-use crate::router::Route;
+use crate::message::{Negotiation, Refusal, RequestHead};
+use crate::router::{Route, file_form, has_one_form};
 use crate::state::WorkerState;
 
 /// About what a pending request holds besides its head and its bodies.
@@ -52,6 +52,11 @@ pub(super) fn dispatch(
         negotiation = Some(Negotiation { coding, revalidates });
         rewritten = tags.map(|tags| tags.apply_to_head(request.head, request.raw));
     }
+    if route.serves_files {
+        let (head, raw) =
+            rewritten.as_ref().map_or((request.head, request.raw), |(head, raw)| (head, raw));
+        rewritten = with_file_form(head, raw).or(rewritten);
+    }
     let request = match &rewritten {
         Some((head, raw)) => ParsedRequest { head, raw, ..*request },
         None => *request,
@@ -68,7 +73,7 @@ pub(super) fn dispatch_whole(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    if route.compresses {
+    if route.compresses | route.serves_files {
         return dispatch(route, request, Payload::Whole(body, None), responder, context);
     }
     call(route, request, Payload::Whole(body, None), None, responder, context)
@@ -122,6 +127,13 @@ fn call(
             respond::send_error(error, route.on_error.as_ref(), head_only, responder, context)
         }
     }
+}
+
+/// The request with its path in the one spelling that middleware has to test, unless it has that.
+fn with_file_form(head: &RequestHead, raw: &[u8]) -> Option<(RequestHead, Vec<u8>)> {
+    let path = Some(head.path(raw)).filter(|path| !has_one_form(path))?;
+    let respelled = file_form(str::from_utf8(path).ok()?);
+    (respelled.as_bytes() != path).then(|| head.with_path(raw, respelled.as_bytes()))
 }
 
 /// Calls the async handler that is to answer, if there is memory for it.

@@ -10,7 +10,7 @@ use super::context::ConnContext;
 use super::request_log::Summary;
 use super::responder::Responder;
 use crate::buffer::{BodyChunk, MemoryAccount, Reservation};
-use crate::handler::{Body, BoxError};
+use crate::handler::{Body, BoxError, Demand};
 use crate::message::ResponseHead;
 use crate::sys::Time;
 
@@ -107,8 +107,13 @@ impl SendBody {
             if !self.is_asked && !self.may_ask(responder, context) {
                 return Poll::Pending;
             }
-            self.is_asked = true;
-            let frame = ready!(self.body.poll_chunk(cx, responder.takes_file(context)));
+            let is_repeated = std::mem::replace(&mut self.is_asked, true);
+            let demand = || Demand {
+                takes_file: responder.takes_file(context),
+                // Asking for a window that is shut would mark the stream as blocked.
+                window: if is_repeated { 0 } else { responder.window(usize::MAX, context) },
+            };
+            let frame = ready!(self.body.poll_chunk(cx, demand));
             self.is_asked = false;
             // What follows the stated length is dropped, since HTTP/1.1 never asks for it.
             let frame = frame.filter(|frame| frame.is_ok() || self.owed != Some(0));

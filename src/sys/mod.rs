@@ -7,6 +7,8 @@ mod clock;
 mod cpu_list;
 mod descriptors;
 mod epoll;
+#[cfg(feature = "files")]
+pub(crate) mod file;
 mod header_value;
 #[cfg(target_env = "gnu")]
 mod heap;
@@ -36,12 +38,12 @@ pub(crate) use header_value::header_value;
 #[cfg(target_env = "gnu")]
 pub(crate) use heap::{keep_spare_memory, release_memory};
 pub(crate) use interfaces::interface_addresses;
+#[cfg(feature = "files")]
+pub(crate) use process::ignores_sigpipe;
 pub(crate) use process::{
     allowed_cpus, block_file_size_signal, current_cpu, pin_to_cpu, raise_descriptor_limit,
     stderr_stays_full,
 };
-#[cfg(feature = "files")]
-pub(crate) use process::{ignores_sigpipe, may_write_file_of};
 pub(crate) use steering::{Loopback, spread_over_first, steer_by_cpu, stop_steering};
 pub(crate) use successor::{SuccessorProcess, executed_path};
 pub(crate) use thread_clock::ThreadClock;

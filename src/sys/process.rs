@@ -43,15 +43,6 @@ pub(crate) fn block_file_size_signal() {
     }
 }
 
-/// Whether `RLIMIT_FSIZE` allows a file of `len` bytes. A write past that limit ends the process
-/// with `SIGXFSZ`.
-#[cfg(feature = "files")]
-pub(crate) fn may_write_file_of(len: u64) -> bool {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limit` is valid for writing.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) == 0 && len <= limit.rlim_cur }
-}
-
 #[cfg(feature = "files")]
 pub(crate) fn ignores_sigpipe() -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and without a new action the call only fills it in.

@@ -47,6 +47,12 @@ struct SiteArgs {
     /// Compress text for clients that accept it
     #[arg(long)]
     compress: bool,
+    /// Send files without copying them
+    ///
+    /// Only for a folder whose files are always replaced by renaming: a write in place can change a
+    /// reply that is on its way.
+    #[arg(long, hide_short_help = true)]
+    sendfile: bool,
     /// List a folder that has no index.html
     #[arg(long)]
     list: bool,
@@ -75,7 +81,7 @@ impl SiteArgs {
     fn apply(&self, files: Files) -> Result<Files, String> {
         let mut files =
             files.list(self.list).hidden(self.hidden).follow_symlinks(self.follow_symlinks);
-        files = files.compress(self.compress);
+        files = files.compress(self.compress).sendfile(self.sendfile);
         if let Some(name) = &self.fallback {
             files = files.fallback(name).map_err(|error| format!("--fallback: {error}"))?;
         }

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::{LARGE, Site, get};
+use super::{LARGE, Site, get, tag};
 use crate::common::{Response, on_both_backends};
 use crate::support::serve;
 
@@ -23,16 +23,18 @@ fn unpacked(response: &Response) -> String {
 on_both_backends!(
     fn text_of_any_size_is_compressed_and_revalidates_but_ranges_stay_plain(backend: Backend) {
         let site = Site::new();
-        let sizes = [1000, 100_000, LARGE];
+        let sizes = [1000, 100_000, LARGE, 3 << 20];
         for len in sizes {
             site.write(format!("{len}.css"), styles(len));
         }
+        site.settle();
         for files in [site.files(), site.files().cache_size(0)] {
             let files = files.compress(true);
             let (_server, mut client) = serve(backend, move || files.router());
             // The second request for each file meets the cache.
             for len in sizes.into_iter().flat_map(|len| [len, len]) {
                 let target = format!("/{len}.css");
+                tag(&mut client, &target);
                 let coded = get(&mut client, &target, &[GZIP]);
                 assert!(unpacked(&coded) == styles(len));
                 assert_eq!(coded.header("accept-ranges"), None);
@@ -51,6 +53,20 @@ on_both_backends!(
                     assert_eq!(response.headers.iter().filter(|it| it.0 == "vary").count(), 1);
                 }
             }
+        }
+    }
+
+    fn coding_is_made_for_the_client_that_asks_and_follows_the_file(backend: Backend) {
+        let site = Site::new();
+        let files = site.files().compress(true);
+        let (_server, mut client) = serve(backend, move || files.router());
+        for len in [LARGE, LARGE - 1] {
+            site.write("a.css", styles(len)).settle();
+            tag(&mut client, "/a.css");
+            let coded = get(&mut client, "/a.css", &[GZIP]);
+            assert!(unpacked(&coded) == styles(len));
+            // The router would have streamed a body of this size.
+            assert_eq!(coded.header("content-length"), Some(&*coded.body.len().to_string()));
         }
     }
 

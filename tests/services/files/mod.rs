@@ -8,15 +8,19 @@ mod confinement;
 mod options;
 mod protocol;
 mod serving;
+mod siblings;
+mod slow_disk;
+mod spellings;
 mod versions;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use corelane::{Backend, Files, ServerHandle};
 use tempfile::TempDir;
 
-use crate::common::{Client, Response};
+use crate::common::{self, Client, Response};
 use crate::support::{head, serve};
 
 /// Too large to be kept in memory.
@@ -43,6 +47,12 @@ impl Site {
         self
     }
 
+    /// Waits until the files that have been written are old enough to be cached.
+    fn settle(&self) -> &Self {
+        std::thread::sleep(Duration::from_millis(1050));
+        self
+    }
+
     fn link(&self, name: &str, target: impl AsRef<Path>) -> &Self {
         std::os::unix::fs::symlink(target, self.path(name)).unwrap();
         self
@@ -57,6 +67,11 @@ impl Site {
         serve(backend, move || files.router())
     }
 
+    fn serve_by_sendfile(&self, backend: Backend) -> (ServerHandle, Client) {
+        let files = self.files().sendfile(true);
+        serve(backend, move || files.router())
+    }
+
     fn serve_uncached(&self, backend: Backend) -> (ServerHandle, Client) {
         let files = self.files().cache_size(0);
         serve(backend, move || files.router())
@@ -65,4 +80,15 @@ impl Site {
 
 fn get(client: &mut Client, target: &str, headers: &[&str]) -> Response {
     client.send(head(&format!("GET {target}"), headers)).response()
+}
+
+/// The tag of `target`. On a busy machine, a large file's first replies may have none.
+fn tag(client: &mut Client, target: &str) -> String {
+    let mut tag = None;
+    common::eventually("a tag", || {
+        let response = client.send(head(&format!("HEAD {target}"), &[])).head();
+        tag = response.header("etag").map(str::to_owned);
+        tag.is_some()
+    });
+    tag.unwrap()
 }

@@ -149,6 +149,24 @@ on_both_backends!(
         }
     }
 
+    fn listing_sorts_numbers_by_their_value(backend: Backend) {
+        let site = Site::new();
+        let names = [
+            "../",
+            "9",
+            "build-02",
+            "build-2",
+            "Build-10",
+            "build-10.1",
+            "build-a",
+            "v1.9",
+            "v1.10",
+        ];
+        names[1..].iter().for_each(|name| _ = site.write(format!("builds/{name}"), ""));
+        let (_server, mut client) = serve(backend, site.files().list(true));
+        assert_eq!(links(&client.get("/builds/")), names);
+    }
+
     fn listing_of_a_huge_folder_is_cut_and_says_so(backend: Backend) {
         let site = Site::new();
         fs::remove_file(site.path("index.html")).unwrap();

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use corelane::Backend;
 
-use super::{LARGE, Site, get};
+use super::{LARGE, Site, get, tag};
 use crate::common::{Client, on_both_backends};
 use crate::support::{head, pattern};
 
@@ -19,6 +19,9 @@ fn each_way(backend: Backend, test: impl Fn(&mut Client, &[u8], &str)) {
         let (site, content) = (Site::new(), pattern(len));
         let file = File::open(site.write("file.txt", &content).path("file.txt")).unwrap();
         file.set_modified(UNIX_EPOCH + Duration::from_millis(1_000_000_000_500)).unwrap();
+        if is_cached {
+            site.settle();
+        }
         let (_server, mut client) =
             if is_cached { site.serve(backend) } else { site.serve_uncached(backend) };
         let first = client.get("/file.txt");
@@ -26,7 +29,8 @@ fn each_way(backend: Backend, test: impl Fn(&mut Client, &[u8], &str)) {
             (first.header("last-modified"), first.header("accept-ranges")),
             (Some(MODIFIED), Some("bytes"))
         );
-        test(&mut client, &content, first.header("etag").unwrap());
+        let etag = tag(&mut client, "/file.txt");
+        test(&mut client, &content, &etag);
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use corelane::http::Request;
 use corelane::{Files, Router, TestClient};
 
-use super::{LARGE, Site, get};
+use super::{LARGE, Site, get, tag};
 use crate::common::{self, Client, on_both_backends};
 use crate::support::{head, pattern, request, serve};
 
@@ -24,34 +24,51 @@ fn folder_that_cannot_be_served_is_named() {
     }
 }
 
-#[test]
-fn only_a_miss_needs_a_blocking_thread() {
-    let site = Site::new();
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
-    let _inside = runtime.enter();
-    let mut client = TestClient::new(site.files().router());
-    let home = || Request::get("/").body("").unwrap();
-    let is_at_once = |client: &mut TestClient| {
-        std::pin::pin!(client.send_async(home()))
-            .poll(&mut Context::from_waker(Waker::noop()))
-            .is_ready()
-    };
-    let stall_the_disk = || {
-        let (resume, stalled) = std::sync::mpsc::channel::<()>();
-        runtime.spawn_blocking(move || stalled.recv());
-        resume
-    };
+/// Whether `target` is answered without another thread. That thread might finish before the first
+/// poll, but not that often in a row.
+fn is_inline(client: &mut TestClient, target: &str) -> bool {
+    (0..50).all(|_| {
+        let response = std::pin::pin!(client.send_async(Request::get(target).body("").unwrap()));
+        response.poll(&mut Context::from_waker(Waker::noop())).is_ready()
+    })
+}
 
-    let stall = stall_the_disk();
-    assert!(!is_at_once(&mut client));
-    drop(stall);
-    // On a busy machine, the entry may expire between the two requests.
-    common::eventually("a hit", || {
-        assert_eq!(runtime.block_on(client.send_async(home())).body(), b"home");
-        let _stall = stall_the_disk();
-        is_at_once(&mut client)
-    });
+#[test]
+fn what_the_kernel_has_cached_needs_no_other_thread() {
+    // Unlike the usual folder for temporary files, this one is a tmpfs in a container too.
+    let site = Site(tempfile::tempdir_in("/dev/shm").unwrap());
+    site.write("sub/small", "x")
+        .write("large", pattern(100_000))
+        .link("link", "sub/small")
+        .settle();
+    let mut client = TestClient::new(site.files().cache_size(0).router());
+    for target in ["/sub/small", "/sub", "/absent"] {
+        assert!(is_inline(&mut client, target), "{target}");
+    }
+    assert!(!is_inline(&mut client, "/link"));
+    common::eventually("the file is hashed", || is_inline(&mut client, "/large"));
+}
+
+#[tokio::test]
+async fn hot_file_is_answered_from_memory_after_a_crawl_and_on_another_worker() {
+    let site = Site::new();
+    (0..100).for_each(|name| _ = site.write(name.to_string(), pattern(20_000)));
+    // Only the pool follows a link, so an inline answer comes from the cache.
+    site.write("hot", pattern(20_000)).link("link", "hot").settle();
+    let files = site.files().cache_size(30_000);
+    let mut workers = [0, 1].map(|_| TestClient::new(files.router()));
+    let get = |target: &str| Request::get(target).body("").unwrap();
+    let give_up = std::time::Instant::now() + common::PATIENCE;
+    // On a busy machine, an entry may expire between two requests.
+    while !workers.iter_mut().all(|worker| is_inline(worker, "/link")) {
+        assert!(std::time::Instant::now() < give_up, "both workers hold the one copy");
+        for worker in [0, 0, 1] {
+            assert!(*workers[worker].send_async(get("/link")).await.body() == pattern(20_000));
+        }
+        for name in 0..100 {
+            assert_eq!(workers[0].send_async(get(&format!("/{name}"))).await.status(), 200);
+        }
+    }
 }
 
 on_both_backends!(
@@ -59,16 +76,18 @@ on_both_backends!(
         let (site, sizes) = (Site::new(), [40_000, 600, LARGE, 100_000, 5_000_000]);
         let content: Vec<_> = (0..5_000_000).map(|at| (at % 251) as u8).collect();
         sizes.iter().for_each(|size| _ = site.write(size.to_string(), &content[..*size]));
-        let (_server, mut client) = site.serve(backend);
-        let asked = sizes.repeat(2).into_iter().flat_map(|size| [(size, 0), (size, 7)]);
-        for (size, from) in asked.clone() {
-            let range = format!("Range: bytes={from}-");
-            client.send(head(&format!("GET /{size}"), &[&*range][..from.min(1)]));
-        }
-        client.half_close();
-        std::thread::sleep(Duration::from_millis(50));
-        for (size, from) in asked {
-            assert!(client.response().body == content[from..size], "{size} from {from}");
+        site.settle();
+        for (_server, mut client) in [site.serve(backend), site.serve_by_sendfile(backend)] {
+            let asked = sizes.repeat(3).into_iter().flat_map(|size| [(size, 0), (size, 7)]);
+            for (size, from) in asked.clone() {
+                let range = format!("Range: bytes={from}-");
+                client.send(head(&format!("GET /{size}"), &[&*range][..from.min(1)]));
+            }
+            client.half_close();
+            std::thread::sleep(Duration::from_millis(50));
+            for (size, from) in asked {
+                assert!(client.response().body == content[from..size], "{size} from {from}");
+            }
         }
     }
 
@@ -77,7 +96,7 @@ on_both_backends!(
         let (_server, mut client) = site.serve(backend);
         for size in [100_000, LARGE] {
             let name = size.to_string();
-            site.write(&name, vec![1; size]);
+            site.write(&name, vec![1; size]).settle();
             (0..2).for_each(|_| assert!(client.get(&format!("/{name}")).body == vec![1; size]));
             site.write(&name, vec![2; size - 1]);
             let body = client.get(&format!("/{name}")).body;
@@ -98,6 +117,8 @@ on_both_backends!(
         (0..200).for_each(|name| _ = site.write(name.to_string(), vec![0; 300_000]));
         (0..200).for_each(|name| assert_eq!(client.get(&format!("/{name}")).status, 200));
         assert!(open() < 100);
+        site.settle();
+        (0..3).for_each(|_| assert_eq!(client.get("/0").status, 200));
         crate::common::eventually("the files are closed", || open() == 0);
     }
 
@@ -114,7 +135,7 @@ on_both_backends!(
                 (text, Some("text/html; charset=utf-8"))
             );
         }
-        for (target, location) in [("/docs", "/docs/"), ("/a%20b/c?x=%26", "/a%20b/c/?x=%26")] {
+        for (target, location) in [("/docs", "./docs/"), ("/a%20b/c?x=%26", "./c/?x=%26")] {
             let response = client.get(target);
             assert_eq!((response.status, response.header("location")), (301, Some(location)));
         }
@@ -221,8 +242,8 @@ on_both_backends!(
         }
         assert_eq!(client.get("/v/1//").header("location"), Some("/v/1/"));
         assert_eq!(client.get("/v/1//api").header("location"), Some("/v/1/api"));
-        assert_eq!(client.get("/v/1?x").header("location"), Some("/v/1/?x"));
-        assert_eq!(client.get("/v/1/docs").header("location"), Some("/v/1/docs/"));
+        assert_eq!(client.get("/v/1?x").header("location"), Some("./1/?x"));
+        assert_eq!(client.get("/v/1/docs").header("location"), Some("./docs/"));
         for target in ["/v/1/../secret.txt", "/v/1/.."] {
             assert_eq!(client.get(target).status, 404, "{target}");
         }
@@ -230,8 +251,9 @@ on_both_backends!(
 
     fn change_shows_within_a_second(backend: Backend) {
         let site = Site::new();
-        site.write("same", "old").write("gone", "x");
+        site.write("same", "old").write("gone", "x").settle();
         let (_server, mut client) = site.serve(backend);
+        ["/same", "/gone", "/"].into_iter().for_each(|target| _ = client.get(target));
         let old = client.get("/same");
         assert_eq!(["/gone", "/new", "/"].map(|target| client.get(target).status), [200, 404, 200]);
 
@@ -287,8 +309,7 @@ on_both_backends!(
         let file = File::open(site.write("large", pattern(LARGE)).path("large")).unwrap();
         let modified = file.metadata().unwrap().modified().unwrap();
         let (_server, mut client) = site.serve(backend);
-        let mut tag =
-            || client.send(head("HEAD /large", &[])).head().header("etag").unwrap().to_owned();
+        let mut tag = || tag(&mut client, "/large");
         let old = tag();
         assert_eq!(tag(), old);
         // File times tick coarsely.

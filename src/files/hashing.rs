@@ -1,0 +1,122 @@
+//! Hashes a large file on the pool, once for each version.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::budget::DescriptorPermit;
+use super::digest::Hasher;
+use super::lock::lock;
+use super::open_file::{OpenFile, Wait};
+use super::pool::{self, Lane};
+use super::timer;
+use super::version::{HashingState, Progress, Version};
+use crate::sys::Time;
+
+/// How long after a hashing has begun replies stop waiting for it. With the time that it takes to
+/// wake them, they wait at most 200 ms.
+const PATIENCE: Duration = Duration::from_millis(180);
+
+const READ_SIZE: u64 = 128 * 1024;
+
+/// After so many reads a job goes to the end of the queue, so that a huge file holds up no other.
+const READS_PER_TURN: usize = 32;
+
+/// Hashing pauses when the file has not been sent or asked for in this long. So one request for a huge
+/// file does not cost reading all of it.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// Has `file` hashed unless that is done or under way, and returns the future of its reaching
+/// `progress`. If too many files are being hashed, this one is not, and the future is ready at once.
+pub(super) fn until(
+    progress: Progress,
+    file: &Arc<OpenFile>,
+    version: &Arc<Version>,
+) -> impl Future<Output = ()> + use<> {
+    let mut state = lock(&version.hashing);
+    let mut begun = None;
+    if !matches!(*state, HashingState::Running(_))
+        && version.digest.get().is_none()
+        && let Some(permit) = DescriptorPermit::for_hashing()
+    {
+        let (sender, receiver) = watch::channel(Progress::Running);
+        let hasher = match std::mem::replace(&mut *state, HashingState::Running(receiver)) {
+            HashingState::Paused(hasher) => hasher,
+            _ => Box::default(),
+        };
+        let (file, version) = (Arc::clone(file), Arc::clone(version));
+        begun = Some(Hashing { file, version, hasher, progress: sender, _permit: permit });
+    }
+    let receiver = if let HashingState::Running(it) = &*state { Some(it.clone()) } else { None };
+    drop(state);
+    if let Some(hashing) = begun {
+        hashing.begin();
+    }
+    async move {
+        if let Some(mut receiver) = receiver {
+            let _ = receiver.wait_for(|reached| *reached >= progress).await;
+        }
+    }
+}
+
+struct Hashing {
+    file: Arc<OpenFile>,
+    version: Arc<Version>,
+    hasher: Box<Hasher>,
+    progress: watch::Sender<Progress>,
+    _permit: DescriptorPermit,
+}
+
+impl Hashing {
+    fn begin(self) {
+        let progress = self.progress.clone();
+        timer::after(PATIENCE, move || progress.send_modify(|it| *it = Progress::Overdue.max(*it)));
+        match self.version.unsettled_for(Time::now()) {
+            Duration::ZERO => self.queue(),
+            delay => timer::after(delay, || self.queue()),
+        }
+    }
+
+    fn queue(self) {
+        let lane = if self.file.lane() == Lane::Remote { Lane::Remote } else { Lane::Compute };
+        pool::spawn(lane, || self.take_turn());
+    }
+
+    fn take_turn(mut self) {
+        let stamp = &self.version.stamp;
+        if self.hasher.len() == 0 {
+            self.file.wait_for_writer();
+        }
+        for _ in 0..READS_PER_TURN {
+            let start = self.hasher.len();
+            let range = start..stamp.len.min(start + READ_SIZE);
+            let Ok(bytes) = self.file.read(range, stamp, Wait::Yes) else {
+                return self.end(HashingState::Idle);
+            };
+            self.hasher.write(&bytes);
+            if self.hasher.len() == stamp.len {
+                self.version.digest.get_or_init(|| self.hasher.finish());
+                return self.end(HashingState::Idle);
+            }
+        }
+        if self.is_wanted() {
+            self.queue();
+        } else {
+            let hasher = std::mem::take(&mut self.hasher);
+            self.end(HashingState::Paused(hasher));
+        }
+    }
+
+    fn is_wanted(&self) -> bool {
+        // The version has one receiver, and each reply that waits has another.
+        self.progress.receiver_count() > 1
+            || Arc::strong_count(&self.file) > 1
+            || self.version.asked().is_some_and(|asked| Time::now() < asked + LINGER)
+    }
+
+    fn end(&self, state: HashingState) {
+        *lock(&self.version.hashing) = state;
+        self.progress.send_replace(Progress::Over);
+    }
+}

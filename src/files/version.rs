@@ -1,0 +1,129 @@
+//! One state of one file, with what all workers know about it.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
+
+use tokio::sync::{OnceCell, watch};
+
+use super::budget::Content;
+use super::digest::{Digest, Hasher};
+use super::stamp::Stamp;
+use crate::message::ResponseCoding;
+use crate::sys::Time;
+
+/// A file that has changed more recently than this may be halfway through a copy.
+const QUIET_TIME: Duration = Duration::from_secs(1);
+
+/// How long a version is remembered after its first request, and after any later one.
+const KEPT_AFTER_FIRST: Duration = Duration::from_secs(30);
+const KEPT_AFTER_LATER: Duration = Duration::from_secs(60);
+
+/// A version is kept a second longer for each this many bytes, which would have to be hashed again.
+const BYTES_PER_KEPT_SECOND: u64 = 4096;
+
+#[derive(Default)]
+pub(super) enum HashingState {
+    #[default]
+    Idle,
+    Running(watch::Receiver<Progress>),
+    /// The next request goes on from here.
+    Paused(Box<Hasher>),
+}
+
+/// How far a hashing has come.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Progress {
+    Running,
+    /// It is still running, and has taken longer than a reply waits.
+    Overdue,
+    /// The version has its digest, or else the hashing has paused or failed.
+    Over,
+}
+
+pub(super) struct Version {
+    pub(super) stamp: Stamp,
+    /// It is set only from content that was read after the stamp had [settled](Self::unsettled_for).
+    pub(super) digest: OnceLock<Digest>,
+    pub(super) hashing: Mutex<HashingState>,
+    /// The content, for as long as any worker keeps it.
+    pub(super) content: Mutex<Weak<Content>>,
+    /// The latest look for siblings found none.
+    pub(super) had_no_siblings: AtomicBool,
+    codings: OnceLock<Box<[OnceCell<Arc<Content>>; 3]>>,
+    /// When the stamp was first seen, and how old it was then.
+    seen: Time,
+    age_when_seen: Duration,
+    /// The time of the latest request, in nanoseconds after `seen`, or zero.
+    asked: AtomicU64,
+    was_asked_again: AtomicBool,
+}
+
+impl Version {
+    pub(super) fn new(stamp: Stamp) -> Arc<Self> {
+        Arc::new(Self {
+            stamp,
+            digest: OnceLock::new(),
+            hashing: Mutex::default(),
+            content: Mutex::default(),
+            had_no_siblings: AtomicBool::new(false),
+            codings: OnceLock::new(),
+            seen: Time::now(),
+            age_when_seen: stamp.age(),
+            asked: AtomicU64::new(0),
+            was_asked_again: AtomicBool::new(false),
+        })
+    }
+
+    /// A version of these very bytes, which no other request shares.
+    pub(super) fn of_bytes(stamp: Stamp, bytes: &[u8]) -> Arc<Self> {
+        let version = Self::new(Stamp { len: bytes.len() as u64, ..stamp });
+        version.digest.get_or_init(|| Digest::of(bytes));
+        version
+    }
+
+    fn age(&self, now: Time) -> Duration {
+        self.age_when_seen + now.since(self.seen)
+    }
+
+    /// How much longer a write could leave the stamp as it is.
+    pub(super) fn unsettled_for(&self, now: Time) -> Duration {
+        self.stamp.tick().saturating_sub(self.age(now))
+    }
+
+    /// Whether the file has been left alone for so long that its writer has probably finished.
+    pub(super) fn is_quiet(&self, now: Time) -> bool {
+        self.age(now) >= QUIET_TIME.max(self.stamp.tick())
+    }
+
+    /// Where the content in this coding is kept, once a client has asked for it.
+    pub(super) fn coding(&self, coding: ResponseCoding) -> &OnceCell<Arc<Content>> {
+        &self.codings.get_or_init(Box::default)[coding as usize]
+    }
+
+    pub(super) fn note_request(&self, now: Time) {
+        let after_seen = (now.since(self.seen).as_nanos() as u64).max(1);
+        if self.asked.swap(after_seen, Relaxed) > 0 {
+            self.was_asked_again.store(true, Relaxed);
+        }
+    }
+
+    /// The time of the latest request that was noted.
+    pub(super) fn asked(&self) -> Option<Time> {
+        let after_seen = self.asked.load(Relaxed);
+        (after_seen > 0).then(|| self.seen + Duration::from_nanos(after_seen))
+    }
+
+    /// When the cache forgets this version. A full cache first forgets those with the earliest time.
+    pub(super) fn kept_until(&self) -> Time {
+        let is_repeated = self.was_asked_again.load(Relaxed);
+        let base = if is_repeated { KEPT_AFTER_LATER } else { KEPT_AFTER_FIRST };
+        let for_size = Duration::from_secs(self.stamp.len / BYTES_PER_KEPT_SECOND);
+        self.asked().unwrap_or(self.seen) + base + for_size
+    }
+
+    /// Whether the version has codings that no request has used for a while.
+    pub(super) fn has_idle_codings(&self, now: Time) -> bool {
+        self.codings.get().is_some() && self.asked().unwrap_or(self.seen) + KEPT_AFTER_FIRST < now
+    }
+}
