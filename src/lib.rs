@@ -99,7 +99,7 @@ pub use handler::{BoxError, Error, InlineHandler, Reply, Request, Sent};
 pub use http::{self, Method, StatusCode};
 pub use message::{ConnectionInfo, PeerCredentials};
 pub use middleware::{InlineMiddleware, Next};
-pub use router::Router;
+pub use router::{Router, redirect_to_https};
 pub use server::api::*;
 pub use testing::{TestBody, TestClient};
 #[cfg(feature = "tower")]
@@ -157,6 +157,7 @@ mod manual {
         Files "../docs/files.md",
         Handlers "../docs/handlers.md",
         Middleware "../docs/middleware.md",
-        Protocols "../docs/protocols.md"
+        Protocols "../docs/protocols.md",
+        Sites "../docs/sites.md"
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 #[cfg(feature = "tls")]
 use rustls::pki_types::CertificateDer;
 
+use super::hosts::CertifiedHosts;
 use super::trusted_proxies::TrustedProxies;
 
 /// The connection that a request has come on: its two ends, and its TLS.
@@ -26,6 +27,8 @@ pub struct ConnectionInfo {
 /// All but the peer's address. Connections for which it is the same share one.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ConnectionDetails {
+    /// The name of the listener, if that has routes of its own.
+    pub(crate) listener: Option<Arc<str>>,
     pub(crate) local: Option<SocketAddr>,
     pub(crate) credentials: Option<PeerCredentials>,
     pub(crate) proxies: Option<Arc<TrustedProxies>>,
@@ -37,6 +40,8 @@ pub(crate) struct ConnectionDetails {
 #[cfg_attr(not(feature = "tls"), allow(dead_code))]
 pub(crate) struct TlsDetails {
     pub(crate) server_name: Option<Box<str>>,
+    /// `None` unless the listener has several certificates.
+    pub(crate) hosts: Option<CertifiedHosts>,
     #[cfg(feature = "tls")]
     pub(crate) certificates: Box<[CertificateDer<'static>]>,
 }
@@ -84,6 +89,14 @@ impl ConnectionInfo {
     #[cfg(feature = "tls")]
     pub fn peer_certificates(&self) -> &[CertificateDer<'static>] {
         self.tls().map_or(&[], |tls| &tls.certificates)
+    }
+
+    pub(crate) fn listener(&self) -> Option<&str> {
+        self.details.as_ref()?.listener.as_deref()
+    }
+
+    pub(crate) fn certified_hosts(&self) -> Option<&CertifiedHosts> {
+        self.tls()?.hosts.as_ref()
     }
 
     fn tls(&self) -> Option<&TlsDetails> {

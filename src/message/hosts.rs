@@ -1,5 +1,7 @@
 //! Host names, as routers and certificates claim them.
 
+use std::sync::Arc;
+
 /// RFC 1035, 2.3.4.
 const LONGEST_NAME: usize = 255;
 
@@ -32,6 +34,10 @@ impl<T> HostMap<T> {
         values.len() == 1
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.exact.is_empty() && self.wildcards.is_empty()
+    }
+
     /// The values for `host`: those of its own name, and then those of its wildcard.
     pub(crate) fn matches<'m>(&'m self, host: &[u8]) -> impl Iterator<Item = &'m T> + use<'m, T> {
         let host = host.strip_suffix(b".").unwrap_or(host);
@@ -45,5 +51,30 @@ impl<T> HostMap<T> {
             wildcard = dot.and_then(|dot| self.wildcards.get(&name[dot + 1..]));
         }
         exact.into_iter().chain(wildcard).flatten()
+    }
+}
+
+/// The names of a listener's certificates, and which of those a connection has been shown.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "tls"), allow(dead_code))]
+pub(crate) struct CertifiedHosts {
+    /// Indices into the listener's certificates.
+    pub(crate) by_host: Arc<HostMap<usize>>,
+    pub(crate) shown: usize,
+}
+
+impl CertifiedHosts {
+    /// Whether `host` has a certificate here, and the connection's is not one for it.
+    pub(crate) fn is_misdirected(&self, host: &[u8]) -> bool {
+        let mut certificates = self.by_host.matches(host).peekable();
+        certificates.peek().is_some() && certificates.all(|&index| index != self.shown)
+    }
+}
+
+/// The host in a valid `Host` header. An IPv6 address keeps its brackets.
+pub(crate) fn without_port(authority: &[u8]) -> &[u8] {
+    match memchr::memrchr2(b':', b']', authority) {
+        Some(colon) if authority[colon] == b':' => &authority[..colon],
+        _ => authority,
     }
 }

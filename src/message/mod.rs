@@ -3,7 +3,6 @@
 mod connection_info;
 mod control_headers;
 mod headers;
-#[cfg(feature = "tls")]
 mod hosts;
 mod negotiation;
 mod plain_head;
@@ -19,8 +18,7 @@ pub(crate) use headers::{
     HeaderList, Headers, RECORD_PREFIX, decimal, has_token, header_fault, is_named, is_token,
     joined, map_overhead, push_record, record_prefix, split_record,
 };
-#[cfg(feature = "tls")]
-pub(crate) use hosts::HostMap;
+pub(crate) use hosts::{CertifiedHosts, HostMap, without_port};
 pub(crate) use negotiation::{Negotiation, ResponseCoding, preferred, weighted};
 pub(crate) use plain_head::PlainHeads;
 pub use refusal::BodyError;

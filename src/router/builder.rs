@@ -9,7 +9,8 @@ use http::{Method, Response};
 
 use super::entry::{Entry, Selector};
 use super::route::{Middleware, Route, RouteKind};
-use super::table::Routes;
+use super::routes::{ListenerRoutes, Routes};
+use super::table::Table;
 use crate::handler::{
     AsyncHandler, Body, BoxError, Error, ErrorHandler, InlineHandler, Reply, RequestBody, Sent,
 };
@@ -52,6 +53,9 @@ pub struct Router {
     entries: Vec<Entry>,
     /// The route that stands in for a missing fallback. It has the outermost middleware.
     not_found: Entry,
+    /// The routers that take this one's place for a host, and on a listener.
+    hosts: Vec<(String, Router)>,
+    listeners: Vec<(String, Router)>,
     /// Whether anything in the router has to run on tokio.
     is_async: bool,
     shutdown_work: Vec<ShutdownWork>,
@@ -97,10 +101,15 @@ impl Router {
     ///
     /// Its route `/` answers the prefix with and without a final slash, and its fallback all
     /// other paths under the prefix. Handlers still see the whole path.
-    pub fn nest(mut self, prefix: &str, other: Router) -> Self {
+    pub fn nest(mut self, prefix: &str, mut other: Router) -> Self {
         let prefix = prefix.trim_end_matches('/');
-        self.is_async |= other.is_async;
-        self.shutdown_work.extend(other.shutdown_work);
+        self.take_on_work_of(&mut other);
+        let with_prefix = |(name, mut router): (String, Router)| {
+            let not_found = std::mem::take(&mut router.not_found);
+            (name, Router { not_found, ..Router::new().nest(prefix, router) })
+        };
+        self.hosts.extend(other.hosts.into_iter().map(with_prefix));
+        self.listeners.extend(other.listeners.into_iter().map(with_prefix));
         for mut entry in other.entries {
             if entry.path == "/" && !prefix.is_empty() {
                 self.entries.push(Entry { path: prefix.to_owned(), ..entry.clone() });
@@ -117,6 +126,41 @@ impl Router {
     /// Adds the routes of `other`, with their middleware and limits.
     pub fn merge(self, other: Router) -> Self {
         self.nest("", other)
+    }
+
+    /// Lets `router` alone answer the requests for a host, such as `example.com` or `*.example.com`.
+    /// This router's own routes serve all other hosts.
+    ///
+    /// An exact name wins over a wildcard, whose star stands for one label. Case and the request's
+    /// port do not count. Any client can name any host, so this guards nothing; a
+    /// [listener](Self::listener) does.
+    ///
+    /// ```
+    /// use corelane::Router;
+    ///
+    /// let shop = Router::new().get("/", |_req, reply| reply.text("shop"));
+    /// let blogs = Router::new().get("/", |_req, reply| reply.text("blog"));
+    /// let router = Router::new().host("shop.example", shop).host("*.blog.example", blogs);
+    /// ```
+    pub fn host(mut self, host: &str, mut router: Router) -> Self {
+        self.take_on_work_of(&mut router);
+        self.hosts.push((host.to_owned(), router));
+        self
+    }
+
+    /// Lets `router` alone answer on the [`Listener`](crate::Listener) of this name. No other
+    /// address reaches its routes, and that listener reaches no others.
+    ///
+    /// The start fails unless each listener has one router, and each such router a listener.
+    pub fn listener(mut self, name: &str, mut router: Router) -> Self {
+        self.take_on_work_of(&mut router);
+        self.listeners.push((name.to_owned(), router));
+        self
+    }
+
+    fn take_on_work_of(&mut self, other: &mut Router) {
+        self.is_async |= other.is_async;
+        self.shutdown_work.append(&mut other.shutdown_work);
     }
 
     /// Puts `middleware` around the routes and the fallback added so far, inline and async, and around
@@ -267,10 +311,17 @@ impl Router {
 
     /// A guard that is written before its routes would guard nothing, and nothing would show it.
     #[track_caller]
-    fn so_far(&mut self, method: &str) -> impl Iterator<Item = &mut Entry> {
-        let is_empty = self.entries.is_empty();
+    fn so_far(&mut self, method: &str) -> Vec<&mut Entry> {
+        let is_empty =
+            self.entries.is_empty() && self.hosts.is_empty() && self.listeners.is_empty();
         assert!(!is_empty, "`{method}` covers the routes added before it, and there are none");
-        self.entries.iter_mut().chain([&mut self.not_found])
+        self.all_entries()
+    }
+
+    fn all_entries(&mut self) -> Vec<&mut Entry> {
+        let routers = self.hosts.iter_mut().chain(&mut self.listeners);
+        let theirs = routers.flat_map(|(_, router)| router.all_entries());
+        self.entries.iter_mut().chain([&mut self.not_found]).chain(theirs).collect()
     }
 
     fn add(mut self, selector: Selector, path: &str, route: Route) -> Self {
@@ -293,8 +344,33 @@ impl Router {
     /// # Errors
     ///
     /// What is wrong with which route.
-    pub(crate) fn into_routes(self) -> Result<Routes, String> {
-        Routes::new(self.entries, self.not_found, self.is_async)
+    pub(crate) fn into_routes(mut self) -> Result<Routes, String> {
+        let mut named = Vec::new();
+        for (name, router) in std::mem::take(&mut self.listeners) {
+            let of_listener = |why| format!("on the listener {name:?}, {why}");
+            named.push((name.clone(), router.into_listener_routes().map_err(of_listener)?));
+        }
+        let is_async = self.is_async;
+        Routes::new(self.into_listener_routes()?, named, is_async)
+    }
+
+    fn into_listener_routes(mut self) -> Result<ListenerRoutes, String> {
+        let mut tables = Vec::new();
+        for (host, router) in std::mem::take(&mut self.hosts) {
+            let of_host = |why| format!("for the host {host}, {why}");
+            tables.push((host.clone(), router.into_table().map_err(of_host)?));
+        }
+        ListenerRoutes::new(self.into_table()?, tables)
+    }
+
+    fn into_table(self) -> Result<Table, String> {
+        match self.hosts.iter().chain(&self.listeners).next() {
+            Some((name, _)) => Err(format!(
+                "the router for {name:?} is out of place: a listener's belongs in the outermost \
+                 router, and a host's there or in a listener's"
+            )),
+            None => Table::new(self.entries, self.not_found),
+        }
     }
 
     /// Compresses the responses of the routes added so far, inline, async and tower alike, with the

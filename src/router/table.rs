@@ -1,4 +1,4 @@
-//! The router as a worker uses it: checked, wrapped and indexed.
+//! The routes of one host by their paths: checked, wrapped and indexed.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -13,7 +13,7 @@ use super::route::Route;
 use super::short_paths::{ShortPath, ShortPaths};
 use crate::handler::{Error, ErrorHandler};
 
-pub(crate) struct Routes {
+pub(super) struct Table {
     /// Paths without parameters. Peers choose no key, so the hash need not resist them.
     short: ShortPaths<Resource>,
     long: foldhash::HashMap<Box<[u8]>, Resource>,
@@ -27,17 +27,12 @@ pub(crate) struct Routes {
     /// For `OPTIONS *`.
     server_options: Rc<Route>,
     /// For requests that are refused before they have a route.
-    pub(crate) on_error: Option<ErrorHandler>,
-    pub(crate) is_async: bool,
+    pub(super) on_error: Option<ErrorHandler>,
 }
 
-impl Routes {
+impl Table {
     /// `outermost` has the middleware and the settings for the requests that no entry takes.
-    pub(super) fn new(
-        entries: Vec<Entry>,
-        outermost: Entry,
-        is_async: bool,
-    ) -> Result<Self, String> {
+    pub(super) fn new(entries: Vec<Entry>, outermost: Entry) -> Result<Self, String> {
         let mut by_path = BTreeMap::<String, Vec<Entry>>::new();
         let mut fallbacks = Vec::new();
         for mut entry in entries {
@@ -98,13 +93,12 @@ impl Routes {
             fallback: fallback.unwrap_or_else(|| not_found().wrapped(&outermost.middleware)),
             server_options: Rc::new(builtin(Route::builtin(|_, reply| reply.empty()))),
             on_error,
-            is_async,
         })
     }
 
     /// The route for a request. If it has parameters, they are left in `params`.
     #[inline(always)]
-    pub(crate) fn find<'r, 'p>(
+    pub(super) fn find<'r, 'p>(
         &'r self,
         method: &Method,
         path: &'p [u8],

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::error::ServerError;
 use super::handle::ServerHandle;
+use super::listen::named::Listener;
 use super::start::{self, Additions, Embedding};
 use super::supervise::worker_main::{RouterFactory, Worker};
 use crate::config::{self, Address, Backend, Config, Limits, Origin, Source, Steering, set};
@@ -90,6 +91,13 @@ impl Server {
     pub fn listen_tls(mut self, address: impl ToString, tls: crate::Tls) -> Self {
         self = self.listen(address);
         self.additions.tls.set_last(tls);
+        self
+    }
+
+    /// Adds an address with routes of its own, beside those of [`listen`](Self::listen) or the
+    /// default one.
+    pub fn listener(mut self, listener: Listener) -> Self {
+        self.additions.named.push(listener);
         self
     }
 
@@ -442,13 +450,13 @@ pub fn with_variables_and_flags(
     environment: impl IntoIterator<Item = (OsString, OsString)>,
     flags: impl IntoIterator<Item = (OsString, OsString)>,
 ) -> Result<Server, ServerError> {
-    let Server { config, additions: Additions { tls, .. } } = &mut server;
+    let Server { config, additions: Additions { tls, named, .. } } = &mut server;
     let variables = environment.into_iter().map(|(name, value)| (name, value, Origin::Variable));
     let flags = flags.into_iter().map(|(name, value)| (name, value, Origin::Flag));
     let applied =
         config::apply_variables(config, variables.chain(flags)).map_err(ServerError::config)?;
 
-    tls.apply_variables(config)?;
+    tls.apply_variables(config, named.iter_mut().map(Listener::own_tls))?;
     if applied.contains(&config.sources.listen.variable) {
         tls.replace_addresses(&config.listen)?;
     }

@@ -54,7 +54,8 @@ impl ServerHandle {
         *self.addresses.first().expect("the server listens on no IP address")
     }
 
-    /// Every IP address that the server listens on, in the order in which they were given.
+    /// Every IP address that the server listens on, in the order in which they were given. Those
+    /// with a [name](crate::Listener) come last.
     pub fn local_addrs(&self) -> &[SocketAddr] {
         &self.addresses
     }

@@ -24,6 +24,7 @@ pub(crate) mod api {
     pub use super::drop_in::serve;
     pub use super::error::{ServerError, ServerErrorKind};
     pub use super::handle::ServerHandle;
+    pub use super::listen::named::Listener;
     pub use super::log_filter::log_filter;
     pub use super::supervise::shutdown_handle::ShutdownHandle;
     pub use super::supervise::worker_main::Worker;

@@ -15,6 +15,7 @@ use super::handover::claim::{HandoverClaim, HandoverObstacle};
 use super::handover::protocol::{Inheritance, Predecessor};
 use super::listen::group::ListenerGroup;
 use super::listen::label::{Origin, Role};
+use super::listen::named::Listener;
 use super::listen::plan::{self, ListenPlan};
 use super::listen::tls::ListenerTls;
 use super::listen::{given, steering};
@@ -35,6 +36,7 @@ use super::supervise::worker_main::{
 };
 use crate::config::{Backend, Config};
 use crate::metrics::{AccessLog, WorkerMetrics};
+use crate::transport::Layers;
 use crate::worker::{Control, Rescuer, Reserve, ReserveUse};
 use crate::{host, logging, sys};
 
@@ -45,6 +47,7 @@ const SPARE_DESCRIPTORS: usize = 1024;
 #[derive(Clone, Debug, Default)]
 pub(super) struct Additions {
     pub(super) tls: ListenerTls,
+    pub(super) named: Vec<Listener>,
     pub(super) health: HealthAdditions,
 }
 
@@ -130,12 +133,12 @@ fn assemble(
     // A program with a runtime of its own expects that runtime's end to wait for blocking tasks.
     let limits = &config.limits;
     let grace = if runtime_keeper.is_some() { limits.shutdown_timeout } else { limits.drain_grace };
-    let tls = &additions.tls;
     let mut plan = match listener {
-        Some(listener) => plan_around(listener, &config, tls, &mut placement)?,
+        Some(listener) => plan_around(listener, &config, additions, &mut placement)?,
         None => {
             let inherited = if predecessor.is_some() { listeners } else { systemd.listeners()? };
-            ListenPlan::new(&config, tls, ListenerGroup::gather(inherited)?)?
+            let inherited = ListenerGroup::gather(inherited)?;
+            ListenPlan::new(&config, &additions.tls, &additions.named, inherited)?
         }
     };
     if predecessor.is_none() {
@@ -224,7 +227,7 @@ fn assemble(
 fn plan_around(
     listener: Socket,
     config: &Config,
-    tls: &ListenerTls,
+    additions: &Additions,
     placement: &mut [Option<usize>],
 ) -> Result<ListenPlan, ServerError> {
     let group = given::adopt(listener, config.steering, placement).map_err(|error| {
@@ -234,7 +237,7 @@ fn plan_around(
     if !is_steered && config.sources.pin.is_default() && config.cpus.is_none() {
         placement.fill(None);
     }
-    ListenPlan::around(config, tls, group)
+    ListenPlan::around(config, &additions.tls, &additions.named, group)
 }
 
 fn system(what: &'static str) -> impl Fn(io::Error) -> ServerError {
@@ -327,7 +330,13 @@ impl Spawner<'_> {
             let metrics = Arc::clone(&self.health.workers[index]);
             let spec = WorkerSpec {
                 role: Role::Serve,
-                worker: Worker::new(index, placement.len(), cpu, self.shutdown_handle()),
+                worker: Worker::new(
+                    index,
+                    placement.len(),
+                    cpu,
+                    self.https_port(),
+                    self.shutdown_handle(),
+                ),
                 factory: factory.clone(),
                 config: Arc::clone(self.config),
                 listeners: resources.listeners(index),
@@ -351,7 +360,7 @@ impl Spawner<'_> {
         let reserve = self.reserve.cloned().map_or(ReserveUse::None, ReserveUse::Draws);
         let spec = WorkerSpec {
             role: Role::Admin,
-            worker: Worker::new(0, 1, None, self.shutdown_handle()),
+            worker: Worker::new(0, 1, None, None, self.shutdown_handle()),
             factory: RouterFactory::Plain(Arc::new(move |_| admin::router(&health))),
             config: Arc::new(admin::config()),
             listeners: resources.listeners(0),
@@ -365,6 +374,14 @@ impl Spawner<'_> {
 
     fn has_admin(&self) -> bool {
         self.groups.iter().any(|group| group.role == Role::Admin)
+    }
+
+    fn https_port(&self) -> Option<u16> {
+        let is_https = |layers: &Layers| layers.tls.is_some() && layers.name.is_none();
+        self.groups
+            .iter()
+            .filter(|group| is_https(&group.layers))
+            .find_map(|group| group.address.port())
     }
 
     fn shutdown_handle(&self) -> ShutdownHandle {

@@ -30,7 +30,7 @@ pub(crate) fn serve(
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
     let mut matched = None;
-    let route = context.routes.find(&head.method, head.path(raw), &mut matched);
+    let route = context.routes.find(head, raw, context.info, &mut matched);
     let params = matched.as_ref().map_or(Params::None, Params::Matched);
     let request = ParsedRequest { head, raw, info: context.info, pattern: &route.pattern, params };
     if (head.lacks_host || head.tunneling != Tunneling::ByUpgrade)
@@ -58,7 +58,8 @@ pub(crate) fn refuse(
     responder.abandon_request_body();
     context.worker.counters.count_refusal(refusal);
     context.service.draft.begin();
-    let (on_error, head_only) = (context.routes.on_error.as_ref(), line.method == Method::HEAD);
+    let (on_error, head_only) =
+        (context.routes.on_error(context.info), line.method == Method::HEAD);
     let stage =
         respond::send_error(Error::refused(refusal), on_error, head_only, responder, context);
     conclude(stage, Inbound::Abandoned, Logged::Line(&line), responder, context)

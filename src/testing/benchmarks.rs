@@ -24,7 +24,7 @@ impl RouteTable {
     /// Whether a `GET` for `path` finds a handler of the user's.
     #[inline]
     pub fn has(&self, path: &str) -> bool {
-        self.0.find(&Method::GET, path.as_bytes(), &mut None).kind.decodes()
+        self.0.find_path(&Method::GET, path.as_bytes()).kind.decodes()
     }
 }
 

@@ -27,6 +27,8 @@ use crate::proto::h1;
 /// What the connections of one listener go through.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layers {
+    /// The name of the listener, if that has routes of its own.
+    pub(crate) name: Option<Arc<str>>,
     pub(crate) proxy: bool,
     /// A PROXY header of version 2 may come first, but need not.
     pub(crate) proxy_optional: bool,
@@ -34,9 +36,14 @@ pub(crate) struct Layers {
 }
 
 impl Layers {
-    /// Lets TLS resume only the sessions that have begun at this address.
+    /// Lets TLS resume only the sessions that have begun at this address, under this name.
     pub(crate) fn bind(&mut self, address: &impl ToString) {
-        self.tls = self.tls.as_ref().map(|tls| Arc::new(tls.for_listener(address.to_string())));
+        let listener = format!("{} {:?}", address.to_string(), self.name);
+        self.tls = self.tls.as_ref().map(|tls| Arc::new(tls.for_listener(listener)));
+    }
+
+    pub(crate) fn has_several_certificates(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.has_several_certificates())
     }
 
     /// When each certificate in service expires, with its file.
@@ -53,6 +60,9 @@ impl Layers {
 /// The start-up line says this after an address.
 impl std::fmt::Display for Layers {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if let Some(name) = &self.name {
+            write!(f, " as {name:?}")?;
+        }
         if let Some(tls) = &self.tls {
             f.write_str(if tls.has_client_ca() { " (mutual TLS)" } else { " (TLS)" })?;
         }

@@ -19,6 +19,10 @@ impl TlsConfig {
         match *self {}
     }
 
+    pub(super) fn has_several_certificates(&self) -> bool {
+        match *self {}
+    }
+
     pub(super) fn expiries(&self) -> Vec<(PathBuf, SystemTime)> {
         match *self {}
     }

@@ -46,8 +46,8 @@ impl ServedAddress {
         };
         self.last_details.take_if(|last| (last.local, last.credentials) != (local, credentials));
         let details = self.last_details.get_or_insert_with(|| {
-            let proxies = self.proxies.clone();
-            Arc::new(ConnectionDetails { local, credentials, proxies, tls: None })
+            let (listener, proxies) = (self.layers.name.clone(), self.proxies.clone());
+            Arc::new(ConnectionDetails { listener, local, credentials, proxies, tls: None })
         });
         ConnectionInfo::new(peer, Arc::clone(details))
     }

@@ -10,6 +10,8 @@ mod connection;
 mod http1;
 #[cfg(all(feature = "http2", feature = "tokio"))]
 mod http2;
+#[cfg(all(feature = "http2", feature = "tls"))]
+mod sites;
 #[cfg(feature = "tls")]
 mod tls;
 #[cfg(feature = "websocket")]

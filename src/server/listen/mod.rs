@@ -4,6 +4,7 @@ mod bind;
 pub(super) mod given;
 pub(super) mod group;
 pub(super) mod label;
+pub(super) mod named;
 pub(super) mod plan;
 pub(super) mod steering;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]

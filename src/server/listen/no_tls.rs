@@ -7,9 +7,25 @@ use crate::transport::Layers;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ListenerTls {}
 
+#[derive(Clone, Debug, Default)]
+pub(crate) enum OwnTls {
+    #[default]
+    Off,
+}
+
+impl OwnTls {
+    pub(super) fn load(&self, common: Layers) -> Result<Layers, ServerError> {
+        Ok(common)
+    }
+}
+
 impl ListenerTls {
     /// The variables for TLS have been refused already.
-    pub(crate) fn apply_variables(&mut self, _: &mut Config) -> Result<(), ServerError> {
+    pub(crate) fn apply_variables<'a>(
+        &mut self,
+        _: &mut Config,
+        _named: impl Iterator<Item = &'a mut OwnTls>,
+    ) -> Result<(), ServerError> {
         Ok(())
     }
 

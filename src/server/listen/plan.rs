@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::bind::{self, BindOptions, SocketFile};
 use super::group::ListenerGroup;
 use super::label::{Origin, Role};
+use super::named::{self, Listener};
 use super::tls::ListenerTls;
 use crate::config::{Address, Config};
 use crate::logging;
@@ -32,17 +33,25 @@ impl ListenPlan {
     pub(crate) fn new(
         config: &Config,
         tls: &ListenerTls,
+        named: &[Listener],
         inherited: Vec<ListenerGroup>,
     ) -> Result<Self, ServerError> {
-        let (activated, mut stale): (Vec<_>, Vec<_>) =
+        let (mut activated, mut stale): (Vec<_>, Vec<_>) =
             inherited.into_iter().partition(|group| group.origin == Origin::Activated);
         let common = common_layers(config, tls)?;
-        let mut groups = wanted(config, tls, &common)?;
+        let mut groups = wanted(config, tls, named, &common)?;
 
         // A socket unit decides the addresses. The settings of the same port still apply to them.
-        let (replaced, kept): (Vec<_>, Vec<_>) = groups
-            .into_iter()
-            .partition(|group| activated.iter().any(|unit| unit.role == group.role));
+        for unit in activated.iter_mut().filter(|unit| unit.role == Role::Serve) {
+            unit.layers = match groups.iter().find(|group| stands_in_for(&unit.address, group)) {
+                Some(named) => named.layers.clone(),
+                None => tls.load_activated(&unit.address, common.clone())?,
+            };
+        }
+        let (replaced, kept): (Vec<_>, Vec<_>) = groups.into_iter().partition(|group| {
+            let purpose = (group.role, &group.layers.name);
+            activated.iter().any(|unit| (unit.role, &unit.layers.name) == purpose)
+        });
         groups = kept;
         for ListenerGroup { address, role, .. } in &replaced {
             let was_named = *role == Role::Admin || !config.sources.listen.is_default();
@@ -57,15 +66,12 @@ impl ListenPlan {
                 *group = ListenerGroup { layers: group.layers.clone(), ..stale.remove(at) };
             }
         }
-        for mut unit in activated {
-            if unit.role == Role::Serve {
-                unit.layers = tls.load_activated(&unit.address, common.clone())?;
-            }
-            groups.push(unit);
-        }
+        groups.extend(activated);
+        groups.sort_by_key(|group| group.layers.name.is_some());
         // An NLB that sends PROXY headers sends them on health checks too, and a scraper does not.
+        let has_proxy = config.proxy_protocol || groups.iter().any(|group| group.layers.proxy);
         for admin in groups.iter_mut().filter(|group| group.role == Role::Admin) {
-            admin.layers.proxy_optional = config.proxy_protocol;
+            admin.layers.proxy_optional = has_proxy;
         }
         Ok(Self { groups, stale, retry_for: RETRY_FOR })
     }
@@ -75,11 +81,12 @@ impl ListenPlan {
     pub(crate) fn around(
         config: &Config,
         tls: &ListenerTls,
+        named: &[Listener],
         given: ListenerGroup,
     ) -> Result<Self, ServerError> {
-        let mut plan = Self::new(config, tls, Vec::new())?;
+        let mut plan = Self::new(config, tls, named, Vec::new())?;
         if config.sources.listen.is_default() {
-            plan.groups.retain(|group| group.role != Role::Serve);
+            plan.groups.retain(|group| group.role != Role::Serve || group.layers.name.is_some());
         }
         plan.groups.insert(0, ListenerGroup { layers: common_layers(config, tls)?, ..given });
         Ok(plan)
@@ -164,6 +171,15 @@ fn ipv4_ports(groups: &[ListenerGroup]) -> Vec<u16> {
         .collect()
 }
 
+/// Whether a socket unit's `address` is that of the named listener `group`. The same port is not
+/// enough: the unit's may be open to the world, where the listener's is private.
+fn stands_in_for(address: &Address, group: &ListenerGroup) -> bool {
+    let is_wildcard = |address: &Address| address.ip().is_some_and(|at| at.ip().is_unspecified());
+    let is_same = *address == group.address
+        || is_wildcard(address) && is_wildcard(&group.address) && address.is_like(&group.address);
+    is_same && group.layers.name.is_some()
+}
+
 /// Whether the inherited group `old` is what `new` asks for.
 fn fits(old: &ListenerGroup, new: &ListenerGroup, ipv4_ports: &[u16]) -> bool {
     (old.role, old.origin) == (new.role, new.origin)
@@ -214,6 +230,7 @@ fn complete(
 fn wanted(
     config: &Config,
     tls: &ListenerTls,
+    named: &[Listener],
     common: &Layers,
 ) -> Result<Vec<ListenerGroup>, ServerError> {
     let group = |address: &Address, role| {
@@ -225,6 +242,11 @@ fn wanted(
         let layers = tls.load_listed(index, common.clone())?;
         groups.push(ListenerGroup { layers, ..group(address, Role::Serve) });
     }
+    named::check_names(named)?;
+    for listener in named {
+        let (address, layers) = listener.load(common)?;
+        groups.push(ListenerGroup { layers, ..group(&address, Role::Serve) });
+    }
     groups.extend(config.admin.iter().map(|address| group(address, Role::Admin)));
     Ok(groups)
 }
@@ -232,4 +254,38 @@ fn wanted(
 /// The layers of an address that has no TLS of its own.
 fn common_layers(config: &Config, tls: &ListenerTls) -> Result<Layers, ServerError> {
     tls.load_common(Layers { proxy: config.proxy_protocol, ..Layers::default() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each group's address, with its name and whether a unit has given it.
+    fn planned(listener: &str, units: &[&str]) -> Vec<String> {
+        let unit = |text| {
+            ListenerGroup::empty(Address::parse(text).unwrap(), Role::Serve, Origin::Activated)
+        };
+        let (units, named) = (units.iter().copied().map(unit), [Listener::new("staff", listener)]);
+        let plan =
+            ListenPlan::new(&Config::default(), &ListenerTls::default(), &named, units.collect());
+        let line =
+            |group: &ListenerGroup| format!("{}{} {:?}", group.address, group.layers, group.origin);
+        plan.unwrap().groups.iter().map(line).collect()
+    }
+
+    #[test]
+    fn a_socket_unit_gets_a_listeners_routes_only_on_its_address() {
+        assert_eq!(
+            planned("0.0.0.0:81", &["[::]:81", "[::]:80"]),
+            ["[::]:80 Activated", r#"[::]:81 as "staff" Activated"#]
+        );
+        assert_eq!(
+            planned("10.0.0.1:81", &["10.0.0.1:81"]),
+            ["127.0.0.1:8080 Named", r#"10.0.0.1:81 as "staff" Activated"#]
+        );
+        assert_eq!(
+            planned("127.0.0.1:81", &["[::]:81"]),
+            ["[::]:81 Activated", r#"127.0.0.1:81 as "staff" Named"#]
+        );
+    }
 }

@@ -24,18 +24,46 @@ struct Entry {
     tls: Option<Tls>,
 }
 
+/// The TLS of a listener that has a name.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum OwnTls {
+    #[default]
+    Common,
+    Off,
+    Given(Tls),
+}
+
+impl OwnTls {
+    pub(super) fn load(&self, common: Layers) -> Result<Layers, ServerError> {
+        match self {
+            Self::Common => Ok(common),
+            Self::Off => Ok(Layers { tls: None, ..common }),
+            Self::Given(tls) => load(Some(tls), common),
+        }
+    }
+
+    fn given(&mut self) -> Option<&mut Tls> {
+        if let Self::Given(tls) = self { Some(tls) } else { None }
+    }
+}
+
 impl ListenerTls {
     pub(crate) fn set_common(&mut self, tls: Tls) {
         self.common = Some(tls);
     }
 
     /// Takes the files that variables or flags have put into `config`.
-    pub(crate) fn apply_variables(&mut self, config: &mut Config) -> Result<(), ServerError> {
+    pub(crate) fn apply_variables<'a>(
+        &'a mut self,
+        config: &mut Config,
+        named: impl Iterator<Item = &'a mut OwnTls>,
+    ) -> Result<(), ServerError> {
         if let Some(tls) = certificates_of(config)? {
             self.common = Some(tls.replacing(self.common.take()));
         }
         let Some(path) = config.tls_client_ca.take() else { return Ok(()) };
         let own = self.listed.iter_mut().chain(&mut self.replaced).flat_map(|it| &mut it.tls);
+        let own = own.chain(named.filter_map(OwnTls::given));
         let own: Vec<&mut Tls> = own.filter(|tls| !tls.has_client_ca()).collect();
         if self.common.is_none() && own.is_empty() {
             let source = config.sources.tls_client_ca;

@@ -16,7 +16,7 @@ use crate::backend::{EpollBackend, KernelBackend, ListenSocket, Setup, UringBack
 use crate::config::{Backend, Config};
 use crate::handler::{BoxError, panic};
 use crate::metrics::WorkerMetrics;
-use crate::router::Router;
+use crate::router::{Router, Routes};
 use crate::runtime::Runtime;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::label::Role;
@@ -30,6 +30,7 @@ pub struct Worker {
     index: usize,
     count: usize,
     cpu: Option<usize>,
+    https_port: Option<u16>,
     shutdown: ShutdownHandle,
 }
 
@@ -38,9 +39,10 @@ impl Worker {
         index: usize,
         count: usize,
         cpu: Option<usize>,
+        https_port: Option<u16>,
         shutdown: ShutdownHandle,
     ) -> Self {
-        Self { index, count, cpu, shutdown }
+        Self { index, count, cpu, https_port, shutdown }
     }
 
     /// The worker's number, from 0.
@@ -56,6 +58,12 @@ impl Worker {
     /// The CPU that the worker is pinned to once its router is built, if there is one.
     pub fn cpu(&self) -> Option<usize> {
         self.cpu
+    }
+
+    /// The port of the server's first address that speaks TLS and has no
+    /// [name](crate::Listener), as for [`redirect_to_https`](crate::redirect_to_https).
+    pub fn https_port(&self) -> Option<u16> {
+        self.https_port
     }
 
     /// A handle with which handlers can shut the server down, and hear that it drains.
@@ -136,7 +144,7 @@ impl WorkerSpec {
         let shutdown_work = router.take_shutdown_work();
         self.pin()?;
         let routes =
-            router.into_routes().map_err(|why| ServerError::new(ServerErrorKind::Router, why))?;
+            self.routes_of(router).map_err(|why| ServerError::new(ServerErrorKind::Router, why))?;
         if routes.is_async {
             runtime.start_on_worker().map_err(cannot_start_tokio)?;
         } else if self.role == Role::Serve {
@@ -187,6 +195,18 @@ impl WorkerSpec {
                     .map_err(|error| ServerError::caused_by(ServerErrorKind::Router, &what, error))
             }
         }
+    }
+
+    /// Fits the router to this worker's listeners.
+    fn routes_of(&self, router: Router) -> Result<Routes, String> {
+        let mut routes = router.into_routes()?;
+        let layers = || self.intake.addresses.iter().map(|address| &address.layers);
+        let names: Vec<&str> = layers().filter_map(|layers| layers.name.as_deref()).collect();
+        routes.check_listeners(&names)?;
+        if layers().any(|layers| layers.has_several_certificates()) {
+            routes.expect_misdirection();
+        }
+        Ok(routes)
     }
 
     fn pin(&self) -> Result<(), ServerError> {

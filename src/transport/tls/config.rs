@@ -102,6 +102,10 @@ impl TlsConfig {
         self.live().is_some_and(|live| live.current().authority().is_some())
     }
 
+    pub(crate) fn has_several_certificates(&self) -> bool {
+        self.live().is_some_and(|live| live.current().certificates().len() > 1)
+    }
+
     /// When each certificate in service expires, with its file.
     pub(crate) fn expiries(&self) -> Vec<(PathBuf, SystemTime)> {
         self.live().map(LiveCredentials::expiries).unwrap_or_default()

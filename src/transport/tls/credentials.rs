@@ -7,7 +7,7 @@ use rustls::sign::CertifiedKey;
 
 use super::authority::ClientAuthority;
 use super::certificate::Certificate;
-use crate::message::HostMap;
+use crate::message::{CertifiedHosts, HostMap};
 
 #[derive(Debug)]
 pub(super) struct Credentials {
@@ -38,6 +38,14 @@ impl Credentials {
 
     pub(super) fn authority(&self) -> Option<&Arc<ClientAuthority>> {
         self.authority.as_ref()
+    }
+
+    /// What a connection has to know in order to tell a misdirected request, if there can be one.
+    pub(super) fn certified_hosts(&self, hello: &ClientHello<'_>) -> Option<CertifiedHosts> {
+        (self.certificates.len() > 1).then(|| CertifiedHosts {
+            by_host: Arc::clone(&self.by_host),
+            shown: self.choose(hello),
+        })
     }
 
     /// The index of a client's certificate. A host may have several, such as one with ECDSA and

@@ -12,7 +12,7 @@ use super::config::TlsConfig;
 use super::records::{self, RecordTracker};
 use crate::buffer::Output;
 use crate::logging;
-use crate::message::{ConnectionInfo, TlsDetails};
+use crate::message::{CertifiedHosts, ConnectionInfo, TlsDetails};
 use crate::transport::error::TransportError;
 
 /// The type of the record that every TLS connection starts with (RFC 8446, 5.1).
@@ -43,6 +43,7 @@ struct Open {
     tls: ServerConnection,
     /// Who has to vouch for the client again, if its session turns out to be a resumed one.
     authority: Option<Arc<ClientAuthority>>,
+    hosts: Option<CertifiedHosts>,
     /// How much of the plain output has been encrypted.
     encrypted: usize,
     records: RecordTracker,
@@ -67,9 +68,10 @@ impl TlsSession {
     }
 
     pub(crate) fn describe(&self, info: &mut ConnectionInfo) {
-        if let Some(Open { tls, .. }) = self.open() {
+        if let Some(Open { tls, hosts, .. }) = self.open() {
             info.set_tls(TlsDetails {
                 server_name: tls.server_name().map(Box::from),
+                hosts: hosts.clone(),
                 certificates: tls.peer_certificates().unwrap_or_default().into(),
             });
         }
@@ -180,13 +182,17 @@ impl Hello {
             let Some(accepted) = self.acceptor.accept().map_err(&mut refuse)? else { continue };
             let (config, credentials) =
                 self.config.for_client(&accepted.client_hello()).map_err(failed)?;
-            let authority = credentials.and_then(|it| it.authority().cloned());
+            let (authority, hosts) = credentials.map_or((None, None), |credentials| {
+                let hosts = credentials.certified_hosts(&accepted.client_hello());
+                (credentials.authority().cloned(), hosts)
+            });
             let mut tls = accepted.into_connection(config).map_err(&mut refuse)?;
             tls.set_buffer_limit(None);
             let records = std::mem::take(&mut self.records);
             return Ok(Some(Box::new(Open {
                 tls,
                 authority,
+                hosts,
                 encrypted: 0,
                 records,
                 records_sent: 0,
