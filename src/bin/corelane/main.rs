@@ -2,6 +2,7 @@
 
 mod doctor;
 mod manual;
+mod redirect;
 mod serve;
 mod setting_flags;
 mod shared;

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use corelane::internal::{clean, is_off, with_variables_and_flags};
 use corelane::{Files, Server};
 
+use crate::redirect::RedirectArgs;
 use crate::setting_flags::SettingFlags;
 use crate::shared::Outcome;
 
@@ -22,6 +23,8 @@ pub struct Args {
     folder: PathBuf,
     #[command(flatten)]
     site: SiteArgs,
+    #[command(flatten)]
+    redirect: RedirectArgs,
     #[command(flatten)]
     settings: SettingFlags,
 }
@@ -67,13 +70,18 @@ struct SiteArgs {
     charset: String,
 }
 
-pub fn run(Args { folder, site, settings }: Args) -> Outcome {
+pub fn run(Args { folder, site, redirect, settings }: Args) -> Outcome {
     let filter = corelane::log_filter().map_err(|error| error.to_string())?;
     env_logger::Builder::new().parse_filters(&filter).init();
     let server = with_variables_and_flags(Server::new(), std::env::vars_os(), settings.0);
     let server = server.map_err(|error| error.to_string())?.handle_signals().upgrade_on_signal();
-    let files = site.apply(Files::new(folder).map_err(|error| error.to_string())?)?;
-    server.serve(move |_worker| files.router()).map_err(|error| error.to_string())?;
+    let folder = Files::new(folder).map_err(|error| error.to_string())?;
+    let challenges = folder.clone().cache_size(0).follow_symlinks(site.follow_symlinks);
+    let files = site.apply(folder)?;
+    redirect
+        .add_listener(server)
+        .serve(move |worker| redirect.add_routes(files.router(), &challenges, worker))
+        .map_err(|error| error.to_string())?;
     Ok(ExitCode::SUCCESS)
 }
 

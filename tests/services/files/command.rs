@@ -267,3 +267,39 @@ on_both_backends!(
         });
     }
 );
+
+#[cfg(feature = "tls")]
+#[test]
+fn a_plain_port_redirects_to_https_and_serves_only_acme_challenges() {
+    let site = Site::new();
+    let pem = |name| format!("{}/tests/fixtures/tls/{name}.pem", env!("CARGO_MANIFEST_DIR"));
+    let start = |flags: &[&str]| {
+        let mut command = serve(&site);
+        command.args(["--tls-cert", &pem("ec"), "--tls-key", &pem("ec-key")]);
+        command.args(["--fallback", "index.html", "--redirect-http", "127.0.0.1:0"]).args(flags);
+        let server = Process::start(&mut command);
+        let log = server.log();
+        let address = log.split(r#" as "redirect""#).next().unwrap().rsplit(' ').next().unwrap();
+        (common::Client::connect(address.parse().unwrap()), server)
+    };
+    let (mut client, server) = start(&[]);
+    let challenge = "/.well-known/acme-challenge/a-B_1";
+    assert_eq!(get(&mut client, challenge, &["Accept: text/html"]).status, 404);
+    site.write(&challenge[1..], "proof");
+    assert_eq!(client.get(challenge).text(), "proof");
+    for target in [
+        "/",
+        "/index.html?a=b",
+        "//other.test/",
+        "/.well-known/acme-challenge/../../index.html",
+        "/.well-known/acme-challenge/%2e%2e%2f%2e%2e%2findex.html",
+    ] {
+        let response = client.get(target);
+        let location = format!("https://test:{}{target}", server.address.port());
+        assert_eq!((response.status, response.header("location")), (308, Some(&*location)));
+    }
+
+    let (mut client, _server) = start(&["--https-port", "443"]);
+    assert_eq!(client.post("/form", "a=b").header("location"), Some("https://test/form"));
+    assert!(complaint(serve(&site).args(["--redirect-http", "nowhere"])).contains("redirect"));
+}
