@@ -10,7 +10,7 @@ mod connection;
 mod http1;
 #[cfg(all(feature = "http2", feature = "tokio"))]
 mod http2;
-#[cfg(all(feature = "http2", feature = "tls"))]
+#[cfg(all(feature = "http2", feature = "tls", feature = "tokio"))]
 mod sites;
 #[cfg(feature = "tls")]
 mod tls;

@@ -1,6 +1,6 @@
 """Opens a page in Chromium, runs the script on standard input there, and prints what that gives.
 
-Usage: browse.py URL PROFILE_FOLDER
+Usage: browse.py URL PROFILE_FOLDER [FLAG...]
 """
 
 import json
@@ -12,10 +12,13 @@ from typing import Any
 
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
 --disable-component-update --disable-sync --ignore-certificate-errors --remote-debugging-pipe""".split()
+# Chromium looks up its maker's hosts even without background networking.
+ONLY_LOOPBACK = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"]
 
 
-def main(url: str, profile: str) -> None:
-    flags = [*FLAGS, f"--user-data-dir={profile}", *(["--no-sandbox"] if os.getuid() == 0 else [])]
+def main(url: str, profile: str, *more: str) -> None:
+    sandbox = ["--no-sandbox"] if os.getuid() == 0 else []
+    flags = [*FLAGS, *ONLY_LOOPBACK, *sandbox, f"--user-data-dir={profile}", *more]
     # The DevTools protocol runs over descriptors 3 and 4, as JSON that ends with a NUL.
     command = ["sh", "-c", 'exec chromium "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", *flags]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as browser:
