@@ -292,7 +292,7 @@ fn a_plain_port_redirects_to_https_and_serves_only_acme_challenges() {
         "/index.html?a=b",
         "//other.test/",
         "/.well-known/acme-challenge/../../index.html",
-        "/.well-known/acme-challenge/%2e%2e%2f%2e%2e%2findex.html",
+        "/.well-known/acme-challenge/..%2F..%2Findex.html",
     ] {
         let response = client.get(target);
         let location = format!("https://test:{}{target}", server.address.port());
