@@ -33,8 +33,8 @@ impl WebSocket {
     ///
     /// While messages wait here, no ping or close behind them is read. After the client's close, the
     /// socket still sends the answers to its last messages, until it is dropped. That may take the
-    /// [linger timeout](crate::Limits::linger_timeout), and the first answer the
-    /// [total one](crate::Limits::linger_total_timeout).
+    /// [linger timeout](crate::Limits::linger_timeout). The first answer, and those that fill the
+    /// output, have the [total one](crate::Limits::linger_total_timeout).
     ///
     /// # Errors
     ///

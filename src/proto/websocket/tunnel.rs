@@ -39,7 +39,7 @@ struct HeldClose {
     closed: Closed,
     /// The phase that follows once the close is sent.
     next: Phase,
-    /// When an answer that the program owes is given up.
+    /// When the answers that the program still owes are given up.
     give_up_at: Time,
 }
 
@@ -83,7 +83,8 @@ impl<E: Endpoint> WebSocketTunnel<E> {
         matches!(self.phase, Phase::Open | Phase::Pinged)
     }
 
-    /// Delivers messages and sends answers, as far as possible. An error says that the program wants the socket closed.
+    /// Delivers messages and sends answers, as far as possible. An error says that the program
+    /// wants the socket closed.
     #[inline(always)]
     fn read_and_flush(
         &mut self,
@@ -183,9 +184,11 @@ impl<E: Endpoint> WebSocketTunnel<E> {
         if *draining {
             self.drain_deadline = self.drain_deadline.min(*now + limits.drain_grace);
         }
-        let owes_answer = self.endpoint.owes_answer();
-        if context.is_full() {
-            // The answers wait for the client, which has the write timeout.
+        let (is_first_owed, is_full) = (self.endpoint.owes_answer(), context.is_full());
+        // A full output shows that the program has more to say, perhaps without end.
+        let owes_answer = is_first_owed || is_full;
+        if is_first_owed && is_full {
+            // The first answer waits for the client, which has the write timeout.
             self.deadline = Time::NEVER;
             held.give_up_at = *now + limits.linger_total_timeout;
         } else if owes_answer {

@@ -1,6 +1,6 @@
 //! A close waits for the handler's answers to the messages before it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use corelane::websocket::{self, Upgrade};
 use corelane::{Limits, Router};
@@ -41,6 +41,12 @@ fn router() -> Router {
                 }
             }))
         })
+        .get_async("/feed", async |req| {
+            Ok(Upgrade::new(&req)?.accept(async |mut socket| {
+                let Ok(Some(message)) = socket.recv().await else { return };
+                while socket.send(message.clone()).await.is_ok() {}
+            }))
+        })
         .get_async("/stuck", async |req| {
             Ok(Upgrade::new(&req)?.accept(async |mut socket| {
                 let _ = socket.recv().await;
@@ -78,6 +84,18 @@ on_both_backends!(
         server.shutdown_handle().shutdown();
         assert_eq!(socket.read().unwrap(), Message::text("last"));
         assert_eq!(close_code(&mut socket), 1001);
+    }
+
+    fn answers_that_never_end_do_not_hold_the_close_for_ever(backend: Backend) {
+        let limits = |it: Limits| it.linger_timeout(PATIENCE).linger_total_timeout(WORK);
+        let server = common::start(common::server(backend).limits(limits), router);
+        let mut socket = open(&server, "/feed");
+        socket.write(Message::binary(vec![7; 100_000])).unwrap();
+        socket.close(normal_close()).unwrap();
+        let began = Instant::now();
+        while !socket.read().unwrap().is_close() {
+            assert!(began.elapsed() < PATIENCE, "the close has not come");
+        }
     }
 
     fn an_answer_that_never_comes_is_no_normal_close(backend: Backend) {
