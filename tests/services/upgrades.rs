@@ -4,14 +4,14 @@
 
 use std::io::{Read, Write};
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::extract::Request;
 use axum::extract::ws::{WebSocket, WebSocketUpgrade};
 use axum::http::{Method, StatusCode};
 use axum::response::IntoResponse;
 use axum::routing::{any, get};
-use corelane::{Backend, Bytes, Router, ServerHandle};
+use corelane::{Backend, Bytes, Limits, Router, ServerHandle};
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -23,6 +23,7 @@ use crate::layers::behind_boxes;
 use crate::support::{Count, head, pattern, pause, serve};
 
 const ASKS: [&str; 2] = ["Connection: upgrade", "Upgrade: echo"];
+const GRACE: Duration = Duration::from_millis(500);
 
 async fn websocket(upgrade: WebSocketUpgrade) -> impl IntoResponse {
     upgrade.protocols(["chat"]).on_upgrade(async |mut socket: WebSocket| {
@@ -66,6 +67,15 @@ fn app() -> axum::Router {
 
 fn as_fallback(backend: Backend, app: axum::Router) -> (ServerHandle, Client) {
     serve(backend, move || Router::new().fallback_service(app.clone()))
+}
+
+/// A server whose shutdown timeout no test reaches.
+fn slow_to_stop(backend: Backend, app: axum::Router) -> (ServerHandle, Client) {
+    let limits = |it: Limits| it.drain_grace(GRACE).shutdown_timeout(PATIENCE * 2);
+    let router = move || Router::new().fallback_service(app.clone());
+    let server = common::start(common::server(backend).limits(limits), router);
+    let client = Client::connect(server.local_addr());
+    (server, client)
 }
 
 fn rest_of(client: &mut Client) -> Vec<u8> {
@@ -291,6 +301,37 @@ on_both_backends!(
             sent
         };
         assert!(count_at_standstill(probe, bound, send) < bound);
+    }
+
+    fn drain_lets_a_tunnel_finish_its_transfer(backend: Backend) {
+        const LEN: usize = 32 << 20;
+        let download = async |request: Request| {
+            when_upgraded(hyper::upgrade::on(request), async |mut socket| {
+                let _ = socket.write_all(&vec![7; LEN]).await;
+            });
+        };
+        let (server, mut client) = slow_to_stop(backend, axum::Router::new().fallback(download));
+        assert_eq!(client.send(head("CONNECT example.test:443", &[])).head().status, 200);
+        server.shutdown_handle().shutdown();
+        std::thread::sleep(GRACE * 2);
+        assert_eq!(rest_of(&mut client).len(), LEN);
+    }
+
+    fn drain_ends_a_websocket_however_much_it_has_to_send(backend: Backend) {
+        let feed = async |upgrade: WebSocketUpgrade| {
+            upgrade.on_upgrade(
+                async |mut socket: WebSocket| {
+                    while socket.send(vec![7; 10_000].into()).await.is_ok() {}
+                },
+            )
+        };
+        let (server, client) = slow_to_stop(backend, app().route("/feed", get(feed)));
+        let (mut socket, _) = tungstenite::client("ws://test/feed", client.0.into_inner()).unwrap();
+        server.shutdown_handle().shutdown();
+        let began = Instant::now();
+        while socket.read().is_ok() {
+            assert!(began.elapsed() < PATIENCE, "the socket is still open");
+        }
     }
 
     fn silent_tunnel_outlasts_the_idle_timeout_and_ends_at_a_drain(backend: Backend) {

@@ -32,18 +32,23 @@ pub(super) fn offer<B>(
         // Libraries choose their handshake by the version, and many know only HTTP/1.1's.
         *request.version_mut() = Version::HTTP_11;
     }
+    let protocol = request.headers().get(UPGRADE);
+    let is_websocket = protocol.is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
     let link = Arc::<Link>::default();
     let (handshake, on_upgrade) = Handshake::begin(Socket::new(Arc::clone(&link)));
     if let Some(on_upgrade) = on_upgrade {
         request.extensions_mut().insert(on_upgrade);
     }
     let response = call(request);
-    Box::pin(async move { Ok(conclude(tunneling, response.await?, handshake, Relay::new(link))) })
+    Box::pin(async move {
+        Ok(conclude(tunneling, is_websocket, response.await?, handshake, Relay::new(link)))
+    })
 }
 
 /// If `response` declines, the handshake is dropped, and the service's `OnUpgrade` fails.
 fn conclude(
     tunneling: Tunneling,
+    is_websocket: bool,
     response: Response<Body>,
     handshake: Handshake,
     relay: Relay,
@@ -65,6 +70,9 @@ fn conclude(
         return response;
     }
     let mut response = response.map(|_| Body::empty());
-    attach_tunnel(&mut response, Box::new(move |worker| Box::new(relay.open(worker))));
+    attach_tunnel(
+        &mut response,
+        Box::new(move |worker| Box::new(relay.open(is_websocket, worker))),
+    );
     response
 }

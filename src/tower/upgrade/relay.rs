@@ -26,9 +26,10 @@ impl Relay {
         queues.is_closed && queues.outbox.is_empty()
     }
 
-    pub(super) fn open(self, worker: &WorkerState) -> impl Tunnel + use<> {
+    pub(super) fn open(self, is_websocket: bool, worker: &WorkerState) -> impl Tunnel + use<> {
         OpenRelay {
             relay: self,
+            is_websocket,
             inbox: Reservation::for_input(0, &worker.memory),
             outbox: Reservation::for_output(0, &worker.memory),
             leave_at: Time::NEVER,
@@ -54,6 +55,9 @@ impl Drop for Relay {
 /// It has no idle timeout: only the service knows whether its protocol may be silent.
 struct OpenRelay {
     relay: Relay,
+    /// A drain ends a WebSocket even while it is busy, so that its client moves on. Any other
+    /// tunnel may carry a transfer, and ends only once it has been quiet for the grace.
+    is_websocket: bool,
     inbox: Reservation,
     outbox: Reservation,
     /// The end of the grace, once the server drains.
@@ -70,10 +74,10 @@ impl Tunnel for OpenRelay {
         context: &mut TunnelContext<'_>,
     ) -> Poll<()> {
         let worker = context.worker;
-        if worker.draining {
-            self.leave_at = self.leave_at.min(worker.now + worker.limits.drain_grace);
-        }
         let queues = &mut *self.relay.0.lock();
+        if !self.is_websocket && (!input.is_empty() || !queues.outbox.is_empty()) {
+            (self.leave_at, self.has_to_leave) = (Time::NEVER, false);
+        }
         take_input(queues, input, ended, worker);
         if !queues.outbox.is_empty() && (self.has_to_leave || !context.is_full()) {
             let bytes = BodyChunk::Memory(std::mem::take(&mut queues.outbox).into());
@@ -87,6 +91,10 @@ impl Tunnel for OpenRelay {
             queues.is_closed = true;
             return Poll::Ready(());
         }
+        let is_held_up = !input.is_empty() || !queues.outbox.is_empty();
+        if worker.draining && (self.is_websocket || !is_held_up) {
+            self.leave_at = self.leave_at.min(worker.now + worker.limits.drain_grace);
+        }
         queues.connection = Some(waker.clone());
         Poll::Pending
     }
@@ -99,7 +107,11 @@ impl Tunnel for OpenRelay {
         self.has_to_leave = self.leave_at <= now;
     }
 
-    fn note_peer_is_reading(&mut self, _: &WorkerState) {}
+    fn note_peer_is_reading(&mut self, worker: &WorkerState) {
+        if !self.is_websocket && self.leave_at != Time::NEVER {
+            self.leave_at = worker.now + worker.limits.drain_grace;
+        }
+    }
 
     fn held_bytes(&self) -> usize {
         self.inbox.bytes() + self.outbox.bytes()
