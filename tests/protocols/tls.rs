@@ -149,6 +149,7 @@ fn the_intermediate_is_served_however_the_files_were_joined() {
         format!("\u{feff}{own}\u{feff}{middle}"),
         format!("{own}{middle}").replace('\n', "\n\t  "),
         format!("{own}{middle}").replace('\n', "\r"),
+        format!("{own}# the issuer\n{middle}").replace('\n', "\r"),
         format!("{old}{own}Zertifikat f\u{fc}r alle\n{middle}\0"),
     ] {
         let server = start_from(chain.as_bytes(), keys::read("ec-key").as_bytes()).unwrap();

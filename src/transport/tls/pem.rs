@@ -65,7 +65,8 @@ impl Pem {
     pub(super) fn new(bytes: &[u8]) -> Result<Self, String> {
         let mut pem = Self { text: String::new(), labels: Vec::new() };
         let mut open: Option<(usize, String)> = None;
-        for (number, line) in (1..).zip(decode(bytes)?.lines()) {
+        let text = decode(bytes)?.replace("\r\n", "\n").replace('\r', "\n");
+        for (number, line) in (1..).zip(text.lines()) {
             // A file that was appended to one without a final newline starts within a line.
             let line = line.replace(BEGIN, &format!("\r{BEGIN}"));
             for line in line.split('\r').map(str::trim).take_while(|line| !line.starts_with('#')) {
