@@ -71,7 +71,7 @@ generate::settings! {
             Choice([("auto", Steering::Auto), ("cpu", Steering::Cpu), ("off", Steering::Off)]);
         /// Give a connection that is not steered to a worker that has the fewest.
         "CORELANE_BALANCE" balance: bool = "on", Switch;
-        /// Drop an async handler when its client closes. auto does so only for an axum app.
+        /// Drop an async handler when its client closes. auto does so only for a tower service.
         "CORELANE_CANCEL_ON_CLOSE" cancel_on_close: Option<bool> = "auto", OrAuto(Switch);
         /// How long a worker polls the NIC before it sleeps.
         "CORELANE_BUSY_POLL" busy_poll: Duration = "off", PollTime;
