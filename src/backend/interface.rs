@@ -10,6 +10,7 @@ use socket2::Socket;
 use super::listeners::{Accepted, ListenSocket, NewSocket};
 use super::table::ConnId;
 use crate::buffer::Output;
+use crate::state::Clock;
 use crate::sys::{EventFd, Time, queues};
 
 /// A send above this size is tried at once. So if its buffer does not come back, the send has stalled.
@@ -93,6 +94,11 @@ pub(crate) trait IoBackend {
         Time::now()
     }
 
+    /// The clock that [`now`](Self::now) reads.
+    fn clock(&self) -> Clock {
+        Clock::Monotonic
+    }
+
     /// The time of day, for the `Date` field.
     fn date(&self) -> SystemTime {
         SystemTime::now()
@@ -116,6 +122,15 @@ pub(crate) trait IoBackend {
     /// hold those sends, and the caller then calls [`next_held_send`](Self::next_held_send) until
     /// that returns `None`.
     fn hold_sends(&mut self) {}
+
+    /// Has the sends that are held or queued made now, even within a batch. The caller then calls
+    /// [`next_held_send`](Self::next_held_send) until that returns `None`.
+    fn release_sends(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Says that the last turn was long, so that the next wait is to find all that has waited.
+    fn catch_up(&mut self) {}
 
     /// Makes sends that were held until one is finished, and returns what [`IoEvent::Sent`] would.
     fn next_held_send(&mut self) -> Option<(ConnId, Output)> {

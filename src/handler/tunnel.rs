@@ -69,10 +69,11 @@ pub(crate) struct TunnelContext<'a> {
 }
 
 impl TunnelContext<'_> {
-    /// Whether the output is full. If a call leaves it so, another follows when there is room.
+    /// Whether the output is full or the connection's slice of time is spent. If a call leaves it
+    /// so, another follows when there is room, and the others have had their turn.
     #[inline(always)]
     pub(crate) fn is_full(&self) -> bool {
-        self.out.is_full(self.room)
+        self.out.is_full(self.room) || self.worker.budget.is_spent()
     }
 }
 

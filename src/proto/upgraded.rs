@@ -35,9 +35,9 @@ impl Upgraded {
             }
         }
         let new = || Box::new(Wakeup::new(&worker.wakes, token));
-        let end = wakeup
-            .get_or_insert_with(new)
-            .run(|waker| tunnel.advance(input, ended, waker, context).is_ready().then_some(()));
+        let end = wakeup.get_or_insert_with(new).run(&worker.budget, |waker| {
+            tunnel.advance(input, ended, waker, context).is_ready().then_some(())
+        });
         end.map_or(Poll::Pending, Poll::Ready)
     }
 }

@@ -23,9 +23,21 @@ pub(crate) struct ConnContext<'a> {
 }
 
 impl ConnContext<'_> {
-    /// Whether the output is full. If a call leaves it so, the connection is called again when there is room.
+    /// Whether the output is full or the connection's slice of time is spent. If a call leaves it
+    /// so, the connection is called again when there is room, and the others have had their turn.
     #[inline(always)]
     pub(crate) fn is_full(&self) -> bool {
-        self.out.is_full(self.room)
+        !self.has_room() || self.worker.budget.is_spent()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_room(&self) -> bool {
+        !self.out.is_full(self.room)
+    }
+
+    /// Whether there is room and time for another request. If not, the context is full.
+    #[inline(always)]
+    pub(crate) fn allows_request(&self) -> bool {
+        self.has_room() && self.worker.budget.allows_step()
     }
 }

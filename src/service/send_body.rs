@@ -12,10 +12,11 @@ use super::responder::Responder;
 use crate::buffer::{BodyChunk, MemoryAccount, Reservation};
 use crate::handler::{Body, BoxError, Demand};
 use crate::message::ResponseHead;
+use crate::state::SLICE;
 use crate::sys::Time;
 
-/// A body that is always ready, even with empty frames, still leaves others their turn.
-const FRAMES_PER_TURN: usize = 256;
+/// Empty frames fill no output, and a test client's clock stands still, so they are counted.
+const MOST_EMPTY_FRAMES: usize = 256;
 
 pub(super) struct SendBody {
     status: StatusCode,
@@ -100,7 +101,11 @@ impl SendBody {
         if let Some(deadline) = &mut self.drain_deadline {
             *deadline = context.worker.endless_deadline;
         }
-        for _ in 0..FRAMES_PER_TURN {
+        // A body has a slice of its own, so that a short one leaves with its head, whatever its
+        // handler has taken.
+        let budget = &context.worker.budget;
+        let (ends, mut empty_frames) = (budget.now() + SLICE, 0);
+        while budget.last_checked() < ends && empty_frames < MOST_EMPTY_FRAMES {
             if self.unsent.is_some() && ready!(self.send_unsent(responder, context)) {
                 return Poll::Ready(Ok(()));
             }
@@ -115,10 +120,14 @@ impl SendBody {
             };
             let frame = ready!(self.body.poll_chunk(cx, demand));
             self.is_asked = false;
+            budget.now();
             // What follows the stated length is dropped, since HTTP/1.1 never asks for it.
             let frame = frame.filter(|frame| frame.is_ok() || self.owed != Some(0));
             let chunk = match frame.transpose()?.map(http_body::Frame::into_data) {
-                Some(Ok(chunk)) if chunk.len() == 0 => continue,
+                Some(Ok(chunk)) if chunk.len() == 0 => {
+                    empty_frames += 1;
+                    continue;
+                }
                 Some(Ok(chunk)) if self.owed != Some(0) => chunk,
                 Some(Err(other)) => {
                     return Poll::Ready(self.end(other.trailers_ref(), responder, context));

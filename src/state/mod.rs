@@ -1,7 +1,9 @@
 //! What all the connections of one worker can read: its limits, its time and its accounts.
 
+mod budget;
 mod wake;
 mod worker_state;
 
+pub(crate) use budget::{Budget, Clock, SLICE};
 pub(crate) use wake::{WakeQueue, Wakeup};
 pub(crate) use worker_state::WorkerState;

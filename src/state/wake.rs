@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Wake, Waker};
 
+use super::budget::Budget;
+
 /// The connections of one worker that have been woken, from any thread.
 #[derive(Default)]
 pub(crate) struct WakeQueue {
@@ -69,7 +71,7 @@ const RUNNING: u8 = 1;
 /// In the queue, or to be run again before it sleeps.
 const WOKEN: u8 = 2;
 
-/// Something that keeps waking itself has to leave the others their turn.
+/// Something that keeps waking itself may be waiting for a task, which runs only between turns.
 const PASSES: usize = 2;
 
 impl Wakeup {
@@ -83,8 +85,12 @@ impl Wakeup {
     }
 
     /// Calls `poll` until it has a result or has nothing left to do. A wake-up during a call
-    /// leads straight to another, which is cheaper than a turn of the loop.
-    pub(crate) fn run<T>(&self, mut poll: impl FnMut(&Waker) -> Option<T>) -> Option<T> {
+    /// leads straight to another, which is cheaper than a turn of the loop, if there is time for it.
+    pub(crate) fn run<T>(
+        &self,
+        budget: &Budget,
+        mut poll: impl FnMut(&Waker) -> Option<T>,
+    ) -> Option<T> {
         let WakeSignal { queue, token, state } = &*self.signal;
         for _ in 0..PASSES {
             state.swap(RUNNING, AcqRel);
@@ -92,6 +98,9 @@ impl Wakeup {
             if result.is_some() || state.compare_exchange(RUNNING, ASLEEP, AcqRel, Acquire).is_ok()
             {
                 return result;
+            }
+            if !budget.has_time() {
+                break;
             }
         }
         queue.push(*token);

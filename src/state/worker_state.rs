@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::budget::{Budget, Clock};
 use super::wake::WakeQueue;
 use crate::buffer::{MemoryAccount, MemoryBound};
 use crate::config::Limits;
@@ -19,6 +20,8 @@ pub(crate) struct WorkerState {
     pub(crate) observer: Option<Observer>,
     /// The start of the loop's turn.
     pub(crate) now: Time,
+    /// The time within the turn, and how much of it the present work may take.
+    pub(crate) budget: Budget,
     /// When a connection that falls idle now is closed.
     pub(crate) idle_deadline: Time,
     /// When a WebSocket that falls silent now is pinged, or one that is pinged now is dropped.
@@ -54,6 +57,7 @@ impl WorkerState {
             wakes: Arc::default(),
             observer: None,
             now,
+            budget: Budget::new(Clock::Stopped, now),
             idle_deadline: now + limits.idle_timeout,
             ping_deadline: now + limits.idle_timeout / 2,
             draining: false,
@@ -68,6 +72,7 @@ impl WorkerState {
     pub(crate) fn set_time(&mut self, now: Time) {
         let Limits { idle_timeout, drain_grace, .. } = self.limits;
         self.now = now;
+        self.budget.set_time(now);
         self.idle_deadline =
             now + if self.draining { drain_grace.min(idle_timeout) } else { idle_timeout };
         self.ping_deadline = now + idle_timeout / 2;

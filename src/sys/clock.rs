@@ -24,6 +24,39 @@ impl Time {
         Self(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
     }
 
+    /// Reads the CPU's own counter, at a third of the clock's cost. It only tells whether the clock
+    /// is worth reading: its rate is not known exactly, and it may jump when a thread changes CPU.
+    #[inline(always)]
+    pub(crate) fn ticks() -> u64 {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
+        return unsafe { std::arch::x86_64::_rdtsc() };
+        #[cfg(target_arch = "aarch64")]
+        {
+            let ticks;
+            // SAFETY: Linux lets a process read this register, and the read touches no memory.
+            unsafe {
+                std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nomem, nostack))
+            };
+            ticks
+        }
+    }
+
+    /// The least that [`ticks`](Self::ticks) advances in a second.
+    pub(crate) fn least_tick_rate() -> u64 {
+        #[cfg(target_arch = "x86_64")]
+        return 1_000_000_000;
+        #[cfg(target_arch = "aarch64")]
+        {
+            let rate;
+            // SAFETY: Linux lets a process read this register, and the read touches no memory.
+            unsafe {
+                std::arch::asm!("mrs {}, cntfrq_el0", out(reg) rate, options(nomem, nostack))
+            };
+            rate
+        }
+    }
+
     /// How long after `earlier` this is, or zero.
     #[inline]
     pub fn since(self, earlier: Self) -> Duration {

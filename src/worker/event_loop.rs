@@ -19,12 +19,11 @@ use crate::backend::{Accepted, ConnId, IoBackend, IoEvent, NewSocket, is_listene
 use crate::handler::ResponseFuture;
 use crate::logging;
 use crate::metrics::TimedOut;
+use crate::state::{Budget, SLICE};
 use crate::sys::Time;
 
 /// Connections that are due together make their output first and then send it, this many at a time.
 const DUE_PER_ROUND: usize = 32;
-
-const ACCEPTS_PER_TURN: usize = 64;
 
 /// How soon accepting is tried again when descriptors ran out and no connection has closed.
 pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -96,6 +95,8 @@ pub(crate) struct EventLoop<B: IoBackend> {
     warnings: Warnings,
     /// What the backend's alarm is set to.
     alarm: Time,
+    /// When the sends that the backend holds are made, even if the turn goes on.
+    sends_due: Time,
     /// The connections that the last turn deferred. The two lists swap, so that neither allocates.
     due: Vec<u64>,
 }
@@ -104,12 +105,13 @@ impl<B: IoBackend> EventLoop<B> {
     /// A loop that accepts from its first turn on.
     pub(crate) fn new(
         backend: B,
-        resources: Resources,
+        mut resources: Resources,
         intake: Intake<B::Socket>,
         control: Arc<Control>,
     ) -> Self {
         resources.worker.wakes.set_worker(control.waker());
         resources.worker.memory.set_waker(control.waker());
+        resources.worker.budget = Budget::new(backend.clock(), backend.now());
         crate::sys::keep_spare_memory();
         let mut event_loop = Self {
             backend,
@@ -127,6 +129,7 @@ impl<B: IoBackend> EventLoop<B> {
             shedding: None,
             warnings: Warnings::default(),
             alarm: Time::NEVER,
+            sends_due: Time::NEVER,
             due: Vec::new(),
         };
         event_loop.regulate_accepting();
@@ -168,6 +171,7 @@ impl<B: IoBackend> EventLoop<B> {
         self.resources.must_not_sleep
             || !self.resources.deferred.is_empty()
             || !self.resources.worker.wakes.is_empty()
+            || !self.resources.newcomers.is_empty()
     }
 
     /// Waits for at most `timeout`, then does all that has become possible. Returns whether the
@@ -182,6 +186,8 @@ impl<B: IoBackend> EventLoop<B> {
         let now = self.backend.now();
         self.resources.worker.set_time(now);
         self.resources.worker.counters.turns.add(1);
+        self.sends_due = now + SLICE;
+        self.resources.newcomers.begin_turn();
         if now >= self.next_second {
             self.renew_date(now);
         }
@@ -194,18 +200,20 @@ impl<B: IoBackend> EventLoop<B> {
         while let Some(event) = self.backend.next() {
             had_events = true;
             self.on_event(event)?;
-            self.watch_memory();
+            self.end_step()?;
         }
         if begins_drain {
             // The batch has reported the sends that were over, which a connection has to know.
             self.announce_drain();
         }
         if !self.due.is_empty() || !self.resources.worker.wakes.is_empty() {
-            self.run_due();
+            self.run_due()?;
         }
         if now >= self.alarm {
-            self.run_timers(now);
-            self.watch_memory();
+            self.run_timers(now)?;
+        }
+        if !self.resources.newcomers.is_empty() {
+            self.serve_newcomers()?;
         }
         self.release.watch(&mut self.resources, now);
         if self.has_mail() {
@@ -213,7 +221,33 @@ impl<B: IoBackend> EventLoop<B> {
         }
         self.regulate_accepting();
         self.set_alarm();
+        if self.resources.worker.budget.last_checked() >= now + SLICE {
+            self.backend.catch_up();
+        }
         Ok(had_events)
+    }
+
+    /// Follows each piece of work in a turn.
+    #[inline(always)]
+    fn end_step(&mut self) -> io::Result<()> {
+        self.watch_memory();
+        if self.resources.worker.budget.last_checked() >= self.sends_due {
+            self.send_early()?;
+        }
+        Ok(())
+    }
+
+    /// Lets the replies that are finished leave, since the turn is taking long.
+    #[cold]
+    fn send_early(&mut self) -> io::Result<()> {
+        self.backend.release_sends()?;
+        while let Some((conn, output)) = self.backend.next_held_send() {
+            self.with_slot(conn, |slot, backend, resources| {
+                slot.on_sent_early(output, backend, resources)
+            });
+        }
+        self.sends_due = self.resources.worker.budget.now() + SLICE;
+        Ok(())
     }
 
     #[inline]
@@ -290,8 +324,9 @@ impl<B: IoBackend> EventLoop<B> {
 
     /// Looks at the connections that were put off, and at those that a future has woken.
     #[inline(never)]
-    fn run_due(&mut self) {
+    fn run_due(&mut self) -> io::Result<()> {
         let mut due = std::mem::take(&mut self.due);
+        let mut deferred = due.len();
         if !self.resources.worker.wakes.is_empty() {
             self.resources.worker.wakes.drain_into(&mut due);
         }
@@ -299,9 +334,14 @@ impl<B: IoBackend> EventLoop<B> {
             self.backend.hold_sends();
             for &token in tokens {
                 let conn = ConnId::from_token(token);
-                self.with_slot(conn, Slot::on_due);
+                if deferred > 0 {
+                    deferred -= 1;
+                    self.with_slot(conn, Slot::on_due);
+                } else {
+                    self.with_slot(conn, Slot::on_woken);
+                }
                 self.orphans.advance(conn, &mut self.resources);
-                self.watch_memory();
+                self.end_step()?;
             }
             while let Some((conn, output)) = self.backend.next_held_send() {
                 self.with_slot(conn, |slot, backend, resources| {
@@ -312,16 +352,30 @@ impl<B: IoBackend> EventLoop<B> {
         }
         due.clear();
         self.due = due;
+        Ok(())
     }
 
     #[inline(never)]
-    fn run_timers(&mut self, now: Time) {
+    fn serve_newcomers(&mut self) -> io::Result<()> {
+        loop {
+            let Resources { worker, newcomers, .. } = &mut self.resources;
+            let Some(conn) = newcomers.next(worker.budget.now().since(worker.now)) else { break };
+            self.with_slot(conn, Slot::on_first_turn);
+            self.end_step()?;
+        }
+        self.resources.newcomers.shrink();
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn run_timers(&mut self, now: Time) -> io::Result<()> {
         self.alarm = Time::NEVER;
         // Collected first, so that a timer which is set anew for the past waits for the next turn.
         let due: Vec<_> = std::iter::from_fn(|| self.resources.timers.pop_due(now)).collect();
         for conn in due {
             self.with_slot(conn, Slot::on_timer);
             self.orphans.advance(conn, &mut self.resources);
+            self.end_step()?;
         }
         self.warnings.report_write_timeouts(&self.resources.worker);
         if matches!(self.accepting, Accepting::Paused { until, .. } if until <= now) {
@@ -333,6 +387,8 @@ impl<B: IoBackend> EventLoop<B> {
             self.stop();
         }
         self.release.on_timer(&mut self.resources, now);
+        self.watch_memory();
+        Ok(())
     }
 
     #[cold]
@@ -400,12 +456,14 @@ impl<B: IoBackend> EventLoop<B> {
 
     // New connections.
 
-    /// Takes what a listener has, as far as there is room.
+    /// Takes what a listener has, as far as there is room and time.
     #[inline(never)]
     fn accept(&mut self, listener: usize) -> io::Result<()> {
         self.publish_load();
-        for taken in 0..ACCEPTS_PER_TURN {
-            if self.accepting != Accepting::Yes || !self.has_room() {
+        self.resources.worker.budget.begin_slice();
+        for taken in 0.. {
+            let has_time = taken == 0 || self.resources.worker.budget.has_time();
+            if self.accepting != Accepting::Yes || !self.has_room() || !has_time {
                 break;
             }
             match self.accept_one(listener) {
@@ -463,13 +521,19 @@ impl<B: IoBackend> EventLoop<B> {
         may_be_steered && accepted.socket.arrives_on_this_cpu()
     }
 
-    /// Takes the connections that others have accepted for this worker, as far as there is room.
+    /// Takes the connections that others have accepted for this worker, as far as there is room
+    /// and time.
     #[inline(never)]
     fn receive_mail(&mut self) {
+        self.resources.worker.budget.begin_slice();
         while self.has_room()
             && let Some(accepted) = self.intake.balancer.as_mut().and_then(BalancerHandle::receive)
         {
             self.admit(accepted);
+            if !self.resources.worker.budget.has_time() {
+                self.resources.must_not_sleep = true;
+                return;
+            }
         }
     }
 

@@ -69,7 +69,11 @@ impl Orphans {
         let (out, token) = (&mut Output::default(), conn.token());
         let mut context =
             ConnContext { routes, worker, service, out, room: 0, direct: false, info, token };
+        worker.budget.begin_slice();
         connection.advance(&mut [], &mut context);
+        if worker.budget.is_spent() {
+            resources.deferred.push(token);
+        }
         if connection.has_handler_to_finish() {
             resources.timers.set(conn, timer, connection.deadline());
         } else {

@@ -1,6 +1,7 @@
 //! The parts of a worker that its connections use, apart from the backend.
 
 use super::half_closed::HalfClosed;
+use super::newcomers::Newcomers;
 use super::timers::Timers;
 use crate::buffer::Pool;
 use crate::router::Routes;
@@ -14,6 +15,7 @@ pub(crate) struct Resources {
     pub(super) timers: Timers,
     pub(super) pool: Pool,
     pub(super) half_closed: HalfClosed,
+    pub(super) newcomers: Newcomers,
     /// Connections that have more to do in the next turn.
     pub(super) deferred: Vec<u64>,
     /// Something waits for a send that will finish without a wake-up, so the next turn must not sleep.
@@ -33,6 +35,7 @@ impl Resources {
             timers: Timers::new(),
             pool: Pool::default(),
             half_closed: HalfClosed::default(),
+            newcomers: Newcomers::default(),
             deferred: Vec::new(),
             must_not_sleep: false,
             plain_input: Vec::new(),

@@ -73,6 +73,18 @@ enum Probing {
     On,
 }
 
+/// Whether a connection waits in one of the worker's queues.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Queued {
+    No,
+    /// It is in [`Resources::deferred`].
+    Deferred,
+    /// It is there because it has spent its slice, and gets no other before its turn.
+    OutOfTime,
+    /// Its first input is in [`Resources::newcomers`].
+    Newcomer,
+}
+
 /// A socket with its transport, its protocol, its output and its timer.
 ///
 /// Every idle connection pays for each field, so what few connections need is in a box.
@@ -97,12 +109,11 @@ pub(super) struct Slot {
     cut_guard: CutGuard,
     /// The send under way has had to wait for the peer.
     stalled: bool,
-    /// The protocol has stopped for lack of room in the output.
+    /// The protocol has stopped for lack of room in the output, or of time.
     blocked: bool,
     /// The kernel has been told to queue little output.
     is_paced: bool,
-    /// The connection is in [`Resources::deferred`].
-    is_deferred: bool,
+    queued: Queued,
     reading: bool,
     /// The socket's input has ended. Under TLS, the connection's may end before that.
     has_read_fin: bool,
@@ -140,7 +151,7 @@ impl Slot {
             stalled: false,
             blocked: false,
             is_paced: false,
-            is_deferred: false,
+            queued: Queued::No,
             reading: true,
             has_read_fin: false,
         };
@@ -175,6 +186,9 @@ impl Slot {
     pub(super) fn release(mut self, resources: &mut Resources) -> Option<Orphan> {
         resources.timers.set(self.id, &mut self.timer, Time::NEVER);
         resources.half_closed.remove(self.id);
+        if self.queued == Queued::Newcomer {
+            resources.newcomers.take(self.id);
+        }
         let Self { id, mut connection, info, state, out, .. } = self;
         resources.pool.put(out);
         logging::debug!("the connection of {:?} has ended: {state:?}", info.peer);
@@ -188,8 +202,72 @@ impl Slot {
 
     #[inline(always)]
     pub(super) fn on_received(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
+        let is_new = self.is_new();
+        if is_new && self.wait_as_newcomer(backend.received(), resources) {
+            return;
+        }
         self.take_input(backend.received(), resources);
         self.flush_and_rearm(backend, resources);
+        if is_new {
+            charge_newcomer(resources);
+        }
+    }
+
+    /// Whether the connection has yet to get past its first input.
+    #[inline(always)]
+    fn is_new(&self) -> bool {
+        self.delivery.written() == 0
+            && (self.received == 0 || matches!(self.state, SlotState::Handshaking { .. }))
+    }
+
+    /// Returns whether a new connection's `input` has to wait for its turn, and has been kept.
+    #[inline(never)]
+    fn wait_as_newcomer(&mut self, input: &[u8], resources: &mut Resources) -> bool {
+        let Resources { newcomers, worker, .. } = resources;
+        let has_to_wait = match self.queued {
+            Queued::No => self.is_serving() && !newcomers.has_time(),
+            Queued::Newcomer => true,
+            Queued::Deferred | Queued::OutOfTime => false,
+        };
+        if has_to_wait && newcomers.keep(self.id, input, worker) {
+            self.queued = Queued::Newcomer;
+            return true;
+        }
+        self.take_kept_input(resources);
+        resources.worker.budget.begin_slice();
+        false
+    }
+
+    /// Returns whether the connection was among the newcomers.
+    fn take_kept_input(&mut self, resources: &mut Resources) -> bool {
+        if self.queued != Queued::Newcomer {
+            return false;
+        }
+        self.queued = Queued::No;
+        if let Some(mut input) = resources.newcomers.take(self.id) {
+            self.take_input(input.bytes.unused_mut(), resources);
+        }
+        true
+    }
+
+    /// Serves the input that has waited among the newcomers.
+    pub(super) fn on_first_turn(
+        &mut self,
+        backend: &mut impl IoBackend,
+        resources: &mut Resources,
+    ) {
+        if !self.take_kept_input(resources) {
+            return;
+        }
+        if self.cut_guard.is_peeking() {
+            self.peek(true, backend, resources);
+        }
+        if self.has_read_fin && !self.is_closed() {
+            self.on_ended(backend, resources);
+        } else if !self.is_closed() {
+            self.flush_and_rearm(backend, resources);
+        }
+        charge_newcomer(resources);
     }
 
     #[inline(always)]
@@ -206,6 +284,22 @@ impl Slot {
     /// Reads a Unix socket that the [`CutGuard`] peeks at.
     #[inline(never)]
     pub(super) fn on_readable(
+        &mut self,
+        is_end_ahead: bool,
+        backend: &mut impl IoBackend,
+        resources: &mut Resources,
+    ) {
+        let is_new = self.is_new();
+        if is_new && self.wait_as_newcomer(&[], resources) {
+            return;
+        }
+        self.peek(is_end_ahead, backend, resources);
+        if is_new {
+            charge_newcomer(resources);
+        }
+    }
+
+    fn peek(
         &mut self,
         is_end_ahead: bool,
         backend: &mut impl IoBackend,
@@ -261,7 +355,8 @@ impl Slot {
 
     /// Has [`on_due`](Self::on_due) called in the next turn.
     fn defer(&mut self, resources: &mut Resources) {
-        if !std::mem::replace(&mut self.is_deferred, true) {
+        if self.queued == Queued::No {
+            self.queued = Queued::Deferred;
             resources.deferred.push(self.id.token());
         }
     }
@@ -283,6 +378,9 @@ impl Slot {
 
     pub(super) fn on_ended(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         self.has_read_fin = true;
+        if self.queued == Queued::Newcomer {
+            return;
+        }
         self.connection.end_input();
         match self.state {
             SlotState::Flushing(_) => self.check_delivery(backend, resources),
@@ -325,13 +423,34 @@ impl Slot {
         }
     }
 
+    /// Like [`on_sent`](Self::on_sent), for a send that was made early. A connection that has more
+    /// to send waits for its turn, or it would get one after each of the others.
+    pub(super) fn on_sent_early(
+        &mut self,
+        output: Output,
+        backend: &mut impl IoBackend,
+        resources: &mut Resources,
+    ) {
+        if self.blocked {
+            self.wait_for_turn(resources);
+        }
+        self.on_sent(output, backend, resources);
+    }
+
+    fn wait_for_turn(&mut self, resources: &mut Resources) {
+        self.defer(resources);
+        if self.queued == Queued::Deferred {
+            self.queued = Queued::OutOfTime;
+        }
+    }
+
     #[inline(never)]
     fn resume(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         let was_stalled = std::mem::take(&mut self.stalled);
         if was_stalled {
             self.note_progress(backend, resources);
         }
-        if self.blocked {
+        if self.blocked && self.queued != Queued::OutOfTime {
             self.proceed(backend, resources)
         } else {
             self.flush_and_rearm(backend, resources)
@@ -355,14 +474,22 @@ impl Slot {
         self.connection.note_peer_is_reading(worker);
     }
 
+    /// Gives a connection that was deferred its turn.
     pub(super) fn on_due(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
-        let was_deferred = std::mem::take(&mut self.is_deferred);
+        self.queued = Queued::No;
+        self.on_woken(backend, resources);
+        if self.cut_guard.is_peeking() && !self.is_closed() {
+            self.peek(true, backend, resources);
+        }
+    }
+
+    pub(super) fn on_woken(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
+        if self.queued == Queued::OutOfTime {
+            return;
+        }
         self.proceed(backend, resources);
         if self.cut_guard.is_peeking() && !self.is_closed() {
             self.guard_against_cut(backend);
-            if was_deferred {
-                self.on_readable(true, backend, resources);
-            }
         }
     }
 
@@ -377,6 +504,7 @@ impl Slot {
     #[inline(never)]
     fn proceed(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         if self.is_serving() {
+            resources.worker.budget.now();
             self.advance(&mut [], resources);
         }
         self.flush_and_rearm(backend, resources);
@@ -393,13 +521,36 @@ impl Slot {
         worker.limits.max_unsent.saturating_sub(self.delivery.sending())
     }
 
-    /// Gives the protocol this input, and as much room for output as the limits leave.
+    /// Gives the protocol this input, a slice of time, and as much room for output as the limits
+    /// leave.
     #[inline(always)]
     fn advance(&mut self, input: &mut [u8], resources: &mut Resources) {
         resources.pool.fill(&mut self.out);
-        if self.transport.is_some() {
-            return self.advance_through_transport(input, resources);
+        if self.queued == Queued::OutOfTime {
+            resources.worker.budget.deny_slice();
+        } else {
+            resources.worker.budget.begin_slice();
         }
+        if self.transport.is_some() {
+            self.advance_through_transport(input, resources);
+        } else {
+            self.advance_directly(input, resources);
+        }
+        if !resources.worker.budget.has_time() {
+            self.on_slice_spent(resources);
+        }
+    }
+
+    #[cold]
+    fn on_slice_spent(&mut self, resources: &mut Resources) {
+        resources.worker.budget.watch();
+        if self.blocked {
+            self.wait_for_turn(resources);
+        }
+    }
+
+    #[inline(always)]
+    fn advance_directly(&mut self, input: &mut [u8], resources: &mut Resources) {
         let start = self.out.buffer.len();
         let mut context = ConnContext {
             room: self.room(&resources.worker),
@@ -610,6 +761,10 @@ impl Slot {
 
     pub(super) fn on_timer(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         self.timer = Time::NEVER;
+        if self.queued == Queued::Newcomer {
+            // The peer has sent in time. The connection's first turn arms the timer again.
+            return;
+        }
         let now = resources.worker.now;
         if self.delivery.next_sample() <= now {
             self.check_delivery(backend, resources);
@@ -888,6 +1043,13 @@ impl Slot {
     pub(super) fn rank(&self, worker: &WorkerState) -> Option<Rank> {
         self.holding.as_ref()?.rank(self.held_bytes(), self.delivery.moved_at(), worker)
     }
+}
+
+/// Counts the slice that has just ended as one of the newcomers'.
+#[inline(never)]
+fn charge_newcomer(resources: &mut Resources) {
+    let budget = &resources.worker.budget;
+    resources.newcomers.charge(budget.now().since(budget.slice_began()));
 }
 
 /// A peer that has gone is found within two intervals, and so within the idle timeout.

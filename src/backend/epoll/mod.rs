@@ -296,7 +296,7 @@ impl IoBackend for EpollBackend {
                 return Some((conn, output));
             }
         }
-        self.round.restart();
+        self.round.end_sending();
         None
     }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use crate::backend::table::ConnId;
 
 /// A round ends with the read that reaches one of these two limits. They keep the round's input in
-/// the first-level cache, and bound how long a reply waits for the handlers of other connections.
+/// the first-level cache.
 const MAX_READS: usize = 32;
 const MAX_BYTES: usize = 16 * 1024;
 
@@ -48,12 +48,15 @@ impl Round {
         }
     }
 
-    /// Starts the next round. All the reads of this one have been reported.
+    /// All the sends have been made. If all the reads have been reported too, the next round starts.
     #[inline(always)]
-    pub(super) fn restart(&mut self) {
-        debug_assert!(!self.has_unreported() && self.sends.is_empty());
-        self.reads.clear();
+    pub(super) fn end_sending(&mut self) {
+        debug_assert!(self.sends.is_empty());
         self.phase = Phase::Reading;
+        if self.has_unreported() {
+            return;
+        }
+        self.reads.clear();
         self.filled = 0;
         self.reported = 0;
         self.latest = 0..0;
@@ -95,7 +98,7 @@ impl Round {
     /// Whether a new send should join the round, because reads or other sends are still waiting.
     #[inline(always)]
     pub(super) fn takes_send(&self) -> bool {
-        self.has_unreported() || self.phase == Phase::Holding
+        self.phase == Phase::Holding || self.phase == Phase::Reading && self.has_unreported()
     }
 
     pub(super) fn hold_sends(&mut self) {

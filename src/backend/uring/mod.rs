@@ -94,7 +94,7 @@ struct SocketState {
     bulk_reads_left: u8,
     /// The connection is in [`RingState::to_arm`].
     needs_arming: bool,
-    /// The connection is in [`RingState::starved`].
+    /// The connection is in [`RingState::starved`] or [`RingState::starved_new`].
     starved: bool,
 }
 
@@ -129,6 +129,8 @@ struct RingState {
     to_arm: Vec<ConnId>,
     /// For each group, the connections whose recv found it empty, oldest first.
     starved: [VecDeque<ConnId>; 2],
+    /// The same for new connections, which must not make the established ones wait.
+    starved_new: VecDeque<ConnId>,
     /// The completions of this batch, and the next one's index.
     batch: Vec<Completion>,
     cursor: usize,
@@ -137,6 +139,8 @@ struct RingState {
     listener_polls: Vec<ListenerPoll>,
     /// The listeners are to close as soon as their polls have ended.
     stops_listening: bool,
+    /// The next wait has to [catch up](IoBackend::catch_up).
+    is_behind: bool,
     event_fd: Arc<EventFd>,
     alarm: Alarm,
 }
@@ -220,12 +224,14 @@ impl RingState {
             deferred: Vec::new(),
             to_arm: Vec::new(),
             starved: Default::default(),
+            starved_new: VecDeque::new(),
             batch: Vec::with_capacity(entries as usize * 4),
             cursor: 0,
             lent: None,
             listeners: Listeners::new(&setup.listeners),
             listener_polls: vec![ListenerPoll::Off; setup.listeners.len()],
             stops_listening: false,
+            is_behind: false,
             event_fd: Arc::clone(&setup.event_fd),
             alarm: Alarm::new()?,
         };
@@ -249,7 +255,9 @@ impl RingState {
         for buffers in &mut self.buffers {
             buffers.publish();
         }
-        let is_starved = |state: &Self| state.starved.iter().any(|queue| !queue.is_empty());
+        let is_starved = |state: &Self| {
+            !state.starved_new.is_empty() || state.starved.iter().any(|queue| !queue.is_empty())
+        };
         if !self.to_arm.is_empty() || is_starved(self) {
             self.arm_receives();
         }
@@ -339,15 +347,13 @@ impl RingState {
     #[inline(never)]
     fn arm_receives(&mut self) {
         // To arm more than there are buffers for would only starve them again, in every turn.
-        for group in [SMALL, LARGE] {
-            for _ in 0..self.buffers[group].count() {
-                let Some(conn) = self.starved[group].pop_front() else { break };
-                if let Some(state) = self.conns.get_mut(conn) {
-                    state.starved = false;
-                }
-                self.arm(conn);
-            }
-        }
+        let [small, large] = self.buffers.each_ref().map(Buffers::count);
+        // New connections get what the established ones leave, and a quarter at least.
+        let new = small.saturating_sub(self.starved[SMALL].len()).max(small.div_ceil(4));
+        let new = new.min(self.starved_new.len());
+        self.arm_starved(small - new, |state| state.starved[SMALL].pop_front());
+        self.arm_starved(new, |state| state.starved_new.pop_front());
+        self.arm_starved(large, |state| state.starved[LARGE].pop_front());
         let mut to_arm = std::mem::take(&mut self.to_arm);
         for conn in to_arm.drain(..) {
             if let Some(state) = self.conns.get_mut(conn) {
@@ -356,6 +362,16 @@ impl RingState {
             self.arm(conn);
         }
         self.to_arm = to_arm;
+    }
+
+    fn arm_starved(&mut self, most: usize, next: fn(&mut Self) -> Option<ConnId>) {
+        for _ in 0..most {
+            let Some(conn) = next(self) else { break };
+            if let Some(state) = self.conns.get_mut(conn) {
+                state.starved = false;
+            }
+            self.arm(conn);
+        }
     }
 
     fn arm(&mut self, conn: ConnId) {
@@ -440,7 +456,11 @@ impl RingState {
             }
             error if error == -libc::ENOBUFS => {
                 state.starved = true;
-                self.starved[group].push_back(conn);
+                if completion.op == Op::FirstRecv {
+                    self.starved_new.push_back(conn);
+                } else {
+                    self.starved[group].push_back(conn);
+                }
                 None
             }
             error if matches!(-error, libc::ECANCELED | libc::EINTR | libc::EAGAIN) => None,
@@ -555,7 +575,11 @@ impl RingState {
                 state.fell_short = Some(result);
             }
         }
-        std::mem::swap(&mut self.queued_sends, &mut self.submitted_sends);
+        if self.submitted_sends.is_empty() {
+            std::mem::swap(&mut self.queued_sends, &mut self.submitted_sends);
+        } else {
+            self.submitted_sends.append(&mut self.queued_sends);
+        }
     }
 
     /// Returns whether the send has simply finished. If not, it is left for `on_quick_send`.
@@ -645,6 +669,9 @@ impl IoBackend for UringBackend {
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         let state = &mut *self.0;
         let timeout = if state.prepare() { Some(Duration::ZERO) } else { timeout };
+        if std::mem::take(&mut state.is_behind) {
+            state.ring.run_all_deferred()?;
+        }
         state.ring.turn(timeout)?;
         state.record_short_sends();
         state.batch.clear();
@@ -701,6 +728,30 @@ impl IoBackend for UringBackend {
         } else {
             self.send(conn, output)
         }
+    }
+
+    fn release_sends(&mut self) -> io::Result<()> {
+        if !self.0.queued_sends.is_empty() {
+            // The completions that this takes from the ring belong to the next batch.
+            self.0.ring.turn(Some(Duration::ZERO))?;
+            self.0.record_short_sends();
+        }
+        Ok(())
+    }
+
+    fn next_held_send(&mut self) -> Option<(ConnId, Output)> {
+        let state = &mut *self.0;
+        while let Some((conn, buffer)) = state.submitted_sends.pop() {
+            match state.on_quick_send(conn, buffer.into()) {
+                Some(IoEvent::Sent(conn, output)) => return Some((conn, output)),
+                other => state.deferred.extend(other),
+            }
+        }
+        None
+    }
+
+    fn catch_up(&mut self) {
+        self.0.is_behind = true;
     }
 
     fn set_reading(&mut self, conn: ConnId, reading: bool) {

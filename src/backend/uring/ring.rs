@@ -191,6 +191,21 @@ impl Ring {
         Ok(())
     }
 
+    /// Takes the completions of all the work that the kernel has deferred. An ordinary enter runs
+    /// only 20 items of it, and more only if it waits for more.
+    #[cold]
+    pub(super) fn run_all_deferred(&mut self) -> io::Result<()> {
+        if self.on_runtime {
+            return Ok(());
+        }
+        let (wanted, no_time) = (self.inner.params().cq_entries() as usize, Timespec::new());
+        let args = SubmitArgs::new().timespec(&no_time);
+        let submitter = self.inner.submitter();
+        ignore_transient(submitter.submit_with_args_and_flags(wanted, &args, self.enter_flags))?;
+        self.reap();
+        Ok(())
+    }
+
     /// Submits all that is queued, and returns whether there are completions to take.
     pub(super) fn flush(&mut self) -> io::Result<bool> {
         if self.needs_enter() {

@@ -119,7 +119,9 @@ impl Http1 {
                     return input;
                 }
                 let WorkerState { limits, vectors, .. } = context.worker;
-                if !context.is_full() && fast::parse(input, limits, *vectors, &mut head).is_some() {
+                if context.allows_request()
+                    && fast::parse(input, limits, *vectors, &mut head).is_some()
+                {
                     self.begin(&head, &mut input, context);
                     continue;
                 }
@@ -181,7 +183,7 @@ impl Http1 {
         let mut search = match self.state {
             Http1State::Head(search) if input.len() == before => search,
             _ if context.is_full() => {
-                // A client whose request waits for room in the output is neither idle nor late.
+                // A client whose request waits for room or for its turn is neither idle nor late.
                 self.deadline = Time::NEVER;
                 return false;
             }
@@ -281,7 +283,7 @@ impl PendingRequest {
         context: &mut ConnContext<'_>,
     ) -> Progress {
         let Self { exchange, decoder, encoder, wakeup } = self;
-        let progress = wakeup.run(|waker| {
+        let progress = wakeup.run(&context.worker.budget, |waker| {
             if let Some(reading) = decoder
                 && feed(exchange, reading, input, ended, waker, context.worker)
             {

@@ -144,7 +144,7 @@ impl Responder for Encoder {
 
     #[inline]
     fn has_room(&mut self, context: &ConnContext<'_>) -> bool {
-        !context.is_full()
+        context.has_room()
     }
 
     #[inline]

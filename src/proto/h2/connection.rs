@@ -77,7 +77,7 @@ pub(in crate::proto) struct Http2 {
     reading: Reading,
     /// When the preface, frame or header block that has begun to arrive has to be whole.
     partial_deadline: Time,
-    /// Frames are waiting, for room in the output or for the end of a flood's pause.
+    /// Frames are waiting, for room in the output, for the connection's turn or for the end of a flood's pause.
     is_paused: bool,
     decoder: HpackDecoder,
     /// A header block was given up, so no later one can be decoded.
@@ -266,7 +266,10 @@ impl Http2 {
             cancelled: Vec::new(),
         };
         self.flood.end_pause_if_due(context.worker.now);
-        if self.flood.is_deep_in_debt(context.worker.now) && !self.must_pause(context) {
+        if self.flood.is_deep_in_debt(context.worker.now)
+            && !self.must_pause(context)
+            && !context.worker.budget.is_spent()
+        {
             batch.cancelled = self.cancelled_streams(input);
         }
         let len = input.len();
@@ -304,7 +307,8 @@ impl Http2 {
         context: &mut ConnContext<'_>,
     ) -> Result<(), ConnectionError> {
         loop {
-            self.is_paused = !input.is_empty() && self.must_pause(context);
+            self.is_paused = !input.is_empty()
+                && (self.must_pause(context) || !context.worker.budget.allows_step());
             if self.is_paused {
                 return Ok(());
             }

@@ -35,7 +35,7 @@ pub(super) struct Streams {
     highest_id: u32,
     /// The ids that the client has most recently left out.
     skipped_ids: Range<u32>,
-    /// The stream that sent last. The next round of turns starts behind it.
+    /// The stream that sent last, or that spent the connection's time. The next round of turns starts behind it.
     last_sender: u32,
     /// When any stream last sent data.
     last_data: Time,
@@ -162,9 +162,13 @@ impl Streams {
         context: &mut ConnContext<'_>,
     ) {
         let wakeup = self.wakeup.take().expect("the wakeup is made with the first stream");
-        wakeup.run(|_| {
-            while self.run_round(input, sender, flood, context) && !context.is_full() {}
-            None::<()>
+        let budget = &context.worker.budget;
+        // A client that keeps sending requests must not starve the streams that are open.
+        budget.extend_for(|| {
+            wakeup.run(budget, |_| {
+                while self.run_round(input, sender, flood, context) && !context.is_full() {}
+                None::<()>
+            });
         });
         self.wakeup = Some(wakeup);
         if input != Input::Open {
@@ -184,7 +188,7 @@ impl Streams {
         }
     }
 
-    /// Gives one turn to each stream that can use it. Returns whether any wants another.
+    /// Gives one turn to each stream that can use it, while there is time. Returns whether any wants another.
     #[inline]
     fn run_round(
         &mut self,
@@ -197,7 +201,11 @@ impl Streams {
         let first = self.list.partition_point(|stream| stream.id() <= self.last_sender);
         let (before, after) = self.list.split_at_mut(first);
         let mut wants_more = false;
+        let budget = &context.worker.budget;
         for stream in after.iter_mut().chain(before) {
+            if budget.is_spent() {
+                break;
+            }
             if input == Input::Ended {
                 stream.note_eof(sender, context);
             }
@@ -211,6 +219,9 @@ impl Streams {
             }
             if turn == Turn::Dribbled {
                 flood.charge_waste(Waste::Frame, context.worker);
+            }
+            if !budget.has_time() {
+                self.last_sender = stream.id();
             }
             wants_more |= stream.blocked() == Blocked::Turn;
         }

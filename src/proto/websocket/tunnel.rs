@@ -106,7 +106,9 @@ impl<E: Endpoint> WebSocketTunnel<E> {
                 self.note_heard(context.worker);
             }
             self.endpoint.flush(waker, context)?;
-            if !matches!(stop, Stop::HeldUp(demand) if demand != self.endpoint.demand(context)) {
+            let may_go_on =
+                matches!(stop, Stop::HeldUp(demand) if demand != self.endpoint.demand(context));
+            if !may_go_on || context.worker.budget.is_spent() {
                 return Ok(stop);
             }
         }
@@ -119,6 +121,9 @@ impl<E: Endpoint> WebSocketTunnel<E> {
         context: &mut TunnelContext<'_>,
     ) -> Result<Stop, Closed> {
         while !input.is_empty() && self.fault.is_none() {
+            if !context.worker.budget.allows_step() {
+                return Ok(Stop::HeldUp(Demand::Nothing));
+            }
             let demand = self.endpoint.demand(context);
             match self.reader.next(input, demand, context.worker) {
                 Ok(Read::Message(message)) => self.endpoint.deliver(message, context)?,

@@ -18,6 +18,7 @@ pub(crate) use wire::{Closure, Path, Progress, Transfer, Wire};
 
 use crate::backend::{Accepted, ConnId, IoBackend, IoEvent, NewSocket, Table};
 use crate::buffer::Output;
+use crate::state::Clock;
 use crate::sys::Time;
 
 /// A worker that turns this often with no event, no send and no sleep is spinning.
@@ -294,6 +295,18 @@ impl IoBackend for SimBackend {
 
     fn now(&self) -> Time {
         self.network.borrow().now
+    }
+
+    fn clock(&self) -> Clock {
+        let network = Rc::clone(&self.network);
+        Clock::Virtual(Box::new(move || network.borrow().now))
+    }
+
+    fn release_sends(&mut self) -> io::Result<()> {
+        for conn in self.open.clone() {
+            self.push(conn);
+        }
+        Ok(())
     }
 
     fn date(&self) -> SystemTime {
