@@ -108,10 +108,11 @@ pub use tower::{RouteBody, RouteService};
 pub use transport::Tls;
 #[cfg(feature = "tokio")]
 pub use {
-    handler::{AsyncHandler, Body, RequestBody, RequestExt, response},
+    handler::response::{self, ResponseExt},
+    handler::{AsyncHandler, AsyncHandlerFn, Body, RequestBody, RequestExt},
     http_body,
     message::BodyError,
-    middleware::AsyncNext,
+    middleware::{AsyncMiddleware, AsyncNext},
 };
 
 /// Internals for the tests, the benchmarks, the fuzz targets and the command. Nothing here is stable.

@@ -62,29 +62,43 @@ fn router() -> Router {
                 )
             }),
         )
+        .merge(
+            Router::new()
+                .get("/me", |req, reply| reply.json(&(req.extension::<u64>(), req.request_id())))
+                .wrap(|req, reply, next| next.run_with(req, reply, 7u64)),
+        )
         .get("/allocations", |_req, reply| reply.display(ALLOCATIONS.get()))
 }
 
 on_both_backends!(
     fn an_inline_request_allocates_nothing(backend: Backend) {
-        let server = common::start(common::server(backend), router);
-        let mut client = Client::connect(server.local_addr());
-        let mut round = || {
-            assert_eq!(client.get("/json").status, 200);
-            assert_eq!(client.post("/json", r#"{"message":"hi"}"#).status, 200);
-            assert_eq!(client.get("/by-address").text(), r#"{"127.0.0.1":1}"#);
-            assert_eq!(client.get("/users/7").text(), "7");
-            assert_eq!(client.get("/missing").status, 404);
-            client.send("GET /json HTTP/1.0\nConnection:\tkeep-alive\n\n".repeat(16));
-            (0..16).for_each(|_| assert_eq!(client.response().status, 200));
-            client.get("/allocations").text().parse::<u64>().unwrap()
-        };
-        // The pool's buffers have to reach their size first.
-        let warm = (0..20).map(|_| round()).last().unwrap();
-        assert!(warm > 0, "the allocator counts");
-        assert_eq!((0..200).map(|_| round()).last(), Some(warm));
+        check_inline_requests(common::server(backend));
+    }
+
+    fn a_request_id_allocates_nothing(backend: Backend) {
+        check_inline_requests(common::server(backend).request_id(true));
     }
 );
+
+fn check_inline_requests(server: corelane::Server) {
+    let server = common::start(server, router);
+    let mut client = Client::connect(server.local_addr());
+    let mut round = || {
+        assert_eq!(client.get("/json").status, 200);
+        assert!(client.get("/me").text().starts_with("[7,"));
+        assert_eq!(client.post("/json", r#"{"message":"hi"}"#).status, 200);
+        assert_eq!(client.get("/by-address").text(), r#"{"127.0.0.1":1}"#);
+        assert_eq!(client.get("/users/7").text(), "7");
+        assert_eq!(client.get("/missing").status, 404);
+        client.send("GET /json HTTP/1.0\nConnection:\tkeep-alive\n\n".repeat(16));
+        (0..16).for_each(|_| assert_eq!(client.response().status, 200));
+        client.get("/allocations").text().parse::<u64>().unwrap()
+    };
+    // The pool's buffers have to reach their size first.
+    let warm = (0..20).map(|_| round()).last().unwrap();
+    assert!(warm > 0, "the allocator counts");
+    assert_eq!((0..200).map(|_| round()).last(), Some(warm));
+}
 
 /// The allocations of one request for `path`, once the buffers have their size.
 #[cfg(feature = "tower")]

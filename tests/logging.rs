@@ -116,3 +116,56 @@ on_both_backends!(
         eventually("the next line arrives", || find("next").is_some());
     }
 );
+
+#[cfg(feature = "tokio")]
+#[test]
+fn a_line_about_a_request_names_it() {
+    use corelane::{Body, StatusCode};
+    use futures_util::stream;
+
+    let _turn = take_turn();
+    let routes = || {
+        let body = |fail: fn() -> std::io::Result<String>| {
+            let pieces = stream::once(async move { fail() });
+            Ok(corelane::http::Response::new(Body::from_stream(pieces)))
+        };
+        Router::new()
+            .get("/fails", |_req, _reply| Err(Error::internal("why")))
+            .get("/panics", |_req, _reply| panic!("why"))
+            .get("/mapped", |_req, _reply| Err(std::fmt::Error)?)
+            .get_async("/async-fails", async |_req| Err(Error::internal("why")))
+            .get_async("/async-panics", async |_req| {
+                tokio::task::yield_now().await;
+                panic!("{}", String::from("why"))
+            })
+            .get_async("/body-fails", async move |_req| body(|| Err(std::io::Error::other("why"))))
+            .get_async("/body-panics", async move |_req| body(|| panic!("why")))
+            .map_error(|_: &std::fmt::Error| Error::from_status(StatusCode::NOT_FOUND))
+    };
+    let server = common::server(Backend::Epoll).request_id(true).trusted_proxies(["127.0.0.1"]);
+    let server = common::start(server, move || {
+        routes().nest("/in", routes().wrap_async(async |req, next| Ok(next.run(req).await)))
+    });
+    for prefix in ["", "/in"] {
+        for (path, what) in [
+            ("/mapped", None),
+            ("/fails", Some("the handler failed with 500 Internal Server Error")),
+            ("/panics", Some("the handler panicked")),
+            ("/async-fails", Some("the handler failed with 500 Internal Server Error")),
+            ("/async-panics", Some("the handler panicked")),
+            ("/body-fails", Some("the response's body broke off")),
+            ("/body-panics", Some("the response's body panicked")),
+        ] {
+            let request =
+                format!("GET {prefix}{path}?secret HTTP/1.1\r\nHost: a\r\nX-Request-Id: 7\r\n\r\n");
+            let _ = Client::connect(server.local_addr()).send(request).try_response();
+            if let Some(what) = what {
+                let line = format!("GET {prefix}{path} (id 7): {what}: \"why\"");
+                eventually(&line, || find(&line).is_some());
+            }
+        }
+    }
+    server.shutdown().unwrap();
+    assert!(find("/mapped").is_none());
+    assert_eq!(lines().iter().filter(|line| line.text.contains("why")).count(), 12);
+}

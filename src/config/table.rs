@@ -95,7 +95,11 @@ generate::settings! {
         "CORELANE_ACCESS_LOG" access_log: Option<PathBuf> = "off", LogTarget;
         /// How the access log writes a request.
         "CORELANE_ACCESS_LOG_FORMAT" access_log_format: LogFormat = "text",
-            Choice([("text", LogFormat::Text), ("json", LogFormat::Json)]);
+            Choice([("text", LogFormat::Text), ("json", LogFormat::Json), ("combined", LogFormat::Combined)]);
+        /// Give each request an id, for its reply, its handler and the logs.
+        "CORELANE_REQUEST_ID" request_id: bool = "off", Switch;
+        /// The header in which trusted proxies report a request's id.
+        "CORELANE_REQUEST_ID_HEADER" request_id_header: HeaderName = "X-Request-Id", Header;
     }
     also {
         limits: Limits = Limits::new();

@@ -1,5 +1,6 @@
 //! Async handlers, held as makers of boxed futures.
 
+use std::cell::Cell;
 use std::fmt;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -50,6 +51,17 @@ impl AsyncHandler {
         Self(Rc::new(make))
     }
 
+    /// A handler for one request, which gets `value` as an extension.
+    pub(crate) fn with_extension<T: Clone + Send + Sync + 'static>(self, value: T) -> Self {
+        let value = Cell::new(Some(value));
+        Self::of_futures(move |mut request| {
+            if let Some(value) = value.take() {
+                request.extensions_mut().insert(value);
+            }
+            self.call(request)
+        })
+    }
+
     #[inline]
     pub(crate) fn call(&self, request: AsyncRequest) -> ResponseFuture {
         (self.0)(request)
@@ -59,5 +71,31 @@ impl AsyncHandler {
 impl fmt::Debug for AsyncHandler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("AsyncHandler").finish_non_exhaustive()
+    }
+}
+
+/// Any `AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error>`.
+///
+/// The trait only improves the compiler's errors, and is not for programs to implement. To pass a
+/// handler on, write that `AsyncFn` bound.
+#[diagnostic::on_unimplemented(
+    message = "an async handler is `async |req| {{ ... }}`, and returns `Result<Response<Body>, Error>`",
+    label = "this is not an `AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error>`",
+    note = "for a status alone, return `Ok(response::empty(StatusCode::NO_CONTENT))`",
+    note = "for text, return `Ok(response::text(...))`; for JSON, `response::json(&value)` without `Ok`",
+    note = "for an error, return `Err(Error::new(status, message))`, or use `?`"
+)]
+pub trait AsyncHandlerFn<R>: AsyncFn(AsyncRequest) -> R + 'static {
+    #[doc(hidden)]
+    fn shared(self) -> AsyncHandler;
+}
+
+#[diagnostic::do_not_recommend]
+impl<F> AsyncHandlerFn<Result<Response<Body>, Error>> for F
+where
+    F: AsyncFn(AsyncRequest) -> Result<Response<Body>, Error> + 'static,
+{
+    fn shared(self) -> AsyncHandler {
+        AsyncHandler::new(self)
     }
 }

@@ -80,6 +80,9 @@ impl RequestCopier {
         };
         *request.method_mut() = head.method.clone();
         *request.version_mut() = head.version;
+        if let Some(extensions) = parsed.info.extensions() {
+            request.extensions_mut().clone_from(extensions);
+        }
         request.extensions_mut().insert(Origin::new(parsed, call));
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::body::Body;
 use super::error::Error;
 use super::spare_parts::set_only_type;
 use crate::buffer::BodyChunk;
-use crate::message::{ContentType, HeaderList, Negotiation, ResponseHead};
+use crate::message::{ContentType, HeaderList, Negotiation, REQUEST_ID, ResponseHead};
 
 /// A draft keeps a body's buffer of at most this size for the next reply.
 pub(crate) const LARGEST_KEPT_BODY: usize = 256 * 1024;
@@ -29,6 +29,8 @@ pub(crate) struct Draft {
     pub(crate) negotiation: Option<Negotiation>,
     /// The chunk may be a [`BodyChunk::File`].
     pub(crate) takes_file: bool,
+    /// The id of the request that is being answered. It is empty unless requests get ids.
+    request_id: Vec<u8>,
     /// Tells this reply from the thread's earlier ones.
     pub(super) id: u32,
     /// How much of the headers and of the defaults came from middleware, and so survives an error.
@@ -47,6 +49,23 @@ pub(crate) struct Preset {
 impl Draft {
     pub(crate) fn set_date(&mut self, now: SystemTime) {
         self.head.set_date(now);
+    }
+
+    /// Says which request the next replies are for.
+    #[inline]
+    pub(crate) fn set_request_id(&mut self, id: Option<&[u8]>) {
+        if let Some(id) = id {
+            self.request_id.clear();
+            self.request_id.extend_from_slice(id);
+        }
+    }
+
+    /// Adds the request's id to the head, unless the program has set that header itself.
+    #[inline]
+    pub(crate) fn add_request_id(&mut self) {
+        if !self.request_id.is_empty() && !self.head.headers.has(REQUEST_ID.as_bytes()) {
+            self.head.headers.push(REQUEST_ID.as_bytes(), &self.request_id);
+        }
     }
 
     /// Starts a 200 without headers.

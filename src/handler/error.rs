@@ -6,6 +6,7 @@ use std::fmt;
 
 use http::StatusCode;
 
+use super::label::Label;
 use super::panic::{self, Panicked};
 use crate::compression::decoder;
 use crate::logging;
@@ -18,8 +19,8 @@ pub type BoxError = Box<dyn StdError + Send + Sync>;
 /// of text, unless [`handle_error`](crate::Router::handle_error) shapes it.
 ///
 /// `?` turns any [`std::error::Error`] into a 500. Its text goes to the log, and not to the client.
-/// A boxed error or one of anyhow's takes `.map_err(Error::internal)?`, and an error that deserves
-/// another status a `map_err` of your own.
+/// A boxed error or one of anyhow's takes `.map_err(Error::internal)?`.
+/// [`map_error`](crate::Router::map_error) gives a type of error another status.
 ///
 /// ```
 /// use corelane::{Error, Router, StatusCode};
@@ -39,6 +40,12 @@ struct Details {
     message: Cow<'static, str>,
     headers: HeaderList,
     source: Cause,
+    /// The status is 500 only because the program has not said what the cause means.
+    is_unmapped: bool,
+    /// The message of the panic that this error stands for.
+    panic: Option<String>,
+    /// It is set when the error is logged.
+    request_id: Option<String>,
 }
 
 /// An error of the program's, if there is one. Its `Display` and its `Drop` may panic.
@@ -60,10 +67,16 @@ impl Drop for Cause {
 
 /// Logs why a response's body has failed.
 #[cold]
-pub(crate) fn report_broken_body(cause: BoxError) {
-    match Cause(Some(cause)).describe() {
-        Ok(text) => logging::warn!("a response body broke off: {:?}", text.unwrap_or_default()),
-        Err(Panicked) => logging::warn!("a response body broke off, and its error panicked"),
+pub(crate) fn report_broken_body(cause: Result<BoxError, Panicked>, request: &Label<'_>) {
+    match cause.and_then(|cause| Cause(Some(cause)).describe()) {
+        Ok(text) => {
+            let text = text.unwrap_or_default();
+            logging::warn!("{request}: the response's body broke off: {text:?}");
+        }
+        Err(panic) => {
+            let message = panic.into_message();
+            logging::error!("{request}: the response's body panicked: {message:?}");
+        }
     }
 }
 
@@ -72,17 +85,24 @@ impl Error {
     pub fn new(status: StatusCode, message: impl Into<Cow<'static, str>>) -> Self {
         let status = if status.as_u16() < 400 { StatusCode::INTERNAL_SERVER_ERROR } else { status };
         let (message, headers) = (message.into(), HeaderList::default());
-        Self(Box::new(Details { status, message, headers, source: Cause(None) }))
+        Self(Box::new(Details {
+            status,
+            message,
+            headers,
+            source: Cause(None),
+            is_unmapped: false,
+            panic: None,
+            request_id: None,
+        }))
     }
 
     /// A 500 whose `cause` is logged, and hidden from the client. If a `BodyError` is behind it,
     /// the answer is that error's instead.
     pub fn internal(cause: impl Into<BoxError>) -> Self {
-        let error = Self::from_status(StatusCode::INTERNAL_SERVER_ERROR).with_source(cause);
+        let mut error = Self::from_status(StatusCode::INTERNAL_SERVER_ERROR).with_source(cause);
+        error.0.is_unmapped = true;
         // A body that was too large is the client's fault, however many layers have wrapped it.
-        let first = error.source().map(|first| first as &(dyn StdError + 'static));
-        let mut chain = std::iter::successors(first, |&error| error.source());
-        match chain.find_map(|error| error.downcast_ref::<BodyError>()) {
+        match error.find_cause::<BodyError>() {
             Some(body) => Self::refused(body),
             None => error,
         }
@@ -128,6 +148,29 @@ impl Error {
         self.0.source.0.as_deref()
     }
 
+    /// The [id](crate::Server::request_id) of the request that has failed. It is there once the
+    /// server has the error: in [`handle_error`](crate::Router::handle_error), and behind a response.
+    pub fn request_id(&self) -> Option<&str> {
+        self.0.request_id.as_deref()
+    }
+
+    /// The first `E` among the cause and that cause's own sources.
+    fn find_cause<E: StdError + 'static>(&self) -> Option<&E> {
+        let first = self.source().map(|first| first as &(dyn StdError + 'static));
+        std::iter::successors(first, |&error| error.source()).find_map(|error| error.downcast_ref())
+    }
+
+    /// What `map` makes of an `E` that `?` has turned into this error. The cause stays with it.
+    pub(crate) fn mapped<E: StdError + 'static>(mut self, map: impl Fn(&E) -> Self) -> Self {
+        let cause = if self.0.is_unmapped { self.find_cause() } else { None };
+        let Some(mut mapped) = cause.map(map) else { return self };
+        mapped.0.is_unmapped = false;
+        if mapped.source().is_none() {
+            mapped.0.source.0 = self.0.source.0.take();
+        }
+        mapped
+    }
+
     pub(crate) fn bad_request(message: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
@@ -146,10 +189,11 @@ impl Error {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the handler did not answer in time")
     }
 
-    /// For code that has panicked. The panic hook has reported the cause.
     #[cold]
-    pub(crate) fn panicked() -> Self {
-        Self::from_status(StatusCode::INTERNAL_SERVER_ERROR)
+    pub(crate) fn panicked(panic: Panicked) -> Self {
+        let mut error = Self::from_status(StatusCode::INTERNAL_SERVER_ERROR);
+        error.0.panic = Some(panic.into_message());
+        error
     }
 
     pub(super) fn headers(&self) -> &HeaderList {
@@ -157,18 +201,20 @@ impl Error {
     }
 
     /// Logs the cause, and returns the error to answer with.
-    pub(super) fn logged(self) -> Self {
+    pub(super) fn logged(mut self, request: &Label<'_>) -> Self {
         let status = self.status();
-        if status.is_server_error() {
+        if let Some(message) = &self.0.panic {
+            logging::error!("{request}: the handler panicked: {message:?}");
+        } else if status.is_server_error() {
             match self.0.source.describe() {
-                Ok(Some(text)) => logging::error!("a handler failed with {status}: {text:?}"),
-                Ok(None) => {}
-                Err(Panicked) => {
-                    logging::error!("a handler failed with {status}, and its error panicked");
-                    return Self::panicked();
+                Ok(Some(text)) => {
+                    logging::error!("{request}: the handler failed with {status}: {text:?}");
                 }
+                Ok(None) => {}
+                Err(panic) => return Self::panicked(panic).logged(request),
             }
         }
+        self.0.request_id = request.id.map(|id| String::from_utf8_lossy(id).into_owned());
         self
     }
 

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use http::HeaderValue;
+
 use super::call_state::CallState;
 use super::params::Params;
 use super::parsed_request::ParsedRequest;
-use crate::message::{ConnectionInfo, Tunneling};
+use crate::message::{ConnectionInfo, REQUEST_ID, Tunneling};
 
 /// A request's connection and route. As an extension, it stays when the body is taken or replaced.
 #[derive(Clone)]
@@ -14,6 +16,7 @@ pub(crate) struct Origin {
     pub(super) pattern: Option<Arc<str>>,
     params: String,
     pub(crate) tunneling: Tunneling,
+    has_id: bool,
     /// `None` unless the route has async middleware.
     pub(crate) call: Option<Arc<CallState>>,
 }
@@ -24,6 +27,7 @@ static UNKNOWN: Origin = Origin {
     pattern: None,
     params: String::new(),
     tunneling: Tunneling::ByUpgrade,
+    has_id: false,
     call: None,
 };
 
@@ -35,6 +39,7 @@ impl Origin {
             pattern: request.pattern.clone(),
             params: request.params.keep(),
             tunneling: request.head.tunneling,
+            has_id: request.head.has_id,
             call,
         }
     }
@@ -42,6 +47,12 @@ impl Origin {
     #[inline]
     pub(crate) fn of<B>(request: &http::Request<B>) -> &Self {
         request.extensions().get().unwrap_or(&UNKNOWN)
+    }
+
+    /// The request's id, if the server has given it one.
+    #[inline]
+    pub(crate) fn id_of<B>(request: &http::Request<B>) -> Option<&HeaderValue> {
+        if Self::of(request).has_id { request.headers().get(REQUEST_ID) } else { None }
     }
 
     pub(super) fn params(&self) -> Params<'_> {

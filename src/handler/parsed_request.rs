@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::label::Label;
 use super::params::Params;
 use crate::message::{ConnectionInfo, Headers, RequestHead, is_named};
 
@@ -21,6 +22,12 @@ impl<'a> ParsedRequest<'a> {
     #[inline]
     pub(crate) fn headers(&self) -> Headers<'a> {
         self.head.headers(self.raw)
+    }
+
+    #[inline]
+    pub(crate) fn label(&self) -> Label<'a> {
+        let Self { head, raw, .. } = *self;
+        Label { method: &head.method, path: head.path(raw), id: head.id(raw) }
     }
 
     /// The value of the first header of this name.

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::async_handler::AsyncHandler;
 use super::draft::Draft;
 use super::error::Error;
+use super::label::Label;
 use super::panic;
 use super::tunnel::OpenTunnel;
 use crate::buffer::BodyChunk;
@@ -56,12 +57,33 @@ pub struct Sent {
 pub(crate) enum Outcome {
     /// The reply was plain, and is in the output, with a body of this length.
     Written(usize),
-    /// The reply is in the draft.
-    Staged,
+    /// The reply is in the draft, and has this status.
+    Staged(StatusCode),
     /// This handler is to answer.
     Passed(AsyncHandler),
     /// The draft has the head that opens this tunnel.
     Tunnel(Box<OpenTunnel>),
+}
+
+impl Sent {
+    /// The reply's status, for [middleware](crate::Router::wrap). It is `None` if the request has
+    /// gone on to an async handler, which has yet to run.
+    pub fn status(&self) -> Option<StatusCode> {
+        match self.outcome {
+            Outcome::Written(_) => Some(StatusCode::OK),
+            Outcome::Staged(status) => Some(status),
+            Outcome::Tunnel(_) => Some(StatusCode::SWITCHING_PROTOCOLS),
+            Outcome::Passed(_) => None,
+        }
+    }
+
+    /// Changes the async handler that is to answer, if there is one.
+    pub(crate) fn map_passed(self, change: impl FnOnce(AsyncHandler) -> AsyncHandler) -> Self {
+        match self.outcome {
+            Outcome::Passed(handler) => Self { outcome: Outcome::Passed(change(handler)), ..self },
+            _ => self,
+        }
+    }
 }
 
 impl Reply<'_> {
@@ -158,6 +180,15 @@ impl Reply<'_> {
         Ok(self.sent(Outcome::Passed(handler.clone())))
     }
 
+    /// Like [`pass`](Self::pass), and the handler finds `value` in the request's extensions. So a body
+    /// that has been parsed need not be parsed again.
+    pub fn pass_with<T>(self, handler: &AsyncHandler, value: T) -> Result<Sent, Error>
+    where
+        T: Clone + Send + Sync + 'static,
+    {
+        Ok(self.pass(handler)?.map_passed(|handler| handler.with_extension(value)))
+    }
+
     #[inline(always)]
     fn finish_with(mut self, content_type: ContentType, body: &[u8]) -> Result<Sent, Error> {
         let Some(PlainOutput { heads, buffer }) = &mut self.plain else {
@@ -176,7 +207,7 @@ impl Reply<'_> {
         self.draft.body.clear();
         self.draft.body.extend_from_slice(body);
         self.draft.complete_head(content_type);
-        Ok(self.sent(Outcome::Staged))
+        Ok(self.sent(Outcome::Staged(self.draft.head.status)))
     }
 
     /// Finishes with a body whose length is known only once it is written.
@@ -207,7 +238,7 @@ impl Reply<'_> {
             Outcome::Written(len)
         } else {
             draft.complete_head(Some(content_type));
-            Outcome::Staged
+            Outcome::Staged(draft.head.status)
         };
         Ok(Sent { reply_id: draft.id, outcome })
     }
@@ -238,7 +269,7 @@ impl Reply<'_> {
                 Error::internal("it returned the token of another reply")
             }
             Ok(Err(error)) => error,
-            Err(_) => Error::panicked(),
+            Err(panic) => Error::panicked(panic),
         };
         if let Some(plain) = plain {
             plain.buffer.truncate(start);
@@ -246,23 +277,30 @@ impl Reply<'_> {
         Err(error)
     }
 
-    /// Replaces what a handler has put into `draft` with the reply for `error`. Without `on_error`,
-    /// or if that fails too, the body is a line of text.
+    /// Logs `error`, and replaces what a handler has put into `draft` with the reply for it. Without
+    /// `on_error`, or if that fails too, the body is a line of text. Returns the error that was answered.
     #[cold]
-    pub(crate) fn stage_error(draft: &mut Draft, error: Error, on_error: Option<&ErrorHandler>) {
-        let error = error.logged();
+    pub(crate) fn stage_error(
+        draft: &mut Draft,
+        error: Error,
+        on_error: Option<&ErrorHandler>,
+        request: &Label<'_>,
+    ) -> Error {
+        let error = error.logged(request);
         if let Some(on_error) = on_error {
             draft.begin_error(&error);
-            match Self::lend(draft, None, |reply| on_error(&error, reply)) {
-                Ok(Outcome::Staged) => return,
-                Ok(_) => drop(Error::internal("an error's reply cannot be passed on").logged()),
-                Err(second) => drop(second.logged()),
-            }
+            let second = match Self::lend(draft, None, |reply| on_error(&error, reply)) {
+                Ok(Outcome::Staged(_)) => return error,
+                Ok(_) => Error::internal("an error's reply cannot be passed on"),
+                Err(second) => second,
+            };
+            second.logged(request);
         }
         draft.begin_error(&error);
         draft.body.clear();
         draft.body.extend_from_slice(error.line().as_bytes());
         draft.complete_head(Some(ContentType::Text));
+        error
     }
 
     /// Middleware hands the reply on: its headers are to survive an error further in.
@@ -287,7 +325,7 @@ impl Reply<'_> {
         self.draft.check()?;
         self.draft.chunk = Some(chunk);
         self.draft.complete_head(Some(ContentType::Binary));
-        Ok(self.sent(Outcome::Staged))
+        Ok(self.sent(Outcome::Staged(self.draft.head.status)))
     }
 
     /// Finishes with a 101, behind which the connection carries a tunnel.

@@ -1,8 +1,9 @@
 //! The request that an inline handler borrows.
 
+use std::any::Any;
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::fmt;
-use std::marker::PhantomData;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -21,8 +22,27 @@ use crate::message::{ConnectionInfo, Headers, Tunneling};
 pub struct Request<'a> {
     head: Head<'a>,
     body: &'a [u8],
-    /// A request is not `Send` or `Sync`, so that it may come to hold what belongs to one worker.
-    local: PhantomData<*const ()>,
+    /// The value that inline middleware has handed on last.
+    handed: Option<&'a Handed<'a>>,
+}
+
+/// A value on the stack of inline middleware.
+struct Handed<'a> {
+    value: &'a dyn Extension,
+    /// The request as that middleware got it.
+    outer: &'a Request<'a>,
+    /// A copy of the value with all earlier ones, if a handler has asked for them as a map.
+    all: OnceCell<Extensions>,
+}
+
+trait Extension: Any {
+    fn copy_into(&self, extensions: &mut Extensions);
+}
+
+impl<T: Clone + Send + Sync + 'static> Extension for T {
+    fn copy_into(&self, extensions: &mut Extensions) {
+        extensions.insert(self.clone());
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -35,11 +55,22 @@ enum Head<'a> {
 impl<'a> Request<'a> {
     #[inline(always)]
     pub(crate) fn of_parsed(request: &'a ParsedRequest<'a>, body: &'a [u8]) -> Self {
-        Self { head: Head::Parsed(request), body, local: PhantomData }
+        Self { head: Head::Parsed(request), body, handed: None }
     }
 
     pub(crate) fn of_owned(request: &'a AsyncRequest, body: &'a [u8]) -> Self {
-        Self { head: Head::Owned(request), body, local: PhantomData }
+        Self { head: Head::Owned(request), body, handed: None }
+    }
+
+    /// Lends this request to `inner`, with `value` among its extensions.
+    #[inline]
+    pub(crate) fn with_extension<T: Clone + Send + Sync + 'static, R>(
+        &self,
+        value: &T,
+        inner: impl FnOnce(&Request<'_>) -> R,
+    ) -> R {
+        let handed = Handed { value, outer: self, all: OnceCell::new() };
+        inner(&Request { head: self.head, body: self.body, handed: Some(&handed) })
     }
 
     /// The method. A `GET` route also sees `HEAD`.
@@ -122,17 +153,41 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// The values that [async middleware](crate::Router#method.wrap_async) and tower layers have
-    /// handed on, such as the user. Without those it is empty.
-    pub fn extensions(&self) -> &'a Extensions {
-        static EMPTY: LazyLock<Extensions> = LazyLock::new(Extensions::new);
-        match self.head {
-            Head::Parsed(_) => &EMPTY,
-            Head::Owned(request) => request.extensions(),
+    /// The value of this type that middleware has handed on, such as the user.
+    pub fn extension<T: Send + Sync + 'static>(&self) -> Option<&'a T> {
+        match self.handed {
+            Some(Handed { value, outer, .. }) => {
+                (*value as &dyn Any).downcast_ref().or_else(|| outer.extension())
+            }
+            None => self.extensions().get(),
         }
     }
 
-    /// The first header of this name, in any case, if its value is UTF-8.
+    /// All such values, as the map that an async request has. It copies those of inline middleware,
+    /// which [`extension`](Self::extension) does not.
+    pub fn extensions(&self) -> &'a Extensions {
+        static EMPTY: LazyLock<Extensions> = LazyLock::new(Extensions::new);
+        match (self.handed, self.head) {
+            (Some(Handed { value, outer, all }), _) => all.get_or_init(|| {
+                let mut extensions = outer.extensions().clone();
+                (*value).copy_into(&mut extensions);
+                extensions
+            }),
+            (None, Head::Parsed(request)) => request.info.extensions().unwrap_or(&EMPTY),
+            (None, Head::Owned(request)) => request.extensions(),
+        }
+    }
+
+    /// The request's id, if the server [gives them](crate::Server::request_id).
+    pub fn request_id(&self) -> Option<&'a str> {
+        let id = match self.head {
+            Head::Parsed(request) => request.head.id(request.raw),
+            Head::Owned(request) => Origin::id_of(request).map(http::HeaderValue::as_bytes),
+        };
+        str::from_utf8(id?).ok()
+    }
+
+    /// The first header of this name, in any case, if its value is UTF-8. Cookies are all in one.
     pub fn header(&self, name: impl AsRef<str>) -> Option<&'a str> {
         let name = name.as_ref();
         let named = |(found, _): &(&[u8], _)| found.eq_ignore_ascii_case(name.as_bytes());

@@ -21,6 +21,21 @@ mod sealed {
 /// It reads one of the request's extensions. So it works whatever has become of the body, and in
 /// tower layers and services too.
 pub trait RequestExt: sealed::Sealed {
+    /// See [`Request::path`](super::Request::path).
+    fn path(&self) -> &str;
+
+    /// See [`Request::query`](super::Request::query).
+    fn query(&self) -> Option<&str>;
+
+    /// See [`Request::header`](super::Request::header).
+    fn header(&self, name: impl AsRef<str>) -> Option<&str>;
+
+    /// See [`Request::extension`](super::Request::extension).
+    fn extension<T: Send + Sync + 'static>(&self) -> Option<&T>;
+
+    /// See [`Request::request_id`](super::Request::request_id).
+    fn request_id(&self) -> Option<&str>;
+
     /// See [`Request::param`](super::Request::param).
     fn param(&self, name: &str) -> Result<Cow<'_, str>, Error>;
 
@@ -44,6 +59,26 @@ pub trait RequestExt: sealed::Sealed {
 }
 
 impl<B> RequestExt for http::Request<B> {
+    fn path(&self) -> &str {
+        self.uri().path()
+    }
+
+    fn query(&self) -> Option<&str> {
+        self.uri().query()
+    }
+
+    fn header(&self, name: impl AsRef<str>) -> Option<&str> {
+        str::from_utf8(self.headers().get(name.as_ref())?.as_bytes()).ok()
+    }
+
+    fn extension<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.extensions().get()
+    }
+
+    fn request_id(&self) -> Option<&str> {
+        Origin::id_of(self)?.to_str().ok()
+    }
+
     fn param(&self, name: &str) -> Result<Cow<'_, str>, Error> {
         parse::param(name, Origin::of(self).params().get(name))
     }

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use http::Extensions;
 #[cfg(feature = "tls")]
 use rustls::pki_types::CertificateDer;
 
@@ -33,10 +34,12 @@ pub(crate) struct ConnectionDetails {
     pub(crate) credentials: Option<PeerCredentials>,
     pub(crate) proxies: Option<Arc<TrustedProxies>>,
     pub(crate) tls: Option<TlsDetails>,
+    /// Those of a test client's request, which has a connection to itself.
+    pub(crate) extensions: Option<Box<Extensions>>,
 }
 
 /// What a TLS handshake has settled.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[cfg_attr(not(feature = "tls"), allow(dead_code))]
 pub(crate) struct TlsDetails {
     pub(crate) server_name: Option<Box<str>>,
@@ -53,9 +56,14 @@ impl ConnectionInfo {
         Self { peer, details: Some(details) }
     }
 
+    /// The details, which are copied first if another connection shares them.
+    pub(crate) fn details_mut(&mut self) -> &mut ConnectionDetails {
+        Arc::make_mut(self.details.get_or_insert_default())
+    }
+
     #[cfg(feature = "tls")]
     pub(crate) fn set_tls(&mut self, tls: TlsDetails) {
-        Arc::make_mut(self.details.get_or_insert_default()).tls = Some(tls);
+        self.details_mut().tls = Some(tls);
     }
 
     /// The socket's peer, or the client in a PROXY header. A Unix socket has none.
@@ -101,6 +109,16 @@ impl ConnectionInfo {
 
     fn tls(&self) -> Option<&TlsDetails> {
         self.details.as_ref()?.tls.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn extensions(&self) -> Option<&Extensions> {
+        self.details.as_ref()?.extensions.as_deref()
+    }
+
+    pub(crate) fn is_from_trusted_proxy(&self) -> bool {
+        let proxies = self.details.as_ref().and_then(|details| details.proxies.as_ref());
+        proxies.is_some_and(|proxies| proxies.trusts(self.peer.map(|peer| peer.ip())))
     }
 
     /// The client's address, as far as trusted proxies report it in a request's `headers`.

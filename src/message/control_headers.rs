@@ -2,7 +2,7 @@
 
 use http::{StatusCode, Version};
 
-use super::headers::{Headers, decimal, has_token};
+use super::headers::{Headers, decimal, has_token, is_named};
 use super::refusal::Refusal;
 use super::request_head::{BodyLength, Coding, Persistence, RequestHead};
 
@@ -10,6 +10,7 @@ use super::request_head::{BodyLength, Coding, Persistence, RequestHead};
 #[derive(Default)]
 pub(crate) struct ControlHeaders {
     host: bool,
+    cookies: usize,
     length: Option<u64>,
     transfer_encoding: bool,
     chunked: bool,
@@ -25,7 +26,8 @@ impl ControlHeaders {
     pub(crate) fn of(headers: Headers<'_>) -> Result<Self, Refusal> {
         let mut control = Self::default();
         for (name, value) in headers {
-            if name.first().is_some_and(|&first| Self::may_matter(name.len(), first)) {
+            let may_matter = name.first().is_some_and(|&first| Self::may_matter(name.len(), first));
+            if may_matter || is_named(name, b"cookie") {
                 control.note(name, value)?;
             }
         }
@@ -74,6 +76,8 @@ impl ControlHeaders {
                 let only = gzip && self.coding == Coding::Identity;
                 self.coding = if only { Coding::Gzip } else { Coding::Other };
             }
+        } else if is(b"cookie") {
+            self.cookies += 1;
         } else if is(b"expect") {
             for expectation in items(value) {
                 let known = expectation.eq_ignore_ascii_case(b"100-continue");
@@ -84,7 +88,8 @@ impl ControlHeaders {
         Ok(())
     }
 
-    /// Whether [`note`](Self::note) may care for a name of this length and first letter.
+    /// Whether [`note`](Self::note) may care for a name of this length and first letter. It also
+    /// cares for `Cookie`, but only if there are several.
     #[inline(always)]
     pub(crate) fn may_matter(len: usize, first: u8) -> bool {
         // Host, Expect, Connection, Content-Length, Content-Encoding and Transfer-Encoding.
@@ -111,6 +116,7 @@ impl ControlHeaders {
     pub(crate) fn conclude(self, head: &mut RequestHead) -> Result<(), Refusal> {
         let modern = head.version == Version::HTTP_11;
         head.lacks_host = modern && !self.host;
+        head.has_split_cookies = self.cookies > 1;
         // RFC 9112, 6.1 and 6.3: each of these could end the body elsewhere for a proxy.
         head.body = match self {
             Self { transfer_encoding: false, length, .. } => {

@@ -167,10 +167,18 @@ pub(crate) fn joined<'a, const N: usize>(
     headers: Headers<'a>,
     lower_case: &[u8; N],
 ) -> Option<Cow<'a, [u8]>> {
+    joined_by(b",", headers, lower_case)
+}
+
+pub(super) fn joined_by<'a, const N: usize>(
+    separator: &[u8],
+    headers: Headers<'a>,
+    lower_case: &[u8; N],
+) -> Option<Cow<'a, [u8]>> {
     let mut values = headers.filter(|(name, _)| is_named(name, lower_case)).map(|(_, value)| value);
     let mut list = Cow::Borrowed(values.next()?);
     for value in values {
-        list.to_mut().extend(b",".iter().chain(value));
+        list.to_mut().extend(separator.iter().chain(value));
     }
     Some(list)
 }

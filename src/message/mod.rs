@@ -8,6 +8,7 @@ mod negotiation;
 mod plain_head;
 mod refusal;
 mod request_head;
+mod request_id;
 mod response_head;
 mod trusted_proxies;
 
@@ -26,5 +27,6 @@ pub(crate) use refusal::{Late, Refusal};
 pub(crate) use request_head::{
     BodyLength, Coding, Layout, Persistence, RequestHead, Span, Tunneling,
 };
+pub(crate) use request_id::{REQUEST_ID, RequestIds};
 pub(crate) use response_head::{ContentType, Framing, ResponseHead, SERVER, is_framing_header};
 pub(crate) use trusted_proxies::{ProxySource, TrustedProxies};

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use http::{Method, Version};
 
-use super::headers::{Headers, is_named, push_record};
+use super::headers::{Headers, is_named, joined_by, push_record};
+use super::request_id::REQUEST_ID;
 
 /// A range of the head's bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -125,6 +126,10 @@ pub(crate) struct RequestHead {
     /// The request names no host, although its protocol demands one. Its route judges that.
     pub(crate) lacks_host: bool,
     pub(crate) tunneling: Tunneling,
+    /// The request has several `Cookie` headers, which are yet to be joined.
+    pub(crate) has_split_cookies: bool,
+    /// The server has given the request its [`REQUEST_ID`] header.
+    pub(crate) has_id: bool,
 }
 
 impl RequestHead {
@@ -179,6 +184,46 @@ impl RequestHead {
             ..self.clone()
         };
         (head, copy)
+    }
+
+    /// Writes the head to `copy` with its cookies in one header, as HTTP/2 gives them, and with `id`
+    /// in the place of any that the client has sent.
+    pub(crate) fn normalized(&self, raw: &[u8], id: Option<&[u8]>, copy: &mut Vec<u8>) -> Self {
+        copy.clear();
+        copy.extend_from_slice(&raw[..self.headers.start()]);
+        if let Some(id) = id {
+            push_record(copy, REQUEST_ID.as_bytes(), id);
+        }
+        for (name, value) in self.headers(raw) {
+            let is_replaced = (id.is_some() && name.eq_ignore_ascii_case(REQUEST_ID.as_bytes()))
+                || (self.has_split_cookies && is_named(name, b"cookie"))
+                || (!self.authority.is_empty() && is_named(name, b"host"));
+            if !is_replaced {
+                push_record(copy, name, value);
+            }
+        }
+        if self.has_split_cookies {
+            let cookies = joined_by(b"; ", self.headers(raw), b"cookie").unwrap_or_default();
+            push_record(copy, b"cookie", &cookies);
+        }
+        Self {
+            headers: Span::new(self.headers.start()..copy.len()),
+            layout: Layout::Records,
+            has_split_cookies: false,
+            has_id: id.is_some(),
+            ..self.clone()
+        }
+    }
+
+    /// The request's id, if the server has given it one.
+    #[inline]
+    pub(crate) fn id<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
+        if self.has_id { self.find_id(raw) } else { None }
+    }
+
+    #[inline(never)]
+    fn find_id<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
+        self.headers(raw).find(|(name, _)| *name == REQUEST_ID.as_bytes()).map(|(_, id)| id)
     }
 
     /// Where the path and the query lie.

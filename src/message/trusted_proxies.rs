@@ -47,7 +47,7 @@ pub(crate) struct TrustedProxies {
 
 impl TrustedProxies {
     /// `None` stands for the peer of a Unix socket.
-    fn trusts(&self, hop: Option<IpAddr>) -> bool {
+    pub(super) fn trusts(&self, hop: Option<IpAddr>) -> bool {
         self.sources.iter().any(|source| match source {
             ProxySource::Network(network) => hop.is_some_and(|hop| network.contains(&hop)),
             ProxySource::UnixSocket => hop.is_none(),

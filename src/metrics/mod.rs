@@ -36,10 +36,32 @@ pub(crate) struct Record<'a> {
     pub(crate) peer: Option<SocketAddr>,
     /// The peer's address, or the one that trusted proxies have reported.
     pub(crate) client: Option<IpAddr>,
+    pub(crate) id: Option<&'a [u8]>,
+    /// The route's path as it was written.
+    pub(crate) route: Option<&'a str>,
+    pub(crate) headers: LoggedHeaders<&'a [u8]>,
     pub(crate) status: StatusCode,
     pub(crate) body_bytes: u64,
     /// The start of the loop's turn in which the head was complete.
     pub(crate) started: Time,
+}
+
+/// The request's headers that the access log can have. They are read only for a format that does.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LoggedHeaders<T> {
+    pub(crate) host: Option<T>,
+    pub(crate) referrer: Option<T>,
+    pub(crate) user_agent: Option<T>,
+}
+
+impl<T> LoggedHeaders<T> {
+    pub(crate) fn map<'a, U>(&'a self, convert: impl Fn(&'a T) -> U) -> LoggedHeaders<U> {
+        LoggedHeaders {
+            host: self.host.as_ref().map(&convert),
+            referrer: self.referrer.as_ref().map(&convert),
+            user_agent: self.user_agent.as_ref().map(&convert),
+        }
+    }
 }
 
 /// Called on the worker's thread when the last byte of a reply has been made, or when the request

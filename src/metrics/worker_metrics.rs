@@ -67,6 +67,11 @@ impl WorkerMetrics {
         Some(std::rc::Rc::new(observe))
     }
 
+    /// Whether the access log has fields that come from a request's headers.
+    pub(crate) fn logs_headers(&self) -> bool {
+        self.log.as_ref().is_some_and(|(_, format)| *format != LogFormat::Text)
+    }
+
     /// The CPU time that the worker's thread has used.
     pub(super) fn busy(&self) -> Duration {
         let now = self.clock.get().and_then(|clock| clock.as_ref()?.read()).unwrap_or_default();

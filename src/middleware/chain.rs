@@ -5,7 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use crate::handler::{
-    AsyncHandler, Draft, Error, InlineFn, Outcome, PlainOutput, Reply, Request, Sent,
+    AsyncHandler, Draft, Error, InlineFn, Outcome, PlainOutput, Reply, Request, Sent, panic,
 };
 use crate::message::Refusal;
 
@@ -76,12 +76,33 @@ impl Next<'_> {
     ///
     /// # Errors
     ///
-    /// Those of an inline handler, or why the server has refused the body. An async handler runs
-    /// later, when the middleware has returned.
+    /// Those of an inline handler, a 500 for its panic, or why the server has refused the body. An
+    /// async handler runs later, when the middleware has returned.
     #[inline]
     pub fn run(self, req: &Request<'_>, mut reply: Reply<'_>) -> Result<Sent, Error> {
         reply.keep_headers()?;
-        self.call(req, reply)
+        panic::contain(|| self.call(req, reply)).map_err(Error::panicked)?
+    }
+
+    /// Like [`run`](Self::run), and both kinds of handler find `value` with
+    /// [`extension`](Request::extension). An inline one borrows it, so nothing is allocated.
+    ///
+    /// ```
+    /// use corelane::Router;
+    ///
+    /// #[derive(Clone, serde::Serialize)]
+    /// struct UserId(u64);
+    ///
+    /// let router = Router::new()
+    ///     .get("/me", |req, reply| reply.json(&req.extension::<UserId>()))
+    ///     .wrap(|req, reply, next| next.run_with(req, reply, UserId(7)));
+    /// ```
+    pub fn run_with<T>(self, req: &Request<'_>, reply: Reply<'_>, value: T) -> Result<Sent, Error>
+    where
+        T: Clone + Send + Sync + 'static,
+    {
+        let sent = req.with_extension(&value, |req| self.run(req, reply))?;
+        Ok(sent.map_passed(|handler| handler.with_extension(value)))
     }
 
     fn call(self, request: &Request<'_>, reply: Reply<'_>) -> Result<Sent, Error> {

@@ -2,7 +2,9 @@
 
 mod async_next;
 mod chain;
+mod error_map;
 
-pub use async_next::AsyncNext;
+pub use async_next::{AsyncMiddleware, AsyncNext};
 pub(crate) use chain::{Handler, MiddlewareFn};
 pub use chain::{InlineMiddleware, Next};
+pub(crate) use error_map::ErrorMap;

@@ -5,21 +5,22 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use http::{Method, Response};
+use http::Method;
 
 use super::entry::{Entry, Selector};
 use super::route::{Middleware, Route, RouteKind};
 use super::routes::{ListenerRoutes, Routes};
 use super::table::Table;
 use crate::handler::{
-    AsyncHandler, Body, BoxError, Error, ErrorHandler, InlineHandler, Reply, RequestBody, Sent,
+    AsyncHandler, AsyncHandlerFn, BoxError, Error, ErrorHandler, InlineHandler, Reply, RequestBody,
+    Sent,
 };
-use crate::middleware::{AsyncNext, InlineMiddleware};
+use crate::middleware::{AsyncMiddleware, AsyncNext, InlineMiddleware};
 #[cfg(feature = "tower")]
 use {
     crate::tower::{Mounted, RouteService, apply_layer, peer_or_unspecified},
     bytes::Bytes,
-    http::Request,
+    http::{Request, Response},
     tower_layer::Layer,
     tower_service::Service,
 };
@@ -171,8 +172,9 @@ impl Router {
     /// paths that it has, so give it a [`fallback`](Self::fallback) to guard all under its prefix.
     ///
     /// It either answers, or calls [`Next::run`](crate::Next::run). Headers that it has set by then go out
-    /// even if the handler fails, or the server refuses the body. It cannot await or see the
-    /// response; `wrap_async` can.
+    /// even if the handler fails, or the server refuses the body. It can
+    /// [hand on a value](crate::Next::run_with) and learn an inline handler's
+    /// [status](Sent::status). To await or to change the response, use `wrap_async`.
     ///
     /// ```
     /// use corelane::{Error, Router, StatusCode};
@@ -233,6 +235,42 @@ impl Router {
         let handler: ErrorHandler = Rc::new(handler);
         for entry in self.so_far("handle_error") {
             entry.route.on_error.get_or_insert_with(|| Rc::clone(&handler));
+        }
+        self
+    }
+
+    /// Says what `?` makes of an error of type `E`, in the routes added so far and in their
+    /// middleware. Without this it is a 500.
+    ///
+    /// It also finds an `E` that is the [source](std::error::Error::source) of another error. The
+    /// error stays the [cause](Error::source), so it is logged only for a status of 500 or above. If
+    /// several maps fit, the one that was added first wins.
+    ///
+    /// ```
+    /// use std::io::{self, ErrorKind};
+    /// use corelane::{Error, Router, StatusCode};
+    ///
+    /// # fn find_note() -> io::Result<String> { Err(ErrorKind::NotFound.into()) }
+    /// let router = Router::new()
+    ///     .get("/note", |_req, reply| reply.text(find_note()?))
+    ///     .map_error(|error: &io::Error| match error.kind() {
+    ///         ErrorKind::NotFound => Error::new(StatusCode::NOT_FOUND, "no such note"),
+    ///         _ => Error::from_status(StatusCode::INTERNAL_SERVER_ERROR),
+    ///     });
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn map_error<E: std::error::Error + 'static>(
+        mut self,
+        map: impl Fn(&E) -> Error + 'static,
+    ) -> Self {
+        let map = Rc::new(map);
+        for entry in self.so_far("map_error") {
+            let map = Rc::clone(&map);
+            entry.route.error_map.push(move |error| error.mapped(&*map));
         }
         self
     }
@@ -407,11 +445,10 @@ impl Router {
 macro_rules! async_methods {
     ($($name:ident $method:ident),*) => {$(
         #[doc = concat!("Adds an async handler for `", stringify!($method), "`.")]
-        pub fn $name(
+        pub fn $name<R>(
             self,
             path: &str,
-            handler: impl AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error>
-            + 'static,
+            handler: impl AsyncHandlerFn<R>, // For `|req, reply|`, use `get` and so on.
         ) -> Self {
             self.route_async(Method::$method, path, handler)
         }
@@ -430,31 +467,24 @@ impl Router {
     );
 
     /// Adds an async handler for `method`.
-    pub fn route_async(
+    pub fn route_async<R>(
         mut self,
         method: Method,
         path: &str,
-        handler: impl AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error> + 'static,
+        handler: impl AsyncHandlerFn<R>,
     ) -> Self {
         let route = Route::of_async(self.async_handler(handler));
         self.add(Selector::Method(method), path, route)
     }
 
     /// Adds an async handler for every method that has none of its own on this path.
-    pub fn any_async(
-        mut self,
-        path: &str,
-        handler: impl AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error> + 'static,
-    ) -> Self {
+    pub fn any_async<R>(mut self, path: &str, handler: impl AsyncHandlerFn<R>) -> Self {
         let route = Route::of_async(self.async_handler(handler));
         self.add(Selector::AnyMethod, path, route)
     }
 
     /// Adds the async handler for paths that no route has. A second fallback fails the start.
-    pub fn fallback_async(
-        mut self,
-        handler: impl AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error> + 'static,
-    ) -> Self {
+    pub fn fallback_async<R>(mut self, handler: impl AsyncHandlerFn<R>) -> Self {
         let route = Route::of_async(self.async_handler(handler));
         self.add(Selector::Fallback, "", route)
     }
@@ -462,19 +492,16 @@ impl Router {
     /// Makes a handler for this router's inline ones to [pass](crate::Reply::pass) requests to.
     ///
     /// It is this router that asks the worker for a runtime, so serve it, or nest or merge it.
-    pub fn async_handler(
-        &mut self,
-        handler: impl AsyncFn(http::Request<RequestBody>) -> Result<Response<Body>, Error> + 'static,
-    ) -> AsyncHandler {
+    pub fn async_handler<R>(&mut self, handler: impl AsyncHandlerFn<R>) -> AsyncHandler {
         self.is_async = true;
-        AsyncHandler::new(handler)
+        handler.shared()
     }
 
-    /// Like [`wrap`](Self::wrap), for middleware that awaits, hands a value to the handler, or
-    /// changes the response. It fits inline and async routes alike.
+    /// Like [`wrap`](Self::wrap), for middleware that awaits or changes the response.
+    /// It fits inline and async routes alike.
     ///
     /// It either answers, or calls [`AsyncNext::run`]. What it puts into the request's extensions,
-    /// both kinds of handler find in `req.extensions()`.
+    /// both kinds of handler find with `req.extension()`.
     ///
     /// An inline route inside it allocates as an async one does. Its body has arrived before any
     /// middleware runs, whereas an async route's still streams.
@@ -487,7 +514,7 @@ impl Router {
     /// # async fn look_up(_token: Option<&corelane::http::HeaderValue>) -> Option<User> { None }
     ///
     /// let router = Router::new()
-    ///     .get("/me", |req, reply| reply.json(&req.extensions().get::<User>().map(|it| &it.0)))
+    ///     .get("/me", |req, reply| reply.json(&req.extension::<User>().map(|it| &it.0)))
     ///     .wrap_async(async |mut req, next| {
     ///         let user = look_up(req.headers().get("authorization")).await;
     ///         req.extensions_mut().insert(user.ok_or(Error::from_status(StatusCode::FORBIDDEN))?);
@@ -501,16 +528,12 @@ impl Router {
     ///
     /// If no route has been added so far.
     #[track_caller]
-    pub fn wrap_async(
+    pub fn wrap_async<R>(
         self,
-        middleware: impl AsyncFn(http::Request<RequestBody>, AsyncNext) -> Result<Response<Body>, Error>
-        + 'static,
+        middleware: impl AsyncMiddleware<R>, // For `|req, reply, next|`, use `wrap`.
     ) -> Self {
         let middleware = Rc::new(middleware);
-        self.add_async_middleware("wrap_async", move |next| {
-            let middleware = Rc::clone(&middleware);
-            AsyncHandler::new(async move |request| middleware(request, next.clone()).await)
-        })
+        self.add_async_middleware("wrap_async", move |next| Rc::clone(&middleware).around(next))
     }
 
     /// Adds async work for the server's end, such as flushing a batch or closing a pool.

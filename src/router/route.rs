@@ -8,7 +8,7 @@ use http::StatusCode;
 
 use crate::config::Limits;
 use crate::handler::{AsyncHandler, Error, ErrorHandler, InlineFn, Reply, Request, Sent};
-use crate::middleware::{AsyncNext, Handler, MiddlewareFn};
+use crate::middleware::{AsyncNext, ErrorMap, Handler, MiddlewareFn};
 use crate::state::WorkerState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +75,7 @@ pub(crate) struct Route {
     /// The path as it was written.
     pub(crate) pattern: Option<Arc<str>>,
     pub(crate) on_error: Option<ErrorHandler>,
+    pub(super) error_map: ErrorMap,
     pub(crate) body_limit: Option<u64>,
     pub(crate) body_timeout: Option<Duration>,
     pub(crate) body_total_timeout: Option<Duration>,
@@ -92,6 +93,7 @@ impl Route {
             serves_files: false,
             pattern: None,
             on_error: None,
+            error_map: ErrorMap::default(),
             body_limit: None,
             body_timeout: None,
             body_total_timeout: None,
@@ -149,13 +151,15 @@ impl Route {
     /// Gives an answer of the server's own the pattern, the errors and the timeout of `other`.
     pub(super) fn on_behalf_of(self, other: &Self) -> Self {
         let (pattern, on_error) = (other.pattern.clone(), other.on_error.clone());
-        Self { pattern, on_error, handler_timeout: other.handler_timeout, ..self }
+        let error_map = other.error_map.clone();
+        Self { pattern, on_error, error_map, handler_timeout: other.handler_timeout, ..self }
     }
 
     /// `middleware` is in order from the innermost to the outermost.
     pub(super) fn wrapped(mut self, middleware: &[Middleware]) -> Rc<Self> {
+        self.handler = self.error_map.around(self.handler);
         for middleware in middleware {
-            self.handler = match middleware {
+            let outer = match middleware {
                 Middleware::Inline(outer) => {
                     Handler::InlineMiddleware(Rc::clone(outer), Rc::new(self.handler))
                 }
@@ -166,6 +170,7 @@ impl Route {
                     Handler::AsyncMiddleware(around(next))
                 }
             };
+            self.handler = self.error_map.around(outer);
         }
         Rc::new(self)
     }

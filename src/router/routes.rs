@@ -45,12 +45,16 @@ impl Routes {
                  of that name: add it with `Server::listener`"
             ));
         }
-        match names.iter().find(|&name| self.named.iter().all(|(other, _)| other != name)) {
+        match names.iter().find(|&name| !self.has_listener(name)) {
             Some(name) => Err(format!(
                 "the listener {name:?} has no routes: add them with `Router::listener`"
             )),
             None => Ok(()),
         }
+    }
+
+    pub(crate) fn has_listener(&self, name: &str) -> bool {
+        self.named.iter().any(|(other, _)| other == name)
     }
 
     /// Says that a listener has several certificates, so that a request can be misdirected.

@@ -310,6 +310,26 @@ impl Server {
         self
     }
 
+    /// Sets whether each request gets an id, which by default it does not.
+    ///
+    /// The id is the `X-Request-Id` header of the request and of its reply. It is in the access log
+    /// and in the server's lines about the request, and [`request_id`](crate::Request::request_id)
+    /// gives it. The server makes it, unless a [trusted proxy](Self::trusted_proxies) has sent one.
+    pub fn request_id(mut self, enabled: bool) -> Self {
+        set!(self.config, request_id = enabled);
+        self
+    }
+
+    /// Sets the header in which [trusted proxies](Self::trusted_proxies) report a request's
+    /// [id](Self::request_id) (`X-Request-Id`), such as `X-Amzn-Trace-Id`.
+    pub fn request_id_header(mut self, name: impl AsRef<str>) -> Self {
+        let source = self.config.sources.request_id_header;
+        if let Some(name) = self.parse(source, name.as_ref(), config::parse_header_name) {
+            set!(self.config, request_id_header = name);
+        }
+        self
+    }
+
     /// Sets how long the server keeps accepting after SIGTERM or [`shutdown`], while `/ready`
     /// answers 503, so that a load balancer can notice. By default it drains at once.
     ///

@@ -91,7 +91,7 @@ impl Call {
         let work = match panic::contain(|| copied.map(|()| handler.call(request))) {
             Ok(Ok(future)) => Work::Fresh { future, size },
             Ok(Err(error)) => Work::Failed(error),
-            Err(_) => Work::Failed(Error::panicked()),
+            Err(panic) => Work::Failed(Error::panicked(panic)),
         };
         let terms = Terms {
             route: Rc::clone(route),

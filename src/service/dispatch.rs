@@ -61,10 +61,12 @@ pub(super) fn dispatch(
         Some((head, raw)) => ParsedRequest { head, raw, ..*request },
         None => *request,
     };
-    call(route, &request, payload, negotiation, responder, context)
+    let needs_draft = negotiation.is_some() || request.head.has_id;
+    call(route, &request, payload, negotiation, needs_draft, responder, context)
 }
 
-/// [`dispatch`] for a body that is whole. Nearly every request comes here, so it is inlined.
+/// [`dispatch`] for a request without an id whose body is whole. Nearly every request comes here, so
+/// it is inlined.
 #[inline(always)]
 pub(super) fn dispatch_whole(
     route: &Rc<Route>,
@@ -76,15 +78,17 @@ pub(super) fn dispatch_whole(
     if route.compresses | route.serves_files {
         return dispatch(route, request, Payload::Whole(body, None), responder, context);
     }
-    call(route, request, Payload::Whole(body, None), None, responder, context)
+    call(route, request, Payload::Whole(body, None), None, false, responder, context)
 }
 
+/// With `needs_draft`, the server has to add to the reply's head.
 #[inline(always)]
 fn call(
     route: &Rc<Route>,
     request: &ParsedRequest<'_>,
     payload: Payload<'_>,
     negotiation: Option<Negotiation>,
+    needs_draft: bool,
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
@@ -100,7 +104,7 @@ fn call(
         }
     };
     let is_whole = matches!(payload, Payload::Whole(..));
-    let may_be_plain = is_whole && !head_only && negotiation.is_none() && responder.takes_plain();
+    let may_be_plain = is_whole && !head_only && !needs_draft && responder.takes_plain();
     let takes_file = responder.takes_file(context);
 
     let Service { draft, plain_heads, .. } = &mut *context.service;
@@ -120,13 +124,22 @@ fn call(
             context.worker.counters.replied(StatusCode::OK);
             Stage::Sent(Summary { status: StatusCode::OK, body_bytes: len as u64 })
         }
-        Ok(Outcome::Staged) => respond::send_draft(head_only, responder, context),
+        Ok(Outcome::Staged(_)) => respond::send_draft(head_only, responder, context),
         Ok(Outcome::Passed(handler)) => pass(&handler, route, request, payload, responder, context),
         Ok(Outcome::Tunnel(open)) => respond::send_upgrade(*open, responder, context),
-        Err(error) => {
-            respond::send_error(error, route.on_error.as_ref(), head_only, responder, context)
-        }
+        Err(error) => fail(error, route, request, responder, context),
     }
+}
+
+#[cold]
+fn fail(
+    error: Error,
+    route: &Route,
+    request: &ParsedRequest<'_>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    respond::send_error(error, route.on_error.as_ref(), &request.label(), responder, context)
 }
 
 /// The request with its path in the one spelling that middleware has to test, unless it has that.
@@ -157,9 +170,7 @@ fn pass(
         Payload::Whole(..) | Payload::Streaming(_) => false,
     };
     if lacks_memory {
-        let (error, head_only) =
-            (Error::refused(&Refusal::NO_MEMORY), request.head.method == Method::HEAD);
-        return respond::send_error(error, route.on_error.as_ref(), head_only, responder, context);
+        return fail(Error::refused(&Refusal::NO_MEMORY), route, request, responder, context);
     }
 
     let (mut body, mut refusal) = (RequestBody::default(), None);

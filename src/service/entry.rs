@@ -3,13 +3,11 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use http::Method;
-
 use super::context::ConnContext;
 use super::dispatch::{Payload, dispatch, dispatch_whole, has_memory_for};
 use super::exchange::{Exchange, Inbound};
 use super::recv_body::RecvBody;
-use super::request_log::{Logged, RequestLine};
+use super::request_log::{Logged, RequestLine, Unrouted};
 use super::respond;
 use super::responder::Responder;
 use super::stage::Stage;
@@ -29,18 +27,62 @@ pub(crate) fn serve(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
+    let needs_rewriting = head.has_split_cookies | context.worker.request_ids.is_some();
+    if needs_rewriting | head.lacks_host | (head.tunneling != Tunneling::ByUpgrade) {
+        return serve_unusual(head, raw, body, responder, context);
+    }
+    route_and_start::<true>(head, raw, body, responder, context)
+}
+
+/// [`serve`] for a request whose head may have to be rewritten, or refused.
+#[inline(never)]
+fn serve_unusual(
+    head: &RequestHead,
+    raw: &[u8],
+    body: Option<&[u8]>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Option<Box<Exchange>> {
+    let made;
+    let mut id = None;
+    if let Some(ids) = &context.worker.request_ids {
+        made = ids.make();
+        id = ids.reported(head.headers(raw), context.info).or(Some(&made));
+    }
+    context.service.draft.set_request_id(id);
+
+    let mut copy = std::mem::take(&mut context.service.normalized_head);
+    let normalized =
+        (id.is_some() || head.has_split_cookies).then(|| head.normalized(raw, id, &mut copy));
+    let (head, raw) = normalized.as_ref().map_or((head, raw), |head| (head, &copy));
+    let exchange = route_and_start::<false>(head, raw, body, responder, context);
+    context.service.normalized_head = copy;
+    exchange
+}
+
+/// A request that `IS_USUAL` has no id, and a head that no route refuses.
+#[inline(always)]
+fn route_and_start<const IS_USUAL: bool>(
+    head: &RequestHead,
+    raw: &[u8],
+    body: Option<&[u8]>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Option<Box<Exchange>> {
     let mut matched = None;
     let route = context.routes.find(head, raw, context.info, &mut matched);
     let params = matched.as_ref().map_or(Params::None, Params::Matched);
     let request = ParsedRequest { head, raw, info: context.info, pattern: &route.pattern, params };
-    if (head.lacks_host || head.tunneling != Tunneling::ByUpgrade)
-        && let Some(refusal) = refusal_of_head(route, &request)
-    {
-        return refuse(&refusal, RequestLine::of(head, raw), responder, context);
+    if !IS_USUAL && let Some(refusal) = refusal_of_head(route, &request) {
+        return send_refusal(&refusal, Logged::Head(&request), responder, context);
     }
     match body {
         Some(body) if body.is_empty() || is_usable_as_sent(body, head, route, context.worker) => {
-            let stage = dispatch_whole(route, &request, body, responder, context);
+            let stage = if IS_USUAL {
+                dispatch_whole(route, &request, body, responder, context)
+            } else {
+                dispatch(route, &request, Payload::Whole(body, None), responder, context)
+            };
             conclude(stage, Inbound::Complete, Logged::Head(&request), responder, context)
         }
         _ => await_body(route, &request, body, responder, context),
@@ -55,18 +97,28 @@ pub(crate) fn refuse(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Option<Box<Exchange>> {
+    let made = context.worker.request_ids.as_ref().map(|ids| ids.make());
+    let id = made.as_ref().map(<[u8; _]>::as_slice);
+    context.service.draft.set_request_id(id);
+    send_refusal(refusal, Logged::Line(&Unrouted { line, id }), responder, context)
+}
+
+#[cold]
+fn send_refusal(
+    refusal: &Refusal,
+    request: Logged<'_>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Option<Box<Exchange>> {
     responder.abandon_request_body();
     context.worker.counters.count_refusal(refusal);
     context.service.draft.begin();
-    let (on_error, head_only) =
-        (context.routes.on_error(context.info), line.method == Method::HEAD);
-    let stage =
-        respond::send_error(Error::refused(refusal), on_error, head_only, responder, context);
-    conclude(stage, Inbound::Abandoned, Logged::Line(&line), responder, context)
+    let (error, on_error) = (Error::refused(refusal), context.routes.on_error(context.info));
+    let stage = respond::send_error(error, on_error, &request.label(), responder, context);
+    conclude(stage, Inbound::Abandoned, request, responder, context)
 }
 
 /// Why the route does not take a request that lacks a host or asks for a tunnel, if it does not.
-#[inline(never)]
 fn refusal_of_head(route: &Route, request: &ParsedRequest<'_>) -> Option<Refusal> {
     match request.head.tunneling {
         _ if route.kind.is_tower() => None,
@@ -162,8 +214,9 @@ fn keep(
         _ => 0,
     };
     let mut exchange = Exchange::new(stage, inbound, request, context);
-    if exchange.try_finish(responder, context) {
+    let label = request.label();
+    if exchange.try_finish(&label, responder, context) {
         return None;
     }
-    Some(exchange.into_pending(head_len, context.worker))
+    Some(exchange.into_pending(head_len, &label, context.worker))
 }

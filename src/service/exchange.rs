@@ -12,7 +12,7 @@ use super::respond;
 use super::responder::Responder;
 use super::stage::Stage;
 use crate::buffer::Reservation;
-use crate::handler::{Error, OpenTunnel, panic, report_broken_body};
+use crate::handler::{Error, KeptLabel, Label, OpenTunnel, panic, report_broken_body};
 use crate::message::Refusal;
 use crate::metrics::TimedOut;
 use crate::state::WorkerState;
@@ -42,6 +42,8 @@ pub(crate) struct Exchange {
     cancels_on_close: bool,
     /// `None` once the request has been logged, or if the server logs no requests.
     log: Option<Box<PendingLog>>,
+    /// Empty until the exchange is pending. Before that, the request is still in the input.
+    label: KeptLabel,
     reservation: Option<Reservation>,
 }
 
@@ -53,15 +55,23 @@ impl Exchange {
         request: Logged<'_>,
         context: &ConnContext<'_>,
     ) -> Self {
-        let log = request.keep(context);
-        let mut exchange = Self { stage, inbound, cancels_on_close: false, log, reservation: None };
+        let (log, label) = (request.keep(context), KeptLabel::default());
+        let mut exchange =
+            Self { stage, inbound, cancels_on_close: false, log, label, reservation: None };
         exchange.note_stage(context.worker);
         exchange
     }
 
     /// Moves the exchange to the heap, and counts it against the worker's memory.
-    pub(super) fn into_pending(mut self, head_len: usize, worker: &WorkerState) -> Box<Self> {
-        let size = head_len + PENDING_SIZE + self.log.as_ref().map_or(0, |log| log.size());
+    pub(super) fn into_pending(
+        mut self,
+        head_len: usize,
+        label: &Label<'_>,
+        worker: &WorkerState,
+    ) -> Box<Self> {
+        self.label = label.keep();
+        let for_logs = self.label.held_bytes() + self.log.as_ref().map_or(0, |log| log.size());
+        let size = head_len + PENDING_SIZE + for_logs;
         self.reservation = Some(Reservation::for_input(size, &worker.memory));
         Box::new(self)
     }
@@ -74,7 +84,11 @@ impl Exchange {
         responder: &mut impl Responder,
         context: &mut ConnContext<'_>,
     ) -> Progress {
-        self.respond_safely(waker, responder, context);
+        let kept = std::mem::take(&mut self.label);
+        let label = kept.get();
+        context.service.draft.set_request_id(label.id);
+        self.respond_safely(waker, &label, responder, context);
+        self.label = kept;
         match (&self.stage, &mut self.inbound) {
             (Stage::Aborted(_), _)
             | (Stage::Sent(_), Inbound::Complete | Inbound::Abandoned)
@@ -100,11 +114,12 @@ impl Exchange {
     #[inline]
     pub(super) fn try_finish(
         &mut self,
+        label: &Label<'_>,
         responder: &mut impl Responder,
         context: &mut ConnContext<'_>,
     ) -> bool {
         if matches!((&self.stage, &self.inbound), (Stage::Calling(_), Inbound::Complete)) {
-            self.respond_safely(Waker::noop(), responder, context);
+            self.respond_safely(Waker::noop(), label, responder, context);
         }
         matches!(self.stage, Stage::Sent(_) | Stage::Aborted(_))
     }
@@ -113,23 +128,26 @@ impl Exchange {
     fn respond_safely(
         &mut self,
         waker: &Waker,
+        label: &Label<'_>,
         responder: &mut impl Responder,
         context: &mut ConnContext<'_>,
     ) {
-        if panic::contain(|| self.respond(waker, responder, context)).is_ok() {
+        let Err(panic) = panic::contain(|| self.respond(waker, label, responder, context)) else {
             return;
-        }
+        };
         if let Stage::Calling(call) = &mut self.stage {
-            call.fail(Error::panicked());
-            self.respond(waker, responder, context);
+            call.fail(Error::panicked(panic));
+            self.respond(waker, label, responder, context);
         } else if !self.stage.is_last() {
             self.abort(responder, context);
+            report_broken_body(Err(panic), label);
         }
     }
 
     fn respond(
         &mut self,
         waker: &Waker,
+        label: &Label<'_>,
         responder: &mut impl Responder,
         context: &mut ConnContext<'_>,
     ) {
@@ -142,9 +160,9 @@ impl Exchange {
             self.inbound.settle_before_head(waker, responder, context);
             let stage = match result {
                 Ok(ref mut response) => {
-                    respond::send_response(response, &call.terms, responder, context)
+                    respond::send_response(response, &call.terms, label, responder, context)
                 }
-                Err(error) => respond::send_failure(error, &call.terms, responder, context),
+                Err(error) => respond::send_failure(error, &call.terms, label, responder, context),
             };
             self.enter(stage, context.worker);
         }
@@ -155,7 +173,7 @@ impl Exchange {
                 }
                 Poll::Ready(Err(cause)) => {
                     self.abort(responder, context);
-                    report_broken_body(cause);
+                    report_broken_body(Ok(cause), label);
                 }
                 Poll::Pending if body.deadline() <= context.worker.now => {
                     context.worker.counters.timed_out(TimedOut::Shutdown);

@@ -2,14 +2,18 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use http::{Method, StatusCode, Version};
 
 use super::context::ConnContext;
-use crate::handler::ParsedRequest;
-use crate::message::{ConnectionInfo, RequestHead};
-use crate::metrics::{ABANDONED, Observer, Record};
+use crate::handler::{Label, ParsedRequest};
+use crate::message::{ConnectionInfo, RequestHead, is_named};
+use crate::metrics::{ABANDONED, LoggedHeaders, Observer, Record};
 use crate::sys::Time;
+
+/// The access log has at most this many bytes of a header.
+const LONGEST_HEADER: usize = 1024;
 
 /// What the log says about a response.
 #[derive(Clone, Copy)]
@@ -30,12 +34,18 @@ pub(crate) struct RequestLine<'a> {
     pub(crate) version: Version,
 }
 
+/// All that is known of a request whose head is not sound.
+pub(super) struct Unrouted<'a> {
+    pub(super) line: RequestLine<'a>,
+    pub(super) id: Option<&'a [u8]>,
+}
+
 /// A request as the log sees it.
 #[derive(Clone, Copy)]
 pub(super) enum Logged<'a> {
     /// The head is sound, so its headers may name the client.
     Head(&'a ParsedRequest<'a>),
-    Line(&'a RequestLine<'a>),
+    Line(&'a Unrouted<'a>),
 }
 
 impl<'a> RequestLine<'a> {
@@ -49,8 +59,43 @@ impl<'a> Logged<'a> {
     pub(super) fn line(self) -> RequestLine<'a> {
         match self {
             Self::Head(request) => RequestLine::of(request.head, request.raw),
-            Self::Line(line) => *line,
+            Self::Line(request) => request.line,
         }
+    }
+
+    #[inline]
+    pub(super) fn label(self) -> Label<'a> {
+        match self {
+            Self::Head(request) => request.label(),
+            Self::Line(&Unrouted { line, id }) => {
+                let path_len = memchr::memchr(b'?', line.target).unwrap_or(line.target.len());
+                Label { method: line.method, path: &line.target[..path_len], id }
+            }
+        }
+    }
+
+    fn route(self) -> Option<&'a Arc<str>> {
+        match self {
+            Self::Head(request) => request.pattern.as_ref(),
+            Self::Line(_) => None,
+        }
+    }
+
+    fn headers(self, context: &ConnContext<'_>) -> LoggedHeaders<&'a [u8]> {
+        let mut logged = LoggedHeaders::default();
+        let (Self::Head(request), true) = (self, context.worker.logs_headers) else {
+            return logged;
+        };
+        for (name, value) in request.headers() {
+            let field = match name {
+                _ if is_named(name, b"host") => &mut logged.host,
+                _ if is_named(name, b"referer") => &mut logged.referrer,
+                _ if is_named(name, b"user-agent") => &mut logged.user_agent,
+                _ => continue,
+            };
+            field.get_or_insert(&value[..value.len().min(LONGEST_HEADER)]);
+        }
+        logged
     }
 
     fn client(self, info: &ConnectionInfo) -> Option<IpAddr> {
@@ -74,6 +119,9 @@ impl<'a> Logged<'a> {
                 version,
                 peer,
                 client,
+                id: self.label().id,
+                route: self.route().map(|route| &**route),
+                headers: self.headers(context),
                 status,
                 body_bytes,
                 started,
@@ -98,6 +146,9 @@ impl<'a> Logged<'a> {
             version,
             client: self.client(context.info),
             peer: context.info.peer,
+            id: self.label().id.map(Box::from),
+            route: self.route().cloned(),
+            headers: self.headers(context).map(|&value| value.into()),
             started: context.worker.now,
         })
     }
@@ -111,17 +162,37 @@ pub(super) struct PendingLog {
     version: Version,
     peer: Option<SocketAddr>,
     client: Option<IpAddr>,
+    id: Option<Box<[u8]>>,
+    route: Option<Arc<str>>,
+    headers: LoggedHeaders<Box<[u8]>>,
     started: Time,
 }
 
 impl PendingLog {
     pub(super) fn size(&self) -> usize {
-        size_of::<Self>() + self.target.len()
+        let LoggedHeaders { host, referrer, user_agent } = &self.headers;
+        let fields = [&self.id, host, referrer, user_agent].into_iter().flatten();
+        size_of::<Self>() + self.target.len() + fields.map(|field| field.len()).sum::<usize>()
     }
 
     pub(super) fn log(&self, summary: Summary) {
-        let Self { ref observer, ref method, ref target, version, peer, client, started } = *self;
+        let Self { ref observer, ref method, ref target, version, peer, client, started, .. } =
+            *self;
         let Summary { status, body_bytes } = summary;
-        observer(&Record { method, target, version, peer, client, status, body_bytes, started });
+        let (id, route) = (self.id.as_deref(), self.route.as_deref());
+        let headers = self.headers.map(|value| &**value);
+        observer(&Record {
+            method,
+            target,
+            version,
+            peer,
+            client,
+            id,
+            route,
+            headers,
+            status,
+            body_bytes,
+            started,
+        });
     }
 }

@@ -1,7 +1,7 @@
 //! Sending a response's head, and as much of its body as goes at once.
 
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use http::{HeaderMap, Response};
+use http::{HeaderMap, Method, Response};
 use http_body::Body as _;
 
 use super::call::Terms;
@@ -13,7 +13,8 @@ use super::send_body::SendBody;
 use super::stage::Stage;
 use crate::buffer::{BodyChunk, SMALLEST_SPLICE};
 use crate::handler::{
-    Body, Error, ErrorHandler, LARGEST_KEPT_BODY, OpenTunnel, Reply, keep_typed_map, take_tunnel,
+    Body, Error, ErrorHandler, LARGEST_KEPT_BODY, Label, OpenTunnel, Reply, keep_typed_map,
+    take_tunnel,
 };
 use crate::message::{ContentType, Framing, ResponseHead, decimal};
 
@@ -29,6 +30,7 @@ pub(super) fn send_draft(
     {
         return send_with_body(&mut body, length, None, head_only, responder, context);
     }
+    context.service.draft.add_request_id();
     let draft = &context.service.draft;
     let (status, len) = (draft.head.status, draft.body_len());
     let framing = Framing::new(status, head_only, Some(len as u64));
@@ -64,12 +66,12 @@ fn hand_over_body(
 pub(super) fn send_error(
     error: Error,
     on_error: Option<&ErrorHandler>,
-    head_only: bool,
+    request: &Label<'_>,
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    Reply::stage_error(&mut context.service.draft, error, on_error);
-    send_draft(head_only, responder, context)
+    Reply::stage_error(&mut context.service.draft, error, on_error, request);
+    send_draft(request.method == Method::HEAD, responder, context)
 }
 
 /// Sends the head in the worker's draft, which opens a tunnel.
@@ -79,6 +81,7 @@ pub(super) fn send_upgrade(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
+    context.service.draft.add_request_id();
     let head = &context.service.draft.head;
     context.worker.counters.replied(head.status);
     responder.send_upgrade(head, context.out);
@@ -90,6 +93,7 @@ pub(super) fn send_upgrade(
 pub(super) fn send_response(
     response: &mut Response<Body>,
     terms: &Terms,
+    request: &Label<'_>,
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
@@ -113,7 +117,7 @@ pub(super) fn send_response(
         return send_upgrade(open, responder, context);
     }
     if let Err(error) = context.service.draft.check() {
-        return send_error(error, route.on_error.as_ref(), *head_only, responder, context);
+        return send_error(error, route.on_error.as_ref(), request, responder, context);
     }
     let body = response.body_mut();
     let mut length = body.length(*head_only, declared);
@@ -128,11 +132,12 @@ pub(super) fn send_response(
 pub(super) fn send_failure(
     error: Error,
     terms: &Terms,
+    request: &Label<'_>,
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
     context.service.draft.resume(terms.preset.as_deref());
-    send_error(error, terms.route.on_error.as_ref(), terms.head_only, responder, context)
+    send_error(error, terms.route.on_error.as_ref(), request, responder, context)
 }
 
 /// Sends the head in the worker's draft, and begins `body`. `length` is the body's, if it is known,
@@ -146,6 +151,7 @@ fn send_with_body<R: Responder>(
     responder: &mut R,
     context: &mut ConnContext<'_>,
 ) -> Stage {
+    context.service.draft.add_request_id();
     let head = &context.service.draft.head;
     let status = head.status;
     let mut framing = Framing::new(status, head_only, length);

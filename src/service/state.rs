@@ -14,6 +14,8 @@ pub(crate) struct Service {
     pub(super) compressed: Vec<u8>,
     /// A buffer in which a protocol can put a request's head together.
     pub(crate) decoded_head: Vec<u8>,
+    /// A buffer for a head that has got an id, or whose cookies have been joined.
+    pub(super) normalized_head: Vec<u8>,
     /// Makes a task of a future that was not ready at once. Dropping the result ends the task.
     pub(crate) detach: fn(ResponseFuture) -> ResponseFuture,
 }
@@ -28,6 +30,7 @@ impl Service {
             requests: RequestCopier::default(),
             compressed: Vec::new(),
             decoded_head: Vec::new(),
+            normalized_head: Vec::new(),
             // Without a runtime, a connection polls the future itself until it is ready.
             detach: |future| future,
         }

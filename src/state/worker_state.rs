@@ -6,6 +6,7 @@ use super::budget::{Budget, Clock};
 use super::wake::WakeQueue;
 use crate::buffer::{MemoryAccount, MemoryBound};
 use crate::config::Limits;
+use crate::message::RequestIds;
 use crate::metrics::{Counters, Observer};
 use crate::sys::Time;
 use crate::sys::scan::Vectors;
@@ -18,6 +19,10 @@ pub(crate) struct WorkerState {
     pub(crate) memory: Arc<MemoryAccount>,
     pub(crate) wakes: Arc<WakeQueue>,
     pub(crate) observer: Option<Observer>,
+    /// The access log has fields that come from a request's headers.
+    pub(crate) logs_headers: bool,
+    /// `None` unless requests get ids.
+    pub(crate) request_ids: Option<Box<RequestIds>>,
     /// The start of the loop's turn.
     pub(crate) now: Time,
     /// The time within the turn, and how much of it the present work may take.
@@ -56,6 +61,8 @@ impl WorkerState {
             memory,
             wakes: Arc::default(),
             observer: None,
+            logs_headers: false,
+            request_ids: None,
             now,
             budget: Budget::new(Clock::Stopped, now),
             idle_deadline: now + limits.idle_timeout,

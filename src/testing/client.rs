@@ -8,12 +8,13 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{HeaderName, Request, Response};
 
 use super::connection::{Clock, TestConnection};
 use super::session::Session;
 use super::wire;
 use crate::config::Limits;
+use crate::message::{REQUEST_ID, RequestIds};
 use crate::proto::h1::{Decoded, Decoder};
 use crate::router::Router;
 use crate::state::WorkerState;
@@ -21,9 +22,9 @@ use crate::sys::Time;
 
 /// Sends requests to a router in memory, through the same HTTP code that a server runs.
 ///
-/// Each request has a connection of its own, from 127.0.0.1. The default limits apply, and no
-/// timeout does, until [`limits`](Self::limits) is called. It is made for tests, so it panics where
-/// something is wrong.
+/// Each request has a connection of its own, from 127.0.0.1. Its extensions reach the handler. The
+/// default limits and the routes' own apply, and timeouts follow tokio's clock, which a test may pause.
+/// It is made for tests, so it panics where something is wrong.
 ///
 /// ```
 /// use corelane::{Router, TestClient};
@@ -46,7 +47,7 @@ impl TestClient {
     /// If the routes conflict or are not valid.
     pub fn new(router: Router) -> Self {
         let server = Rc::new(RefCell::new(Session::new(router, Limits::new())));
-        Self { server, clock: Clock::Stopped }
+        Self { server, clock: Clock::running() }
     }
 
     /// Sets the address that requests come from.
@@ -57,18 +58,65 @@ impl TestClient {
     }
 
     /// Changes the limits, as [`Server::limits`](crate::Server::limits) does.
-    ///
-    /// From then on timeouts fire in [`send_async`](Self::send_async) and [`open`](Self::open), the
-    /// routes' own included. They follow tokio's clock, which a test may pause.
     #[must_use]
     pub fn limits(self, change: impl FnOnce(Limits) -> Limits) -> Self {
-        let limits = change(self.server.borrow().worker.limits.clone());
-        self.server.borrow_mut().worker = WorkerState::new(limits, Default::default(), Time::ZERO);
-        Self {
-            #[cfg(feature = "tokio")]
-            clock: Clock::Since(tokio::time::Instant::now()),
-            ..self
-        }
+        let mut server = self.server.borrow_mut();
+        let limits = change(server.worker.limits.clone());
+        let request_ids = server.worker.request_ids.take();
+        server.worker = WorkerState::new(limits, Default::default(), Time::ZERO);
+        server.worker.request_ids = request_ids;
+        drop(server);
+        self
+    }
+
+    /// Gives each request an id, as [`Server::request_id`](crate::Server::request_id) does.
+    #[must_use]
+    pub fn with_request_ids(self) -> Self {
+        let ids = RequestIds::new(HeaderName::from_static(REQUEST_ID));
+        self.server.borrow_mut().worker.request_ids = Some(Box::new(ids));
+        self
+    }
+
+    /// Has requests come to the [listener](Router::listener) of this name.
+    ///
+    /// # Panics
+    ///
+    /// If the router has no routes for it.
+    #[must_use]
+    pub fn listener(self, name: &str) -> Self {
+        let is_known = self.server.borrow().routes.has_listener(name);
+        assert!(is_known, "the router has no routes for the listener {name:?}");
+        self.server.borrow_mut().info.details_mut().listener = Some(name.into());
+        self
+    }
+
+    /// Has requests come over TLS, with this name in SNI if there is one. No handshake takes place.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn tls(self, server_name: Option<&str>) -> Self {
+        let name = server_name.map(|name| name.to_ascii_lowercase().into());
+        self.server.borrow_mut().info.details_mut().tls.get_or_insert_default().server_name = name;
+        self
+    }
+
+    /// Has requests come over TLS, from a client whose chain of certificates the listener has accepted.
+    /// The client's own comes first.
+    ///
+    /// # Panics
+    ///
+    /// If `pem` holds no certificate.
+    #[cfg(feature = "tls")]
+    #[must_use]
+    pub fn client_certificate(self, pem: impl AsRef<[u8]>) -> Self {
+        use rustls::pki_types::CertificateDer;
+        use rustls::pki_types::pem::PemObject;
+
+        let chain: Result<Box<[_]>, _> = CertificateDer::pem_slice_iter(pem.as_ref()).collect();
+        let chain = chain.expect("the client's certificate is not valid PEM");
+        assert!(!chain.is_empty(), "the text holds no certificate in PEM");
+        self.server.borrow_mut().info.details_mut().tls.get_or_insert_default().certificates =
+            chain;
+        self
     }
 
     /// Sends a `GET` for `target`, like [`send`](Self::send).
@@ -112,7 +160,7 @@ impl TestClient {
     }
 
     async fn head(&self, request: Request<impl AsRef<[u8]>>, clock: Clock) -> Response<TestBody> {
-        let mut connection = TestConnection::new(&self.server, clock, wire::serialise(&request));
+        let mut connection = TestConnection::new(&self.server, clock, &request);
         let head = poll_fn(|cx| {
             connection.turn(cx);
             if let Some(head) = wire::take_head(&mut connection.received, request.method()) {

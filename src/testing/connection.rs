@@ -5,8 +5,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Context;
 
+use http::Request;
+
 use super::session::Session;
+use super::wire;
 use crate::buffer::Output;
+use crate::message::ConnectionInfo;
 use crate::proto::Connection;
 use crate::service::ConnContext;
 use crate::state::WakeQueue;
@@ -20,8 +24,19 @@ pub(super) enum Clock {
     Since(tokio::time::Instant),
 }
 
+impl Clock {
+    /// Without tokio, no handler waits.
+    pub(super) fn running() -> Self {
+        #[cfg(feature = "tokio")]
+        return Self::Since(tokio::time::Instant::now());
+        #[cfg(not(feature = "tokio"))]
+        Self::Stopped
+    }
+}
+
 pub(super) struct TestConnection {
     connection: Connection,
+    info: ConnectionInfo,
     /// The routes and the worker's state, which all of a client's connections share.
     server: Rc<RefCell<Session>>,
     /// It has a queue of its own, since each connection may be read by another task.
@@ -37,15 +52,22 @@ pub(super) struct TestConnection {
 }
 
 impl TestConnection {
-    pub(super) fn new(server: &Rc<RefCell<Session>>, clock: Clock, request: Vec<u8>) -> Self {
+    pub(super) fn new(
+        server: &Rc<RefCell<Session>>,
+        clock: Clock,
+        request: &Request<impl AsRef<[u8]>>,
+    ) -> Self {
+        let mut info = server.borrow().info.clone();
+        info.details_mut().extensions = Some(Box::new(request.extensions().clone()));
         Self {
+            info,
             connection: Connection::new(&server.borrow().worker),
             server: Rc::clone(server),
             wakes: Arc::default(),
             clock,
             #[cfg(feature = "tokio")]
             timer: None,
-            request,
+            request: wire::serialise(request),
             received: Vec::new(),
         }
     }
@@ -61,7 +83,8 @@ impl TestConnection {
         self.wakes.drain_into(&mut Vec::new());
         #[cfg(feature = "tokio")]
         self.read_clock();
-        let Session { routes, worker, service, info, .. } = &mut *self.server.borrow_mut();
+        let Session { routes, worker, service, .. } = &mut *self.server.borrow_mut();
+        let info = &self.info;
         worker.wakes = Arc::clone(&self.wakes);
         let (out, room) = (&mut Output::default(), worker.limits.max_unsent.max(1));
         let mut context =
@@ -84,13 +107,16 @@ impl TestConnection {
         }
     }
 
-    /// Has `cx` woken at the connection's deadline.
+    /// Has `cx` woken at the connection's deadline, if the test runs on tokio.
     #[cfg(feature = "tokio")]
     pub(super) fn set_timer(&mut self, cx: &mut Context<'_>) {
         use crate::sys::Time;
 
         let deadline = self.connection.deadline();
         let (Clock::Since(start), false) = (self.clock, deadline == Time::NEVER) else { return };
+        if tokio::runtime::Handle::try_current().is_err() {
+            return;
+        }
         let timer = tokio::time::sleep_until(start + deadline.since(Time::ZERO));
         if self.timer.insert(Box::pin(timer)).as_mut().poll(cx).is_ready() {
             cx.waker().wake_by_ref();

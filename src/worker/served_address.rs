@@ -47,7 +47,13 @@ impl ServedAddress {
         self.last_details.take_if(|last| (last.local, last.credentials) != (local, credentials));
         let details = self.last_details.get_or_insert_with(|| {
             let (listener, proxies) = (self.layers.name.clone(), self.proxies.clone());
-            Arc::new(ConnectionDetails { listener, local, credentials, proxies, tls: None })
+            Arc::new(ConnectionDetails {
+                listener,
+                local,
+                credentials,
+                proxies,
+                ..Default::default()
+            })
         });
         ConnectionInfo::new(peer, Arc::clone(details))
     }

@@ -17,9 +17,10 @@ fn library() -> PathBuf {
 fn errors(call: &str) -> String {
     let (folder, library) = (tempfile::tempdir().unwrap(), library());
     let source = format!(
-        "async fn handler(_request: ()) {{}}
+        "use corelane::*;
+        async fn handler(_request: ()) {{}}
         async fn middleware(_request: (), _next: ()) {{}}
-        fn main() {{ let _ = corelane::Router::new().{call}; }}"
+        fn main() {{ let _ = Router::new().{call}; }}"
     );
     fs::write(folder.path().join("main.rs"), source).unwrap();
     let output = Command::new(PathBuf::from(env!("CARGO")).with_file_name("rustc"))
@@ -44,6 +45,26 @@ fn async_code_in_an_inline_place_is_told_what_to_use() {
         (r#"get("/", handler)"#, "use `get_async`"),
         (r#"get("/", async |req, reply| reply.text(req.path()))"#, "use `get_async`"),
         (r#"get("/", |req, reply| { reply.text(req.path()); })"#, "such as `reply.text(...)`"),
+    ] {
+        let errors = errors(call);
+        let first = errors.split("\nerror").next().unwrap();
+        assert!(first.contains(advice), "{call} gives:\n{errors}");
+    }
+}
+
+#[cfg(feature = "tokio")]
+#[test]
+fn a_wrong_result_of_async_code_is_told_what_to_return() {
+    for (call, advice) in [
+        (r#"get_async("/", async |_req| Ok(StatusCode::NO_CONTENT))"#, "response::empty("),
+        (r#"get_async("/", async |_req| Ok("hello"))"#, "Ok(response::text("),
+        (r#"get_async("/", async |_req| response::text("hello"))"#, "Ok(response::text("),
+        (r#"get_async("/", async |_req| Ok(response::json(&7)))"#, "without `Ok`"),
+        (r#"get_async("/", async |_req| Err(StatusCode::GONE))"#, "Error::new("),
+        (r#"get_async("/", |_req| Ok(response::text("hello")))"#, "`async |req|"),
+        (r#"get_async("/", async |_req, reply| reply)"#, "expected to take 1 argument"),
+        (r#"get_async("/", middleware)"#, "use `get` and so on"),
+        ("wrap_async(async |req, next| next.run(req).await)", "Ok(next.run(req).await)"),
     ] {
         let errors = errors(call);
         let first = errors.split("\nerror").next().unwrap();

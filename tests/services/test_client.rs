@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use corelane::http::{Request, Response};
-use corelane::{Body, Router, TestClient, response};
+use corelane::{Body, RequestExt, Router, TestClient, response};
 use futures_util::{StreamExt, stream};
 
 use crate::support::{echo, pattern, pause};
@@ -74,10 +74,10 @@ fn requests_come_from_the_peer_and_meet_the_limits() {
 }
 
 #[tokio::test]
-async fn timeouts_fire_only_once_limits_are_set() {
+async fn timeouts_fire_as_on_a_server() {
     let router = || {
         let slow = async |_req| {
-            pause(50).await;
+            pause(20_000).await;
             Ok(response::text("late"))
         };
         Router::new()
@@ -86,7 +86,7 @@ async fn timeouts_fire_only_once_limits_are_set() {
             .handler_timeout(Duration::from_millis(5))
             .post("/", |_req, reply| reply.empty())
     };
-    assert_eq!(TestClient::new(router()).send_async(get("/slow")).await.body(), b"late");
+    assert_eq!(TestClient::new(router()).send_async(get("/slow")).await.status(), 503);
 
     let mut client =
         TestClient::new(router()).limits(|limits| limits.body_timeout(Duration::from_millis(5)));
@@ -131,4 +131,40 @@ async fn endless_stream_of_large_pieces_is_read_piece_by_piece() {
     for _ in 0..5 {
         assert!(body.chunk().await.unwrap() == pattern(100_000));
     }
+}
+
+#[test]
+fn extensions_reach_both_kinds_of_handler_with_their_own_request_alone() {
+    let router = Router::new()
+        .post("/inline", |req, reply| reply.json(&req.extension::<u8>()))
+        .post_async("/async", async |req| response::json(&req.extension::<u8>()));
+    let mut client = TestClient::new(router);
+    for path in ["/inline", "/async"] {
+        assert_eq!(client.send(Request::post(path).extension(7u8).body("").unwrap()).body(), b"7");
+        assert_eq!(client.send(Request::post(path).body("").unwrap()).body(), b"null");
+    }
+}
+
+#[cfg(feature = "tls")]
+#[test]
+fn a_test_chooses_tls_the_server_name_and_the_client_certificate() {
+    let client = || {
+        TestClient::new(Router::new().get("/", |req, reply| {
+            let link = req.connection();
+            reply.json(&(link.is_tls(), link.server_name(), link.peer_certificates().len()))
+        }))
+    };
+    let pem = include_str!("../fixtures/tls/ec.pem");
+    assert_eq!(client().get("/").body(), b"[false,null,0]");
+    assert_eq!(client().tls(None).get("/").body(), b"[true,null,0]");
+    let mut known = client().client_certificate(pem).tls(Some("Shop.example"));
+    assert_eq!(known.get("/").body(), br#"[true,"shop.example",2]"#);
+}
+
+#[test]
+fn a_test_chooses_the_listener() {
+    let staff = Router::new().get("/purge", |_req, reply| reply.empty());
+    let mut client = TestClient::new(Router::new().listener("staff", staff));
+    assert_eq!(client.get("/purge").status(), 404);
+    assert_eq!(client.listener("staff").get("/purge").status(), 200);
 }

@@ -1,16 +1,26 @@
 //! Ready-made responses for async handlers.
 //!
 //! ```
-//! use corelane::{Router, StatusCode, response};
+//! use corelane::{ResponseExt, Router, StatusCode, response};
 //!
-//! let router = Router::new().post_async("/notes", async |_req| {
-//!     let mut created = response::json(&7)?;
-//!     *created.status_mut() = StatusCode::CREATED;
-//!     Ok(created)
-//! });
+//! let router = Router::new()
+//!     .post_async("/notes", async |_req| {
+//!         response::json(&7)?.with_status(StatusCode::CREATED).with_header("Location", "/notes/7")
+//!     })
+//!     .delete_async("/notes/{id}", async |_req| Ok(response::empty(StatusCode::NO_CONTENT)));
 //! ```
 
-use http::Response;
+#[cfg(feature = "tokio")]
+mod events;
+mod ext;
+
+#[cfg(feature = "tokio")]
+pub use events::{Event, sse};
+pub(crate) use ext::Failure;
+pub use ext::ResponseExt;
+use http::header::LOCATION;
+use http::{HeaderValue, Response, StatusCode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Serialize;
 
 use super::body::Body;
@@ -31,6 +41,25 @@ pub fn json<T: Serialize + ?Sized>(value: &T) -> Result<Response<Body>, Error> {
 /// A 200 with `text` as `text/plain; charset=utf-8`.
 pub fn text(text: impl Into<Body>) -> Response<Body> {
     typed(text.into(), ContentType::Text)
+}
+
+/// A response without a body, such as a 204.
+pub fn empty(status: StatusCode) -> Response<Body> {
+    Response::new(Body::empty()).with_status(status)
+}
+
+/// Sends the client to `location`, which may be relative. What a URL cannot hold is percent-encoded.
+///
+/// After `SEE_OTHER` the client asks with `GET`. `TEMPORARY_REDIRECT` and `PERMANENT_REDIRECT` keep
+/// the method and the body.
+pub fn redirect(status: StatusCode, location: &str) -> Response<Body> {
+    /// Browsers read a backslash as a slash, so `/\host` would lead to another site.
+    const UNFIT: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'\\');
+    let location = utf8_percent_encode(location, UNFIT).to_string();
+    let mut response = empty(status);
+    let location = HeaderValue::try_from(location).expect("the encoding leaves visible ASCII");
+    response.headers_mut().insert(LOCATION, location);
+    response
 }
 
 #[inline]

@@ -55,6 +55,7 @@ pub(super) fn parse(
     head.coding = Coding::Identity;
     head.expects_continue = false;
     head.lacks_host = false;
+    head.has_split_cookies = false;
     if tally.needs_full_check { check_headers(input, head) } else { Some(()) }
 }
 
@@ -87,7 +88,7 @@ struct PlainScan<'a> {
 struct Tally {
     headers: usize,
     /// There is not exactly one `Host`, or there is a header that the server acts on, other than
-    /// `Connection: keep-alive`.
+    /// `Connection: keep-alive`, or there may be several `Cookie`.
     needs_full_check: bool,
 }
 
@@ -114,6 +115,7 @@ impl Scan for PlainScan<'_> {
         head.headers = Span::new(scanner.at()..scanner.at());
 
         let (mut headers, mut hosts, mut needs_full_check) = (0, 0usize, false);
+        let mut may_have_cookie = false;
         while scanner.take(b"\r\n").is_none() {
             let first = scanner.peek::<2>()?[0] | 0x20;
             headers += 1;
@@ -134,6 +136,10 @@ impl Scan for PlainScan<'_> {
                 if ControlHeaders::may_matter(len, first) {
                     cold_path();
                     needs_full_check = true;
+                }
+                if first == b'c' && len == "cookie".len() {
+                    cold_path();
+                    needs_full_check |= std::mem::replace(&mut may_have_cookie, true);
                 }
                 // From the line's start, so that this scan need not wait for the name's.
                 scanner.skip_with(vector, VALUE);

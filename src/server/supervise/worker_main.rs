@@ -15,6 +15,7 @@ use super::shutdown_handle::ShutdownHandle;
 use crate::backend::{EpollBackend, KernelBackend, ListenSocket, Setup, UringBackend};
 use crate::config::{Backend, Config};
 use crate::handler::{BoxError, panic};
+use crate::message::RequestIds;
 use crate::metrics::WorkerMetrics;
 use crate::router::{Router, Routes};
 use crate::runtime::Runtime;
@@ -234,6 +235,9 @@ impl WorkerSpec {
         let mut worker = WorkerState::new(self.config.limits.clone(), counters, Time::now());
         worker.cancel_on_close = self.config.cancel_on_close;
         worker.observer = self.supervision.metrics.observer();
+        worker.logs_headers = self.supervision.metrics.logs_headers();
+        let ids = || Box::new(RequestIds::new(self.config.request_id_header.clone()));
+        worker.request_ids = self.config.request_id.then(ids);
         worker.http2 = cfg!(feature = "http2") && self.config.http2;
         for address in &mut self.intake.addresses {
             address.layers.offer(worker.http2);
