@@ -2,7 +2,7 @@
 
 use std::arch::aarch64::*;
 
-use super::{Class, Scan, Vector};
+use super::vector::{Class, Scan, Vector};
 
 /// NEON.
 #[derive(Clone, Copy)]

@@ -2,10 +2,8 @@
 
 use std::hint::cold_path;
 
-use super::{Baseline, Class, Vector};
-
-/// The fewest bytes that a [`Scanner`] takes: those of the widest vector.
-pub(crate) const LEAST: usize = 32;
+use super::arch::Baseline;
+use super::vector::{Class, LEAST, Vector};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Scanner<'a> {

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Class, Scan, Vector};
+use super::vector::{Class, Scan, Vector};
 
 /// SSE2.
 #[derive(Clone, Copy)]
