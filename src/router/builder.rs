@@ -31,8 +31,8 @@ pub(crate) type ShutdownWork = Pin<Box<dyn Future<Output = ()>>>;
 /// Maps a method and a path to a handler.
 ///
 /// A path is literal text with parameters: `{name}` matches one segment, and a final `{*name}`
-/// all the rest. Literal text wins over a parameter. A path is matched as it was sent. If no route
-/// has it, text that a URL must encode reaches its route, as `/caf%C3%A9` reaches `/café`, and any
+/// all the rest. Literal text wins over a parameter. A path is matched as it was sent, and text
+/// that a URL must encode reaches its route, as `/caf%C3%A9` reaches `/café`. If no route has it, any
 /// other equivalent spelling, such as `/js%6Fn` for `/json`, gets a 308 to the route's.
 ///
 /// A `GET` route also answers `HEAD`. An unknown path gets a 404, and a known path with another

@@ -24,7 +24,7 @@ pub(super) enum Miss<'r, 'p> {
 }
 
 impl Misses {
-    /// `paths` have their own place in the table, so only their other spellings are kept here.
+    /// `paths` have their own place in the table, so they are only redirected to from here.
     /// `prefixes` are those of the nested fallbacks.
     pub(super) fn new(
         paths: &[(String, Resource)],
@@ -43,8 +43,8 @@ impl Misses {
                 })?;
             }
         }
-        for spellings in [&mut misses.routes, &mut misses.fallbacks] {
-            spellings.add_encodings();
+        misses.fallbacks.add_encodings();
+        for spellings in [&misses.routes, &misses.fallbacks] {
             misses.has_escapes |=
                 spellings.entries.iter().any(|(pattern, _)| pattern.has_escapes());
         }

@@ -1,6 +1,6 @@
 //! The routes of one host by their paths: checked, wrapped and indexed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use http::{Method, StatusCode};
@@ -11,6 +11,7 @@ use super::misses::{Miss, Misses};
 use super::resource::Resource;
 use super::route::Route;
 use super::short_paths::{ShortPath, ShortPaths};
+use super::spelling::Pattern;
 use crate::handler::{Error, ErrorHandler};
 
 pub(super) struct Table {
@@ -67,11 +68,23 @@ impl Table {
         let mut has_others = misses.has_plain_paths();
         let (mut short, mut long) = (Vec::new(), foldhash::HashMap::default());
         let mut patterns = matchit::Router::new();
-        for (path, resource) in paths {
+        // A route is also found by the spellings in which clients send it, unless another is so written.
+        let mut known: BTreeSet<String> = paths.iter().map(|(path, _)| path.clone()).collect();
+        let written = paths.len();
+        for index in 0..written {
+            let encodings = Pattern::new(&paths[index].0).encodings();
+            for encoding in encodings.into_iter().filter(|path| known.insert(path.clone())) {
+                paths.push((encoding, paths[index].1.clone()));
+            }
+        }
+        for (index, (path, resource)) in paths.into_iter().enumerate() {
             if path.contains(['{', '}']) {
                 has_others = true;
-                let inserted = patterns.insert(&path, resource);
-                inserted.map_err(|error| format!("the route {path} is not valid: {error}"))?;
+                if let Err(error) = patterns.insert(&path, resource)
+                    && index < written
+                {
+                    return Err(format!("the route {path} is not valid: {error}"));
+                }
             } else if let Some(key) = ShortPath::new(path.as_bytes()) {
                 short.push((key, resource));
             } else {

@@ -87,6 +87,18 @@ fn the_path_as_it_was_sent_is_matched_first() {
 }
 
 #[test]
+fn literal_text_wins_over_a_parameter_although_clients_encode_it() {
+    let router = routes(&["/café", "/{a}", "/städte/{a}", "/{a}/{b}"]);
+    let cases = [
+        ("/caf%C3%A9", "200 /café"),
+        ("/caf%c3%a9", "200 /café"),
+        ("/st%C3%A4dte/ulm", "200 /städte/{a} ulm"),
+        ("/th%C3%A9", "200 /{a} thé"),
+    ];
+    assert_answers(router, &cases);
+}
+
+#[test]
 fn a_nested_fallback_is_found_in_every_spelling_of_its_prefix() {
     let router = routes(&["/docs/index"])
         .nest("/docs", fallback("docs"))
