@@ -1,6 +1,7 @@
 //! A worker's limits, time and accounts.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::budget::{Budget, Clock};
 use super::wake::WakeQueue;
@@ -34,6 +35,8 @@ pub(crate) struct WorkerState {
     pub(crate) draining: bool,
     /// When a drain ends the responses that have no end of their own, such as event streams.
     pub(crate) endless_deadline: Time,
+    /// How long a drain lets a tunnel be quiet that may carry a transfer.
+    pub(crate) longest_tunnel_pause: Duration,
     /// A connection may speak HTTP/2.
     pub(crate) http2: bool,
     /// Whether to drop a handler when its client closes, if the program or a variable has said.
@@ -69,6 +72,7 @@ impl WorkerState {
             ping_deadline: now + limits.idle_timeout / 2,
             draining: false,
             endless_deadline: Time::NEVER,
+            longest_tunnel_pause: Duration::MAX,
             http2: false,
             cancel_on_close: None,
             limits,
@@ -85,9 +89,14 @@ impl WorkerState {
         self.ping_deadline = now + idle_timeout / 2;
     }
 
-    pub(crate) fn begin_drain(&mut self, now: Time) {
+    /// The drain lasts `until` then at most.
+    pub(crate) fn begin_drain(&mut self, now: Time, until: Time) {
         self.draining = true;
-        self.endless_deadline = now + self.limits.shutdown_timeout;
+        let Limits { shutdown_timeout, drain_grace, .. } = self.limits;
+        self.endless_deadline = now + shutdown_timeout;
+        // After a handover nobody waits for this process, so it can be patient.
+        let is_handover = until > self.endless_deadline;
+        self.longest_tunnel_pause = if is_handover { shutdown_timeout } else { drain_grace };
         self.set_time(now);
     }
 }

@@ -423,7 +423,7 @@ impl<B: IoBackend> EventLoop<B> {
 
     fn drain(&mut self, now: Time, until: Time) {
         self.run_state = RunState::Draining { until };
-        self.resources.worker.begin_drain(now);
+        self.resources.worker.begin_drain(now, until);
         self.backend.stop_listening();
         if let Some(balancer) = &self.intake.balancer {
             balancer.leave();

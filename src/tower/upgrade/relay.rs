@@ -56,7 +56,7 @@ impl Drop for Relay {
 struct OpenRelay {
     relay: Relay,
     /// A drain ends a WebSocket even while it is busy, so that its client moves on. Any other
-    /// tunnel may carry a transfer, and ends only once it has been quiet for the grace.
+    /// tunnel may carry a transfer, and ends only once it has been quiet for a while.
     is_websocket: bool,
     inbox: Reservation,
     outbox: Reservation,
@@ -93,7 +93,12 @@ impl Tunnel for OpenRelay {
         }
         let is_held_up = !input.is_empty() || !queues.outbox.is_empty();
         if worker.draining && (self.is_websocket || !is_held_up) {
-            self.leave_at = self.leave_at.min(worker.now + worker.limits.drain_grace);
+            let grace = if self.is_websocket {
+                worker.limits.drain_grace
+            } else {
+                worker.longest_tunnel_pause
+            };
+            self.leave_at = self.leave_at.min(worker.now + grace);
         }
         queues.connection = Some(waker.clone());
         Poll::Pending
@@ -109,7 +114,7 @@ impl Tunnel for OpenRelay {
 
     fn note_peer_is_reading(&mut self, worker: &WorkerState) {
         if !self.is_websocket && self.leave_at != Time::NEVER {
-            self.leave_at = worker.now + worker.limits.drain_grace;
+            self.leave_at = worker.now + worker.longest_tunnel_pause;
         }
     }
 
@@ -130,5 +135,29 @@ fn take_input(queues: &mut Queues, input: &mut &mut [u8], ended: bool, worker: &
     }
     if len > 0 || queues.input == Input::End {
         wake(&mut queues.reader);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::buffer::Output;
+    use crate::config::Limits;
+
+    #[test]
+    fn a_handover_lets_a_tunnel_pause_for_longer_than_a_stop_does() {
+        for (drain, is_websocket, pause) in [(25, false, 1), (3600, false, 25), (3600, true, 1)] {
+            let mut worker = WorkerState::new(Limits::new(), Arc::default(), Time::ZERO);
+            worker.begin_drain(Time::ZERO, Time::ZERO + Duration::from_secs(drain));
+            let mut tunnel = Relay::new(Arc::default()).open(is_websocket, &worker);
+            let mut context =
+                TunnelContext { worker: &worker, out: &mut Output::default(), room: 1 };
+            assert!(
+                tunnel.advance(&mut &mut [][..], false, Waker::noop(), &mut context).is_pending()
+            );
+            assert_eq!(tunnel.deadline(), Time::ZERO + Duration::from_secs(pause));
+        }
     }
 }
