@@ -82,3 +82,14 @@ impl<'a> Scanner<'a> {
         }
     }
 }
+
+/// The index of the first `byte` from `at` on. For short runs it beats a call to memchr.
+#[inline(always)]
+pub(crate) fn find(bytes: &[u8], at: usize, byte: u8) -> Option<usize> {
+    let Some(mut scanner) = Scanner::new(bytes, at) else {
+        return Some(at + bytes.get(at..)?.iter().position(|&other| other == byte)?);
+    };
+    // The one range wraps around.
+    scanner.skip([(byte.wrapping_add(1), byte.wrapping_sub(1))]);
+    scanner.peek::<1>().map(|_| scanner.at())
+}
