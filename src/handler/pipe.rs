@@ -86,6 +86,12 @@ impl Pipe {
         }
     }
 
+    /// Whether the reader can get to the body's end without more from the connection.
+    #[cfg(feature = "tower")]
+    pub(crate) fn has_ended(&self) -> bool {
+        self.lock().end.is_some()
+    }
+
     fn lock(&self) -> MutexGuard<'_, Queue> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -57,8 +57,10 @@ pub struct Router {
     /// The routers that take this one's place for a host, and on a listener.
     hosts: Vec<(String, Router)>,
     listeners: Vec<(String, Router)>,
-    /// Whether anything in the router has to run on tokio.
+    /// Whether anything in the router has to run on the worker's own runtime.
     is_async: bool,
+    /// Whether it has a tower service that runs on the pool.
+    uses_pool: bool,
     shutdown_work: Vec<ShutdownWork>,
 }
 
@@ -161,6 +163,7 @@ impl Router {
 
     fn take_on_work_of(&mut self, other: &mut Router) {
         self.is_async |= other.is_async;
+        self.uses_pool |= other.uses_pool;
         self.shutdown_work.append(&mut other.shutdown_work);
     }
 
@@ -365,6 +368,10 @@ impl Router {
     fn add(mut self, selector: Selector, path: &str, route: Route) -> Self {
         self.entries.push(Entry { selector, path: path.to_owned(), route, middleware: Vec::new() });
         self
+    }
+
+    pub(crate) fn uses_pool(&self) -> bool {
+        self.uses_pool
     }
 
     pub(crate) fn take_shutdown_work(&mut self) -> Vec<ShutdownWork> {
@@ -585,6 +592,10 @@ impl Router {
     /// `Content-Encoding`, a `CONNECT`, a whole URL, and a request without `Host`. Its future is
     /// dropped when its client closes, and its errors give a 500.
     ///
+    /// A call starts on the worker. If it waits, or if requests like it have proved costly, it runs on
+    /// a multi-threaded runtime that the workers share. So do the tasks that it spawns, and
+    /// `block_in_place` works.
+    ///
     /// An axum app has limits on bodies of its own, so it has the server's only if the program gives
     /// one. Any other service has the server's default too.
     ///
@@ -599,12 +610,28 @@ impl Router {
     /// ```
     pub fn fallback_service<S, B>(self, service: S) -> Self
     where
+        S: Service<
+                Request<RequestBody>,
+                Response = Response<B>,
+                Error: Into<BoxError>,
+                Future: Send,
+            > + Clone
+            + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        self.mount(Mounted::service(service))
+    }
+
+    /// Like [`fallback_service`](Self::fallback_service), for a service whose futures or bodies are
+    /// not `Send`. It runs on its worker like an async handler, and so must not block.
+    pub fn fallback_local_service<S, B>(self, service: S) -> Self
+    where
         S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
             + Clone
             + 'static,
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
     {
-        self.mount(Mounted::service(service))
+        self.mount(Mounted::local_service(service))
     }
 
     /// Like [`fallback_service`](Self::fallback_service), for `prefix` and the paths under it.
@@ -620,10 +647,14 @@ impl Router {
     /// ```
     pub fn nest_service<S, B>(self, prefix: &str, service: S) -> Self
     where
-        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
-            + Clone
+        S: Service<
+                Request<RequestBody>,
+                Response = Response<B>,
+                Error: Into<BoxError>,
+                Future: Send,
+            > + Clone
             + 'static,
-        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         self.nest(prefix, Router::new().mount(Mounted::service(service).without_prefix()))
     }
@@ -645,8 +676,13 @@ impl Router {
     pub fn fallback_make_service<M, S, B>(self, make: M) -> Self
     where
         M: Service<std::net::SocketAddr, Response = S, Error: Into<BoxError>> + Clone + 'static,
-        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>> + 'static,
-        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+        S: Service<
+                Request<RequestBody>,
+                Response = Response<B>,
+                Error: Into<BoxError>,
+                Future: Send,
+            > + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         self.mount(Mounted::make_service(make, peer_or_unspecified, |body| body))
     }
@@ -690,10 +726,14 @@ impl Router {
     #[cfg(feature = "grpc")]
     pub fn grpc_service<S, B>(self, name: &str, service: S) -> Self
     where
-        S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
-            + Clone
+        S: Service<
+                Request<RequestBody>,
+                Response = Response<B>,
+                Error: Into<BoxError>,
+                Future: Send,
+            > + Clone
             + 'static,
-        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let calls = Router::new()
             .fallback_service(service)
@@ -704,8 +744,9 @@ impl Router {
     }
 
     /// Makes a tower service the fallback.
-    pub(crate) fn mount(mut self, Mounted { handler, is_axum }: Mounted) -> Self {
-        self.is_async = true;
+    pub(crate) fn mount(mut self, Mounted { handler, is_axum, uses_pool }: Mounted) -> Self {
+        self.is_async |= !uses_pool;
+        self.uses_pool |= uses_pool;
         let kind = if is_axum { RouteKind::Axum } else { RouteKind::Tower };
         let route = Route { kind, ..Route::of_async(handler) };
         self.add(Selector::Fallback, "", route)

@@ -1,13 +1,15 @@
-//! tokio for a worker whose routes are all inline.
+//! tokio for a worker whose routes are all inline, or tower services.
 //!
 //! That worker sleeps in its backend, which is cheaper than sleeping in a runtime, and which
 //! io_uring's deferred task running needs. But a runtime that no thread drives cannot say that it has
 //! got work. So a companion thread drives one, and sleeps until a handler uses it. The tasks of
 //! `tokio::spawn` run there. Those of `spawn_local` run on the worker, between the turns of its loop.
+//! A worker that has joined the pool needs no such thread, since the pool does the same for it.
 
 use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Wake, Waker};
@@ -18,13 +20,20 @@ use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
+use super::outside::as_task;
 use super::park::park_on;
 use crate::backend::KernelBackend;
 use crate::worker::EventLoop;
 
 pub(super) struct Companion {
     handle: Handle,
-    local_tasks: RefCell<LocalSet>,
+    local_tasks: Rc<RefCell<LocalSet>>,
+    /// `None` if the runtime is the pool.
+    driver: Option<Driver>,
+}
+
+/// The thread that drives the runtime.
+struct Driver {
     /// Ends the runtime, with this much time for its blocking tasks.
     stop: oneshot::Sender<Duration>,
     thread: JoinHandle<()>,
@@ -52,7 +61,11 @@ impl Companion {
             let time = runtime.block_on(stopped).unwrap_or_default();
             runtime.shutdown_timeout(time);
         })?;
-        Ok(Self { handle, local_tasks: RefCell::default(), stop, thread })
+        Ok(Self { handle, local_tasks: Rc::default(), driver: Some(Driver { stop, thread }) })
+    }
+
+    pub(super) fn of_pool(handle: Handle) -> Self {
+        Self { handle, local_tasks: Rc::default(), driver: None }
     }
 
     /// Runs the local tasks until `future` is ready.
@@ -63,9 +76,16 @@ impl Companion {
 
     /// Serves until the worker has drained.
     pub(super) fn serve(&self, event_loop: EventLoop<impl KernelBackend>) -> io::Result<()> {
-        let mut local_tasks = self.local_tasks.borrow_mut();
-        let _contexts = (self.handle.enter(), local_tasks.enter());
-        // Declared after the contexts, so that the routes are dropped within them too.
+        let (_context, local_tasks) = (self.handle.enter(), Rc::clone(&self.local_tasks));
+        as_task(move || Self::serve_with(event_loop, &mut local_tasks.borrow_mut()))
+    }
+
+    fn serve_with(
+        event_loop: EventLoop<impl KernelBackend>,
+        local_tasks: &mut LocalSet,
+    ) -> io::Result<()> {
+        let _context = local_tasks.enter();
+        // Declared after the context, so that the routes are dropped within it too.
         let mut event_loop = event_loop;
         let wake = Arc::new(LocalWake { is_due: false.into(), event_loop: event_loop.waker() });
         let waker = Waker::from(Arc::clone(&wake));
@@ -84,8 +104,10 @@ impl Companion {
         let context = self.handle.enter();
         drop(self.local_tasks);
         drop(context);
-        let _ = self.stop.send(time);
-        // The runtime catches the panics of its tasks.
-        let _ = self.thread.join();
+        if let Some(Driver { stop, thread }) = self.driver {
+            let _ = stop.send(time);
+            // The runtime catches the panics of its tasks.
+            let _ = thread.join();
+        }
     }
 }

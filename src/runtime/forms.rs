@@ -3,15 +3,20 @@
 use std::cell::{Cell, OnceCell};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::time::Duration;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use tokio::task::LocalSet;
 
 use super::companion::Companion;
 use super::loop_task;
+use super::outside::{alternate, as_task};
 use super::park::park_on;
+use super::pool::{Pool, PoolShare};
 use crate::backend::{BusyWait, KernelBackend};
 use crate::router::ShutdownWork;
+use crate::state;
 use crate::sys;
 use crate::worker::EventLoop;
 
@@ -20,29 +25,50 @@ pub(crate) struct Runtime {
     /// The CPUs that the whole process may use.
     cpus: Vec<usize>,
     form: OnceCell<Form>,
+    pool: OnceCell<PoolShare>,
     /// A copy of the backend's descriptor, for a loop that runs on the runtime.
     backend_fd: Cell<Option<OwnedFd>>,
 }
 
 enum Form {
-    /// The worker's thread runs the runtime, and the loop is one of its tasks.
-    OnWorker(LocalRuntime),
+    /// The worker's thread runs the runtime, and the loop is one of its tasks. On a worker that has
+    /// joined the pool, the two take turns instead.
+    OnWorker(Rc<LocalRuntime>),
     Companion(Companion),
 }
 
 impl Runtime {
     pub(crate) fn new(cpus: Vec<usize>) -> Self {
-        Self { cpus, form: OnceCell::new(), backend_fd: Cell::new(None) }
+        Self { cpus, form: OnceCell::new(), pool: OnceCell::new(), backend_fd: Cell::new(None) }
     }
 
     /// Starts the runtime on the calling thread, as anything async needs it.
     pub(crate) fn start_on_worker(&self) -> io::Result<()> {
-        self.start(|mut builder| builder.build_local(LocalOptions::default()).map(Form::OnWorker))
+        self.start(|mut builder| {
+            Ok(Form::OnWorker(builder.build_local(LocalOptions::default())?.into()))
+        })
     }
 
-    /// Starts the runtime on a [thread of its own](super::companion).
+    /// Gives the worker's tower services the pool, which has `threads` if it has to be started.
+    pub(crate) fn join_pool(&self, pool: &Pool, threads: usize, is_pinned: bool) -> io::Result<()> {
+        let share = pool.join(threads, is_pinned, &self.cpus)?;
+        state::pool::set(Some(self.pool.get_or_init(|| share).handle().clone()));
+        Ok(())
+    }
+
+    /// Starts the runtime on a [thread of its own](super::companion), unless the pool can be it.
     pub(crate) fn start_companion(&self) -> io::Result<()> {
-        self.start(|mut builder| Companion::start(builder.build()?).map(Form::Companion))
+        self.start(|mut builder| {
+            Ok(Form::Companion(match self.pool.get() {
+                Some(pool) => Companion::of_pool(pool.handle().clone()),
+                None => Companion::start(builder.build()?)?,
+            }))
+        })
+    }
+
+    /// Whether any task would end with the worker's thread. None does if all are the program's.
+    pub(crate) fn has_tasks_of_its_own(&self) -> bool {
+        self.is_on_worker() || !matches!(self.pool.get(), Some(PoolShare::OfProgram(_)))
     }
 
     fn start(&self, build: impl FnOnce(Builder) -> io::Result<Form>) -> io::Result<()> {
@@ -107,10 +133,15 @@ impl Runtime {
         match self.form.get() {
             Some(Form::OnWorker(runtime)) => {
                 let backend_fd = self.backend_fd.take().expect("the backend is attached");
+                let drive = loop_task::drive(event_loop, backend_fd, busy_wait);
+                if self.pool.get().is_some() {
+                    let runtime = Rc::clone(runtime);
+                    // The set has what a tower service gives to `spawn_local`.
+                    return as_task(move || alternate(&runtime, LocalSet::new().run_until(drive)));
+                }
                 // As a task, and not as the future of `block_on`, the loop gives handlers that are
                 // polled in place a `tokio::task::id()`.
                 // All connections share that task, and must not use up one another's budget in it.
-                let drive = loop_task::drive(event_loop, backend_fd, busy_wait);
                 let task = runtime.spawn_local(tokio::task::coop::unconstrained(drive));
                 let ended = runtime.block_on(task);
                 ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
@@ -123,10 +154,17 @@ impl Runtime {
     /// Ends the runtime, and gives its blocking tasks `time` to finish. Dropping it would wait for
     /// them without a limit.
     pub(crate) fn shut_down(self, time: Duration) {
+        let began = Instant::now();
         match self.form.into_inner() {
-            Some(Form::OnWorker(runtime)) => runtime.shutdown_timeout(time),
+            Some(Form::OnWorker(runtime)) => {
+                Rc::into_inner(runtime).expect("the loop has ended").shutdown_timeout(time)
+            }
             Some(Form::Companion(companion)) => companion.shut_down(time),
             None => {}
+        }
+        state::pool::set(None);
+        if let Some(pool) = self.pool.into_inner() {
+            pool.leave(time.saturating_sub(began.elapsed()));
         }
     }
 }

@@ -3,6 +3,9 @@
 mod companion;
 mod forms;
 mod loop_task;
+mod outside;
 mod park;
+mod pool;
 
 pub(crate) use forms::Runtime;
+pub(crate) use pool::Pool;

@@ -10,6 +10,9 @@ use crate::backend::{BusyWait, KernelBackend};
 use crate::router::ShutdownWork;
 use crate::worker::EventLoop;
 
+#[derive(Clone, Default)]
+pub(crate) struct Pool(());
+
 pub(crate) struct Runtime;
 
 impl Runtime {
@@ -19,6 +22,14 @@ impl Runtime {
 
     pub(crate) fn start_on_worker(&self) -> io::Result<()> {
         unreachable!("nothing is async without tokio");
+    }
+
+    pub(crate) fn join_pool(&self, _: &Pool, _: usize, _: bool) -> io::Result<()> {
+        unreachable!("nothing is async without tokio");
+    }
+
+    pub(crate) fn has_tasks_of_its_own(&self) -> bool {
+        true
     }
 
     pub(crate) fn start_companion(&self) -> io::Result<()> {

@@ -36,6 +36,7 @@ use super::supervise::worker_main::{
 };
 use crate::config::{Backend, Config};
 use crate::metrics::{AccessLog, WorkerMetrics};
+use crate::runtime::Pool;
 use crate::transport::Layers;
 use crate::worker::{Control, Rescuer, Reserve, ReserveUse};
 use crate::{host, logging, sys};
@@ -57,6 +58,7 @@ pub(super) struct Embedding {
     pub(super) listener: Socket,
     /// It receives the workers' threads when they have drained, with their runtimes still running.
     pub(super) keeper: Sender<WorkerThreads>,
+    pub(super) pool: Pool,
 }
 
 pub(super) fn start(
@@ -127,6 +129,7 @@ fn assemble(
     let handover_setup =
         handover_setup.map_err(system("cannot prepare this program for upgrades"))?;
 
+    let pool = embedding.as_ref().map(|given| given.pool.clone()).unwrap_or_default();
     let (listener, runtime_keeper) = embedding.map(|given| (given.listener, given.keeper)).unzip();
     // A program that binds for itself could not do so again while systemd's store held its port.
     let stores_listeners = listener.is_none();
@@ -165,6 +168,7 @@ fn assemble(
         events: &events,
         reserve: reserve.as_ref(),
         blocking_tasks: BlockingTasks { cpus: sys::allowed_cpus(), grace },
+        pool,
     };
     let workers = spawner.workers(&resources, factory, &placement)?;
     let admin = spawner.admin()?;
@@ -315,6 +319,7 @@ struct Spawner<'a> {
     events: &'a Sender<SupervisorEvent>,
     reserve: Option<&'a Arc<Reserve>>,
     blocking_tasks: BlockingTasks,
+    pool: Pool,
 }
 
 impl Spawner<'_> {
@@ -343,6 +348,7 @@ impl Spawner<'_> {
                 intake: resources.intake(index, reserve.clone(), self.has_admin()),
                 supervision: self.supervision(resources.control(index), metrics),
                 blocking_tasks: self.blocking_tasks.clone(),
+                pool: self.pool.clone(),
             };
             threads.spawn(format!("corelane-{index}"), spec)?;
         }
@@ -367,6 +373,7 @@ impl Spawner<'_> {
             intake: resources.intake(0, reserve, false),
             supervision: self.supervision(resources.control(0), WorkerMetrics::new(false, None)),
             blocking_tasks: self.blocking_tasks.clone(),
+            pool: self.pool.clone(),
         };
         threads.spawn("corelane-admin".into(), spec)?;
         Ok(threads)

@@ -1,6 +1,8 @@
 //! What all the connections of one worker can read: its limits, its time and its accounts.
 
 mod budget;
+#[cfg(feature = "tokio")]
+pub(crate) mod pool;
 mod wake;
 mod worker_state;
 

@@ -1,6 +1,5 @@
 //! tower layers around a router's routes.
 
-use std::any::Any;
 use std::cell::LazyCell;
 use std::convert::Infallible;
 use std::error::Error as StdError;
@@ -17,6 +16,7 @@ use send_wrapper::SendWrapper;
 use tower_layer::Layer;
 use tower_service::Service;
 
+use super::body::downcast;
 use super::service::oneshot;
 use crate::handler::{AsyncHandler, Body, BoxError, Origin, RequestBody};
 use crate::message::BodyError;
@@ -130,13 +130,4 @@ fn explain(error: &BoxError) -> BodyError {
         None => error.is::<LengthLimitError>().then_some(BodyError::TOO_LARGE),
     });
     known.unwrap_or(BodyError::malformed("the request body could not be read"))
-}
-
-/// Gives `value` as a `T` if it is one, so that a body which a layer has left alone is not boxed.
-fn downcast<T: 'static, V: 'static>(value: V) -> Result<T, V> {
-    let mut slot = Some(value);
-    match (&mut slot as &mut dyn Any).downcast_mut::<Option<T>>().and_then(Option::take) {
-        Some(value) => Ok(value),
-        None => Err(slot.expect("the value was not taken")),
-    }
 }

@@ -1,6 +1,10 @@
 //! tower services and layers, and so axum and gRPC, as async handlers.
 
+mod body;
+mod costs;
+mod job;
 mod layer;
+mod pooled;
 mod service;
 mod upgrade;
 

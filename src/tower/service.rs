@@ -4,7 +4,6 @@ use std::any::{Any, type_name};
 use std::cell::LazyCell;
 use std::future::poll_fn;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
 use axum::handler::HandlerService;
@@ -14,31 +13,61 @@ use http::uri::PathAndQuery;
 use http::{Request, Response, Uri};
 use tower_service::Service;
 
+use super::pooled::{Placement, Pooled};
 use super::upgrade;
 use crate::handler::{
     AsyncHandler, Body, BoxError, Error, RequestBody, RequestExt, ResponseFuture,
 };
 use crate::message::ConnectionInfo;
+use crate::state::pool;
 
 /// A tower service, as the handler of a route.
 pub(crate) struct Mounted {
     pub(crate) handler: AsyncHandler,
     /// The service is an axum app, whose extractors have a limit on bodies of their own.
     pub(crate) is_axum: bool,
+    /// Its futures are `Send`, and may leave the worker.
+    pub(crate) uses_pool: bool,
 }
 
 impl Mounted {
     pub(crate) fn service<S, B>(service: S) -> Self
+    where
+        S: Service<
+                Request<RequestBody>,
+                Response = Response<B>,
+                Error: Into<BoxError>,
+                Future: Send,
+            > + Clone
+            + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        // Preparing applies layers, which may spawn a task. At a request there is a runtime.
+        let service = LazyCell::new(move || pool::enter(|| prepared(service)));
+        let pooled = Pooled::new();
+        let handler = AsyncHandler::of_futures(move |request| {
+            let placement = Placement::new(&pooled, &request);
+            call(S::clone(&service), request, |it, request| placement.run(|| it.call(request)))
+        });
+        Self { handler, is_axum: is_axum::<S>(), uses_pool: true }
+    }
+
+    /// A service that runs on its worker, like any async handler.
+    pub(crate) fn local_service<S, B>(service: S) -> Self
     where
         S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>
             + Clone
             + 'static,
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
     {
-        // Preparing applies layers, which may spawn a task. At a request there is a runtime.
         let service = LazyCell::new(move || prepared(service));
-        let handler = AsyncHandler::of_futures(move |request| call(S::clone(&service), request));
-        Self { handler, is_axum: is_axum::<S>() }
+        let handler = AsyncHandler::of_futures(move |request| {
+            call(S::clone(&service), request, |service, request| {
+                let future = service.call(request);
+                Box::pin(async { Ok(future.await.map_err(Error::internal)?.map(Body::new)) })
+            })
+        });
+        Self { handler, is_axum: is_axum::<S>(), uses_pool: false }
     }
 
     /// `make` makes a service for each request, from what `target` gives for the connection.
@@ -50,14 +79,18 @@ impl Mounted {
     ) -> Self
     where
         M: Service<T, Response = S, Error: Into<BoxError>> + Clone + 'static,
-        S: Service<Request<R>, Response = Response<B>, Error: Into<BoxError>> + 'static,
-        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+        S: Service<Request<R>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
+            + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
+        let pooled = Pooled::new();
         let handler = AsyncHandler::of_futures(move |request| {
             let made = oneshot(make.clone(), target(request.connection()));
-            Box::pin(async move { call(made.await?, request.map(adapt)).await })
+            let placement = Placement::new(&pooled, &request);
+            let start = |service: &mut S, request| placement.run(|| service.call(request));
+            Box::pin(async move { call(made.await?, request.map(adapt), start).await })
         });
-        Self { handler, is_axum: is_axum::<S>() }
+        Self { handler, is_axum: is_axum::<S>(), uses_pool: true }
     }
 
     /// Has the service see a path without the prefixes that its route is nested under.
@@ -114,48 +147,39 @@ fn strip_prefix(request: &mut Request<RequestBody>) -> Result<(), Error> {
     Ok(())
 }
 
-fn call<S, R: 'static, B>(service: S, request: Request<R>) -> ResponseFuture
+/// `start` calls the service once that is ready.
+#[inline(always)]
+fn call<S, R: 'static>(
+    service: S,
+    request: Request<R>,
+    start: impl FnOnce(&mut S, Request<R>) -> ResponseFuture + 'static,
+) -> ResponseFuture
 where
-    S: Service<Request<R>, Response = Response<B>, Error: Into<BoxError>> + 'static,
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+    S: Service<Request<R>, Error: Into<BoxError>> + 'static,
 {
     if upgrade::is_asked_for(&request) {
-        return upgrade::offer(request, |request| respond(service, request));
+        return upgrade::offer(request, |request| when_ready(service, request, start));
     }
-    respond(service, request)
+    when_ready(service, request, start)
 }
 
 #[inline(always)]
-fn respond<S, R: 'static, B>(mut service: S, request: Request<R>) -> ResponseFuture
+fn when_ready<S, R: 'static>(
+    mut service: S,
+    request: Request<R>,
+    start: impl FnOnce(&mut S, Request<R>) -> ResponseFuture + 'static,
+) -> ResponseFuture
 where
-    S: Service<Request<R>, Response = Response<B>, Error: Into<BoxError>> + 'static,
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
+    S: Service<Request<R>, Error: Into<BoxError>> + 'static,
 {
     // Most services are always ready, and then the future need not hold the request as well.
     match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(Ok(())) => Box::pin(Responding { future: service.call(request) }),
+        Poll::Ready(Ok(())) => start(&mut service, request),
         Poll::Ready(Err(error)) => Box::pin(std::future::ready(Err(Error::internal(error)))),
-        Poll::Pending => Box::pin(async { Ok(oneshot(service, request).await?.map(Body::new)) }),
-    }
-}
-
-pin_project_lite::pin_project! {
-    struct Responding<F> {
-        #[pin]
-        future: F,
-    }
-}
-
-impl<F, B, E> Future for Responding<F>
-where
-    F: Future<Output = Result<Response<B>, E>>,
-    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
-    E: Into<BoxError>,
-{
-    type Output = Result<Response<Body>, Error>;
-
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().future.poll(cx).map_ok(|it| it.map(Body::new)).map_err(Error::internal)
+        Poll::Pending => Box::pin(async move {
+            poll_fn(|cx| service.poll_ready(cx)).await.map_err(Error::internal)?;
+            start(&mut service, request).await
+        }),
     }
 }
 

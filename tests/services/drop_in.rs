@@ -21,7 +21,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use crate::common::{Client, PATIENCE, Process, eventually, example, on_both_backends};
-use crate::mounting::uploads;
+use crate::mounting::{is_on_worker, uploads};
 use crate::support::{Count, head, pattern, pause};
 
 /// A program that runs `corelane::serve` as a task of its runtime.
@@ -74,10 +74,12 @@ fn allowed_cpus() -> usize {
     core_affinity::get_core_ids().unwrap().len()
 }
 
-/// An app that tells how many CPUs a new thread may use.
+/// An app that tells where it runs, and how many CPUs a thread may use that it starts there.
 fn thread_starter() -> Router {
-    Router::new()
-        .route("/", get(async || std::thread::spawn(allowed_cpus).join().unwrap().to_string()))
+    Router::new().fallback(async || {
+        let place = if is_on_worker() { "worker" } else { "pool" };
+        format!("{place} {}", std::thread::spawn(allowed_cpus).join().unwrap())
+    })
 }
 
 async fn fetch(address: SocketAddr) -> String {
@@ -213,14 +215,45 @@ on_both_backends!(
         assert_eq!((alive.get(), blocking.get()), (0, 1));
     }
 
+    fn tasks_and_timers_are_the_programs_own(backend: Backend) {
+        let app = get(async || tokio::runtime::Handle::current().id().to_string());
+        let program = Program::start(backend, app);
+        assert_eq!(program.connect().get("/").text(), program.runtime.handle().id().to_string());
+    }
+
+    fn blocking_tasks_may_use_every_cpu_although_workers_are_pinned(backend: Backend) {
+        let app =
+            get(async || tokio::task::spawn_blocking(allowed_cpus).await.unwrap().to_string());
+        let steer = |server: Server| server.workers(allowed_cpus()).steering(Steering::Cpu);
+        let program = Program::with(backend, app, steer);
+        assert_eq!(program.connect().get("/").text(), allowed_cpus().to_string());
+    }
+
+    fn block_in_place_works_in_a_program_with_one_thread(backend: Backend) {
+        let blocks = async || tokio::task::block_in_place(|| "blocked");
+        let app = get(async move || tokio::spawn(blocks()).await.unwrap());
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let serve = corelane::serve(listener, app).configure(|it| it.backend(backend));
+            let address = serve.local_addr().unwrap();
+            tokio::spawn(serve.into_future());
+            assert_eq!(fetch(address).await, "blocked");
+        });
+    }
+
     fn threads_may_use_every_cpu_unless_pinning_steers(backend: Backend) {
         let program = Program::start(backend, thread_starter());
-        assert_eq!(program.connect().get("/").text(), allowed_cpus().to_string());
+        assert_eq!(program.connect().get("/").text(), format!("worker {}", allowed_cpus()));
 
         let steer = |server: Server| server.workers(allowed_cpus()).steering(Steering::Cpu);
         let program = Program::with(backend, thread_starter(), steer);
+        assert_eq!(program.connect().get("/").text(), "worker 1");
+        // Starting a thread can take long enough to count as costly.
+        let right = ["worker 1".to_owned(), format!("pool {}", allowed_cpus())];
         for _ in 0..20 {
-            assert_eq!(program.connect().get("/").text(), "1");
+            let answer = program.connect().get("/").text().to_owned();
+            assert!(right.contains(&answer), "{answer}");
         }
     }
 

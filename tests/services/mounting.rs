@@ -5,6 +5,10 @@
 use std::convert::Infallible;
 use std::io::Write;
 use std::net::SocketAddr;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::Router;
@@ -12,13 +16,16 @@ use axum::extract::{DefaultBodyLimit, Request};
 use axum::routing::{get, post};
 use corelane::{Backend, Bytes, RequestBody, Server};
 use futures_util::StreamExt;
+use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
 use tower::Layer;
 use tower_http::timeout::TimeoutLayer;
 
 use crate::common::{self, Client, PATIENCE, on_both_backends};
 use crate::drop_in::Program;
-use crate::support::{Count, head, pattern, serve};
+use crate::support::{Count, head, pattern, pause, serve};
 
 /// Runs `test` with the address of `app`, for each way to mount it.
 fn however_mounted(
@@ -28,7 +35,7 @@ fn however_mounted(
     test: impl Fn(SocketAddr),
 ) {
     test(Program::with(backend, app.clone(), &change).address);
-    let mounts: [fn(Router) -> corelane::Router; 4] = [
+    let mounts: [fn(Router) -> corelane::Router; 6] = [
         |app| corelane::Router::new().fallback_service(app),
         |app| {
             let make = app.into_make_service_with_connect_info::<SocketAddr>();
@@ -42,6 +49,13 @@ fn however_mounted(
             let router = corelane::Router::new().get("/native", |_req, reply| reply.empty());
             router.fallback_service(app).wrap_async(async |req, next| Ok(next.run(req).await))
         },
+        |app| {
+            corelane::Router::new().fallback_service(app).wrap_async(async |req, next| {
+                pause(1).await;
+                Ok(next.run(req).await)
+            })
+        },
+        |app| corelane::Router::new().fallback_service(app).on_shutdown(async || {}),
     ];
     for mount in mounts {
         let app = app.clone();
@@ -55,6 +69,25 @@ async fn count_streamed(request: Request) -> String {
     chunks.fold(0, async |sum, chunk| sum + chunk.unwrap().len()).await.to_string()
 }
 
+/// A body that states its length, and gives its pieces from the last to the first.
+struct Pieces(Vec<&'static str>);
+
+impl http_body::Body for Pieces {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        Poll::Ready(self.0.pop().map(|piece| Ok(Frame::data(piece.into()))))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.0.concat().len() as u64)
+    }
+}
+
 pub fn uploads() -> Router {
     let collect = async |body: Bytes| body.len().to_string();
     Router::new()
@@ -63,7 +96,157 @@ pub fn uploads() -> Router {
         .route("/stream", post(count_streamed))
 }
 
+pub fn is_on_worker() -> bool {
+    let name = std::thread::current().name().map(str::to_owned).unwrap_or_default();
+    name.strip_prefix("corelane-").is_some_and(|index| index.parse::<u32>().is_ok())
+}
+
+/// Blocks on a timer, as code does that bridges from sync to async.
+fn bridge() -> &'static str {
+    block_in_place(|| Handle::current().block_on(pause(1)));
+    "bridged"
+}
+
 on_both_backends!(
+    fn block_in_place_works_in_a_handler_and_in_its_tasks(backend: Backend) {
+        let after_wait = async || {
+            pause(1).await;
+            bridge()
+        };
+        let app = Router::new()
+            .route("/at-once", get(async || bridge()))
+            .route("/after-wait", get(after_wait))
+            .route("/task", get(async || tokio::spawn(async { bridge() }).await.unwrap()))
+            .route("/id", get(async || (tokio::task::id(), "bridged").1));
+        let test = |address| {
+            for path in ["/at-once", "/after-wait", "/task", "/id"] {
+                assert_eq!(Client::connect(address).get(path).text(), "bridged", "{path}");
+            }
+        };
+        however_mounted(backend, app, |it| it, test);
+    }
+
+    fn handler_may_block_on_a_body_that_is_still_arriving(backend: Backend) {
+        let begun = Count::default();
+        let count = begun.clone();
+        let read = async move |request: Request| {
+            let _held = count.hold();
+            block_in_place(|| Handle::current().block_on(count_streamed(request)))
+        };
+        let test = |address| {
+            let mut client = Client::connect(address);
+            client.send(head("POST /", &["Content-Length: 4"]));
+            begun.reaches(1);
+            assert_eq!(client.send("late").response().text(), "4");
+        };
+        however_mounted(backend, Router::new().route("/", post(read)), |it| it, test);
+    }
+
+    fn handler_may_block_on_a_lock_that_a_waiting_handler_holds(backend: Backend) {
+        let (lock, begun) = (Arc::new(tokio::sync::Mutex::new(())), Count::default());
+        let (theirs, holder, taker) = (Arc::clone(&lock), begun.clone(), begun.clone());
+        let hold = async move || {
+            let _held = (theirs.lock().await, holder.hold());
+            while holder.get() < 2 {
+                pause(1).await;
+            }
+        };
+        let take = async move || {
+            let _held = taker.hold();
+            drop(block_in_place(|| lock.blocking_lock()));
+        };
+        let app = Router::new().route("/hold", get(hold)).route("/take", get(take));
+        let test = |address| {
+            let mut holder = Client::connect(address);
+            holder.send(head("GET /hold", &[]));
+            begun.reaches(1);
+            assert_eq!(Client::connect(address).get("/take").status, 200);
+            assert_eq!(holder.response().status, 200);
+        };
+        however_mounted(backend, app, |it| it.workers(1), test);
+    }
+
+    fn costly_kind_of_request_leaves_the_worker_to_the_others(backend: Backend) {
+        let (stuck, gate) = (Count::default(), Count::default());
+        let (count, closed) = (stuck.clone(), gate.clone());
+        let report = async move || {
+            let _held = count.hold();
+            std::thread::sleep(Duration::from_millis(30));
+            common::eventually("the gate opens", || closed.get() == 0);
+        };
+        let app = Router::new().route("/report/{id}", get(report));
+        let test = |address| {
+            let [mut slow, mut quick] = [(); 2].map(|()| Client::connect(address));
+            assert_eq!([quick.get("/").status, slow.get("/report/1").status], [404, 200]);
+            let shut = gate.hold();
+            slow.send(head("GET /report/2", &[]));
+            stuck.reaches(1);
+            // The server refuses this itself, so the answer needs no thread of the pool's.
+            assert_eq!(quick.send(head("GET /", &["Host: other"])).response().status, 400);
+            assert_eq!(stuck.get(), 1);
+            drop(shut);
+            assert_eq!(slow.response().status, 200);
+        };
+        however_mounted(backend, app, |it| it.workers(1), test);
+    }
+
+    fn cheap_kind_of_request_stays_on_the_worker(backend: Backend) {
+        let place = async |request: Request| {
+            if request.uri().path() == "/costly" {
+                std::thread::sleep(Duration::from_millis(30));
+            }
+            is_on_worker().to_string()
+        };
+        let app = Router::new().fallback(place);
+        let program = Program::start(backend, app.clone());
+        let (_plain, plain) = serve(backend, {
+            let app = app.clone();
+            move || corelane::Router::new().fallback_service(app.clone())
+        });
+        let (_mixed, mixed) = serve(backend, move || {
+            corelane::Router::new().fallback_service(app.clone()).on_shutdown(async || {})
+        });
+        for mut client in [program.connect(), plain, mixed] {
+            assert_eq!([(); 2].map(|()| client.get("/costly").text() == "true"), [true, false]);
+            // On a busy machine a cheap call can be slow too, and is then away for a while.
+            assert!((0..5000).any(|_| client.get("/cheap").text() == "true"));
+            assert_eq!(client.get("/costly").text(), "false");
+        }
+    }
+
+    fn panic_after_a_wait_gives_a_500(backend: Backend) {
+        async fn panics() {
+            pause(1).await;
+            panic!("as the test wants");
+        }
+        let test = |address| {
+            let mut client = Client::connect(address);
+            assert_eq!([client.get("/").status, client.get("/other").status], [500, 404]);
+        };
+        however_mounted(backend, Router::new().route("/", get(panics)), |it| it, test);
+    }
+
+    fn body_of_a_stated_length_may_come_in_pieces(backend: Backend) {
+        let pieces = async || {
+            let body = Pieces(vec!["llo", "he"]);
+            axum::response::Response::new(axum::body::Body::new(body))
+        };
+        let test = |address| assert_eq!(Client::connect(address).get("/").text(), "hello");
+        however_mounted(backend, Router::new().route("/", get(pieces)), |it| it, test);
+    }
+
+    fn local_service_stays_on_its_worker_and_need_not_be_send(backend: Backend) {
+        let (_server, mut client) = serve(backend, || {
+            corelane::Router::new().fallback_local_service(tower::service_fn(async |_request| {
+                let before = Rc::new(is_on_worker());
+                pause(1).await;
+                let body = corelane::Body::from(format!("{before} {}", is_on_worker()));
+                Ok::<_, Infallible>(corelane::http::Response::new(body))
+            }))
+        });
+        assert_eq!(client.get("/").text(), "true true");
+    }
+
     fn handler_is_dropped_when_its_client_leaves(backend: Backend) {
         let running = Count::default();
         let count = running.clone();
@@ -86,7 +269,7 @@ on_both_backends!(
     }
 
     fn handler_runs_on_if_the_program_says_so(backend: Backend) {
-        let app = Router::new().route("/", get(async || crate::support::pause(50).await));
+        let app = Router::new().route("/", get(async || pause(50).await));
         however_mounted(
             backend,
             app,

@@ -70,7 +70,7 @@ where
 impl<M, S> IntoRouter<Made> for M
 where
     M: Service<ConnectionInfo, Response = S, Error = Infallible> + Clone + Send + 'static,
-    S: Service<Request, Response = Response, Error = Infallible> + 'static,
+    S: Service<Request, Response = Response, Error = Infallible, Future: Send> + 'static,
 {
     fn into_router(self) -> Router {
         let app = Mounted::make_service(self, ConnectionInfo::clone, axum::body::Body::new);

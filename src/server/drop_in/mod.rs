@@ -26,9 +26,9 @@ use super::supervise::worker_main::Worker;
 /// }
 /// ```
 ///
-/// The server starts when the future is first polled. Handlers run on its workers, and so do the
-/// tasks that they spawn. Those live until the caller's runtime ends, even if the server has ended
-/// before. Dropping the future begins a shutdown, and does not wait for it.
+/// The server starts when the future is first polled. A handler starts on a worker, and moves to
+/// the caller's runtime if it waits or is costly. The tasks that it spawns live until that runtime
+/// ends, even if the server has ended before. Dropping the future begins a shutdown, and does not wait for it.
 ///
 /// No signal handler is installed. The `CORELANE_` variables apply, except `CORELANE_LISTEN`. Of
 /// several servers that run side by side, the first to start gets `CORELANE_ADMIN`.

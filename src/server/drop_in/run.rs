@@ -9,6 +9,7 @@ use socket2::Socket;
 use tokio::sync::oneshot;
 
 use crate::router::Router;
+use crate::runtime::Pool;
 use crate::server::builder::{Server, with_variables};
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::handle::{ServerHandle, either};
@@ -20,7 +21,7 @@ use crate::server::supervise::worker_main::Worker;
 
 pub(super) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
-/// Builds a worker's router, on that worker's runtime.
+/// Builds a worker's router.
 pub(super) type BuildRouter = Box<dyn Fn(&Worker) -> Router + Send + Sync>;
 
 /// Serves until `signal` has resolved and the drain is over, or something else has ended the server.
@@ -32,12 +33,10 @@ pub(super) async fn run(
 ) -> Result<(), ServerError> {
     let admin = AdminClaim::take();
     let server = apply_variables(server, admin.is_some())?;
-    let factory = RouterFactory::Async(Arc::new(move |worker, runtime| {
-        // A layer may spawn a task as it is applied.
-        Ok(runtime.block_on(async { router(worker) }))
-    }));
+    let factory = RouterFactory::Plain(Arc::from(router));
     let (keeper, drained) = mpsc::channel();
-    let handle = server.start_with(&factory, Some(Embedding { listener, keeper }))?;
+    let embedding = Embedding { listener, keeper, pool: Pool::of_caller() };
+    let handle = server.start_with(&factory, Some(embedding))?;
 
     let shutdown = ShutDownOnDrop(handle.shutdown_handle());
     let (report, result) = oneshot::channel();
@@ -103,8 +102,8 @@ impl Drop for ShutDownOnDrop {
     }
 }
 
-/// Keeps the workers' runtimes running after the drain. They have the tasks that handlers have
-/// spawned, and the sockets that handlers have opened for the program's pools.
+/// Stops the server when the program's runtime ends. Until then it also keeps a pool of the server's
+/// own running, which has the tasks that handlers have spawned and the sockets that they have opened.
 struct RuntimeKeeper {
     handle: ServerHandle,
     /// The supervisor sends the threads once they have drained.

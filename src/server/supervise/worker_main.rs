@@ -18,7 +18,7 @@ use crate::handler::{BoxError, panic};
 use crate::message::RequestIds;
 use crate::metrics::WorkerMetrics;
 use crate::router::{Router, Routes};
-use crate::runtime::Runtime;
+use crate::runtime::{Pool, Runtime};
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::label::Role;
 use crate::state::WorkerState;
@@ -93,6 +93,7 @@ pub(crate) struct WorkerSpec {
     pub(crate) intake: Intake<Socket>,
     pub(crate) supervision: Supervision,
     pub(crate) blocking_tasks: BlockingTasks,
+    pub(crate) pool: Pool,
 }
 
 /// How the supervisor gives a worker orders, and what it learns from the worker.
@@ -121,8 +122,9 @@ impl WorkerSpec {
         let result = catch_unwind(AssertUnwindSafe(|| self.prepare_and_serve(&runtime, gates)))
             .unwrap_or_else(|payload| Err(panicked(&name, payload)));
         let _ = events.send(SupervisorEvent::Drained(role, index, result));
-        let time_left = runtime.block_on(gates.end.opened());
-        runtime.shut_down(grace.min(time_left));
+        let time_left =
+            runtime.has_tasks_of_its_own().then(|| runtime.block_on(gates.end.opened()));
+        runtime.shut_down(grace.min(time_left.unwrap_or_default()));
         let _ = events.send(SupervisorEvent::Ended(role, index));
     }
 
@@ -143,6 +145,10 @@ impl WorkerSpec {
         // after it. It comes before the buffers and the ring, which belong on that CPU's node.
         let mut router = self.build_router(runtime)?;
         let shutdown_work = router.take_shutdown_work();
+        if router.uses_pool() {
+            let Worker { count, cpu, .. } = self.worker;
+            runtime.join_pool(&self.pool, count, cpu.is_some()).map_err(cannot_start_tokio)?;
+        }
         self.pin()?;
         let routes =
             self.routes_of(router).map_err(|why| ServerError::new(ServerErrorKind::Router, why))?;

@@ -1,0 +1,171 @@
+//! Where the futures of a tower service run: on the worker while that is brief, and else on the pool.
+//!
+//! A worker polls a future at most once. One that has to wait goes on as a task of the pool, so a
+//! call that blocks the worker can never be waiting for another call that only this worker could run.
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+
+use super::body::from_service;
+use super::costs::{Costs, Kind};
+use super::job::{Job, Starter};
+use crate::handler::pipe::Pipe;
+use crate::handler::{Body, BoxError, Error, RequestBody, ResponseFuture};
+use crate::state::{Budget, Clock, pool};
+use crate::sys::Time;
+
+/// A service's future in a box, from which the next one can have the allocation.
+type Boxed<F> = Pin<Box<Option<F>>>;
+
+/// A service's answer, with the time of its first poll if that was on the pool.
+type Answer<B> = (Result<Response<B>, Error>, Option<Duration>);
+
+/// What the calls of one service on one worker share. `F` is the service's future.
+pub(super) struct Pooled<F> {
+    costs: Costs,
+    /// It serves only as a clock that is cheap to read.
+    clock: Budget,
+    spare_box: Cell<Option<Boxed<F>>>,
+    spare_starter: Cell<Option<Starter>>,
+}
+
+impl<F> Pooled<F> {
+    pub(super) fn new() -> Rc<Self> {
+        Rc::new(Self {
+            costs: Costs::new(),
+            clock: Budget::new(Clock::Monotonic, Time::now()),
+            spare_box: Cell::new(None),
+            spare_starter: None.into(),
+        })
+    }
+}
+
+/// What has to be kept of a request, once the service has it, to place its future.
+pub(super) struct Placement<F> {
+    service: Rc<Pooled<F>>,
+    kind: Kind,
+    body: Option<Pipe>,
+}
+
+impl<F, B, E> Placement<F>
+where
+    F: Future<Output = Result<Response<B>, E>> + Send + 'static,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    E: Into<BoxError>,
+{
+    #[inline(always)]
+    pub(super) fn new(service: &Rc<Pooled<F>>, request: &Request<RequestBody>) -> Self {
+        let kind = Kind::of(request.method(), request.uri().path());
+        Self { service: Rc::clone(service), kind, body: request.body().pipe() }
+    }
+
+    /// Runs the future that `call` makes.
+    #[inline(always)]
+    pub(super) fn run(self, call: impl FnOnce() -> F) -> ResponseFuture {
+        let mut future = self.service.spare_box.take().unwrap_or_else(|| Box::pin(None));
+        pool::enter(|| future.set(Some(call())));
+        Box::pin(Running { placement: self, step: Step::Fresh(future) })
+    }
+
+    /// A body that is still arriving comes through the worker, so a call that blocked there to read
+    /// it would never end.
+    #[inline(always)]
+    fn starts_on_worker(&self) -> bool {
+        !self.service.costs.is_costly(self.kind)
+            && self.body.as_ref().is_none_or(Pipe::has_ended)
+            && pool::may_block()
+    }
+}
+
+struct Running<F, B> {
+    placement: Placement<F>,
+    step: Step<F, B>,
+}
+
+enum Step<F, B> {
+    Fresh(Boxed<F>),
+    OnPool(Job<Answer<B>>),
+    Over,
+}
+
+impl<F, B, E> Future for Running<F, B>
+where
+    F: Future<Output = Result<Response<B>, E>> + Send + 'static,
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    E: Into<BoxError>,
+{
+    type Output = Result<Response<Body>, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { placement, step } = &mut *self;
+        let service = &*placement.service;
+        if matches!(step, Step::Fresh(_))
+            && let Step::Fresh(mut future) = std::mem::replace(step, Step::Over)
+        {
+            let spare = service.spare_starter.take();
+            let Some(starter) = spare.or_else(|| pool::handle().map(Starter::new)) else {
+                // A test's client has no pool, and polls the future itself.
+                let polled = poll_boxed(&mut future, cx);
+                *step = Step::Fresh(future);
+                return polled.map_ok(from_service);
+            };
+            let starts_on_worker = placement.starts_on_worker();
+            if starts_on_worker {
+                let (cx, began) = (&mut Context::from_waker(starter.waker()), service.clock.now());
+                let polled = pool::enter(|| poll_boxed(&mut future, cx));
+                service.costs.record(placement.kind, service.clock.now().since(began));
+                if let Poll::Ready(result) = polled {
+                    service.spare_box.set(Some(future));
+                    service.spare_starter.set(Some(starter));
+                    return Poll::Ready(result.map(from_service));
+                }
+            }
+            *step = Step::OnPool(hand_over(future, starter, starts_on_worker));
+        }
+        let Step::OnPool(job) = step else { unreachable!("a future is not polled after its end") };
+        let answer = ready!(Pin::new(job).poll(cx));
+        let (result, took) = answer.ok_or_else(|| Error::internal("the runtime has ended"))?;
+        if let Some(took) = took {
+            service.costs.record(placement.kind, took);
+        }
+        Poll::Ready(result.map(from_service))
+    }
+}
+
+#[inline(never)]
+fn hand_over<F, B, E>(mut future: Boxed<F>, starter: Starter, was_polled: bool) -> Job<Answer<B>>
+where
+    F: Future<Output = Result<Response<B>, E>> + Send + 'static,
+    B: Send + 'static,
+    E: Into<BoxError>,
+{
+    if !was_polled {
+        starter.waker().wake_by_ref();
+    }
+    let mut took = None;
+    starter.into_job(move |cx| {
+        let began = (!was_polled && took.is_none()).then(Time::now);
+        let polled = poll_boxed(&mut future, cx);
+        took = took.or(began.map(|began| Time::now().since(began)));
+        polled.map(|result| (result, took))
+    })
+}
+
+/// Polls the future, and drops it once it is ready.
+#[inline(always)]
+fn poll_boxed<F, T, E>(future: &mut Boxed<F>, cx: &mut Context<'_>) -> Poll<Result<T, Error>>
+where
+    F: Future<Output = Result<T, E>>,
+    E: Into<BoxError>,
+{
+    let running = future.as_mut().as_pin_mut().expect("a future is not polled after its end");
+    let result = ready!(running.poll(cx));
+    future.set(None);
+    Poll::Ready(result.map_err(Error::internal))
+}
