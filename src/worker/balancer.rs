@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
+use super::served_address::Steered;
 use crate::backend::Accepted;
 
 /// Flags in a worker's load. Either makes the load too high for the worker to be chosen.
@@ -27,11 +28,36 @@ pub(crate) struct Balancer<S> {
     is_descriptor_wanted: AtomicBool,
 }
 
-/// The connections that others have accepted for one worker.
+/// How firmly a new connection belongs to the worker that it has come to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Affinity {
+    /// It moves if another worker has fewer.
+    None,
+    /// Its packets arrive on that worker's CPU. It moves if the worker has over a quarter more than
+    /// the fewest.
+    Cpu,
+    Fixed,
+}
+
+impl Affinity {
+    /// That of a connection that the kernel has steered, if it does.
+    pub(super) fn of(steered: &Steered) -> Self {
+        match steered {
+            Steered::All => Self::Fixed,
+            _ if steered.is_on() => Self::Cpu,
+            _ => Self::None,
+        }
+    }
+}
+
+/// The connections that others have accepted for one worker, and what they may wake it for.
 #[repr(align(128))]
 struct Mailbox<S> {
     /// Spares the worker's loop the lock.
     has_mail: AtomicBool,
+    /// The worker has a half-closed connection, and so can free a descriptor.
+    can_free_descriptor: AtomicBool,
+    wants_descriptor: AtomicBool,
     queue: Mutex<VecDeque<Accepted<S>>>,
     worker: Waker,
 }
@@ -45,7 +71,13 @@ impl<S> Mailbox<S> {
 impl<S> Balancer<S> {
     /// Each of `workers` makes that worker's loop turn.
     pub(crate) fn new(workers: Vec<Waker>, rescuer: Waker, max_connections: usize) -> Self {
-        let mailbox = |worker| Mailbox { has_mail: false.into(), queue: Mutex::default(), worker };
+        let mailbox = |worker| Mailbox {
+            has_mail: false.into(),
+            can_free_descriptor: false.into(),
+            wants_descriptor: false.into(),
+            queue: Mutex::default(),
+            worker,
+        };
         Self {
             loads: workers.iter().map(|_| AtomicU32::new(0)).collect(),
             mailboxes: workers.into_iter().map(mailbox).collect(),
@@ -56,17 +88,26 @@ impl<S> Balancer<S> {
         }
     }
 
-    /// Counts one more connection for a worker that has the fewest, and returns that worker. It is
-    /// `preferred` if no other has fewer and can take one.
-    pub(super) fn claim_least_loaded(&self, preferred: usize) -> usize {
+    /// Chooses the worker for a connection that has come to `preferred`, and counts it there. If it
+    /// moves, it goes to a worker that has the fewest, and can take one.
+    pub(super) fn claim(&self, preferred: usize, affinity: Affinity) -> usize {
         loop {
-            let (mut chosen, mut fewest) = (preferred, self.loads[preferred].load(Relaxed));
+            let own = self.loads[preferred].load(Relaxed);
+            let (mut chosen, mut fewest) = (preferred, own);
             for (worker, load) in self.loads.iter().enumerate() {
                 let load = load.load(Relaxed);
                 if load < fewest.min(self.limit) {
                     chosen = worker;
                     fewest = load;
                 }
+            }
+            let stays = match affinity {
+                Affinity::None => false,
+                Affinity::Cpu => own - fewest <= fewest / 4,
+                Affinity::Fixed => true,
+            };
+            if stays && own < self.limit {
+                (chosen, fewest) = (preferred, own);
             }
             // Two workers that accept at the same moment must not both choose by the same count.
             if self.loads[chosen].compare_exchange(fewest, fewest + 1, Relaxed, Relaxed).is_ok() {
@@ -137,12 +178,6 @@ impl<S> Balancer<S> {
         self.mailboxes[worker].worker.wake_by_ref();
     }
 
-    fn wake_all(&self) {
-        for worker in 0..self.mailboxes.len() {
-            self.wake(worker);
-        }
-    }
-
     /// Has the next [`wake_rescuer`](Self::wake_rescuer) take effect.
     pub(super) fn note_rescuer_sleeps(&self) {
         self.is_rescuer_asleep.store(true, SeqCst);
@@ -161,21 +196,27 @@ pub(crate) struct BalancerHandle<S> {
     index: usize,
     /// The part of the worker's load in the balancer that is not in its mailbox.
     counted: usize,
+    /// What the worker has last told the others.
+    can_free_descriptor: bool,
 }
 
 impl<S> BalancerHandle<S> {
     pub(crate) fn new(balancer: Arc<Balancer<S>>, index: usize) -> Self {
-        Self { balancer, index, counted: 0 }
+        Self { balancer, index, counted: 0, can_free_descriptor: false }
     }
 
-    /// Posts a new connection to a worker that has fewer, unless it `must_stay`. Returns the
-    /// connection if this worker is to serve it.
-    pub(super) fn assign(&mut self, accepted: Accepted<S>, must_stay: bool) -> Option<Accepted<S>> {
+    /// Posts a new connection to a worker that has fewer, as far as its affinity allows. Returns
+    /// the connection if this worker is to serve it.
+    pub(super) fn assign(
+        &mut self,
+        accepted: Accepted<S>,
+        affinity: Affinity,
+    ) -> Option<Accepted<S>> {
         self.balancer.wake_rescuer();
-        if must_stay {
+        if affinity == Affinity::Fixed {
             return Some(accepted);
         }
-        let chosen = self.balancer.claim_least_loaded(self.index);
+        let chosen = self.balancer.claim(self.index, affinity);
         if chosen != self.index {
             return self.balancer.send(chosen, accepted).err();
         }
@@ -209,14 +250,40 @@ impl<S> BalancerHandle<S> {
         self.balancer.close(self.index);
     }
 
-    /// Asks that some worker close a half-closed connection. Any close ends the request.
-    pub(super) fn request_descriptor(&self) {
-        self.balancer.is_descriptor_wanted.store(true, SeqCst);
-        self.balancer.wake_all();
+    /// Tells the others whether this worker has a half-closed connection.
+    #[inline]
+    pub(super) fn publish_can_free_descriptor(&mut self, can: bool) {
+        if std::mem::replace(&mut self.can_free_descriptor, can) != can {
+            self.mailbox().can_free_descriptor.store(can, SeqCst);
+        }
     }
 
+    fn mailbox(&self) -> &Mailbox<S> {
+        &self.balancer.mailboxes[self.index]
+    }
+
+    /// Asks that some worker close a half-closed connection. Any close ends the request.
+    pub(super) fn request_descriptor(&self) {
+        self.mailbox().wants_descriptor.store(true, SeqCst);
+        self.balancer.is_descriptor_wanted.store(true, SeqCst);
+        for mailbox in &self.balancer.mailboxes {
+            if mailbox.can_free_descriptor.load(SeqCst) {
+                mailbox.worker.wake_by_ref();
+            }
+        }
+    }
+
+    /// Takes back this worker's request, which would otherwise close a connection needlessly.
+    pub(super) fn withdraw_descriptor_request(&self) {
+        self.mailbox().wants_descriptor.store(false, SeqCst);
+        if !self.balancer.mailboxes.iter().any(|mailbox| mailbox.wants_descriptor.load(SeqCst)) {
+            self.end_descriptor_request();
+        }
+    }
+
+    /// Whether this worker's request still stands.
     pub(super) fn is_descriptor_wanted(&self) -> bool {
-        self.balancer.is_descriptor_wanted.load(SeqCst)
+        self.mailbox().wants_descriptor.load(SeqCst)
     }
 
     /// Ends the request for a descriptor, and has the workers that wait for one try again. Returns
@@ -225,8 +292,71 @@ impl<S> BalancerHandle<S> {
         let wanted = &self.balancer.is_descriptor_wanted;
         let was_wanted = wanted.load(SeqCst) && wanted.swap(false, SeqCst);
         if was_wanted {
-            self.balancer.wake_all();
+            for mailbox in &self.balancer.mailboxes {
+                if mailbox.wants_descriptor.swap(false, SeqCst) {
+                    mailbox.worker.wake_by_ref();
+                }
+            }
         }
         was_wanted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Wake;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct WakeCount(AtomicU32);
+
+    impl Wake for WakeCount {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn balancer(workers: usize) -> (Arc<Balancer<()>>, Vec<Arc<WakeCount>>) {
+        let counts: Vec<Arc<WakeCount>> = (0..workers).map(|_| Arc::default()).collect();
+        let wakers = counts.iter().map(|count| Arc::clone(count).into()).collect();
+        (Arc::new(Balancer::new(wakers, Waker::noop().clone(), 1000)), counts)
+    }
+
+    #[test]
+    fn steered_connection_moves_only_from_a_worker_with_over_a_quarter_more() {
+        for (own, other, chosen) in [(0, 0, 0), (1, 0, 1), (5, 4, 0), (6, 4, 1), (125, 100, 0)] {
+            let (balancer, _) = balancer(2);
+            balancer.add_load(0, own);
+            balancer.add_load(1, other);
+            assert_eq!(balancer.claim(0, Affinity::Cpu), chosen, "{own} against {other}");
+        }
+    }
+
+    #[test]
+    fn nine_in_ten_of_hundreds_of_steered_connections_stay() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        for workers in [2, 4, 8] {
+            let (balancer, _) = balancer(workers);
+            let arrivals = std::iter::repeat_with(|| rng.usize(..workers)).take(500);
+            let stayed = arrivals.filter(|&at| balancer.claim(at, Affinity::Cpu) == at).count();
+            assert!(stayed >= 450, "{stayed} of 500 have stayed with {workers} workers");
+        }
+    }
+
+    #[test]
+    fn lack_of_descriptors_wakes_only_who_can_help_and_who_has_asked() {
+        let (balancer, counts) = balancer(4);
+        let [asker, other_asker, mut helper, _idle] =
+            [0, 1, 2, 3].map(|index| BalancerHandle::new(Arc::clone(&balancer), index));
+        let wakes = || counts.iter().map(|count| count.0.swap(0, Relaxed)).collect::<Vec<_>>();
+        other_asker.request_descriptor();
+        assert_eq!(wakes(), [0; 4]);
+        helper.publish_can_free_descriptor(true);
+        asker.request_descriptor();
+        other_asker.withdraw_descriptor_request();
+        assert_eq!(wakes(), [0, 0, 1, 0]);
+        assert!(helper.end_descriptor_request());
+        assert_eq!(wakes(), [1, 0, 0, 0]);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
-use super::balancer::BalancerHandle;
+use super::balancer::{Affinity, BalancerHandle};
 use super::control::{Control, Order};
 use super::cut_guard::CutGuard;
 use super::orphans::Orphans;
@@ -379,8 +379,7 @@ impl<B: IoBackend> EventLoop<B> {
         }
         self.warnings.report_write_timeouts(&self.resources.worker);
         if matches!(self.accepting, Accepting::Paused { until, .. } if until <= now) {
-            // Clears a stale eviction request, which would close a connection needlessly.
-            self.end_descriptor_request();
+            self.withdraw_descriptor_request();
             self.accepting = Accepting::No;
         }
         if matches!(self.run_state, RunState::Draining { until } if until <= now) {
@@ -498,11 +497,10 @@ impl<B: IoBackend> EventLoop<B> {
 
     /// Serves a new connection here, or posts it to a worker that has fewer.
     fn assign(&mut self, accepted: Accepted<B::Socket>) {
-        let must_stay = self.intake.balancer.is_none()
-            || self.run_state != RunState::Serving
-            || self.is_steered(&accepted);
+        let may_move = self.intake.balancer.is_some() && self.run_state == RunState::Serving;
+        let affinity = if may_move { self.affinity(&accepted) } else { Affinity::Fixed };
         let kept = match &mut self.intake.balancer {
-            Some(balancer) => balancer.assign(accepted, must_stay),
+            Some(balancer) => balancer.assign(accepted, affinity),
             None => Some(accepted),
         };
         if let Some(accepted) = kept {
@@ -510,15 +508,17 @@ impl<B: IoBackend> EventLoop<B> {
         }
     }
 
-    fn is_steered(&self, accepted: &Accepted<B::Socket>) -> bool {
-        let may_be_steered = match &self.intake.addresses[accepted.address].steered {
-            steered @ Steered::Remote(_) if steered.is_on() => {
+    fn affinity(&self, accepted: &Accepted<B::Socket>) -> Affinity {
+        let steered = &self.intake.addresses[accepted.address].steered;
+        let may_be_steered = match steered {
+            Steered::Remote(_) if steered.is_on() => {
                 accepted.peer.is_some_and(|peer| !accepted.socket.is_from_this_host(peer.ip()))
             }
-            steered => steered.is_on(),
+            _ => steered.is_on(),
         };
         // A connection that arrives on a CPU without a worker has come here by the kernel's hash.
-        may_be_steered && accepted.socket.arrives_on_this_cpu()
+        let is_steered = may_be_steered && accepted.socket.arrives_on_this_cpu();
+        if is_steered { Affinity::of(steered) } else { Affinity::None }
     }
 
     /// Takes the connections that others have accepted for this worker, as far as there is room
@@ -618,7 +618,11 @@ impl<B: IoBackend> EventLoop<B> {
     /// Brings the balancer and the listeners in line with the worker's connections.
     #[inline]
     fn regulate_accepting(&mut self) {
-        if !self.resources.half_closed.is_empty() && self.end_descriptor_request() {
+        let has_half_closed = !self.resources.half_closed.is_empty();
+        if let Some(balancer) = &mut self.intake.balancer {
+            balancer.publish_can_free_descriptor(has_half_closed);
+        }
+        if has_half_closed && self.end_descriptor_request() {
             self.evict_half_closed();
         }
         if matches!(self.accepting, Accepting::Paused { has_asked: true, .. })
@@ -636,6 +640,12 @@ impl<B: IoBackend> EventLoop<B> {
 
     fn end_descriptor_request(&self) -> bool {
         self.intake.balancer.as_ref().is_some_and(BalancerHandle::end_descriptor_request)
+    }
+
+    fn withdraw_descriptor_request(&self) {
+        if let Some(balancer) = &self.intake.balancer {
+            balancer.withdraw_descriptor_request();
+        }
     }
 
     fn start_accepting(&mut self) {

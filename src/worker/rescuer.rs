@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use socket2::Socket;
 
-use super::balancer::Balancer;
+use super::balancer::{Affinity, Balancer};
 use super::control::Control;
 use super::reserve::Reserve;
 use super::served_address::Steered;
@@ -30,7 +30,7 @@ pub(crate) struct Watched {
     pub(crate) listener: ListenSocket,
     /// A worker that accepts from it.
     pub(crate) owner: usize,
-    /// Steered connections stay with the owner for as long as that can take them.
+    /// Steered connections have an affinity for the owner, while that can take them.
     pub(crate) steered: Steered,
 }
 
@@ -82,7 +82,10 @@ impl Rescue {
         loop {
             let is_readable = queues::readable(listeners, false);
             let is_any_waiting = is_readable.contains(&true) || self.has_mail();
-            let is_any_pinged = self.relieve_blocked_workers(is_any_waiting);
+            let is_any_pinged = self.relieve_blocked_workers();
+            if is_any_waiting {
+                self.ping_awaited_workers(&is_readable);
+            }
             for (index, watched) in self.listeners.iter().enumerate() {
                 // A queue also stays full if its worker is at the limit, or if the wake-up went
                 // to a predecessor that is stuck.
@@ -114,7 +117,7 @@ impl Rescue {
 
     /// Marks the workers that are blocked, and moves their mail to the others. Returns whether any
     /// worker has a ping to answer.
-    fn relieve_blocked_workers(&self, is_any_waiting: bool) -> bool {
+    fn relieve_blocked_workers(&self) -> bool {
         let now = Time::now();
         let mut is_any_pinged = false;
         for (worker, control) in self.workers.iter().enumerate() {
@@ -122,14 +125,31 @@ impl Rescue {
             self.balancer
                 .set_blocked(worker, pinged_at.is_some_and(|at| now >= at + BLOCKED_AFTER));
             is_any_pinged |= pinged_at.is_some();
-            if is_any_waiting {
-                control.ping(now);
-            }
         }
         for worker in (0..self.workers.len()).filter(|&worker| self.balancer.is_blocked(worker)) {
             self.empty_mailbox(worker);
         }
         is_any_pinged
+    }
+
+    /// Pings the workers for which a connection waits. While one of those is slow to answer, it
+    /// pings all, so that the connection is not moved from one blocked worker to the next.
+    fn ping_awaited_workers(&self, is_readable: &[bool]) {
+        let now = Time::now();
+        let mut is_awaited: Vec<_> =
+            (0..self.workers.len()).map(|worker| self.balancer.has_mail(worker)).collect();
+        for (watched, is_readable) in self.listeners.iter().zip(is_readable) {
+            is_awaited[watched.owner] |= is_readable;
+        }
+        let has_doubt = self.workers.iter().zip(&is_awaited).any(|(control, &is_awaited)| {
+            let silence = control.unanswered_since().map(|at| now.since(at));
+            is_awaited && silence.is_some_and(|silence| (TICK..BLOCKED_AFTER).contains(&silence))
+        });
+        for (control, is_awaited) in self.workers.iter().zip(is_awaited) {
+            if is_awaited || has_doubt {
+                control.ping(now);
+            }
+        }
     }
 
     fn has_mail(&self) -> bool {
@@ -145,7 +165,7 @@ impl Rescue {
             && let Some(accepted) = self.balancer.receive(blocked)
         {
             self.balancer.add_load(blocked, -1);
-            self.deliver(self.balancer.claim_least_loaded(blocked), accepted);
+            self.deliver(self.balancer.claim(blocked, Affinity::None), accepted);
         }
     }
 
@@ -158,12 +178,7 @@ impl Rescue {
             }
             // The workers report what is wrong with a listener.
             let Ok(Some(accepted)) = listener.accept() else { return };
-            if steered.is_on() && self.balancer.has_room(*owner) {
-                self.balancer.add_load(*owner, 1);
-                self.deliver(*owner, accepted);
-            } else {
-                self.deliver(self.balancer.claim_least_loaded(*owner), accepted);
-            }
+            self.deliver(self.balancer.claim(*owner, Affinity::of(steered)), accepted);
         }
     }
 
