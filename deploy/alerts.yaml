@@ -20,6 +20,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A worker uses over 90% of its CPU. Busy polling counts too.
+      - alert: CorelaneShedding
+        expr: sum without (worker, reason) (rate(corelane_refusals_total{reason="overload"}[2m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Requests keep being shed because they have waited too long. See docs/overload.md.
       - alert: CorelaneServerErrors
         expr: >-
           sum without (worker, class) (rate(corelane_replies_total{class="5xx"}[5m]))

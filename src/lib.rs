@@ -95,7 +95,7 @@ pub use bytes::Bytes;
 pub use config::Limits;
 #[cfg(feature = "files")]
 pub use files::Files;
-pub use handler::{BoxError, Error, InlineHandler, Reply, Request, Sent};
+pub use handler::{BoxError, Error, ErrorKind, InlineHandler, Reply, Request, Sent};
 pub use http::{self, Method, StatusCode};
 pub use message::{ConnectionInfo, PeerCredentials};
 pub use middleware::{InlineMiddleware, Next};
@@ -158,6 +158,7 @@ mod manual {
         Files "../docs/files.md",
         Handlers "../docs/handlers.md",
         Middleware "../docs/middleware.md",
+        Overload "../docs/overload.md",
         Protocols "../docs/protocols.md",
         Sites "../docs/sites.md"
     }

@@ -169,3 +169,20 @@ fn a_line_about_a_request_names_it() {
     assert!(find("/mapped").is_none());
     assert_eq!(lines().iter().filter(|line| line.text.contains("why")).count(), 12);
 }
+
+#[test]
+fn a_route_that_keeps_holding_its_worker_is_named() {
+    let _turn = take_turn();
+    let server = common::start(common::server(Backend::Epoll), || {
+        Router::new().get("/report/{id}", |_req, reply| {
+            std::thread::sleep(std::time::Duration::from_millis(11));
+            reply.empty()
+        })
+    });
+    let mut client = Client::connect(server.local_addr());
+    for id in 0..10 {
+        assert!(find("keeps holding").is_none(), "{id} slow calls are no habit");
+        client.get(&format!("/report/{id}"));
+    }
+    eventually("the warning comes", || find("the route /report/{id} keeps holding").is_some());
+}

@@ -76,6 +76,9 @@ pub(crate) trait IoBackend {
     /// A connection that belongs to no backend, and so can move to another worker.
     type Socket: NewSocket;
 
+    /// Whether a batch's input has all been read when the wait returns.
+    const READS_IN_WAIT: bool = false;
+
     /// Starts what was queued, and collects a batch of events. With no timeout it may block.
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()>;
 
@@ -191,6 +194,16 @@ pub(crate) trait IoBackend {
     /// How much input waits in the socket.
     fn unread(&self, conn: ConnId) -> usize {
         self.socket(conn).map_or(0, queues::unread)
+    }
+
+    /// How long ago at least the latest input reached the socket, if the kernel can tell.
+    fn input_age(&self, conn: ConnId) -> Option<Duration> {
+        self.socket(conn).and_then(queues::input_age)
+    }
+
+    /// Whether the peer has closed its side, even if that lies behind unread input.
+    fn has_peer_shut_down(&self, conn: ConnId) -> bool {
+        self.socket(conn).is_some_and(queues::has_peer_shut_down)
     }
 
     /// Makes the kernel probe a silent peer. A peer that has gone leads to [`IoEvent::Failed`].

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::account::MemoryAccount;
+use super::input_times::InputTimes;
 use super::reservation::Reservation;
 
 /// The buffer is shrunk only once more than this many bytes at its front are used up.
@@ -14,12 +15,19 @@ pub(crate) struct Backlog {
     /// How many of the bytes are used up.
     start: usize,
     reservation: Reservation,
+    /// Its owner keeps these, if the bytes are requests.
+    pub(crate) times: InputTimes,
 }
 
 impl Backlog {
     pub(crate) fn new(bytes: &[u8], memory: &Arc<MemoryAccount>) -> Box<Self> {
         let reservation = Reservation::for_input(0, memory);
-        let mut backlog = Box::new(Self { bytes: Vec::new(), start: 0, reservation });
+        let mut backlog = Box::new(Self {
+            bytes: Vec::new(),
+            start: 0,
+            reservation,
+            times: InputTimes::default(),
+        });
         backlog.push(bytes);
         backlog
     }

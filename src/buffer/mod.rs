@@ -8,6 +8,7 @@ mod backlog;
 #[allow(dead_code)]
 mod bound;
 mod chunk;
+mod input_times;
 mod output;
 mod pool;
 mod ranges;
@@ -22,6 +23,7 @@ pub(crate) use bound::{MemoryBound, Shrink};
 pub(crate) use chunk::BodyChunk;
 #[cfg(feature = "files")]
 pub(crate) use chunk::FileChunk;
+pub(crate) use input_times::InputTimes;
 pub use output::Output;
 pub(crate) use output::SMALLEST_SPLICE;
 pub(crate) use pool::Pool;

@@ -167,7 +167,10 @@ generate::limits! {
         "CORELANE_BODY_TIMEOUT" body_timeout: Duration = "65s", Timeout::AboveZero;
         /// The time for a whole request body that is buffered. Then 408.
         "CORELANE_BODY_TOTAL_TIMEOUT" body_total_timeout: Duration = "300s", Timeout::AboveZero;
-        /// The time for an async handler, where the route sets none. Then 503.
+        /// How long a request or a TLS handshake may wait for its worker, where the route sets no
+        /// time. Then 503, without a call of the handler.
+        "CORELANE_MAX_QUEUE_DELAY" max_queue_delay: Duration = "off", Timeout::AboveZero;
+        /// The time for an async handler from its request's arrival, where the route sets none. Then 503.
         "CORELANE_HANDLER_TIMEOUT" handler_timeout: Duration = "off", Timeout::AboveZero;
         /// How long an idle connection stays open. Keep it above your load balancer's.
         "CORELANE_IDLE_TIMEOUT" idle_timeout: Duration = "75s", Timeout::AboveZero;

@@ -6,6 +6,7 @@ use std::fmt;
 
 use http::StatusCode;
 
+use super::error_kind::ErrorKind;
 use super::label::Label;
 use super::panic::{self, Panicked};
 use crate::compression::decoder;
@@ -36,6 +37,7 @@ pub type BoxError = Box<dyn StdError + Send + Sync>;
 pub struct Error(Box<Details>);
 
 struct Details {
+    kind: ErrorKind,
     status: StatusCode,
     message: Cow<'static, str>,
     headers: HeaderList,
@@ -86,6 +88,7 @@ impl Error {
         let status = if status.as_u16() < 400 { StatusCode::INTERNAL_SERVER_ERROR } else { status };
         let (message, headers) = (message.into(), HeaderList::default());
         Self(Box::new(Details {
+            kind: ErrorKind::of_status(status),
             status,
             message,
             headers,
@@ -138,6 +141,11 @@ impl Error {
         &self.0.message
     }
 
+    /// What has gone wrong. It tells a timeout from an overload or a lack of memory, which are all 503.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
     /// The status that the client gets.
     pub fn status(&self) -> StatusCode {
         self.0.status
@@ -176,8 +184,12 @@ impl Error {
     }
 
     pub(crate) fn refused(refusal: &Refusal) -> Self {
-        let error = Self::new(refusal.status(), refusal.message());
+        let error = Self::new(refusal.status(), refusal.message()).with_kind(ErrorKind::Refused);
         match refusal.status() {
+            _ if refusal.is_overload() => {
+                error.with_kind(ErrorKind::Overloaded).with_header("Retry-After", "1")
+            }
+            StatusCode::SERVICE_UNAVAILABLE => error.with_kind(ErrorKind::NoMemory),
             StatusCode::UNSUPPORTED_MEDIA_TYPE => {
                 error.with_header("Accept-Encoding", decoder::ACCEPTED)
             }
@@ -187,11 +199,18 @@ impl Error {
 
     pub(crate) fn timed_out() -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the handler did not answer in time")
+            .with_kind(ErrorKind::Timeout)
+    }
+
+    fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
     }
 
     #[cold]
     pub(crate) fn panicked(panic: Panicked) -> Self {
         let mut error = Self::from_status(StatusCode::INTERNAL_SERVER_ERROR);
+        error.0.kind = ErrorKind::Panic;
         error.0.panic = Some(panic.into_message());
         error
     }

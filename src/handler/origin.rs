@@ -1,6 +1,7 @@
 //! What the server knows of an async handler's request besides its bytes.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use http::HeaderValue;
 
@@ -8,6 +9,7 @@ use super::call_state::CallState;
 use super::params::Params;
 use super::parsed_request::ParsedRequest;
 use crate::message::{ConnectionInfo, REQUEST_ID, Tunneling};
+use crate::sys::Time;
 
 /// A request's connection and route. As an extension, it stays when the body is taken or replaced.
 #[derive(Clone)]
@@ -15,6 +17,7 @@ pub(crate) struct Origin {
     pub(super) info: ConnectionInfo,
     pub(super) pattern: Option<Arc<str>>,
     params: String,
+    received_at: Time,
     pub(crate) tunneling: Tunneling,
     has_id: bool,
     /// `None` unless the route has async middleware.
@@ -26,6 +29,7 @@ static UNKNOWN: Origin = Origin {
     info: ConnectionInfo::UNKNOWN,
     pattern: None,
     params: String::new(),
+    received_at: Time::NEVER,
     tunneling: Tunneling::ByUpgrade,
     has_id: false,
     call: None,
@@ -38,6 +42,7 @@ impl Origin {
             info: request.info.clone(),
             pattern: request.pattern.clone(),
             params: request.params.keep(),
+            received_at: request.received_at,
             tunneling: request.head.tunneling,
             has_id: request.head.has_id,
             call,
@@ -53,6 +58,10 @@ impl Origin {
     #[inline]
     pub(crate) fn id_of<B>(request: &http::Request<B>) -> Option<&HeaderValue> {
         if Self::of(request).has_id { request.headers().get(REQUEST_ID) } else { None }
+    }
+
+    pub(super) fn received_at(&self) -> Instant {
+        if self.received_at == Time::NEVER { Instant::now() } else { self.received_at.to_instant() }
     }
 
     pub(super) fn params(&self) -> Params<'_> {

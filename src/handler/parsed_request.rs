@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::label::Label;
 use super::params::Params;
 use crate::message::{ConnectionInfo, Headers, RequestHead, is_named};
+use crate::sys::Time;
 
 /// What both kinds of handler get their request from.
 #[derive(Clone, Copy)]
@@ -16,6 +17,7 @@ pub(crate) struct ParsedRequest<'a> {
     /// The route's path as it was written.
     pub(crate) pattern: &'a Option<Arc<str>>,
     pub(crate) params: Params<'a>,
+    pub(crate) received_at: Time,
 }
 
 impl<'a> ParsedRequest<'a> {

@@ -7,6 +7,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use http::{Extensions, Method, Version};
 use serde::Deserialize;
@@ -257,6 +258,15 @@ impl<'a> Request<'a> {
     /// `unknown`.
     pub fn client_ip(&self) -> Option<IpAddr> {
         self.connection().client_ip(self.headers().map(|(name, value)| (name.as_bytes(), value)))
+    }
+
+    /// When the request's head reached this host. Its time in the kernel's queues counts, to within
+    /// about 10 ms, except on a Unix socket.
+    pub fn received_at(&self) -> Instant {
+        match self.head {
+            Head::Parsed(request) => request.received_at.to_instant(),
+            Head::Owned(request) => Origin::of(request).received_at(),
+        }
     }
 
     /// The connection that the request has come on.

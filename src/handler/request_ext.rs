@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
+use std::time::Instant;
 
 use serde::Deserialize;
 
@@ -54,6 +55,10 @@ pub trait RequestExt: sealed::Sealed {
     /// See [`Request::client_ip`](super::Request::client_ip).
     fn client_ip(&self) -> Option<IpAddr>;
 
+    /// See [`Request::received_at`](super::Request::received_at). For a request that the program has
+    /// made itself, it is now.
+    fn received_at(&self) -> Instant;
+
     /// See [`Request::connection`](super::Request::connection).
     fn connection(&self) -> &ConnectionInfo;
 }
@@ -102,6 +107,10 @@ impl<B> RequestExt for http::Request<B> {
     fn client_ip(&self) -> Option<IpAddr> {
         let headers = self.headers().iter();
         self.connection().client_ip(headers.map(|(name, value)| (name.as_ref(), value.as_bytes())))
+    }
+
+    fn received_at(&self) -> Instant {
+        Origin::of(self).received_at()
     }
 
     fn connection(&self) -> &ConnectionInfo {

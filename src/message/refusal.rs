@@ -13,6 +13,7 @@ pub struct BodyError {
     status: StatusCode,
     message: &'static str,
     late: Option<Late>,
+    is_overload: bool,
 }
 
 /// The part of a request that did not arrive in time.
@@ -35,6 +36,10 @@ impl BodyError {
         Self::headers_too_large("the request has too many trailer fields");
     pub(crate) const NO_MEMORY: Self =
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server has no room for this request now");
+    pub(crate) const OVERLOADED: Self = Self {
+        is_overload: true,
+        ..Self::new(StatusCode::SERVICE_UNAVAILABLE, "the server is overloaded")
+    };
     pub(crate) const CUT_SHORT: Self =
         Self::malformed("the connection ended before the request did");
     pub(crate) const NO_HOST: Self = Self::malformed("the request needs a Host field");
@@ -46,7 +51,7 @@ impl BodyError {
         Self::timeout(Late::Body, "the request body did not arrive in time");
 
     pub(crate) const fn new(status: StatusCode, message: &'static str) -> Self {
-        Self { status, message, late: None }
+        Self { status, message, late: None, is_overload: false }
     }
 
     pub(crate) const fn malformed(message: &'static str) -> Self {
@@ -58,7 +63,7 @@ impl BodyError {
     }
 
     const fn timeout(late: Late, message: &'static str) -> Self {
-        Self { status: StatusCode::REQUEST_TIMEOUT, message, late: Some(late) }
+        Self { late: Some(late), ..Self::new(StatusCode::REQUEST_TIMEOUT, message) }
     }
 
     /// The status that says what went wrong: 400, 408, 413, 431 or 503.
@@ -68,6 +73,10 @@ impl BodyError {
 
     pub(crate) fn message(&self) -> &'static str {
         self.message
+    }
+
+    pub(crate) fn is_overload(&self) -> bool {
+        self.is_overload
     }
 
     pub(crate) fn late(&self) -> Option<Late> {

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use http::StatusCode;
 
+use super::peak::RecentPeak;
 use crate::buffer::MemoryAccount;
 use crate::message::{Late, Refusal};
 
@@ -59,6 +60,7 @@ reasons! {
         Tls "tls",
         StreamLimit "stream_limit",
         Flood "flood",
+        Overload "overload",
     }
 }
 
@@ -98,6 +100,8 @@ pub(crate) struct Counters {
     /// Connections that were closed at the bound on memory.
     pub(crate) shed: Counter,
     pub(crate) panics: Counter,
+    /// How long requests have waited for the worker.
+    pub(crate) queue_delay: RecentPeak,
     pub(crate) refusals: [Counter; Refused::LABELS.len()],
     pub(crate) timeouts: [Counter; TimedOut::LABELS.len()],
     /// The worker's account, once it has started.

@@ -4,6 +4,7 @@ mod access_log;
 mod counters;
 mod histogram;
 mod line;
+mod peak;
 mod prometheus;
 mod queue;
 mod worker_metrics;
@@ -42,7 +43,7 @@ pub(crate) struct Record<'a> {
     pub(crate) headers: LoggedHeaders<&'a [u8]>,
     pub(crate) status: StatusCode,
     pub(crate) body_bytes: u64,
-    /// The start of the loop's turn in which the head was complete.
+    /// When the request's head arrived.
     pub(crate) started: Time,
 }
 

@@ -9,6 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use super::counters::Counter;
 use super::histogram::BOUNDS;
 use super::{Counters, Refused, TimedOut, WorkerMetrics};
+use crate::sys::Time;
 
 /// The metrics page, which `Display` writes.
 pub(crate) struct Page<'a> {
@@ -77,6 +78,10 @@ impl Display for Page<'_> {
         })?;
         let help = "For how long the event loop has failed to turn.";
         self.per_worker(f, "loop_stalled_seconds", help, |it| Some(it.stalled().as_secs_f64()))?;
+        let help = "The longest that a request has waited for the worker, in the last 15 to 30 s.";
+        self.per_worker(f, "queue_delay_seconds", help, |it| {
+            Some(it.counters.queue_delay.get(Time::now()).as_secs_f64())
+        })?;
         if self.workers.iter().any(|it| it.log.is_some()) {
             let help = "Lines that did not reach the access log.";
             self.per_worker(f, "access_log_dropped_total", help, |it| {
@@ -169,7 +174,7 @@ impl Page<'_> {
         }
         writeln!(
             f,
-            "# HELP {NAME} From a request's head to the last byte of its reply being made."
+            "# HELP {NAME} From a request's arrival to the last byte of its reply being made."
         )?;
         writeln!(f, "# TYPE {NAME} histogram")?;
         let bounds = BOUNDS.iter().map(|&micros| (micros as f64 / 1e6).to_string());

@@ -230,7 +230,10 @@ impl Connection {
         let mut written = Written::Control;
         let mut backlog = self.backlog.take();
         let mut rest = match &mut backlog {
-            Some(backlog) => backlog.push(input),
+            Some(backlog) => {
+                context.worker.arrival.join_backlog(&mut backlog.times, input.len());
+                backlog.push(input)
+            }
             None => &mut *input,
         };
         let left = loop {
@@ -256,7 +259,11 @@ impl Connection {
         };
         if left > 0 {
             let fresh = || Backlog::new(&input[input.len() - left..], &context.worker.memory);
-            self.backlog.insert(backlog.unwrap_or_else(fresh)).keep_last(left);
+            let backlog = self.backlog.insert(backlog.unwrap_or_else(fresh));
+            backlog.keep_last(left);
+            backlog.times = context.worker.arrival.end_input(left);
+        } else if backlog.is_some() {
+            context.worker.arrival.end_input(0);
         }
         written
     }

@@ -292,9 +292,25 @@ impl Router {
         self
     }
 
-    /// Sets how long an async handler may take to return its response, with its async
-    /// middleware, for the routes added so far that have no timeout of their own. Then its future is
-    /// dropped and the client gets a 503.
+    /// Overrides [`Limits::max_queue_delay`](crate::Limits::max_queue_delay), how long a request may
+    /// wait for its worker, for the routes added so far that have none of their own. Then its handler
+    /// is not called, and the error is [`Overloaded`](crate::ErrorKind::Overloaded). `Duration::MAX`
+    /// lifts it.
+    ///
+    /// # Panics
+    ///
+    /// If no route has been added so far.
+    #[track_caller]
+    pub fn max_queue_delay(mut self, delay: Duration) -> Self {
+        for entry in self.so_far("max_queue_delay") {
+            entry.route.max_queue_delay.get_or_insert(delay);
+        }
+        self
+    }
+
+    /// Sets how long after its request's arrival an async handler has to return its response, with
+    /// its async middleware, for the routes added so far that have no timeout of their own. After
+    /// that it is not started, or is dropped at its first wait, and the client gets a 503.
     ///
     /// # Panics
     ///

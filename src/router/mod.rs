@@ -1,6 +1,7 @@
 //! Building routes, and finding the one for a request.
 
 mod builder;
+mod cost;
 mod entry;
 mod misses;
 mod redirect;

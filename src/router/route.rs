@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
+use super::cost::RouteCost;
 use crate::config::Limits;
 use crate::handler::{AsyncHandler, Error, ErrorHandler, InlineFn, Reply, Request, Sent};
 use crate::middleware::{AsyncNext, ErrorMap, Handler, MiddlewareFn};
@@ -80,7 +81,9 @@ pub(crate) struct Route {
     pub(crate) body_timeout: Option<Duration>,
     pub(crate) body_total_timeout: Option<Duration>,
     pub(crate) handler_timeout: Option<Duration>,
+    pub(crate) max_queue_delay: Option<Duration>,
     pub(crate) cancel_on_close: Option<bool>,
+    pub(crate) cost: RouteCost,
 }
 
 impl Route {
@@ -98,7 +101,9 @@ impl Route {
             body_timeout: None,
             body_total_timeout: None,
             handler_timeout: None,
+            max_queue_delay: None,
             cancel_on_close: None,
+            cost: RouteCost::new(),
         }
     }
 

@@ -10,6 +10,7 @@ use http::{Method, Response};
 
 use super::context::ConnContext;
 use super::state::Service;
+use super::timing;
 use crate::buffer::Reservation;
 use crate::handler::{
     AsyncHandler, AsyncRequest, Body, CallState, Error, Params, ParsedRequest, Preset, RequestBody,
@@ -69,7 +70,7 @@ impl Call {
         refusal: Option<Refusal>,
         context: &mut ConnContext<'_>,
     ) -> Self {
-        let WorkerState { limits, now, memory, .. } = context.worker;
+        let WorkerState { limits, memory, arrival, budget, counters, .. } = context.worker;
         let Service { draft, requests, .. } = &mut *context.service;
         let head = parsed.head;
         let middleware =
@@ -78,7 +79,7 @@ impl Call {
 
         let mut request = AsyncRequest::new(body);
         let target = if route.kind.is_tower() { head.whole_target() } else { head.target() };
-        let copied = requests.copy_head(parsed, target, middleware.clone(), &mut request);
+        let mut copied = requests.copy_head(parsed, target, middleware.clone(), &mut request);
         if head.coding != Coding::Identity && route.kind.decodes() {
             request.headers_mut().remove(CONTENT_ENCODING);
             request.headers_mut().remove(CONTENT_LENGTH);
@@ -88,6 +89,16 @@ impl Call {
             size += head.path(parsed.raw).len();
         }
 
+        let mut deadline = Time::NEVER;
+        let timeout = route.handler_timeout.unwrap_or(limits.handler_timeout);
+        if timeout != Duration::MAX {
+            arrival.set_needed();
+            deadline = parsed.received_at + timeout;
+            if deadline <= budget.now() {
+                counters.timed_out(TimedOut::Handler);
+                copied = Err(Error::timed_out());
+            }
+        }
         let work = match panic::contain(|| copied.map(|()| handler.call(request))) {
             Ok(Ok(future)) => Work::Fresh { future, size },
             Ok(Err(error)) => Work::Failed(error),
@@ -99,7 +110,6 @@ impl Call {
             negotiation: draft.negotiation,
             head_only: matches!(head.method, Method::HEAD),
         };
-        let deadline = *now + route.handler_timeout.unwrap_or(limits.handler_timeout);
         Self { work, terms, middleware, deadline }
     }
 
@@ -111,7 +121,12 @@ impl Call {
         context: &ConnContext<'_>,
     ) -> Poll<Result<Response<Body>, Error>> {
         if let Work::Fresh { future, .. } | Work::Waiting { task: future, .. } = &mut self.work {
+            let (route, budget) = (&self.terms.route, &context.worker.budget);
+            let began = timing::is_timed(route, budget).then(|| budget.now());
             let polled = future.as_mut().poll(cx);
+            if let Some(began) = began {
+                timing::end_call(route, began, budget);
+            }
             if polled.is_ready() {
                 self.work = Work::Over;
                 return polled;
@@ -129,7 +144,10 @@ impl Call {
         match std::mem::replace(&mut self.work, Work::Over) {
             // Only a future that has to wait is worth a task.
             Work::Fresh { future, size } => {
-                let task = (context.service.detach)(future);
+                let task = match &context.service.tasks {
+                    Some(tasks) => tasks.spawn(future, &self.terms.route),
+                    None => future,
+                };
                 let reservation = Reservation::for_input(size, &context.worker.memory);
                 self.work = Work::Waiting { task, reservation };
                 self.poll(cx, context)
@@ -153,14 +171,17 @@ impl Call {
         self.deadline
     }
 
-    /// Acts on the deadline, which has passed.
-    pub(super) fn expire(&mut self, worker: &WorkerState) {
+    /// Acts on the deadline if that has passed. The handler has just been polled, and waits.
+    pub(super) fn check_deadline(&mut self, worker: &WorkerState) {
+        if self.deadline == Time::NEVER || worker.budget.now() < self.deadline {
+            return;
+        }
         let middleware = self.middleware.as_deref();
         if !middleware.is_some_and(CallState::has_timed_out) {
             worker.counters.timed_out(TimedOut::Handler);
         }
         if middleware.is_some_and(CallState::time_out) {
-            self.deadline = worker.now + MIDDLEWARE_GRACE;
+            self.deadline = worker.budget.now() + MIDDLEWARE_GRACE;
         } else {
             self.fail(Error::timed_out());
         }

@@ -10,11 +10,13 @@ use crate::handler::{Params, ParsedRequest};
 use crate::message::{BodyLength, ConnectionInfo, Refusal, RequestHead};
 use crate::router::Route;
 use crate::state::WorkerState;
+use crate::sys::Time;
 
 pub(super) struct Collector {
     route: Rc<Route>,
     params: String,
     head: RequestHead,
+    received_at: Time,
     /// The head's bytes, and after them the body so far.
     bytes: Vec<u8>,
     trailers: Option<HeaderMap>,
@@ -47,6 +49,7 @@ impl Collector {
             params: params.keep(),
             trailers: None,
             head: head.clone(),
+            received_at: request.received_at,
             bytes: raw[..head.len()].to_vec(),
             reservation: Reservation::for_input(head.len(), &worker.memory),
             most: body_len.saturating_add(head.len() as u64),
@@ -80,6 +83,7 @@ impl Collector {
             info,
             pattern: &self.route.pattern,
             params,
+            received_at: self.received_at,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
@@ -13,11 +14,13 @@ use super::respond;
 use super::responder::Responder;
 use super::stage::Stage;
 use super::state::Service;
+use super::timing;
 use crate::compression::{self, OriginalTags};
 use crate::handler::{
-    AsyncHandler, Error, Outcome, ParsedRequest, PlainOutput, Request, RequestBody,
+    AsyncHandler, Error, ErrorHandler, Outcome, ParsedRequest, PlainOutput, Request, RequestBody,
 };
 use crate::message::{Negotiation, Refusal, RequestHead};
+use crate::metrics::Refused;
 use crate::router::{Route, file_form, has_one_form};
 use crate::state::WorkerState;
 
@@ -35,7 +38,7 @@ pub(super) enum Payload<'a> {
     Refused(&'a Refusal),
 }
 
-/// Calls the route, and sends as much of its answer as there is.
+/// Calls the route, unless the request has waited too long, and sends as much of its answer as there is.
 #[inline(never)]
 pub(super) fn dispatch(
     route: &Rc<Route>,
@@ -62,7 +65,44 @@ pub(super) fn dispatch(
         None => *request,
     };
     let needs_draft = negotiation.is_some() || request.head.has_id;
-    call(route, &request, payload, negotiation, needs_draft, responder, context)
+
+    let WorkerState { budget, arrival, limits, .. } = context.worker;
+    let (began, limit) = (budget.now(), route.max_queue_delay.unwrap_or(limits.max_queue_delay));
+    if limit != Duration::MAX {
+        route.cost.time_all();
+        arrival.set_needed();
+    }
+    if arrival.is_overdue(began, limit) && !matches!(payload, Payload::Refused(_)) {
+        return shed(route, &request, payload, responder, context);
+    }
+    let stage = call(route, &request, payload, negotiation, needs_draft, responder, context);
+    timing::end_call(route, began, budget);
+    stage
+}
+
+/// Answers a request that has waited too long. Only inline middleware runs.
+#[cold]
+fn shed(
+    route: &Route,
+    request: &ParsedRequest<'_>,
+    payload: Payload<'_>,
+    responder: &mut impl Responder,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    context.worker.counters.refused(Refused::Overload);
+    if !matches!(payload, Payload::Whole(..)) {
+        responder.abandon_request_body();
+    }
+    let (view, draft) = (Request::of_parsed(request, &[]), &mut context.service.draft);
+    draft.begin();
+    let outcome = route.handler.call(&view, draft, None, Some(&Refusal::OVERLOADED));
+    let error = outcome.err().unwrap_or_else(|| Error::refused(&Refusal::OVERLOADED));
+    if !view.is_grpc() {
+        return fail(error, route, request, responder, context);
+    }
+    // A gRPC client reports a 503 as UNAVAILABLE, unless it takes the text for a broken message.
+    let without_text: ErrorHandler = Rc::new(|_, reply| reply.empty());
+    respond::send_error(error, Some(&without_text), &request.label(), responder, context)
 }
 
 /// [`dispatch`] for a request without an id whose body is whole. Nearly every request comes here, so
@@ -75,7 +115,7 @@ pub(super) fn dispatch_whole(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    if route.compresses | route.serves_files {
+    if route.compresses | route.serves_files | timing::is_timed(route, &context.worker.budget) {
         return dispatch(route, request, Payload::Whole(body, None), responder, context);
     }
     call(route, request, Payload::Whole(body, None), None, false, responder, context)

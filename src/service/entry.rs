@@ -72,7 +72,8 @@ fn route_and_start<const IS_USUAL: bool>(
     let mut matched = None;
     let route = context.routes.find(head, raw, context.info, &mut matched);
     let params = matched.as_ref().map_or(Params::None, Params::Matched);
-    let request = ParsedRequest { head, raw, info: context.info, pattern: &route.pattern, params };
+    let (info, received_at) = (context.info, context.worker.arrival.at());
+    let request = ParsedRequest { head, raw, info, pattern: &route.pattern, params, received_at };
     if !IS_USUAL && let Some(refusal) = refusal_of_head(route, &request) {
         return send_refusal(&refusal, Logged::Head(&request), responder, context);
     }

@@ -156,7 +156,19 @@ impl Exchange {
             self.dispatch_collected(responder, context);
         }
         if let Stage::Calling(call) = &mut self.stage {
-            let Poll::Ready(mut result) = call.poll(cx, context) else { return };
+            let mut result = loop {
+                if let Poll::Ready(result) = call.poll(cx, context) {
+                    break result;
+                }
+                call.check_deadline(context.worker);
+                if call.is_running() {
+                    return;
+                }
+                // The handler's task holds the body until the runtime drops it, but reads no more.
+                if matches!(self.inbound, Inbound::Receiving(_)) {
+                    self.inbound = Inbound::Abandoned;
+                }
+            };
             self.inbound.settle_before_head(waker, responder, context);
             let stage = match result {
                 Ok(ref mut response) => {
@@ -233,15 +245,9 @@ impl Exchange {
 
     /// Acts on a [deadline](Self::deadline) that has passed.
     pub(crate) fn expire(&mut self, worker: &WorkerState) {
-        match &mut self.stage {
-            Stage::Calling(call) if call.deadline() <= worker.now => {
-                call.expire(worker);
-                // The handler's task holds the body until the runtime drops it, but reads no more.
-                if !call.is_running() && self.is_receiving() {
-                    self.inbound = Inbound::Abandoned;
-                }
-            }
-            // The next call of `advance` cuts the body off.
+        match &self.stage {
+            // The next call of `advance` ends the handler unless it has finished, or cuts the body off.
+            Stage::Calling(call) if call.deadline() <= worker.now => {}
             Stage::Sending(body) if body.deadline() <= worker.now => {}
             _ => self.recv_error(Refusal::BODY_TIMEOUT, worker),
         }
@@ -259,7 +265,11 @@ impl Exchange {
 
     /// Whether the handler has yet to return, and is to go on if its client has left.
     pub(crate) fn has_handler_to_finish(&self) -> bool {
-        matches!(&self.stage, Stage::Calling(call) if call.is_running()) && !self.cancels_on_close
+        self.has_running_handler() && !self.cancels_on_close
+    }
+
+    pub(crate) fn has_running_handler(&self) -> bool {
+        matches!(&self.stage, Stage::Calling(call) if call.is_running())
     }
 
     pub(crate) fn held_bytes(&self) -> usize {

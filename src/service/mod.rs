@@ -5,7 +5,7 @@
 //! response. A request that cannot be finished in that call comes back as an [`Exchange`], which
 //! the protocol feeds with body and advances until it is done.
 //!
-//! Nothing here touches a socket or reads a clock.
+//! Nothing here touches a socket, and the time comes from the worker's budget.
 
 mod call;
 mod collector;
@@ -21,6 +21,8 @@ mod responder;
 mod send_body;
 mod stage;
 mod state;
+mod tasks;
+mod timing;
 
 pub(crate) use context::ConnContext;
 pub(crate) use entry::{refuse, serve};
@@ -28,6 +30,7 @@ pub(crate) use exchange::{Exchange, Progress};
 pub(crate) use request_log::RequestLine;
 pub(crate) use responder::Responder;
 pub(crate) use state::Service;
+pub(crate) use tasks::{HandlerTask, Tasks};
 
 /// The largest trailer section. It is small because trailers are never refused for lack of memory.
 pub(crate) const MAX_TRAILERS: usize = 8 * 1024;

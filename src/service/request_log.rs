@@ -111,7 +111,7 @@ impl<'a> Logged<'a> {
         if let Some(observer) = &context.worker.observer {
             let RequestLine { method, target, version } = self.line();
             let client = self.client(context.info);
-            let (peer, started) = (context.info.peer, context.worker.now);
+            let (peer, started) = (context.info.peer, context.worker.arrival.at());
             let Summary { status, body_bytes } = summary;
             observer(&Record {
                 method,
@@ -149,7 +149,7 @@ impl<'a> Logged<'a> {
             id: self.label().id.map(Box::from),
             route: self.route().cloned(),
             headers: self.headers(context).map(|&value| value.into()),
-            started: context.worker.now,
+            started: context.worker.arrival.at(),
         })
     }
 }

@@ -1,8 +1,10 @@
 //! The means by which one worker answers requests. They serve one request after another.
 
+use std::rc::Rc;
 use std::time::SystemTime;
 
-use crate::handler::{Draft, RequestCopier, ResponseFuture};
+use super::tasks::Tasks;
+use crate::handler::{Draft, RequestCopier};
 use crate::message::PlainHeads;
 
 pub(crate) struct Service {
@@ -16,8 +18,8 @@ pub(crate) struct Service {
     pub(crate) decoded_head: Vec<u8>,
     /// A buffer for a head that has got an id, or whose cookies have been joined.
     pub(super) normalized_head: Vec<u8>,
-    /// Makes a task of a future that was not ready at once. Dropping the result ends the task.
-    pub(crate) detach: fn(ResponseFuture) -> ResponseFuture,
+    /// Without a runtime there are none, and a connection polls a future itself until it is ready.
+    pub(crate) tasks: Option<Rc<Tasks>>,
 }
 
 impl Service {
@@ -31,8 +33,7 @@ impl Service {
             compressed: Vec::new(),
             decoded_head: Vec::new(),
             normalized_head: Vec::new(),
-            // Without a runtime, a connection polls the future itself until it is ready.
-            detach: |future| future,
+            tasks: None,
         }
     }
 }

@@ -34,7 +34,8 @@ impl Served<'_> {
     pub(super) fn judge(&self, all: &[Served<'_>]) -> Option<Orphan> {
         let Self { call, record, conversation, fate } = *self;
         let Record { scenario, wire, timeline, closure, .. } = *record;
-        let deadline = call.started + call.timeout;
+        let deadline = call.deadline;
+        assert!(call.started < deadline, "it was started too late: {call:?}");
         let mut due = timeline.judged(deadline);
         if due > deadline {
             // After a pause, the grace for another of the connection's deadlines may come first.

@@ -9,6 +9,7 @@ mod backend;
 mod calls;
 mod clients;
 mod conversation;
+mod fairness;
 mod h1;
 mod h2;
 mod invariants;

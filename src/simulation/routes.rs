@@ -34,7 +34,8 @@ pub(super) fn content(tag: usize, size: usize) -> Vec<u8> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Call {
     pub(super) tag: usize,
-    pub(super) timeout: Duration,
+    /// It counts from the arrival of the request, whose time the reply's judge checks.
+    pub(super) deadline: Time,
     pub(super) started: Time,
     /// When it returned, panicked or was dropped.
     pub(super) ended: Time,
@@ -80,10 +81,10 @@ impl Runtime {
         self.calls.borrow().iter().any(|call| call.client() == client && call.ended == Time::NEVER)
     }
 
-    async fn log<T>(&self, tag: usize, timeout: Duration, handler: impl Future<Output = T>) -> T {
+    async fn log<T>(&self, tag: usize, deadline: Time, handler: impl Future<Output = T>) -> T {
         let guard = CallGuard { runtime: self, index: self.calls.borrow().len() };
         let started = self.now.get();
-        let call = Call { tag, timeout, started, ended: Time::NEVER, has_returned: false };
+        let call = Call { tag, deadline, started, ended: Time::NEVER, has_returned: false };
         self.calls.borrow_mut().push(call);
         let result = handler.await;
         self.calls.borrow_mut()[guard.index].has_returned = true;
@@ -125,7 +126,8 @@ pub(super) fn router(runtime: &Rc<Runtime>, scenario: &Scenario) -> Router {
     let (hanging, runtime) = (Rc::clone(runtime), Rc::clone(runtime));
     router
         .get_async("/Hang/{tag}/{size}/{nap}", async move |req| {
-            hanging.log(req.param_as("tag")?, timeout, std::future::pending()).await
+            let arrived = Time::ZERO + (req.received_at() - Time::ZERO.to_instant());
+            hanging.log(req.param_as("tag")?, arrived + timeout, std::future::pending()).await
         })
         .handler_timeout(timeout)
         .get("/Copy/{tag}/{size}/{nap}", move |req, reply| reply.bytes(wanted(req)?))
@@ -139,7 +141,7 @@ pub(super) fn router(runtime: &Rc<Runtime>, scenario: &Scenario) -> Router {
         })
         .post("/Echo/{tag}/{size}/{nap}", |req, reply| reply.bytes(req.body()))
         .any_async("/{kind}/{tag}/{size}/{nap}", async move |req| {
-            runtime.log(req.param_as("tag")?, Duration::MAX, later(req, Rc::clone(&runtime))).await
+            runtime.log(req.param_as("tag")?, Time::NEVER, later(req, Rc::clone(&runtime))).await
         })
         .cancel_on_close(scenario.cancel_on_close)
         .wrap(|req, reply, next| next.run(req, reply.header("Tag", &*req.param("tag")?)))

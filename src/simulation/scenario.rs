@@ -73,6 +73,8 @@ impl Scenario {
             completes_late: rng.bool(),
             buffers: [1, 2, 100][rng.usize(..3)],
             buffer_size: (largest / 30).max([1, 16, 4096][rng.usize(..3)]),
+            dates_input: false,
+            handshake_cost: Duration::ZERO,
             trace,
         };
         let mut soon = || Duration::from_micros(rng.u64(..20_000_000) >> rng.u8(..16));

@@ -172,6 +172,11 @@ impl Budget {
         self.watched_steps.set(WATCHED_STEPS);
     }
 
+    #[inline(always)]
+    pub(crate) fn is_watching(&self) -> bool {
+        self.watched_steps.get() > 0
+    }
+
     /// Returns whether the step is one of those that are timed one by one.
     pub(crate) fn count_watched_step(&self) -> bool {
         self.watched_steps.replace(self.watched_steps.get().saturating_sub(1)) > 0

@@ -1,5 +1,6 @@
 //! What all the connections of one worker can read: its limits, its time and its accounts.
 
+mod arrival;
 mod budget;
 #[cfg(feature = "tokio")]
 pub(crate) mod pool;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::arrival::Arrival;
 use super::budget::{Budget, Clock};
 use super::wake::WakeQueue;
 use crate::buffer::{MemoryAccount, MemoryBound};
@@ -28,6 +29,7 @@ pub(crate) struct WorkerState {
     pub(crate) now: Time,
     /// The time within the turn, and how much of it the present work may take.
     pub(crate) budget: Budget,
+    pub(crate) arrival: Arrival,
     /// When a connection that falls idle now is closed.
     pub(crate) idle_deadline: Time,
     /// When a WebSocket that falls silent now is pinged, or one that is pinged now is dropped.
@@ -68,6 +70,7 @@ impl WorkerState {
             request_ids: None,
             now,
             budget: Budget::new(Clock::Stopped, now),
+            arrival: Arrival::default(),
             idle_deadline: now + limits.idle_timeout,
             ping_deadline: now + limits.idle_timeout / 2,
             draining: false,
@@ -84,6 +87,7 @@ impl WorkerState {
         let Limits { idle_timeout, drain_grace, .. } = self.limits;
         self.now = now;
         self.budget.set_time(now);
+        self.arrival.begin_input(now);
         self.idle_deadline =
             now + if self.draining { drain_grace.min(idle_timeout) } else { idle_timeout };
         self.ping_deadline = now + idle_timeout / 2;

@@ -1,13 +1,25 @@
 //! Points on the monotonic clock.
 
-use std::ops::Add;
-use std::time::Duration;
+use std::ops::{Add, Sub};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 /// Nanoseconds on `CLOCK_MONOTONIC`.
 ///
 /// Unlike `Instant` it is one word, a test can make one up, and adding to it saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(u64);
+
+/// The `Instant` is read first, so that no `Time` becomes an `Instant` in the future.
+static SAME_POINT: LazyLock<(Instant, Time)> = LazyLock::new(|| {
+    // A thread may be preempted between two readings, so the closest of a few pairs is taken.
+    let pair = || {
+        let (instant, time) = (Instant::now(), Time::now());
+        (instant.elapsed(), instant, time)
+    };
+    let (_, instant, time) = pair().min(pair()).min(pair());
+    (instant, time)
+});
 
 impl Time {
     /// The clock's origin.
@@ -57,6 +69,12 @@ impl Time {
         }
     }
 
+    /// The same point as an `Instant`, which is on the same clock.
+    pub(crate) fn to_instant(self) -> Instant {
+        let (instant, time) = *SAME_POINT;
+        instant + self.since(time) - time.since(self)
+    }
+
     /// How long after `earlier` this is, or zero.
     #[inline]
     pub fn since(self, earlier: Self) -> Duration {
@@ -70,5 +88,14 @@ impl Add<Duration> for Time {
     #[inline]
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
     }
 }

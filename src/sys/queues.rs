@@ -1,6 +1,7 @@
 //! What the kernel holds for a connection, and whether its peer is still there.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use socket2::{Socket, TcpKeepalive};
@@ -31,6 +32,27 @@ pub(crate) fn limit_untransmitted(socket: &Socket) {
 pub(crate) fn unread(socket: &Socket) -> usize {
     queue_length(socket, libc::FIONREAD)
 }
+
+/// How long ago at least the latest input reached a TCP socket. Time in the listener's queue counts.
+pub(crate) fn input_age(socket: &Socket) -> Option<Duration> {
+    /// The place of `tcpi_last_data_recv` among the words of `struct tcp_info`.
+    const LAST_DATA_RECV: usize = 13;
+    let mut info = [0u32; LAST_DATA_RECV + 1];
+    let mut len = size_of_val(&info) as libc::socklen_t;
+    let (fd, at) = (socket.as_raw_fd(), info.as_mut_ptr().cast());
+    // SAFETY: the kernel writes at most `len` bytes to `info`, and any bytes are valid there.
+    let result = unsafe { libc::getsockopt(fd, libc::SOL_TCP, libc::TCP_INFO, at, &raw mut len) };
+    super::check(result).ok()?;
+    // The kernel counts ticks of its timer, and the first may have come at once.
+    Some(Duration::from_millis(info[LAST_DATA_RECV].into()).saturating_sub(*TIMER_TICK))
+}
+
+static TIMER_TICK: LazyLock<Duration> = LazyLock::new(|| {
+    let mut tick = super::timespec(Duration::from_millis(10));
+    // SAFETY: `tick` is valid for writing.
+    unsafe { libc::clock_getres(libc::CLOCK_MONOTONIC_COARSE, &raw mut tick) };
+    Duration::from_nanos(tick.tv_nsec as u64)
+});
 
 /// The length of the queue that `request` asks about, or zero for a socket that has no such queue.
 fn queue_length(socket: &Socket, request: libc::Ioctl) -> usize {

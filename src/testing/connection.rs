@@ -14,21 +14,22 @@ use crate::message::ConnectionInfo;
 use crate::proto::Connection;
 use crate::service::ConnContext;
 use crate::state::WakeQueue;
+use crate::sys::Time;
 
 /// Whether time passes for the server.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Clock {
     Stopped,
-    /// It follows tokio's clock, from this instant on.
+    /// It follows tokio's clock, from this instant and this time on.
     #[cfg(feature = "tokio")]
-    Since(tokio::time::Instant),
+    Since(tokio::time::Instant, Time),
 }
 
 impl Clock {
     /// Without tokio, no handler waits.
     pub(super) fn running() -> Self {
         #[cfg(feature = "tokio")]
-        return Self::Since(tokio::time::Instant::now());
+        return Self::Since(tokio::time::Instant::now(), Time::now());
         #[cfg(not(feature = "tokio"))]
         Self::Stopped
     }
@@ -81,6 +82,9 @@ impl TestConnection {
     pub(super) fn turn(&mut self, cx: &mut Context<'_>) {
         self.wakes.set_worker(cx.waker().clone());
         self.wakes.drain_into(&mut Vec::new());
+        if !self.request.is_empty() {
+            self.server.borrow_mut().worker.set_time(Time::now());
+        }
         #[cfg(feature = "tokio")]
         self.read_clock();
         let Session { routes, worker, service, .. } = &mut *self.server.borrow_mut();
@@ -99,9 +103,9 @@ impl TestConnection {
     /// Moves the server's time on, and acts on a deadline that has passed.
     #[cfg(feature = "tokio")]
     fn read_clock(&mut self) {
-        let Clock::Since(start) = self.clock else { return };
+        let Clock::Since(start, time) = self.clock else { return };
         let worker = &mut self.server.borrow_mut().worker;
-        worker.set_time(crate::sys::Time::ZERO + start.elapsed());
+        worker.set_time(time + start.elapsed());
         if self.request.is_empty() && self.connection.deadline() <= worker.now {
             self.connection.expire(worker);
         }
@@ -110,14 +114,14 @@ impl TestConnection {
     /// Has `cx` woken at the connection's deadline, if the test runs on tokio.
     #[cfg(feature = "tokio")]
     pub(super) fn set_timer(&mut self, cx: &mut Context<'_>) {
-        use crate::sys::Time;
-
         let deadline = self.connection.deadline();
-        let (Clock::Since(start), false) = (self.clock, deadline == Time::NEVER) else { return };
+        let (Clock::Since(start, time), false) = (self.clock, deadline == Time::NEVER) else {
+            return;
+        };
         if tokio::runtime::Handle::try_current().is_err() {
             return;
         }
-        let timer = tokio::time::sleep_until(start + deadline.since(Time::ZERO));
+        let timer = tokio::time::sleep_until(start + deadline.since(time));
         if self.timer.insert(Box::pin(timer)).as_mut().poll(cx).is_ready() {
             cx.waker().wake_by_ref();
         }

@@ -128,6 +128,10 @@ impl Transport {
         self.tls.is_none() && self.proxy == ProxyState::Done
     }
 
+    pub(crate) fn is_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
     pub(crate) fn is_handshaking(&self) -> bool {
         self.proxy != ProxyState::Done || self.tls.as_ref().is_some_and(TlsSession::is_handshaking)
     }

@@ -19,6 +19,7 @@ use crate::backend::{Accepted, ConnId, IoBackend, IoEvent, NewSocket, is_listene
 use crate::handler::ResponseFuture;
 use crate::logging;
 use crate::metrics::TimedOut;
+use crate::service::{HandlerTask, Tasks};
 use crate::state::{Budget, SLICE};
 use crate::sys::Time;
 
@@ -97,6 +98,8 @@ pub(crate) struct EventLoop<B: IoBackend> {
     alarm: Time,
     /// When the sends that the backend holds are made, even if the turn goes on.
     sends_due: Time,
+    /// How long the last turn took, without its wait.
+    last_turn: Duration,
     /// The connections that the last turn deferred. The two lists swap, so that neither allocates.
     due: Vec<u64>,
 }
@@ -112,6 +115,10 @@ impl<B: IoBackend> EventLoop<B> {
         resources.worker.wakes.set_worker(control.waker());
         resources.worker.memory.set_waker(control.waker());
         resources.worker.budget = Budget::new(backend.clock(), backend.now());
+        let worker = &resources.worker;
+        if worker.observer.is_some() || worker.limits.max_queue_delay != Duration::MAX {
+            worker.arrival.set_needed();
+        }
         crate::sys::keep_spare_memory();
         let mut event_loop = Self {
             backend,
@@ -130,6 +137,7 @@ impl<B: IoBackend> EventLoop<B> {
             warnings: Warnings::default(),
             alarm: Time::NEVER,
             sends_due: Time::NEVER,
+            last_turn: Duration::ZERO,
             due: Vec::new(),
         };
         event_loop.regulate_accepting();
@@ -184,6 +192,10 @@ impl<B: IoBackend> EventLoop<B> {
         self.backend.wait(if self.has_work_ready() { Some(Duration::ZERO) } else { timeout })?;
         self.resources.must_not_sleep = false;
         let now = self.backend.now();
+        if let Some(tasks) = &self.resources.service.tasks {
+            self.last_turn += tasks.begin_slice();
+        }
+        self.resources.lag.begin_turn(now, self.last_turn);
         self.resources.worker.set_time(now);
         self.resources.worker.counters.turns.add(1);
         self.sends_due = now + SLICE;
@@ -221,9 +233,11 @@ impl<B: IoBackend> EventLoop<B> {
         }
         self.regulate_accepting();
         self.set_alarm();
-        if self.resources.worker.budget.last_checked() >= now + SLICE {
+        self.last_turn = self.resources.worker.budget.last_checked().since(now);
+        if self.last_turn >= SLICE {
             self.backend.catch_up();
         }
+        self.warnings.report_overload(&self.resources.worker);
         Ok(had_events)
     }
 
@@ -463,6 +477,7 @@ impl<B: IoBackend> EventLoop<B> {
         for taken in 0.. {
             let has_time = taken == 0 || self.resources.worker.budget.has_time();
             if self.accepting != Accepting::Yes || !self.has_room() || !has_time {
+                self.resources.lag.suspect_queue(&self.resources.worker);
                 break;
             }
             match self.accept_one(listener) {
@@ -649,6 +664,7 @@ impl<B: IoBackend> EventLoop<B> {
     }
 
     fn start_accepting(&mut self) {
+        self.resources.lag.suspect_queue(&self.resources.worker);
         match self.backend.set_accepting(true) {
             Ok(()) => self.accepting = Accepting::Yes,
             Err(error) => self.pause_accepting(&error),
@@ -759,15 +775,17 @@ impl<B: IoBackend> EventLoop<B> {
         &self.resources.worker
     }
 
-    /// Lets a runtime host the loop. `waker` is the loop's own, and `detach` makes a handler's task.
-    pub(crate) fn host(&mut self, waker: Waker, detach: fn(ResponseFuture) -> ResponseFuture) {
-        self.resources.worker.wakes.set_worker(waker);
-        self.resources.service.detach = detach;
+    /// Lets a runtime host the loop. `waker` is the loop's own, and `spawn` makes a handler's task.
+    pub(crate) fn host(&mut self, waker: Waker, spawn: fn(HandlerTask) -> ResponseFuture) {
+        self.resources.worker.wakes.set_worker(waker.clone());
+        self.resources.service.tasks = Some(Tasks::new(spawn, waker));
     }
 
     /// Starts what the turn has queued, and returns whether another is due at once.
     pub(crate) fn flush(&mut self) -> io::Result<bool> {
-        Ok(self.backend.flush()? || self.has_work_ready())
+        let has_queued_tasks =
+            self.resources.service.tasks.as_deref().is_some_and(Tasks::has_queue);
+        Ok(self.backend.flush()? || self.has_work_ready() || has_queued_tasks)
     }
 }
 

@@ -11,6 +11,7 @@ mod event_loop;
 mod grace;
 mod half_closed;
 mod holding;
+mod lag;
 mod newcomers;
 mod orphans;
 mod release;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use crate::backend::ConnId;
 use crate::buffer::Backlog;
 use crate::state::{SLICE, WorkerState};
+use crate::sys::Time;
 
 /// Beyond their slice, newcomers get this fraction of what the rest of the turn has taken.
 const SHARE: u32 = 8;
@@ -31,6 +32,7 @@ pub(super) struct Newcomers {
 pub(super) struct FirstInput {
     /// It is empty if the input is still in the socket.
     pub(super) bytes: Box<Backlog>,
+    pub(super) arrived: Time,
 }
 
 impl Newcomers {
@@ -64,7 +66,7 @@ impl Newcomers {
             kept.bytes.push(input);
         } else {
             let bytes = Backlog::new(input, &worker.memory);
-            self.waiting.insert(conn.token(), FirstInput { bytes });
+            self.waiting.insert(conn.token(), FirstInput { bytes, arrived: worker.arrival.at() });
             self.queue.push_back(conn);
         }
         true

@@ -1,6 +1,7 @@
 //! The parts of a worker that its connections use, apart from the backend.
 
 use super::half_closed::HalfClosed;
+use super::lag::Lag;
 use super::newcomers::Newcomers;
 use super::timers::Timers;
 use crate::buffer::Pool;
@@ -15,6 +16,7 @@ pub(crate) struct Resources {
     pub(super) timers: Timers,
     pub(super) pool: Pool,
     pub(super) half_closed: HalfClosed,
+    pub(super) lag: Lag,
     pub(super) newcomers: Newcomers,
     /// Connections that have more to do in the next turn.
     pub(super) deferred: Vec<u64>,
@@ -35,6 +37,7 @@ impl Resources {
             timers: Timers::new(),
             pool: Pool::default(),
             half_closed: HalfClosed::default(),
+            lag: Lag::default(),
             newcomers: Newcomers::default(),
             deferred: Vec::new(),
             must_not_sleep: false,

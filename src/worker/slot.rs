@@ -6,6 +6,7 @@ use super::cut_guard::{CutGuard, PEEK_SIZE, Peeked};
 use super::delivery::Delivery;
 use super::grace::Grace;
 use super::holding::{Holding, NEGLIGIBLE, Rank};
+use super::newcomers::FirstInput;
 use super::orphans::Orphan;
 use super::resources::Resources;
 use crate::backend::{ConnId, IoBackend, LARGE_SEND};
@@ -13,7 +14,7 @@ use crate::buffer::Output;
 use crate::config::Limits;
 use crate::logging;
 use crate::message::ConnectionInfo;
-use crate::metrics::TimedOut;
+use crate::metrics::{Refused, TimedOut};
 use crate::proto::{Connection, Ending, Written};
 use crate::service::ConnContext;
 use crate::state::WorkerState;
@@ -186,9 +187,7 @@ impl Slot {
     pub(super) fn release(mut self, resources: &mut Resources) -> Option<Orphan> {
         resources.timers.set(self.id, &mut self.timer, Time::NEVER);
         resources.half_closed.remove(self.id);
-        if self.queued == Queued::Newcomer {
-            resources.newcomers.take(self.id);
-        }
+        self.leave_newcomers(resources);
         let Self { id, mut connection, info, state, out, .. } = self;
         resources.pool.put(out);
         logging::debug!("the connection of {:?} has ended: {state:?}", info.peer);
@@ -202,6 +201,8 @@ impl Slot {
 
     #[inline(always)]
     pub(super) fn on_received(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
+        let arrived = resources.lag.date_input(self.id, backend, &resources.worker);
+        self.note_arrival(arrived, backend, resources);
         let is_new = self.is_new();
         if is_new && self.wait_as_newcomer(backend.received(), resources) {
             return;
@@ -210,6 +211,27 @@ impl Slot {
         self.flush_and_rearm(backend, resources);
         if is_new {
             charge_newcomer(resources);
+        }
+    }
+
+    /// Says what the next slice has to know in order to shed requests.
+    #[inline(always)]
+    fn note_arrival(&self, at: Time, backend: &impl IoBackend, resources: &Resources) {
+        let worker = &resources.worker;
+        worker.arrival.begin_input(at);
+        if resources.lag.is_overloaded(worker.budget.last_checked()) {
+            self.look_for_departure(backend, worker);
+        }
+    }
+
+    #[cold]
+    fn look_for_departure(&self, backend: &impl IoBackend, worker: &WorkerState) {
+        if self.has_read_fin
+            || self.connection.has_input_ended()
+            || backend.has_peer_shut_down(self.id)
+        {
+            worker.arrival.set_abandoned();
+            worker.budget.watch();
         }
     }
 
@@ -233,21 +255,19 @@ impl Slot {
             self.queued = Queued::Newcomer;
             return true;
         }
-        self.take_kept_input(resources);
+        if let Some(mut kept) = self.leave_newcomers(resources) {
+            self.take_input(kept.bytes.unused_mut(), resources);
+        }
         resources.worker.budget.begin_slice();
         false
     }
 
-    /// Returns whether the connection was among the newcomers.
-    fn take_kept_input(&mut self, resources: &mut Resources) -> bool {
+    fn leave_newcomers(&mut self, resources: &mut Resources) -> Option<FirstInput> {
         if self.queued != Queued::Newcomer {
-            return false;
+            return None;
         }
         self.queued = Queued::No;
-        if let Some(mut input) = resources.newcomers.take(self.id) {
-            self.take_input(input.bytes.unused_mut(), resources);
-        }
-        true
+        resources.newcomers.take(self.id)
     }
 
     /// Serves the input that has waited among the newcomers.
@@ -256,9 +276,9 @@ impl Slot {
         backend: &mut impl IoBackend,
         resources: &mut Resources,
     ) {
-        if !self.take_kept_input(resources) {
-            return;
-        }
+        let Some(mut kept) = self.leave_newcomers(resources) else { return };
+        self.note_arrival(kept.arrived, backend, resources);
+        self.take_input(kept.bytes.unused_mut(), resources);
         if self.cut_guard.is_peeking() {
             self.peek(true, backend, resources);
         }
@@ -289,6 +309,7 @@ impl Slot {
         backend: &mut impl IoBackend,
         resources: &mut Resources,
     ) {
+        self.note_arrival(resources.worker.now, backend, resources);
         let is_new = self.is_new();
         if is_new && self.wait_as_newcomer(&[], resources) {
             return;
@@ -504,7 +525,7 @@ impl Slot {
     #[inline(never)]
     fn proceed(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         if self.is_serving() {
-            resources.worker.budget.now();
+            self.note_arrival(resources.worker.budget.now(), backend, resources);
             self.advance(&mut [], resources);
         }
         self.flush_and_rearm(backend, resources);
@@ -539,6 +560,7 @@ impl Slot {
         if !resources.worker.budget.has_time() {
             self.on_slice_spent(resources);
         }
+        resources.lag.end_slice(&resources.worker);
     }
 
     #[cold]
@@ -574,7 +596,18 @@ impl Slot {
     fn advance_through_transport(&mut self, input: &mut [u8], resources: &mut Resources) {
         let Resources { routes, worker, service, plain_input, pool, .. } = resources;
         let room = self.room(worker);
+        let is_hello = !input.is_empty() && self.delivery.written() == 0;
         let Some(transport) = &mut self.transport else { return };
+        if is_hello
+            && transport.is_tls()
+            && worker.arrival.is_overdue(worker.budget.now(), worker.limits.max_queue_delay)
+        {
+            // Only a handshake could bring this client a 503, and that is the work to be saved.
+            worker.counters.refused(Refused::Overload);
+            self.state = SlotState::Finishing(Ending::Abort);
+            self.transport = None;
+            return;
+        }
         let start = self.out.len();
         let plain = match transport.receive(input, plain_input, &mut self.info.peer, &mut self.out)
         {
@@ -772,8 +805,13 @@ impl Slot {
         if self.has_request_under_way() {
             self.probe(backend, resources);
         }
-        if self.expires_at() <= now && !self.grant_grace(backend, now) {
-            self.expire(backend, resources);
+        if self.expires_at() <= now {
+            if !self.grant_grace(backend, now) {
+                self.expire(backend, resources);
+            } else if self.has_request_under_way() {
+                // A handler's deadline needs no grace, and takes effect when the handler is polled.
+                self.proceed(backend, resources);
+            }
         }
         if !self.is_closed() {
             self.arm_timer(resources);

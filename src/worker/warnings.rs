@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::logging;
-use crate::metrics::TimedOut;
+use crate::metrics::{Refused, TimedOut};
 use crate::state::WorkerState;
 use crate::sys::Time;
 
@@ -17,9 +17,21 @@ pub(super) struct Warnings {
     pub(super) memory: Throttle,
     write_timeout: Throttle,
     cut_replies: CutReplies,
+    overload: Throttle,
+    /// How many of the requests that were shed for their wait have been logged.
+    logged_overload: u64,
 }
 
 impl Warnings {
+    /// Logs the requests and the handshakes that have been shed since the last report.
+    #[inline]
+    pub(super) fn report_overload(&mut self, worker: &WorkerState) {
+        let total = worker.counters.refusals[Refused::Overload as usize].get();
+        if total > self.logged_overload && self.overload.is_due(worker.now) {
+            log_overload(total - std::mem::replace(&mut self.logged_overload, total));
+        }
+    }
+
     /// Logs the replies that any protocol has cut off since the last report.
     pub(super) fn report_write_timeouts(&mut self, worker: &WorkerState) {
         let cut = &mut self.cut_replies;
@@ -29,6 +41,14 @@ impl Warnings {
             cut.log();
         }
     }
+}
+
+#[cold]
+fn log_overload(count: u64) {
+    logging::warn!(
+        "a worker is overloaded, and sheds requests and TLS handshakes that have waited past \
+         CORELANE_MAX_QUEUE_DELAY or whose clients have given up: {count} since the last report"
+    );
 }
 
 /// The replies that the write timeout has cut off.

@@ -15,6 +15,8 @@ mod drains;
 mod flow;
 #[cfg(feature = "tokio")]
 mod inline_tokio;
+#[cfg(all(feature = "http2", feature = "tls", feature = "tokio"))]
+mod overload;
 #[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
 mod pauses;
 mod rescue;

@@ -3,6 +3,7 @@
 mod api;
 #[path = "../common/mod.rs"]
 mod common;
+mod error_kinds;
 mod misuse;
 mod requests;
 mod router;

@@ -665,6 +665,8 @@ impl KernelBackend for UringBackend {
 impl IoBackend for UringBackend {
     type Socket = Socket;
 
+    const READS_IN_WAIT: bool = true;
+
     #[inline]
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         let state = &mut *self.0;

@@ -222,6 +222,7 @@ impl Http1 {
             BodyLength::Exactly(len) => input.split_off(..len as usize),
             BodyLength::Unknown => None,
         };
+        context.worker.arrival.begin_request(input.len());
         let mut encoder = Encoder::new(head, context.worker.draining && input.is_empty());
         match service::serve(head, raw, body, &mut encoder, context) {
             Some(exchange) => {

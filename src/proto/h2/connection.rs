@@ -590,6 +590,7 @@ impl Http2 {
                 return Ok(());
             }
         };
+        context.worker.arrival.begin_request(rest.len());
         let mut encoder = Encoder::new(&mut self.sender, &mut send, quantum, other_streams);
         let exchange = match &verdict {
             Verdict::Refused(refusal) => {

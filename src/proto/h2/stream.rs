@@ -119,6 +119,10 @@ impl Stream {
         matches!(&self.work, Work::Exchange(exchange) if exchange.has_handler_to_finish())
     }
 
+    fn has_running_handler(&self) -> bool {
+        matches!(&self.work, Work::Exchange(exchange) if exchange.has_running_handler())
+    }
+
     pub(super) fn held_bytes(&self) -> usize {
         let held = match &self.work {
             Work::Exchange(exchange) => exchange.held_bytes(),
@@ -223,6 +227,8 @@ impl Stream {
             Blocked::Turn => !context.is_full(),
             Blocked::Window => !context.is_full() && self.send.flow_window(sender) > 0,
         };
+        // A handler's deadline does not wait for the grace that the worker gives to a client's.
+        self.is_due |= self.work_deadline <= context.worker.now && self.has_running_handler();
         self.waker.take_wake() | std::mem::take(&mut self.is_due) | can_send
     }
 

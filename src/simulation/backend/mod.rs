@@ -32,6 +32,10 @@ pub(crate) struct Kernel {
     /// How many reads a batch has buffers for, and their size.
     pub(crate) buffers: usize,
     pub(crate) buffer_size: usize,
+    /// It tells how long input has waited, as for a TCP socket and not for a Unix socket.
+    pub(crate) dates_input: bool,
+    /// The time that the first output on a connection takes to make, as a TLS handshake does.
+    pub(crate) handshake_cost: Duration,
     /// Print every call and event.
     pub(crate) trace: bool,
 }
@@ -69,6 +73,8 @@ pub(crate) struct SimBackend {
     conns: Table<SocketState>,
     open: Vec<ConnId>,
     batch: Vec<Ready>,
+    /// The connections whose sends have been released, and have yet to be reported.
+    released: Vec<ConnId>,
     buffers_left: usize,
     received: Vec<u8>,
     accepting: bool,
@@ -97,6 +103,7 @@ impl SimBackend {
             conns: Table::new(),
             open: Vec::new(),
             batch: Vec::new(),
+            released: Vec::new(),
             buffers_left: 0,
             received: Vec::new(),
             accepting: false,
@@ -224,7 +231,8 @@ impl SimBackend {
             self.trace(conn, format_args!("sent"));
             return Some(IoEvent::Sent(conn, sending.output));
         }
-        slot.as_mut()?.fell_short = false;
+        // The send that the batch was to report may have been released, and another begun.
+        slot.as_mut().filter(|sending| sending.fell_short)?.fell_short = false;
         self.trace(conn, format_args!("stalled"));
         Some(IoEvent::Stalled(conn))
     }
@@ -303,10 +311,23 @@ impl IoBackend for SimBackend {
     }
 
     fn release_sends(&mut self) -> io::Result<()> {
-        for conn in self.open.clone() {
-            self.push(conn);
-        }
+        self.released = self.open.clone();
         Ok(())
+    }
+
+    fn next_held_send(&mut self) -> Option<(ConnId, Output)> {
+        while let Some(conn) = self.released.pop() {
+            if self.conns.get(conn).is_none() {
+                continue;
+            }
+            self.push(conn);
+            if let Some(sent) =
+                self.parts(conn).0.sending.take_if(|it| it.offset == it.output.len())
+            {
+                return Some((conn, sent.output));
+            }
+        }
+        None
     }
 
     fn date(&self) -> SystemTime {
@@ -323,6 +344,9 @@ impl IoBackend for SimBackend {
             format_args!("send {} in all, {:.200}", output.len(), text(&output.buffer)),
         );
         self.empty_turns = 0;
+        if self.wire(conn).transfers.is_empty() {
+            self.network.borrow_mut().spend(self.kernel.handshake_cost);
+        }
         let queued = self.now();
         let (state, mut wire) = self.parts(conn);
         assert!(!output.is_empty(), "the worker sends nothing");
@@ -416,6 +440,12 @@ impl IoBackend for SimBackend {
 
     fn unread(&self, conn: ConnId) -> usize {
         self.wire(conn).unread()
+    }
+
+    fn input_age(&self, conn: ConnId) -> Option<Duration> {
+        let now = self.now();
+        let wire = self.wire(conn);
+        self.kernel.dates_input.then(|| now.since(wire.arrived.time_of(wire.input.len())))
     }
 
     fn start_probes(&mut self, conn: ConnId, interval: Duration) {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::time::Duration;
 
 use super::wire::{Path, Wire};
 use crate::sys::Time;
@@ -42,6 +43,11 @@ impl Network {
             acceptances: Vec::new(),
             shortages: Vec::new(),
         }
+    }
+
+    /// Lets time pass within a worker's turn.
+    pub(crate) fn spend(&mut self, time: Duration) {
+        self.now = self.now + time;
     }
 
     /// The index of a new wire, unless the listener that `hash` picks is closed.

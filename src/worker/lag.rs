@@ -1,0 +1,131 @@
+//! How far a worker is behind: when input arrived, and whether it has been late for long.
+//!
+//! A worker that keeps up finds input as it arrives, so the start of the turn is its time. One that
+//! is behind asks the kernel, at a system call for each read.
+
+use std::time::Duration;
+
+use crate::backend::{ConnId, IoBackend};
+use crate::state::WorkerState;
+use crate::sys::Time;
+
+/// The kernel is asked about input that may have waited this long. It cannot tell much less.
+const WORTH_ASKING: Duration = Duration::from_millis(8);
+
+/// Short turns may hide a long queue. Once one is suspected, the kernel is asked until so many reads
+/// in a row have been fresh.
+const FRESH_READS: u8 = 4;
+
+/// A shorter wait is not recorded.
+const LEAST_RECORDED: Duration = Duration::from_millis(5);
+
+/// Input that has waited this long is late.
+const LATE: Duration = Duration::from_millis(100);
+/// A worker that has served late input for this long is overloaded.
+const OVERLOADED_AFTER: Duration = Duration::from_secs(1);
+/// One call or one pause counts for this much of that time at most.
+const MOST_PER_STEP: Duration = Duration::from_millis(250);
+/// A worker that has had no late input for this long has caught up.
+const CAUGHT_UP_AFTER: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Lag {
+    /// The kernel is asked from this time on.
+    asks_from: Time,
+    /// What `asks_from` is while no queue is suspected.
+    turn_is_long_at: Time,
+    /// For how many more reads a queue is suspected.
+    suspect_reads: u8,
+    /// It is suspected each time that this count wraps around.
+    reads: u8,
+    /// When late input was last served, and for how long that has gone on.
+    last_late: Time,
+    late_for: Duration,
+}
+
+impl Lag {
+    /// `unwatched` is how long the worker had been busy since it last looked for input.
+    #[inline]
+    pub(super) fn begin_turn(&mut self, now: Time, unwatched: Duration) {
+        self.turn_is_long_at = now + WORTH_ASKING.saturating_sub(unwatched);
+        if self.suspect_reads == 0 {
+            self.asks_from = self.turn_is_long_at;
+        }
+    }
+
+    /// Input may have waited although the turns are short, as in a listener's queue.
+    pub(super) fn suspect_queue(&mut self, worker: &WorkerState) {
+        if worker.arrival.is_needed() {
+            self.suspect_reads = FRESH_READS;
+            self.asks_from = Time::ZERO;
+        }
+    }
+
+    /// When the input arrived that has just been read from `conn`.
+    #[inline(always)]
+    pub(super) fn date_input(
+        &mut self,
+        conn: ConnId,
+        backend: &impl IoBackend,
+        worker: &WorkerState,
+    ) -> Time {
+        self.reads = self.reads.wrapping_add(1);
+        if worker.budget.last_checked() < self.asks_from && self.reads != 0 {
+            return worker.now;
+        }
+        self.ask_kernel(conn, backend, worker)
+    }
+
+    #[cold]
+    fn ask_kernel<B: IoBackend>(
+        &mut self,
+        conn: ConnId,
+        backend: &B,
+        worker: &WorkerState,
+    ) -> Time {
+        let now = worker.budget.now();
+        if now < self.asks_from && !worker.arrival.is_needed() {
+            return worker.now;
+        }
+        let at = backend.input_age(conn).map_or(worker.now, |age| now - age);
+        if worker.now.since(at) >= WORTH_ASKING {
+            self.suspect_queue(worker);
+        } else if self.suspect_reads > 1 {
+            self.suspect_reads -= 1;
+        } else {
+            self.suspect_reads = 0;
+            self.asks_from = self.turn_is_long_at;
+        }
+        // The kernel knows only the age of the latest input, which may have come after the read.
+        if B::READS_IN_WAIT { at.min(worker.now) } else { at }
+    }
+
+    /// Notes the wait of what the slice that has just ended has served.
+    #[inline(always)]
+    pub(super) fn end_slice(&mut self, worker: &WorkerState) {
+        if worker.budget.slice_began() >= worker.arrival.at() + LEAST_RECORDED {
+            self.note_wait(worker);
+        }
+    }
+
+    #[cold]
+    fn note_wait(&mut self, worker: &WorkerState) {
+        let (began, now) = (worker.budget.slice_began(), worker.budget.last_checked());
+        let waited = began.since(worker.arrival.at());
+        worker.counters.queue_delay.record(waited, now);
+        if waited < LATE {
+            return;
+        }
+        if began.since(self.last_late) > CAUGHT_UP_AFTER {
+            (self.last_late, self.late_for) = (began, Duration::ZERO);
+        }
+        self.late_for += now.since(self.last_late).min(MOST_PER_STEP);
+        self.last_late = now;
+    }
+
+    /// Whether the worker has been running behind for a second, call after call.
+    #[inline(always)]
+    pub(super) fn is_overloaded(&self, now: Time) -> bool {
+        self.late_for >= OVERLOADED_AFTER && now.since(self.last_late) <= CAUGHT_UP_AFTER
+    }
+}
