@@ -48,7 +48,10 @@ impl Lag {
     #[inline]
     pub(super) fn begin_turn(&mut self, now: Time, unwatched: Duration) {
         self.turn_is_long_at = now + WORTH_ASKING.saturating_sub(unwatched);
-        if self.suspect_reads == 0 {
+        if unwatched >= WORTH_ASKING {
+            // A connection that has come meanwhile is accepted in this turn, and read in a later one.
+            (self.suspect_reads, self.asks_from) = (FRESH_READS, Time::ZERO);
+        } else if self.suspect_reads == 0 {
             self.asks_from = self.turn_is_long_at;
         }
     }

@@ -227,6 +227,19 @@ on_both_backends!(
         assert!(site.metric("corelane_request_duration_seconds_sum") >= 4.0 * 0.3);
     }
 
+    fn new_connection_knows_its_wait_when_nothing_else_shows_a_queue(backend: Backend) {
+        let site = Site::start(backend, common::limits());
+        let mut kept = site.established();
+        (0..8).for_each(|_| assert_eq!(kept.get("/patient").status, 200));
+        let mut new = site.while_blocked(|| {
+            let mut new = site.connect();
+            new.send(get("/bid"));
+            sleep(PAST_LIMIT);
+            new
+        });
+        assert_eq!(new.head().status, 204);
+    }
+
     fn request_that_has_waited_too_long_is_shed_and_its_connection_kept(backend: Backend) {
         let site = Site::start(backend, common::limits().max_queue_delay(LIMIT));
         let (mut kept, mut patient, mut multiplexing) =
