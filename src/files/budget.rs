@@ -3,52 +3,77 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
+use crate::buffer::{Allowance, MemoryAccount, MemoryBound};
 use crate::sys;
 
-/// The most memory that the cache of the process may hold in contents, and again in versions.
-pub(super) fn cache_limit() -> usize {
-    64 << 20
-}
-
-/// Whether downloads should read no further ahead than they can send.
-pub(super) fn is_memory_short() -> bool {
-    false
-}
-
-/// The memory that the contents of all folders take.
-static CONTENTS: AtomicUsize = AtomicUsize::new(0);
+/// The most memory that the table of versions takes, however large the bound is.
+const MAX_VERSIONS_SIZE: usize = 64 << 20;
 
 /// The memory that the contents of one [`Files`](super::Files) take, and may take.
 #[derive(Debug)]
-pub(super) struct Allowance {
+struct Quota {
     used: AtomicUsize,
     limit: usize,
 }
 
-impl Allowance {
-    pub(super) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { used: AtomicUsize::new(0), limit })
+/// The memory that one [`Files`](super::Files) may keep, within the process's bound.
+#[derive(Clone, Debug)]
+pub(super) struct Budget {
+    quota: Arc<Quota>,
+    /// `None` outside a server.
+    bound: Option<Arc<MemoryBound>>,
+}
+
+impl Budget {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { quota: Arc::new(Quota { used: AtomicUsize::new(0), limit }), bound: None }
+    }
+
+    /// Draws on the bound of the worker that calls this.
+    pub(super) fn join_worker(&mut self) {
+        self.bound = MemoryBound::current();
+    }
+
+    pub(super) fn bound(&self) -> &Arc<MemoryBound> {
+        static NONE: LazyLock<Arc<MemoryAccount>> = LazyLock::new(MemoryAccount::unbounded);
+        self.bound.as_ref().unwrap_or_else(|| NONE.bound())
     }
 
     pub(super) fn is_zero(&self) -> bool {
-        self.limit == 0
+        self.quota.limit == 0
     }
 
-    /// Takes `bytes`, if they fit. What is not `hot` gets only the first half of the room, so that a
-    /// crawl leaves the rest to the files that are in demand.
-    pub(super) fn charge(self: &Arc<Self>, bytes: usize, is_hot: bool) -> Option<Charge> {
-        let own = self.used.fetch_add(bytes, Relaxed) + bytes;
-        let all = CONTENTS.fetch_add(bytes, Relaxed) + bytes;
-        let charge = Charge { allowance: Arc::clone(self), bytes };
+    /// Whether replies should read no further ahead than they can send.
+    pub(super) fn is_memory_short(&self) -> bool {
+        let bound = self.bound();
+        bound.drawn().saturating_sub(bound.kept()) > bound.limit() / 4
+    }
+
+    /// Takes `bytes`, if they fit. What is not hot gets only half of the room, so that a crawl leaves
+    /// the rest to the files that are in demand.
+    pub(super) fn charge(&self, bytes: usize, is_hot: bool) -> Option<Charge> {
+        let (quota, bound) = (Arc::clone(&self.quota), self.bound());
+        let used = quota.used.fetch_add(bytes, Relaxed) + bytes;
+        let mut charge = Charge { quota, bytes, allowance: Allowance::new(bound) };
         let parts = if is_hot { 1 } else { 2 };
-        (own <= self.limit / parts && all <= cache_limit() / parts).then_some(charge)
+        // The last quarter of what the process may keep is for buffers and versions.
+        let fits = used <= self.quota.limit / parts
+            && bound.kept() + bytes <= bound.keep_limit() / 4 * 3 / parts
+            && charge.allowance.try_grow(bytes);
+        fits.then_some(charge)
     }
 }
 
-/// A share of an [`Allowance`], which is given back when it is dropped.
+/// The most memory that the table of versions may take under this bound.
+pub(super) fn versions_limit(bound: &MemoryBound) -> usize {
+    (bound.keep_limit() / 4).min(MAX_VERSIONS_SIZE)
+}
+
+/// A share of a [`Budget`], which is given back when it is dropped.
 pub(super) struct Charge {
-    allowance: Arc<Allowance>,
+    quota: Arc<Quota>,
     bytes: usize,
+    allowance: Allowance,
 }
 
 impl Charge {
@@ -61,8 +86,8 @@ impl Charge {
     fn shrink_to(&mut self, bytes: usize) {
         let freed = self.bytes.saturating_sub(bytes);
         self.bytes -= freed;
-        self.allowance.used.fetch_sub(freed, Relaxed);
-        CONTENTS.fetch_sub(freed, Relaxed);
+        self.quota.used.fetch_sub(freed, Relaxed);
+        self.allowance.set(self.bytes);
     }
 }
 

@@ -12,13 +12,14 @@ use super::lock::lock;
 use super::stamp::Stamp;
 use super::version::Version;
 use super::{budget, timer};
+use crate::buffer::{Allowance, MemoryBound};
 use crate::sys::Time;
 
 /// Each part of the table has a lock of its own.
 const SHARDS: usize = 64;
 
 /// The memory that an entry takes, with its share of a table that has just grown.
-const ENTRY_SIZE: usize = size_of::<Version>() + 80;
+const ENTRY_SIZE: usize = size_of::<Version>() + 112;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -32,7 +33,7 @@ impl Key {
 }
 
 #[derive(Default)]
-struct Shard(foldhash::HashMap<Key, Arc<Version>>);
+struct Shard(foldhash::HashMap<Key, (Arc<Version>, Allowance)>);
 
 struct Cache {
     keys: foldhash::quality::RandomState,
@@ -52,15 +53,24 @@ fn shard(key: Key) -> MutexGuard<'static, Shard> {
 
 /// The version that was last seen under this key. The file may have changed since.
 pub(super) fn latest(key: Key) -> Option<Arc<Version>> {
-    shard(key).0.get(&key).cloned()
+    shard(key).0.get(&key).map(|(version, _)| Arc::clone(version))
 }
 
 /// The version with this stamp, which replaces any other under the key.
-pub(super) fn version(key: Key, stamp: Stamp) -> Arc<Version> {
-    let capacity = budget::cache_limit() / ENTRY_SIZE / SHARDS;
-    let version = shard(key).version(key, stamp, capacity);
+pub(super) fn version(key: Key, stamp: Stamp, bound: &Arc<MemoryBound>) -> Arc<Version> {
+    let capacity = budget::versions_limit(bound) / ENTRY_SIZE / SHARDS;
+    let version = shard(key).version(key, stamp, capacity, bound);
     schedule_sweep();
     version
+}
+
+/// Frees the codings that no reply is using, at the price of hashing their files again.
+pub(super) fn forget_codings() {
+    for shard in &CACHE.shards {
+        lock(shard)
+            .0
+            .retain(|_, (version, _)| Arc::strong_count(version) > 1 || !version.has_codings());
+    }
 }
 
 fn schedule_sweep() {
@@ -82,20 +92,32 @@ fn sweep() {
 }
 
 impl Shard {
-    fn version(&mut self, key: Key, stamp: Stamp, capacity: usize) -> Arc<Version> {
+    fn version(
+        &mut self,
+        key: Key,
+        stamp: Stamp,
+        capacity: usize,
+        bound: &Arc<MemoryBound>,
+    ) -> Arc<Version> {
         match self.0.get(&key) {
-            Some(known) if known.stamp == stamp => return Arc::clone(known),
+            Some((known, _)) if known.stamp == stamp => return Arc::clone(known),
             None if self.0.len() >= capacity.max(1) => self.make_room(),
             _ => {}
         }
         let version = Version::new(stamp);
-        self.0.insert(key, Arc::clone(&version));
+        let mut allowance = Allowance::new(bound);
+        allowance.set(ENTRY_SIZE);
+        self.0.insert(key, (Arc::clone(&version), allowance));
         version
     }
 
     /// Forgets the quarter of the versions that would be forgotten first anyway.
     fn make_room(&mut self) {
-        let unused = self.0.values().filter(|version| Arc::strong_count(version) == 1);
+        let unused = self
+            .0
+            .values()
+            .map(|(version, _)| version)
+            .filter(|version| Arc::strong_count(version) == 1);
         let mut times: Vec<Time> = unused.map(|version| version.kept_until()).collect();
         if !times.is_empty() {
             let quarter = times.len() / 4;
@@ -105,7 +127,7 @@ impl Shard {
 
     /// Forgets the versions that are kept only until `time`, unless they are in use.
     fn forget_until(&mut self, time: Time, now: Time) {
-        self.0.retain(|_, version| {
+        self.0.retain(|_, (version, _)| {
             Arc::strong_count(version) > 1
                 || version.kept_until() > time && !version.has_idle_codings(now)
         });
@@ -118,9 +140,9 @@ mod tests {
 
     #[test]
     fn crawl_flushes_no_version_that_is_used_or_was_asked_for_again() {
-        let mut shard = Shard::default();
+        let (mut shard, account) = (Shard::default(), crate::buffer::MemoryAccount::unbounded());
         let mut ask = |key| {
-            let version = shard.version(Key(key), Stamp::default(), 100);
+            let version = shard.version(Key(key), Stamp::default(), 100, account.bound());
             version.note_request(Time::now());
             version
         };

@@ -9,21 +9,27 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 
-use super::budget;
 use super::cache::{self, Key};
 use super::hashing;
 use super::open_file::{OpenFile, Wait, change, is_change};
+use super::options::Options;
 use super::pool;
 use super::snapshot::{MAX_SENDFILE, Snapshot};
 use super::version::{Progress, Version};
-use crate::buffer::{BodyChunk, MemoryAccount, Reservation};
+use crate::buffer::{BodyChunk, MemoryAccount, MemoryBound, Reservation};
 use crate::handler::{Demand, FileSource};
 
-/// While there is memory to spare, a read has a size in this range, whatever the client takes now.
-const READ_SIZES: Range<u64> = 64 * 1024..128 * 1024;
+/// How much is read at a time while there is memory to spare, even if the client takes less now.
+const READ_AHEAD: usize = 64 * 1024;
 
-/// The most that is read at a time while memory is short.
-const SHORT_READ_SIZE: u64 = 16 * 1024;
+/// One read takes at most this part of the spare memory.
+const SPARE_PARTS: usize = 64;
+
+/// A client that takes it at once gets twice the read-ahead, and at least this much.
+const MIN_READ: usize = 16 * 1024;
+
+/// What a read on the pool takes although no memory is spare.
+const MIN_SLOW_READ: usize = 4096;
 
 /// About what the allocator adds to a small block.
 const ALLOCATION_OVERHEAD: usize = 32;
@@ -53,6 +59,7 @@ pub(super) struct FileBody {
     file: Option<Arc<OpenFile>>,
     version: Arc<Version>,
     uses_sendfile: bool,
+    bound: Arc<MemoryBound>,
     /// What remains to be sent. No segment is empty.
     segments: VecDeque<Segment>,
     /// The sum of the segments' lengths.
@@ -64,12 +71,13 @@ pub(super) struct FileBody {
 }
 
 impl FileBody {
-    pub(super) fn new(snapshot: &Snapshot, segments: Vec<Segment>, uses_sendfile: bool) -> Self {
+    pub(super) fn new(snapshot: &Snapshot, segments: Vec<Segment>, options: &Options) -> Self {
         debug_assert!(segments.iter().all(|segment| segment.len() > 0));
         Self {
             file: snapshot.file.clone(),
             version: Arc::clone(&snapshot.version),
-            uses_sendfile,
+            uses_sendfile: options.uses_sendfile,
+            bound: Arc::clone(options.budget.bound()),
             left: segments.iter().map(Segment::len).sum(),
             segments: segments.into(),
             slow_read: None,
@@ -77,13 +85,17 @@ impl FileBody {
         }
     }
 
-    fn read_size(&self, window: u64) -> u64 {
-        let is_busy = |account: &MemoryAccount| account.total() > account.limit() / 4;
-        if budget::is_memory_short() || self.memory.as_ref().is_some_and(|(it, _)| is_busy(it)) {
-            window.clamp(1, SHORT_READ_SIZE)
+    /// How much to read for a client that takes `window` bytes now. What a read on the pool gives may
+    /// have to wait for the stream's next turn.
+    fn read_size(&self, window: usize, wait: Wait) -> u64 {
+        let spare = self.memory.as_ref().map_or(usize::MAX, |(account, _)| account.spare());
+        let ahead = (spare / SPARE_PARTS).min(READ_AHEAD);
+        let at_once = if wait == Wait::No {
+            window.min((2 * ahead).max(MIN_READ))
         } else {
-            window.clamp(READ_SIZES.start, READ_SIZES.end)
-        }
+            window.min(MIN_SLOW_READ)
+        };
+        ahead.max(at_once).max(1) as u64
     }
 
     /// The next chunk of `range`.
@@ -105,14 +117,20 @@ impl FileBody {
                 {
                     return Poll::Ready(Ok(chunk));
                 }
-                let part = first(self.read_size(demand.window as u64));
-                if let Ok(bytes) = file.read(part.clone(), stamp, Wait::No) {
+                let part = first(self.read_size(demand.window, Wait::No));
+                if let Ok(bytes) = file.read(part, stamp, Wait::No) {
                     return Poll::Ready(Ok(BodyChunk::Memory(bytes.into())));
                 }
+                let part = first(self.read_size(demand.window, Wait::Yes));
                 let len = (part.end - part.start) as usize;
                 let reservation =
                     self.memory.as_ref().map(|(it, _)| Reservation::for_output(len, it));
-                let read = read_on_pool(Arc::clone(file), Arc::clone(&self.version), part);
+                let read = read_on_pool(
+                    Arc::clone(file),
+                    Arc::clone(&self.version),
+                    part,
+                    Arc::clone(&self.bound),
+                );
                 (Box::pin(read) as SlowRead, reservation)
             }
         };
@@ -129,11 +147,14 @@ async fn read_on_pool(
     file: Arc<OpenFile>,
     mut version: Arc<Version>,
     range: Range<u64>,
+    bound: Arc<MemoryBound>,
 ) -> io::Result<(Vec<u8>, Arc<Version>)> {
     loop {
         let (reader, range, stamp) = (Arc::clone(&file), range.clone(), version.stamp);
         match pool::run(file.lane(), move || reader.read(range, &stamp, Wait::Yes)).await {
-            Err(error) if is_change(&error) => version = with_same_content(&file, &version).await?,
+            Err(error) if is_change(&error) => {
+                version = with_same_content(&file, &version, &bound).await?
+            }
             result => return Ok((result?, version)),
         }
     }
@@ -141,14 +162,18 @@ async fn read_on_pool(
 
 /// The version that `file` has now, if its content is still that of `old`. A rename, a new link and
 /// `chmod` all move the stamp as a write does.
-async fn with_same_content(file: &Arc<OpenFile>, old: &Version) -> io::Result<Arc<Version>> {
+async fn with_same_content(
+    file: &Arc<OpenFile>,
+    old: &Version,
+    bound: &Arc<MemoryBound>,
+) -> io::Result<Arc<Version>> {
     let stamp_now = || {
         let opened = Arc::clone(file);
         pool::run(file.lane(), move || opened.stamp())
     };
     let mut stamp = stamp_now().await?;
     while stamp != old.stamp && stamp.len == old.stamp.len {
-        let new = cache::version(Key::of(stamp.identity), stamp);
+        let new = cache::version(Key::of(stamp.identity), stamp, bound);
         let Some(digest) = old.digest.get() else {
             // With nothing to compare, only a file that has been replaced or deleted goes on.
             let is_unlinked = stamp.links < old.stamp.links && stamp.modified == old.stamp.modified;

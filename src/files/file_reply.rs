@@ -7,9 +7,11 @@ use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode};
 
+use super::budget::Budget;
 use super::conditions::Conditions;
 use super::file_body::{FileBody, Segment};
 use super::multipart::Multipart;
+use super::options::Options;
 use super::range::{Selection, content_range};
 use super::resource::{Compressed, Resource, Variant};
 use crate::buffer::BodyChunk;
@@ -100,9 +102,9 @@ impl<'r> FileReply<'r> {
 
     /// The body as one chunk, or `None` if it takes a [`response`](Self::response). It fails if the
     /// file has changed, or if reading it would wait.
-    pub(super) fn chunk(&self, takes_file: bool) -> io::Result<Option<BodyChunk>> {
+    pub(super) fn chunk(&self, takes_file: bool, budget: &Budget) -> io::Result<Option<BodyChunk>> {
         let bytes = match &self.content {
-            Content::Range(range) => return self.variant.snapshot.chunk(range, takes_file),
+            Content::Range(range) => return self.variant.snapshot.chunk(range, takes_file, budget),
             Content::Multipart(_) => return Ok(None),
             Content::Compressed(_, compressed) => compressed.bytes.clone(),
             Content::None => Bytes::new(),
@@ -120,7 +122,7 @@ impl<'r> FileReply<'r> {
         reply.chunk(chunk)
     }
 
-    pub(super) fn response(self, uses_sendfile: bool) -> Result<Response<Body>, Error> {
+    pub(super) fn response(self, options: &Options) -> Result<Response<Body>, Error> {
         let mut response = Response::builder().status(self.status);
         if matches!(&self.content, Content::Range(range) if range.is_empty()) {
             // For HEAD, the server takes an empty body for one that was left out.
@@ -129,13 +131,13 @@ impl<'r> FileReply<'r> {
         for (name, value) in self.headers() {
             response = response.header(name, value);
         }
-        let segments = match (self.chunk(false), self.content) {
+        let segments = match (self.chunk(false, &options.budget), self.content) {
             (Ok(Some(BodyChunk::Memory(bytes))), _) => return Ok(response.body(bytes.into())?),
             (_, Content::Range(range)) => vec![Segment::File(range)],
             (_, Content::Multipart(multipart)) => multipart.segments,
             (_, Content::Compressed(..) | Content::None | Content::Error(_)) => Vec::new(),
         };
-        let body = FileBody::new(&self.variant.snapshot, segments, uses_sendfile);
+        let body = FileBody::new(&self.variant.snapshot, segments, options);
         Ok(response.body(Body::from_file(body))?)
     }
 

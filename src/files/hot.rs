@@ -8,11 +8,13 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use super::budget::Charge;
+use super::cache;
 use super::lock::lock;
 use super::options::Options;
 use super::resource::Resource;
 use super::root::Root;
 use super::timer;
+use crate::buffer::Shrink;
 use crate::sys::Time;
 
 /// How long a resource is used before its files are checked again, and how long the folder is used
@@ -47,10 +49,28 @@ pub(super) enum Hit {
     None,
 }
 
-#[derive(Default)]
+impl Shrink for Mutex<Table> {
+    fn shrink(&self, _bytes: usize) {
+        let entries = std::mem::take(&mut lock(self).entries);
+        if !entries.is_empty() {
+            drop(entries);
+            cache::forget_codings();
+        }
+    }
+
+    /// The table has a timer of its own, which also runs outside a server.
+    fn expire(&self) {}
+}
+
 pub(super) struct HotFiles(Arc<Mutex<Table>>);
 
 impl HotFiles {
+    pub(super) fn new(options: &Options) -> Self {
+        let table = Arc::<Mutex<Table>>::default();
+        options.budget.bound().register(Arc::downgrade(&table) as Weak<dyn Shrink>);
+        Self(table)
+    }
+
     pub(super) fn get(&self, name: &[u8], now: Time) -> Hit {
         match lock(&self.0).entries.get(name) {
             Some(entry) if now < entry.expires => Hit::Fresh(Arc::clone(&entry.resource)),
@@ -70,7 +90,7 @@ impl HotFiles {
         let size = name.len() + VARIANT_SIZE * resource.variants().count();
         let mut table = lock(&self.0);
         table.entries.remove(name);
-        if let Some(_charge) = options.allowance.charge(size, true) {
+        if let Some(_charge) = options.budget.charge(size, true) {
             let entry =
                 Entry { resource: Arc::clone(resource), expires: begun + LIFETIME, _charge };
             table.entries.insert(name.into(), entry);
@@ -84,7 +104,7 @@ impl HotFiles {
             return Ok(Arc::clone(root));
         }
         let root = Arc::new(Root::open(&options.folder)?);
-        if !options.allowance.is_zero() {
+        if !options.budget.is_zero() {
             table.root = Some((Arc::clone(&root), now + ROOT_LIFETIME));
             table.schedule_sweep(Arc::downgrade(&self.0));
         }

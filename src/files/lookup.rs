@@ -62,7 +62,7 @@ impl Lookup {
             Found::Folder | Found::Nothing => return Ok(Found::Nothing),
         };
         let was_just_asked = plain.version.asked().is_some_and(|at| Time::now() < at + LIFETIME);
-        let mut is_kept = (needs.is_hot || was_just_asked) && !options.allowance.is_zero();
+        let mut is_kept = (needs.is_hot || was_just_asked) && !options.budget.is_zero();
         is_kept = is_kept && plain.keep(options, access)?;
 
         let mut siblings = Vec::new();
@@ -92,7 +92,7 @@ impl Lookup {
             return Ok(Found::Nothing);
         };
         let page = Listing::read(&options.folder, name, &fd)?.to_string();
-        let charge = options.allowance.charge(page.len(), false);
+        let charge = options.budget.charge(page.len(), false);
         let (is_kept, page) = match charge {
             Some(charge) => (true, charge.holding(page.into_bytes()).handle()),
             None => (false, page.into()),

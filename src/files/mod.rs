@@ -37,7 +37,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
-use self::budget::Allowance;
+use self::budget::Budget;
 use self::folder::Folder;
 use self::options::{CacheRule, Options};
 use self::site::Site;
@@ -89,7 +89,7 @@ impl Files {
     /// Sets the most bytes that these files take in the process's cache, for all workers together.
     /// By default only the cache's own size limits them. With 0, every request opens and reads its file.
     pub fn cache_size(mut self, bytes: usize) -> Self {
-        self.options.allowance = Allowance::new(bytes);
+        self.options.budget = Budget::new(bytes);
         self
     }
 
@@ -213,6 +213,7 @@ impl Files {
     pub fn router(&self) -> Router {
         LazyLock::force(&budget::DESCRIPTOR_LIMIT);
         let mut options = self.options.clone();
+        options.budget.join_worker();
         // `sendfile` has no `MSG_NOSIGNAL`. Rust programs ignore the signal unless they opt out.
         options.uses_sendfile &= sys::ignores_sigpipe();
         options.merge_cache_control();

@@ -4,12 +4,11 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
 
 use globset::{Glob, GlobMatcher};
 use http::{HeaderName, HeaderValue};
 
-use super::budget::Allowance;
+use super::budget::Budget;
 use super::folder::Folder;
 
 /// The headers that describe one reply or its connection, and so cannot be the same for all.
@@ -30,7 +29,7 @@ const RESERVED_HEADERS: [&str; 11] = [
 #[derive(Clone, Debug)]
 pub(super) struct Options {
     pub(super) folder: Folder,
-    pub(super) allowance: Arc<Allowance>,
+    pub(super) budget: Budget,
     /// The name of the file that a page request for a missing file gets.
     pub(super) fallback: Option<Vec<u8>>,
     /// The name of the file that is the body of a 404.
@@ -51,7 +50,7 @@ impl Options {
     pub(super) fn new(folder: Folder) -> Self {
         Self {
             folder,
-            allowance: Allowance::new(usize::MAX),
+            budget: Budget::new(usize::MAX),
             fallback: None,
             not_found: None,
             cache_rules: Vec::new(),

@@ -114,7 +114,7 @@ impl Resource {
     pub(super) async fn compress(&self, coding: ResponseCoding, options: &Options) {
         let snapshot = &self.plain.snapshot;
         let make = async || {
-            let charge = options.allowance.charge(snapshot.len() as usize, self.is_kept);
+            let charge = options.budget.charge(snapshot.len() as usize, self.is_kept);
             let charge = charge.ok_or(io::ErrorKind::OutOfMemory)?;
             let is_remote = snapshot.file.as_ref().is_some_and(|file| file.lane() == Lane::Remote);
             let read = snapshot.reader();

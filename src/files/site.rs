@@ -61,7 +61,7 @@ struct Pending {
 
 impl Site {
     pub(super) fn new(options: Options) -> Self {
-        Self { options: Arc::new(options), hot: HotFiles::default() }
+        Self { hot: HotFiles::new(&options), options: Arc::new(options) }
     }
 
     pub(super) fn serve(
@@ -104,7 +104,11 @@ impl Site {
                 takes_file = false;
                 is_ready = !resource.caches_codings(&self.options) || file_reply.compress(coding);
             }
-            let chunk = if is_ready { file_reply.chunk(takes_file) } else { Ok(None) };
+            let chunk = if is_ready {
+                file_reply.chunk(takes_file, &self.options.budget)
+            } else {
+                Ok(None)
+            };
             let Ok(chunk) = chunk else { return pass(None, reply) };
             self.remember(name, &resource, begun);
             let Some(chunk) = chunk else {
@@ -275,7 +279,7 @@ impl Site {
             resource.compress(coding, &self.options).await;
             file_reply.compress(coding);
         }
-        let mut response = file_reply.response(self.options.uses_sendfile)?;
+        let mut response = file_reply.response(&self.options)?;
         if self.varies_by_accept(role) {
             response.headers_mut().append(VARY, HeaderValue::from_static("Accept"));
         }

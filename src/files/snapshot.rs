@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::budget::{self, Content, DescriptorPermit};
+use super::budget::{Budget, Content, DescriptorPermit};
 use super::cache::{self, Key};
 use super::digest::Digest;
 use super::folder::Node;
@@ -28,7 +28,7 @@ const LARGEST_SMALL: u64 = 64 * 1024;
 const LARGEST_KEPT: u64 = 256 * 1024;
 
 /// From this size on, `sendfile` costs less than a copy.
-const MIN_SENDFILE: u64 = 16 * 1024;
+const MIN_SENDFILE: u64 = 32 * 1024;
 
 /// The most that one chunk for `sendfile` covers.
 pub(super) const MAX_SENDFILE: u64 = 2 << 20;
@@ -98,18 +98,18 @@ impl Snapshot {
             Node::Missing => return Ok(Found::Nothing),
         };
         let known = known.filter(|version| version.stamp == stamp);
-        let version = known.unwrap_or_else(|| cache::version(key, stamp));
+        let version = known.unwrap_or_else(|| cache::version(key, stamp, options.budget.bound()));
         let bytes = lock(&version.content).upgrade().map(|content| content.handle());
         let mut snapshot = Self { version, bytes, file: Some(file), permit: None };
         // A worker that knows the digest reads later, if the reply has a body.
         let needs_read = snapshot.version.digest.get().is_none() || access.wait() == Wait::Yes;
         if stamp.len <= LARGEST_SMALL && snapshot.bytes.is_none() && needs_read {
-            snapshot.read_small(access.wait())?;
+            snapshot.read_small(access.wait(), &options.budget)?;
         }
         Ok(Found::File(snapshot))
     }
 
-    fn read_small(&mut self, wait: Wait) -> io::Result<()> {
+    fn read_small(&mut self, wait: Wait, budget: &Budget) -> io::Result<()> {
         let Self { version, file: Some(file), .. } = &*self else { return Ok(()) };
         let now = Time::now();
         match wait {
@@ -123,7 +123,7 @@ impl Snapshot {
             return Ok(());
         }
         version.digest.get_or_init(|| Digest::of(&bytes));
-        self.bytes = (self.len() <= largest_whole_read()).then_some(bytes);
+        self.bytes = is_read_whole(self.len(), budget).then_some(bytes);
         Ok(())
     }
 
@@ -164,7 +164,7 @@ impl Snapshot {
             return Ok(Some(content));
         }
         let fits = self.len() <= LARGEST_KEPT && self.version.digest.get().is_some();
-        let charge = fits.then(|| options.allowance.charge(self.len() as usize, true)).flatten();
+        let charge = fits.then(|| options.budget.charge(self.len() as usize, true)).flatten();
         let Some(charge) = charge else { return Ok(None) };
         let bytes = match &self.bytes {
             Some(bytes) => bytes.to_vec(),
@@ -196,6 +196,7 @@ impl Snapshot {
         &self,
         range: &Range<u64>,
         takes_file: bool,
+        budget: &Budget,
     ) -> io::Result<Option<BodyChunk>> {
         let (len, stamp) = (range.end - range.start, &self.version.stamp);
         if takes_file
@@ -207,7 +208,7 @@ impl Snapshot {
         let bytes = match (self.slice(range), &self.file) {
             (Some(bytes), _) => bytes,
             (None, _) if len == 0 => Bytes::new(),
-            (None, Some(file)) if len <= largest_whole_read() => {
+            (None, Some(file)) if is_read_whole(len, budget) => {
                 file.read(range.clone(), stamp, Wait::No)?.into()
             }
             (None, _) => return Ok(None),
@@ -225,7 +226,7 @@ impl Snapshot {
     }
 }
 
-/// The most that a reply reads before it knows how much the client takes.
-fn largest_whole_read() -> u64 {
-    if budget::is_memory_short() { 4096 } else { LARGEST_SMALL }
+/// Whether a reply reads this much before it knows how much the client takes.
+fn is_read_whole(len: u64, budget: &Budget) -> bool {
+    len <= 4096 || len <= LARGEST_SMALL && !budget.is_memory_short()
 }

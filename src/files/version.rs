@@ -122,8 +122,12 @@ impl Version {
         self.asked().unwrap_or(self.seen) + base + for_size
     }
 
+    pub(super) fn has_codings(&self) -> bool {
+        self.codings.get().is_some()
+    }
+
     /// Whether the version has codings that no request has used for a while.
     pub(super) fn has_idle_codings(&self, now: Time) -> bool {
-        self.codings.get().is_some() && self.asked().unwrap_or(self.seen) + KEPT_AFTER_FIRST < now
+        self.has_codings() && self.asked().unwrap_or(self.seen) + KEPT_AFTER_FIRST < now
     }
 }
