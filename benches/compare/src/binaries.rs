@@ -36,7 +36,7 @@ pub fn build(servers: &[&Server], corelane_too: bool) -> Result<()> {
     for server in servers {
         match server.program {
             Program::Example(name) if corelane_too => ours.insert(["--example", name]),
-            Program::Serve if corelane_too => ours.insert(["--bin", "corelane"]),
+            Program::Serve { .. } if corelane_too => ours.insert(["--bin", "corelane"]),
             Program::Grpc if corelane_too => grpc.insert(["--bin", "grpc"]),
             Program::Tonic => grpc.insert(["--bin", "grpc_on_tonic"]),
             Program::Floor(_) => peers.insert(["--bin", "floor"]),

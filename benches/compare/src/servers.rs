@@ -3,9 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::client::{Expect, SERVER_NAME};
@@ -16,7 +18,9 @@ use crate::{binaries, rig};
 pub enum Program {
     Example(&'static str),
     /// `corelane serve`.
-    Serve,
+    Serve {
+        sendfile: bool,
+    },
     /// The gRPC example, and the same service on tonic's own server.
     Grpc,
     Tonic,
@@ -28,6 +32,7 @@ pub enum Program {
     Nginx {
         sendfile: bool,
     },
+    H2o,
     Custom(String),
 }
 
@@ -47,7 +52,7 @@ pub struct Server {
     backend: Option<String>,
 }
 
-const PROGRAMS: [(&str, Program); 23] = [
+const PROGRAMS: [(&str, Program); 25] = [
     ("json_server", Program::Example("json_server")),
     ("async_service", Program::Example("async_service")),
     ("axum_app", Program::Example("axum_app")),
@@ -56,7 +61,8 @@ const PROGRAMS: [(&str, Program); 23] = [
     ("records", Program::Example("records")),
     ("websocket_echo", Program::Example("websocket_echo")),
     ("grpc", Program::Grpc),
-    ("serve", Program::Serve),
+    ("serve", Program::Serve { sendfile: false }),
+    ("serve-sendfile", Program::Serve { sendfile: true }),
     ("floor-epoll", Program::Floor("epoll")),
     ("floor-uring", Program::Floor("io_uring")),
     ("hyper", Program::Peer("hyper")),
@@ -71,6 +77,7 @@ const PROGRAMS: [(&str, Program); 23] = [
     ("may_minihttp", Program::Peer("may")),
     ("nginx", Program::Nginx { sendfile: true }),
     ("nginx-copy", Program::Nginx { sendfile: false }),
+    ("h2o", Program::H2o),
 ];
 
 impl Server {
@@ -110,7 +117,7 @@ impl Server {
 
     pub fn side(&self) -> Side {
         match self.program {
-            Program::Example(_) | Program::Serve | Program::Grpc => Side::Corelane,
+            Program::Example(_) | Program::Serve { .. } | Program::Grpc => Side::Corelane,
             Program::Floor(_) => Side::Floor,
             _ => Side::Peer,
         }
@@ -118,7 +125,11 @@ impl Server {
 
     /// The command that has to be installed for it, with its Debian package.
     pub fn tool(&self) -> Option<(&'static str, &'static str)> {
-        matches!(self.program, Program::Nginx { .. }).then_some(("nginx", "nginx-light"))
+        match self.program {
+            Program::Nginx { .. } => Some(("nginx", "nginx-light")),
+            Program::H2o => Some(("h2o", "h2o")),
+            _ => None,
+        }
     }
 }
 
@@ -148,10 +159,18 @@ impl Launcher {
     /// A command for one worker on port 8080. Run it before asking for the next: nginx's share files.
     pub fn command(&self, server: &Server, workload: &Workload) -> Result<Command> {
         let tls = workload.tls.then(|| self.certificate()).transpose()?;
+        if let Some(site) = workload.site
+            && site.write(&self.scratch().join("www"))?
+        {
+            // A server may distrust a file that has only just been written.
+            std::thread::sleep(Duration::from_secs(1));
+        }
         let mut command = match &server.program {
             Program::Example(name) => built(self.corelane.join("examples").join(name))?,
-            Program::Serve => with(built(self.corelane.join("corelane"))?, |it| {
-                it.arg("serve").arg(self.scratch().join("www"))
+            Program::Serve { sendfile } => with(built(self.corelane.join("corelane"))?, |it| {
+                it.arg("serve")
+                    .arg(self.scratch().join("www"))
+                    .args(sendfile.then_some("--sendfile"))
             }),
             Program::Grpc => built(self.corelane.join("grpc"))?,
             Program::Tonic => built(self.peers.join("grpc_on_tonic"))?,
@@ -177,6 +196,7 @@ impl Launcher {
                 it.env("NODE_ENV", "production").env("DO_NOT_TRACK", "1")
             }),
             Program::Nginx { sendfile } => self.nginx(workload, *sendfile)?,
+            Program::H2o => self.h2o(tls.as_deref())?,
             Program::Custom(line) => {
                 with(Command::new("sh"), |it| it.arg("-c").arg(format!("exec env {line}")))
             }
@@ -210,6 +230,20 @@ impl Launcher {
         fs::write(self.scratch().join("nginx.conf"), include_str!("nginx.conf"))?;
         let arguments = ["-e", "stderr", "-c", "nginx.conf", "-p"];
         Ok(with(rig::tool("nginx"), |it| it.args(arguments).arg(self.scratch())))
+    }
+
+    fn h2o(&self, tls: Option<&Path>) -> Result<Command> {
+        let mut listen = json!({ "host": rig::LOOPBACK.ip(), "port": rig::LOOPBACK.port() });
+        if let Some(pem) = tls {
+            listen["ssl"] =
+                json!({ "certificate-file": pem, "key-file": pem, "ocsp-update-interval": 0 });
+        }
+        let hosts =
+            json!({ "default": { "paths": { "/": { "file.dir": self.scratch().join("www") } } } });
+        let config = json!({ "listen": listen, "hosts": hosts, "num-threads": 1, "user": "root" });
+        let path = self.scratch().join("h2o.conf");
+        fs::write(&path, config.to_string())?;
+        Ok(with(rig::tool("h2o"), |it| it.arg("-c").arg(path)))
     }
 
     /// A file with a P-256 key and its self-signed certificate.

@@ -1,6 +1,7 @@
 //! The client's side of each protocol. It checks every reply.
 
 mod compressed;
+mod crawl;
 mod http1;
 mod http2;
 mod reply;
@@ -36,6 +37,9 @@ pub trait Dialogue {
 }
 
 pub fn dialogue(workload: &Workload) -> Box<dyn Dialogue + '_> {
+    if let Some(site) = workload.site {
+        return Box::new(crawl::Crawl::new(workload, site));
+    }
     match (workload.protocol, workload.coding) {
         (Protocol::Http1 | Protocol::Http1Close, None) => Box::new(http1::Http1::new(workload)),
         (Protocol::Http1 | Protocol::Http1Close, Some(coding)) => {

@@ -24,6 +24,12 @@ pub fn round(bench: &Bench, servers: &[Running], workload: &Workload) -> Result<
         let clients = servers.iter().map(|it| Batcher::new(bench, it, workload));
         let mut clients = clients.collect::<Result<Vec<_>>>()?;
         let mut buffer = vec![0; BUFFER_SIZE];
+        // A server may work on a file when it first meets it, so each meets all before any is timed.
+        for (server, client) in servers.iter().zip(&mut clients) {
+            let batches = workload.site.map_or(0, |site| site.files.div_ceil(workload.connections));
+            let crawled = (0..batches).try_for_each(|_| client.exchange(&mut buffer));
+            crawled.map_err(|error| server.blame(error))?;
+        }
         let mut turn = |index: usize| {
             let (server, client) = (&servers[index], &mut clients[index]);
             (0..untimed).try_for_each(|_| client.exchange(&mut buffer))?;

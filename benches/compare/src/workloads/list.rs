@@ -2,7 +2,7 @@
 
 use super::Method::{Cpu, Ladder, Latency, Memory, RoundTrip, Sweep, Uneven};
 use super::Protocol::{Grpc, Http1, Http1Close, Http2, WebSocket};
-use super::{JSON, LARGE, RECORDS, TEXT, Workload, index_html};
+use super::{JSON, LARGE, RECORDS, Site, TEXT, Workload, index_html};
 use crate::client::{Coding, Expect};
 
 type Headers = &'static [(&'static str, &'static str)];
@@ -38,14 +38,24 @@ const BROWSER: Headers = &[
 const GRPC_NOTE: &[u8] = b"\0\0\0\0\x0f\x0a\x0dHello, World!";
 
 pub fn all() -> Vec<Workload> {
-    [http1(), large_replies(), tls_and_http2(), websocket(), memory(), latency()].concat()
+    [
+        http1(),
+        large_replies(),
+        sites(),
+        uploads(),
+        tls_and_http2(),
+        websocket(),
+        memory(),
+        latency(),
+    ]
+    .concat()
 }
 
 #[rustfmt::skip]
 fn json() -> Workload {
     Workload {
         name: "json", about: "JSON", method: Cpu, protocol: Http1, tls: false,
-        path: "/json".into(), headers: ACCEPTS_JSON, coding: None,
+        path: "/json".into(), site: None, upload: 0, headers: ACCEPTS_JSON, coding: None,
         expect: Expect::Exactly(JSON.into()), connections: 64, depth: 1,
         servers: "floor-epoll floor-uring json_server:epoll json_server:io_uring async_service \
                   axum_app hyper axum actix-web may_minihttp nginx libh2o bun",
@@ -111,7 +121,7 @@ fn large_replies() -> Vec<Workload> {
     let zeros = |name, about, len, connections| Workload {
         name, about, connections, path: format!("/bytes/{len}"),
         expect: Expect::Exactly(vec![0; len]),
-        servers: "echo echo:epoll serve hyper nginx nginx-copy",
+        servers: "echo echo:epoll serve serve-sendfile hyper nginx nginx-copy",
         against: "nginx hyper nginx-copy", ..json()
     };
     vec![
@@ -121,6 +131,34 @@ fn large_replies() -> Vec<Workload> {
         compressed("zstd", "10 KB of JSON, zstd", Coding::Zstd),
         zeros("body-64k", "a 64 KiB body", LARGE[0], 64),
         zeros("body-1m", "a 1 MiB body", LARGE[1], 8),
+    ]
+}
+
+#[rustfmt::skip]
+fn sites() -> Vec<Workload> {
+    let site = |name, about, site, connections| Workload {
+        name, about, connections, site: Some(site), headers: &[("Accept-Encoding", "gzip, br")],
+        servers: "serve serve-sendfile nginx nginx-copy h2o", against: "nginx h2o", ..json()
+    };
+    vec![
+        site("catalogue", "10,000 files of 2 to 40 KB", Site::CATALOGUE, 32),
+        site("photos", "200 files of 300 to 900 KB", Site::PHOTOS, 4),
+        Workload {
+            tls: true, servers: "serve nginx-copy h2o", against: "nginx-copy h2o",
+            ..site("photos-tls", "200 photos, TLS", Site::PHOTOS, 4)
+        },
+    ]
+}
+
+#[rustfmt::skip]
+fn uploads() -> Vec<Workload> {
+    let upload = |name, about, upload, connections| Workload {
+        name, about, upload, connections, path: "/bytes/2".into(), expect: Expect::Exactly(vec![0; 2]),
+        servers: "echo echo:epoll hyper", against: "hyper", ..json()
+    };
+    vec![
+        upload("upload-16k", "an upload of 16 KiB", 16 << 10, 64),
+        upload("upload-256k", "an upload of 256 KiB", 256 << 10, 8),
     ]
 }
 

@@ -1,10 +1,12 @@
 //! What is measured, and on which servers.
 
 mod list;
+mod site;
 
 use anyhow::{Result, bail, ensure};
 
 use self::list::all;
+pub use self::site::Site;
 use crate::client::{Coding, Expect, SERVER_NAME};
 use crate::servers::Server;
 
@@ -60,6 +62,10 @@ pub struct Workload {
     pub protocol: Protocol,
     pub tls: bool,
     pub path: String,
+    /// The files that requests ask for in turn, in the place of `path` and `expect`.
+    pub site: Option<Site>,
+    /// The length of each request's body, over HTTP/1.1. With one, the request is a `POST`.
+    pub upload: usize,
     pub headers: &'static [(&'static str, &'static str)],
     /// The one coding that requests accept, and that replies must have.
     pub coding: Option<Coding>,
@@ -79,13 +85,21 @@ pub struct Workload {
 impl Workload {
     /// One request in HTTP/1.1.
     pub fn request(&self) -> String {
+        self.request_for(&self.path)
+    }
+
+    pub fn request_for(&self, path: &str) -> String {
+        let method = if self.upload > 0 { "POST" } else { "GET" };
         let connection = if self.protocol == Protocol::Http1Close { "close" } else { "keep-alive" };
         let coding = self.coding.map(|coding| ("Accept-Encoding", coding.name()));
-        let mut request = format!("GET {} HTTP/1.1\r\nHost: {SERVER_NAME}\r\n", self.path);
+        let mut request = format!("{method} {path} HTTP/1.1\r\nHost: {SERVER_NAME}\r\n");
         for (name, value) in self.headers.iter().chain(&coding) {
             request += &format!("{name}: {value}\r\n");
         }
-        request + &format!("Connection: {connection}\r\n\r\n")
+        if self.upload > 0 {
+            request += &format!("Content-Length: {}\r\n", self.upload);
+        }
+        request + &format!("Connection: {connection}\r\n\r\n") + &"x".repeat(self.upload)
     }
 
     /// The commands that it runs, each with its Debian package.
