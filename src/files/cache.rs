@@ -24,7 +24,7 @@ const ENTRY_SIZE: usize = size_of::<Version>() + 112;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Key(u64);
+pub(super) struct Key(pub(super) u64);
 
 impl Key {
     pub(super) fn of(name: impl Hash) -> Self {

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::cache::Key;
 use super::folder::Node;
 use super::hashing;
 use super::hot::LIFETIME;
@@ -12,7 +13,7 @@ use super::options::Options;
 use super::resource::{Resource, Variant};
 use super::snapshot::{Access, Found, Snapshot};
 use super::stamp::{FileTime, SECOND, Stamp};
-use super::version::Progress;
+use super::version::{Progress, Version};
 use crate::sys::Time;
 
 /// Each content coding and its siblings' suffix, best first.
@@ -68,8 +69,7 @@ impl Lookup {
         let mut siblings = Vec::new();
         // For a client that accepts no coding, siblings decide only about `Vary`.
         if needs.accepts_coding || is_kept || !plain.version.had_no_siblings.load(Relaxed) {
-            siblings = open_siblings(options, name, access)?;
-            plain.version.had_no_siblings.store(siblings.is_empty(), Relaxed);
+            siblings = open_siblings(options, name, &plain.version, access)?;
         }
         for (_, sibling) in &mut siblings {
             is_kept = is_kept && sibling.keep(options, access)?;
@@ -143,18 +143,30 @@ impl Lookup {
 fn open_siblings(
     options: &Options,
     name: &[u8],
+    plain: &Version,
     access: Access,
 ) -> io::Result<Vec<(&'static str, Snapshot)>> {
-    let mut siblings = Vec::new();
+    // Most files have no sibling, and gain none while their folder stays as it is.
+    let folder = if let Access::Worker(root) = access { root.folder_state(name) } else { None };
+    if folder == Some(Key(plain.folder_without_siblings.load(Relaxed))) {
+        return Ok(Vec::new());
+    }
+    let (mut siblings, mut has_any_name) = (Vec::new(), false);
     for (coding, suffix) in SIBLINGS {
         // A browser shows an `.svgz` only if its gzip is declared, so it is its own sibling.
         let suffix = if coding == "gzip" && name.ends_with(b".svgz") { b"" } else { suffix };
-        match Snapshot::open(options, &[name, suffix].concat(), access) {
+        let found = Snapshot::open(options, &[name, suffix].concat(), access);
+        has_any_name |= !matches!(found, Ok(Found::Nothing));
+        match found {
             // No coding gives an empty file, so that one is waiting for its writer.
             Ok(Found::File(sibling)) if sibling.len() > 0 => siblings.push((coding, sibling)),
             Err(error) if error.kind() != ErrorKind::PermissionDenied => return Err(error),
             _ => {}
         }
+    }
+    plain.had_no_siblings.store(siblings.is_empty(), Relaxed);
+    if let Some(Key(state)) = folder.filter(|_| !has_any_name) {
+        plain.folder_without_siblings.store(state, Relaxed);
     }
     Ok(siblings)
 }

@@ -5,12 +5,15 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::Mutex;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::fs::{fstat, makedev, openat2, statx};
 use rustix::io::Errno;
 
+use super::cache::Key;
 use super::folder::{ENTER, Folder, Node, READ};
+use super::lock::lock;
 use super::medium::Medium;
 use super::stamp::Stamp;
 
@@ -18,6 +21,8 @@ use super::stamp::Stamp;
 pub(super) struct Root {
     fd: OwnedFd,
     medium: Medium,
+    /// The [states](Self::folder_state) that have been read, by their folders' names.
+    folders: Mutex<foldhash::HashMap<Key, Option<Key>>>,
 }
 
 impl Root {
@@ -33,7 +38,19 @@ impl Root {
         if makedev(stat.stx_dev_major, stat.stx_dev_minor) != known_device {
             return Err(Errno::XDEV.into());
         }
-        Ok(Self { fd, medium })
+        Ok(Self { fd, medium, folders: Mutex::default() })
+    }
+
+    /// A value that changes whenever the folder that holds the file `name` gains or loses an entry.
+    /// It is read once for each folder, so it is as old as this root at most.
+    pub(super) fn folder_state(&self, name: &[u8]) -> Option<Key> {
+        let folder = memchr::memrchr(b'/', name).map_or(&b"."[..], |slash| &name[..slash]);
+        let read = || {
+            let Ok(Node::Folder(fd)) = self.open_below(folder, false) else { return None };
+            let stamp = Stamp::of(&fstat(fd).ok()?);
+            (stamp.age() > stamp.tick()).then(|| Key::of(stamp))
+        };
+        *lock(&self.folders).entry(Key::of(folder)).or_insert_with(read)
     }
 
     /// Whether the way to `name` leaves the folder's own mount. It may wait for the folder's disk.

@@ -50,6 +50,8 @@ pub(super) struct Version {
     pub(super) content: Mutex<Weak<Content>>,
     /// The latest look for siblings found none.
     pub(super) had_no_siblings: AtomicBool,
+    /// A state of the file's folder in which no sibling's name existed, or zero.
+    pub(super) folder_without_siblings: AtomicU64,
     codings: OnceLock<Box<[OnceCell<Arc<Content>>; 3]>>,
     /// When the stamp was first seen, and how old it was then.
     seen: Time,
@@ -67,6 +69,7 @@ impl Version {
             hashing: Mutex::default(),
             content: Mutex::default(),
             had_no_siblings: AtomicBool::new(false),
+            folder_without_siblings: AtomicU64::new(0),
             codings: OnceLock::new(),
             seen: Time::now(),
             age_when_seen: stamp.age(),

@@ -49,6 +49,17 @@ on_both_backends!(
         }
     }
 
+    fn new_sibling_of_a_known_file_is_found(backend: Backend) {
+        let site = Site::new();
+        let (_server, mut client) =
+            site.write("sub/a.js", "plain").settle().serve_uncached(backend);
+        for _ in 0..3 {
+            assert_eq!(get(&mut client, "/sub/a.js", &["Accept-Encoding: br"]).text(), "plain");
+        }
+        site.write("sub/a.js.br", "packed");
+        assert_eq!(get(&mut client, "/sub/a.js", &["Accept-Encoding: br"]).text(), "packed");
+    }
+
     fn other_sibling_is_used_unless_it_is_clearly_older(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve_uncached(backend);
