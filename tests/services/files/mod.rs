@@ -15,7 +15,7 @@ mod versions;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use corelane::{Backend, Files, ServerHandle};
 use tempfile::TempDir;
@@ -84,11 +84,14 @@ fn get(client: &mut Client, target: &str, headers: &[&str]) -> Response {
 
 /// The tag of `target`. On a busy machine, a large file's first replies may have none.
 fn tag(client: &mut Client, target: &str) -> String {
-    let mut tag = None;
-    common::eventually("a tag", || {
+    // Hashing is slow in a debug build, and the tests of huge files share its threads.
+    let give_up = Instant::now() + 10 * common::PATIENCE;
+    loop {
         let response = client.send(head(&format!("HEAD {target}"), &[])).head();
-        tag = response.header("etag").map(str::to_owned);
-        tag.is_some()
-    });
-    tag.unwrap()
+        if let Some(tag) = response.header("etag") {
+            return tag.to_owned();
+        }
+        assert!(Instant::now() < give_up, "{target} gets no tag");
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }

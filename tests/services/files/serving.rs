@@ -86,7 +86,9 @@ on_both_backends!(
             client.half_close();
             std::thread::sleep(Duration::from_millis(50));
             for (size, from) in asked {
-                assert!(client.response().body == content[from..size], "{size} from {from}");
+                let response = client.response();
+                let status = response.status;
+                assert!(response.body == content[from..size], "{size} from {from}: {status}");
             }
         }
     }
