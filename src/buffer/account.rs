@@ -161,7 +161,7 @@ impl MemoryAccount {
         self.resize_reply(addresses.len(), 0);
     }
 
-    fn resize_total(&self, old: usize, new: usize) {
+    pub(super) fn resize_total(&self, old: usize, new: usize) {
         if let Some((old, new)) = self.member.total.resize(old, new, self.step) {
             self.bound.draw(old, new);
         }

@@ -5,6 +5,8 @@ mod account;
 #[allow(dead_code)]
 mod allowance;
 mod backlog;
+#[cfg_attr(not(feature = "websocket"), allow(dead_code))]
+mod backpressure;
 #[allow(dead_code)]
 mod bound;
 mod chunk;
@@ -18,6 +20,8 @@ pub(crate) use account::MemoryAccount;
 #[allow(unused_imports)]
 pub(crate) use allowance::Allowance;
 pub(crate) use backlog::Backlog;
+#[cfg(feature = "websocket")]
+pub(crate) use backpressure::{Queue, Ticket};
 #[allow(unused_imports)]
 pub(crate) use bound::{MemoryBound, Shrink};
 pub(crate) use chunk::BodyChunk;

@@ -17,6 +17,9 @@ pub(crate) struct Reservation {
 enum Kind {
     Input,
     Output,
+    /// Output for many clients, which is never the one reply that the bound leaves out.
+    #[cfg(feature = "websocket")]
+    Queue,
     /// Output that has other owners too. It counts once, however many replies hold it.
     Shared {
         address: usize,
@@ -30,6 +33,11 @@ impl Reservation {
 
     pub(crate) fn for_output(bytes: usize, account: &Arc<MemoryAccount>) -> Self {
         Self::new(Kind::Output, bytes, account)
+    }
+
+    #[cfg(feature = "websocket")]
+    pub(crate) fn for_queue(account: &Arc<MemoryAccount>) -> Self {
+        Self::new(Kind::Queue, 0, account)
     }
 
     pub(crate) fn for_chunk(chunk: &BodyChunk, account: &Arc<MemoryAccount>) -> Self {
@@ -61,6 +69,8 @@ impl Reservation {
             _ if old == bytes => {}
             Kind::Input => self.account.resize_input(old, bytes),
             Kind::Output => self.account.resize_output(old, bytes),
+            #[cfg(feature = "websocket")]
+            Kind::Queue => self.account.resize_total(old, bytes),
             Kind::Shared { address } => {
                 debug_assert_eq!(bytes, 0, "a shared chunk is given back as a whole");
                 self.account.remove_shared(address..address + old);

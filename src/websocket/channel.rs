@@ -8,8 +8,11 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 
+use super::broadcast::Broadcast;
+use super::log::Pace;
 use super::message::{Message, QUEUE_OVERHEAD};
-use crate::buffer::{BodyChunk, Reservation};
+use super::subscriptions::Subscriptions;
+use crate::buffer::{BodyChunk, Reservation, Ticket};
 use crate::handler::TunnelContext;
 use crate::proto::websocket::{Closed, Demand, Endpoint, NORMAL, Opcode, Payload, write_shared};
 use crate::state::WorkerState;
@@ -18,7 +21,7 @@ use crate::state::WorkerState;
 const CAPACITY: usize = 64 * 1024;
 
 /// No more pings are read while this many answers wait.
-const MOST_PONGS: usize = 16;
+const MOST_PONGS: u8 = 16;
 
 /// A queue has a buffer only while it is in use. It starts with room for this many messages.
 const FIRST_LEN: usize = 16;
@@ -56,7 +59,8 @@ pub(super) struct Queues {
     inbox_size: usize,
     outbox: VecDeque<(Opcode, Bytes)>,
     outbox_size: usize,
-    pongs: usize,
+    pongs: u8,
+    subscriptions: Option<Box<Subscriptions>>,
     /// Set as soon as either side begins to close.
     pub(super) closed: Option<Closed>,
     answering: Answering,
@@ -70,6 +74,10 @@ pub(super) struct Queues {
 impl Queues {
     #[inline]
     pub(super) fn poll_recv(&mut self, cx: &Context<'_>) -> Poll<Result<Option<Message>, Closed>> {
+        if (Ticket::is_issued() || self.subscriptions.is_some()) && self.is_held_back(cx) {
+            self.receiver = Some(cx.waker().clone());
+            return Poll::Pending;
+        }
         if let Some(message) = self.inbox.pop_front() {
             self.inbox_size -= message.queued_size();
             self.set_owed(true);
@@ -87,6 +95,31 @@ impl Queues {
                 self.receiver = Some(cx.waker().clone());
                 Poll::Pending
             }
+        }
+    }
+
+    /// Whether the handler has sent to a broadcast too fast, and has to wait for its next message.
+    #[inline(never)]
+    fn is_held_back(&mut self, cx: &Context<'_>) -> bool {
+        let subscriptions = self.subscriptions.get_or_insert_default();
+        if Ticket::is_issued() {
+            subscriptions.take_ticket();
+        }
+        !self.inbox.is_empty() && !subscriptions.may_read(cx.waker())
+    }
+
+    pub(super) fn subscribe(&mut self, broadcast: &Broadcast) {
+        if self.closed.is_none() {
+            let pace = if self.connection.is_some() { Pace::KeepsUp } else { Pace::Behind };
+            self.subscriptions.get_or_insert_default().join(broadcast, pace);
+            self.wake_connection();
+        }
+    }
+
+    pub(super) fn unsubscribe(&mut self, broadcast: &Broadcast) {
+        if let Some(subscriptions) = &mut self.subscriptions {
+            subscriptions.leave(broadcast);
+            self.wake_connection();
         }
     }
 
@@ -171,7 +204,7 @@ impl Queues {
             return false;
         };
         self.outbox_size -= QUEUE_OVERHEAD + payload.len();
-        self.pongs -= usize::from(opcode == Opcode::Pong);
+        self.pongs -= u8::from(opcode == Opcode::Pong);
         write_shared(opcode, payload, context.out, &context.worker.memory);
         true
     }
@@ -208,6 +241,7 @@ pub(super) struct TaskEndpoint {
     channel: Arc<Channel>,
     /// As of the last time that the channel was locked.
     demand: Demand,
+    is_subscribed: bool,
     inbox: Reservation,
     outbox: Reservation,
     /// The message that takes the outbox past its capacity. Many sockets may share it.
@@ -218,7 +252,14 @@ impl TaskEndpoint {
     pub(super) fn new(channel: Arc<Channel>, worker: &WorkerState) -> Self {
         let inbox = Reservation::for_input(0, &worker.memory);
         let outbox = Reservation::for_output(0, &worker.memory);
-        Self { channel, demand: Demand::Anything, inbox, outbox, large_message: None }
+        Self {
+            channel,
+            demand: Demand::Anything,
+            is_subscribed: false,
+            inbox,
+            outbox,
+            large_message: None,
+        }
     }
 }
 
@@ -262,6 +303,10 @@ impl Endpoint for TaskEndpoint {
         let mut queues = self.channel.lock();
         queues.check_open()?;
         while (queues.outbox.is_empty() || !context.is_full()) && queues.write_next(context) {}
+        self.is_subscribed = queues.subscriptions.is_some();
+        if let Some(subscriptions) = &mut queues.subscriptions {
+            subscriptions.flush(waker, context)?;
+        }
         if queues.outbox_size < CAPACITY {
             wake(&mut queues.sender);
         }
@@ -298,14 +343,18 @@ impl Endpoint for TaskEndpoint {
         self.channel.lock().answering == Answering::Last { is_owed: true }
     }
 
-    fn close(&mut self, closed: Closed, context: Option<&mut TunnelContext<'_>>) -> Closed {
+    fn close(&mut self, mut closed: Closed, context: Option<&mut TunnelContext<'_>>) -> Closed {
         let mut queues = self.channel.lock();
         queues.connection = None;
-        queues.close(closed.clone());
-        match context {
-            Some(context) => while queues.write_next(context) {},
-            None => queues.outbox = VecDeque::new(),
+        let subscriptions = queues.subscriptions.take();
+        if let Some(context) = context {
+            while queues.write_next(context) {}
+            if let Some(Err(incomplete)) = subscriptions.map(|joined| joined.finish(context)) {
+                closed = incomplete;
+            }
         }
+        queues.outbox = VecDeque::new();
+        queues.close(closed.clone());
         self.outbox.set(0);
         self.large_message = None;
         closed
@@ -318,7 +367,13 @@ impl Endpoint for TaskEndpoint {
     #[inline]
     fn held_bytes(&self) -> usize {
         let large_len = self.large_message.as_ref().map_or(0, |it| it.bytes());
-        self.inbox.bytes() + self.outbox.bytes() + large_len
+        let behind = match self.is_subscribed {
+            true => {
+                self.channel.lock().subscriptions.as_deref().map_or(0, Subscriptions::held_bytes)
+            }
+            false => 0,
+        };
+        self.inbox.bytes() + self.outbox.bytes() + large_len + behind
     }
 }
 

@@ -1,11 +1,12 @@
 //! A WebSocket that is served by a callback, in the worker's loop.
 
 use std::fmt;
-use std::sync::Arc;
 use std::task::Waker;
 
-use super::broadcast::{Broadcast, Subscriptions};
-use crate::buffer::MemoryAccount;
+use super::broadcast::Broadcast;
+use super::log::Pace;
+use super::subscriptions::Subscriptions;
+use crate::buffer::Ticket;
 use crate::handler::{TunnelContext, panic};
 use crate::proto::websocket::{
     Closed, Demand, Endpoint, INTERNAL_ERROR, Opcode, Payload, write_frame,
@@ -38,7 +39,6 @@ pub struct InlineSocket<'a> {
 struct Open<'a> {
     out: &'a mut Vec<u8>,
     subscriptions: &'a mut Option<Box<Subscriptions>>,
-    memory: &'a Arc<MemoryAccount>,
 }
 
 impl InlineSocket<'_> {
@@ -61,8 +61,8 @@ impl InlineSocket<'_> {
     /// Has the socket get what is sent to `broadcast` from now on. A message that the callback sends
     /// by itself may overtake those.
     pub fn subscribe(&mut self, broadcast: &Broadcast) {
-        if let Some(Open { subscriptions, memory, .. }) = &mut self.open {
-            subscriptions.get_or_insert_with(|| Subscriptions::new(memory)).join(broadcast);
+        if let Some(Open { subscriptions, .. }) = &mut self.open {
+            subscriptions.get_or_insert_default().join(broadcast, Pace::KeepsUp);
         }
     }
 
@@ -103,13 +103,16 @@ impl<F: FnMut(&mut InlineSocket<'_>, Event<'_>)> InlineEndpoint<F> {
     #[inline(always)]
     fn call(&mut self, event: Event<'_>, context: &mut TunnelContext<'_>) -> Result<(), Closed> {
         let Self { callback: Some(callback), subscriptions } = self else { return Ok(()) };
-        let (out, memory) = (&mut context.out.buffer, &context.worker.memory);
-        let open = Some(Open { out, subscriptions, memory });
+        let open = Some(Open { out: &mut context.out.buffer, subscriptions });
         let mut socket = InlineSocket { open, closing: None };
         if panic::contain(|| callback(&mut socket, event)).is_err() {
             return Err(Closed::failed(INTERNAL_ERROR, ""));
         }
-        socket.closing.map_or(Ok(()), Err)
+        let closing = socket.closing;
+        if Ticket::is_issued() {
+            subscriptions.get_or_insert_default().take_ticket();
+        }
+        closing.map_or(Ok(()), Err)
     }
 }
 
@@ -120,7 +123,8 @@ impl<F: FnMut(&mut InlineSocket<'_>, Event<'_>)> Endpoint for InlineEndpoint<F> 
 
     #[inline(always)]
     fn demand(&self, context: &TunnelContext<'_>) -> Demand {
-        if context.is_full() { Demand::Nothing } else { Demand::Anything }
+        let is_held_back = self.subscriptions.as_deref().is_some_and(Subscriptions::has_ticket);
+        if context.is_full() || is_held_back { Demand::Nothing } else { Demand::Anything }
     }
 
     #[inline(always)]
@@ -141,7 +145,10 @@ impl<F: FnMut(&mut InlineSocket<'_>, Event<'_>)> Endpoint for InlineEndpoint<F> 
 
     #[inline(always)]
     fn flush(&mut self, waker: &Waker, context: &mut TunnelContext<'_>) -> Result<(), Closed> {
-        self.subscriptions.as_mut().map_or(Ok(()), |it| it.flush(waker, context))
+        let Some(subscriptions) = &mut self.subscriptions else { return Ok(()) };
+        subscriptions.flush(waker, context)?;
+        subscriptions.may_read(waker);
+        Ok(())
     }
 
     fn close(&mut self, closed: Closed, context: Option<&mut TunnelContext<'_>>) -> Closed {

@@ -17,8 +17,8 @@
 //! });
 //! ```
 //!
-//! An inline handler gives a callback, which borrows each message and needs no task. It can
-//! subscribe its socket to a [`Broadcast`].
+//! An inline handler gives a callback, which borrows each message and needs no task. Both forms
+//! can subscribe to a [`Broadcast`].
 //!
 //! ```
 //! use corelane::Router;
@@ -39,8 +39,10 @@
 mod broadcast;
 mod channel;
 mod inline;
+mod log;
 mod message;
 mod socket;
+mod subscriptions;
 mod upgrade;
 
 pub use broadcast::Broadcast;

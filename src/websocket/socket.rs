@@ -8,6 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 
+use super::broadcast::Broadcast;
 use super::channel::Channel;
 use super::message::Message;
 use crate::proto::websocket::{Closed, INTERNAL_ERROR, NORMAL, Opcode};
@@ -59,6 +60,17 @@ impl WebSocket {
     /// The socket is closed.
     pub async fn ping(&mut self) -> Result<(), Closed> {
         self.send_frame((Opcode::Ping, Bytes::new())).await
+    }
+
+    /// Has the client get what is sent to `broadcast` from now on. Those messages do not pass
+    /// through the handler, and one that the handler sends by itself may overtake them.
+    pub fn subscribe(&mut self, broadcast: &Broadcast) {
+        self.channel.lock().subscribe(broadcast);
+    }
+
+    /// Ends a subscription. Messages that were sent before still arrive.
+    pub fn unsubscribe(&mut self, broadcast: &Broadcast) {
+        self.channel.lock().unsubscribe(broadcast);
     }
 
     /// Closes the socket behind the messages that are queued.

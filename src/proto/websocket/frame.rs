@@ -105,6 +105,16 @@ pub(crate) fn write_shared(
     if payload.len() < WORTH_SHARING {
         return write_frame(opcode, &payload, &mut out.buffer);
     }
+    write_spliced(opcode, payload, out, memory);
+}
+
+/// Writes a message that is too long for a short header, and is to be sent from where it is.
+pub(crate) fn write_spliced(
+    opcode: Opcode,
+    payload: Bytes,
+    out: &mut Output,
+    memory: &Arc<MemoryAccount>,
+) {
     write_with_long_header(opcode, payload.len(), &[], &mut out.buffer);
     out.push_chunk(BodyChunk::Memory(payload), memory);
 }

@@ -14,5 +14,5 @@ mod tunnel;
 pub use close::Closed;
 pub(crate) use close::{INTERNAL_ERROR, NORMAL, POLICY};
 pub(crate) use endpoint::{Demand, Endpoint, Payload};
-pub(crate) use frame::{Opcode, write_frame, write_shared};
+pub(crate) use frame::{Opcode, write_frame, write_shared, write_spliced};
 pub(crate) use tunnel::WebSocketTunnel;

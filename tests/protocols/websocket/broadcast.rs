@@ -10,7 +10,7 @@ use tungstenite::{Message, WebSocket};
 use super::{close_code, open};
 use crate::common::{self, on_both_backends};
 
-/// A socket is first told its worker's thread. All that it says goes to `room`, except "quit".
+/// A socket is first told its worker's thread. All that it says goes to `room`, except "quit" and "burst".
 fn start(server: Server, room: &Broadcast) -> ServerHandle {
     let room = room.clone();
     common::start(server, move || {
@@ -24,6 +24,10 @@ fn start(server: Server, room: &Broadcast) -> ServerHandle {
                     socket.send_text(&format!("{:?}", std::thread::current().id()));
                 }
                 Event::Text("quit") => socket.unsubscribe(&room),
+                Event::Text("burst") => {
+                    let message = websocket::Message::Binary(vec![0; 1 << 20].into());
+                    (0..20).for_each(|_| room.send(message.clone()));
+                }
                 Event::Text(text) => room.send(websocket::Message::Text(text.to_owned())),
                 Event::Binary(bytes) => socket.send_binary(bytes),
                 _ => {}
@@ -42,7 +46,92 @@ fn read_text(socket: &mut WebSocket<TcpStream>) -> String {
     socket.read().unwrap().into_text().unwrap().to_string()
 }
 
+/// A hundred times what a client says goes to `room`, by an inline socket or an async one. The
+/// client is told "next" before that, which overtakes all that waits in the room.
+fn amplifier(room: &Broadcast) -> impl Fn() -> Router + Send + Sync + use<> {
+    let room = room.clone();
+    let amplify = |room: &Broadcast, text: &str| {
+        (0..100).for_each(|_| room.send(websocket::Message::Text(text.repeat(1000))));
+    };
+    move || {
+        let (inline, task) = (room.clone(), room.clone());
+        Router::new()
+            .get("/inline", move |req, reply| {
+                let room = inline.clone();
+                Upgrade::new_inline(req)?.accept_inline(reply, move |socket, event| match event {
+                    Event::Open => socket.subscribe(&room),
+                    Event::Text(text) => {
+                        socket.send_text("next");
+                        amplify(&room, text);
+                    }
+                    _ => {}
+                })
+            })
+            .get_async("/async", async move |req| {
+                let room = task.clone();
+                Ok(Upgrade::new(&req)?.accept(async move |mut socket| {
+                    socket.subscribe(&room);
+                    while let Ok(Some(websocket::Message::Text(text))) = socket.recv().await {
+                        let _ = socket.send(websocket::Message::Text("next".into())).await;
+                        amplify(&room, &text);
+                    }
+                }))
+            })
+    }
+}
+
 on_both_backends!(
+    fn a_sender_waits_for_the_worker_and_not_for_a_laggard(backend: Backend) {
+        for path in ["/inline", "/async"] {
+            let room = Broadcast::new();
+            let server = common::start(common::server(backend), amplifier(&room));
+            let (mut sender, mut laggard) = (open(&server, path), open(&server, path));
+            common::eventually("both have joined", || room.subscriber_count() == 2);
+            while room.subscriber_count() == 2 {
+                (0..30).for_each(|_| sender.write(Message::text("x")).unwrap());
+                sender.flush().unwrap();
+                let (mut taken, mut delivered) = (0, 0);
+                while delivered < 3000 {
+                    match read_text(&mut sender).as_str() {
+                        "next" => taken += 1,
+                        _ => delivered += 1,
+                    }
+                    assert!(taken <= delivered / 100 + 4, "{path} was read too far ahead");
+                }
+            }
+            let end = std::iter::repeat_with(|| laggard.read().unwrap()).find(Message::is_close);
+            assert!(matches!(end, Some(Message::Close(Some(it))) if u16::from(it.code) == 1008));
+        }
+    }
+
+    fn messages_of_several_groups_arrive_in_the_order_of_sending(backend: Backend) {
+        let rooms = [(); 3].map(|()| Broadcast::new());
+        let joined = rooms.clone();
+        let server = common::start(common::server(backend), move || {
+            let rooms = joined.clone();
+            Router::new().get_async("/", async move |req| {
+                let rooms = rooms.clone();
+                Ok(Upgrade::new(&req)?.accept(async move |mut socket| {
+                    rooms.iter().for_each(|room| socket.subscribe(room));
+                    let _ = socket.recv().await;
+                    socket.unsubscribe(&rooms[0]);
+                    let _ = socket.recv().await;
+                }))
+            })
+        });
+        let mut socket = open(&server, "/");
+        common::eventually("it has joined", || rooms[2].subscriber_count() == 1);
+        let say = |room: usize, text| rooms[room].send(websocket::Message::Text(text));
+        (0..5000).for_each(|line| say(fastrand::usize(..3), line.to_string()));
+        (0..5000).for_each(|line| assert_eq!(read_text(&mut socket), line.to_string()));
+
+        socket.send(Message::text("leave")).unwrap();
+        common::eventually("it has left", || rooms[0].subscriber_count() == 0);
+        say(0, "unheard".into());
+        say(1, "heard".into());
+        assert_eq!(read_text(&mut socket), "heard");
+    }
+
     fn subscribers_on_all_workers_get_every_message_once_and_in_one_order(backend: Backend) {
         let room = Broadcast::new();
         let server = start(common::server(backend).workers(3), &room);
@@ -92,8 +181,7 @@ on_both_backends!(
     fn a_close_in_the_same_read_does_not_hide_that_messages_were_dropped(backend: Backend) {
         let server = start(common::server(backend), &Broadcast::with_max_backlog(0));
         let mut socket = join(&server);
-        socket.write(Message::text("one")).unwrap();
-        socket.write(Message::text("one too many")).unwrap();
+        socket.write(Message::text("burst")).unwrap();
         socket.close(None).unwrap();
         assert_eq!(close_code(&mut socket), 1008);
     }
