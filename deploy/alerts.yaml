@@ -44,6 +44,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A worker has reached CORELANE_MAX_CONNECTIONS.
+      - alert: CorelaneMemoryBound
+        expr: sum without (worker) (increase(corelane_connections_shed_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The server has closed connections at CORELANE_MAX_MEMORY.
       - alert: CorelaneRestarting
         expr: changes(corelane_start_time_seconds[15m]) > 3
         labels: {severity: warning}

@@ -28,8 +28,6 @@ spec:
             # It serves on while the proxies and balancers learn that the pod is ending.
             - {name: CORELANE_SHUTDOWN_DELAY, value: 10s}
             - {name: CORELANE_SHUTDOWN_TIMEOUT, value: 25s}
-            # This is for each worker, and all of them must fit into the memory limit.
-            - {name: CORELANE_MAX_BUFFERED, value: 64MiB}
           ports:
             - {name: http, containerPort: 8080}
             - {name: admin, containerPort: 9090}

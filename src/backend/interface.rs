@@ -9,7 +9,7 @@ use socket2::Socket;
 
 use super::listeners::{Accepted, ListenSocket, NewSocket};
 use super::table::ConnId;
-use crate::buffer::Output;
+use crate::buffer::{MemoryBound, Output};
 use crate::state::Clock;
 use crate::sys::{EventFd, Time, queues};
 
@@ -26,6 +26,8 @@ pub(crate) struct Setup {
     pub(crate) on_runtime: bool,
     /// Whether to use the smallest rings and buffer pools that work, for tests of their exhaustion.
     pub(crate) tiny: bool,
+    /// What the receive buffers are sized from, and count against.
+    pub(crate) memory: Arc<MemoryBound>,
 }
 
 /// How the kernel polls the NIC before a wait goes to sleep.
@@ -176,6 +178,9 @@ pub(crate) trait IoBackend {
     fn unacknowledged(&self, conn: ConnId) -> usize {
         self.socket(conn).map_or(0, queues::unacknowledged)
     }
+
+    /// How much of a send that has stalled the socket has taken.
+    fn stalled_offset(&self, conn: ConnId) -> usize;
 
     /// Whether all the output has been transmitted. `written` is its length since the connection
     /// began, and so little as fits any first window is taken to be.

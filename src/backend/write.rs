@@ -107,6 +107,10 @@ impl StalledSend {
         Box::new(Self { output, offset })
     }
 
+    pub(super) fn offset(&self) -> usize {
+        self.offset
+    }
+
     /// Continues the send in `slot`, if there is one. Returns an event if the send has finished,
     /// failed or made progress.
     #[inline(never)]

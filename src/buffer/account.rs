@@ -6,8 +6,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
-use super::bound::{Member, MemoryBound, lock};
+use super::bound::{MemoryBound, lock};
+use super::member::{Claim, Member, Shortage};
 use super::ranges::RangeUnion;
+use crate::sys::Time;
 
 /// A request may always hold this much, so that large ones cannot lock out small ones.
 const ALWAYS_GRANTED: usize = 8 * 1024;
@@ -20,8 +22,10 @@ pub(crate) struct MemoryAccount {
     member: Arc<Member>,
     step: usize,
     margin: usize,
-    /// The most that this worker has held since [`reset_peak`](Self::reset_peak).
+    /// The most that this worker has drawn since [`take_unneeded`](Self::take_unneeded).
     peak: AtomicUsize,
+    /// What this worker has freed since it last released memory, and has not used again.
+    loose: AtomicUsize,
     /// The addresses of bodies that have other owners too. The bound has those above a step.
     shared: Mutex<RangeUnion>,
 }
@@ -34,6 +38,7 @@ impl MemoryAccount {
             step: bound.step(),
             margin: bound.margin(),
             peak: AtomicUsize::new(0),
+            loose: AtomicUsize::new(0),
             shared: Mutex::default(),
         })
     }
@@ -56,7 +61,6 @@ impl MemoryAccount {
         self.bound.limit()
     }
 
-    #[cfg(feature = "http2")]
     pub(crate) fn input_limit(&self) -> usize {
         self.bound.input_limit()
     }
@@ -70,9 +74,10 @@ impl MemoryAccount {
     }
 
     /// How much may be taken for what only makes things faster, such as reading ahead. That gets
-    /// the first half of the bound, not counting what the caches would give up.
+    /// the first half of the bound, not counting the caches and the largest reply.
     pub(crate) fn spare(&self) -> usize {
-        (self.limit() / 2).saturating_sub(self.total().saturating_sub(self.bound.kept()))
+        let left_out = self.bound.kept() + self.bound.largest_reply();
+        (self.limit() / 2).saturating_sub(self.total().saturating_sub(left_out))
     }
 
     /// How much more input fits.
@@ -85,50 +90,85 @@ impl MemoryAccount {
         held.saturating_add(more) <= ALWAYS_GRANTED || more <= self.available()
     }
 
-    /// How far the total is above the limit. The largest reply is left out, so that a client can
-    /// get one of any size.
-    #[inline]
-    pub(crate) fn excess(&self) -> usize {
-        if self.member.is_alerted.load(Relaxed) { self.look_at_excess() } else { 0 }
+    /// Whether a body of this announced length is worth starting on. Its first part has to fit now,
+    /// and stalled requests make room for the rest.
+    pub(crate) fn admits_announced(&self, len: usize) -> bool {
+        let limit = self.input_limit();
+        self.admits(0, if len > limit { len } else { len.min(limit / 4) })
     }
 
-    #[cold]
-    fn look_at_excess(&self) -> usize {
-        if self.bound.drawn() <= self.limit() {
-            self.member.is_alerted.store(false, SeqCst);
-            // Another worker may have passed the limit meanwhile, and found the flag still set.
-            self.member.is_alerted.fetch_or(self.bound.drawn() > self.limit(), SeqCst);
+    /// How much input has to go, for newcomers to have room.
+    pub(crate) fn excess_input(&self) -> usize {
+        self.input().saturating_sub(self.bound.crowded_input())
+    }
+
+    pub(crate) fn crowding(&self) -> usize {
+        self.bound.crowding(self.bound.drawn_input())
+    }
+
+    /// Whether memory may be short. It touches nothing shared.
+    #[inline(always)]
+    pub(crate) fn is_alerted(&self) -> bool {
+        self.member.is_alerted.load(Relaxed)
+    }
+
+    /// Ends the alert if memory is no longer short, and returns whether it goes on.
+    pub(crate) fn review_alert(&self) -> bool {
+        if self.bound.is_short() {
+            return true;
         }
-        self.total().saturating_sub(self.limit()).saturating_sub(self.bound.largest_reply())
+        self.member.is_alerted.store(false, SeqCst);
+        // Another worker may have drawn meanwhile, and found the flag still set.
+        let is_short = self.bound.is_short();
+        self.member.is_alerted.fetch_or(is_short, SeqCst) | is_short
+    }
+
+    /// How far the total is above the limit. The largest reply is left out, so that a client can
+    /// get one of any size.
+    pub(crate) fn excess(&self) -> usize {
+        self.total().saturating_sub(self.limit()).saturating_sub(self.largest_reply())
     }
 
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.excess() > 0
+        self.is_alerted() && self.excess() > 0
     }
 
-    /// Whether a connection that holds `bytes` may hold the largest reply, which
-    /// [`excess`](Self::excess) leaves out.
-    pub(crate) fn covers_largest_reply(&self, bytes: usize) -> bool {
-        (1..=bytes).contains(&self.bound.largest_reply())
+    pub(crate) fn largest_reply(&self) -> usize {
+        self.bound.largest_reply()
     }
 
     pub(crate) fn margin(&self) -> usize {
         self.margin
     }
 
-    pub(crate) fn peak(&self) -> usize {
-        self.peak.load(Relaxed)
+    /// Tells the other workers the weight of this one's heaviest holder.
+    pub(crate) fn claim(&self, shortage: Shortage, weight: u64, until: Time) {
+        lock(&self.member.claims)[shortage as usize] = Claim { weight, until };
     }
 
-    /// How far what this worker holds has fallen from its peak.
-    #[inline]
-    pub(crate) fn fall(&self) -> usize {
-        self.peak.load(Relaxed).saturating_sub(self.member.total.held())
+    pub(crate) fn rival_claim(&self, shortage: Shortage, now: Time) -> u64 {
+        self.bound.rival_claim(&self.member, shortage, now)
     }
 
-    pub(crate) fn reset_peak(&self) {
-        self.peak.store(self.member.total.held(), Relaxed);
+    /// What this worker alone holds.
+    #[cfg(all(test, feature = "tokio"))]
+    pub(crate) fn own(&self) -> usize {
+        self.member.total.held()
+    }
+
+    /// What this worker has freed and has not needed again since the last call.
+    pub(crate) fn take_unneeded(&self) -> usize {
+        let drawn = self.member.total.drawn();
+        (drawn + self.loose()).saturating_sub(self.peak.swap(drawn, Relaxed))
+    }
+
+    pub(crate) fn loose(&self) -> usize {
+        self.loose.load(Relaxed)
+    }
+
+    pub(crate) fn note_released(&self) {
+        self.bound.resize_loose(self.loose.swap(0, Relaxed), 0);
     }
 
     pub(super) fn resize_input(&self, old: usize, new: usize) {
@@ -163,10 +203,10 @@ impl MemoryAccount {
 
     pub(super) fn resize_total(&self, old: usize, new: usize) {
         if let Some((old, new)) = self.member.total.resize(old, new, self.step) {
+            self.peak.fetch_max(new, Relaxed);
+            let loose = (self.loose() + old).saturating_sub(new);
+            self.bound.resize_loose(self.loose.swap(loose, Relaxed), loose);
             self.bound.draw(old, new);
-        }
-        if new > old {
-            self.peak.fetch_max(self.member.total.held(), Relaxed);
         }
     }
 
@@ -179,6 +219,7 @@ impl MemoryAccount {
 
 impl Drop for MemoryAccount {
     fn drop(&mut self) {
+        self.note_released();
         self.bound.leave(&self.member);
     }
 }

@@ -3,12 +3,14 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
-use std::task::Waker;
 
+use super::member::{Claim, Member, Shortage};
 use super::ranges::RangeUnion;
+use crate::sys::{FreeBlocks, Time};
 
 /// The most that a worker draws at a time.
 const LARGEST_STEP: usize = 256 << 10;
@@ -38,11 +40,17 @@ pub(crate) struct MemoryBound {
     drawn_input: AtomicUsize,
     /// The part of `drawn` that caches and pools keep.
     kept: AtomicUsize,
+    /// The part of `drawn` that is taken for good, by receive buffers and the like.
+    fixed: AtomicUsize,
+    /// What the workers have freed and not yet released. Each has a heap of its own, so that memory
+    /// is of no use to another.
+    loose: AtomicUsize,
     /// The greatest of [`Replies::oversized`], or zero.
     largest_reply: AtomicUsize,
     replies: Mutex<Replies>,
     members: Mutex<Vec<Arc<Member>>>,
     caches: Mutex<Vec<Weak<dyn Shrink>>>,
+    pub(super) housekeeper: OnceLock<Sender<Chore>>,
 }
 
 #[derive(Debug, Default)]
@@ -53,47 +61,13 @@ struct Replies {
     oversized: BTreeMap<usize, usize>,
 }
 
-/// What the bound knows of one worker. Others write to it only when memory becomes short.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-pub(super) struct Member {
-    /// The worker's input and output.
-    pub(super) total: Tally,
-    pub(super) input: Tally,
-    /// More may have been drawn than the limit. Only while this is set does the worker look.
-    pub(super) is_alerted: AtomicBool,
-    pub(super) waker: OnceLock<Waker>,
-}
-
-/// A worker's count, and what it has drawn to cover it. They are atomic only because a request
-/// body may move to another thread.
-#[derive(Debug, Default)]
-pub(super) struct Tally {
-    held: AtomicUsize,
-    drawn: AtomicUsize,
-}
-
-impl Tally {
-    #[inline]
-    pub(super) fn held(&self) -> usize {
-        self.held.load(Relaxed)
-    }
-
-    /// What is drawn and not used.
-    pub(super) fn credit(&self) -> usize {
-        self.drawn.load(Relaxed).saturating_sub(self.held())
-    }
-
-    /// Returns what was drawn and what has to be, if the credit has run out or is above two steps.
-    #[inline]
-    pub(super) fn resize(&self, old: usize, new: usize, step: usize) -> Option<(usize, usize)> {
-        let change = new.wrapping_sub(old);
-        let before = self.held.fetch_add(change, Relaxed);
-        debug_assert!(before >= old, "more is given back than was reserved");
-        let held = before.wrapping_add(change);
-        let is_covered = (held..=held + 2 * step).contains(&self.drawn.load(Relaxed));
-        (!is_covered).then(|| (self.drawn.swap(held + step, Relaxed), held + step))
-    }
+/// What the housekeeper's thread is asked to do.
+#[derive(Debug)]
+pub(super) enum Chore {
+    /// Something has begun to keep memory, which has to expire in time.
+    WatchCaches,
+    /// A worker has freed so many bytes, and has no more use for them.
+    Release { freed: usize, blocks: FreeBlocks },
 }
 
 impl MemoryBound {
@@ -106,10 +80,13 @@ impl MemoryBound {
             drawn: AtomicUsize::new(0),
             drawn_input: AtomicUsize::new(0),
             kept: AtomicUsize::new(0),
+            fixed: AtomicUsize::new(0),
+            loose: AtomicUsize::new(0),
             largest_reply: AtomicUsize::new(0),
             replies: Mutex::default(),
             members: Mutex::default(),
             caches: Mutex::default(),
+            housekeeper: OnceLock::new(),
         })
     }
 
@@ -136,6 +113,35 @@ impl MemoryBound {
         self.limit / 4
     }
 
+    /// What each worker may take for one kind of buffer. For all of them that is a sixteenth.
+    pub(crate) fn worker_share(&self) -> usize {
+        self.limit / 16 / self.workers
+    }
+
+    /// Takes `bytes` for as long as the server runs. The least that a worker needs may be more than
+    /// its share of a small bound, and then comes on top.
+    pub(crate) fn set_aside_for_worker(&self, bytes: usize) {
+        let bytes = bytes.min(self.worker_share());
+        self.fixed.fetch_add(bytes, Relaxed);
+        self.draw(0, bytes);
+    }
+
+    pub(crate) fn fixed(&self) -> usize {
+        self.fixed.load(Relaxed)
+    }
+
+    /// Above this much input, requests that stand still give way. The rest of the limit on input is
+    /// what newcomers use meanwhile.
+    pub(crate) fn crowded_input(&self) -> usize {
+        self.input_limit - self.input_limit / 4
+    }
+
+    /// How crowded so much `input` is, from 0 on. The workers act at once when that rises, or a fast
+    /// newcomer would run out of room between two of their surveys.
+    pub(super) fn crowding(&self, input: usize) -> usize {
+        input.saturating_sub(self.crowded_input()).div_ceil(self.input_limit / 16 + 1)
+    }
+
     /// The excess that is tolerated for a moment, before connections are shed.
     pub(crate) fn margin(&self) -> usize {
         self.limit / 8
@@ -152,7 +158,7 @@ impl MemoryBound {
     }
 
     pub(super) fn drawn_input(&self) -> usize {
-        self.drawn_input.load(Relaxed)
+        self.drawn_input.load(SeqCst)
     }
 
     pub(crate) fn kept(&self) -> usize {
@@ -162,11 +168,55 @@ impl MemoryBound {
     /// The input and output that is held because of peers.
     pub(crate) fn held(&self) -> usize {
         let credit: usize = lock(&self.members).iter().map(|member| member.total.credit()).sum();
-        self.drawn().saturating_sub(credit + self.kept())
+        self.drawn().saturating_sub(credit + self.kept() + self.fixed())
     }
 
     pub(super) fn largest_reply(&self) -> usize {
         self.largest_reply.load(Relaxed)
+    }
+
+    /// Whether a connection that holds `bytes` may hold the largest reply, and no other reply is
+    /// large. Closing it would not lower the excess.
+    pub(crate) fn covers_only_large_reply(&self, bytes: usize) -> bool {
+        (1..=bytes).contains(&self.largest_reply())
+            && lock(&self.replies).oversized.values().sum::<usize>() == 1
+    }
+
+    /// Whether the workers have anything to do about memory.
+    pub(super) fn is_short(&self) -> bool {
+        self.drawn().saturating_sub(self.largest_reply()) > self.limit
+            || self.drawn_input() > self.crowded_input()
+            || self.has_too_much_loose()
+    }
+
+    /// Whether the workers have to release what they have freed, without waiting for a quiet time.
+    pub(crate) fn has_too_much_loose(&self) -> bool {
+        // Two threads that change one account can take the sum below zero for a moment.
+        let loose = self.loose.load(SeqCst).cast_signed().max(0).cast_unsigned();
+        self.workers > 1 && loose > self.limit / 8 && self.drawn() + loose > self.limit
+    }
+
+    pub(super) fn resize_loose(&self, old: usize, new: usize) {
+        self.loose.fetch_add(new.wrapping_sub(old), SeqCst);
+    }
+
+    /// Has the housekeeper, if there is one, give memory back to the kernel.
+    pub(crate) fn release(&self, freed: usize) {
+        if let Some(housekeeper) = self.housekeeper.get() {
+            let _ = housekeeper.send(Chore::Release { freed, blocks: FreeBlocks::take() });
+        }
+    }
+
+    /// The heaviest claim that any worker but `own` has made lately.
+    pub(super) fn rival_claim(&self, own: &Arc<Member>, shortage: Shortage, now: Time) -> u64 {
+        let members = lock(&self.members);
+        let others = members.iter().filter(|other| !Arc::ptr_eq(other, own));
+        let claims = others.map(|other| lock(&other.claims)[shortage as usize]);
+        claims
+            .filter(|claim| now < claim.until)
+            .map(|Claim { weight, .. }| weight)
+            .max()
+            .unwrap_or(0)
     }
 
     /// Has `cache` asked to shrink, for as long as it lives.
@@ -202,37 +252,38 @@ impl MemoryBound {
 
     pub(super) fn leave(&self, member: &Arc<Member>) {
         lock(&self.members).retain(|other| !Arc::ptr_eq(other, member));
-        self.draw(member.total.drawn.load(Relaxed), 0);
-        self.draw_input(member.input.drawn.load(Relaxed), 0);
+        self.draw(member.total.drawn(), 0);
+        self.draw_input(member.input.drawn(), 0);
     }
 
     /// Changes what someone has drawn from `old` to `new`. It never fails, since the memory is held
-    /// already. If that passes the limit, the workers are told.
+    /// already. If memory is short then, the workers are told.
     pub(super) fn draw(&self, old: usize, new: usize) {
-        let change = new.wrapping_sub(old);
-        let before = self.drawn.fetch_add(change, SeqCst);
-        if new > old && before.wrapping_add(change) > self.limit {
-            self.alert_workers();
-        }
+        self.drawn.fetch_add(new.wrapping_sub(old), SeqCst);
+        self.alert_if_short(new > old);
     }
 
     pub(super) fn draw_input(&self, old: usize, new: usize) {
-        self.drawn_input.fetch_add(new.wrapping_sub(old), Relaxed);
+        let change = new.wrapping_sub(old);
+        let before = self.drawn_input.fetch_add(change, SeqCst);
+        self.alert_if_short(new > old);
+        if new > old && self.crowding(before.wrapping_add(change)) > self.crowding(before).max(1) {
+            lock(&self.members).iter().for_each(|member| member.wake());
+        }
     }
 
     pub(super) fn resize_kept(&self, old: usize, new: usize) {
-        self.kept.fetch_add(new.wrapping_sub(old), Relaxed);
+        if self.kept.fetch_add(new.wrapping_sub(old), Relaxed) == 0
+            && let Some(housekeeper) = self.housekeeper.get()
+        {
+            let _ = housekeeper.send(Chore::WatchCaches);
+        }
         self.draw(old, new);
     }
 
-    #[cold]
-    fn alert_workers(&self) {
-        for member in lock(&self.members).iter() {
-            if !member.is_alerted.swap(true, SeqCst)
-                && let Some(waker) = member.waker.get()
-            {
-                waker.wake_by_ref();
-            }
+    fn alert_if_short(&self, has_grown: bool) {
+        if has_grown && self.is_short() {
+            lock(&self.members).iter().for_each(|member| member.alert());
         }
     }
 

@@ -17,7 +17,7 @@ mod stream;
 #[cfg(feature = "zstd")]
 mod zstd;
 
-pub(crate) use codings::{STEP, compress};
+pub(crate) use codings::{STEP, compress, free_spare_encoders};
 pub(crate) use etag::{OriginalTags, with_coding};
 pub(crate) use policy::{MIN_LEN, forbids_transform, is_compressible};
 pub(crate) use policy::{coding_for, mark_compressed, negotiate};

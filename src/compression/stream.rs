@@ -43,7 +43,7 @@ pub(crate) struct CompressedBody<B> {
 impl<B: Body<Data = Bytes, Error = BoxError> + Default + Unpin> CompressedBody<B> {
     /// Takes `source`, which has `len` bytes if that is known.
     ///
-    /// It leaves the body where it is if the encoder would take the worker past half of its memory.
+    /// It leaves the body where it is if the encoder would take more than half of the memory.
     /// So no connection is closed for the sake of compression.
     pub(crate) fn new(
         source: &mut B,
@@ -52,7 +52,7 @@ impl<B: Body<Data = Bytes, Error = BoxError> + Default + Unpin> CompressedBody<B
         memory: &Arc<MemoryAccount>,
     ) -> Option<Box<Self>> {
         let size = codings::memory_bound(coding);
-        if memory.total() + size > memory.limit() / 2 {
+        if size > memory.spare() {
             return None;
         }
         Some(Box::new(Self {

@@ -138,17 +138,15 @@ generate::limits! {
         /// The largest request body, where the route sets no limit. A larger one gets 413. An axum
         /// app is left to its own limits unless this is set.
         "CORELANE_MAX_BODY" max_body: usize = "1MiB", Size::at_least(0);
-        /// The request bytes that one worker holds at once. What does not fit gets 503.
-        "CORELANE_MAX_BUFFERED" max_buffered: usize = "256MiB", Size::at_least(0);
-        /// The input and output that one worker holds at once. Beyond it, the connections that hold
-        /// most and move least are closed. auto divides half of the cgroup's or the host's memory
-        /// among the workers.
+        /// The memory for all that the server holds and keeps because of its clients, half of it
+        /// for requests. Beyond it, whoever holds most and moves least gives way. auto is a third
+        /// of what the cgroup, the host and the process's limits allow.
         // Whoever writes 512 or 4096 means megabytes, and would see every larger reply shed.
         "CORELANE_MAX_MEMORY" max_memory(usize): Option<usize> = "auto", OrAuto(Size::at_least(64 << 10));
         /// The unsent output at which a connection's requests and streams have to wait.
         // Without this bound, a stream that is always ready would fill the memory.
         "CORELANE_MAX_UNSENT" max_unsent: usize = "64KiB", Size::at_least(1).never_off();
-        /// The most connections of one worker. More wait until one closes.
+        /// The most connections of one worker. Idle ones give way to more, which otherwise wait.
         "CORELANE_MAX_CONNECTIONS" max_connections: usize = "25000", Count { least: 1 };
         /// The length of each listener's queue. The kernel caps it at net.core.somaxconn.
         "CORELANE_BACKLOG" backlog: usize = "off", Count { least: 0 };
@@ -232,6 +230,7 @@ impl Limits {
     }
 
     pub(crate) fn memory_bound(&self, workers: usize) -> Arc<MemoryBound> {
-        MemoryBound::new(self.max_buffered, self.max_memory.unwrap_or(usize::MAX), workers)
+        let limit = self.max_memory.unwrap_or(usize::MAX);
+        MemoryBound::new(limit / 2, limit, workers)
     }
 }

@@ -7,7 +7,7 @@ use std::task::{Poll, Waker};
 use http::{Response, StatusCode};
 use send_wrapper::SendWrapper;
 
-use crate::buffer::Output;
+use crate::buffer::{Output, StallJudge};
 use crate::state::WorkerState;
 use crate::sys::Time;
 
@@ -39,6 +39,12 @@ pub(crate) trait Tunnel {
     fn note_peer_is_reading(&mut self, worker: &WorkerState);
 
     fn held_bytes(&self) -> usize;
+
+    /// Gives up input that has stalled, if `judge` says so. Returns whether it did, and then
+    /// [`advance`](Self::advance) follows.
+    fn refuse_stalled(&mut self, _judge: &mut StallJudge, _worker: &WorkerState) -> bool {
+        false
+    }
 
     /// Whether the tunnel keeps the waker that it is given. If not, no waker is made. When this
     /// becomes true, [`advance`](Self::advance) is called again with a real one.

@@ -11,6 +11,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::queue::LineQueue;
+use crate::buffer::MemoryBound;
 use crate::{logging, sys};
 
 /// The longest that a line waits to be written.
@@ -33,7 +34,7 @@ pub(crate) struct AccessLog {
 }
 
 impl AccessLog {
-    pub(crate) fn open(path: &Path, workers: usize) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path, workers: usize, memory: &MemoryBound) -> io::Result<Self> {
         let sink = Sink::open(path)?;
         let (running, orders) = mpsc::channel();
         let (end, ended) = mpsc::channel();
@@ -43,8 +44,9 @@ impl AccessLog {
             drop(end);
         })?;
         let thread = thread.thread().clone();
-        let queues: Vec<_> =
-            (0..workers).map(|_| Arc::new(LineQueue::new(thread.clone()))).collect();
+        let new_queue = |_| Arc::new(LineQueue::new(thread.clone(), memory.worker_share()));
+        let queues: Vec<_> = (0..workers).map(new_queue).collect();
+        queues.iter().for_each(|queue| memory.set_aside_for_worker(queue.capacity()));
         let _ = running.send(queues.clone());
         Ok(Self { queues, thread, running: Some(running), ended })
     }

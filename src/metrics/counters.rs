@@ -95,7 +95,7 @@ pub(crate) struct Counters {
     pub(crate) closed: Counter,
     /// How often the worker has reached its limit on connections.
     pub(crate) limit_reached: Counter,
-    /// Half-closed connections that were closed to make room for new ones.
+    /// Half-closed and idle connections that were closed to make room for new ones.
     pub(crate) evicted: Counter,
     /// Connections that were closed at the bound on memory.
     pub(crate) shed: Counter,

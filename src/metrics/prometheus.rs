@@ -65,14 +65,7 @@ impl Display for Page<'_> {
             let closed = it.counters.closed.get();
             Some(it.counters.accepted.get().saturating_sub(closed))
         })?;
-        let help = "Input and output that is held because of clients.";
-        self.per_worker(f, "memory_held_bytes", help, |it| {
-            Some(it.counters.memory.get()?.total())
-        })?;
-        let help = "The bound on the input and output that is held.";
-        self.per_worker(f, "memory_limit_bytes", help, |it| {
-            Some(it.counters.memory.get()?.limit())
-        })?;
+        self.memory(f)?;
         self.per_worker(f, "loop_busy_seconds_total", "CPU time of the worker's thread.", |it| {
             Some(it.busy().as_secs_f64())
         })?;
@@ -108,6 +101,24 @@ impl Page<'_> {
                 let labels = format_args!("worker=\"{index}\",backend=\"{backend}\",cpu=\"{cpu}\"");
                 writeln!(f, "corelane_worker_info{{{labels}}} 1")?;
             }
+        }
+        Ok(())
+    }
+
+    fn memory(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let account = self.workers.iter().find_map(|worker| worker.counters.memory.get());
+        let Some(bound) = account.map(|account| account.bound()) else { return Ok(()) };
+        for (name, help, bytes) in [
+            ("memory_held_bytes", "Input and output that is held for clients.", bound.held()),
+            (
+                "memory_kept_bytes",
+                "What caches, pools and receive buffers keep.",
+                bound.kept() + bound.fixed(),
+            ),
+            ("memory_limit_bytes", "The bound on what is held and kept.", bound.limit()),
+        ] {
+            family(f, name, help)?;
+            writeln!(f, "corelane_{name} {bytes}")?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use super::first_request::first_request_deadline;
 use super::h1::Http1;
 use super::h2::{Http2, PREFACE_START};
 use super::upgraded::Upgraded;
-use crate::buffer::Backlog;
+use crate::buffer::{Backlog, StallJudge};
 use crate::handler::TUNNEL_LOOKAHEAD;
 use crate::service::{ConnContext, Exchange};
 use crate::state::WorkerState;
@@ -176,6 +176,61 @@ impl Connection {
             _ => 0,
         };
         held + self.backlog.as_ref().map_or(0, |backlog| backlog.held_bytes())
+    }
+
+    /// Whether going on might start a request, and would free little.
+    pub(crate) fn can_wait_for_memory(&self) -> bool {
+        match &self.protocol {
+            Protocol::Http1(http1) => http1.is_idle(),
+            Protocol::Undecided { .. } => true,
+            Protocol::Http2(http2) => http2.can_wait_for_memory(),
+            Protocol::Upgraded(_) | Protocol::Over(_) => false,
+        }
+    }
+
+    pub(crate) fn has_had_request(&self) -> bool {
+        match &self.protocol {
+            Protocol::Undecided { .. } => false,
+            Protocol::Http2(http2) => http2.idle_deadline().is_none_or(|(_, is_kept)| is_kept),
+            _ => true,
+        }
+    }
+
+    /// Whether output waits for a flow-control window that the peer keeps shut.
+    pub(crate) fn is_waiting_for_credit(&mut self) -> bool {
+        let Protocol::Http2(http2) = &mut self.protocol else { return false };
+        http2.is_waiting_for_credit()
+    }
+
+    /// Shows `judge` each request that waits for more from the peer, and refuses those that it
+    /// picks. Returns whether it picked any, and then [`advance`](Self::advance) has to follow.
+    pub(crate) fn refuse_stalled(&mut self, judge: &mut StallJudge, worker: &WorkerState) -> bool {
+        let unused = self.backlog.as_ref().map_or(0, |backlog| backlog.held_bytes());
+        match &mut self.protocol {
+            Protocol::Http1(http1) => http1.refuse_stalled(unused, judge, worker),
+            Protocol::Http2(http2) => http2.refuse_stalled(judge, worker),
+            Protocol::Upgraded(upgraded) => upgraded.tunnel.refuse_stalled(judge, worker),
+            Protocol::Undecided { .. } | Protocol::Over(_) => false,
+        }
+    }
+
+    /// If the connection waits for a request: when it is closed for that, and whether it has had one.
+    pub(crate) fn idle_deadline(&self) -> Option<(Time, bool)> {
+        match &self.protocol {
+            _ if !self.is_idle() => None,
+            Protocol::Http1(http1) => Some((http1.deadline, true)),
+            Protocol::Undecided { deadline, .. } => Some((*deadline, false)),
+            Protocol::Http2(http2) => http2.idle_deadline(),
+            Protocol::Upgraded(_) | Protocol::Over(_) => None,
+        }
+    }
+
+    /// Ends a connection that is idle, with what the protocol has to say about that.
+    pub(crate) fn end_idle(&mut self, out: &mut Vec<u8>) {
+        if let Protocol::Http2(http2) = &mut self.protocol {
+            http2.say_goodbye(out);
+        }
+        self.protocol = Protocol::Over(Ending::Close);
     }
 
     /// Notes that the peer is taking output that was made earlier, and so is not silent.

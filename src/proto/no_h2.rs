@@ -1,6 +1,7 @@
 //! Stands in for `h2` in a build without HTTP/2, where `Service::http2` is never set.
 
 use super::ending::Ending;
+use crate::buffer::StallJudge;
 use crate::service::ConnContext;
 use crate::state::WorkerState;
 use crate::sys::Time;
@@ -56,6 +57,26 @@ impl Http2 {
         _: bool,
         _: &mut ConnContext<'_>,
     ) -> Option<Ending> {
+        match *self {}
+    }
+
+    pub(super) fn can_wait_for_memory(&self) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn is_waiting_for_credit(&mut self) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn refuse_stalled(&mut self, _: &mut StallJudge, _: &WorkerState) -> bool {
+        match *self {}
+    }
+
+    pub(super) fn idle_deadline(&self) -> Option<(Time, bool)> {
+        match *self {}
+    }
+
+    pub(super) fn say_goodbye(&mut self, _: &mut Vec<u8>) {
         match *self {}
     }
 }

@@ -20,10 +20,15 @@ use crate::state;
 use crate::sys;
 use crate::worker::EventLoop;
 
+/// The most threads that `spawn_blocking` starts for all workers together, as for one tokio runtime.
+const BLOCKING_THREADS: usize = 512;
+
 /// The form is chosen once, by the first call that starts one.
 pub(crate) struct Runtime {
     /// The CPUs that the whole process may use.
     cpus: Vec<usize>,
+    /// How many workers share the threads for blocking work.
+    workers: usize,
     form: OnceCell<Form>,
     pool: OnceCell<PoolShare>,
     /// A copy of the backend's descriptor, for a loop that runs on the runtime.
@@ -38,8 +43,14 @@ enum Form {
 }
 
 impl Runtime {
-    pub(crate) fn new(cpus: Vec<usize>) -> Self {
-        Self { cpus, form: OnceCell::new(), pool: OnceCell::new(), backend_fd: Cell::new(None) }
+    pub(crate) fn new(cpus: Vec<usize>, workers: usize) -> Self {
+        Self {
+            cpus,
+            workers,
+            form: OnceCell::new(),
+            pool: OnceCell::new(),
+            backend_fd: Cell::new(None),
+        }
     }
 
     /// Starts the runtime on the calling thread, as anything async needs it.
@@ -75,6 +86,7 @@ impl Runtime {
         if self.form.get().is_none() {
             let (mut builder, cpus) = (Builder::new_current_thread(), self.cpus.clone());
             builder.enable_all().thread_name("corelane-block");
+            builder.max_blocking_threads((BLOCKING_THREADS / self.workers).max(1));
             // A new thread inherits the worker's one CPU, where blocking work would compete with it.
             builder.on_thread_start(move || sys::tokio::allow_cpus(&cpus));
             let form = build(builder)?;

@@ -16,7 +16,7 @@ pub(crate) struct Pool(());
 pub(crate) struct Runtime;
 
 impl Runtime {
-    pub(crate) fn new(_cpus: Vec<usize>) -> Self {
+    pub(crate) fn new(_cpus: Vec<usize>, _workers: usize) -> Self {
         Self
     }
 

@@ -12,6 +12,7 @@ mod handle;
 mod handover;
 mod listen;
 mod log_filter;
+mod memory;
 mod placement;
 mod start;
 mod summary;

@@ -19,6 +19,7 @@ use super::listen::named::Listener;
 use super::listen::plan::{self, ListenPlan};
 use super::listen::tls::ListenerTls;
 use super::listen::{given, steering};
+use super::memory;
 use super::placement;
 use super::summary;
 use super::supervise::admin;
@@ -34,6 +35,7 @@ use super::supervise::threads::WorkerThreads;
 use super::supervise::worker_main::{
     BlockingTasks, RouterFactory, Supervision, Worker, WorkerSpec,
 };
+use crate::buffer::{MemoryBound, start_housekeeper};
 use crate::config::{Backend, Config};
 use crate::metrics::{AccessLog, WorkerMetrics};
 use crate::runtime::Pool;
@@ -117,8 +119,9 @@ fn assemble(
     busy_poll::warn_of_unused_settings(&config);
     let quota = host::cpu_quota(Path::new("/"));
     let mut placement = placement::place(&config, &sys::allowed_cpus(), quota)?;
-    let memory = host::memory_limit(Path::new("/")).map_or(usize::MAX, |bytes| bytes as usize);
-    config.limits.max_memory.get_or_insert(memory / 2 / placement.len());
+    config.limits.max_memory.get_or_insert_with(|| memory::default_bound(placement.len()));
+    let memory = config.limits.memory_bound(placement.len());
+    start_housekeeper(&memory).map_err(system("cannot start a thread"))?;
     let config = Arc::new(config);
     let connections = config.limits.max_connections.saturating_mul(placement.len());
     sys::raise_descriptor_limit(connections.saturating_add(SPARE_DESCRIPTORS) as u64)
@@ -153,7 +156,7 @@ fn assemble(
     let steering = served().map(decide).collect::<Result<Vec<_>, _>>()?;
 
     let (access_log, health) =
-        open_log_and_metrics(&config, &additions.health, &groups, placement.len())?;
+        open_log_and_metrics(&config, &additions.health, &groups, placement.len(), &memory)?;
     let (events, inbox) = mpsc::channel();
     let has_admin = groups.iter().any(|group| group.role == Role::Admin);
     let reserve = (has_admin || config.upgrade_on_signal).then(Reserve::new).transpose();
@@ -166,6 +169,7 @@ fn assemble(
         groups: &groups,
         health: &health,
         events: &events,
+        memory: &memory,
         reserve: reserve.as_ref(),
         blocking_tasks: BlockingTasks { cpus: sys::allowed_cpus(), grace },
         pool,
@@ -201,7 +205,13 @@ fn assemble(
         // A stored socket outlives this process, and needs its file.
         group.own_file(!systemd.is_present());
     }
-    let summary = summary::summarize(&groups, &placement, &reports, busy_poll::wanted(&config));
+    let summary = summary::summarize(
+        &groups,
+        &placement,
+        &reports,
+        busy_poll::wanted(&config),
+        memory.limit(),
+    );
     let has_fixed_address =
         groups.iter().any(|group| matches!(group.origin, Origin::Named | Origin::Activated));
     let running = RunningServer {
@@ -264,13 +274,14 @@ fn open_log_and_metrics(
     additions: &HealthAdditions,
     groups: &[ListenerGroup],
     workers: usize,
+    memory: &MemoryBound,
 ) -> Result<(Option<AccessLog>, Arc<Health>), ServerError> {
     let open = |path: &PathBuf| {
         // A value that leads into no existing folder may be a secret, and is not repeated.
         let is_path = path.ancestors().any(|part| part.file_name().is_some() && part.exists());
         let shown = if is_path { format!(" ({path:?})") } else { String::new() };
         let what = format!("cannot open the log that {} names{shown}", config.sources.access_log);
-        AccessLog::open(path, workers)
+        AccessLog::open(path, workers, memory)
             .map_err(|error| ServerError::caused_by(ServerErrorKind::Config, &what, error))
     };
     let log = config.access_log.as_ref().map(open).transpose()?;
@@ -317,6 +328,7 @@ struct Spawner<'a> {
     groups: &'a [ListenerGroup],
     health: &'a Arc<Health>,
     events: &'a Sender<SupervisorEvent>,
+    memory: &'a Arc<MemoryBound>,
     reserve: Option<&'a Arc<Reserve>>,
     blocking_tasks: BlockingTasks,
     pool: Pool,
@@ -344,6 +356,7 @@ impl Spawner<'_> {
                 ),
                 factory: factory.clone(),
                 config: Arc::clone(self.config),
+                memory: Arc::clone(self.memory),
                 listeners: resources.listeners(index),
                 intake: resources.intake(index, reserve.clone(), self.has_admin()),
                 supervision: self.supervision(resources.control(index), metrics),
@@ -369,6 +382,8 @@ impl Spawner<'_> {
             worker: Worker::new(0, 1, None, None, self.shutdown_handle()),
             factory: RouterFactory::Plain(Arc::new(move |_| admin::router(&health))),
             config: Arc::new(admin::config()),
+            // A probe has to be answered when the memory is full. Small limits bound what it holds.
+            memory: admin::config().limits.memory_bound(1),
             listeners: resources.listeners(0),
             intake: resources.intake(0, reserve, false),
             supervision: self.supervision(resources.control(0), WorkerMetrics::new(false, None)),

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use super::listen::group::ListenerGroup;
 use super::listen::label::Role;
 use super::listen::steering::SteeringDecision;
+use super::memory;
 use super::supervise::event::ReadyReport;
 use crate::backend::BusyPoll;
 use crate::{host, logging};
@@ -34,6 +35,7 @@ pub(super) fn summarize(
     placement: &[Option<usize>],
     reports: &[ReadyReport],
     busy_poll: BusyPoll,
+    bound: usize,
 ) -> Summary {
     for warning in reports.iter().flat_map(|report| &report.warnings).collect::<BTreeSet<_>>() {
         logging::warn!("{warning}");
@@ -60,6 +62,9 @@ pub(super) fn summarize(
         before_steering: format!(
             "listening on {served}; workers {workers}; CPUs {cpus}; backend {backend}"
         ),
-        after_steering: format!("busy polling {polling}{admin}"),
+        after_steering: format!(
+            "busy polling {polling}; memory {}{admin}",
+            memory::describe(bound)
+        ),
     }
 }

@@ -11,7 +11,7 @@ use super::request_log::{Logged, PendingLog};
 use super::respond;
 use super::responder::Responder;
 use super::stage::Stage;
-use crate::buffer::Reservation;
+use crate::buffer::{Reservation, StallJudge};
 use crate::handler::{Error, KeptLabel, Label, OpenTunnel, panic, report_broken_body};
 use crate::message::Refusal;
 use crate::metrics::TimedOut;
@@ -282,6 +282,16 @@ impl Exchange {
             _ => 0,
         };
         own + input + response
+    }
+
+    /// Refuses the body if it has stalled and `judge` says so. Returns whether it did.
+    pub(crate) fn refuse_stalled(&mut self, judge: &mut StallJudge, worker: &WorkerState) -> bool {
+        let Inbound::Receiving(body) = &self.inbound else { return false };
+        let is_refused = body.stall(worker.now).is_some_and(judge);
+        if is_refused {
+            self.recv_error(Refusal::NO_MEMORY, worker);
+        }
+        is_refused
     }
 
     /// Whether the response is out, and nobody reads the body that is still coming.

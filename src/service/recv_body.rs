@@ -9,7 +9,7 @@ use http::HeaderMap;
 
 use super::collector::Collector;
 use super::responder::Responder;
-use crate::buffer::Output;
+use crate::buffer::{Output, Stall};
 use crate::compression::decoder::{self, DECODER_SIZE};
 use crate::handler::pipe::{self, Demand};
 use crate::handler::{ParsedRequest, RequestBody};
@@ -20,6 +20,9 @@ use crate::sys::Time;
 
 /// Reading this much of an unwanted body is cheaper than a new connection.
 const WORTH_DISCARDING: u64 = 64 * 1024;
+
+/// A client that has sent less than this has not moved.
+const PROGRESS: usize = 4096;
 
 /// Where the body goes.
 pub(super) enum Sink {
@@ -43,6 +46,10 @@ pub(super) struct RecvBody {
     waiting_since: Option<Time>,
     /// The end of the time for the whole body, once it is being collected.
     total_deadline: Time,
+    /// Like `waiting_since`, but a trickle does not start it anew.
+    still_since: Time,
+    /// What has come since then.
+    trickled: usize,
 }
 
 impl RecvBody {
@@ -82,6 +89,8 @@ impl RecvBody {
             total_timeout: route.body_total_timeout.unwrap_or(worker.limits.body_total_timeout),
             waiting_since: None,
             total_deadline: Time::NEVER,
+            still_since: Time::NEVER,
+            trickled: 0,
         };
         Ok((Box::new(body), reader))
     }
@@ -96,6 +105,13 @@ impl RecvBody {
             Sink::Collector(collector) => collector.held_bytes(),
             Sink::Pipe(writer) => writer.held_bytes(),
         }
+    }
+
+    /// The part that has been collected, if only the client keeps the rest from coming.
+    pub(super) fn stall(&self, now: Time) -> Option<Stall> {
+        let is_collected = self.total_deadline != Time::NEVER;
+        (is_collected && self.still_since < now)
+            .then(|| Stall { bytes: self.held_bytes(), still_for: now.since(self.still_since) })
     }
 
     /// What the reader does, and how much more fits. `waker` is woken when either changes.
@@ -143,8 +159,12 @@ impl RecvBody {
         // A client that is held up by the handler is not late.
         if room == 0 || self.awaits_continue {
             self.waiting_since = None;
+            self.still_since = Time::NEVER;
         } else {
             self.waiting_since.get_or_insert(now);
+            if self.still_since == Time::NEVER || self.trickled >= PROGRESS {
+                (self.still_since, self.trickled) = (now, 0);
+            }
         }
     }
 
@@ -177,6 +197,7 @@ impl RecvBody {
             return Err(Refusal::TOO_LARGE);
         }
         self.allowed -= len;
+        self.trickled += data.len();
         if let Some(remaining) = &mut self.remaining {
             debug_assert!(len <= *remaining, "the protocol holds a body to its length");
             *remaining -= len;

@@ -2,15 +2,36 @@
 
 use std::time::Duration;
 
-use super::machine::Machine;
+use super::machine::{Machine, Thread};
 use super::scenario::Scenario;
 use super::timeline::SLACK;
 use crate::simulation::backend::{Network, Wire};
 use crate::sys::Time;
+use crate::sys::counting_allocator::live_bytes;
 use crate::worker::ACCEPT_RETRY;
 
 /// More than any head, with the framing of a chunked body.
 const OVERHEAD: usize = 400;
+
+/// What the account may leave out.
+const FOR_EACH_WORKER: usize = 16 * 1024;
+const FOR_EACH_CONNECTION: usize = 16 * 1024;
+
+/// Holds the account to the allocator.
+pub(super) fn check_account(machine: &Machine) {
+    let memory = &machine.threads[0].worker.state().memory;
+    // A chunk of output counts by its length, and may have been made in a buffer that had doubled.
+    let mut allowed =
+        (2 * memory.bound().held()).saturating_sub(memory.input()).max(memory.bound().held());
+    for Thread { worker, .. } in &machine.threads {
+        allowed += FOR_EACH_WORKER + worker.open_connections() * FOR_EACH_CONNECTION;
+        allowed += worker.spare_bytes();
+    }
+    // An async handler, or the body that it has made, may keep a request's body and its answer.
+    allowed += machine.handlers() * 3 * machine.scenario.largest;
+    let live = live_bytes().wrapping_sub(machine.live_at_start).cast_signed();
+    assert!(live <= allowed.cast_signed(), "{live} bytes are live, and {allowed} accounted for");
+}
 
 /// What has to hold between any two turns.
 pub(super) fn check_bounds(machine: &Machine) {
@@ -37,8 +58,8 @@ pub(super) fn check_bounds(machine: &Machine) {
                 && (wire.is_open() || machine.runtime.is_serving(number))
             {
                 allowed += 3 * client.conversation.largest_request() + 4 * ahead;
-                // Output that has to wait counts too.
-                allowed += most_unsent;
+                // Output that has to wait counts too: in two buffers, each of which may have doubled.
+                allowed += 4 * most_unsent;
             }
         }
         let held = worker.held_bytes();

@@ -17,6 +17,7 @@ use super::scenario::Scenario;
 use crate::simulation::backend::{Network, SimBackend};
 use crate::state::WorkerState;
 use crate::sys::Time;
+use crate::sys::counting_allocator::{Counting, live_bytes};
 use crate::transport::Layers;
 use crate::worker::{
     Balancer, BalancerHandle, Control, EventLoop, Intake, Order, ReserveUse, Resources,
@@ -63,6 +64,7 @@ impl Thread {
 
     fn turn(&mut self) {
         self.wake_flag.0.store(false, Relaxed);
+        let _counting = Counting::set(true);
         let entered = self.tasks.enter();
         self.worker.turn(None).unwrap();
         drop(entered);
@@ -93,6 +95,10 @@ pub(super) struct Machine {
     pub(super) threads: Vec<Thread>,
     pub(super) clients: Vec<Client>,
     pub(super) runtime: Rc<Runtime>,
+    /// What earlier runs on this thread have left allocated.
+    pub(super) live_at_start: usize,
+    /// The references to `runtime` while no handler runs.
+    references_at_start: usize,
     /// The last order that the operator has given.
     given: Order,
     rng: Rng,
@@ -112,12 +118,14 @@ impl Machine {
         let address =
             ServedAddress::new(Some(([192, 0, 2, 1], 80).into()), layers, Steered::None, None);
 
+        let memory = scenario.memory_bound();
         let mut threads = Vec::new();
         for (index, wake_flag) in wake_flags.into_iter().enumerate() {
             let kernel = scenario.kernel.clone();
             let backend = SimBackend::new(Rc::clone(&network), index, kernel, rng.fork());
             let routes = routes::router(&runtime, &scenario).into_routes().unwrap();
-            let mut worker = WorkerState::new(scenario.limits.clone(), Arc::default(), Time::ZERO);
+            let mut worker =
+                WorkerState::within(&memory, scenario.limits.clone(), Arc::default(), Time::ZERO);
             worker.http2 = scenario.http2;
             let intake = Intake {
                 addresses: vec![address.clone()],
@@ -127,6 +135,7 @@ impl Machine {
                 reserve: ReserveUse::None,
                 counts_local: false,
             };
+            worker.memory.set_waker(Arc::clone(&wake_flag).into());
             let control = Control::new().unwrap();
             let resources = Resources::new(routes, worker);
             let worker = EventLoop::new(backend, resources, intake, Arc::clone(&control));
@@ -141,7 +150,23 @@ impl Machine {
         }
         let clients =
             (0..scenario.clients).map(|it| Client::new(it, &scenario, &mut rng)).collect();
-        Self { scenario, network, threads, clients, runtime, given: Order::Serve, rng }
+        let (live_at_start, references_at_start) = (live_bytes(), Rc::strong_count(&runtime));
+        Self {
+            scenario,
+            network,
+            threads,
+            clients,
+            runtime,
+            live_at_start,
+            references_at_start,
+            given: Order::Serve,
+            rng,
+        }
+    }
+
+    /// How many handlers, and bodies of theirs, are alive.
+    pub(super) fn handlers(&self) -> usize {
+        Rc::strong_count(&self.runtime) - self.references_at_start
     }
 
     pub(super) fn now(&self) -> Time {

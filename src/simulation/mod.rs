@@ -96,6 +96,15 @@ fn seed_replays_to_the_nanosecond() {
     }
 }
 
+#[test]
+fn every_client_gets_its_due_from_64_workers() {
+    let scenarios = (0..).map(Rng::with_seed).map(|mut rng| (Scenario::new(&mut rng, false), rng));
+    for (scenario, rng) in scenarios.filter(|(scenario, _)| scenario.largest > 100).take(4) {
+        let pauses = vec![Time::NEVER..Time::NEVER; 64];
+        play(Scenario { workers: 64, clients: 40, pauses, ..scenario }, rng);
+    }
+}
+
 fn count<T: Ord>(items: Vec<T>, tally: &mut BTreeMap<T, u64>) {
     for item in items {
         *tally.entry(item).or_default() += 1;
@@ -104,8 +113,11 @@ fn count<T: Ord>(items: Vec<T>, tally: &mut BTreeMap<T, u64>) {
 
 fn run(seed: u64, trace: bool) -> Outcome {
     let mut rng = Rng::with_seed(seed);
-    let scenario = Scenario::new(&mut rng, trace);
-    if trace {
+    play(Scenario::new(&mut rng, trace), rng)
+}
+
+fn play(scenario: Scenario, rng: Rng) -> Outcome {
+    if scenario.kernel.trace {
         println!("{scenario:#?}");
     }
     let mut machine = Machine::new(scenario, rng);
@@ -117,6 +129,7 @@ fn run(seed: u64, trace: bool) -> Outcome {
             machine.skip_to(next);
         } else {
             invariants::check_bounds(&machine);
+            invariants::check_account(&machine);
         }
     }
     let end = machine.now();
@@ -151,11 +164,12 @@ fn judge(machine: &Machine, end: Time) -> Outcome {
             continue;
         };
         let closure = wire.closure.expect("it was never closed");
-        let is_crowded = is_place_needed(scenario, &network, wire, closure)
-            || is_descriptor_needed(&network, &timelines, closure.at);
+        let is_replaced = is_place_needed(scenario, &network, wire, closure);
+        let is_crowded = is_replaced || is_descriptor_needed(&network, &timelines, closure.at);
         let timeline = &timelines[worker];
         let owed = client.conversation.owed(&wire.output);
-        let record = Record { scenario, wire, timeline, runtime, closure, owed, is_crowded };
+        let record =
+            Record { scenario, wire, timeline, runtime, closure, owed, is_crowded, is_replaced };
         streams.extend(client.conversation.judge_streams(&record));
         let fate = client.conversation.judge(&record);
         fates.push(fate);

@@ -96,6 +96,8 @@ pub(super) struct Record<'a> {
     pub(super) owed: Owed,
     /// Whether a new connection needed its place or its descriptor when it was closed.
     pub(super) is_crowded: bool,
+    /// Whether a new connection has taken its place, with the worker at its limit.
+    pub(super) is_replaced: bool,
 }
 
 impl Record<'_> {
@@ -199,6 +201,18 @@ impl Record<'_> {
         self.is_crowded && self.wire.ended <= self.closure.at && self.wire.shut == Time::NEVER
     }
 
+    /// Whether it gave way to a new connection after it had been idle since `idle`. It `is_new` if
+    /// it has not brought a request.
+    pub(super) fn has_given_way(&self, idle: Time, is_new: bool) -> bool {
+        let Self { wire, closure, .. } = *self;
+        let unread_since = wire.arrived.time_of(wire.delivered.total_at(closure.at) + 1);
+        self.is_replaced
+            && !closure.abort
+            && closure.at <= unread_since + SLACK
+            && self.acknowledged() <= closure.at
+            && closure.at + SLACK >= idle + Duration::from_secs(if is_new { 3 } else { 1 })
+    }
+
     /// Checks the steps from the end of the output to the close.
     pub(super) fn check_close(&self) {
         let Self { wire, timeline, closure, .. } = *self;
@@ -250,6 +264,9 @@ impl Record<'_> {
             (handshake, Fate::HandshakeTimeout),
         ];
         let (earliest, fate) = dues.into_iter().min().unwrap();
+        if finished + SLACK < earliest && self.has_given_way(idle, is_new) {
+            return Fate::Evicted;
+        }
         assert!(finished + SLACK >= earliest, "it ended before its {fate:?} at {earliest:?}");
 
         // The idle time of a slow reader may start only when it has its reply.

@@ -13,6 +13,7 @@ use http::Response;
 
 use super::scenario::Scenario;
 use crate::sys::Time;
+use crate::sys::counting_allocator::Counting;
 use crate::{Body, Error, RequestBody, RequestExt, Router};
 
 /// The tags of a client's requests start at its index times this.
@@ -85,7 +86,9 @@ impl Runtime {
         let guard = CallGuard { runtime: self, index: self.calls.borrow().len() };
         let started = self.now.get();
         let call = Call { tag, deadline, started, ended: Time::NEVER, has_returned: false };
+        let not_the_servers = Counting::set(false);
         self.calls.borrow_mut().push(call);
+        drop(not_the_servers);
         let result = handler.await;
         self.calls.borrow_mut()[guard.index].has_returned = true;
         result

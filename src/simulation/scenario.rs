@@ -1,10 +1,12 @@
 //! What a seed decides for a whole run.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 
+use crate::buffer::MemoryBound;
 use crate::config::Limits;
 use crate::simulation::backend::Kernel;
 use crate::sys::Time;
@@ -33,7 +35,7 @@ pub(super) struct Scenario {
     pub(super) websocket: bool,
     /// The largest body. Most runs have small ones, and small buffers to match, to be quick.
     pub(super) largest: usize,
-    /// Whether the worker may run out of room for bodies.
+    /// Whether the workers may run out of room for bodies.
     pub(super) is_short_of_memory: bool,
     /// When the orders come. If the clients are done before, the drain starts then.
     pub(super) drain: Time,
@@ -67,8 +69,7 @@ impl Scenario {
             .http2_connection_window([0, 1 << 20][rng.usize(..2)])
             .max_body(largest)
             .max_unsent([1, 300, 4096, 65_536][rng.usize(..4)])
-            .max_connections([1, 2, 100, 100][rng.usize(..4)])
-            .max_buffered(if is_short_of_memory { largest + 100 } else { 1 << 30 });
+            .max_connections([1, 2, 100, 100][rng.usize(..4)]);
         let kernel = Kernel {
             completes_late: rng.bool(),
             buffers: [1, 2, 100][rng.usize(..3)],
@@ -102,6 +103,12 @@ impl Scenario {
             drain,
             stop,
         }
+    }
+
+    /// Only input may be short, which is less than any setting would give.
+    pub(super) fn memory_bound(&self) -> Arc<MemoryBound> {
+        let input_limit = if self.is_short_of_memory { self.largest + 100 } else { 1 << 30 };
+        MemoryBound::new(input_limit, usize::MAX, self.workers)
     }
 
     /// How long the route that never answers is given.

@@ -4,7 +4,9 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 /// Large blocks keep their number down, and small blocks take what those leave.
-const BLOCK_SIZES: [usize; 2] = [8 << 20, 1 << 20];
+const BLOCK_SIZES: [usize; 3] = [8 << 20, 1 << 20, 256 << 10];
+/// Bounds the time that taking them costs a worker, at a few microseconds each.
+const MOST_BLOCKS: usize = 128;
 /// A multiple of every page size.
 const PAGE: usize = 64 * 1024;
 
@@ -18,30 +20,46 @@ pub(crate) fn keep_spare_memory() {
     unsafe { libc::free(std::hint::black_box(libc::malloc(1 << 20))) };
 }
 
-/// Returns free memory to the kernel. glibc keeps all that lies below its last live allocation.
-pub(crate) fn release_memory() {
-    release_end_of_heap();
+/// Returns the free memory of all heaps to the kernel. glibc keeps all that lies below its last
+/// live allocation. It can take long, and each heap is locked meanwhile.
+pub(crate) fn trim_heaps() {
     // SAFETY: the call takes no pointer, and touches only memory that is free.
     unsafe { libc::malloc_trim(0) };
 }
 
+/// The large free blocks of one thread's heap, whose pages any thread can discard.
+///
 /// `malloc_trim` leaves out the free end of every heap but the main thread's, and `free` keeps up
-/// to 64 MiB there once it has seen a large block. So the calling thread allocates blocks until its
-/// heap has to grow, and discards their pages.
-fn release_end_of_heap() -> Option<()> {
-    let statm = File::open("/proc/self/statm").ok()?;
-    let mut blocks = Vec::new();
-    for size in BLOCK_SIZES {
-        let before = writable_pages(&statm)?;
-        while let Some(block) = Block::allocate(size) {
-            block.discard_pages();
-            if writable_pages(&statm)? != before {
-                break;
-            }
-            blocks.push(block);
-        }
+/// to 64 MiB there once it has seen a large block. Only an allocation by its own thread gets at it.
+#[derive(Debug)]
+pub(crate) struct FreeBlocks(Vec<Block>);
+
+impl FreeBlocks {
+    /// Allocates blocks until the calling thread's heap has to grow.
+    pub(crate) fn take() -> Self {
+        let mut blocks = Self(Vec::with_capacity(MOST_BLOCKS));
+        blocks.fill();
+        blocks
     }
-    Some(())
+
+    fn fill(&mut self) -> Option<()> {
+        let statm = File::open("/proc/self/statm").ok()?;
+        for size in BLOCK_SIZES {
+            let before = writable_pages(&statm)?;
+            while self.0.len() < MOST_BLOCKS {
+                let Some(block) = Block::allocate(size) else { break };
+                self.0.push(block);
+                if writable_pages(&statm)? > before {
+                    break;
+                }
+            }
+        }
+        Some(())
+    }
+
+    pub(crate) fn discard(self) {
+        self.0.iter().for_each(Block::discard_pages);
+    }
 }
 
 /// The size of the process's private, writable mappings. gVisor does not tell it.
@@ -53,10 +71,14 @@ fn writable_pages(statm: &File) -> Option<u64> {
 }
 
 /// Memory from `malloc` itself, whichever allocator the program has chosen for Rust.
+#[derive(Debug)]
 struct Block {
     start: *mut libc::c_void,
     size: usize,
 }
+
+// SAFETY: a block has one owner, and any thread may free memory from `malloc`.
+unsafe impl Send for Block {}
 
 impl Block {
     fn allocate(size: usize) -> Option<Self> {

@@ -4,15 +4,18 @@
 
 mod append;
 mod clock;
+#[cfg(all(test, feature = "tokio"))]
+pub(crate) mod counting_allocator;
 mod cpu_list;
 mod descriptors;
 mod epoll;
 #[cfg(feature = "files")]
 pub(crate) mod file;
 mod header_value;
-#[cfg(target_env = "gnu")]
+#[cfg_attr(not(target_env = "gnu"), path = "no_heap.rs")]
 mod heap;
 mod interfaces;
+mod memory;
 mod process;
 pub(crate) mod queues;
 pub(crate) mod scan;
@@ -35,9 +38,9 @@ pub(crate) use descriptors::{
 };
 pub(crate) use epoll::{Epoll, Readiness};
 pub(crate) use header_value::header_value;
-#[cfg(target_env = "gnu")]
-pub(crate) use heap::{keep_spare_memory, release_memory};
+pub(crate) use heap::{FreeBlocks, keep_spare_memory, trim_heaps};
 pub(crate) use interfaces::interface_addresses;
+pub(crate) use memory::{address_space_left, data_left, resident_memory};
 #[cfg(feature = "files")]
 pub(crate) use process::ignores_sigpipe;
 pub(crate) use process::{
@@ -48,12 +51,6 @@ pub(crate) use steering::{Loopback, spread_over_first, steer_by_cpu, stop_steeri
 pub(crate) use successor::{SuccessorProcess, executed_path};
 pub(crate) use thread_clock::ThreadClock;
 pub(crate) use wakeup::{Alarm, EventFd};
-
-/// musl returns freed memory to the kernel by itself.
-#[cfg(not(target_env = "gnu"))]
-pub(crate) fn release_memory() {}
-#[cfg(not(target_env = "gnu"))]
-pub(crate) fn keep_spare_memory() {}
 
 /// Turns a system call's return value into a count, or into `errno`.
 #[inline]

@@ -96,7 +96,9 @@ impl Subscriptions {
         let has_room = !context.out.is_full(context.room);
         self.failed_tries = if has_room { 0 } else { TRIES.min(self.failed_tries + 1) };
         let pace = if self.failed_tries < TRIES { Pace::KeepsUp } else { Pace::Behind };
-        if self.write(pace, waker, context, |context| !context.is_full())? {
+        if self.write(pace, waker, context, |context| {
+            !context.is_full() && context.worker.budget.allows_step()
+        })? {
             self.failed_tries = 0;
         } else if pace == Pace::KeepsUp {
             // Senders wait for this socket, so it has to find out soon whether its client reads.

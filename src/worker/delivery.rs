@@ -20,7 +20,7 @@ const ALL: u32 = u32::MAX;
 pub(super) struct Delivery {
     /// The length of the send under way, or zero.
     sending: usize,
-    /// How much of that is in its buffer. A chunk that is spliced in counts itself as memory.
+    /// The capacity of its buffer. A chunk that is spliced in counts itself as memory.
     sending_buffered: u32,
     /// How much output follows the last byte of a reply. The peer can do without it.
     control_len: u32,
@@ -77,7 +77,7 @@ impl Delivery {
         self.written += len as u64;
     }
 
-    /// The backend has kept a send of `len` bytes, of which `buffered` are in its buffer.
+    /// The backend has kept a send of `len` bytes, with a buffer that takes `buffered`.
     #[inline(always)]
     pub(super) fn begin_send(&mut self, len: usize, buffered: usize) {
         self.sending = len;
@@ -113,11 +113,6 @@ impl Delivery {
 
     pub(super) fn written(&self) -> u64 {
         self.written
-    }
-
-    /// When the peer was last seen to take something, if that is being watched.
-    pub(super) fn moved_at(&self) -> Option<Time> {
-        self.watch.as_ref().map(|watch| watch.moved_at)
     }
 
     pub(super) fn next_sample(&self) -> Time {

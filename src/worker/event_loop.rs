@@ -8,14 +8,17 @@ use std::time::{Duration, SystemTime};
 use super::balancer::{Affinity, BalancerHandle};
 use super::control::{Control, Order};
 use super::cut_guard::CutGuard;
+use super::idle::IdleConnections;
 use super::orphans::Orphans;
-use super::release::MemoryRelease;
+use super::pressure::{self, Pressure};
+use super::release::{self, MemoryRelease};
 use super::reserve::ReserveUse;
 use super::resources::Resources;
 use super::served_address::{ServedAddress, Steered};
 use super::slot::Slot;
 use super::warnings::Warnings;
 use crate::backend::{Accepted, ConnId, IoBackend, IoEvent, NewSocket, is_listener_dead};
+use crate::buffer::{Shortage, Ticket};
 use crate::handler::ResponseFuture;
 use crate::logging;
 use crate::metrics::TimedOut;
@@ -29,8 +32,8 @@ const DUE_PER_ROUND: usize = 32;
 /// How soon accepting is tried again when descriptors ran out and no connection has closed.
 pub(crate) const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// An excess within the account's margin is tolerated for this long, since readers may clear it.
-const SHEDDING_DELAY: Duration = Duration::from_secs(1);
+/// The worker tells how long a connection has waited from its deadline, so these timeouts need an end.
+const LONGEST_TIMEOUT: Duration = Duration::from_hours(100 * 365 * 24);
 
 /// How a worker takes in new connections.
 pub(crate) struct Intake<S> {
@@ -68,13 +71,6 @@ enum Accepting {
     },
 }
 
-/// The state of a worker whose memory is full.
-struct Shedding {
-    /// Connections are shed at this time, or as soon as the excess is above `at_excess`.
-    at: Time,
-    at_excess: usize,
-}
-
 pub(crate) struct EventLoop<B: IoBackend> {
     backend: B,
     /// Indexed like the backend's own table.
@@ -91,8 +87,8 @@ pub(crate) struct EventLoop<B: IoBackend> {
     /// When `Date` changes.
     next_second: Time,
     release: MemoryRelease,
-    /// `None` while the memory is not full.
-    shedding: Option<Shedding>,
+    pressure: Pressure,
+    idle: IdleConnections,
     warnings: Warnings,
     /// What the backend's alarm is set to.
     alarm: Time,
@@ -119,6 +115,9 @@ impl<B: IoBackend> EventLoop<B> {
         if worker.observer.is_some() || worker.limits.max_queue_delay != Duration::MAX {
             worker.arrival.set_needed();
         }
+        let limits = &mut resources.worker.limits;
+        limits.idle_timeout = limits.idle_timeout.min(LONGEST_TIMEOUT);
+        limits.head_timeout = limits.head_timeout.min(LONGEST_TIMEOUT);
         crate::sys::keep_spare_memory();
         let mut event_loop = Self {
             backend,
@@ -133,7 +132,8 @@ impl<B: IoBackend> EventLoop<B> {
             accepting: Accepting::No,
             next_second: Time::ZERO,
             release: MemoryRelease::default(),
-            shedding: None,
+            pressure: Pressure::default(),
+            idle: IdleConnections::default(),
             warnings: Warnings::default(),
             alarm: Time::NEVER,
             sends_due: Time::NEVER,
@@ -208,9 +208,14 @@ impl<B: IoBackend> EventLoop<B> {
         // What this turn puts off belongs to the next, so that no connection can hold the loop.
         std::mem::swap(&mut self.due, &mut self.resources.deferred);
 
-        let mut had_events = false;
+        if Ticket::is_issued() {
+            // A task has left it between two turns, and no connection is to blame.
+            Ticket::take();
+        }
+
+        let mut events = 0;
         while let Some(event) = self.backend.next() {
-            had_events = true;
+            events += 1;
             self.on_event(event)?;
             self.end_step()?;
         }
@@ -219,7 +224,10 @@ impl<B: IoBackend> EventLoop<B> {
             self.announce_drain();
         }
         if !self.due.is_empty() || !self.resources.worker.wakes.is_empty() {
-            self.run_due()?;
+            self.run_due(events)?;
+        } else if events > 0 {
+            self.resources.share_room(events);
+            self.release.note_work(now);
         }
         if now >= self.alarm {
             self.run_timers(now)?;
@@ -227,7 +235,9 @@ impl<B: IoBackend> EventLoop<B> {
         if !self.resources.newcomers.is_empty() {
             self.serve_newcomers()?;
         }
-        self.release.watch(&mut self.resources, now);
+        if self.resources.worker.memory.is_alerted() {
+            self.relieve_memory();
+        }
         if self.has_mail() {
             self.receive_mail();
         }
@@ -238,7 +248,7 @@ impl<B: IoBackend> EventLoop<B> {
             self.backend.catch_up();
         }
         self.warnings.report_overload(&self.resources.worker);
-        Ok(had_events)
+        Ok(events > 0)
     }
 
     /// Follows each piece of work in a turn.
@@ -266,12 +276,17 @@ impl<B: IoBackend> EventLoop<B> {
 
     #[inline]
     fn set_alarm(&mut self) {
-        let mut next = self.resources.timers.earliest().min(self.release.deadline());
-        if let Accepting::Paused { until, .. } = self.accepting {
-            next = next.min(until);
-        }
-        if let Some(shedding) = &self.shedding {
-            next = next.min(shedding.at);
+        let mut next = self
+            .resources
+            .timers
+            .earliest()
+            .min(self.release.deadline())
+            .min(self.pressure.deadline());
+        match self.accepting {
+            Accepting::Yes => {}
+            Accepting::Paused { until, .. } => next = next.min(until),
+            Accepting::No if self.needs_idle() => next = next.min(self.idle.next_search()),
+            Accepting::No => {}
         }
         if let RunState::Draining { until } = self.run_state {
             next = next.min(until);
@@ -314,8 +329,18 @@ impl<B: IoBackend> EventLoop<B> {
             act(slot, &mut self.backend, &mut self.resources);
             if slot.is_closed() {
                 self.remove(conn);
+            } else if Ticket::is_issued() {
+                self.hold_back(conn);
             }
         }
+    }
+
+    /// Stops reading a connection until the queue that its handler has just filled is worked off.
+    #[cold]
+    fn hold_back(&mut self, conn: ConnId) {
+        let Some(ticket) = Ticket::take() else { return };
+        self.resources.held_back.insert(conn, ticket, &self.resources.worker);
+        self.with_slot(conn, Slot::on_held_back);
     }
 
     #[inline(never)]
@@ -324,7 +349,7 @@ impl<B: IoBackend> EventLoop<B> {
         self.resources.worker.counters.closed.add(1);
         self.open -= 1;
         self.note_close();
-        self.release.note_close(self.open, &mut self.resources);
+        self.release.note_close(self.open, self.resources.worker.now);
         if let Some(orphan) = slot.release(&mut self.resources)
             && self.orphans.adopt(orphan, &mut self.resources)
             && self.warnings.orphans.is_due(self.resources.worker.now)
@@ -334,16 +359,21 @@ impl<B: IoBackend> EventLoop<B> {
                  oldest are dropped; CORELANE_CANCEL_ON_CLOSE=on drops each when its client closes"
             );
         }
+        if Ticket::is_issued() {
+            Ticket::take();
+        }
     }
 
     /// Looks at the connections that were put off, and at those that a future has woken.
     #[inline(never)]
-    fn run_due(&mut self) -> io::Result<()> {
+    fn run_due(&mut self, events: usize) -> io::Result<()> {
         let mut due = std::mem::take(&mut self.due);
         let mut deferred = due.len();
         if !self.resources.worker.wakes.is_empty() {
             self.resources.worker.wakes.drain_into(&mut due);
         }
+        self.resources.share_room(events + due.len());
+        self.release.note_work(self.resources.worker.now);
         for tokens in due.chunks(DUE_PER_ROUND) {
             self.backend.hold_sends();
             for &token in tokens {
@@ -399,7 +429,7 @@ impl<B: IoBackend> EventLoop<B> {
         if matches!(self.run_state, RunState::Draining { until } if until <= now) {
             self.stop();
         }
-        self.release.on_timer(&mut self.resources, now);
+        self.release.on_timer(self.open, &mut self.resources, now);
         self.watch_memory();
         Ok(())
     }
@@ -476,7 +506,7 @@ impl<B: IoBackend> EventLoop<B> {
         self.resources.worker.budget.begin_slice();
         for taken in 0.. {
             let has_time = taken == 0 || self.resources.worker.budget.has_time();
-            if self.accepting != Accepting::Yes || !self.has_room() || !has_time {
+            if self.accepting != Accepting::Yes || !has_time || !self.make_sure_of_room() {
                 self.resources.lag.suspect_queue(&self.resources.worker);
                 break;
             }
@@ -541,7 +571,7 @@ impl<B: IoBackend> EventLoop<B> {
     #[inline(never)]
     fn receive_mail(&mut self) {
         self.resources.worker.budget.begin_slice();
-        while self.has_room()
+        while self.make_sure_of_room()
             && let Some(accepted) = self.intake.balancer.as_mut().and_then(BalancerHandle::receive)
         {
             self.admit(accepted);
@@ -554,7 +584,9 @@ impl<B: IoBackend> EventLoop<B> {
 
     fn admit(&mut self, Accepted { socket, address, peer }: Accepted<B::Socket>) {
         let limit = self.resources.worker.limits.max_connections;
-        if self.open >= limit {
+        if self.load() >= limit {
+            self.evict_idle();
+        } else if self.open >= limit {
             self.evict_half_closed();
         }
         let is_local = self.intake.counts_local && socket.arrives_on_this_cpu();
@@ -591,7 +623,7 @@ impl<B: IoBackend> EventLoop<B> {
         if self.warnings.connection_limit.is_due(worker.now) {
             logging::warn!(
                 "a worker has reached its limit of {} connections (CORELANE_MAX_CONNECTIONS): \
-                 half-closed ones give way to new ones, and otherwise those wait",
+                 half-closed and idle ones give way to new ones, and otherwise those wait",
                 self.open
             );
         }
@@ -618,16 +650,65 @@ impl<B: IoBackend> EventLoop<B> {
         }
     }
 
-    /// The connections that cannot be made to give way.
+    /// Closes the connection that [`make_sure_of_room`](Self::make_sure_of_room) has found.
+    #[cold]
+    fn evict_idle(&mut self) {
+        if let Some(conn) = self.idle.pop() {
+            self.resources.worker.counters.evicted.add(1);
+            self.with_slot(conn, Slot::evict_idle);
+        }
+    }
+
+    /// The connections that are not half-closed.
     #[inline]
     fn load(&self) -> usize {
         self.open - self.resources.half_closed.len()
     }
 
+    /// Whether a new connection can have no place but that of an idle one.
     #[inline]
-    fn has_room(&self) -> bool {
-        self.load() < self.resources.worker.limits.max_connections
-            && self.run_state != RunState::Stopped
+    fn needs_idle(&self) -> bool {
+        self.load() >= self.resources.worker.limits.max_connections
+            && self.run_state == RunState::Serving
+    }
+
+    /// Whether there seems to be room for a new connection. It makes no system call.
+    #[inline]
+    fn has_room(&mut self) -> bool {
+        if self.load() < self.resources.worker.limits.max_connections {
+            return self.run_state != RunState::Stopped;
+        }
+        self.needs_idle() && self.find_idle()
+    }
+
+    #[cold]
+    fn find_idle(&mut self) -> bool {
+        if self.idle.next_search() <= self.resources.worker.now {
+            let slots = self.slots.iter().flatten();
+            let idle = slots.filter_map(|slot| Some((slot.id(), slot.idle_deadline()?)));
+            self.idle.search(idle, &self.resources.worker);
+            // A connection may wait in the mailbox, and no event would say so.
+            self.resources.must_not_sleep |= self.has_mail() && self.idle.longest_idle().is_some();
+        }
+        self.idle.longest_idle().is_some()
+    }
+
+    /// Whether a new connection can be admitted now.
+    fn make_sure_of_room(&mut self) -> bool {
+        while self.has_room() {
+            let Some((deadline, conn)) = self.idle.longest_idle().filter(|_| self.needs_idle())
+            else {
+                return true;
+            };
+            if let Some(slot) = self.slots[conn.index()].as_mut().filter(|slot| slot.id() == conn)
+                && slot.idle_deadline().is_some_and(|(at, _)| at == deadline)
+                && slot.has_nothing_to_lose(&self.backend)
+            {
+                return true;
+            }
+            self.idle.pop();
+        }
+        false
     }
 
     /// Brings the balancer and the listeners in line with the worker's connections.
@@ -714,47 +795,129 @@ impl<B: IoBackend> EventLoop<B> {
 
     #[inline(always)]
     fn watch_memory(&mut self) {
-        if self.resources.worker.memory.is_full() {
-            self.relieve_memory();
-        } else {
-            self.shedding = None;
+        if self.resources.worker.memory.is_alerted() {
+            self.regulate_requests();
+            if self.pressure.is_emergency(&self.resources.worker.memory) {
+                self.shed();
+            }
         }
     }
 
+    /// Makes new requests wait while the excess is large, and lets them go on afterwards.
+    #[cold]
+    fn regulate_requests(&mut self) {
+        let Resources { worker, is_overfull, awaiting_memory, deferred, .. } = &mut self.resources;
+        *is_overfull = if worker.memory.review_alert() {
+            self.pressure.update(&worker.memory, worker.budget.now())
+        } else {
+            self.pressure.end();
+            false
+        };
+        if !*is_overfull && !awaiting_memory.is_empty() {
+            deferred.extend(std::mem::take(awaiting_memory));
+        }
+    }
+
+    /// Frees memory, if a survey is due. It ends a turn, so that all input has been seen.
     #[cold]
     fn relieve_memory(&mut self) {
-        let (memory, now) = (&self.resources.worker.memory, self.resources.worker.now);
-        memory.bound().shrink_caches(memory.excess());
-        let (at, margin) = (now + SHEDDING_DELAY, memory.margin());
-        let due = self.shedding.get_or_insert(Shedding { at, at_excess: margin });
-        if now < due.at && memory.excess() <= due.at_excess {
+        self.regulate_requests();
+        let began = self.resources.worker.budget.now();
+        if self.pressure.deadline() > began {
             return;
         }
-        self.shed();
-        // No close can free what is left, so the next search waits until the excess has grown.
-        let excess = self.resources.worker.memory.excess();
-        self.shedding = (excess > 0).then_some(Shedding { at, at_excess: excess + margin });
+        if self.resources.worker.memory.is_full() {
+            release::shrink_pools(&mut self.resources);
+            let memory = &self.resources.worker.memory;
+            memory.bound().shrink_caches(memory.excess());
+        }
+        let has_stalls = self.resources.worker.memory.excess_input() > 0 && self.refuse_stalled();
+        let has_holders = self.resources.worker.memory.is_full() && self.shed();
+        release::release_if_wanted(&mut self.resources);
+        self.pressure.plan_survey(
+            has_stalls || has_holders,
+            began,
+            self.resources.worker.budget.now(),
+        );
+        self.regulate_requests();
     }
 
-    fn shed(&mut self) {
-        let worker = &self.resources.worker;
-        let slots = self.slots.iter().flatten();
-        let mut ranked: Vec<_> =
-            slots.filter_map(|slot| Some((slot.rank(worker)?, slot.id()))).collect();
-        ranked.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-        let mut count = 0;
-        while self.resources.worker.memory.is_full()
-            && let Some((_, conn)) = ranked.pop()
-        {
-            self.with_slot(conn, |slot, backend, _| slot.shed(backend));
-            count += 1;
+    /// Refuses the largest requests that stand still, until there is room for new ones. Returns
+    /// whether any stands still.
+    fn refuse_stalled(&mut self) -> bool {
+        let (memory, now) = (Arc::clone(&self.resources.worker.memory), self.resources.worker.now);
+        let weigh = pressure::stall_scale(&memory);
+        let (mut stalls, mut has_found_any) = (Vec::new(), false);
+        for slot in self.slots.iter_mut().flatten() {
+            let conn = slot.id();
+            let mut note = |stall| {
+                has_found_any = true;
+                stalls.extend(weigh(stall).map(|weight| (weight, conn)));
+                false
+            };
+            slot.refuse_stalled(&mut note, &mut self.backend, &mut self.resources);
         }
+        stalls.sort_unstable_by_key(|&(weight, _)| weight);
+        let rival = memory.rival_claim(Shortage::Input, now);
+        // What an async handler has collected is freed only when the handler runs.
+        let mut wanted = memory.excess_input();
+        while wanted.min(memory.excess_input()) > 0
+            && let Some((weight, conn)) = stalls.pop_if(|(weight, _)| *weight >= rival / 2)
+        {
+            let mut is_found = false;
+            let mut pick = |stall| {
+                let is_picked = !is_found && weigh(stall) == Some(weight);
+                is_found |= is_picked;
+                wanted = wanted.saturating_sub(if is_picked { stall.bytes } else { 0 });
+                is_picked
+            };
+            self.with_slot(conn, |slot, backend, resources| {
+                slot.refuse_stalled(&mut pick, backend, resources)
+            });
+        }
+        let heaviest = stalls.last().map_or(0, |&(weight, _)| weight);
+        memory.claim(Shortage::Input, heaviest, pressure::claim_expiry(now));
+        has_found_any
+    }
+
+    /// Closes the connections that hold most and move least, until the memory is no longer full.
+    /// Returns whether any holds output for its peer.
+    #[cold]
+    fn shed(&mut self) -> bool {
+        let (worker, backend) = (&self.resources.worker, &self.backend);
+        let slots = self.slots.iter_mut().flatten();
+        let mut ranked: Vec<_> =
+            slots.filter_map(|slot| Some((slot.rank(backend, worker)?, slot.id()))).collect();
+        ranked.sort_unstable_by_key(|(rank, _)| std::cmp::Reverse(rank.weight));
+        let (memory, now) = (Arc::clone(&worker.memory), worker.budget.now());
+        let rival = memory.rival_claim(Shortage::Total, now);
+        let may_shed = self.pressure.may_shed(&memory, now);
+        let is_emergency = self.pressure.is_emergency(&memory);
+        let (mut count, mut heaviest) = (0, 0);
+        for &(rank, conn) in &ranked {
+            if memory.is_full() && may_shed(rank) && (is_emergency || rank.matches(rival)) {
+                self.with_slot(conn, |slot, backend, _| slot.shed(backend));
+                count += 1;
+            } else {
+                heaviest = rank.weight.max(heaviest);
+            }
+        }
+        memory.claim(Shortage::Total, heaviest, pressure::claim_expiry(now));
+        self.pressure.review_wait(heaviest.max(rival) > 0, &memory, now);
+        if count > 0 {
+            self.note_shedding(count, now);
+        }
+        !ranked.is_empty()
+    }
+
+    fn note_shedding(&mut self, count: u64, now: Time) {
+        self.pressure.note_shedding(now);
         let worker = &self.resources.worker;
         worker.counters.shed.add(count);
-        if count > 0 && self.warnings.memory.is_due(worker.now) {
+        if self.warnings.memory.is_due(now) {
             logging::warn!(
-                "a worker has reached its bound of {} bytes of memory (CORELANE_MAX_MEMORY), and \
-                 closes the connections that hold most and move least: {} so far",
+                "the server has reached its bound of {} bytes of memory (CORELANE_MAX_MEMORY), and \
+                 closes the connections that hold most and move least: {} on this worker so far",
                 worker.memory.limit(),
                 worker.counters.shed.get(),
             );
@@ -805,7 +968,13 @@ impl<B: IoBackend> EventLoop<B> {
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
-        self.resources.worker.memory.total()
+        self.resources.worker.memory.own()
+    }
+
+    /// The capacity of the buffers that wait for their next use, or for a send that has not stalled.
+    pub(crate) fn spare_bytes(&self) -> usize {
+        let borrowed: usize = self.slots.iter().flatten().map(Slot::borrowed_bytes).sum();
+        borrowed + self.resources.pool.bytes() + self.resources.service.draft.body.capacity()
     }
 
     /// For each slot, its unsent output, and whether it keeps a buffer without any.

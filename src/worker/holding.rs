@@ -1,4 +1,4 @@
-//! What a connection holds while its peer is slow, and how it ranks when the worker's memory is full.
+//! What a connection holds while its peer is slow, and how it ranks when the memory is full.
 //!
 //! Input, bodies and chunks count themselves in the account. Output buffers are counted here, and
 //! only while they wait for the peer, so that an ordinary reply pays nothing.
@@ -9,79 +9,103 @@ use crate::buffer::Reservation;
 use crate::state::WorkerState;
 use crate::sys::Time;
 
-/// A connection that holds no more than this is never shed. A transfer of fewer bytes does not
-/// count as progress.
+/// A connection that holds no more than this is never shed. A peer that takes less is not reading.
 pub(super) const NEGLIGIBLE: usize = 16 * 1024;
 
-/// Any peer takes some output at first, until its buffers are full. A peer that still takes output
-/// after this long is reading.
-const BUFFERS_FILL_WITHIN: Duration = Duration::from_millis(250);
+/// A peer keeps up if it takes output at a rate that clears what its connection holds in this time.
+const CLEARS_WITHIN: Duration = Duration::from_secs(5);
+/// A peer that is faster than that earns a pause of at most this.
+const LONGEST_EARNED_PAUSE: Duration = Duration::from_millis(500);
 /// A peer that has made no progress for this long no longer counts as reading.
 const READER_PAUSES_FOR: Duration = Duration::from_secs(5);
 /// How long the peer with the largest reply has to show that it reads.
 const TRIAL: Duration = Duration::from_secs(1);
 
-/// The connection with the greatest rank is shed first.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+/// Set in the weight of a peer that does not read, so that all those go before any that does.
+const STUCK: u64 = 1 << 62;
+
+/// How a connection that holds much stands. The heaviest is shed first.
+#[derive(Clone, Copy)]
 pub(super) struct Rank {
-    peer: PeerKind,
-    byte_milliseconds: u128,
+    pub(super) weight: u64,
+    /// How far the peer has fallen behind the rate that keeps up. `None` if it is not to be shed.
+    pub(super) behind: Option<Duration>,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum PeerKind {
-    Reading,
-    /// The peer has only just got the reply that is exempt from the bound, and may turn out to read.
-    OnTrial,
-    Stuck,
+impl Rank {
+    pub(super) fn is_reading(self) -> bool {
+        self.weight < STUCK
+    }
+
+    /// Whether the connection is about as heavy as another worker's of weight `rival`, or heavier.
+    pub(super) fn matches(self, rival: u64) -> bool {
+        self.weight + self.weight % STUCK >= rival
+    }
 }
 
 /// The record of a connection that holds more than a little, or whose output waits for its peer.
 pub(super) struct Holding {
     buffers: Reservation,
-    since: Time,
-    /// The bytes received and written when the connection last made progress, and when that was.
-    transferred: u64,
-    progress_at: Time,
+    /// Only a worker whose memory is full looks at how fast its peers are.
+    pace: Option<Pace>,
+}
+
+struct Pace {
+    first_seen: Time,
+    /// All the output that the peer had taken at the last look.
+    taken: u64,
+    /// The peer is behind from this time on, unless it takes more.
+    paid_until: Time,
+    /// What it had taken when it last made progress, and until when that makes it a reader.
+    progress: (u64, Time),
 }
 
 impl Holding {
-    /// `transferred` counts all the bytes that the connection has received and written.
-    pub(super) fn new(transferred: u64, worker: &WorkerState) -> Box<Self> {
-        let (buffers, now) = (Reservation::for_output(0, &worker.memory), worker.now);
-        Box::new(Self { buffers, since: now, transferred, progress_at: now })
+    pub(super) fn new(worker: &WorkerState) -> Box<Self> {
+        Box::new(Self { buffers: Reservation::for_output(0, &worker.memory), pace: None })
     }
 
-    /// Notes the progress, and counts `buffered` bytes of output in the account.
-    pub(super) fn update(&mut self, transferred: u64, buffered: usize, now: Time) {
-        if transferred - self.transferred >= NEGLIGIBLE as u64 {
-            self.transferred = transferred;
-            self.progress_at = now;
-        }
+    /// Counts output buffers of this capacity in the account.
+    pub(super) fn count(&mut self, buffered: usize) {
         self.buffers.set(buffered);
     }
 
-    /// Ranks a connection that holds `held` bytes in all, and whose peer last took output at
-    /// `taken_at`. Returns `None` if the connection is not to be shed.
+    pub(super) fn counted(&self) -> usize {
+        self.buffers.bytes()
+    }
+
+    /// Starts the judgement anew, because the connection does not wait for its peer.
+    pub(super) fn excuse(&mut self) {
+        self.pace = None;
+    }
+
+    /// Ranks a connection that holds `held` bytes, and whose peer has taken `taken` bytes in all.
     pub(super) fn rank(
-        &self,
+        &mut self,
         held: usize,
-        taken_at: Option<Time>,
+        taken: u64,
+        now: Time,
         worker: &WorkerState,
-    ) -> Option<Rank> {
-        let progress_at = self.progress_at.max(taken_at.unwrap_or(Time::ZERO));
-        let still_for = worker.now.since(progress_at);
-        let has_read = progress_at >= self.since + BUFFERS_FILL_WITHIN;
-        let peer = if has_read && still_for < READER_PAUSES_FOR {
-            PeerKind::Reading
-        } else if still_for < TRIAL && worker.memory.covers_largest_reply(held) {
-            PeerKind::OnTrial
-        } else {
-            PeerKind::Stuck
-        };
-        // The weight is capped, because a peer that reads may get a reply of any size.
-        let weight = held.min(worker.memory.margin().max(NEGLIGIBLE)) as u128;
-        let byte_milliseconds = weight * (still_for.as_millis() + 1);
-        (held > NEGLIGIBLE).then_some(Rank { peer, byte_milliseconds })
+    ) -> Rank {
+        let first = Pace { first_seen: now, taken, paid_until: now, progress: (taken, now) };
+        let pace = self.pace.get_or_insert(first);
+        let newly_taken = taken.saturating_sub(pace.taken);
+        pace.taken += newly_taken;
+        let earned = CLEARS_WITHIN.mul_f64(newly_taken as f64 / held as f64);
+        pace.paid_until = (pace.paid_until + earned).min(now + LONGEST_EARNED_PAUSE);
+        if pace.taken - pace.progress.0 >= NEGLIGIBLE as u64 {
+            pace.progress = (pace.taken, now + READER_PAUSES_FOR);
+        }
+
+        let is_reading = now < pace.progress.1;
+        let is_exempt = (is_reading || now < pace.first_seen + TRIAL)
+            && worker.memory.bound().covers_only_large_reply(held);
+        if is_exempt || now < pace.paid_until {
+            return Rank { weight: 1, behind: None };
+        }
+        let behind = now.since(pace.paid_until);
+        let weight = (held as u64 / 1024).saturating_mul(behind.as_millis() as u64 + 1);
+        let weight = weight.min(STUCK - 1) + if is_reading { 0 } else { STUCK };
+        Rank { weight, behind: Some(behind) }
     }
 }

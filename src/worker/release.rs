@@ -1,29 +1,34 @@
-//! When the memory that a worker has freed goes back to the kernel.
+//! When a worker shrinks its pools, and when the memory that it has freed goes back to the kernel.
 //!
-//! Under steady load it would only be taken again. So it goes back after a quiet second, or after
-//! one in which the worker needed much less than before.
+//! Under steady load it would only be taken again. So it goes back after a second in which the
+//! worker did not need it, or at once if the other workers do.
 
 use std::time::Duration;
 
 use super::resources::Resources;
-use crate::sys::{self, Time};
+use crate::compression;
+use crate::sys::Time;
 
-/// An interval in which less than this was freed counts as quiet.
-const WORTH_RELEASING: usize = 4 << 20;
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// A load that needs this much less than at its peak has subsided.
-const SUBSIDED_BY: usize = 8 << 20;
-/// This many idle connections may take [`SUBSIDED_BY`] bytes, which the account does not count.
-const MANY_CONNECTIONS: usize = 512;
+/// Less than this is not worth releasing, unless the worker's share of the memory is smaller still.
+const WORTH_RELEASING: usize = 4 << 20;
+
+/// A worker that has sent less than this in an interval can do without its pools.
+const QUIET_OUTPUT: u64 = 256 << 10;
+
+/// About what an idle connection takes at most, which the account does not count.
+const CONNECTION_SIZE: usize = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct MemoryRelease {
-    /// The end of the interval, once much has been freed.
+    /// The end of the interval, if the worker has had anything to do.
     next_look: Option<Time>,
-    /// The most that was held since the last release.
-    peak: usize,
+    /// The worker's count of bytes sent, at the last look.
+    sent: u64,
+    /// The most connections since the last release, and since the last look.
     most_open: usize,
+    recently_open: usize,
 }
 
 impl MemoryRelease {
@@ -33,46 +38,72 @@ impl MemoryRelease {
         self.next_look.unwrap_or(Time::NEVER)
     }
 
-    /// Starts an interval if much has been freed.
     #[inline]
-    pub(super) fn watch(&mut self, resources: &mut Resources, now: Time) {
-        if self.next_look.is_none() && self.take_freed(resources) {
+    pub(super) fn note_work(&mut self, now: Time) {
+        if self.next_look.is_none() {
             self.next_look = Some(now + INTERVAL);
         }
     }
 
     /// A connection has closed, and `open` are left.
-    pub(super) fn note_close(&mut self, open: usize, resources: &mut Resources) {
-        self.most_open = self.most_open.max(open + 1);
-        if self.most_open - open >= MANY_CONNECTIONS {
-            self.most_open = open;
-            self.peak = self.peak.max(resources.worker.memory.peak()) + SUBSIDED_BY;
-            resources.pool.freed = resources.pool.freed.saturating_add(SUBSIDED_BY);
-        }
+    pub(super) fn note_close(&mut self, open: usize, now: Time) {
+        self.recently_open = self.recently_open.max(open + 1);
+        self.note_work(now);
     }
 
-    pub(super) fn on_timer(&mut self, resources: &mut Resources, now: Time) {
-        if self.next_look.is_none_or(|at| now < at) {
+    pub(super) fn on_timer(&mut self, open: usize, resources: &mut Resources, now: Time) {
+        if self.next_look.take_if(|at| *at <= now).is_none() {
             return;
         }
-        let recent_peak = resources.worker.memory.peak();
-        let is_quiet = !self.take_freed(resources);
-        if is_quiet || self.peak.saturating_sub(recent_peak) >= SUBSIDED_BY {
-            sys::release_memory();
-            self.peak = recent_peak;
+        let sent = resources.worker.counters.bytes_sent.get();
+        let is_quiet = sent - std::mem::replace(&mut self.sent, sent) < QUIET_OUTPUT;
+        if is_quiet {
+            shrink_pools(resources);
         }
-        self.next_look = (!is_quiet).then(|| now + INTERVAL);
+        let needed = std::mem::take(&mut self.recently_open).max(open);
+        self.most_open = self.most_open.max(needed);
+        let closed = |open| (self.most_open - open) * CONNECTION_SIZE;
+        let Resources { worker, pool, .. } = &*resources;
+        let from_pools = if is_quiet { pool.freed } else { 0 };
+        let unneeded = worker.memory.take_unneeded() + closed(needed) + from_pools;
+        if unneeded >= worth_releasing(resources) {
+            self.most_open = needed;
+            release(unneeded, resources);
+        }
+        // What was still needed in this interval may not be in the next.
+        let loose = resources.worker.memory.loose() + (self.most_open - open) * CONNECTION_SIZE;
+        if !is_quiet || loose >= worth_releasing(resources) {
+            self.note_work(now);
+        }
     }
+}
 
-    /// Whether much memory has been freed since the last call that returned true.
-    #[inline]
-    fn take_freed(&mut self, Resources { pool, worker, .. }: &mut Resources) -> bool {
-        let is_much = pool.freed.max(worker.memory.fall()) >= WORTH_RELEASING;
-        if is_much {
-            pool.freed = 0;
-            self.peak = self.peak.max(worker.memory.peak());
-            worker.memory.reset_peak();
+/// Frees what the worker keeps only to be faster.
+pub(super) fn shrink_pools(resources: &mut Resources) {
+    let Resources { pool, service, plain_input, peeked_input, .. } = resources;
+    pool.shrink();
+    pool.freed = pool.freed.saturating_add(compression::free_spare_encoders());
+    for scratch in [&mut service.draft.body, &mut service.decoded_head, plain_input, peeked_input] {
+        if scratch.capacity() > CONNECTION_SIZE {
+            pool.freed = pool.freed.saturating_add(std::mem::take(scratch).capacity());
         }
-        is_much
     }
+}
+
+/// Releases what the worker has freed, if the workers together have too much of that.
+pub(super) fn release_if_wanted(resources: &mut Resources) {
+    let memory = &resources.worker.memory;
+    if memory.loose() >= worth_releasing(resources) && memory.bound().has_too_much_loose() {
+        release(memory.loose(), resources);
+    }
+}
+
+fn worth_releasing(resources: &Resources) -> usize {
+    (2 * resources.worker.memory.bound().worker_share()).clamp(1, WORTH_RELEASING)
+}
+
+fn release(freed: usize, Resources { worker, pool, .. }: &mut Resources) {
+    pool.freed = 0;
+    worker.memory.note_released();
+    worker.memory.bound().release(freed);
 }

@@ -10,7 +10,7 @@ use super::newcomers::FirstInput;
 use super::orphans::Orphan;
 use super::resources::Resources;
 use crate::backend::{ConnId, IoBackend, LARGE_SEND};
-use crate::buffer::Output;
+use crate::buffer::{Output, Stall, StallJudge};
 use crate::config::Limits;
 use crate::logging;
 use crate::message::ConnectionInfo;
@@ -56,9 +56,9 @@ enum CloseCause {
     Broken,
     /// A probe has found that the peer has closed.
     Departed,
-    /// The connection was half-closed, and has given way to a new connection.
+    /// The connection was half-closed or idle, and has given way to a new connection.
     Evicted,
-    /// The connection held much and moved little, when the worker's memory was full.
+    /// The connection held much and moved little, when memory was short.
     Shed,
     HandshakeTimeout,
     WriteTimeout,
@@ -84,6 +84,8 @@ enum Queued {
     OutOfTime,
     /// Its first input is in [`Resources::newcomers`].
     Newcomer,
+    /// It is in [`Resources::awaiting_memory`].
+    ForMemory,
 }
 
 /// A socket with its transport, its protocol, its output and its timer.
@@ -172,6 +174,14 @@ impl Slot {
         (self.out.len() + self.delivery.sending(), keeps_buffer)
     }
 
+    /// The capacity of the output buffers, if the account does not have it.
+    #[cfg(all(test, feature = "tokio"))]
+    pub(super) fn borrowed_bytes(&self) -> usize {
+        let sending =
+            if self.delivery.sending() > 0 { self.delivery.sending_buffered() } else { 0 };
+        if self.stalled { 0 } else { sending + self.out.buffer.capacity() }
+    }
+
     /// Whether input still goes to the transport and to the protocol.
     #[inline(always)]
     fn is_serving(&self) -> bool {
@@ -187,6 +197,7 @@ impl Slot {
     pub(super) fn release(mut self, resources: &mut Resources) -> Option<Orphan> {
         resources.timers.set(self.id, &mut self.timer, Time::NEVER);
         resources.half_closed.remove(self.id);
+        resources.held_back.remove(self.id);
         self.leave_newcomers(resources);
         let Self { id, mut connection, info, state, out, .. } = self;
         resources.pool.put(out);
@@ -249,7 +260,7 @@ impl Slot {
         let has_to_wait = match self.queued {
             Queued::No => self.is_serving() && !newcomers.has_time(),
             Queued::Newcomer => true,
-            Queued::Deferred | Queued::OutOfTime => false,
+            Queued::Deferred | Queued::OutOfTime | Queued::ForMemory => false,
         };
         if has_to_wait && newcomers.keep(self.id, input, worker) {
             self.queued = Queued::Newcomer;
@@ -480,6 +491,7 @@ impl Slot {
 
     pub(super) fn on_stalled(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         self.stalled = true;
+        resources.note_stall();
         self.guard_against_cut(backend);
         self.note_progress(backend, resources);
         self.count_memory(&resources.worker);
@@ -535,11 +547,11 @@ impl Slot {
 
     /// How much more output the connection may make now.
     #[inline(always)]
-    fn room(&self, worker: &WorkerState) -> usize {
-        if self.stalled && worker.memory.is_full() {
+    fn room(&self, resources: &Resources) -> usize {
+        if self.stalled && resources.worker.memory.is_full() {
             return 0;
         }
-        worker.limits.max_unsent.saturating_sub(self.delivery.sending())
+        resources.room.saturating_sub(self.delivery.sending())
     }
 
     /// Gives the protocol this input, a slice of time, and as much room for output as the limits
@@ -547,7 +559,9 @@ impl Slot {
     #[inline(always)]
     fn advance(&mut self, input: &mut [u8], resources: &mut Resources) {
         resources.pool.fill(&mut self.out);
-        if self.queued == Queued::OutOfTime {
+        if self.queued == Queued::OutOfTime
+            || resources.is_overfull && self.wait_for_memory(resources)
+        {
             resources.worker.budget.deny_slice();
         } else {
             resources.worker.budget.begin_slice();
@@ -575,7 +589,7 @@ impl Slot {
     fn advance_directly(&mut self, input: &mut [u8], resources: &mut Resources) {
         let start = self.out.buffer.len();
         let mut context = ConnContext {
-            room: self.room(&resources.worker),
+            room: self.room(resources),
             routes: &resources.routes,
             worker: &resources.worker,
             service: &mut resources.service,
@@ -594,8 +608,8 @@ impl Slot {
 
     #[inline(never)]
     fn advance_through_transport(&mut self, input: &mut [u8], resources: &mut Resources) {
+        let room = self.room(resources);
         let Resources { routes, worker, service, plain_input, pool, .. } = resources;
-        let room = self.room(worker);
         let is_hello = !input.is_empty() && self.delivery.written() == 0;
         let Some(transport) = &mut self.transport else { return };
         if is_hello
@@ -689,7 +703,7 @@ impl Slot {
         if self.out.is_empty() {
             resources.pool.put(self.out.take());
         } else if self.delivery.sending() == 0 {
-            let (len, buffered) = (self.out.len(), self.out.buffer.len());
+            let (len, buffered) = (self.out.len(), self.out.buffer.capacity());
             self.delivery.add_written(len);
             let sent = if matches!(self.state, SlotState::Finishing(Ending::Requested)) {
                 std::hint::cold_path();
@@ -739,8 +753,10 @@ impl Slot {
         }
         // Even TLS records can draw answers, so reading stops while the peer takes no output.
         let is_jammed = self.stalled && self.out.len() > resources.worker.limits.max_unsent;
-        let reading =
-            !self.is_serving() || self.connection.wants_input(&resources.worker) && !is_jammed;
+        let reading = !self.is_serving()
+            || self.connection.wants_input(&resources.worker)
+                && !is_jammed
+                && resources.held_back.may_read(self.id);
         if std::mem::replace(&mut self.reading, reading) != reading {
             if self.cut_guard.is_peeking() {
                 self.defer(resources);
@@ -1024,7 +1040,39 @@ impl Slot {
         self.close(backend, CloseCause::Evicted);
     }
 
-    /// Closes a connection because the worker's memory is full.
+    /// If the connection waits for a request: when it is closed for that, and whether it has had one.
+    pub(super) fn idle_deadline(&self) -> Option<(Time, bool)> {
+        let is_waiting = match self.state {
+            SlotState::Handshaking { .. } => self.received == 0,
+            SlotState::Serving => !self.delivery.is_watched(),
+            _ => false,
+        };
+        let is_at_rest = self.queued == Queued::No && self.delivery.sending() == 0;
+        self.connection.idle_deadline().filter(|_| is_waiting && is_at_rest && self.out.is_empty())
+    }
+
+    /// Whether the socket has no input, and no part of a reply, which a close would lose.
+    pub(super) fn has_nothing_to_lose(&mut self, backend: &impl IoBackend) -> bool {
+        backend.unread(self.id) == 0 && !self.is_reply_outstanding(self.unacknowledged(backend))
+    }
+
+    /// Closes an idle connection, to make room for a new one. Its goodbye gets no time to arrive.
+    pub(super) fn evict_idle(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
+        match &mut self.transport {
+            _ if self.state != SlotState::Serving => {}
+            Some(transport) => {
+                self.connection.end_idle(&mut transport.plain_output.buffer);
+                self.advance_through_transport(&mut [], resources);
+            }
+            None => self.connection.end_idle(&mut self.out.buffer),
+        }
+        if !self.out.is_empty() {
+            backend.send_last(self.id, self.out.take());
+        }
+        self.close(backend, CloseCause::Evicted);
+    }
+
+    /// Closes a connection because the memory is full.
     pub(super) fn shed(&mut self, backend: &mut impl IoBackend) {
         self.close(backend, CloseCause::Shed);
     }
@@ -1056,6 +1104,57 @@ impl Slot {
 
     // Memory.
 
+    /// Stops reading, because a handler has filled a queue too fast.
+    pub(super) fn on_held_back(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
+        self.rearm(backend, resources);
+    }
+
+    /// Returns whether the connection has to wait until memory has been freed.
+    #[cold]
+    fn wait_for_memory(&mut self, resources: &mut Resources) -> bool {
+        let has_to_wait = self.connection.can_wait_for_memory();
+        if has_to_wait && self.queued == Queued::No {
+            self.queued = Queued::ForMemory;
+            // A client that has taken a reply before goes ahead of a crowd that may take none.
+            if self.connection.has_had_request() {
+                resources.awaiting_memory.push_front(self.id.token());
+            } else {
+                resources.awaiting_memory.push_back(self.id.token());
+            }
+        }
+        has_to_wait
+    }
+
+    /// Shows `judge` the input that waits for more from the peer, and refuses what it picks.
+    pub(super) fn refuse_stalled(
+        &mut self,
+        judge: &mut StallJudge,
+        backend: &mut impl IoBackend,
+        resources: &mut Resources,
+    ) {
+        if !self.reading || self.queued != Queued::No {
+            return;
+        }
+        let (id, is_multiplexed, worker) =
+            (self.id, self.connection.is_multiplexed(), &resources.worker);
+        // Input that waits in the socket may be another stream's.
+        let mut judge = |stall| judge(stall) && (is_multiplexed || backend.unread(id) == 0);
+        match (&self.state, &self.transport) {
+            (SlotState::Handshaking { deadline }, Some(transport)) => {
+                let still_for =
+                    worker.limits.head_timeout.saturating_sub(deadline.since(worker.now));
+                if judge(Stall { bytes: transport.held_bytes(), still_for }) {
+                    worker.counters.refused(Refused::NoMemory);
+                    self.shed(backend);
+                }
+            }
+            (SlotState::Serving, _) if self.connection.refuse_stalled(&mut judge, worker) => {
+                self.proceed(backend, resources);
+            }
+            _ => {}
+        }
+    }
+
     /// Brings the account in line with the output that waits.
     fn count_memory(&mut self, worker: &WorkerState) {
         let is_waiting =
@@ -1064,12 +1163,11 @@ impl Slot {
             self.holding = None;
             return;
         }
-        let transferred = self.received + self.delivery.written();
         let sending = if is_waiting { self.delivery.sending_buffered() } else { 0 };
         let unencrypted =
-            self.transport.as_ref().map_or(0, |transport| transport.plain_output.buffer.len());
-        let holding = self.holding.get_or_insert_with(|| Holding::new(transferred, worker));
-        holding.update(transferred, sending + self.out.buffer.len() + unencrypted, worker.now);
+            self.transport.as_ref().map_or(0, |transport| transport.plain_output.buffer.capacity());
+        let holding = self.holding.get_or_insert_with(|| Holding::new(worker));
+        holding.count(sending + self.out.buffer.capacity() + unencrypted);
     }
 
     fn held_bytes(&self) -> usize {
@@ -1077,9 +1175,22 @@ impl Slot {
         self.delivery.sending() + self.out.len() + transport + self.connection.held_bytes()
     }
 
-    /// Returns `None` if the connection is not to be shed.
-    pub(super) fn rank(&self, worker: &WorkerState) -> Option<Rank> {
-        self.holding.as_ref()?.rank(self.held_bytes(), self.delivery.moved_at(), worker)
+    /// Returns `None` if the connection holds little, or not for lack of the peer's taking it.
+    pub(super) fn rank(&mut self, backend: &impl IoBackend, worker: &WorkerState) -> Option<Rank> {
+        if self.holding.is_none() && !self.connection.is_multiplexed() {
+            return None;
+        }
+        let held = self.held_bytes().max(self.holding.as_deref().map_or(0, Holding::counted));
+        let waits_for_peer = self.stalled || self.connection.is_waiting_for_credit();
+        if held <= NEGLIGIBLE || !waits_for_peer || self.queued == Queued::ForMemory {
+            self.holding.iter_mut().for_each(|holding| holding.excuse());
+            return None;
+        }
+        let unsent = self.delivery.sending().saturating_sub(backend.stalled_offset(self.id));
+        let untaken = (unsent + self.unacknowledged(backend)) as u64;
+        let taken = self.delivery.written().saturating_sub(untaken);
+        let holding = self.holding.get_or_insert_with(|| Holding::new(worker));
+        Some(holding.rank(held, taken, worker.budget.now(), worker))
     }
 }
 

@@ -280,7 +280,7 @@ fn one_memory_setting_does_not_raise_another() {
         let line = page.text().lines().find(|line| line.starts_with("corelane_memory_limit_bytes"));
         line.unwrap().to_owned()
     };
-    assert_eq!(bound(&[("CORELANE_MAX_BUFFERED", "off")]), bound(&[]));
+    assert_eq!(bound(&[("CORELANE_MAX_MEMORY", "auto")]), bound(&[]));
     assert_ne!(bound(&[("CORELANE_MAX_MEMORY", "off")]), bound(&[]));
 }
 

@@ -47,7 +47,7 @@ fn variables_reach_the_server_and_the_start_up_line() {
     let log = server.log();
     assert!(log.contains("CORELANE_WROKERS is not a setting"), "{log}");
     assert!(log.contains(&format!("workers 1; CPUs {cpu}; backend epoll; steering off")), "{log}");
-    assert!(log.contains("busy polling off"), "{log}");
+    assert!(log.contains("busy polling off; memory "), "{log}");
     assert_eq!(
         [1024, 1025].map(|size| server.connect().post("/", vec![0; size]).status),
         [200, 413]

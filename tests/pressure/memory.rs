@@ -133,7 +133,7 @@ fn burst(backend: Backend, path: &str) {
     let (server, witness) = subject::start(
         backend,
         &[
-            ("CORELANE_MAX_BUFFERED", &cap.to_string()),
+            ("CORELANE_MAX_MEMORY", &(2 * cap).to_string()),
             ("CORELANE_LINGER_TIMEOUT", "1h"),
             ("CORELANE_LINGER_TOTAL_TIMEOUT", "1h"),
             ("SUBJECT_ASYNC", "1"),

@@ -263,7 +263,7 @@ proptest! {
         for call in &mut calls {
             (call.path, call.pieces, call.trailers) = ("/inline", Vec::new(), None);
         }
-        converse(&settings, Limits::new().max_head(16_000).max_buffered(1), async |sender| {
+        converse(&settings, Limits::new().max_head(16_000).max_memory(2), async |sender| {
             for call in &calls {
                 // Each of these bytes takes 19 bits, and the block more than two frames.
                 let mut large = call.clone();

@@ -140,7 +140,7 @@ on_both_backends!(
             )
         };
         let server = common::start(
-            common::server(backend).limits(|_| common::limits().max_buffered(1_000_000)),
+            common::server(backend).limits(|_| common::limits().max_memory(1_400_000)),
             router,
         );
         let ask = |path: &str, rest: &str| {

@@ -331,7 +331,7 @@ on_both_backends!(
         however_mounted(
             backend,
             uploads(),
-            |it| it.limits(|it| it.max_buffered(1 << 20)),
+            |it| it.limits(|it| it.max_memory(2 << 20)),
             |address| {
                 let post = |path, len| Client::connect(address).post(path, pattern(len));
                 assert_eq!(post("/stream", 4_000_000).text(), "4000000");

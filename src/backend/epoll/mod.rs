@@ -373,6 +373,13 @@ impl IoBackend for EpollBackend {
         !self.listeners.is_empty()
     }
 
+    fn stalled_offset(&self, conn: ConnId) -> usize {
+        self.conns
+            .get(conn)
+            .and_then(|state| state.stalled.as_deref())
+            .map_or(0, StalledSend::offset)
+    }
+
     fn socket(&self, conn: ConnId) -> Option<&Socket> {
         Some(&self.conns.get(conn)?.socket)
     }
@@ -400,8 +407,14 @@ mod tests {
 
     fn backend() -> EpollBackend {
         let event_fd = sys::EventFd::new().unwrap().into();
-        EpollBackend::new(&Setup { listeners: vec![], event_fd, on_runtime: false, tiny: false })
-            .unwrap()
+        EpollBackend::new(&Setup {
+            listeners: vec![],
+            event_fd,
+            on_runtime: false,
+            tiny: false,
+            memory: crate::buffer::MemoryBound::new(0, usize::MAX, 1),
+        })
+        .unwrap()
     }
 
     fn pair() -> (Socket, Socket) {

@@ -30,7 +30,7 @@ use super::interface::{
 use super::listeners::{Accepted, Listeners};
 use super::table::{ConnId, Table};
 use super::write::{StalledSend, write_last, write_or_stall};
-use crate::buffer::Output;
+use crate::buffer::{MemoryBound, Output};
 use crate::logging;
 use crate::sys::{Alarm, EventFd, Time};
 
@@ -168,6 +168,7 @@ pub fn probe_io_uring() -> Result<(), String> {
             event_fd,
             on_runtime: false,
             tiny: false,
+            memory: MemoryBound::new(0, usize::MAX, 1),
         })
         .map(drop)
     };
@@ -200,11 +201,25 @@ fn explain(error: &io::Error) -> String {
     format!("io_uring {cause}")
 }
 
+/// The count and the size of the small buffers, which get a fifth of a worker's `share` of memory.
+fn small_buffers(share: usize) -> (u16, usize) {
+    const SIZE: usize = 4096;
+    (1 << (share / 5 / SIZE).clamp(8, 64).ilog2(), SIZE)
+}
+
+/// The large buffers get the rest. They become fewer first, and then smaller.
+fn large_buffers(share: usize) -> (u16, usize) {
+    let total = 1 << (share / 5 * 4).clamp(32 << 10, 1 << 20).ilog2();
+    let size = usize::min(total / 2, 64 << 10);
+    ((total / size) as u16, size)
+}
+
 impl RingState {
     fn new(setup: &Setup) -> io::Result<Self> {
+        let share = setup.memory.worker_share();
         // Small rings and pools stay in cache, and measure faster than large ones.
         let (entries, small, large) = match setup.tiny {
-            false => (256, (64, 4096), (16, 64 * 1024)),
+            false => (256, small_buffers(share), large_buffers(share)),
             true => (2, (2, 64), (1, 256)),
         };
         let ring = Ring::new(entries, setup.on_runtime)?;
@@ -215,6 +230,7 @@ impl RingState {
                 Buffers::new(&ring, LARGE as u16, large.0, large.1)?,
             ]
         };
+        setup.memory.set_aside_for_worker(buffers.iter().map(|it| it.count() * it.size()).sum());
         let mut state = Self {
             ring,
             buffers,
@@ -826,6 +842,14 @@ impl IoBackend for UringBackend {
 
     fn is_listening(&self) -> bool {
         !self.0.listeners.is_empty()
+    }
+
+    fn stalled_offset(&self, conn: ConnId) -> usize {
+        self.0
+            .conns
+            .get(conn)
+            .and_then(|state| state.stalled.as_deref())
+            .map_or(0, StalledSend::offset)
     }
 
     fn socket(&self, conn: ConnId) -> Option<&Socket> {

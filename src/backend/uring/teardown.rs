@@ -46,8 +46,14 @@ fn listening_backend(on_runtime: bool) -> (UringBackend, SocketAddr) {
     let socket = Arc::new(listener.into());
     let listeners = vec![ListenSocket { socket, address: 0, wakes_one: false }];
     let event_fd = Arc::new(EventFd::new().unwrap());
-    let mut backend =
-        UringBackend::new(&Setup { listeners, event_fd, on_runtime, tiny: false }).unwrap();
+    let mut backend = UringBackend::new(&Setup {
+        listeners,
+        event_fd,
+        on_runtime,
+        tiny: false,
+        memory: crate::buffer::MemoryBound::new(0, usize::MAX, 1),
+    })
+    .unwrap();
     backend.set_accepting(true).unwrap();
     (backend, address)
 }

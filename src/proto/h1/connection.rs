@@ -8,6 +8,7 @@ use super::decode::{Decoded, Decoder};
 use super::encode::{self, Encoder};
 use super::fast;
 use super::parse::{self, HeadSearch};
+use crate::buffer::{Stall, StallJudge};
 use crate::handler::OpenTunnel;
 use crate::message::{BodyLength, Persistence, Refusal, RequestHead};
 use crate::metrics::TimedOut;
@@ -21,8 +22,8 @@ enum Http1State {
     Idle,
     /// A head has begun to arrive.
     Head(HeadSearch),
-    /// That head has not arrived in time.
-    HeadTimedOut,
+    /// The rest of that head is no longer waited for.
+    HeadRefused(&'static Refusal),
     Pending(Box<PendingRequest>),
     /// A 101 is out.
     Upgrading(Box<OpenTunnel>),
@@ -94,9 +95,27 @@ impl Http1 {
                 }
                 self.state = Http1State::Over(Ending::Close);
             }
-            Http1State::Head(_) => self.state = Http1State::HeadTimedOut,
+            Http1State::Head(_) => self.state = Http1State::HeadRefused(&Refusal::HEAD_TIMEOUT),
             Http1State::Pending(pending) => pending.exchange.expire(worker),
-            Http1State::HeadTimedOut | Http1State::Upgrading(_) | Http1State::Over(_) => {}
+            Http1State::HeadRefused(_) | Http1State::Upgrading(_) | Http1State::Over(_) => {}
+        }
+    }
+
+    /// `unused` is the size of the input that [`advance`](Self::advance) has left.
+    pub(in crate::proto) fn refuse_stalled(
+        &mut self,
+        unused: usize,
+        judge: &mut StallJudge,
+        worker: &WorkerState,
+    ) -> bool {
+        let still_for = worker.limits.head_timeout.saturating_sub(self.deadline.since(worker.now));
+        match &mut self.state {
+            Http1State::Head(_) if judge(Stall { bytes: unused, still_for }) => {
+                self.state = Http1State::HeadRefused(&Refusal::NO_MEMORY);
+                true
+            }
+            Http1State::Pending(pending) => pending.exchange.refuse_stalled(judge, worker),
+            _ => false,
         }
     }
 
@@ -141,7 +160,7 @@ impl Http1 {
     fn step(&mut self, input: &mut &[u8], ended: bool, context: &mut ConnContext<'_>) -> bool {
         match &mut self.state {
             Http1State::Idle | Http1State::Head(_) => return self.read_head(input, ended, context),
-            Http1State::HeadTimedOut => self.refuse(&Refusal::HEAD_TIMEOUT, input, context),
+            &mut Http1State::HeadRefused(refusal) => self.refuse(refusal, input, context),
             Http1State::Pending(pending) => match pending.advance(input, ended, context) {
                 Progress::Pending if ended && pending.exchange.cancels_on_close() => {
                     self.state = Http1State::Over(pending.encoder.ending_if_cut());

@@ -17,6 +17,7 @@ use super::recv_half::RecvHalf;
 use super::settings::{self, OFFERS_EXTENDED_CONNECT, Setting};
 use super::stream::Stream;
 use super::streams::{Input, StreamIndex, Streams};
+use crate::buffer::{Stall, StallJudge};
 use crate::logging;
 use crate::message::{BodyLength, RequestHead, Tunneling};
 use crate::metrics::{Refused, TimedOut};
@@ -35,7 +36,7 @@ const ORDINARY_EXPANSION: usize = 8 * 1024;
 /// What the only response on a connection may send at once, without a stream's state.
 const LONE_QUANTUM: usize = 4 * MAX_PAYLOAD;
 
-/// When the worker's memory is full, a connection that holds more than this gets no new stream.
+/// When the memory is full, a connection that holds more than this gets no new stream.
 const HELD_WHEN_FULL: usize = 64 * 1024;
 
 /// A CONTINUATION frame with less than this is not worth its work, unless it is the last.
@@ -140,6 +141,47 @@ impl Http2 {
     pub(in crate::proto) fn held_bytes(&self) -> usize {
         let block = if let Reading::Block(block) = &self.reading { block.held_bytes() } else { 0 };
         block + self.streams.held_bytes()
+    }
+
+    /// Whether stopping the connection frees nothing later than otherwise. One that holds more has
+    /// to go on, and refuses new streams instead.
+    pub(in crate::proto) fn can_wait_for_memory(&self) -> bool {
+        self.held_bytes() <= HELD_WHEN_FULL
+    }
+
+    pub(in crate::proto) fn is_waiting_for_credit(&mut self) -> bool {
+        self.streams.iter_mut().any(|stream| stream.is_waiting_for_credit(&self.sender))
+    }
+
+    /// Refuses the requests that have stalled, as far as `judge` says so. A header block holds up
+    /// all else, and ends the connection as its timeout would.
+    pub(in crate::proto) fn refuse_stalled(
+        &mut self,
+        judge: &mut StallJudge,
+        worker: &WorkerState,
+    ) -> bool {
+        if let Reading::Block(block) = &self.reading {
+            let time_left = self.partial_deadline.since(worker.now);
+            let still_for = worker.limits.head_timeout.saturating_sub(time_left);
+            if judge(Stall { bytes: block.held_bytes(), still_for }) {
+                (self.partial_deadline, self.is_expired) = (worker.now, true);
+                return true;
+            }
+        }
+        self.streams
+            .iter_mut()
+            .fold(false, |any, stream| stream.refuse_stalled(judge, worker) | any)
+    }
+
+    /// If the connection is idle: when it is closed for that, and whether it has had a request.
+    pub(in crate::proto) fn idle_deadline(&self) -> Option<(Time, bool)> {
+        (self.is_idle() && !self.goaway.is_sent())
+            .then(|| (self.idle_deadline, self.streams.highest_id() > 0))
+    }
+
+    /// Tells the client that no request will be served which it has yet to send.
+    pub(in crate::proto) fn say_goodbye(&mut self, out: &mut Vec<u8>) {
+        self.goaway.name_last_stream(self.streams.highest_id(), out);
     }
 
     /// Whether part of a response has been written since this was last asked.

@@ -2,6 +2,7 @@
 //!
 //! The server has to hold whatever a window lets in, even if the handler stops reading. So a window
 //! starts narrow. It widens only for a fast upload, and only by what the memory account can spare.
+//! While input is crowded, it narrows further.
 
 use std::time::Duration;
 
@@ -14,10 +15,13 @@ use crate::sys::Time;
 
 const NARROW_WINDOW: usize = 256 * 1024;
 
+/// The window while stalled requests have to give way.
+const CROWDED_WINDOW: u32 = 32 * 1024;
+
 /// A client that takes longer than this to use half of its window gains nothing from a wider one.
 const FAST_UPLOAD: Duration = Duration::from_secs(1);
 
-/// Windows widen only while the worker holds less than this part of the input that it may hold.
+/// Windows widen only while the server holds less than this part of the input that it may hold.
 const SPARE_INPUT_DIVISOR: usize = 4;
 
 /// The window with which each stream starts.
@@ -78,7 +82,13 @@ impl RecvHalf {
     pub(super) fn reopen(&mut self, may_widen: bool, worker: &WorkerState) -> u32 {
         let is_fast = worker.now.since(self.opened_at) < FAST_UPLOAD;
         let initial = initial_window(&worker.limits);
-        self.full_window = if may_widen && is_fast { self.widest_window(worker) } else { initial };
+        self.full_window = if worker.memory.is_alerted() && worker.memory.excess_input() > 0 {
+            CROWDED_WINDOW
+        } else if may_widen && is_fast {
+            self.widest_window(worker)
+        } else {
+            initial
+        };
         self.opened_at = worker.now;
         let credit = self.full_window.saturating_sub(self.window);
         self.window += credit;
@@ -89,7 +99,7 @@ impl RecvHalf {
 
     fn widest_window(&self, worker: &WorkerState) -> u32 {
         let WorkerState { limits, memory, .. } = worker;
-        let held_by_others = memory.input() - self.reserved_bytes();
+        let held_by_others = memory.input().saturating_sub(self.reserved_bytes());
         let spare = (memory.input_limit() / SPARE_INPUT_DIVISOR).saturating_sub(held_by_others);
         let spare = spare.min(memory.limit().saturating_sub(memory.total()));
         let initial = initial_window(limits);

@@ -9,7 +9,7 @@ use super::frame::{self, ErrorCode, MAX_PAYLOAD};
 use super::recv_half::RecvHalf;
 use super::stream_tunnel::StreamTunnel;
 use super::stream_waker::StreamWaker;
-use crate::buffer::{Backlog, Output};
+use crate::buffer::{Backlog, Output, StallJudge};
 use crate::config::Limits;
 use crate::handler::TUNNEL_LOOKAHEAD;
 use crate::message::Refusal;
@@ -131,6 +131,16 @@ impl Stream {
         };
         let window = self.recv.as_ref().map_or(0, RecvHalf::reserved_bytes);
         held + window + self.tunnel_input.as_ref().map_or(0, |input| input.held_bytes())
+    }
+
+    pub(super) fn refuse_stalled(&mut self, judge: &mut StallJudge, worker: &WorkerState) -> bool {
+        let is_refused = match &mut self.work {
+            Work::Exchange(exchange) => exchange.refuse_stalled(judge, worker),
+            Work::Tunnel(tunnel) => tunnel.refuse_stalled(judge, worker),
+            Work::Discarding { .. } | Work::Closed => false,
+        };
+        self.is_due |= is_refused;
+        is_refused
     }
 
     pub(super) fn reset(&mut self, code: ErrorCode, sender: &mut Sender, out: &mut Output) {

@@ -4,7 +4,7 @@ use std::task::{Poll, Waker};
 
 use super::encode::Encoder;
 use super::frame::MAX_PAYLOAD;
-use crate::buffer::{Output, Reservation};
+use crate::buffer::{Output, Reservation, StallJudge};
 use crate::handler::{OpenTunnel, Tunnel, TunnelContext};
 use crate::service::{ConnContext, Responder};
 use crate::state::WorkerState;
@@ -30,6 +30,10 @@ impl StreamTunnel {
 
     pub(super) fn held_bytes(&self) -> usize {
         IDLE_SIZE + self.out.len() + self.tunnel.as_ref().map_or(0, |tunnel| tunnel.held_bytes())
+    }
+
+    pub(super) fn refuse_stalled(&mut self, judge: &mut StallJudge, worker: &WorkerState) -> bool {
+        self.tunnel.as_mut().is_some_and(|tunnel| tunnel.refuse_stalled(judge, worker))
     }
 
     pub(super) fn deadline(&self) -> Time {

@@ -7,7 +7,7 @@ use super::endpoint::{Demand, Payload};
 use super::fault::Fault;
 use super::frame::{Header, Opcode};
 use super::mask::unmask;
-use crate::buffer::Reservation;
+use crate::buffer::{Reservation, Stall};
 use crate::state::WorkerState;
 use crate::sys::Time;
 
@@ -26,6 +26,9 @@ pub(super) enum Read<'a> {
     HeldUp,
 }
 
+/// A client that has sent less than this has not moved.
+const PROGRESS: usize = 4096;
+
 pub(super) struct Reader {
     max_message_size: usize,
     partial: Option<Box<Partial>>,
@@ -40,6 +43,9 @@ struct Partial {
     /// The frame whose payload is arriving, with the length and the mask of what is left of it.
     frame: Option<Header>,
     deadline: Time,
+    /// When the message last grew past a multiple of [`PROGRESS`]. It is `Time::NEVER` while the
+    /// message waits for the program.
+    moved_at: Time,
 }
 
 impl Reader {
@@ -70,6 +76,11 @@ impl Reader {
         self.partial.as_ref().map_or(0, |partial| partial.reservation.bytes())
     }
 
+    pub(super) fn stall(&self, now: Time) -> Option<Stall> {
+        let partial = self.partial.as_ref().filter(|partial| partial.moved_at < now)?;
+        Some(Stall { bytes: partial.reservation.bytes(), still_for: now.since(partial.moved_at) })
+    }
+
     pub(super) fn clear(&mut self) {
         self.partial = None;
     }
@@ -83,6 +94,7 @@ impl Reader {
         worker: &WorkerState,
     ) -> Result<Read<'a>, Fault> {
         if demand == Demand::Nothing {
+            self.partial.iter_mut().for_each(|partial| partial.moved_at = Time::NEVER);
             return Ok(Read::HeldUp);
         }
         if self.partial.as_ref().is_some_and(|partial| partial.frame.is_some()) {
@@ -129,6 +141,7 @@ impl Reader {
                 reservation: Reservation::for_input(0, &worker.memory),
                 frame: None,
                 deadline: Time::NEVER,
+                moved_at: worker.now,
             })
         });
         if header.payload_len > self.max_message_size - partial.bytes.len() {
@@ -155,6 +168,9 @@ impl Reader {
         };
         if !partial.reservation.append(&mut partial.bytes, data, most as u64) {
             return Err(Fault::NoRoom);
+        }
+        if partial.bytes.len() % PROGRESS < data.len() || partial.moved_at == Time::NEVER {
+            partial.moved_at = worker.now;
         }
         frame.payload_len -= data.len();
         frame.mask.rotate_left(data.len() % 4);

@@ -7,6 +7,7 @@ use super::endpoint::{Demand, Endpoint};
 use super::fault::Fault;
 use super::frame::{Opcode, write_frame};
 use super::reader::{Read, Reader};
+use crate::buffer::StallJudge;
 use crate::handler::{Tunnel, TunnelContext};
 use crate::metrics::{Refused, TimedOut};
 use crate::state::WorkerState;
@@ -348,6 +349,14 @@ impl<E: Endpoint> Tunnel for WebSocketTunnel<E> {
 
     fn held_bytes(&self) -> usize {
         self.reader.held_bytes() + self.endpoint.held_bytes()
+    }
+
+    fn refuse_stalled(&mut self, judge: &mut StallJudge, worker: &WorkerState) -> bool {
+        let is_refused = self.is_open() && self.reader.stall(worker.now).is_some_and(judge);
+        if is_refused {
+            self.note_fault(Fault::NoRoom, worker);
+        }
+        is_refused
     }
 
     fn needs_waker(&self) -> bool {

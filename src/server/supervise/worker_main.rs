@@ -13,6 +13,7 @@ use super::event::{ReadyReport, SupervisorEvent};
 use super::gate::{Gates, StartOutcome};
 use super::shutdown_handle::ShutdownHandle;
 use crate::backend::{EpollBackend, KernelBackend, ListenSocket, Setup, UringBackend};
+use crate::buffer::MemoryBound;
 use crate::config::{Backend, Config};
 use crate::handler::{BoxError, panic};
 use crate::message::RequestIds;
@@ -89,6 +90,7 @@ pub(crate) struct WorkerSpec {
     pub(crate) worker: Worker,
     pub(crate) factory: RouterFactory,
     pub(crate) config: Arc<Config>,
+    pub(crate) memory: Arc<MemoryBound>,
     pub(crate) listeners: Vec<ListenSocket>,
     pub(crate) intake: Intake<Socket>,
     pub(crate) supervision: Supervision,
@@ -118,7 +120,7 @@ impl WorkerSpec {
         let (role, index, name) = (self.role, self.worker.index, self.name());
         let (events, grace) = (self.supervision.events.clone(), self.blocking_tasks.grace);
         // The runtime is owned here, so that it outlives a loop that fails or panics.
-        let runtime = Runtime::new(self.blocking_tasks.cpus.clone());
+        let runtime = Runtime::new(self.blocking_tasks.cpus.clone(), self.worker.count);
         let result = catch_unwind(AssertUnwindSafe(|| self.prepare_and_serve(&runtime, gates)))
             .unwrap_or_else(|payload| Err(panicked(&name, payload)));
         let _ = events.send(SupervisorEvent::Drained(role, index, result));
@@ -141,6 +143,7 @@ impl WorkerSpec {
         gates: &Arc<Gates>,
     ) -> Result<(), ServerError> {
         self.supervision.metrics.counters.make_current();
+        self.memory.make_current();
         // Threads that are started with the router would inherit the one CPU, so pinning comes
         // after it. It comes before the buffers and the ring, which belong on that CPU's node.
         let mut router = self.build_router(runtime)?;
@@ -171,6 +174,7 @@ impl WorkerSpec {
             event_fd: self.supervision.control.event_fd(),
             on_runtime: runtime.is_on_worker(),
             tiny: self.config.tiny_buffers,
+            memory: Arc::clone(&self.memory),
         };
 
         let mut report = ReadyReport {
@@ -238,7 +242,8 @@ impl WorkerSpec {
 
     fn build_service(&mut self) -> WorkerState {
         let counters = Arc::clone(&self.supervision.metrics.counters);
-        let mut worker = WorkerState::new(self.config.limits.clone(), counters, Time::now());
+        let mut worker =
+            WorkerState::within(&self.memory, self.config.limits.clone(), counters, Time::now());
         worker.cancel_on_close = self.config.cancel_on_close;
         worker.observer = self.supervision.metrics.observer();
         worker.logs_headers = self.supervision.metrics.logs_headers();

@@ -20,6 +20,7 @@ use crate::backend::{Accepted, ConnId, IoBackend, IoEvent, NewSocket, Table};
 use crate::buffer::Output;
 use crate::state::Clock;
 use crate::sys::Time;
+use crate::sys::counting_allocator::Counting;
 
 /// A worker that turns this often with no event, no send and no sleep is spinning.
 const MOST_EMPTY_TURNS: usize = 100;
@@ -260,6 +261,7 @@ impl IoBackend for SimBackend {
     type Socket = SimSocket;
 
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let _kernel = Counting::set(false);
         assert!(self.batch.is_empty(), "the worker waits with events left in its batch");
         self.empty_turns += 1;
         assert!(self.empty_turns < MOST_EMPTY_TURNS, "the worker spins");
@@ -276,12 +278,14 @@ impl IoBackend for SimBackend {
     }
 
     fn flush(&mut self) -> io::Result<bool> {
+        let _kernel = Counting::set(false);
         let has_events = self.is_interrupted || self.collect();
         self.batch.clear();
         Ok(has_events || self.alarm <= self.now())
     }
 
     fn next(&mut self) -> Option<IoEvent> {
+        let _kernel = Counting::set(false);
         self.received.clear();
         loop {
             let event = match self.batch.pop()? {
@@ -311,6 +315,7 @@ impl IoBackend for SimBackend {
     }
 
     fn release_sends(&mut self) -> io::Result<()> {
+        let _kernel = Counting::set(false);
         self.released = self.open.clone();
         Ok(())
     }
@@ -339,6 +344,7 @@ impl IoBackend for SimBackend {
     }
 
     fn send(&mut self, conn: ConnId, output: Output) -> Option<Output> {
+        let _kernel = Counting::set(false);
         self.trace(
             conn,
             format_args!("send {} in all, {:.200}", output.len(), text(&output.buffer)),
@@ -364,6 +370,7 @@ impl IoBackend for SimBackend {
     }
 
     fn set_reading(&mut self, conn: ConnId, reading: bool) {
+        let _kernel = Counting::set(false);
         self.trace(conn, format_args!("reading: {reading}"));
         let stragglers =
             if self.kernel.completes_late && !reading { self.rng.usize(..3) } else { 0 };
@@ -377,6 +384,7 @@ impl IoBackend for SimBackend {
     }
 
     fn shutdown(&mut self, conn: ConnId) {
+        let _kernel = Counting::set(false);
         self.trace(conn, format_args!("shutdown"));
         let now = self.now();
         let (state, mut wire) = self.parts(conn);
@@ -385,6 +393,7 @@ impl IoBackend for SimBackend {
     }
 
     fn close(&mut self, conn: ConnId, abort: bool) {
+        let _kernel = Counting::set(false);
         self.trace(conn, format_args!("close, abort: {abort}"));
         let now = self.now();
         self.wire(conn).close(abort, self.open.len(), now);
@@ -394,11 +403,13 @@ impl IoBackend for SimBackend {
     }
 
     fn accept(&mut self, _: usize) -> io::Result<Option<Accepted<SimSocket>>> {
+        let _kernel = Counting::set(false);
         let wire = self.network.borrow_mut().accept(self.listener, self.worker)?;
         Ok(wire.map(|wire| Accepted { socket: SimSocket(wire), address: 0, peer: None }))
     }
 
     fn adopt(&mut self, SimSocket(wire): SimSocket) -> io::Result<ConnId> {
+        let _kernel = Counting::set(false);
         let conn =
             self.conns.insert(SocketState { wire, sending: None, reading: true, stragglers: 0 });
         self.open.push(conn);
@@ -416,12 +427,18 @@ impl IoBackend for SimBackend {
     }
 
     fn stop_listening(&mut self) {
+        let _kernel = Counting::set(false);
         self.stopped_listening = self.now();
         self.network.borrow_mut().listeners[self.listener].workers -= 1;
     }
 
     fn is_listening(&self) -> bool {
         self.stopped_listening == Time::NEVER || self.has_queue()
+    }
+
+    fn stalled_offset(&self, conn: ConnId) -> usize {
+        let sending = self.conns.get(conn).and_then(|state| state.sending.as_ref());
+        sending.map_or(0, |sending| sending.offset)
     }
 
     fn socket(&self, _: ConnId) -> Option<&socket2::Socket> {

@@ -107,6 +107,9 @@ impl<'a> Case<'a> {
 
     pub(super) fn judge(&self) -> Fate {
         self.check_windows();
+        if self.has_given_way() {
+            return Fate::Evicted;
+        }
         if let Some(fate) = self.record.check_interruption() {
             return fate;
         }
@@ -116,6 +119,16 @@ impl<'a> Case<'a> {
         let fate = if self.inbox.len == 0 { self.check_preface() } else { self.check_ending() };
         self.record.check_close();
         fate
+    }
+
+    /// Whether it was idle, and closed for a new connection. Its GOAWAY gets no time then.
+    fn has_given_way(&self) -> bool {
+        let heads = self.opened().iter().map(|request| self.outbox.streams[&request.id].head);
+        let read =
+            heads.map(|end| self.wire.delivered.time_of(end)).filter(|&at| at != Time::NEVER);
+        let first = read.min();
+        self.record.has_given_way(first.unwrap_or(self.wire.adopted), first.is_none())
+            && self.unanswered().is_none()
     }
 
     /// A request that the server has taken on, and has neither answered nor reset.

@@ -62,7 +62,7 @@ fn converse<'a>(mode: u8, pieces: impl IntoIterator<Item = &'a [u8]>) -> Transcr
         0 => Limits::new(),
         1 => Limits::new().max_request_line(40).max_head(120).max_headers(3).max_body(16),
         2 => Limits::new().http2_max_streams(2).http2_stream_window(0).http2_ping_interval(HOUR),
-        _ => Limits::new().max_buffered(10_000).max_memory(100_000),
+        _ => Limits::new().max_memory(20_000),
     };
     let room = if mode & 16 == 0 { usize::MAX } else { 100 };
     let mut session =

@@ -2,7 +2,9 @@
 
 #![cfg(all(feature = "tls", feature = "http2", feature = "websocket"))]
 
+mod allocator;
 mod clients;
+mod giving_way;
 pub mod server;
 mod streams;
 

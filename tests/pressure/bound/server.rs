@@ -2,11 +2,11 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::MutexGuard;
+use std::sync::{LazyLock, MutexGuard};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use corelane::websocket::{Message, Upgrade};
+use corelane::websocket::{Broadcast, Message, Upgrade};
 use corelane::{Backend, Body, Bytes, RequestExt, Router, Server};
 use futures_util::stream;
 
@@ -18,7 +18,7 @@ use crate::witness::Witness;
 use crate::{KIB, MIB};
 
 pub const BOUND: usize = 8 * MIB;
-pub const MAX_BUFFERED: usize = 4 * MIB;
+const INPUT_LIMIT: usize = BOUND / 2;
 /// What the process may take besides the bound, and keep afterwards.
 pub const HEADROOM: usize = 16 * MIB;
 pub const PER_CONNECTION: usize = 16 * KIB;
@@ -45,7 +45,11 @@ pub fn add_routes(router: Router) -> Router {
         Some(it) => router.nest("/files", corelane::Files::new(it).unwrap().cache_size(0).router()),
         None => router,
     };
-    let shared = Bytes::from(vec![b'x'; SHARED]);
+    #[cfg(feature = "gzip")]
+    let router = router.nest("/gzip", Router::new().get_async("/", never_ending_text).compress());
+    static BODY: LazyLock<Bytes> = LazyLock::new(|| vec![b'x'; SHARED].into());
+    static ROOM: LazyLock<Broadcast> = LazyLock::new(Broadcast::new);
+    let shared = BODY.clone();
     let for_socket = shared.clone();
     router
         .get("/live", |_req, reply| reply.display(live_bytes()))
@@ -56,6 +60,18 @@ pub fn add_routes(router: Router) -> Router {
         })
         .get_async("/wait/{tag}", async |_req| std::future::pending().await)
         .post_async("/unread", async |_req| std::future::pending().await)
+        .get("/subscribers", |_req, reply| reply.display(ROOM.subscriber_count()))
+        .post("/say/{times}", |req, reply| {
+            let say = |_| ROOM.send(Message::Binary(req.body().to_vec().into()));
+            (0..req.param_as::<usize>("times")?).for_each(say);
+            reply.empty()
+        })
+        .get_async("/socket/room", async |req| {
+            Ok(Upgrade::new(&req)?.accept(async |mut socket| {
+                socket.subscribe(&ROOM);
+                while let Ok(Some(_)) = socket.recv().await {}
+            }))
+        })
         .get_async("/socket/shared", async move |req| {
             let message = Message::Binary(for_socket.clone());
             Ok(Upgrade::new(&req)?.accept(async move |mut socket| {
@@ -72,6 +88,14 @@ pub fn add_routes(router: Router) -> Router {
                 while let Ok(Some(_)) = socket.recv().await {}
             }))
         })
+}
+
+#[cfg(feature = "gzip")]
+async fn never_ending_text(
+    _: http::Request<corelane::RequestBody>,
+) -> Result<http::Response<Body>, corelane::Error> {
+    let body = Body::from_stream(stream::pending::<Result<Bytes, Infallible>>());
+    Ok(http::Response::builder().header("content-type", "text/plain").body(body).unwrap())
 }
 
 /// A server with a small bound, and a witness whose small requests it has to serve throughout.
@@ -96,7 +120,6 @@ impl Bounded {
             ("SUBJECT_ASYNC", "1"),
             ("SUBJECT_BOUND", "1"),
             ("CORELANE_MAX_MEMORY", &bound.to_string()),
-            ("CORELANE_MAX_BUFFERED", &MAX_BUFFERED.to_string()),
             ("CORELANE_HEAD_TIMEOUT", "1h"),
         ];
         let (process, witness) = subject::start(backend, &[&usual, variables].concat());
@@ -121,15 +144,21 @@ impl Bounded {
         }
     }
 
+    /// So many clients in the room that `/say` speaks to.
+    pub fn subscribers(&self, count: usize) -> Vec<AnyClient> {
+        let join = |_| self.websocket(Scheme::Http1, "/socket/room").unwrap();
+        let clients = (0..count).map(join).collect();
+        let joined = || self.process.connect().get("/subscribers").text() == count.to_string();
+        eventually("all have subscribed", joined);
+        clients
+    }
+
     pub fn metric(&self, name: &str) -> usize {
         let page = Client::connect(self.admin).get("/metrics");
-        let series = format!("corelane_{name}{{worker=\"0\"}} ");
-        page.text()
-            .lines()
-            .find_map(|line| line.strip_prefix(&series))
-            .expect(name)
-            .parse()
-            .unwrap()
+        let name = format!("corelane_{name}");
+        let mut series = page.text().lines().filter(|line| line.starts_with(&name)).peekable();
+        assert!(series.peek().is_some(), "there is no {name}");
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
     }
 
     pub fn held(&self) -> usize {
@@ -172,8 +201,8 @@ impl Bounded {
     #[track_caller]
     pub fn assert_input_is_capped(&self, what: &str) {
         self.assert_within_bound(what, CROWD, 0);
-        let (held, most) = (self.held(), MAX_BUFFERED + CROWD * PER_CONNECTION);
-        assert!((MAX_BUFFERED / 2..=most).contains(&held), "{what}: {held} bytes are held");
+        let (held, most) = (self.held(), INPUT_LIMIT + CROWD * PER_CONNECTION);
+        assert!((INPUT_LIMIT / 2..=most).contains(&held), "{what}: {held} bytes are held");
     }
 
     /// Resets the clients, and waits until nothing is held for them.

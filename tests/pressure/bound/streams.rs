@@ -27,12 +27,9 @@ fn assert_counted(connections: usize, request: impl Fn(u32) -> Vec<u8>, status: 
     for id in ids(1, STREAMS) {
         create(&id.to_string(), 250 * KIB);
     }
-    let variables = [
-        ("SUBJECT_FOLDER", folder.path().to_str().unwrap()),
-        ("CORELANE_ACCESS_LOG", "/dev/null"),
-        ("CORELANE_MAX_BUFFERED", "100MiB"),
-    ];
-    let server = Bounded::start_with(Backend::Epoll, 100 * MIB, &variables);
+    let variables =
+        [("SUBJECT_FOLDER", folder.path().to_str().unwrap()), ("CORELANE_ACCESS_LOG", "/dev/null")];
+    let server = Bounded::start_with(Backend::Epoll, 200 * MIB, &variables);
     let at_rest = server.live();
     let mut clients = Vec::new();
     for _ in 0..connections {

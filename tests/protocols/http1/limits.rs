@@ -2,7 +2,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use super::{GET, POST, Site};
-use crate::common::{self, eventually, on_both_backends};
+use crate::common::{self, Client, on_both_backends};
 
 /// `request` makes one whose measure is its argument.
 #[track_caller]
@@ -57,26 +57,52 @@ on_both_backends!(
         assert_eq!(site.ask(format!("{POST}X: {}", "a".repeat(73 << 10))).status, 431);
     }
 
-    fn a_body_that_the_worker_has_no_room_for_gets_503(backend: Backend) {
-        let site = Site::with(backend, common::limits().max_buffered(300_000));
+    fn a_body_that_is_too_large_for_the_memory_or_in_the_way_gets_503(backend: Backend) {
+        let site = Site::with(backend, common::limits().max_memory(600_000));
         let head = |n| format!("{POST}Expect: 100-continue\r\nContent-Length: {n}\r\n\r\n");
         let statuses = [299_999, 300_000, 300_001].map(|n| site.ask(head(n)).status);
         assert_eq!(statuses, [100, 100, 503]);
 
-        let mut first = site.connect();
-        assert_eq!(first.send(head(200_000)).response().status, 100);
-        first.send("b".repeat(199_999));
-        eventually("the first body fills the budget", || site.ask(head(200_000)).status == 503);
-        assert_eq!(site.ask(GET).status, 200);
-        assert_eq!(first.send("b").response().body.len(), 200_000);
+        let mut stalled = site.connect();
+        assert_eq!(stalled.send(head(200_000)).response().status, 100);
+        stalled.send("b".repeat(199_999));
+        std::thread::sleep(Duration::from_secs(1));
         assert_eq!(site.connect().post("/echo", "b".repeat(200_000)).status, 200);
+        assert_eq!(stalled.response().status, 503, "the one that stands still gives way");
+    }
+
+    fn at_the_limit_the_longest_idle_connection_gives_way_and_then_a_silent_one(backend: Backend) {
+        let site = Site::with(backend, common::limits().max_connections(3));
+        let (mut recent, mut oldest) = (site.connect(), site.connect());
+        assert_eq!(oldest.send(GET).response().status, 200);
+        std::thread::sleep(Duration::from_millis(20));
+        assert_eq!(recent.send(GET).response().status, 200);
+        let (connected, silent) = (std::time::Instant::now(), site.connect());
+        let busy = || {
+            let mut client = site.connect();
+            let head = format!("{POST}Expect: 100-continue\r\nContent-Length: 1\r\n\r\n");
+            assert_eq!(client.send(head).response().status, 100);
+            client
+        };
+        let is_closed = |client: &Client| client.stream().read(&mut [0]).unwrap() == 0;
+
+        let _first = busy();
+        assert!(is_closed(&oldest));
+        assert_eq!(recent.send(GET).response().status, 200);
+        let _others = [busy(), busy()];
+        assert!(is_closed(&recent) && is_closed(&silent));
+        assert!(
+            connected.elapsed() >= Duration::from_secs(3),
+            "the silent one had too little time"
+        );
     }
 
     fn connections_past_the_limit_wait_until_one_closes(backend: Backend) {
         let site = Site::with(backend, common::limits().max_connections(3));
         let mut clients: Vec<_> = (0..5).map(|_| site.connect()).collect();
         for client in &mut clients {
-            client.send(GET);
+            // The start of another request keeps it from being idle.
+            client.send(format!("{GET}GET"));
         }
         for client in &mut clients[..3] {
             assert_eq!(client.response().status, 200);

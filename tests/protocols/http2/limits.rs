@@ -206,7 +206,7 @@ fn wide_windows_leave_room_for_every_upload_whose_handler_stalls() {
             Ok(corelane::response::text(read.to_string()))
         })
         .max_body(usize::MAX);
-    let limits = Limits::new().max_buffered(40 << 20);
+    let limits = Limits::new().max_memory(80 << 20);
     let mut link = Link::over(Session::new(router, limits), wide_opening());
     link.send(ids(1, 40).flat_map(|id| post(id, "/stalls")));
     let mut sent = [0; 40];
@@ -280,7 +280,7 @@ fn body_that_differs_from_its_length_is_never_a_success() {
 fn header_block_is_read_although_the_limit_on_input_is_reached() {
     let cookies = field("cookie", &"c".repeat(500)).repeat(120);
     let long_value = "v".repeat(60_000);
-    let mut link = Link::open(Limits::new().max_buffered(20_000), wide_opening());
+    let mut link = Link::open(Limits::new().max_memory(40_000), wide_opening());
     link.send(post(1, "/count"));
     let blocks = [
         cookies,
@@ -306,7 +306,7 @@ fn header_block_is_read_although_the_limit_on_input_is_reached() {
 
 #[test]
 fn header_blocks_pass_the_limit_on_input_by_a_mebibyte_at_most() {
-    let limits = Limits::new().max_buffered(20_000).max_head(4 << 20);
+    let limits = Limits::new().max_memory(40_000).max_head(4 << 20);
     let mut link = Link::open(limits, wide_opening());
     link.send(post(1, "/count"));
     let request = [block("GET", "/"), field("x", &"v".repeat(3 << 20))].concat();

@@ -127,7 +127,7 @@ async fn read(response: ResponseFuture) -> Result<Response<Vec<u8>>, h2::Error> 
 
 on_both_backends!(
     fn heads_and_bodies_of_many_streams_count_against_the_cap(backend: Backend) {
-        let (server, _) = start(common::server(backend).limits(|it| it.max_buffered(400_000)));
+        let (server, _) = start(common::server(backend).limits(|it| it.max_memory(800_000)));
         for (fields, body) in [(17, 0), (0, 60_000)] {
             run(async {
                 let (peer, mut streams) = (Peer::connect(server.local_addr()).await, Vec::new());
