@@ -19,6 +19,7 @@ pub(crate) struct ControlHeaders {
     keep_alive: bool,
     expects_continue: bool,
     expects_other: bool,
+    takes_trailers: bool,
     coding: Coding,
 }
 
@@ -78,6 +79,8 @@ impl ControlHeaders {
             }
         } else if is(b"cookie") {
             self.cookies += 1;
+        } else if is(b"te") {
+            self.takes_trailers |= has_token(value, b"trailers");
         } else if is(b"expect") {
             for expectation in items(value) {
                 let known = expectation.eq_ignore_ascii_case(b"100-continue");
@@ -92,9 +95,9 @@ impl ControlHeaders {
     /// cares for `Cookie`, but only if there are several.
     #[inline(always)]
     pub(crate) fn may_matter(len: usize, first: u8) -> bool {
-        // Host, Expect, Connection, Content-Length, Content-Encoding and Transfer-Encoding.
+        // TE, Host, Expect, Connection, Content-Length, Content-Encoding and Transfer-Encoding.
         // This has the first letter of each at the index of its length.
-        b"    h e   c   c ct".get(len) == Some(&(first | 0x20))
+        b"  t h e   c   c ct".get(len) == Some(&(first | 0x20))
     }
 
     /// Like [`conclude`](Self::conclude), for a protocol that frames the body itself. There a
@@ -138,6 +141,7 @@ impl ControlHeaders {
         if modern && self.expects_other {
             return Err(UNKNOWN_EXPECTATION);
         }
+        head.takes_trailers = modern && self.takes_trailers;
         head.expects_continue = modern && self.expects_continue;
         head.persistence = match self {
             Self { close: false, .. } if modern => Persistence::Implied,

@@ -123,6 +123,8 @@ pub(crate) struct RequestHead {
     /// What the client asks for.
     pub(crate) persistence: Persistence,
     pub(crate) expects_continue: bool,
+    /// An HTTP/1.1 client has said that it does not discard trailers (RFC 9110, 10.1.4).
+    pub(crate) takes_trailers: bool,
     /// The request names no host, although its protocol demands one. Its route judges that.
     pub(crate) lacks_host: bool,
     pub(crate) tunneling: Tunneling,

@@ -161,7 +161,8 @@ fn send_with_body<R: Responder>(
         framing.has_body |= R::HAS_TRAILERS_AFTER_LENGTH;
         // RFC 9110, 6.6.2: `Trailer` announces trailers.
         let is_empty = length == Some(0) && declared.is_none();
-        if !R::HAS_TRAILERS_AFTER_LENGTH && (is_empty || head.headers.has(b"trailer")) {
+        let is_expected = || responder.is_asked_for_trailers() || head.headers.has(b"trailer");
+        if !R::HAS_TRAILERS_AFTER_LENGTH && (is_empty || is_expected()) {
             framing = Framing { length: None, has_body: true };
         }
     }

@@ -28,6 +28,11 @@ pub(crate) trait Responder {
         false
     }
 
+    /// Whether the client has asked for trailers, in a protocol where they need a special framing.
+    fn is_asked_for_trailers(&self) -> bool {
+        false
+    }
+
     /// How many other requests are pending on the connection.
     fn other_requests(&self) -> usize;
 

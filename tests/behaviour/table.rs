@@ -155,6 +155,7 @@ fn async_only() -> Vec<Case> {
             .gets(200, "5"),
         get("/async/trailers").gets(200, "hello").with("x-sum", 5),
         get("/async/trailed/0").gets(200, "").with("x-sum", 5),
+        get("/async/trailed/3").header("te", "trailers").gets(200, "xxx").with("x-sum", 5),
         get("/async/trailed/3?announced").gets(200, "xxx").with("x-sum", 5),
         get("/async/compressed/1000")
             .header("accept-encoding", "gzip")

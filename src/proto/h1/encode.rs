@@ -38,6 +38,7 @@ pub(super) struct Encoder {
     /// The client may go on sending, whatever it has said about closing.
     pub(super) has_unread_body: bool,
     takes_chunks: bool,
+    takes_trailers: bool,
     delimiter: Delimiter,
 }
 
@@ -49,6 +50,7 @@ impl Encoder {
             is_last_of_drain,
             has_unread_body: false,
             takes_chunks: head.version != Version::HTTP_10,
+            takes_trailers: head.takes_trailers,
             delimiter: Delimiter::Length,
         }
     }
@@ -92,6 +94,10 @@ impl Responder for Encoder {
     #[inline]
     fn takes_file(&self, context: &ConnContext<'_>) -> bool {
         context.direct && !context.out.has_splice()
+    }
+
+    fn is_asked_for_trailers(&self) -> bool {
+        self.takes_trailers
     }
 
     fn other_requests(&self) -> usize {
