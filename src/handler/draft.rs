@@ -61,10 +61,13 @@ impl Draft {
     }
 
     /// Adds the request's id to the head, unless the program has set that header itself.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add_request_id(&mut self) {
-        if !self.request_id.is_empty() && !self.head.headers.has(REQUEST_ID.as_bytes()) {
-            self.head.headers.push(REQUEST_ID.as_bytes(), &self.request_id);
+        if !self.request_id.is_empty() {
+            std::hint::cold_path();
+            if !self.head.headers.has(REQUEST_ID.as_bytes()) {
+                self.head.headers.push(REQUEST_ID.as_bytes(), &self.request_id);
+            }
         }
     }
 

@@ -165,7 +165,10 @@ fn call(
             Stage::Sent(Summary { status: StatusCode::OK, body_bytes: len as u64 })
         }
         Ok(Outcome::Staged(_)) => respond::send_draft(head_only, responder, context),
-        Ok(Outcome::Passed(handler)) => pass(&handler, route, request, payload, responder, context),
+        Ok(Outcome::Passed(handler)) => match admit(payload, request, responder, context.worker) {
+            Some(body) => pass(&handler, route, request, body, refusal, context),
+            None => fail(Error::refused(&Refusal::NO_MEMORY), route, request, responder, context),
+        },
         Ok(Outcome::Tunnel(open)) => respond::send_upgrade(*open, responder, context),
         Err(error) => fail(error, route, request, responder, context),
     }
@@ -189,32 +192,21 @@ fn with_file_form(head: &RequestHead, raw: &[u8]) -> Option<(RequestHead, Vec<u8
     (respelled.as_bytes() != path).then(|| head.with_path(raw, respelled.as_bytes()))
 }
 
-/// Calls the async handler that is to answer, if there is memory for it.
-#[inline(never)]
-fn pass(
-    handler: &AsyncHandler,
-    route: &Rc<Route>,
-    request: &ParsedRequest<'_>,
+/// The body for an async handler, if there is memory for its call.
+#[inline(always)]
+fn admit(
     payload: Payload<'_>,
+    request: &ParsedRequest<'_>,
     responder: &mut impl Responder,
-    context: &mut ConnContext<'_>,
-) -> Stage {
-    let WorkerState { memory, counters, .. } = context.worker;
-    let lacks_memory = match payload {
-        Payload::Whole(..) if !has_memory_for(request, responder, context.worker) => {
-            counters.count_refusal(&Refusal::NO_MEMORY);
-            responder.abandon_request_body();
-            true
-        }
-        Payload::Refused(refusal) => refusal.status() == Refusal::NO_MEMORY.status(),
-        Payload::Whole(..) | Payload::Streaming(_) => false,
-    };
-    if lacks_memory {
-        return fail(Error::refused(&Refusal::NO_MEMORY), route, request, responder, context);
-    }
-
-    let (mut body, mut refusal) = (RequestBody::default(), None);
+    worker: &WorkerState,
+) -> Option<RequestBody> {
+    let (memory, mut body) = (&worker.memory, RequestBody::default());
     match payload {
+        Payload::Whole(..) if !has_memory_for(request, responder, worker) => {
+            worker.counters.count_refusal(&Refusal::NO_MEMORY);
+            responder.abandon_request_body();
+            return None;
+        }
         Payload::Whole([], None) => {}
         Payload::Whole(bytes, trailers) => {
             body = RequestBody::whole(Bytes::copy_from_slice(bytes), memory);
@@ -223,12 +215,23 @@ fn pass(
             }
         }
         Payload::Streaming(reader) => body = reader.take(),
-        Payload::Refused(why) => {
-            body.end_with(Err(why.clone()), memory);
-            refusal = Some(why.clone());
-        }
+        Payload::Refused(why) if why.status() == Refusal::NO_MEMORY.status() => return None,
+        Payload::Refused(why) => body.end_with(Err(why.clone()), memory),
     }
-    Stage::Calling(Call::start(handler, route, request, body, refusal, context))
+    Some(body)
+}
+
+/// Calls the async handler that is to answer.
+#[inline(never)]
+fn pass(
+    handler: &AsyncHandler,
+    route: &Rc<Route>,
+    request: &ParsedRequest<'_>,
+    body: RequestBody,
+    refusal: Option<&Refusal>,
+    context: &mut ConnContext<'_>,
+) -> Stage {
+    Stage::Calling(Call::start(handler, route, request, body, refusal.cloned(), context))
 }
 
 /// Whether the worker has room for one more request that waits on this connection.

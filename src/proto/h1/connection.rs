@@ -6,7 +6,7 @@ use http::{Method, Version};
 
 use super::decode::{Decoded, Decoder};
 use super::encode::{self, Encoder};
-use super::fast;
+use super::fast::{self, Scanned};
 use super::parse::{self, HeadSearch};
 use crate::buffer::{Stall, StallJudge};
 use crate::handler::OpenTunnel;
@@ -138,11 +138,25 @@ impl Http1 {
                     return input;
                 }
                 let WorkerState { limits, vectors, .. } = context.worker;
-                if context.allows_request()
-                    && fast::parse(input, limits, *vectors, &mut head).is_some()
-                {
-                    self.begin(&head, &mut input, context);
-                    continue;
+                let scanned = if context.allows_request() {
+                    fast::scan(input, limits, *vectors, &mut head)
+                } else {
+                    None
+                };
+                match scanned {
+                    Some(Scanned::Complete) => {
+                        let raw = input;
+                        input = &raw[head.len()..];
+                        self.serve(&head, raw, Some(&[]), Encoder::PLAIN, input, context);
+                        continue;
+                    }
+                    Some(Scanned::Unchecked) => {
+                        if let Some(rest) = self.check_and_begin(&head, input, context) {
+                            input = rest;
+                            continue;
+                        }
+                    }
+                    None => {}
                 }
             }
             // A copy lets `input` stay in registers.
@@ -230,10 +244,21 @@ impl Http1 {
         true
     }
 
+    /// Returns the input behind the request, unless its headers are left to httparse.
+    #[inline(never)]
+    fn check_and_begin<'a>(
+        &mut self,
+        scanned: &RequestHead,
+        mut input: &'a [u8],
+        context: &mut ConnContext<'_>,
+    ) -> Option<&'a [u8]> {
+        self.begin(&fast::check(input, scanned)?, &mut input, context);
+        Some(input)
+    }
+
     /// Starts on the request whose head is at the front of `input`.
-    #[inline(always)]
+    #[inline(never)]
     fn begin(&mut self, head: &RequestHead, input: &mut &[u8], context: &mut ConnContext<'_>) {
-        debug_assert!(self.is_idle());
         let raw = *input;
         *input = &raw[head.len()..];
         let body = match head.body {
@@ -241,8 +266,23 @@ impl Http1 {
             BodyLength::Exactly(len) => input.split_off(..len as usize),
             BodyLength::Unknown => None,
         };
-        context.worker.arrival.begin_request(input.len());
-        let mut encoder = Encoder::new(head, context.worker.draining && input.is_empty());
+        self.serve(head, raw, body, Encoder::new(head), input, context);
+    }
+
+    /// `rest` is the input behind the head, and behind `body` if that is at hand.
+    #[inline(always)]
+    fn serve(
+        &mut self,
+        head: &RequestHead,
+        raw: &[u8],
+        body: Option<&[u8]>,
+        mut encoder: Encoder,
+        rest: &[u8],
+        context: &mut ConnContext<'_>,
+    ) {
+        debug_assert!(self.is_idle());
+        context.worker.arrival.begin_request(rest.len());
+        encoder.is_last_of_drain = context.worker.draining && rest.is_empty();
         match service::serve(head, raw, body, &mut encoder, context) {
             Some(exchange) => {
                 let decoder = body.is_none().then(|| Decoder::new(head.body));
@@ -250,7 +290,7 @@ impl Http1 {
             }
             None if encoder.persistence == Persistence::Close => {
                 let client_is_done = head.persistence == Persistence::Close
-                    && input.is_empty()
+                    && rest.is_empty()
                     && !encoder.has_unread_body;
                 let ending =
                     if client_is_done { Ending::Requested } else { encoder.ending_if_cut() };
@@ -281,7 +321,7 @@ impl Http1 {
         let method = method.or_else(|_| Method::from_bytes(b"-")).expect("a hyphen is a token");
         let target = words.next().unwrap_or(b"-");
         let line = RequestLine { method: &method, target, version: Version::HTTP_11 };
-        let mut encoder = Encoder::new(&RequestHead::default(), false);
+        let mut encoder = Encoder::PLAIN;
         match service::refuse(refusal, line, &mut encoder, context) {
             Some(exchange) => self.wait_for(exchange, None, encoder, context),
             None => self.state = Http1State::Over(Ending::Linger),

@@ -43,15 +43,22 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    #[inline(always)]
-    pub(super) fn new(head: &RequestHead, is_last_of_drain: bool) -> Self {
+    /// For an HTTP/1.1 request that asks for nothing special.
+    pub(super) const PLAIN: Self = Self {
+        persistence: Persistence::Implied,
+        is_last_of_drain: false,
+        has_unread_body: false,
+        takes_chunks: true,
+        takes_trailers: false,
+        delimiter: Delimiter::Length,
+    };
+
+    pub(super) fn new(head: &RequestHead) -> Self {
         Self {
             persistence: head.persistence,
-            is_last_of_drain,
-            has_unread_body: false,
             takes_chunks: head.version != Version::HTTP_10,
             takes_trailers: head.takes_trailers,
-            delimiter: Delimiter::Length,
+            ..Self::PLAIN
         }
     }
 
@@ -201,7 +208,7 @@ pub(crate) fn plain_heads(date: [u8; 29], scratch: &mut Output) -> PlainHeads {
     PlainHeads::new(date, scratch, |content_type, len, out| {
         let head = ResponseHead { default_type: Some(content_type), date, ..Default::default() };
         let framing = Framing { length: Some(len), has_body: true };
-        Encoder::new(&RequestHead::default(), false).send_head(&head, framing, out);
+        Encoder::new(&RequestHead::default()).send_head(&head, framing, out);
     })
 }
 

@@ -6,10 +6,10 @@
 
 use std::hint::cold_path;
 
-use http::{Method, Version};
+use http::Method;
 
 use crate::config::Limits;
-use crate::message::{BodyLength, Coding, ControlHeaders, Headers, Persistence, RequestHead, Span};
+use crate::message::{ControlHeaders, Headers, RequestHead, Span};
 use crate::sys::scan::{Class, LEAST, Scan, Scanner, Vector, Vectors};
 
 /// Visible ASCII, without `!`, `"`, `#` and `?`.
@@ -20,17 +20,33 @@ const VALUE: Class<1> = [(b' ', b'~')];
 const HOST: Class<3> = [(b'a', b'z'), (b'0', b'9'), (b'-', b'.')];
 const PORT: Class<1> = [(b'0', b'9')];
 
-/// Parses the head at the start of `input` into `head`, if it is whole, plain, valid and within
-/// `limits`. Otherwise `head` is left meaningless.
+/// What a head that has been [scanned](scan) still needs.
+pub(super) enum Scanned {
+    /// Nothing: it has one `Host`, and no other header that the server acts on.
+    Complete,
+    /// A [`check`] of its headers.
+    Unchecked,
+}
+
+/// Parses the head at the start of `input`, if it is whole, plain, valid and within `limits`.
+pub(super) fn parse(input: &[u8], limits: &Limits, vectors: Vectors) -> Option<RequestHead> {
+    let mut head = RequestHead::default();
+    match scan(input, limits, vectors, &mut head)? {
+        Scanned::Complete => Some(head),
+        Scanned::Unchecked => check(input, &head),
+    }
+}
+
+/// Enters the method and the spans in `head`, whose other fields have their defaults and keep them.
 // Returning the head would copy it in wide loads just after narrow stores, which stalls the CPU
 // for as long as all the rest takes.
 #[inline(always)]
-pub(super) fn parse(
+pub(super) fn scan(
     input: &[u8],
     limits: &Limits,
     vectors: Vectors,
     head: &mut RequestHead,
-) -> Option<()> {
+) -> Option<Scanned> {
     let mut padded;
     let mut bytes = input;
     if input.len() < LEAST {
@@ -48,15 +64,7 @@ pub(super) fn parse(
     {
         return None;
     }
-    head.authority = Span::default();
-    head.version = Version::HTTP_11;
-    head.persistence = Persistence::Implied;
-    head.body = BodyLength::Exactly(0);
-    head.coding = Coding::Identity;
-    head.expects_continue = false;
-    head.lacks_host = false;
-    head.has_split_cookies = false;
-    if tally.needs_full_check { check_headers(input, head) } else { Some(()) }
+    Some(if tally.needs_full_check { Scanned::Unchecked } else { Scanned::Complete })
 }
 
 /// Returns where the target starts.
@@ -74,9 +82,12 @@ fn set_method(input: &[u8], head: &mut RequestHead) -> Option<usize> {
     Some(head.method.as_str().len() + 1)
 }
 
-#[inline(never)]
-fn check_headers(input: &[u8], head: &mut RequestHead) -> Option<()> {
-    ControlHeaders::of(Headers::in_lines(head.headers.of(input))).ok()?.conclude(head).ok()
+/// A copy of `scanned` with what its headers say, unless they have to be refused.
+#[inline]
+pub(super) fn check(input: &[u8], scanned: &RequestHead) -> Option<RequestHead> {
+    let mut head = scanned.clone();
+    ControlHeaders::of(Headers::in_lines(head.headers.of(input))).ok()?.conclude(&mut head).ok()?;
+    Some(head)
 }
 
 /// Checks the syntax from the target on, and enters the spans in the head.

@@ -165,9 +165,7 @@ fn split_target(
 /// The length of the valid head that `input` starts with, parsed as a connection parses it.
 pub fn head_length(input: &[u8], limits: &Limits) -> Option<usize> {
     let slowly = || parse(input, &mut HeadSearch::default(), limits).ok().flatten();
-    let mut head = RequestHead::default();
-    let fast = fast::parse(input, limits, Vectors::widest(), &mut head);
-    fast.map(|()| head.len()).or_else(|| Some(slowly()?.len()))
+    Some(fast::parse(input, limits, Vectors::widest()).or_else(slowly)?.len())
 }
 
 /// Whether the vector parser accepts `input`.
@@ -177,10 +175,8 @@ pub fn head_length(input: &[u8], limits: &Limits) -> Option<usize> {
 /// If it does, and httparse would not have given the same head and the same fields, or if the
 /// width of the vectors makes a difference.
 pub fn check_fast_path(input: &[u8], limits: &Limits) -> bool {
-    let [widest, baseline] = [Vectors::widest(), Vectors::BASELINE].map(|vectors| {
-        let mut head = RequestHead::default();
-        fast::parse(input, limits, vectors, &mut head).map(|()| head)
-    });
+    let [widest, baseline] =
+        [Vectors::widest(), Vectors::BASELINE].map(|vectors| fast::parse(input, limits, vectors));
     assert_eq!(widest, baseline);
     let Some(fast) = widest else { return false };
     let by_httparse = parse(input, &mut HeadSearch::default(), limits);

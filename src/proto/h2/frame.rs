@@ -207,7 +207,7 @@ pub(super) fn write_headers(
     encode: impl FnOnce(&mut Vec<u8>),
 ) {
     let start = out.len();
-    out.extend_from_slice(&[0; HEADER_LEN]);
+    append(out, [&[0; HEADER_LEN]]);
     encode(out);
     let len = out.len() - start - HEADER_LEN;
     let flags = if ends_stream { END_STREAM } else { 0 };

@@ -70,7 +70,7 @@ impl HpackDecoder {
     fn indexed(&self, index: usize, records: &mut Vec<u8>) -> Option<Field> {
         if let Some(position) = index.checked_sub(FIRST_DYNAMIC) {
             let (entry, record) = self.table.get(position)?;
-            records.extend_from_slice(record);
+            crate::sys::append(records, [record]);
             return Some(entry.field);
         }
         let entry = ENTRIES.get(index.checked_sub(1)?)?;
