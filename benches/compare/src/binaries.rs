@@ -32,12 +32,13 @@ pub fn bun() -> PathBuf {
 }
 
 pub fn build(servers: &[&Server], corelane_too: bool) -> Result<()> {
-    let [mut ours, mut grpc, mut peers] = [(); 3].map(|()| BTreeSet::new());
+    let [mut ours, mut grpc, mut peers, mut costly] = [(); 4].map(|()| BTreeSet::new());
     for server in servers {
         match server.program {
             Program::Example(name) if corelane_too => ours.insert(["--example", name]),
             Program::Serve { .. } if corelane_too => ours.insert(["--bin", "corelane"]),
             Program::Grpc if corelane_too => grpc.insert(["--bin", "grpc"]),
+            Program::Costly { .. } if corelane_too => costly.insert(["--bin", "costly"]),
             Program::Tonic => grpc.insert(["--bin", "grpc_on_tonic"]),
             Program::Floor(_) => peers.insert(["--bin", "floor"]),
             Program::Peer(name) => peers.insert(["--bin", name]),
@@ -53,6 +54,7 @@ pub fn build(servers: &[&Server], corelane_too: bool) -> Result<()> {
     // One command for all would give each the others' features of the crates that they share.
     cargo_build("corelane-peers", &peers)?;
     cargo_build("corelane-grpc-example", &grpc)?;
+    cargo_build("corelane-costly", &costly)?;
     cargo_build("corelane", &ours)
 }
 

@@ -55,12 +55,13 @@ pub struct Options {
     #[arg(short, long, global = true, value_name = "DIR")]
     out: Option<PathBuf>,
 
-    /// Take `corelane`, `grpc` and examples/ from this folder, and do not build them
+    /// Take `corelane`, `grpc`, `costly` and examples/ from this folder, and do not build them
     #[arg(long, global = true, value_name = "DIR")]
     pub corelane: Option<PathBuf>,
 
-    /// Also put the tables and plots into README.md and docs/. It takes a run of everything
-    #[arg(long, conflicts_with_all = ["workloads", "servers", "extra", "quick"])]
+    /// Also put the tables and plots into README.md and docs/. It takes a run of everything, or
+    /// of overload, storm and one-connection alone
+    #[arg(long, conflicts_with_all = ["servers", "extra", "quick"])]
     pub publish: bool,
 
     /// Build nothing

@@ -54,6 +54,9 @@ pub enum Figures {
     Sweep { curves: Vec<Curve<SweepPoint>> },
     Latency { rate: u32, samples: u64, curves: Vec<Curve<Percentile>> },
     Ladder { workers: usize, shares_cpus: bool, rungs: Vec<Rung> },
+    Overload { curves: Vec<Curve<Goodput>> },
+    Storm { waits: Vec<StormWait> },
+    OneConnection { uses: Vec<CoreUse> },
     Failed { why: String },
 }
 
@@ -99,6 +102,33 @@ pub struct SweepPoint {
 pub struct Percentile {
     pub percentile: f64,
     pub micros: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Goodput {
+    /// The offered load, as a multiple of the capacity.
+    pub load: f64,
+    /// These two are in requests per second.
+    pub capacity: f64,
+    pub useful: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct StormWait {
+    pub server: String,
+    pub side: Side,
+    pub median_millis: f64,
+    pub worst_millis: Spread,
+    /// Until every new client had its answer.
+    pub seconds: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CoreUse {
+    pub server: String,
+    pub side: Side,
+    pub per_second: Spread,
+    pub cpus: Spread,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -173,6 +203,13 @@ impl Machine {
             load: load.split(' ').next().unwrap_or_default().parse()?,
             commit: rig::output(rig::tool("git").args(describe)).ok().map(|it| it.trim().into()),
         })
+    }
+}
+
+impl Goodput {
+    /// The useful answers, in per cent of the capacity.
+    pub fn percent(&self) -> f64 {
+        100.0 * self.useful / self.capacity
     }
 }
 

@@ -27,6 +27,11 @@ pub enum Program {
     /// With the name of its backend.
     Floor(&'static str),
     Peer(&'static str),
+    /// benches/costly with this argument, and whether it sheds the requests that have waited.
+    Costly {
+        server: &'static str,
+        sheds: bool,
+    },
     Libh2o,
     Bun,
     Nginx {
@@ -52,7 +57,7 @@ pub struct Server {
     backend: Option<String>,
 }
 
-const PROGRAMS: [(&str, Program); 25] = [
+const PROGRAMS: [(&str, Program); 30] = [
     ("json_server", Program::Example("json_server")),
     ("async_service", Program::Example("async_service")),
     ("axum_app", Program::Example("axum_app")),
@@ -63,6 +68,11 @@ const PROGRAMS: [(&str, Program); 25] = [
     ("grpc", Program::Grpc),
     ("serve", Program::Serve { sendfile: false }),
     ("serve-sendfile", Program::Serve { sendfile: true }),
+    ("native", Program::Costly { server: "native", sheds: false }),
+    ("native-shed", Program::Costly { server: "native", sheds: true }),
+    ("drop-in", Program::Costly { server: "drop-in", sheds: false }),
+    ("drop-in-shed", Program::Costly { server: "drop-in", sheds: true }),
+    ("axum-costly", Program::Costly { server: "axum", sheds: false }),
     ("floor-epoll", Program::Floor("epoll")),
     ("floor-uring", Program::Floor("io_uring")),
     ("hyper", Program::Peer("hyper")),
@@ -118,6 +128,7 @@ impl Server {
     pub fn side(&self) -> Side {
         match self.program {
             Program::Example(_) | Program::Serve { .. } | Program::Grpc => Side::Corelane,
+            Program::Costly { server: "native" | "drop-in", .. } => Side::Corelane,
             Program::Floor(_) => Side::Floor,
             _ => Side::Peer,
         }
@@ -190,6 +201,9 @@ impl Launcher {
                 None => it.arg("flatten"),
             }),
             Program::Peer(name) => built(self.peers.join(name))?,
+            Program::Costly { server, .. } => {
+                with(built(self.corelane.join("costly"))?, |it| it.arg(server))
+            }
             Program::Libh2o => with(built(self.peers.join("libh2o"))?, |it| it.args(&tls)),
             Program::Bun => with(built(binaries::bun())?, |it| {
                 it.current_dir(binaries::WORKSPACE).args(["--no-install", "benches/peers/bun.js"]);
@@ -208,6 +222,9 @@ impl Launcher {
             }
         }
         command.env("CORELANE_WORKERS", "1");
+        if let Program::Costly { sheds: true, .. } = server.program {
+            command.env("CORELANE_MAX_QUEUE_DELAY", "100ms");
+        }
         command.envs(server.backend.iter().map(|backend| ("CORELANE_BACKEND", backend)));
         command.envs(
             tls.iter().flat_map(|pem| [("CORELANE_TLS_CERT", pem), ("CORELANE_TLS_KEY", pem)]),

@@ -12,7 +12,7 @@ use anyhow::Result;
 
 pub use compressed::Coding;
 pub use reply::{Checker, Expect};
-pub use socket::{SERVER_NAME, Socket, tls_config};
+pub use socket::{SERVER_NAME, Socket, tls_config, tls_session};
 
 use crate::workloads::{Protocol, Workload};
 

@@ -1,4 +1,4 @@
-//! A socket that never blocks, with or without TLS.
+//! A socket, with or without TLS.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -34,6 +34,11 @@ pub fn tls_config(certificate: &Path, is_http2: bool) -> Result<Arc<ClientConfig
     Ok(config.into())
 }
 
+/// A session whose ClientHello is ready to be sent.
+pub fn tls_session(config: &Arc<ClientConfig>) -> Result<ClientConnection> {
+    Ok(ClientConnection::new(Arc::clone(config), SERVER_NAME.try_into()?)?)
+}
+
 pub struct Socket {
     stream: TcpStream,
     tls: Option<Box<ClientConnection>>,
@@ -43,9 +48,11 @@ pub struct Socket {
 
 impl Socket {
     pub fn new(stream: TcpStream, tls: Option<&Arc<ClientConfig>>) -> Result<Self> {
-        let name = SERVER_NAME.try_into()?;
-        let tls = tls.map(|config| ClientConnection::new(Arc::clone(config), name)).transpose()?;
-        Ok(Self { stream, tls: tls.map(Box::new), unsent: Vec::new() })
+        Ok(Self::with_session(stream, tls.map(tls_session).transpose()?))
+    }
+
+    pub fn with_session(stream: TcpStream, tls: Option<ClientConnection>) -> Self {
+        Self { stream, tls: tls.map(Box::new), unsent: Vec::new() }
     }
 
     /// A batch always fits the kernel's buffer. During a handshake, TLS holds the data back.

@@ -7,6 +7,9 @@ pub mod flame;
 mod ladder;
 mod load;
 mod memory;
+mod one_connection;
+mod overload;
+mod storm;
 mod turns;
 mod uneven;
 
@@ -54,6 +57,9 @@ impl Bench {
             Method::Uneven { slow_path, slow_body } => {
                 uneven::measure(self, workload, (slow_path, slow_body), servers, progress)
             }
+            Method::Overload => overload::measure(self, workload, servers, progress),
+            Method::Storm => storm::measure(self, workload, servers, progress),
+            Method::OneConnection => one_connection::measure(self, workload, servers, progress),
             Method::Ladder => ladder::measure(self, workload, &servers[0], progress),
         }
     }
@@ -77,6 +83,26 @@ impl Bench {
     fn client_cpus(&self) -> Result<&[usize]> {
         anyhow::ensure!(self.cpus.len() > 1, "this needs two CPUs, for the server and the client");
         Ok(&self.cpus[..4.min(self.cpus.len() - 1)])
+    }
+
+    /// Starts a server on as many CPUs as it has `workers`, and returns it with a place for its
+    /// client. Neither has real-time priority, under which a thread that computes would keep the
+    /// server's other threads from its CPU.
+    fn start_unprivileged(
+        &self,
+        server: &Server,
+        workload: &Workload,
+        workers: usize,
+    ) -> Result<(Running, Place)> {
+        anyhow::ensure!(self.cpus.len() > 1, "this needs two CPUs");
+        let (spare_cpus, server_cpus) = self.cpus.split_at(self.cpus.len() - workers);
+        let client_cpus = if spare_cpus.is_empty() { server_cpus } else { spare_cpus };
+        let (namespace, mut command) =
+            (Namespace::new()?, self.launcher.command(server, workload)?);
+        command.env("CORELANE_WORKERS", workers.to_string());
+        let place = |cpus| Place::new(&namespace, cpus).map(Place::without_priority);
+        let running = Running::start(&server.name, command, place(server_cpus)?, rig::LOOPBACK)?;
+        Ok((running, place(client_cpus)?))
     }
 
     /// Starts a server in a new namespace, on the server's CPU.

@@ -8,7 +8,8 @@ use super::canvas::{FLOOR, LOSS, OURS, PEERS};
 use super::lines::{self, Axis, Line};
 use super::{figure, standing, whole};
 use crate::results::{
-    Cost, Curve, Figures, Footprint, Percentile, Results, Rung, Spread, SweepPoint,
+    CoreUse, Cost, Curve, Figures, Footprint, Goodput, Percentile, Results, Rung, Spread,
+    StormWait, SweepPoint,
 };
 use crate::servers::Side;
 
@@ -40,6 +41,9 @@ pub fn all(results: &Results) -> Result<Vec<(String, String)>> {
                 add(name, percentiles(&section.about, *rate, curves)?);
             }
             Figures::Ladder { rungs, .. } => add("ladder", ladder(rungs)?),
+            Figures::Overload { curves } => add("overload", overload(curves)?),
+            Figures::Storm { waits } => add("storm", storm(waits)?),
+            Figures::OneConnection { uses } => add("one-connection", one_connection(uses)?),
             Figures::RoundTrip { .. } | Figures::Failed { .. } => {}
         }
     }
@@ -113,6 +117,55 @@ fn ladder(rungs: &[Rung]) -> Result<String> {
     let subtitle = "Each step adds to those above; longer is better. Thin lines span the rounds.";
     let bars: Vec<_> = rungs.iter().map(bar).collect();
     bars::draw(["Requests per second over a veth pair", subtitle], &bars, None)
+}
+
+fn overload(curves: &[Curve<Goodput>]) -> Result<String> {
+    let mut lines = lines(curves, |it| (it.load, it.percent()));
+    // Several of these are corelane's, and have to be told apart too.
+    let ours = lines.iter_mut().filter(|line| line.colour == OURS);
+    ours.zip([OURS, PEERS[4], PEERS[2], PEERS[5]]).for_each(|(line, colour)| line.colour = colour);
+    let most = curves.iter().flat_map(|it| &it.points).map(|it| it.load).fold(1.0, f64::max);
+    let axes = [
+        Axis::linear(most, |it| format!("{it}×")),
+        Axis::linear(extent(&lines).1.max(100.0), |it| format!("{it}%")),
+    ];
+    let subtitle =
+        "Answers within a second, as a share of each server's own capacity; higher is better.";
+    lines::draw(
+        ["Useful answers under overload", subtitle],
+        "offered load, over capacity",
+        axes,
+        &lines,
+    )
+}
+
+fn storm(waits: &[StormWait]) -> Result<String> {
+    let bars = waits.iter().map(|it| {
+        let (worst, all) = (figure(it.worst_millis.median), figure(it.seconds));
+        server_bar(
+            &it.server,
+            it.side,
+            it.worst_millis,
+            format!("{worst} ms  (all served in {all} s)"),
+        )
+    });
+    let titles = [
+        "An established client's worst wait in a reconnect storm",
+        "One worker, and 3,000 new TLS clients at once; shorter is better. Thin lines span the rounds.",
+    ];
+    bars::draw(titles, &bars.collect::<Vec<_>>(), None)
+}
+
+fn one_connection(uses: &[CoreUse]) -> Result<String> {
+    let bars = uses.iter().map(|it| {
+        let (cpus, rate) = (figure(it.cpus.median), whole(it.per_second.median));
+        server_bar(&it.server, it.side, it.cpus, format!("{cpus}  ({rate} requests/s)"))
+    });
+    let titles = [
+        "CPUs at work for one HTTP/2 connection",
+        "Two CPUs, and 16 streams of costly requests; longer is better. Thin lines span the rounds.",
+    ];
+    bars::draw(titles, &bars.collect::<Vec<_>>(), None)
 }
 
 fn throughput(curves: &[Curve<SweepPoint>]) -> Result<String> {

@@ -6,6 +6,7 @@
 //! | request | gives |
 //! |---|---|
 //! | `machine` | where and how the run was made |
+//! | `machine WORKLOAD` | the same, for a workload that can be published by itself |
 //! | `losses` | every place where a peer does better |
 //! | `standings` | each of corelane's servers beside the best peer |
 //! | `ratios WORKLOAD/SERVER/OTHER ...` | those ratios of CPU per request |
@@ -25,15 +26,26 @@ use crate::results::{Figures, Results};
 const PAGES: [(&str, &str); 2] = [("README.md", "docs/plots"), ("docs/benchmark.md", "plots")];
 const ALL_TABLES: &str = "benchmark-tables.md";
 
-/// It writes nothing unless every block can be filled.
+/// These have blocks of their own, and are part of no summary.
+const SEPARATE: [&str; 3] = ["overload", "storm", "one-connection"];
+
+/// It writes nothing unless every block can be filled. A run of [`SEPARATE`] workloads alone fills
+/// only the blocks that name them.
 pub fn publish(results: &Results) -> Result<()> {
     let failed = results.failures();
     ensure!(failed.is_empty(), "a run with failures is not published: {}", failed.join(", "));
     let root = Path::new(WORKSPACE);
     let plots = plots::all(results)?;
-    let mut files = vec![(format!("docs/{ALL_TABLES}"), tables::document(results, &[]))];
+    let is_partial = results.sections.iter().all(|it| SEPARATE.contains(&&*it.workload));
+    let is_wanted = |request: &str| {
+        !is_partial || request.split(' ').nth(1).is_some_and(|it| results.section(it).is_ok())
+    };
+    let mut files = Vec::new();
+    if !is_partial {
+        files.push((format!("docs/{ALL_TABLES}"), tables::document(results, &[])));
+    }
     for (page, plots_path) in PAGES {
-        let filled = fill_blocks(&fs::read_to_string(root.join(page))?, |request| {
+        let filled = fill_blocks(&fs::read_to_string(root.join(page))?, is_wanted, |request| {
             let Some(plot) = request.strip_prefix("plot ") else { return text(results, request) };
             let (name, caption) = plot.split_once(' ').context("a plot needs a caption")?;
             let plot = plots.iter().find(|(file, _)| file.strip_suffix(".svg") == Some(name));
@@ -53,6 +65,7 @@ fn text(results: &Results, request: &str) -> Result<String> {
         ["machine"] => {
             format!("{} [All tables]({ALL_TABLES}) are on one page.", tables::machine(results))
         }
+        ["machine", workload] => results.section(workload).map(|_| tables::machine(results))?,
         ["losses"] => losses::all(results),
         ["standings"] => tables::verdicts(&standing::all(results)),
         ["table", workload] => tables::body(results.section(workload)?, &[]),
@@ -78,18 +91,25 @@ fn ratio<'a>(results: &'a Results, wanted: &'a str) -> Result<standing::Standing
     Ok(standing::Standing { section, ours, theirs, ratio })
 }
 
-fn fill_blocks(page: &str, mut content: impl FnMut(&str) -> Result<String>) -> Result<String> {
+fn fill_blocks(
+    page: &str,
+    is_wanted: impl Fn(&str) -> bool,
+    mut content: impl FnMut(&str) -> Result<String>,
+) -> Result<String> {
     const START: &str = "<!-- compare:";
     const END: &str = "<!-- end -->";
     let (mut filled, mut rest) = (String::new(), page);
     while let Some((before, block)) = rest.split_once(START) {
         let (request, block) = block.split_once("-->").context("a comment does not end")?;
         let name = || format!("the block `{}`", request.trim());
-        let (_, after) = block
+        let (old, after) = block
             .split_once(END)
             .filter(|(old, _)| !old.contains(START))
             .with_context(|| format!("{} lacks {END}", name()))?;
-        let text = content(request.trim()).with_context(name)?;
+        let text = match request.trim() {
+            request if is_wanted(request) => content(request).with_context(name)?,
+            _ => old.to_owned(),
+        };
         filled += &format!("{before}{START}{request}-->\n\n{}\n\n{END}", text.trim());
         rest = after;
     }
@@ -102,10 +122,13 @@ mod tests {
 
     #[test]
     fn only_the_inside_of_a_block_changes() {
-        let fill = |page: &str| fill_blocks(page, |request| Ok(request.to_uppercase()));
+        let fill =
+            |page: &str| fill_blocks(page, |it| it != "kept", |request| Ok(request.to_uppercase()));
         let filled = fill("a\n<!-- compare: b -->\nold\n<!-- end -->\nc\n").unwrap();
         assert_eq!(filled, "a\n<!-- compare: b -->\n\nB\n\n<!-- end -->\nc\n");
         assert_eq!(fill(&filled).unwrap(), filled);
+        let kept = "<!-- compare: kept -->\n\nold\n\n<!-- end -->";
+        assert_eq!(fill(kept).unwrap(), kept);
         assert!(fill("<!-- compare: a -->\nprose\n<!-- compare: b -->\n<!-- end -->").is_err());
     }
 }

@@ -3,7 +3,7 @@
 use super::standing::Standing;
 use super::{figure, standing, whole};
 use crate::results::{
-    Cost, Curve, Figures, Percentile, Results, Rung, Section, Spread, SweepPoint,
+    Cost, Curve, Figures, Goodput, Percentile, Results, Rung, Section, Spread, SweepPoint,
 };
 
 type Row = Vec<String>;
@@ -86,6 +86,23 @@ pub fn body(section: &Section, against: &[String]) -> String {
             };
             format!("{workers} workers. {client}\n\n{}", ladder(rungs))
         }
+        Figures::Overload { curves } => overload(curves),
+        Figures::Storm { waits } => {
+            let rows = waits.iter().map(|it| {
+                let worst = with_range(it.worst_millis, figure);
+                row([&it.server, &figure(it.median_millis), &worst, &figure(it.seconds)])
+            });
+            let head =
+                ["server", "median wait, ms", "worst wait, ms (range)", "all served after, s"];
+            markdown(row(head), rows)
+        }
+        Figures::OneConnection { uses } => {
+            let rows = uses.iter().map(|it| {
+                let cost = figure(1000.0 * it.cpus.median / it.per_second.median);
+                row([&it.server, &with_range(it.per_second, whole), &figure(it.cpus.median), &cost])
+            });
+            markdown(row(["server", "requests/s (range)", "CPUs busy", "ms of CPU each"]), rows)
+        }
         Figures::Failed { why } => format!("FAILED\n\n    {}\n", why.replace('\n', "\n    ")),
     };
     if section.stolen >= NOTABLY_STOLEN {
@@ -133,6 +150,18 @@ fn sweep(curves: &[Curve<SweepPoint>]) -> String {
         "{throughput}\n{}",
         part("p99 in milliseconds", |it| figure(it.rates.p99_micros / 1000.0))
     )
+}
+
+fn overload(curves: &[Curve<Goodput>]) -> String {
+    let mut head = row(["server", "capacity, requests/s"]);
+    head.extend(curves.iter().take(1).flat_map(|it| &it.points).map(|it| format!("{}×", it.load)));
+    let rows = curves.iter().map(|curve| {
+        let mut cells = row([&curve.server]);
+        cells.extend(curve.points.first().map(|it| whole(it.capacity)));
+        cells.extend(curve.points.iter().map(|it| format!("{:.0}%", it.percent())));
+        cells
+    });
+    format!("Useful answers as a share of capacity, by offered load:\n\n{}", markdown(head, rows))
 }
 
 fn latency(curves: &[Curve<Percentile>]) -> String {

@@ -15,19 +15,25 @@ use super::namespace::{Namespace, on_a_thread};
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
-/// All places have one real-time priority, under `SCHED_RR`. So no ordinary process disturbs a
+/// Places have one real-time priority, under `SCHED_RR`. So no ordinary process disturbs a
 /// measurement, and a yield passes the CPU to the next in line.
 #[derive(Clone)]
 pub struct Place {
     pub namespace: Namespace,
     cpus: CpuSet,
+    is_real_time: bool,
 }
 
 impl Place {
     pub fn new(namespace: &Namespace, cpus: &[usize]) -> Result<Self> {
         let mut set = CpuSet::new();
         cpus.iter().try_for_each(|&cpu| set.set(cpu))?;
-        Ok(Self { namespace: namespace.clone(), cpus: set })
+        Ok(Self { namespace: namespace.clone(), cpus: set, is_real_time: true })
+    }
+
+    /// The same place, under the ordinary scheduler.
+    pub fn without_priority(self) -> Self {
+        Self { is_real_time: false, ..self }
     }
 
     /// Does `work` on a thread that is placed here.
@@ -59,6 +65,9 @@ impl Place {
     fn take(&self) -> nix::Result<()> {
         self.namespace.enter()?;
         self.spread(THIS_THREAD)?;
+        if !self.is_real_time {
+            return Ok(());
+        }
         let lowest = libc::sched_param { sched_priority: 1 };
         // SAFETY: `lowest` outlives the call.
         let result = unsafe { libc::sched_setscheduler(0, libc::SCHED_RR, &lowest) };

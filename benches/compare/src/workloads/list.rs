@@ -1,6 +1,8 @@
 //! Every workload, in the order of a run.
 
-use super::Method::{Cpu, Ladder, Latency, Memory, RoundTrip, Sweep, Uneven};
+use super::Method::{
+    Cpu, Ladder, Latency, Memory, OneConnection, Overload, RoundTrip, Storm, Sweep, Uneven,
+};
 use super::Protocol::{Grpc, Http1, Http1Close, Http2, WebSocket};
 use super::{JSON, LARGE, RECORDS, Site, TEXT, Workload, index_html};
 use crate::client::{Coding, Expect};
@@ -47,6 +49,7 @@ pub fn all() -> Vec<Workload> {
         websocket(),
         memory(),
         latency(),
+        costly_work(),
     ]
     .concat()
 }
@@ -256,6 +259,29 @@ fn latency() -> Vec<Workload> {
         Workload {
             servers: "json_server",
             ..timed("ladder", "one setting at a time, over a veth pair", Ladder, 256)
+        },
+    ]
+}
+
+#[rustfmt::skip]
+fn costly_work() -> Vec<Workload> {
+    let costly = |name, about, method, path: &str| Workload {
+        name, about, method, path: path.into(), headers: &[], expect: Expect::Exactly(TEXT.into()),
+        servers: "native drop-in axum-costly nginx", ..json()
+    };
+    vec![
+        Workload {
+            protocol: Http1Close, connections: 10_000,
+            servers: "native native-shed drop-in drop-in-shed axum-costly nginx",
+            ..costly("overload", "useful answers against offered load", Overload, "/work/2")
+        },
+        Workload {
+            tls: true, connections: 3000,
+            ..costly("storm", "an established client, while 3,000 others connect with TLS", Storm, "/plaintext")
+        },
+        Workload {
+            protocol: Http2, connections: 1, depth: 16,
+            ..costly("one-connection", "one HTTP/2 connection with 16 costly streams", OneConnection, "/work/1")
         },
     ]
 }

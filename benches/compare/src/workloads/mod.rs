@@ -36,6 +36,12 @@ pub enum Method {
         slow_body: &'static str,
     },
     Ladder,
+    /// Useful answers against offered load.
+    Overload,
+    /// The wait of an established client, while the workload's connections are opened.
+    Storm,
+    /// The CPUs that two workers use for one connection.
+    OneConnection,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -133,7 +139,7 @@ pub fn named(name: &str) -> Workload {
 }
 
 pub fn listing() -> String {
-    let entry = |it: &Workload| format!("{:<14}{}\n{:<16}{}\n", it.name, it.about, "", it.servers);
+    let entry = |it: &Workload| format!("{:<16}{}\n{:<18}{}\n", it.name, it.about, "", it.servers);
     all().iter().map(entry).collect()
 }
 
