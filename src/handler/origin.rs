@@ -1,7 +1,7 @@
 //! What the server knows of an async handler's request besides its bytes.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::HeaderValue;
 
@@ -17,12 +17,17 @@ pub(crate) struct Origin {
     pub(super) info: ConnectionInfo,
     pub(super) pattern: Option<Arc<str>>,
     params: String,
-    received_at: Time,
+    pub(crate) received_at: Time,
     pub(crate) tunneling: Tunneling,
     has_id: bool,
     /// `None` unless the route has async middleware.
     pub(crate) call: Option<Arc<CallState>>,
 }
+
+/// The route's limit, as an extension of a request that may also have to queue for the pool.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "tower"), expect(dead_code))]
+pub(crate) struct MaxQueueDelay(pub(crate) Duration);
 
 /// The origin of a request that the program has made itself.
 static UNKNOWN: Origin = Origin {

@@ -764,7 +764,7 @@ impl Router {
         self.is_async |= !uses_pool;
         self.uses_pool |= uses_pool;
         let kind = if is_axum { RouteKind::Axum } else { RouteKind::Tower };
-        let route = Route { kind, ..Route::of_async(handler) };
+        let route = Route { kind, uses_pool, ..Route::of_async(handler) };
         self.add(Selector::Fallback, "", route)
     }
 }

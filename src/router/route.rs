@@ -70,6 +70,8 @@ pub(crate) struct Route {
     pub(crate) handler: Handler,
     pub(crate) kind: RouteKind,
     pub(crate) has_async_middleware: bool,
+    /// It is a tower service whose futures leave the worker when they wait or are costly.
+    pub(crate) uses_pool: bool,
     pub(crate) compresses: bool,
     /// The route and its middleware get the path in its [form as a file's](super::file_form).
     pub(crate) serves_files: bool,
@@ -92,6 +94,7 @@ impl Route {
             handler,
             kind,
             has_async_middleware: false,
+            uses_pool: false,
             compresses: false,
             serves_files: false,
             pattern: None,

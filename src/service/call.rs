@@ -13,8 +13,8 @@ use super::state::Service;
 use super::timing;
 use crate::buffer::Reservation;
 use crate::handler::{
-    AsyncHandler, AsyncRequest, Body, CallState, Error, Params, ParsedRequest, Preset, RequestBody,
-    ResponseFuture, panic,
+    AsyncHandler, AsyncRequest, Body, CallState, Error, MaxQueueDelay, Params, ParsedRequest,
+    Preset, RequestBody, ResponseFuture, panic,
 };
 use crate::message::{Coding, Negotiation, Refusal, map_overhead};
 use crate::metrics::TimedOut;
@@ -89,6 +89,11 @@ impl Call {
             size += head.path(parsed.raw).len();
         }
 
+        let limit = route.max_queue_delay.unwrap_or(limits.max_queue_delay);
+        if limit != Duration::MAX && route.uses_pool {
+            request.extensions_mut().insert(MaxQueueDelay(limit));
+        }
+
         let mut deadline = Time::NEVER;
         let timeout = route.handler_timeout.unwrap_or(limits.handler_timeout);
         if timeout != Duration::MAX {
@@ -144,9 +149,11 @@ impl Call {
         match std::mem::replace(&mut self.work, Work::Over) {
             // Only a future that has to wait is worth a task.
             Work::Fresh { future, size } => {
+                let route = &self.terms.route;
+                let is_on_pool = route.uses_pool && !route.has_async_middleware;
                 let task = match &context.service.tasks {
-                    Some(tasks) => tasks.spawn(future, &self.terms.route),
-                    None => future,
+                    Some(tasks) if !is_on_pool => tasks.spawn(future, route),
+                    _ => future,
                 };
                 let reservation = Reservation::for_input(size, &context.worker.memory);
                 self.work = Work::Waiting { task, reservation };

@@ -20,7 +20,7 @@ pub(super) fn end_call(route: &Route, began: Time, budget: &Budget) -> Duration 
     let took = now.since(began);
     budget.count_watched_step();
     // A tower service that proves costly moves to other threads by itself.
-    if route.cost.record(took, now) && !route.kind.is_tower() {
+    if route.cost.record(took, now) && !route.uses_pool {
         warn_of_holds(route, took);
     }
     took

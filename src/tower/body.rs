@@ -19,10 +19,12 @@ pub(super) fn from_service<B>(response: Response<B>) -> Response<Body>
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + 'static,
 {
-    response.map(|body| match downcast(body) {
+    let (head, body) = response.into_parts();
+    let body = match downcast(body) {
         Ok(body) => from_axum(body),
         Err(body) => Body::new(Streamed { first: None, body }),
-    })
+    };
+    Response::from_parts(head, body)
 }
 
 /// Most of axum's bodies are one piece, which is cheaper to send as bytes than as a stream.

@@ -5,6 +5,7 @@ mod costs;
 mod job;
 mod layer;
 mod pooled;
+mod queueing;
 mod service;
 mod upgrade;
 

@@ -15,6 +15,7 @@ use http::{Request, Response};
 use super::body::from_service;
 use super::costs::{Costs, Kind};
 use super::job::{Job, Starter};
+use super::queueing::Queueing;
 use crate::handler::pipe::Pipe;
 use crate::handler::{Body, BoxError, Error, RequestBody, ResponseFuture};
 use crate::state::{Budget, Clock, pool};
@@ -23,8 +24,13 @@ use crate::sys::Time;
 /// A service's future in a box, from which the next one can have the allocation.
 type Boxed<F> = Pin<Box<Option<F>>>;
 
-/// A service's answer, with the time of its first poll if that was on the pool.
-type Answer<B> = (Result<Response<B>, Error>, Option<Duration>);
+/// What comes back from the pool.
+struct Answer<B> {
+    /// `None` if the request had waited too long to be started.
+    result: Option<Result<Response<B>, Error>>,
+    /// When the first poll began and how long it took, if that was on the pool.
+    first_poll: Option<(Time, Duration)>,
+}
 
 /// What the calls of one service on one worker share. `F` is the service's future.
 pub(super) struct Pooled<F> {
@@ -50,7 +56,10 @@ impl<F> Pooled<F> {
 pub(super) struct Placement<F> {
     service: Rc<Pooled<F>>,
     kind: Kind,
+    is_costly: bool,
     body: Option<Pipe>,
+    /// `None` for a request that is sure to start on the worker.
+    queueing: Option<Queueing>,
 }
 
 impl<F, B, E> Placement<F>
@@ -62,7 +71,10 @@ where
     #[inline(always)]
     pub(super) fn new(service: &Rc<Pooled<F>>, request: &Request<RequestBody>) -> Self {
         let kind = Kind::of(request.method(), request.uri().path());
-        Self { service: Rc::clone(service), kind, body: request.body().pipe() }
+        let (is_costly, body) = (service.costs.is_costly(kind), request.body().pipe());
+        let may_queue = is_costly || body.is_some() || !pool::may_block();
+        let queueing = may_queue.then(|| Queueing::of(request));
+        Self { service: Rc::clone(service), kind, is_costly, body, queueing }
     }
 
     /// Runs the future that `call` makes.
@@ -77,9 +89,21 @@ where
     /// it would never end.
     #[inline(always)]
     fn starts_on_worker(&self) -> bool {
-        !self.service.costs.is_costly(self.kind)
-            && self.body.as_ref().is_none_or(Pipe::has_ended)
-            && pool::may_block()
+        !self.is_costly && self.body.as_ref().is_none_or(Pipe::has_ended) && pool::may_block()
+    }
+
+    #[inline(never)]
+    fn conclude(&self, answer: Answer<B>) -> Result<Response<Body>, Error> {
+        if let (Some(queueing), Some((began, _))) = (&self.queueing, answer.first_poll) {
+            queueing.record_end(began);
+        }
+        let Some(result) = answer.result else {
+            return self.queueing.expect("only a request that has queued is overdue").shed();
+        };
+        if let Some((_, took)) = answer.first_poll {
+            self.service.costs.record(self.kind, took);
+        }
+        result.map(from_service)
     }
 }
 
@@ -126,20 +150,23 @@ where
                     return Poll::Ready(result.map(from_service));
                 }
             }
-            *step = Step::OnPool(hand_over(future, starter, starts_on_worker));
+            *step = Step::OnPool(hand_over(future, starter, starts_on_worker, placement.queueing));
         }
         let Step::OnPool(job) = step else { unreachable!("a future is not polled after its end") };
         let answer = ready!(Pin::new(job).poll(cx));
-        let (result, took) = answer.ok_or_else(|| Error::internal("the runtime has ended"))?;
-        if let Some(took) = took {
-            service.costs.record(placement.kind, took);
-        }
-        Poll::Ready(result.map(from_service))
+        Poll::Ready(
+            placement.conclude(answer.ok_or_else(|| Error::internal("the runtime has ended"))?),
+        )
     }
 }
 
 #[inline(never)]
-fn hand_over<F, B, E>(mut future: Boxed<F>, starter: Starter, was_polled: bool) -> Job<Answer<B>>
+fn hand_over<F, B, E>(
+    mut future: Boxed<F>,
+    starter: Starter,
+    was_polled: bool,
+    queueing: Option<Queueing>,
+) -> Job<Answer<B>>
 where
     F: Future<Output = Result<Response<B>, E>> + Send + 'static,
     B: Send + 'static,
@@ -148,12 +175,15 @@ where
     if !was_polled {
         starter.waker().wake_by_ref();
     }
-    let mut took = None;
+    let mut first_poll = None;
     starter.into_job(move |cx| {
-        let began = (!was_polled && took.is_none()).then(Time::now);
-        let polled = poll_boxed(&mut future, cx);
-        took = took.or(began.map(|began| Time::now().since(began)));
-        polled.map(|result| (result, took))
+        let began = (!was_polled && first_poll.is_none()).then(Time::now);
+        let polled = match began.zip(queueing) {
+            Some((now, queueing)) if queueing.is_overdue(now) => Poll::Ready(None),
+            _ => poll_boxed(&mut future, cx).map(Some),
+        };
+        first_poll = first_poll.or(began.map(|began| (began, Time::now().since(began))));
+        polled.map(|result| Answer { result, first_poll })
     })
 }
 

@@ -214,6 +214,35 @@ on_both_backends!(
         }
     }
 
+    fn wait_for_the_pool_counts_as_queue_delay(backend: Backend) {
+        let (calls, gate) = (Count::default(), Count::default());
+        let (count, closed) = (calls.clone(), gate.clone());
+        let report = async move || {
+            count.add(1);
+            std::thread::sleep(Duration::from_millis(30));
+            common::eventually("the gate opens", || closed.get() == 0);
+        };
+        let limit = Duration::from_millis(300);
+        let test = |address| {
+            let [mut first, mut late, mut call] = [(); 3].map(|()| Client::connect(address));
+            assert_eq!(first.get("/").status, 200);
+            let (shut, before) = (gate.hold(), calls.get());
+            // This takes the pool's one thread.
+            first.send(head("GET /", &[]));
+            calls.reaches(before + 1);
+            late.send(head("GET /", &[]));
+            call.send(head("GET /", &["Content-Type: application/grpc"]));
+            std::thread::sleep(limit * 3 / 2);
+            drop(shut);
+            let (late, call) = (late.response(), call.response());
+            assert_eq!([first.response().status, late.status, call.status], [200, 503, 503]);
+            assert_eq!([late.header("retry-after"), call.header("retry-after")], [Some("1"); 2]);
+            assert_eq!((call.text(), calls.get()), ("", before + 1));
+        };
+        let change = |it: Server| it.workers(1).limits(|it| it.max_queue_delay(limit));
+        however_mounted(backend, Router::new().route("/", get(report)), change, test);
+    }
+
     fn panic_after_a_wait_gives_a_500(backend: Backend) {
         async fn panics() {
             pause(1).await;

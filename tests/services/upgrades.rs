@@ -306,8 +306,10 @@ on_both_backends!(
     fn drain_lets_a_tunnel_finish_its_transfer(backend: Backend) {
         const LEN: usize = 32 << 20;
         let download = async |request: Request| {
-            when_upgraded(hyper::upgrade::on(request), async |mut socket| {
-                let _ = socket.write_all(&vec![7; LEN]).await;
+            // Filling this later could keep the tunnel quiet for longer than the grace.
+            let bytes = vec![7; LEN];
+            when_upgraded(hyper::upgrade::on(request), async move |mut socket| {
+                let _ = socket.write_all(&bytes).await;
             });
         };
         let (server, mut client) = slow_to_stop(backend, axum::Router::new().fallback(download));
