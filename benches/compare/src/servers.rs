@@ -57,10 +57,11 @@ pub struct Server {
     backend: Option<String>,
 }
 
-const PROGRAMS: [(&str, Program); 30] = [
+const PROGRAMS: [(&str, Program); 32] = [
     ("json_server", Program::Example("json_server")),
     ("async_service", Program::Example("async_service")),
     ("axum_app", Program::Example("axum_app")),
+    ("bidder", Program::Example("bidder")),
     ("dynamic", Program::Example("dynamic")),
     ("echo", Program::Example("echo")),
     ("records", Program::Example("records")),
@@ -77,6 +78,7 @@ const PROGRAMS: [(&str, Program); 30] = [
     ("floor-uring", Program::Floor("io_uring")),
     ("hyper", Program::Peer("hyper")),
     ("axum", Program::Peer("axum")),
+    ("axum-bidder", Program::Peer("axum-bidder")),
     ("axum-dynamic", Program::Peer("axum-dynamic")),
     ("axum-threads", Program::Peer("axum-threads")),
     ("tonic", Program::Tonic),

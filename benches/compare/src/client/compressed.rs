@@ -38,7 +38,7 @@ impl Coding {
 }
 
 pub struct Compressed<'a> {
-    request: String,
+    request: Vec<u8>,
     coding: Coding,
     expect: &'a Expect,
     received: Vec<u8>,
@@ -86,7 +86,7 @@ fn join_chunks(mut rest: &[u8]) -> Result<Option<Vec<u8>>> {
 
 impl Dialogue for Compressed<'_> {
     fn ask(&mut self, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.request.as_bytes());
+        out.extend_from_slice(&self.request);
     }
 
     fn feed(&mut self, input: &[u8], _out: &mut Vec<u8>) -> Result<usize> {

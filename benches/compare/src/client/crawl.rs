@@ -30,7 +30,7 @@ impl Dialogue for Crawl<'_> {
     fn ask(&mut self, out: &mut Vec<u8>) {
         self.file = (self.file + 1) % self.site.files;
         self.expect = Expect::Exactly(self.site.content(self.file).into());
-        out.extend(self.workload.request_for(&format!("/{}", self.site.path(self.file))).bytes());
+        out.extend(self.workload.request_for(&format!("/{}", self.site.path(self.file))));
     }
 
     fn feed(&mut self, input: &[u8], _out: &mut Vec<u8>) -> Result<usize> {

@@ -6,7 +6,7 @@ use super::{Checker, Dialogue, Expect};
 use crate::workloads::Workload;
 
 pub struct Http1<'a> {
-    request: String,
+    request: Vec<u8>,
     expect: &'a Expect,
     checker: Checker,
 }
@@ -19,7 +19,7 @@ impl<'a> Http1<'a> {
 
 impl Dialogue for Http1<'_> {
     fn ask(&mut self, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.request.as_bytes());
+        out.extend_from_slice(&self.request);
     }
 
     fn feed(&mut self, input: &[u8], _out: &mut Vec<u8>) -> Result<usize> {

@@ -82,7 +82,7 @@ struct Connection {
 /// One thread's part.
 struct Client<'a> {
     load: Load<'a>,
-    request: String,
+    request: Vec<u8>,
     connections: Vec<Connection>,
     /// The end of the warm-up, and the end of the load.
     from: Instant,
@@ -168,7 +168,7 @@ impl<'a> Client<'a> {
     }
 
     fn send(&mut self, index: usize) -> Result<()> {
-        self.connections[index].stream.write_all(self.request.as_bytes()).context("cannot send")
+        self.connections[index].stream.write_all(&self.request).context("cannot send")
     }
 
     fn receive(&mut self, index: usize, buffer: &mut [u8]) -> Result<()> {

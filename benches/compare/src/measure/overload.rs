@@ -118,7 +118,7 @@ impl<'a> Offer<'a> {
     fn advance(&mut self, id: u64) -> Result<bool> {
         let Some(visit) = self.open.get_mut(&id) else { return Ok(false) };
         if !std::mem::replace(&mut visit.is_sent, true) {
-            visit.stream.write_all(self.workload.request().as_bytes()).context("cannot send")?;
+            visit.stream.write_all(&self.workload.request()).context("cannot send")?;
         }
         let ended = visit.stream.read_to_end(&mut visit.reply);
         if ended.is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {

@@ -96,7 +96,7 @@ fn round(
 /// One request on a socket that blocks. Returns how long the answer took.
 fn ask(socket: &mut Socket, workload: &Workload) -> Result<Duration> {
     let (began, mut checker, mut buffer) = (Instant::now(), Checker::default(), [0; 4096]);
-    socket.unsent.extend(workload.request().bytes());
+    socket.unsent.extend(workload.request());
     loop {
         socket.flush()?;
         let len = socket.receive(&mut buffer)?.context("the established client got no answer")?;
@@ -118,7 +118,7 @@ fn storm(
         let stream = server.connect()?;
         epoll.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, clients.len() as u64))?;
         let mut socket = Socket::with_session(stream, Some(session));
-        socket.unsent.extend(workload.request().bytes());
+        socket.unsent.extend(workload.request());
         socket.flush()?;
         clients.push((socket, Checker::default()));
     }

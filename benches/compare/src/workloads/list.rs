@@ -1,5 +1,10 @@
 //! Every workload, in the order of a run.
 
+use std::io::Read;
+
+use flate2::Compression;
+use flate2::read::GzEncoder;
+
 use super::Method::{
     Cpu, Ladder, Latency, Memory, OneConnection, Overload, RoundTrip, Storm, Sweep, Uneven,
 };
@@ -39,9 +44,19 @@ const BROWSER: Headers = &[
 /// Not compressed, 15 bytes long, and a `Note` whose field 1 has 13 bytes of text.
 const GRPC_NOTE: &[u8] = b"\0\0\0\0\x0f\x0a\x0dHello, World!";
 
+const BID_REQUEST: &[u8] = include_bytes!("../../../../examples/bidder/request.json");
+const BID: &str = concat!(
+    r#"{"id":"7f3c9a52-1be4-4d07-a6c1-90d25e8b43f7","cur":"USD","seatbid":[{"bid":[{"id":"1","#,
+    r#""impid":"1","price":2.4,"adm":"<a href='https://boots.example/'>"#,
+    r#"<img src='https://boots.example/300x250.png?paid=${AUCTION_PRICE}'></a>","#,
+    r#""adomain":["boots.example"],"cid":"boots-spring","crid":"boots-spring","cat":["IAB18-5"],"#,
+    r#""w":300,"h":250}]}]}"#,
+);
+
 pub fn all() -> Vec<Workload> {
     [
         http1(),
+        bidder(),
         large_replies(),
         sites(),
         uploads(),
@@ -58,7 +73,7 @@ pub fn all() -> Vec<Workload> {
 fn json() -> Workload {
     Workload {
         name: "json", about: "JSON", method: Cpu, protocol: Http1, tls: false,
-        path: "/json".into(), site: None, upload: 0, headers: ACCEPTS_JSON, coding: None,
+        path: "/json".into(), site: None, upload: Vec::new(), headers: ACCEPTS_JSON, coding: None,
         expect: Expect::Exactly(JSON.into()), connections: 64, depth: 1,
         servers: "floor-epoll floor-uring json_server:epoll json_server:io_uring async_service \
                   axum_app hyper axum actix-web may_minihttp nginx libh2o bun",
@@ -111,6 +126,26 @@ fn http1() -> Vec<Workload> {
 }
 
 #[rustfmt::skip]
+fn bidder() -> Vec<Workload> {
+    let plain = Workload {
+        name: "bidder", about: "an OpenRTB bid", path: "/bid".into(),
+        headers: &[("Content-Type", "application/json")],
+        upload: BID_REQUEST.into(), expect: Expect::Exactly(BID.into()),
+        servers: "bidder axum-bidder", against: "axum-bidder", ..json()
+    };
+    let mut packed = Vec::new();
+    let mut encoder = GzEncoder::new(BID_REQUEST, Compression::default());
+    encoder.read_to_end(&mut packed).expect("reading from memory cannot fail");
+    vec![
+        plain.clone(),
+        Workload {
+            name: "bidder-gzip", about: "an OpenRTB bid, asked in gzip", upload: packed,
+            headers: &[("Content-Type", "application/json"), ("Content-Encoding", "gzip")], ..plain
+        },
+    ]
+}
+
+#[rustfmt::skip]
 fn large_replies() -> Vec<Workload> {
     let records = Workload {
         name: "json-10k", about: "10 KB of JSON", path: "/records".into(),
@@ -155,8 +190,9 @@ fn sites() -> Vec<Workload> {
 
 #[rustfmt::skip]
 fn uploads() -> Vec<Workload> {
-    let upload = |name, about, upload, connections| Workload {
-        name, about, upload, connections, path: "/bytes/2".into(), expect: Expect::Exactly(vec![0; 2]),
+    let upload = |name, about, len, connections| Workload {
+        name, about, connections, upload: vec![b'x'; len],
+        path: "/bytes/2".into(), expect: Expect::Exactly(vec![0; 2]),
         servers: "echo echo:epoll hyper", against: "hyper", ..json()
     };
     vec![

@@ -70,8 +70,8 @@ pub struct Workload {
     pub path: String,
     /// The files that requests ask for in turn, in the place of `path` and `expect`.
     pub site: Option<Site>,
-    /// The length of each request's body, over HTTP/1.1. With one, the request is a `POST`.
-    pub upload: usize,
+    /// Each request's body, over HTTP/1.1. With one, the request is a `POST`.
+    pub upload: Vec<u8>,
     pub headers: &'static [(&'static str, &'static str)],
     /// The one coding that requests accept, and that replies must have.
     pub coding: Option<Coding>,
@@ -90,22 +90,23 @@ pub struct Workload {
 
 impl Workload {
     /// One request in HTTP/1.1.
-    pub fn request(&self) -> String {
+    pub fn request(&self) -> Vec<u8> {
         self.request_for(&self.path)
     }
 
-    pub fn request_for(&self, path: &str) -> String {
-        let method = if self.upload > 0 { "POST" } else { "GET" };
+    pub fn request_for(&self, path: &str) -> Vec<u8> {
+        let method = if self.upload.is_empty() { "GET" } else { "POST" };
         let connection = if self.protocol == Protocol::Http1Close { "close" } else { "keep-alive" };
         let coding = self.coding.map(|coding| ("Accept-Encoding", coding.name()));
         let mut request = format!("{method} {path} HTTP/1.1\r\nHost: {SERVER_NAME}\r\n");
         for (name, value) in self.headers.iter().chain(&coding) {
             request += &format!("{name}: {value}\r\n");
         }
-        if self.upload > 0 {
-            request += &format!("Content-Length: {}\r\n", self.upload);
+        if !self.upload.is_empty() {
+            request += &format!("Content-Length: {}\r\n", self.upload.len());
         }
-        request + &format!("Connection: {connection}\r\n\r\n") + &"x".repeat(self.upload)
+        request += &format!("Connection: {connection}\r\n\r\n");
+        [request.as_bytes(), &self.upload].concat()
     }
 
     /// The commands that it runs, each with its Debian package.
