@@ -135,19 +135,19 @@ where
             let spare = service.spare_starter.take();
             let Some(starter) = spare.or_else(|| pool::handle().map(Starter::new)) else {
                 // A test's client has no pool, and polls the future itself.
-                let polled = poll_boxed(&mut future, cx);
+                let polled = poll_boxed(&mut future, cx, from_service);
                 *step = Step::Fresh(future);
-                return polled.map_ok(from_service);
+                return polled;
             };
             let starts_on_worker = placement.starts_on_worker();
             if starts_on_worker {
                 let (cx, began) = (&mut Context::from_waker(starter.waker()), service.clock.now());
-                let polled = pool::enter(|| poll_boxed(&mut future, cx));
+                let polled = pool::enter(|| poll_boxed(&mut future, cx, from_service));
                 service.costs.record(placement.kind, service.clock.now().since(began));
-                if let Poll::Ready(result) = polled {
+                if polled.is_ready() {
                     service.spare_box.set(Some(future));
                     service.spare_starter.set(Some(starter));
-                    return Poll::Ready(result.map(from_service));
+                    return polled;
                 }
             }
             *step = Step::OnPool(hand_over(future, starter, starts_on_worker, placement.queueing));
@@ -180,22 +180,29 @@ where
         let began = (!was_polled && first_poll.is_none()).then(Time::now);
         let polled = match began.zip(queueing) {
             Some((now, queueing)) if queueing.is_overdue(now) => Poll::Ready(None),
-            _ => poll_boxed(&mut future, cx).map(Some),
+            _ => poll_boxed(&mut future, cx, |it| it).map(Some),
         };
         first_poll = first_poll.or(began.map(|began| (began, Time::now().since(began))));
         polled.map(|result| Answer { result, first_poll })
     })
 }
 
-/// Polls the future, and drops it once it is ready.
+/// Polls the future. Once it is ready, it is dropped and its response goes through `convert`.
 #[inline(always)]
-fn poll_boxed<F, T, E>(future: &mut Boxed<F>, cx: &mut Context<'_>) -> Poll<Result<T, Error>>
+fn poll_boxed<F, T, U, E>(
+    future: &mut Boxed<F>,
+    cx: &mut Context<'_>,
+    convert: impl FnOnce(T) -> U,
+) -> Poll<Result<U, Error>>
 where
     F: Future<Output = Result<T, E>>,
     E: Into<BoxError>,
 {
     let running = future.as_mut().as_pin_mut().expect("a future is not polled after its end");
-    let result = ready!(running.poll(cx));
+    let result = match ready!(running.poll(cx)) {
+        Ok(response) => Ok(convert(response)),
+        Err(error) => Err(Error::internal(error)),
+    };
     future.set(None);
-    Poll::Ready(result.map_err(Error::internal))
+    Poll::Ready(result)
 }

@@ -46,8 +46,16 @@ impl Mounted {
         let service = LazyCell::new(move || pool::enter(|| prepared(service)));
         let pooled = Pooled::new();
         let handler = AsyncHandler::of_futures(move |request| {
-            let placement = Placement::new(&pooled, &request);
-            call(S::clone(&service), request, |it, request| placement.run(|| it.call(request)))
+            let (mut service, placement) = (S::clone(&service), Placement::new(&pooled, &request));
+            // Nearly every request goes straight on, since each move of it costs as much as a header.
+            if !upgrade::is_asked_for(&request) {
+                match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
+                    Poll::Ready(Ok(())) => return placement.run(|| service.call(request)),
+                    Poll::Ready(Err(error)) => return failed(Error::internal(error)),
+                    Poll::Pending => {}
+                }
+            }
+            call(service, request, |service, request| placement.run(|| service.call(request)))
         });
         Self { handler, is_axum: is_axum::<S>(), uses_pool: true }
     }
@@ -99,7 +107,7 @@ impl Mounted {
         let handler =
             AsyncHandler::of_futures(move |mut request| match strip_prefix(&mut request) {
                 Ok(()) => inner.call(request),
-                Err(error) => Box::pin(std::future::ready(Err(error))),
+                Err(error) => failed(error),
             });
         Self { handler, ..self }
     }
@@ -147,8 +155,12 @@ fn strip_prefix(request: &mut Request<RequestBody>) -> Result<(), Error> {
     Ok(())
 }
 
+fn failed(error: Error) -> ResponseFuture {
+    Box::pin(std::future::ready(Err(error)))
+}
+
 /// `start` calls the service once that is ready.
-#[inline(always)]
+#[inline(never)]
 fn call<S, R: 'static>(
     service: S,
     request: Request<R>,
@@ -175,7 +187,7 @@ where
     // Most services are always ready, and then the future need not hold the request as well.
     match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(Ok(())) => start(&mut service, request),
-        Poll::Ready(Err(error)) => Box::pin(std::future::ready(Err(Error::internal(error)))),
+        Poll::Ready(Err(error)) => failed(Error::internal(error)),
         Poll::Pending => Box::pin(async move {
             poll_fn(|cx| service.poll_ready(cx)).await.map_err(Error::internal)?;
             start(&mut service, request).await

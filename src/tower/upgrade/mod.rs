@@ -17,7 +17,14 @@ use crate::message::Tunneling;
 
 #[inline]
 pub(super) fn is_asked_for<B>(request: &Request<B>) -> bool {
-    let has_asked = request.method() == Method::CONNECT || request.headers().contains_key(UPGRADE);
+    let headers = request.headers();
+    // Among a few names, comparing each is cheaper than hashing one.
+    let has_field = if headers.keys_len() <= 6 {
+        headers.keys().any(|name| name == UPGRADE)
+    } else {
+        headers.contains_key(UPGRADE)
+    };
+    let has_asked = has_field || request.method() == Method::CONNECT;
     has_asked && Origin::of(request).tunneling != Tunneling::Never
 }
 
