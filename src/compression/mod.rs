@@ -1,5 +1,8 @@
 //! Compressing a response, for the routes that ask.
 //!
+//! A new coding needs a file here, its entries in `codings.rs`, and its name in
+//! `message/negotiation.rs`, since static files read `Accept-Encoding` too.
+//!
 //! Before the handler runs, [`negotiate`] picks a coding from the request. When the response's head
 //! is ready, [`coding_for`] says whether that coding applies. A small body is then compressed
 //! [at once](compress), and any other as a [`CompressedBody`].

@@ -1,4 +1,5 @@
-//! Sending a response's head, and as much of its body as goes at once.
+//! Handing a finished response to the protocol, with as much of its body as goes at once. The
+//! headers that the server adds itself are in `message/response_head.rs`.
 
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, Method, Response};
