@@ -69,8 +69,11 @@ pub(super) fn dispatch(
     let WorkerState { budget, arrival, limits, .. } = context.worker;
     let (began, limit) = (budget.now(), route.max_queue_delay.unwrap_or(limits.max_queue_delay));
     if limit != Duration::MAX {
-        route.cost.time_all();
         arrival.set_needed();
+    }
+    if limit != Duration::MAX || route.compresses || route.serves_files {
+        // A route's first calls are timed, and only timed calls are sure to come here.
+        route.cost.time_all();
     }
     if arrival.is_overdue(began, limit) && !matches!(payload, Payload::Refused(_)) {
         return shed(route, &request, payload, responder, context);
@@ -115,7 +118,7 @@ pub(super) fn dispatch_whole(
     responder: &mut impl Responder,
     context: &mut ConnContext<'_>,
 ) -> Stage {
-    if route.compresses | route.serves_files | timing::is_timed(route, &context.worker.budget) {
+    if timing::is_timed(route, &context.worker.budget) {
         return dispatch(route, request, Payload::Whole(body, None), responder, context);
     }
     call(route, request, Payload::Whole(body, None), None, false, responder, context)

@@ -94,8 +94,6 @@ pub(crate) struct EventLoop<B: IoBackend> {
     alarm: Time,
     /// When the sends that the backend holds are made, even if the turn goes on.
     sends_due: Time,
-    /// How long the last turn took, without its wait.
-    last_turn: Duration,
     /// The connections that the last turn deferred. The two lists swap, so that neither allocates.
     due: Vec<u64>,
 }
@@ -137,7 +135,6 @@ impl<B: IoBackend> EventLoop<B> {
             warnings: Warnings::default(),
             alarm: Time::NEVER,
             sends_due: Time::NEVER,
-            last_turn: Duration::ZERO,
             due: Vec::new(),
         };
         event_loop.regulate_accepting();
@@ -193,9 +190,9 @@ impl<B: IoBackend> EventLoop<B> {
         self.resources.must_not_sleep = false;
         let now = self.backend.now();
         if let Some(tasks) = &self.resources.service.tasks {
-            self.last_turn += tasks.begin_slice();
+            self.resources.lag.note_work(tasks.begin_slice());
         }
-        self.resources.lag.begin_turn(now, self.last_turn);
+        self.resources.lag.begin_turn(now);
         self.resources.worker.set_time(now);
         self.resources.worker.counters.turns.add(1);
         self.sends_due = now + SLICE;
@@ -243,8 +240,9 @@ impl<B: IoBackend> EventLoop<B> {
         }
         self.regulate_accepting();
         self.set_alarm();
-        self.last_turn = self.resources.worker.budget.last_checked().since(now);
-        if self.last_turn >= SLICE {
+        let end = self.resources.worker.budget.last_checked();
+        if end >= now + SLICE {
+            self.resources.lag.note_work(end.since(now));
             self.backend.catch_up();
         }
         self.warnings.report_overload(&self.resources.worker);
@@ -300,8 +298,12 @@ impl<B: IoBackend> EventLoop<B> {
     #[inline(always)]
     fn on_event(&mut self, event: IoEvent) -> io::Result<()> {
         match event {
-            IoEvent::Received(conn) => self
-                .with_slot(conn, |slot, backend, resources| slot.on_received(backend, resources)),
+            // The send has to be inlined too, since the CPU mispredicts a return after a system call.
+            IoEvent::Received(conn) => self.with_slot(
+                conn,
+                #[inline(always)]
+                |slot, backend, resources| slot.on_received(backend, resources),
+            ),
             IoEvent::Sent(conn, output) => self.with_slot(conn, |slot, backend, resources| {
                 slot.on_sent(output, backend, resources)
             }),
@@ -505,9 +507,10 @@ impl<B: IoBackend> EventLoop<B> {
         self.publish_load();
         self.resources.worker.budget.begin_slice();
         for taken in 0.. {
-            let has_time = taken == 0 || self.resources.worker.budget.has_time();
-            if self.accepting != Accepting::Yes || !has_time || !self.make_sure_of_room() {
-                self.resources.lag.suspect_queue(&self.resources.worker);
+            if self.accepting != Accepting::Yes
+                || !self.may_take_in(taken)
+                || !self.make_sure_of_room()
+            {
                 break;
             }
             match self.accept_one(listener) {
@@ -527,6 +530,19 @@ impl<B: IoBackend> EventLoop<B> {
             }
         }
         Ok(())
+    }
+
+    /// Whether a slice that has `taken` so many new connections may take another.
+    fn may_take_in(&mut self, taken: usize) -> bool {
+        let Resources { worker, newcomers, lag, .. } = &mut self.resources;
+        // The kernel does not date a Unix socket's input, so its connections have to wait here.
+        let has_place =
+            taken < newcomers.room() || self.intake.addresses.iter().any(ServedAddress::is_unix);
+        let may_take = has_place && (taken == 0 || worker.budget.has_time());
+        if !newcomers.is_empty() || !may_take && worker.arrival.is_needed() {
+            lag.suspect_new_connections(worker);
+        }
+        may_take
     }
 
     fn accept_one(&mut self, listener: usize) -> io::Result<Option<Accepted<B::Socket>>> {
@@ -571,14 +587,21 @@ impl<B: IoBackend> EventLoop<B> {
     #[inline(never)]
     fn receive_mail(&mut self) {
         self.resources.worker.budget.begin_slice();
-        while self.make_sure_of_room()
-            && let Some(accepted) = self.intake.balancer.as_mut().and_then(BalancerHandle::receive)
-        {
-            self.admit(accepted);
-            if !self.resources.worker.budget.has_time() {
+        if self.resources.worker.arrival.is_needed() {
+            // The mail may have waited for a worker that is blocked.
+            self.resources.lag.suspect_new_connections(&self.resources.worker);
+        }
+        let mut taken = 0;
+        while self.has_mail() && self.make_sure_of_room() {
+            if !self.may_take_in(taken) {
                 self.resources.must_not_sleep = true;
                 return;
             }
+            if let Some(accepted) = self.intake.balancer.as_mut().and_then(BalancerHandle::receive)
+            {
+                self.admit(accepted);
+            }
+            taken += 1;
         }
     }
 
@@ -745,7 +768,7 @@ impl<B: IoBackend> EventLoop<B> {
     }
 
     fn start_accepting(&mut self) {
-        self.resources.lag.suspect_queue(&self.resources.worker);
+        self.resources.lag.suspect_new_connections(&self.resources.worker);
         match self.backend.set_accepting(true) {
             Ok(()) => self.accepting = Accepting::Yes,
             Err(error) => self.pause_accepting(&error),

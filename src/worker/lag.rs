@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::backend::{ConnId, IoBackend};
-use crate::state::WorkerState;
+use crate::state::{SLICE, WorkerState};
 use crate::sys::Time;
 
 /// The kernel is asked about input that may have waited this long. It cannot tell much less.
@@ -15,6 +15,10 @@ const WORTH_ASKING: Duration = Duration::from_millis(8);
 /// Short turns may hide a long queue. Once one is suspected, the kernel is asked until so many reads
 /// in a row have been fresh.
 const FRESH_READS: u8 = 4;
+
+/// The kernel is asked about every new connection for this long after a sign that they have waited.
+/// Nothing else keeps it being asked for longer, unless a log or a deadline needs the time.
+const ALERT_TIME: Duration = Duration::from_millis(100);
 
 /// A shorter wait is not recorded.
 const LEAST_RECORDED: Duration = Duration::from_millis(5);
@@ -30,13 +34,16 @@ const CAUGHT_UP_AFTER: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Lag {
+    /// The work since the last look for input, if it was long.
+    unwatched: Option<Duration>,
     /// The kernel is asked from this time on.
     asks_from: Time,
     /// What `asks_from` is while no queue is suspected.
     turn_is_long_at: Time,
     /// For how many more reads a queue is suspected.
     suspect_reads: u8,
-    /// It is suspected each time that this count wraps around.
+    alert_until: Time,
+    /// If the time is needed, the kernel is also asked whenever this count wraps around.
     reads: u8,
     /// When late input was last served, and for how long that has gone on.
     last_late: Time,
@@ -44,24 +51,39 @@ pub(super) struct Lag {
 }
 
 impl Lag {
-    /// `unwatched` is how long the worker had been busy since it last looked for input.
+    /// Notes work during which the worker has not looked for input.
     #[inline]
-    pub(super) fn begin_turn(&mut self, now: Time, unwatched: Duration) {
-        self.turn_is_long_at = now + WORTH_ASKING.saturating_sub(unwatched);
-        if unwatched >= WORTH_ASKING {
-            // A connection that has come meanwhile is accepted in this turn, and read in a later one.
-            (self.suspect_reads, self.asks_from) = (FRESH_READS, Time::ZERO);
-        } else if self.suspect_reads == 0 {
+    pub(super) fn note_work(&mut self, time: Duration) {
+        if time >= SLICE {
+            *self.unwatched.get_or_insert_default() += time;
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn begin_turn(&mut self, now: Time) {
+        self.turn_is_long_at = now + WORTH_ASKING;
+        if self.unwatched.is_some() {
+            self.begin_late_turn(now);
+        }
+        if self.suspect_reads == 0 {
             self.asks_from = self.turn_is_long_at;
         }
     }
 
-    /// Input may have waited although the turns are short, as in a listener's queue.
-    pub(super) fn suspect_queue(&mut self, worker: &WorkerState) {
-        if worker.arrival.is_needed() {
-            self.suspect_reads = FRESH_READS;
-            self.asks_from = Time::ZERO;
+    #[cold]
+    fn begin_late_turn(&mut self, now: Time) {
+        let unwatched = self.unwatched.take().unwrap_or_default();
+        self.turn_is_long_at = self.turn_is_long_at - unwatched;
+        if unwatched >= WORTH_ASKING {
+            // What has come meanwhile may be read only in a later turn, which is short.
+            self.alert_until = now + ALERT_TIME;
+            (self.suspect_reads, self.asks_from) = (FRESH_READS, Time::ZERO);
         }
+    }
+
+    /// New connections may have waited in a listener's queue or a mailbox, although turns are short.
+    pub(super) fn suspect_new_connections(&mut self, worker: &WorkerState) {
+        self.alert_until = worker.budget.last_checked() + ALERT_TIME;
     }
 
     /// When the input arrived that has just been read from `conn`.
@@ -69,14 +91,15 @@ impl Lag {
     pub(super) fn date_input(
         &mut self,
         conn: ConnId,
+        is_new: bool,
         backend: &impl IoBackend,
         worker: &WorkerState,
     ) -> Time {
         self.reads = self.reads.wrapping_add(1);
-        if worker.budget.last_checked() < self.asks_from && self.reads != 0 {
-            return worker.now;
-        }
-        self.ask_kernel(conn, backend, worker)
+        let may_have_waited = worker.budget.last_checked() >= self.asks_from
+            || is_new && worker.now < self.alert_until
+            || self.reads == 0 && worker.arrival.is_needed();
+        if may_have_waited { self.ask_kernel(conn, backend, worker) } else { worker.now }
     }
 
     #[cold]
@@ -87,12 +110,10 @@ impl Lag {
         worker: &WorkerState,
     ) -> Time {
         let now = worker.budget.now();
-        if now < self.asks_from && !worker.arrival.is_needed() {
-            return worker.now;
-        }
         let at = backend.input_age(conn).map_or(worker.now, |age| now - age);
-        if worker.now.since(at) >= WORTH_ASKING {
-            self.suspect_queue(worker);
+        let may_go_on = worker.arrival.is_needed() || worker.now < self.alert_until;
+        if may_go_on && worker.now.since(at) >= WORTH_ASKING {
+            (self.suspect_reads, self.asks_from) = (FRESH_READS, Time::ZERO);
         } else if self.suspect_reads > 1 {
             self.suspect_reads -= 1;
         } else {

@@ -17,6 +17,10 @@ const SHARE: u32 = 8;
 /// A newcomer that sends more than this does not wait, since its input would take up memory.
 const MOST_INPUT: usize = 16 * 1024;
 
+/// While this many wait, further connections stay where they are. There they take no descriptor, and
+/// another worker can still get them.
+const FULL_QUEUE: usize = 64;
+
 /// The tables keep room for this many.
 const USUAL_COUNT: usize = 128;
 
@@ -44,6 +48,11 @@ impl Newcomers {
     #[inline]
     pub(super) fn begin_turn(&mut self) {
         self.taken = Duration::ZERO;
+    }
+
+    /// How many more connections are worth taking in now.
+    pub(super) fn room(&self) -> usize {
+        FULL_QUEUE.saturating_sub(self.waiting.len())
     }
 
     /// Whether first input may be served as it comes.

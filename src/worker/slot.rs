@@ -212,9 +212,9 @@ impl Slot {
 
     #[inline(always)]
     pub(super) fn on_received(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
-        let arrived = resources.lag.date_input(self.id, backend, &resources.worker);
-        self.note_arrival(arrived, backend, resources);
         let is_new = self.is_new();
+        let arrived = resources.lag.date_input(self.id, is_new, backend, &resources.worker);
+        self.note_arrival(arrived, backend, resources);
         if is_new && self.wait_as_newcomer(backend.received(), resources) {
             return;
         }
