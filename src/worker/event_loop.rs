@@ -189,9 +189,13 @@ impl<B: IoBackend> EventLoop<B> {
         self.backend.wait(if self.has_work_ready() { Some(Duration::ZERO) } else { timeout })?;
         self.resources.must_not_sleep = false;
         let now = self.backend.now();
+        let mut busy_until = self.resources.worker.budget.last_checked();
         if let Some(tasks) = &self.resources.service.tasks {
-            self.resources.lag.note_work(tasks.begin_slice());
+            let taken = tasks.begin_slice();
+            self.resources.lag.note_work(taken);
+            busy_until = busy_until + taken;
         }
+        self.resources.lag.note_rest(busy_until, now);
         self.resources.lag.begin_turn(now);
         self.resources.worker.set_time(now);
         self.resources.worker.counters.turns.add(1);

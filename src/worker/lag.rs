@@ -48,6 +48,8 @@ pub(super) struct Lag {
     /// When late input was last served, and for how long that has gone on.
     last_late: Time,
     late_for: Duration,
+    /// For how long the worker has had nothing to do since `last_late`.
+    rested: Duration,
 }
 
 impl Lag {
@@ -56,6 +58,14 @@ impl Lag {
     pub(super) fn note_work(&mut self, time: Duration) {
         if time >= SLICE {
             *self.unwatched.get_or_insert_default() += time;
+        }
+    }
+
+    /// Notes that the worker has had nothing to do from `since` until `now`.
+    #[inline(always)]
+    pub(super) fn note_rest(&mut self, since: Time, now: Time) {
+        if now <= self.last_late + CAUGHT_UP_AFTER {
+            self.rested += now.since(since);
         }
     }
 
@@ -140,10 +150,14 @@ impl Lag {
         if waited < LATE {
             return;
         }
+        let rested = std::mem::take(&mut self.rested);
         if began.since(self.last_late) > CAUGHT_UP_AFTER {
             (self.last_late, self.late_for) = (began, Duration::ZERO);
         }
-        self.late_for += now.since(self.last_late).min(MOST_PER_STEP);
+        // A worker that rests is not behind: the request has waited for those before it on its
+        // own connection.
+        let worked = now.since(self.last_late).saturating_sub(rested).min(MOST_PER_STEP);
+        self.late_for = (self.late_for + worked).saturating_sub(rested);
         self.last_late = now;
     }
 

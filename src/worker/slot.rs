@@ -237,6 +237,10 @@ impl Slot {
 
     #[cold]
     fn look_for_departure(&self, backend: &impl IoBackend, worker: &WorkerState) {
+        if self.delivery.is_watched() {
+            // A client that had gone would have answered the output that waits with a reset.
+            return;
+        }
         if self.has_read_fin
             || self.connection.has_input_ended()
             || backend.has_peer_shut_down(self.id)

@@ -126,6 +126,14 @@ fn router(shared: &Arc<Shared>) -> Router {
             sleep(millis(req.param_as("millis")?));
             reply.display(number)
         })
+        .get_async("/nap", async move |_| {
+            tokio::time::sleep(millis(150)).await;
+            Ok(http::Response::new(Body::empty()))
+        })
+        .get("/large", move |_, reply| {
+            sleep(millis(150));
+            reply.text("x".repeat(8 << 20))
+        })
         .get("/relay", move |_, reply| {
             let earlier = relay.calls.fetch_add(1, SeqCst);
             eventually("the earlier replies are read", || {
@@ -336,6 +344,20 @@ on_both_backends!(
             sleep(2 * PAST_LIMIT);
         });
         assert!(clients.iter_mut().all(|client| client.response().status == 200));
+    }
+
+    fn wait_behind_a_clients_own_requests_is_no_overload(backend: Backend) {
+        let site = Site::start(backend, common::limits());
+        let mut client = site.connect();
+        client.send(get("/nap").repeat(14)).half_close();
+        (0..14).for_each(|number| assert_eq!(client.response().status, 200, "reply {number}"));
+    }
+
+    fn half_closed_client_that_takes_its_replies_is_not_shed(backend: Backend) {
+        let site = Site::start(backend, common::limits());
+        let mut client = site.connect();
+        client.send(get("/large").repeat(14)).half_close();
+        (0..14).for_each(|number| assert_eq!(client.response().status, 200, "reply {number}"));
     }
 
     fn lasting_overload_sheds_only_clients_that_have_closed(backend: Backend) {
