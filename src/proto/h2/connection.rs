@@ -36,7 +36,8 @@ const ORDINARY_EXPANSION: usize = 8 * 1024;
 /// What the only response on a connection may send at once, without a stream's state.
 const LONE_QUANTUM: usize = 4 * MAX_PAYLOAD;
 
-/// When the memory is full, a connection that holds more than this gets no new stream.
+/// When the memory is full, a connection that holds more than this sends before it takes a new
+/// stream, and refuses that stream if the client keeps it from sending.
 const HELD_WHEN_FULL: usize = 64 * 1024;
 
 /// A CONTINUATION frame with less than this is not worth its work, unless it is the last.
@@ -144,7 +145,7 @@ impl Http2 {
     }
 
     /// Whether stopping the connection frees nothing later than otherwise. One that holds more has
-    /// to go on, and refuses new streams instead.
+    /// to go on, and holds back its new streams instead.
     pub(in crate::proto) fn can_wait_for_memory(&self) -> bool {
         self.held_bytes() <= HELD_WHEN_FULL
     }
@@ -264,6 +265,10 @@ impl Http2 {
         let is_at_eof = ended && !self.is_paused;
         if !self.streams.is_empty() {
             self.run_streams(is_at_eof, context);
+            if self.is_paused && !context.is_full() && self.flood.pause_ends().is_none() {
+                // The streams have sent what the input was waiting for.
+                self.streams.wake_connection();
+            }
         }
         let is_finished = self.goaway.is_final() && self.streams.is_empty();
         if let Some(fault) = self.goaway.fault()
@@ -341,6 +346,24 @@ impl Http2 {
             || self.flood.pause_ends().is_some()
     }
 
+    /// Whether the streams have to free memory before the next one is read. They can, so the pause
+    /// ends without any input.
+    #[inline(never)]
+    fn must_send_first(&mut self, context: &ConnContext<'_>) -> bool {
+        context.worker.memory.is_full()
+            && self.held_bytes() > HELD_WHEN_FULL
+            && !self.is_waiting_for_credit()
+            && self.streams.iter_mut().any(|stream| stream.can_go_on())
+    }
+
+    /// Whether a new stream is refused, because the connection holds much and cannot free it.
+    fn lacks_memory(&mut self, worker: &WorkerState) -> bool {
+        let memory = &worker.memory;
+        memory.is_full()
+            && self.held_bytes() > HELD_WHEN_FULL
+            && (self.is_waiting_for_credit() || memory.excess() > 2 * memory.margin())
+    }
+
     #[inline(always)]
     fn read_frames(
         &mut self,
@@ -373,6 +396,13 @@ impl Http2 {
                 continue;
             }
             let Some(payload) = rest.split_off(..header.len) else { return Ok(()) };
+            if header.kind == kind::HEADERS
+                && !self.streams.is_empty()
+                && self.must_send_first(context)
+            {
+                self.is_paused = true;
+                return Ok(());
+            }
             *input = rest;
             if header.kind == kind::HEADERS {
                 self.handle_headers(header, payload, input, batch, context)?;
@@ -684,7 +714,7 @@ impl Http2 {
         } else if cancelled.binary_search(&id).is_ok() {
             worker.counters.refused(Refused::Flood);
             self.sender.ignore(id);
-        } else if worker.memory.is_full() && self.held_bytes() > HELD_WHEN_FULL {
+        } else if self.lacks_memory(worker) {
             worker.counters.refused(Refused::NoMemory);
             self.sender.reset(id, ErrorCode::RefusedStream, context.out);
         } else {

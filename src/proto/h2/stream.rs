@@ -229,6 +229,11 @@ impl Stream {
         self.send.blocked() == Blocked::Window && self.send.flow_window(sender) == 0
     }
 
+    /// Whether the stream waits for nothing but its turn.
+    pub(super) fn can_go_on(&self) -> bool {
+        self.is_due || self.send.blocked() == Blocked::Turn
+    }
+
     /// Whether the stream has anything to do. If so, [`advance`](Self::advance) has to follow.
     #[inline]
     pub(super) fn take_turn(&mut self, sender: &Sender, context: &ConnContext<'_>) -> bool {

@@ -131,6 +131,11 @@ impl Streams {
         self.list.push(stream);
     }
 
+    /// Has the connection called again in the next turn.
+    pub(super) fn wake_connection(&self) {
+        self.wakeup.iter().for_each(|wakeup| wakeup.waker().wake_by_ref());
+    }
+
     pub(super) fn has_handler_to_finish(&self) -> bool {
         self.list.iter().any(Stream::has_handler_to_finish)
     }

@@ -331,6 +331,18 @@ fn connection_that_holds_much_gets_no_new_stream_while_memory_is_full() {
 }
 
 #[test]
+fn client_that_reads_has_its_streams_wait_while_memory_is_full() {
+    let mut link = Link::open(Limits::new().max_memory(500_000), wide_opening());
+    link.send(ids(1, 20).flat_map(|id| get(id, "/bytes/200000")));
+    while link.send([]) > 0 {
+        assert!(link.session.held_bytes() < 1_000_000, "{} are held", link.session.held_bytes());
+    }
+    for id in ids(1, 20) {
+        assert_eq!(link.seen.answer(id).whole().1.len(), 200_000, "{id}");
+    }
+}
+
+#[test]
 fn client_that_does_not_read_its_ping_replies_is_not_read() {
     let room = 1000;
     let session = Session::new(router(), Limits::new()).with_room(room);
