@@ -15,6 +15,9 @@ use crate::sys::{FreeBlocks, Time};
 /// The most that a worker draws at a time.
 const LARGEST_STEP: usize = 256 << 10;
 
+/// Discarding the pages of this much takes a worker a millisecond or two.
+const DISCARDED_IN_PLACE: usize = 16 << 20;
+
 thread_local! {
     static CURRENT: RefCell<Option<Arc<MemoryBound>>> = const { RefCell::new(None) };
 }
@@ -200,11 +203,15 @@ impl MemoryBound {
         self.loose.fetch_add(new.wrapping_sub(old), SeqCst);
     }
 
-    /// Has the housekeeper, if there is one, give memory back to the kernel.
+    /// Gives what the calling worker has `freed` back to the kernel, if there is a housekeeper.
     pub(crate) fn release(&self, freed: usize) {
-        if let Some(housekeeper) = self.housekeeper.get() {
-            let _ = housekeeper.send(Chore::Release { freed, blocks: FreeBlocks::take() });
+        let Some(housekeeper) = self.housekeeper.get() else { return };
+        let mut blocks = FreeBlocks::take();
+        if freed <= DISCARDED_IN_PLACE {
+            // The worker could not use the blocks while they waited for the housekeeper.
+            blocks.discard();
         }
+        let _ = housekeeper.send(Chore::Release { freed, blocks });
     }
 
     /// The heaviest claim that any worker but `own` has made lately.

@@ -38,7 +38,7 @@ fn run(bound: &Weak<MemoryBound>, chores: &Receiver<Chore>) {
         let (now, mut newly_freed) = (Instant::now(), 0);
         match chore {
             Ok(Chore::WatchCaches) => _ = next_expiry.get_or_insert(now + EXPIRY_INTERVAL),
-            Ok(Chore::Release { freed, blocks }) => {
+            Ok(Chore::Release { freed, mut blocks }) => {
                 blocks.discard();
                 newly_freed = freed;
             }

@@ -57,8 +57,8 @@ impl FreeBlocks {
         Some(())
     }
 
-    pub(crate) fn discard(self) {
-        self.0.iter().for_each(Block::discard_pages);
+    pub(crate) fn discard(&mut self) {
+        self.0.drain(..).for_each(|block| block.discard_pages());
     }
 }
 

@@ -12,5 +12,5 @@ impl FreeBlocks {
         Self
     }
 
-    pub(crate) fn discard(self) {}
+    pub(crate) fn discard(&mut self) {}
 }

@@ -88,15 +88,16 @@ on_both_backends!(
             let (mut sender, mut laggard) = (open(&server, path), open(&server, path));
             common::eventually("both have joined", || room.subscriber_count() == 2);
             while room.subscriber_count() == 2 {
-                (0..30).for_each(|_| sender.write(Message::text("x")).unwrap());
+                // So little fits the sockets, or the sender would at times be a laggard itself.
+                (0..6).for_each(|_| sender.write(Message::text("x")).unwrap());
                 sender.flush().unwrap();
                 let (mut taken, mut delivered) = (0, 0);
-                while delivered < 3000 {
+                while delivered < 600 {
                     match read_text(&mut sender).as_str() {
                         "next" => taken += 1,
                         _ => delivered += 1,
                     }
-                    assert!(taken <= delivered / 100 + 4, "{path} was read too far ahead");
+                    assert!(taken <= delivered / 100 + 3, "{path} was read too far ahead");
                 }
             }
             let end = std::iter::repeat_with(|| laggard.read().unwrap()).find(Message::is_close);
