@@ -65,13 +65,20 @@ impl Misses {
             Some(Miss::Served(resource, _)) => (resource.serves_files(), Some(*resource)),
             Some(Miss::Respelled(_)) => (false, None),
         };
-        if !is_file || normal.is_none() {
+        if !is_file {
             return found;
+        } else if normal.is_none() {
+            return self.routes.find_index(path).or(found);
         }
         // A file has more spellings than a route, and none may get past the route that covers it.
         let as_file = file_form(path);
-        let covering =
-            self.routes.find_as_file(&as_file).or_else(|| self.fallbacks.find_as_file(&as_file));
+        let route = self.routes.find_as_file(&as_file);
+        if route.is_none()
+            && let Some(index) = self.routes.find_index(&as_file)
+        {
+            return Some(index);
+        }
+        let covering = route.or_else(|| self.fallbacks.find_as_file(&as_file));
         match covering {
             Some((resource, respelled))
                 if !own.is_some_and(|own| std::ptr::eq(own, resource))
@@ -94,6 +101,8 @@ struct Spellings {
     normal: matchit::Router<usize>,
     /// The same, by their form as a file's path.
     as_file: matchit::Router<usize>,
+    /// Those that end in `{*name}`, by their [folders](Pattern::folder).
+    folders: matchit::Router<usize>,
 }
 
 impl Spellings {
@@ -101,6 +110,9 @@ impl Spellings {
         let pattern = Pattern::new(path);
         let _ = self.normal.insert(pattern.normal(), self.entries.len());
         let _ = self.as_file.insert(pattern.as_file(), self.entries.len());
+        if let Some(folder) = pattern.folder() {
+            let _ = self.folders.insert(folder, self.entries.len());
+        }
         self.entries.push((pattern, resource.clone()));
     }
 
@@ -140,6 +152,15 @@ impl Spellings {
         let found = self.as_file.at(as_file).ok()?;
         let (pattern, resource) = &self.entries[*found.value];
         Some((resource, pattern.filled(&found.params)))
+    }
+
+    /// `/admin/{*rest}` does not match `/admin/`, which would show that folder's index or listing.
+    /// So that path leads to the index's full name, which the route has.
+    fn find_index<'r, 'p>(&self, as_file: &str) -> Option<Miss<'r, 'p>> {
+        let found = self.folders.at(as_file).ok()?;
+        let (pattern, _) = &self.entries[*found.value];
+        let index = pattern.filled(&found.params) + "index.html";
+        leads_on(as_file, &index).then_some(Miss::Respelled(index))
     }
 }
 

@@ -51,6 +51,12 @@ impl Pattern {
         &self.as_file
     }
 
+    /// The folder above a final `{*name}`, as a file's path with its slash.
+    pub(super) fn folder(&self) -> Option<&str> {
+        let (folder, _) = self.as_file.rsplit_once("{*")?;
+        folder.ends_with('/').then_some(folder)
+    }
+
     pub(super) fn normal(&self) -> &str {
         &self.normal
     }

@@ -69,6 +69,33 @@ on_both_backends!(
         }
     }
 
+    fn route_for_all_below_a_folder_guards_its_index_and_its_listing(backend: Backend) {
+        let site = site();
+        site.write("@admin/index.html", "secret");
+        site.write("open/index.html", "open");
+        // Without an escape in any route, a plain path takes a shorter way.
+        for count in [3, 4] {
+            let names = NAMES[..count].to_vec();
+            let (files, routes) = (site.files().list(true), names.clone());
+            let (_server, mut client) = serve(backend, move || {
+                let guarded = || {
+                    routes.iter().fold(files.router(), |router, (name, _)| {
+                        router.get(&format!("/{name}/{{*rest}}"), |_, _| Err(forbidden()))
+                    })
+                };
+                guarded().nest("/v/{version}", guarded())
+            });
+            for prefix in ["", "/v/1"] {
+                for spelling in names.iter().flat_map(|(_, spellings)| *spellings) {
+                    let response = client.get(&format!("{prefix}/{spelling}/"));
+                    assert_eq!(response.status, 308, "{prefix}/{spelling}/");
+                    assert_eq!(client.get(response.header("location").unwrap()).status, 403);
+                }
+                assert_eq!(client.get(&format!("{prefix}/open/")).text(), "open");
+            }
+        }
+    }
+
     fn middleware_sees_one_spelling(backend: Backend) {
         let site = site();
         let files = site.files().compress(true);
