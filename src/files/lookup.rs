@@ -127,8 +127,9 @@ impl Lookup {
 
     pub(super) fn into_resource(self) -> Resource {
         let is_kept = self.is_kept && self.is_hashed();
-        let Self { content_type, cache_control, plain, siblings, .. } = self;
-        let siblings = siblings.into_iter().filter(|(_, sibling)| is_current(sibling, &plain));
+        let Self { content_type, cache_control, plain, mut siblings, .. } = self;
+        retain_current(&mut siblings, &plain.version);
+        let siblings = siblings.into_iter();
         Resource {
             siblings: siblings.map(|(coding, it)| Variant::new(it, Some(coding))).collect(),
             plain: Variant::new(plain, None),
@@ -171,15 +172,26 @@ fn open_siblings(
     Ok(siblings)
 }
 
-/// Whether `sibling` was made from this version of its file.
-fn is_current(sibling: &Snapshot, plain: &Snapshot) -> bool {
-    let (sibling, plain) = (&sibling.version, &plain.version);
-    let lag = plain.stamp.modified - sibling.stamp.modified;
-    if lag <= 0 && sibling.stamp.changed >= plain.stamp.changed {
-        return true;
+/// Leaves only the siblings that were made from this version of their file.
+fn retain_current(siblings: &mut Vec<(&'static str, Snapshot)>, plain: &Version) {
+    let outdated_gzip = siblings.iter().find(|(_, it)| holds(&it.version, plain) == Some(false));
+    let outdated_at = outdated_gzip.map(|(_, gzip)| gzip.version.stamp.modified);
+    siblings.retain(|(_, sibling)| {
+        // The other codings have no checksum, so times have to tell.
+        holds(&sibling.version, plain).unwrap_or_else(|| {
+            let modified = sibling.version.stamp.modified;
+            let is_of_outdated_build =
+                outdated_at.is_some_and(|at| modified - at <= SIBLING_TOLERANCE);
+            !is_of_outdated_build && plain.stamp.modified - modified <= SIBLING_TOLERANCE
+        })
+    });
+}
+
+/// Whether `sibling` holds the content of `plain`. `None` unless it is a gzip file, and both are hashed.
+fn holds(sibling: &Version, plain: &Version) -> Option<bool> {
+    // An `.svgz` is its own sibling.
+    if sibling.stamp.identity == plain.stamp.identity {
+        return Some(true);
     }
-    // Times only hint at it, but a gzip file names its content.
-    let digests = sibling.digest.get().zip(plain.digest.get());
-    let is_same = digests.and_then(|(sibling, plain)| sibling.is_gzip_of(plain));
-    is_same.unwrap_or(lag <= SIBLING_TOLERANCE)
+    sibling.digest.get()?.is_gzip_of(plain.digest.get()?)
 }

@@ -18,7 +18,7 @@ fn gzip(content: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// Writes a sibling, and a moment later its file.
+/// Writes two files, one a moment after the other.
 fn write_pair(site: &Site, pair: [(&str, &[u8], u64); 2]) {
     for (name, content, modified) in pair {
         let file = File::open(site.write(name, content).path(name)).unwrap();
@@ -47,6 +47,27 @@ on_both_backends!(
                 }
             }
         }
+    }
+
+    fn old_gzip_that_was_copied_after_its_file_is_passed_over_with_its_build(backend: Backend) {
+        let site = Site::new();
+        let (_server, mut client) = site.serve_uncached(backend);
+        // A checkout or `cp -r` writes each file just before its siblings.
+        write_pair(&site, [("a.js", b"new", BUILT), ("a.js.gz", &gzip(b"old"), BUILT + 1)]);
+        site.write("a.js.br", "br");
+        let brotli = File::open(site.path("a.js.br")).unwrap();
+        for (packed_at, expected) in [(BUILT + 2, "new"), (BUILT + 60_000, "br")] {
+            brotli.set_modified(UNIX_EPOCH + Duration::from_millis(packed_at)).unwrap();
+            assert_eq!(get(&mut client, "/a.js", &["Accept-Encoding: gzip"]).body, b"new");
+            assert_eq!(get(&mut client, "/a.js", &["Accept-Encoding: br"]).text(), expected);
+        }
+    }
+
+    fn real_svgz_stays_its_own_sibling(backend: Backend) {
+        let site = Site::new();
+        let (_server, mut client) = site.write("a.svgz", gzip(b"<svg/>")).serve(backend);
+        let response = get(&mut client, "/a.svgz", &["Accept-Encoding: gzip"]);
+        assert_eq!(response.header("content-encoding"), Some("gzip"));
     }
 
     fn new_sibling_of_a_known_file_is_found(backend: Backend) {
