@@ -16,7 +16,6 @@
 //! SIGUSR2 upgrades it. The old process then ends its event streams and WebSockets, and their
 //! clients connect to the new one.
 
-use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, process};
@@ -24,7 +23,8 @@ use std::{env, process};
 use corelane::http::Response;
 use corelane::websocket::{Broadcast, Event, Message, Upgrade};
 use corelane::{
-    Body, BoxError, Error, Files, Listener, Router, Server, ShutdownHandle, Tls, redirect_to_https,
+    Body, BoxError, Files, Listener, Router, Server, ShutdownHandle, Tls, redirect_to_https,
+    response,
 };
 use futures_util::{StreamExt, stream};
 
@@ -64,7 +64,7 @@ fn main() -> Result<(), BoxError> {
 
 /// The WebSocket echoes text, and carries the staff's announcements.
 fn shop(files: &Files, news: Broadcast, server: ShutdownHandle) -> Router {
-    let router = files.router().get_async("/events", async move |_req| events(&server));
+    let router = files.router().get_async("/events", async move |_req| Ok(events(&server)));
     router.get("/ws", move |req, reply| {
         let news = news.clone();
         Upgrade::new_inline(req)?.accept_inline(reply, move |socket, event| match event {
@@ -76,16 +76,13 @@ fn shop(files: &Files, news: Broadcast, server: ShutdownHandle) -> Router {
 }
 
 /// Each event says which process serves. The stream ends when that process drains.
-fn events(server: &ShutdownHandle) -> Result<Response<Body>, Error> {
-    let ticks = tokio::time::interval(Duration::from_millis(200));
-    let events = stream::unfold(ticks, async |mut ticks| {
+fn events(server: &ShutdownHandle) -> Response<Body> {
+    let period = Duration::from_millis(200);
+    let events = stream::unfold(tokio::time::interval(period), move |mut ticks| async move {
         ticks.tick().await;
-        Some((Ok::<_, Infallible>(format!("retry: 200\ndata: {}\n\n", process::id())), ticks))
+        Some((response::Event::text(process::id().to_string()).retry(period), ticks))
     });
-    let response = Response::builder()
-        .header("Content-Type", "text/event-stream")
-        .header("Cache-Control", "no-cache");
-    Ok(response.body(Body::from_stream(events.take_until(server.draining())))?)
+    response::sse(events.take_until(server.draining()))
 }
 
 fn staff(news: Broadcast) -> Router {
