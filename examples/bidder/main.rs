@@ -15,6 +15,7 @@ mod tests;
 
 use std::error::Error as StdError;
 use std::fmt::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -81,8 +82,8 @@ impl Bidder {
         let request: BidRequest = req.json()?;
         // Some exchanges send a `tmax` of 0 for none.
         let tmax = request.tmax.filter(|&tmax| tmax > 0).map(Duration::from_millis);
-        if tmax.is_some_and(|tmax| tmax < DEADLINE && req.received_at().elapsed() + RESERVE > tmax)
-        {
+        // The server sheds by the wait for the worker, and a body can be slow too.
+        if req.received_at().elapsed() + RESERVE > tmax.unwrap_or(DEADLINE).min(DEADLINE) {
             return decline(reply, &counts.shed);
         }
         let campaigns = self.campaigns.load();
@@ -121,7 +122,9 @@ impl Bidder {
     fn follow(self: &Arc<Self>, path: PathBuf) {
         let (bidder, mut seen) = (Arc::clone(self), None);
         let mut check = move || {
-            let version = fs::metadata(&path).and_then(|it| Ok((it.modified()?, it.len()))).ok();
+            // Unlike the time of modification, the time of change is not kept by `cp -p` or a build.
+            let version =
+                fs::metadata(&path).map(|it| (it.ino(), it.ctime(), it.ctime_nsec())).ok();
             if seen.replace(version) != Some(version) {
                 match read_campaigns(&path) {
                     Ok(campaigns) => bidder.campaigns.store(Some(Arc::new(campaigns))),

@@ -19,8 +19,18 @@ fn loaded() -> Arc<Bidder> {
     bidder
 }
 
-fn post(body: impl AsRef<[u8]>) -> Response<Vec<u8>> {
-    TestClient::new(loaded().router()).send(http::Request::post("/bid").body(body).unwrap())
+/// Asks again if a busy host has held the test up until the deadline.
+fn answer_to(request: http::Request<Vec<u8>>) -> Response<Vec<u8>> {
+    let mut client = TestClient::new(loaded().router());
+    let attempt = |_| {
+        let (start, response) = (Instant::now(), client.send(request.clone()));
+        (start.elapsed() < LONGEST_WAIT).then_some(response)
+    };
+    (0..100).find_map(attempt).expect("no answer came in time")
+}
+
+fn post(body: impl Into<Vec<u8>>) -> Response<Vec<u8>> {
+    answer_to(http::Request::post("/bid").body(body.into()).unwrap())
 }
 
 /// The campaign that wins once the sample request has `value` at `pointer`.
@@ -70,7 +80,7 @@ fn gzip_works_in_both_directions() {
     GzEncoder::new(REQUEST.as_bytes(), Compression::fast()).read_to_end(&mut packed).unwrap();
     let request = http::Request::post("/bid").header("content-encoding", "gzip");
     let request = request.header("accept-encoding", "gzip").body(packed).unwrap();
-    let response = TestClient::new(loaded().router()).send(request);
+    let response = answer_to(request);
     GzDecoder::new(&response.body()[..]).read_to_end(&mut unpacked).unwrap();
     assert_eq!(&unpacked, post(REQUEST).body());
 }
@@ -123,6 +133,12 @@ fn it_is_ready_once_the_table_is_there_and_follows_its_file() {
     eventually(public, "POST /bid", REQUEST, "boots-spring");
     fs::write(&path, CAMPAIGNS.replace("spring", "fall")).unwrap();
     eventually(public, "POST /bid", REQUEST, "boots-fall");
+
+    let (next, modified) = (folder.path().join("next"), fs::metadata(&path).unwrap().modified());
+    fs::write(&next, CAMPAIGNS.replace("spring", "snow")).unwrap();
+    fs::File::open(&next).unwrap().set_modified(modified.unwrap()).unwrap();
+    fs::rename(&next, &path).unwrap();
+    eventually(public, "POST /bid", REQUEST, "boots-snow");
 }
 
 #[test]
@@ -143,4 +159,25 @@ fn a_request_that_has_waited_past_the_deadline_is_shed_as_a_204() {
     let status = send(server.local_addr(), "POST /bid", REQUEST).lines().next().unwrap().unwrap();
     assert!(status.contains(" 204 "), "{status}");
     assert!(bidder.metrics().contains("bidder_requests_total{outcome=\"shed\"} 1\n"));
+}
+
+#[test]
+fn a_request_whose_body_comes_after_the_deadline_gets_no_bid() {
+    let bidder = loaded();
+    let server = Server::new().listen("127.0.0.1:0").workers(1).start(move |_| bidder.router());
+    let server = server.unwrap();
+    let mut stream = BufReader::new(TcpStream::connect(server.local_addr()).unwrap());
+    let fields = format!("Host: a\r\nExpect: 100-continue\r\nContent-Length: {}", REQUEST.len());
+    stream
+        .get_mut()
+        .write_all(format!("POST /bid HTTP/1.1\r\n{fields}\r\n\r\n").as_bytes())
+        .unwrap();
+    // The server has dated the request once it asks for the body.
+    stream.fill_buf().unwrap();
+    thread::sleep(DEADLINE * 2);
+    // On a busy host it has shed the request already, and may have closed.
+    let _ = stream.get_mut().write_all(REQUEST.as_bytes());
+    let mut lines = stream.lines().map(Result::unwrap);
+    let status = lines.find(|line| line.starts_with("HTTP/1.1 2")).unwrap();
+    assert!(status.contains(" 204 "), "{status}");
 }
