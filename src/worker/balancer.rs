@@ -163,6 +163,10 @@ impl<S> Balancer<S> {
         self.loads[worker].fetch_or(CLOSED, Relaxed);
     }
 
+    pub(super) fn wants_descriptor(&self, worker: usize) -> bool {
+        self.mailboxes[worker].wants_descriptor.load(SeqCst)
+    }
+
     pub(super) fn is_blocked(&self, worker: usize) -> bool {
         self.loads[worker].load(Relaxed) & BLOCKED != 0
     }
@@ -283,7 +287,7 @@ impl<S> BalancerHandle<S> {
 
     /// Whether this worker's request still stands.
     pub(super) fn is_descriptor_wanted(&self) -> bool {
-        self.mailbox().wants_descriptor.load(SeqCst)
+        self.balancer.wants_descriptor(self.index)
     }
 
     /// Ends the request for a descriptor, and has the workers that wait for one try again. Returns

@@ -4,6 +4,7 @@
 //! waits. So it costs an idle server nothing, and a busy one nothing for each connection.
 
 use std::io;
+use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -16,7 +17,7 @@ use super::balancer::{Affinity, Balancer};
 use super::control::Control;
 use super::reserve::Reserve;
 use super::served_address::Steered;
-use crate::backend::{Accepted, ListenSocket};
+use crate::backend::{Accepted, ListenSocket, is_listener_dead};
 use crate::sys::{EventFd, Time, queues};
 
 const TICK: Duration = Duration::from_millis(10);
@@ -90,8 +91,8 @@ impl Rescue {
                 // A queue also stays full if its worker is at the limit, or if the wake-up went
                 // to a predecessor that is stuck.
                 let is_neglected = was_readable[index] || !self.balancer.has_room(watched.owner);
-                if is_readable[index] && is_neglected {
-                    self.empty_listener(watched);
+                if is_readable[index] && is_neglected && self.empty_listener(watched).is_break() {
+                    break;
                 }
             }
             was_readable = is_readable;
@@ -138,8 +139,11 @@ impl Rescue {
         let now = Time::now();
         let mut is_awaited: Vec<_> =
             (0..self.workers.len()).map(|worker| self.balancer.has_mail(worker)).collect();
-        for (watched, is_readable) in self.listeners.iter().zip(is_readable) {
-            is_awaited[watched.owner] |= is_readable;
+        for (&Watched { owner, .. }, is_readable) in self.listeners.iter().zip(is_readable) {
+            // A worker that cannot accept leaves its listener readable for long.
+            let can_accept =
+                self.balancer.has_room(owner) && !self.balancer.wants_descriptor(owner);
+            is_awaited[owner] |= *is_readable && can_accept;
         }
         let has_doubt = self.workers.iter().zip(&is_awaited).any(|(control, &is_awaited)| {
             let silence = control.unanswered_since().map(|at| now.since(at));
@@ -169,17 +173,23 @@ impl Rescue {
         }
     }
 
-    fn empty_listener(&self, Watched { listener, owner, steered }: &Watched) {
+    /// Breaks if the process has no room or no descriptor, whichever listener is tried.
+    fn empty_listener(&self, Watched { listener, owner, steered }: &Watched) -> ControlFlow<()> {
         for _ in 0..MOST_ACCEPTS {
             let has_descriptors =
                 self.reserve.as_ref().is_none_or(|reserve| reserve.refill().is_ok());
             if !has_descriptors || !self.has_room() {
-                return;
+                return ControlFlow::Break(());
             }
-            // The workers report what is wrong with a listener.
-            let Ok(Some(accepted)) = listener.accept() else { return };
+            let accepted = match listener.accept() {
+                Ok(Some(accepted)) => accepted,
+                Err(error) if !is_listener_dead(&error) => return ControlFlow::Break(()),
+                // The workers report what is wrong with a listener.
+                Ok(None) | Err(_) => break,
+            };
             self.deliver(self.balancer.claim(*owner, Affinity::of(steered)), accepted);
         }
+        ControlFlow::Continue(())
     }
 
     fn deliver(&self, worker: usize, accepted: Accepted) {
