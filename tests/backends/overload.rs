@@ -87,7 +87,7 @@ fn get(path: &str) -> String {
 }
 
 fn router(shared: &Arc<Shared>) -> Router {
-    let [gate, work, relay, together, timed] = [(); 5].map(|()| Arc::clone(shared));
+    let [gate, work, relay, together, timed, discard] = [(); 6].map(|()| Arc::clone(shared));
     let all_there = tokio::sync::Barrier::new(20);
     let millis = |text: u64| Duration::from_millis(text);
     let bid = Router::new()
@@ -128,6 +128,11 @@ fn router(shared: &Arc<Shared>) -> Router {
         })
         .get_async("/nap", async move |_| {
             tokio::time::sleep(millis(150)).await;
+            Ok(http::Response::new(Body::empty()))
+        })
+        .post_async("/discard", async move |mut req| {
+            discard.calls.fetch_add(1, SeqCst);
+            while req.body_mut().chunk().await?.is_some() {}
             Ok(http::Response::new(Body::empty()))
         })
         .get("/large", move |_, reply| {
@@ -358,6 +363,17 @@ on_both_backends!(
         let mut client = site.connect();
         client.send(get("/large").repeat(14)).half_close();
         (0..14).for_each(|number| assert_eq!(client.response().status, 200, "reply {number}"));
+    }
+
+    fn streaming_uploads_that_pass_the_bound_together_wait(backend: Backend) {
+        let site = Site::start(backend, common::limits().max_memory(2 << 20));
+        let mut clients: Vec<_> = (0..100).map(|_| site.established()).collect();
+        let request = common::request("POST /discard", &[], "x".repeat(40_000));
+        let (early, late) = request.split_at(1000);
+        clients.iter_mut().for_each(|client| _ = client.send(early));
+        eventually("the handlers run", || site.calls() == clients.len());
+        site.while_blocked(|| clients.iter_mut().for_each(|client| _ = client.send(late)));
+        clients.iter_mut().for_each(|client| assert_eq!(client.response().status, 200));
     }
 
     fn lasting_overload_sheds_only_clients_that_have_closed(backend: Backend) {

@@ -54,13 +54,19 @@ pub(crate) struct EpollBackend {
     ready: Vec<Readiness>,
     /// The entry of `ready` that is next.
     cursor: usize,
-    /// Connections that have input and no edge to come. Each gets one read in a turn.
+    /// Connections that have input and no edge to come. Each gets one read in a turn at most.
     unread: VecDeque<ConnId>,
     /// How many entries of `unread` are to be read in this turn.
     due: usize,
     /// The events of sends that were made outside of `next`.
     deferred: VecDeque<IoEvent>,
     round: Round,
+    /// How much a turn reads for new edges, and again for `unread`. Handlers take their bodies
+    /// between two turns, so without a limit many fast senders would fill the memory in one.
+    quota: usize,
+    /// What is left of the quota that is in use.
+    quota_left: usize,
+    is_reading_queue: bool,
 }
 
 impl EpollBackend {
@@ -81,6 +87,9 @@ impl EpollBackend {
             due: 0,
             deferred: VecDeque::new(),
             round: Round::new(read_size),
+            quota: (setup.memory.worker_share() / 4).max(read_size),
+            quota_left: 0,
+            is_reading_queue: false,
         })
     }
 
@@ -114,7 +123,11 @@ impl EpollBackend {
             self.queue_if_unread(conn);
             return event;
         }
-        if state.queued { None } else { self.read(conn) }
+        if state.queued || self.quota_left == 0 {
+            self.queue_if_unread(conn);
+            return None;
+        }
+        self.read(conn)
     }
 
     /// Adds a read to the round, which is not full, or returns what has happened instead.
@@ -133,6 +146,7 @@ impl EpollBackend {
                     self.queue_if_unread(conn);
                 }
                 self.round.add_read(conn, len);
+                self.quota_left = self.quota_left.saturating_sub(len);
                 None
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
@@ -196,7 +210,10 @@ impl EpollBackend {
                 event => return Some(event),
             }
         }
-        while self.due > 0 && !self.round.is_full() {
+        if !std::mem::replace(&mut self.is_reading_queue, true) {
+            self.quota_left = self.quota;
+        }
+        while self.due > 0 && self.quota_left > 0 && !self.round.is_full() {
             self.due -= 1;
             let conn = self.unread.pop_front()?;
             if let Some(state) = self.conns.get_mut(conn) {
@@ -224,6 +241,7 @@ impl IoBackend for EpollBackend {
     fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         self.cursor = 0;
         self.due = self.unread.len();
+        (self.quota_left, self.is_reading_queue) = (self.quota, false);
         if self.listeners.has_leftovers() {
             self.deferred.push_back(IoEvent::Incoming(0));
         }
