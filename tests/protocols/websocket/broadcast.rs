@@ -46,16 +46,20 @@ fn read_text(socket: &mut WebSocket<TcpStream>) -> String {
     socket.read().unwrap().into_text().unwrap().to_string()
 }
 
-/// A hundred times what a client says goes to `room`, by an inline socket or an async one. The
-/// client is told "next" before that, which overtakes all that waits in the room.
+/// A hundred times what a client says goes to `room`, by a POST or by either kind of socket. A
+/// socket is told "next" before that, which overtakes all that waits in the room.
 fn amplifier(room: &Broadcast) -> impl Fn() -> Router + Send + Sync + use<> {
     let room = room.clone();
     let amplify = |room: &Broadcast, text: &str| {
         (0..100).for_each(|_| room.send(websocket::Message::Text(text.repeat(1000))));
     };
     move || {
-        let (inline, task) = (room.clone(), room.clone());
+        let (inline, task, posted) = (room.clone(), room.clone(), room.clone());
         Router::new()
+            .post("/", move |_req, reply| {
+                amplify(&posted, "x");
+                reply.empty()
+            })
             .get("/inline", move |req, reply| {
                 let room = inline.clone();
                 Upgrade::new_inline(req)?.accept_inline(reply, move |socket, event| match event {
@@ -103,6 +107,16 @@ on_both_backends!(
             let end = std::iter::repeat_with(|| laggard.read().unwrap()).find(Message::is_close);
             assert!(matches!(end, Some(Message::Close(Some(it))) if u16::from(it.code) == 1008));
         }
+    }
+
+    fn a_client_that_posts_is_read_again_once_its_messages_are_delivered(backend: Backend) {
+        let room = Broadcast::new();
+        let server = common::start(common::server(backend), amplifier(&room));
+        let mut reader = open(&server, "/inline");
+        common::eventually("it has joined", || room.subscriber_count() == 1);
+        let mut poster = common::Client::connect(server.local_addr());
+        (0..10).for_each(|_| assert_eq!(poster.post("/", "").status, 200));
+        (0..1000).for_each(|_| assert_eq!(read_text(&mut reader).len(), 1000));
     }
 
     fn messages_of_several_groups_arrive_in_the_order_of_sending(backend: Backend) {
