@@ -9,6 +9,9 @@ use super::reservation::Reservation;
 /// The buffer is shrunk only once more than this many bytes at its front are used up.
 const SLACK: usize = 16 * 1024;
 
+/// The capacity of a backlog that a worker keeps at hand.
+const SPARE_SIZE: usize = 2000;
+
 #[derive(Debug)]
 pub(crate) struct Backlog {
     bytes: Vec<u8>,
@@ -30,6 +33,26 @@ impl Backlog {
         });
         backlog.push(bytes);
         backlog
+    }
+
+    /// An empty backlog for the worker to keep, so that a batch of small requests allocates nothing
+    /// even if its slice of time runs out.
+    pub(crate) fn spare(memory: &Arc<MemoryAccount>) -> Box<Self> {
+        let mut backlog = Self::new(&[], memory);
+        backlog.bytes.reserve_exact(SPARE_SIZE);
+        backlog
+    }
+
+    /// Empties a backlog that is used up, if it has the size of a spare one.
+    pub(crate) fn into_spare(mut self: Box<Self>) -> Option<Box<Self>> {
+        self.bytes.clear();
+        self.start = 0;
+        self.reservation.set(0);
+        (self.bytes.capacity() == SPARE_SIZE).then_some(self)
+    }
+
+    pub(crate) fn fits(&self, len: usize) -> bool {
+        self.bytes.len() + len <= self.bytes.capacity()
     }
 
     pub(crate) fn unused(&self) -> &[u8] {

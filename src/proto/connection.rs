@@ -313,12 +313,12 @@ impl Connection {
             }
         };
         if left > 0 {
-            let fresh = || Backlog::new(&input[input.len() - left..], &context.worker.memory);
+            let fresh = || new_backlog(&input[input.len() - left..], context);
             let backlog = self.backlog.insert(backlog.unwrap_or_else(fresh));
             backlog.keep_last(left);
             backlog.times = context.worker.arrival.end_input(left);
-        } else if backlog.is_some() {
-            context.worker.arrival.end_input(0);
+        } else if let Some(backlog) = backlog {
+            end_backlog(backlog, context);
         }
         written
     }
@@ -367,6 +367,25 @@ impl Connection {
         };
         let has_changed = next.map(|next| self.protocol = next).is_some();
         Step { has_changed, has_written_reply }
+    }
+}
+
+#[inline(never)]
+fn new_backlog(rest: &[u8], context: &mut ConnContext<'_>) -> Box<Backlog> {
+    let ConnContext { worker, service, .. } = context;
+    let suits = |spare: &mut Box<Backlog>| worker.budget.is_spent() && spare.fits(rest.len());
+    let Some(mut spare) = service.spare_backlog.take_if(suits) else {
+        return Backlog::new(rest, &worker.memory);
+    };
+    spare.push(rest);
+    spare
+}
+
+#[inline(never)]
+fn end_backlog(backlog: Box<Backlog>, context: &mut ConnContext<'_>) {
+    context.worker.arrival.end_input(0);
+    if context.service.spare_backlog.is_none() {
+        context.service.spare_backlog = backlog.into_spare();
     }
 }
 

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use super::tasks::Tasks;
+use crate::buffer::Backlog;
 use crate::handler::{Draft, RequestCopier};
 use crate::message::PlainHeads;
 
@@ -18,6 +19,8 @@ pub(crate) struct Service {
     pub(crate) decoded_head: Vec<u8>,
     /// A buffer for a head that has got an id, or whose cookies have been joined.
     pub(super) normalized_head: Vec<u8>,
+    /// It takes the rest of an input whose slice of time has run out.
+    pub(crate) spare_backlog: Option<Box<Backlog>>,
     /// Without a runtime there are none, and a connection polls a future itself until it is ready.
     pub(crate) tasks: Option<Rc<Tasks>>,
 }
@@ -33,6 +36,7 @@ impl Service {
             compressed: Vec::new(),
             decoded_head: Vec::new(),
             normalized_head: Vec::new(),
+            spare_backlog: None,
             tasks: None,
         }
     }

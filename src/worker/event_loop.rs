@@ -18,6 +18,7 @@ use super::served_address::{ServedAddress, Steered};
 use super::slot::Slot;
 use super::warnings::Warnings;
 use crate::backend::{Accepted, ConnId, IoBackend, IoEvent, NewSocket, is_listener_dead};
+use crate::buffer::Backlog;
 use crate::buffer::{Shortage, Ticket};
 use crate::handler::ResponseFuture;
 use crate::logging;
@@ -109,6 +110,8 @@ impl<B: IoBackend> EventLoop<B> {
         resources.worker.wakes.set_worker(control.waker());
         resources.worker.memory.set_waker(control.waker());
         resources.worker.budget = Budget::new(backend.clock(), backend.now());
+        resources.service.spare_backlog = Some(Backlog::spare(&resources.worker.memory));
+        resources.deferred.reserve(DUE_PER_ROUND);
         let worker = &resources.worker;
         if worker.observer.is_some() || worker.limits.max_queue_delay != Duration::MAX {
             worker.arrival.set_needed();
@@ -135,7 +138,7 @@ impl<B: IoBackend> EventLoop<B> {
             warnings: Warnings::default(),
             alarm: Time::NEVER,
             sends_due: Time::NEVER,
-            due: Vec::new(),
+            due: Vec::with_capacity(DUE_PER_ROUND),
         };
         event_loop.regulate_accepting();
         event_loop.set_alarm();
