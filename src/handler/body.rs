@@ -39,7 +39,8 @@ pub(crate) trait FileSource {
 
 /// The body of an async handler's response: bytes, or a stream of them.
 ///
-/// A stream is asked for more only while the client keeps up. If it fails, the connection is
+/// A stream is asked for more only while the client keeps up, but one of a stated length is asked
+/// for its first frame at once. If it fails, the connection is
 /// closed in a way that shows the client that the body is incomplete.
 ///
 /// It is not `Send`, so that streams need not be. Let a task on another thread return bytes.
@@ -104,6 +105,11 @@ impl Body {
 
     pub(crate) fn compressed(body: Box<CompressedBody<Self>>) -> Self {
         Self(Kind::Compressed(body))
+    }
+
+    /// Whether the server cannot tell what the body holds without asking it for a frame.
+    pub(crate) fn is_opaque(&self) -> bool {
+        matches!(self.0, Kind::Stream(_))
     }
 
     /// What the server holds to make this body.

@@ -160,6 +160,8 @@ impl SendBody {
     fn may_ask(&self, responder: &mut impl Responder, context: &ConnContext<'_>) -> bool {
         match self.owed {
             Some(0) => true,
+            // The body may be one piece that a layer has wrapped, and the account has to see it.
+            Some(_) if self.sent == 0 && self.body.is_opaque() => true,
             _ if !responder.has_room(context) => false,
             // The next frame may be the end, which needs no window.
             None if !context.worker.memory.is_full() => true,

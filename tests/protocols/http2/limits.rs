@@ -343,6 +343,17 @@ fn client_that_reads_has_its_streams_wait_while_memory_is_full() {
 }
 
 #[test]
+fn wrapped_body_counts_behind_a_shut_window() {
+    let router = corelane::Router::new().get_async("/", async |_req| {
+        let whole = http_body_util::Full::new(corelane::Bytes::from(vec![0; 300_000]));
+        Ok(http::Response::new(corelane::Body::new(whole)))
+    });
+    let mut link = Link::over(Session::new(router, Limits::new()), opening(0));
+    link.send(ids(1, 10).flat_map(|id| get(id, "/")));
+    assert!(link.session.held_bytes() >= 3_000_000, "{} are held", link.session.held_bytes());
+}
+
+#[test]
 fn client_that_does_not_read_its_ping_replies_is_not_read() {
     let room = 1000;
     let session = Session::new(router(), Limits::new()).with_room(room);
