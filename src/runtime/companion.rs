@@ -77,7 +77,9 @@ impl Companion {
     /// Serves until the worker has drained.
     pub(super) fn serve(&self, event_loop: EventLoop<impl KernelBackend>) -> io::Result<()> {
         let (_context, local_tasks) = (self.handle.enter(), Rc::clone(&self.local_tasks));
-        as_task(move || Self::serve_with(event_loop, &mut local_tasks.borrow_mut()))
+        let serve = move || Self::serve_with(event_loop, &mut local_tasks.borrow_mut());
+        // Only a tower service, which brings the pool, expects to run in a task.
+        if self.driver.is_none() { as_task(serve) } else { serve() }
     }
 
     fn serve_with(

@@ -41,6 +41,8 @@ pub fn has(backend: Backend) -> bool {
 /// Call it with parentheses: rustfmt skips a macro call that has braces.
 macro_rules! on_both_backends {
     ($($(#[$attribute:meta])* fn $name:ident($backend:ident $(: Backend)?) $body:block)*) => {$(
+        // A `cfg` among the attributes may leave it without a caller.
+        #[allow(dead_code, unused_variables)]
         fn $name($backend: corelane::Backend) $body
 
         mod $name {
