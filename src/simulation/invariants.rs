@@ -17,8 +17,8 @@ const OVERHEAD: usize = 400;
 const FOR_EACH_WORKER: usize = 16 * 1024;
 const FOR_EACH_CONNECTION: usize = 16 * 1024;
 
-/// Holds the account to the allocator.
-pub(super) fn check_account(machine: &Machine) {
+/// Holds the account to the allocator. `handlers_before` were alive when the step began.
+pub(super) fn check_account(machine: &Machine, handlers_before: usize) {
     let memory = &machine.threads[0].worker.state().memory;
     // A chunk of output counts by its length, and may have been made in a buffer that had doubled.
     let mut allowed =
@@ -28,7 +28,8 @@ pub(super) fn check_account(machine: &Machine) {
         allowed += worker.spare_bytes();
     }
     // An async handler, or the body that it has made, may keep a request's body and its answer.
-    allowed += machine.handlers() * 3 * machine.scenario.largest;
+    // What one has sent as it ended is counted in the next step, when its connection takes it.
+    allowed += machine.handlers().max(handlers_before) * 3 * machine.scenario.largest;
     let live = live_bytes().wrapping_sub(machine.live_at_start).cast_signed();
     assert!(live <= allowed.cast_signed(), "{live} bytes are live, and {allowed} accounted for");
 }

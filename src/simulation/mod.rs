@@ -123,13 +123,14 @@ fn play(scenario: Scenario, rng: Rng) -> Outcome {
     let mut machine = Machine::new(scenario, rng);
     let mut admission = Admission::default();
     while !machine.is_finished() {
+        let handlers = machine.handlers();
         if let Some(next) = machine.step() {
             assert!(machine.now() < Time::ZERO + LONGEST_RUN, "a connection never ends");
             admission.check(&machine, next);
             machine.skip_to(next);
         } else {
             invariants::check_bounds(&machine);
-            invariants::check_account(&machine);
+            invariants::check_account(&machine, handlers);
         }
     }
     let end = machine.now();
