@@ -3,6 +3,8 @@
 
 use std::cell::Cell;
 use std::fs::File;
+use std::thread;
+use std::time::Duration;
 
 use corelane::Backend;
 
@@ -67,6 +69,12 @@ fn audit(backend: Backend, workers: usize, every: usize) {
         ("SUBJECT_FOLDER", folder.path().to_str().unwrap()),
     ];
     let server = Bounded::start_with(backend, 256 * MIB, &variables);
+    // The workers make their loops after the start-up line, and that is no part of any load.
+    eventually("all workers have started", || {
+        let before = server.live();
+        thread::sleep(Duration::from_millis(500));
+        server.live().abs_diff(before) < FOR_THE_PROCESS
+    });
     let audit = Audit { server, workers, every, loads: Cell::new(0) };
     let server = &audit.server;
 
