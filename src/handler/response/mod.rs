@@ -1,6 +1,7 @@
 //! Ready-made responses for async handlers.
 //!
 //! ```
+//! # #[cfg(feature = "tokio")] {
 //! use corelane::{ResponseExt, Router, StatusCode, response};
 //!
 //! let router = Router::new()
@@ -8,6 +9,7 @@
 //!         response::json(&7)?.with_status(StatusCode::CREATED).with_header("Location", "/notes/7")
 //!     })
 //!     .delete_async("/notes/{id}", async |_req| Ok(response::empty(StatusCode::NO_CONTENT)));
+//! # }
 //! ```
 
 #[cfg(feature = "tokio")]
