@@ -129,7 +129,7 @@ on_both_backends!(
         let client = &mut Client::connect(server.local_addr());
         let counts =
             ["/async", "/layered/inline", "/layered/async"].map(|it| allocations_of(client, it));
-        assert!(counts[0] <= 7 && counts[1] <= counts[2], "{counts:?}");
+        assert!(counts[0] <= 6 && counts[1] <= counts[2], "{counts:?}");
     }
 );
 
