@@ -22,24 +22,28 @@ const FOR_EACH_WORKER: usize = 16 * KIB;
 
 struct Audit {
     server: Bounded,
+    /// What the account left out before any load.
+    at_rest: isize,
     workers: usize,
     /// The short form leaves out two loads in three, where there are many workers.
     every: usize,
     loads: Cell<usize>,
 }
 
-impl Audit {
-    fn uncounted(&self) -> isize {
-        let counted = self.server.held() + self.server.metric("memory_kept_bytes");
-        self.server.live().cast_signed() - counted.cast_signed()
-    }
+fn uncounted_bytes(server: &Bounded) -> isize {
+    let counted = server.held() + server.metric("memory_kept_bytes");
+    server.live().cast_signed() - counted.cast_signed()
+}
 
+impl Audit {
     /// `load` makes the server hold at least `least` bytes.
     fn check(&self, what: &str, least: usize, load: impl FnOnce() -> Vec<AnyClient>) {
         if !self.loads.replace(self.loads.get() + 1).is_multiple_of(self.every) {
             return;
         }
-        let (live, uncounted) = (self.server.live(), self.uncounted());
+        // After a load, the pools have drawn more than they hold, and give that back during the next.
+        let (live, uncounted) =
+            (self.server.live(), uncounted_bytes(&self.server).max(self.at_rest));
         let counted = self.server.held();
         let clients = load();
         let allowed =
@@ -49,7 +53,7 @@ impl Audit {
         });
         self.server.settle();
         eventually(&format!("{what} is in the account"), || {
-            self.uncounted() - uncounted <= allowed.cast_signed()
+            uncounted_bytes(&self.server) - uncounted <= allowed.cast_signed()
         });
         assert_eq!(self.server.shed(), 0, "{what}");
         self.server.dismiss(clients);
@@ -75,7 +79,8 @@ fn audit(backend: Backend, workers: usize, every: usize) {
         thread::sleep(Duration::from_millis(500));
         server.live().abs_diff(before) < FOR_THE_PROCESS
     });
-    let audit = Audit { server, workers, every, loads: Cell::new(0) };
+    let audit =
+        Audit { at_rest: uncounted_bytes(&server), server, workers, every, loads: Cell::new(0) };
     let server = &audit.server;
 
     for download in Download::all() {
