@@ -105,7 +105,7 @@ exits 0 promtool test rules tests/fixtures/alerts-test.yaml
 # The rules' test makes its series up, so the names are checked against the source.
 while read -r metric; do
     grep -q "^# TYPE $metric " "$work/metrics" ||
-        grep -q "\"${metric#corelane_}\"" src/host/doctor/prometheus.rs || fail "nothing writes $metric"
+        grep -q "\"${metric#corelane_}\"" src/{host/doctor,metrics}/prometheus.rs || fail "nothing writes $metric"
 done < <(grep -o 'corelane_[a-z_]*' deploy/alerts.yaml)
 target/debug/corelane doctor --format prometheus >"$work/host"
 exits 0 promtool check metrics <"$work/host"
