@@ -17,11 +17,17 @@ mod etag;
 mod gzip;
 mod policy;
 mod stream;
+#[cfg(feature = "files")]
+mod unpacker;
 #[cfg(feature = "zstd")]
 mod zstd;
 
+#[cfg(all(test, feature = "files"))]
+pub(crate) use codings::CODINGS;
 pub(crate) use codings::{STEP, compress, free_spare_encoders};
 pub(crate) use etag::{OriginalTags, with_coding};
 pub(crate) use policy::{MIN_LEN, forbids_transform, is_compressible};
 pub(crate) use policy::{coding_for, mark_compressed, negotiate};
 pub(crate) use stream::CompressedBody;
+#[cfg(feature = "files")]
+pub(crate) use unpacker::Unpacker;

@@ -117,6 +117,29 @@ impl Content {
     }
 }
 
+static DECODERS: AtomicUsize = AtomicUsize::new(0);
+
+/// The memory to unpack one sibling.
+pub(super) struct DecoderPermit(Allowance);
+
+impl DecoderPermit {
+    /// One decoder may work although it does not fit, so that every sibling gets its turn.
+    pub(super) fn new(bytes: usize, bound: &Arc<MemoryBound>) -> Option<Self> {
+        let is_alone = DECODERS.fetch_add(1, Relaxed) == 0;
+        let mut permit = Self(Allowance::new(bound));
+        if is_alone {
+            permit.0.set(bytes);
+        }
+        (is_alone || permit.0.try_grow(bytes)).then_some(permit)
+    }
+}
+
+impl Drop for DecoderPermit {
+    fn drop(&mut self) {
+        DECODERS.fetch_sub(1, Relaxed);
+    }
+}
+
 /// Each download holds a descriptor besides its connection's, and an HTTP/2 connection has many.
 const WANTED_DESCRIPTORS: u64 = 1 << 20;
 

@@ -10,6 +10,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 
 use super::cache::{self, Key};
+use super::digest::Hasher;
 use super::hashing;
 use super::open_file::{OpenFile, Wait, change, is_change};
 use super::options::Options;
@@ -179,9 +180,9 @@ async fn with_same_content(
             let is_unlinked = stamp.links < old.stamp.links && stamp.modified == old.stamp.modified;
             return if is_unlinked { Ok(new) } else { Err(change()) };
         };
-        hashing::until(Progress::Over, file, &new).await;
+        hashing::until(Progress::Over, file, &new, &|| Some(Hasher::default())).await;
         if let Some(new_digest) = new.digest.get() {
-            return if new_digest == digest { Ok(new) } else { Err(change()) };
+            return if new_digest.hash == digest.hash { Ok(new) } else { Err(change()) };
         }
         // A deployment may move the stamp twice, as with a rename that is followed by a deletion.
         let previous = std::mem::replace(&mut stamp, stamp_now().await?);

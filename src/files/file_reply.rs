@@ -161,7 +161,6 @@ impl<'r> FileReply<'r> {
         // The page of a 404 is not a version of what was asked for.
         let has_validators = !self.status.is_client_error();
         let last_modified = self.variant.modified.as_ref().map(|modified| &*modified.text);
-        let varies = !self.resource.siblings.is_empty();
         let has_ranges =
             self.status.is_success() && !matches!(self.content, Content::Compressed(..));
         let headers = [
@@ -172,7 +171,7 @@ impl<'r> FileReply<'r> {
             ("ETag", etag.filter(|_| has_validators).map(String::as_str)),
             ("Last-Modified", last_modified.filter(|_| has_validators)),
             ("Cache-Control", self.resource.cache_control.as_deref().filter(|_| is_about_file)),
-            ("Vary", varies.then_some("Accept-Encoding")),
+            ("Vary", self.resource.varies.then_some("Accept-Encoding")),
         ];
         headers.into_iter().filter_map(|(name, value)| Some((name, value?)))
     }

@@ -1,4 +1,4 @@
-//! Hashes a large file on the pool, once for each version.
+//! Hashes a large file or a compressed sibling on the pool, once for each version.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,27 +24,30 @@ const READ_SIZE: u64 = 128 * 1024;
 const READS_PER_TURN: usize = 32;
 
 /// Hashing pauses when the file has not been sent or asked for in this long. So one request for a huge
-/// file does not cost reading all of it.
+/// file does not cost reading all of it. Unpacking never pauses, since its decoder is too large to keep.
 const LINGER: Duration = Duration::from_secs(5);
 
 /// Has `file` hashed unless that is done or under way, and returns the future of its reaching
 /// `progress`. If too many files are being hashed, this one is not, and the future is ready at once.
+/// `new_hasher` gives `None` for that reason too.
 pub(super) fn until(
     progress: Progress,
     file: &Arc<OpenFile>,
     version: &Arc<Version>,
+    new_hasher: &dyn Fn() -> Option<Hasher>,
 ) -> impl Future<Output = ()> + use<> {
     let mut state = lock(&version.hashing);
     let mut begun = None;
     if !matches!(*state, HashingState::Running(_))
         && version.digest.get().is_none()
         && let Some(permit) = DescriptorPermit::for_hashing()
+        && let Some(hasher) = match std::mem::take(&mut *state) {
+            HashingState::Paused(hasher) => Some(hasher),
+            _ => new_hasher().map(Box::new),
+        }
     {
         let (sender, receiver) = watch::channel(Progress::Running);
-        let hasher = match std::mem::replace(&mut *state, HashingState::Running(receiver)) {
-            HashingState::Paused(hasher) => hasher,
-            _ => Box::default(),
-        };
+        *state = HashingState::Running(receiver);
         let (file, version) = (Arc::clone(file), Arc::clone(version));
         begun = Some(Hashing { file, version, hasher, progress: sender, _permit: permit });
     }
@@ -96,8 +99,13 @@ impl Hashing {
             };
             self.hasher.write(&bytes);
             if self.hasher.len() == stamp.len {
-                self.version.digest.get_or_init(|| self.hasher.finish());
+                let digest = std::mem::take(&mut *self.hasher).finish();
+                self.version.digest.get_or_init(|| digest);
                 return self.end(HashingState::Idle);
+            }
+            // One read of a sibling may unpack to as much as all the reads of a turn.
+            if self.hasher.is_unpacking() {
+                return self.queue();
             }
         }
         if self.is_wanted() {

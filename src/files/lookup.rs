@@ -3,7 +3,9 @@
 use std::io::{self, ErrorKind};
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::budget::{Budget, DecoderPermit};
 use super::cache::Key;
+use super::digest::{Hasher, Packing};
 use super::folder::Node;
 use super::hashing;
 use super::hot::LIFETIME;
@@ -12,15 +14,18 @@ use super::media_type::content_type;
 use super::options::Options;
 use super::resource::{Resource, Variant};
 use super::snapshot::{Access, Found, Snapshot};
-use super::stamp::{FileTime, SECOND, Stamp};
+use super::stamp::Stamp;
 use super::version::{Progress, Version};
+use crate::compression::Unpacker;
+use crate::message::ResponseCoding;
 use crate::sys::Time;
 
 /// Each content coding and its siblings' suffix, best first.
-const SIBLINGS: [(&str, &[u8]); 3] = [("br", b".br"), ("zstd", b".zst"), ("gzip", b".gz")];
-
-/// How much older than its file a sibling may be. Bundlers and checkouts write the two in any order.
-const SIBLING_TOLERANCE: FileTime = 2 * SECOND;
+const SIBLINGS: [(ResponseCoding, &[u8]); 3] = [
+    (ResponseCoding::Brotli, b".br"),
+    (ResponseCoding::Zstd, b".zst"),
+    (ResponseCoding::Gzip, b".gz"),
+];
 
 /// What a request needs of a look-up.
 #[derive(Clone, Copy)]
@@ -31,12 +36,29 @@ pub(super) struct Needs {
     pub(super) is_hot: bool,
 }
 
-/// The files under one name. Large ones may lack their digests yet.
+struct Sibling {
+    coding: ResponseCoding,
+    /// `None` for a file that is its own sibling.
+    packing: Option<Packing>,
+    snapshot: Snapshot,
+}
+
+impl Sibling {
+    /// Whether it has the content of `plain`. `None` until both are hashed.
+    fn holds(&self, plain: &Version) -> Option<bool> {
+        if self.packing.is_none() {
+            return Some(true);
+        }
+        Some(self.snapshot.version.digest.get()?.unpacks_to(plain.digest.get()?))
+    }
+}
+
+/// The files under one name. Large ones and siblings may lack their digests yet.
 pub(super) struct Lookup {
     content_type: String,
     cache_control: Option<String>,
     plain: Snapshot,
-    siblings: Vec<(&'static str, Snapshot)>,
+    siblings: Vec<Sibling>,
     /// All the snapshots may serve later requests too.
     is_kept: bool,
 }
@@ -56,7 +78,7 @@ impl Lookup {
         } else {
             asked
         };
-        let mut plain = match Snapshot::open(options, name, access)? {
+        let mut plain = match Snapshot::open(options, name, None, access)? {
             Found::File(plain) => plain,
             Found::Folder if !is_index => return Ok(Found::Folder),
             _ if is_index && options.lists_folders => return Self::list(options, asked, access),
@@ -71,8 +93,8 @@ impl Lookup {
         if needs.accepts_coding || is_kept || !plain.version.had_no_siblings.load(Relaxed) {
             siblings = open_siblings(options, name, &plain.version, access)?;
         }
-        for (_, sibling) in &mut siblings {
-            is_kept = is_kept && sibling.keep(options, access)?;
+        for sibling in &mut siblings {
+            is_kept = is_kept && sibling.snapshot.keep(options, access)?;
         }
         Ok(Found::File(Self {
             content_type: content_type(name, options.charset.as_deref()),
@@ -106,9 +128,10 @@ impl Lookup {
         }))
     }
 
-    fn unhashed(&self) -> impl Iterator<Item = &Snapshot> {
-        let all = self.siblings.iter().map(|(_, sibling)| sibling).chain([&self.plain]);
-        all.filter(|snapshot| snapshot.version.digest.get().is_none())
+    fn unhashed(&self) -> impl Iterator<Item = (&Snapshot, Option<Packing>)> {
+        let siblings = self.siblings.iter().map(|sibling| (&sibling.snapshot, sibling.packing));
+        let all = [(&self.plain, None)].into_iter().chain(siblings);
+        all.filter(|(snapshot, _)| snapshot.version.digest.get().is_none())
     }
 
     pub(super) fn is_hashed(&self) -> bool {
@@ -116,9 +139,15 @@ impl Lookup {
     }
 
     /// Has the files hashed, and waits a moment for that.
-    pub(super) async fn hash(&self) {
-        let begin = |snapshot: &Snapshot| {
-            Some(hashing::until(Progress::Overdue, snapshot.file.as_ref()?, &snapshot.version))
+    pub(super) async fn hash(&self, budget: &Budget) {
+        let begin = |(snapshot, packing): (&Snapshot, Option<Packing>)| {
+            let new_hasher = || {
+                let Some(packing) = packing else { return Some(Hasher::default()) };
+                let memory = Unpacker::memory(packing.coding, packing.plain_len);
+                Some(Hasher::of_sibling(packing, DecoderPermit::new(memory, budget.bound())?))
+            };
+            let (file, version) = (snapshot.file.as_ref()?, &snapshot.version);
+            Some(hashing::until(Progress::Overdue, file, version, &new_hasher))
         };
         for hashing in self.unhashed().filter_map(begin).collect::<Vec<_>>() {
             hashing.await;
@@ -127,11 +156,21 @@ impl Lookup {
 
     pub(super) fn into_resource(self) -> Resource {
         let is_kept = self.is_kept && self.is_hashed();
-        let Self { content_type, cache_control, plain, mut siblings, .. } = self;
-        retain_current(&mut siblings, &plain.version);
-        let siblings = siblings.into_iter();
+        let Self { content_type, cache_control, plain, siblings, .. } = self;
+        let (mut current, mut varies) = (Vec::new(), false);
+        for sibling in siblings {
+            let holds = sibling.holds(&plain.version);
+            varies |= holds != Some(false);
+            if holds == Some(true) {
+                current.push(Variant::new(sibling.snapshot, Some(sibling.coding.name())));
+            } else {
+                // The cache would otherwise forget the version, which would be unpacked again.
+                sibling.snapshot.version.note_request(Time::now());
+            }
+        }
         Resource {
-            siblings: siblings.map(|(coding, it)| Variant::new(it, Some(coding))).collect(),
+            siblings: current,
+            varies,
             plain: Variant::new(plain, None),
             content_type,
             cache_control,
@@ -146,21 +185,27 @@ fn open_siblings(
     name: &[u8],
     plain: &Version,
     access: Access,
-) -> io::Result<Vec<(&'static str, Snapshot)>> {
+) -> io::Result<Vec<Sibling>> {
     // Most files have no sibling, and gain none while their folder stays as it is.
     let folder = if let Access::Worker(root) = access { root.folder_state(name) } else { None };
     if folder == Some(Key(plain.folder_without_siblings.load(Relaxed))) {
         return Ok(Vec::new());
     }
     let (mut siblings, mut has_any_name) = (Vec::new(), false);
-    for (coding, suffix) in SIBLINGS {
+    for (coding, suffix) in SIBLINGS.into_iter().filter(|(coding, _)| Unpacker::knows(*coding)) {
         // A browser shows an `.svgz` only if its gzip is declared, so it is its own sibling.
-        let suffix = if coding == "gzip" && name.ends_with(b".svgz") { b"" } else { suffix };
-        let found = Snapshot::open(options, &[name, suffix].concat(), access);
+        let (suffix, packing) = if coding == ResponseCoding::Gzip && name.ends_with(b".svgz") {
+            (&b""[..], None)
+        } else {
+            (suffix, Some(Packing { coding, plain_len: plain.stamp.len }))
+        };
+        let found = Snapshot::open(options, &[name, suffix].concat(), packing, access);
         has_any_name |= !matches!(found, Ok(Found::Nothing));
         match found {
             // No coding gives an empty file, so that one is waiting for its writer.
-            Ok(Found::File(sibling)) if sibling.len() > 0 => siblings.push((coding, sibling)),
+            Ok(Found::File(snapshot)) if snapshot.len() > 0 => {
+                siblings.push(Sibling { coding, packing, snapshot })
+            }
             Err(error) if error.kind() != ErrorKind::PermissionDenied => return Err(error),
             _ => {}
         }
@@ -170,28 +215,4 @@ fn open_siblings(
         plain.folder_without_siblings.store(state, Relaxed);
     }
     Ok(siblings)
-}
-
-/// Leaves only the siblings that were made from this version of their file.
-fn retain_current(siblings: &mut Vec<(&'static str, Snapshot)>, plain: &Version) {
-    let outdated_gzip = siblings.iter().find(|(_, it)| holds(&it.version, plain) == Some(false));
-    let outdated_at = outdated_gzip.map(|(_, gzip)| gzip.version.stamp.modified);
-    siblings.retain(|(_, sibling)| {
-        // The other codings have no checksum, so times have to tell.
-        holds(&sibling.version, plain).unwrap_or_else(|| {
-            let modified = sibling.version.stamp.modified;
-            let is_of_outdated_build =
-                outdated_at.is_some_and(|at| modified - at <= SIBLING_TOLERANCE);
-            !is_of_outdated_build && plain.stamp.modified - modified <= SIBLING_TOLERANCE
-        })
-    });
-}
-
-/// Whether `sibling` holds the content of `plain`. `None` unless it is a gzip file, and both are hashed.
-fn holds(sibling: &Version, plain: &Version) -> Option<bool> {
-    // An `.svgz` is its own sibling.
-    if sibling.stamp.identity == plain.stamp.identity {
-        return Some(true);
-    }
-    sibling.digest.get()?.is_gzip_of(plain.digest.get()?)
 }

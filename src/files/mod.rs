@@ -48,10 +48,10 @@ use crate::sys;
 /// The files in a folder, served for `GET` and `HEAD`.
 ///
 /// It answers conditional and range requests, serves `index.html` for a folder, and prefers a
-/// file's `.br`, `.zst` or `.gz` sibling if the client accepts that coding. By default nothing
-/// outside the folder is reachable, and names that start with a dot are hidden, except
-/// `.well-known`. A change to a file shows within a second, and a reply holds one version of its
-/// file or else is cut.
+/// file's `.br`, `.zst` or `.gz` sibling if that unpacks to the file and the client accepts its
+/// coding. By default nothing outside the folder is reachable, and names that start with a dot are
+/// hidden, except `.well-known`. A change to a file shows within a second, and a reply holds one
+/// version of its file or else is cut.
 ///
 /// ```no_run
 /// use corelane::{Files, Router, Server};

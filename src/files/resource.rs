@@ -76,6 +76,8 @@ pub(super) struct Resource {
     pub(super) plain: Variant,
     /// The siblings that are up to date, best first.
     pub(super) siblings: Vec<Variant>,
+    /// It has such a sibling, or one that is still being checked.
+    pub(super) varies: bool,
     /// It may serve later requests too.
     pub(super) is_kept: bool,
     /// One for each [`ResponseCoding`].

@@ -199,7 +199,7 @@ impl Site {
                 Found::Nothing => return Ok(Found::Nothing),
             },
         };
-        lookup.hash().await;
+        lookup.hash(&self.options.budget).await;
         Ok(Found::File((Arc::new(lookup.into_resource()), Some(begun))))
     }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::budget::{Budget, Content, DescriptorPermit};
 use super::cache::{self, Key};
-use super::digest::Digest;
+use super::digest::{Digest, Packing};
 use super::folder::Node;
 use super::lock::lock;
 use super::open_file::{OpenFile, Wait, is_change};
@@ -72,11 +72,16 @@ impl Snapshot {
         Self { version, bytes: Some(bytes), file: None, permit: None }
     }
 
-    /// Opens the file `name`. If it is small, its version then has a digest.
-    pub(super) fn open(options: &Options, name: &[u8], access: Access) -> io::Result<Found<Self>> {
+    /// Opens the file `name`. If it is small and has no `packing`, its version then has a digest.
+    pub(super) fn open(
+        options: &Options,
+        name: &[u8],
+        packing: Option<Packing>,
+        access: Access,
+    ) -> io::Result<Found<Self>> {
         let mut delays = RETRY_DELAYS_MS.into_iter().map(Duration::from_millis);
         loop {
-            match (Self::try_open(options, name, access), access, delays.next()) {
+            match (Self::try_open(options, name, packing, access), access, delays.next()) {
                 (Err(error), Access::Pool, Some(delay)) if is_change(&error) => {
                     std::thread::sleep(delay);
                 }
@@ -85,8 +90,14 @@ impl Snapshot {
         }
     }
 
-    fn try_open(options: &Options, name: &[u8], access: Access) -> io::Result<Found<Self>> {
-        let key = Key::of((options.folder.id(), name));
+    fn try_open(
+        options: &Options,
+        name: &[u8],
+        packing: Option<Packing>,
+        access: Access,
+    ) -> io::Result<Found<Self>> {
+        // A sibling's digest is only for one packing.
+        let key = Key::of((options.folder.id(), name, packing.map(|it| it.plain_len)));
         let known = cache::latest(key);
         let node = match access {
             Access::Worker(root) => root.open_below(name, known.is_some())?,
@@ -101,8 +112,12 @@ impl Snapshot {
         let version = known.unwrap_or_else(|| cache::version(key, stamp, options.budget.bound()));
         let bytes = lock(&version.content).upgrade().map(|content| content.handle());
         let mut snapshot = Self { version, bytes, file: Some(file), permit: None };
-        // A worker that knows the digest reads later, if the reply has a body.
-        let needs_read = snapshot.version.digest.get().is_none() || access.wait() == Wait::Yes;
+        let needs_read = match snapshot.version.digest.get() {
+            // A worker reads later, if the reply has a body.
+            Some(_) => access.wait() == Wait::Yes,
+            // However small a sibling is, it may take long to unpack.
+            None => packing.is_none(),
+        };
         if stamp.len <= LARGEST_SMALL && snapshot.bytes.is_none() && needs_read {
             snapshot.read_small(access.wait(), &options.budget)?;
         }

@@ -171,7 +171,9 @@ fn bad_setting_or_folder_is_named() {
 #[test]
 fn unreadable_file_gives_a_403() {
     let site = Site::new();
-    site.write("locked", "x").write("index.html.gz", "x").write("unlisted/file", "reached");
+    site.write("locked", "x")
+        .write("index.html.gz", super::packed("gzip", b"home"))
+        .write("unlisted/file", "reached");
     let open = ["..", "", "index.html", "unlisted/file"].map(|name| (name, 0o755));
     for (name, mode) in
         open.into_iter().chain([("locked", 0), ("index.html.gz", 0), ("unlisted", 0o311)])

@@ -2,8 +2,8 @@
 
 use std::io::Read;
 
-use super::{LARGE, Site, get, tag};
-use crate::common::{Response, on_both_backends};
+use super::{LARGE, Site, get, packed, tag};
+use crate::common::{self, Response, on_both_backends};
 use crate::support::serve;
 
 const GZIP: &str = "Accept-Encoding: gzip";
@@ -75,10 +75,12 @@ on_both_backends!(
         for name in ["a.css", "b.png", "signed.css"] {
             site.write(name, styles(1000));
         }
-        site.write("a.css.gz", "the sibling");
+        site.write("a.css.br", packed("br", styles(1000).as_bytes()));
         let files = site.files().compress(true).cache_control("signed*", "no-transform").unwrap();
         let (_server, mut client) = serve(backend, move || files.router());
-        assert_eq!(get(&mut client, "/a.css", &[GZIP]).text(), "the sibling");
+        let sibling = std::fs::read(site.path("a.css.br")).unwrap();
+        let is_sent = || get(&mut client, "/a.css", &["Accept-Encoding: gzip, br"]).body == sibling;
+        common::eventually("the sibling is sent", is_sent);
         for target in ["/b.png", "/signed.css"] {
             assert_eq!(get(&mut client, target, &[GZIP]).text(), styles(1000));
         }

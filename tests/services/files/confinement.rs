@@ -119,7 +119,8 @@ on_both_backends!(
         site.link("relative", "../secret.txt").link("absolute", site.0.path().join("secret.txt"));
         site.link("parent", "..").link("near", "../public-not").link("repo", ".git");
         site.link("loop", "loop").link("dangling", "absent").link("chain", "relative");
-        site.link("sub/index.html", "../../secret.txt").link("index.html.gz", "../secret.txt");
+        site.link("sub/index.html", "../../secret.txt").link("index.html.gz", "../home.gz");
+        site.write("../home.gz", super::packed("gzip", b"home"));
         let (_server, mut client) = site.serve(backend);
         for name in [
             "relative",

@@ -14,6 +14,7 @@ mod spellings;
 mod versions;
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,14 @@ use crate::support::{head, serve};
 
 /// Too large to be kept in memory.
 const LARGE: usize = 1_000_003;
+
+/// The codings whose siblings this build uses, and their suffixes.
+const SIBLINGS: &[(&str, &str)] = &[
+    ("br", ".br"),
+    #[cfg(feature = "zstd")]
+    ("zstd", ".zst"),
+    ("gzip", ".gz"),
+];
 
 /// A folder to serve, inside another that holds `secret.txt`.
 struct Site(TempDir);
@@ -80,6 +89,42 @@ impl Site {
 
 fn get(client: &mut Client, target: &str, headers: &[&str]) -> Response {
     client.send(head(&format!("GET {target}"), headers)).response()
+}
+
+fn packed(coding: &str, content: &[u8]) -> Vec<u8> {
+    match coding {
+        "br" => {
+            let mut encoder = brotli::CompressorWriter::new(Vec::new(), 4096, 2, 24);
+            encoder.write_all(content).unwrap();
+            encoder.into_inner()
+        }
+        #[cfg(feature = "zstd")]
+        "zstd" => {
+            let mut packed = Vec::with_capacity(zstd_safe::compress_bound(content.len()));
+            zstd_safe::compress(&mut packed, content, 3).unwrap();
+            packed
+        }
+        "gzip" => {
+            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+            encoder.write_all(content).unwrap();
+            encoder.finish().unwrap()
+        }
+        _ => panic!("no coding {coding}"),
+    }
+}
+
+/// The answer once the sibling in `coding` has been checked, which on a busy machine may take
+/// longer than a reply waits. Until then, the plain file comes with a `Vary`.
+fn get_checked(client: &mut Client, target: &str, coding: &str) -> Response {
+    let give_up = Instant::now() + 10 * common::PATIENCE;
+    loop {
+        let response = get(client, target, &[&format!("Accept-Encoding: {coding}")]);
+        if response.header("content-encoding").is_some() || response.header("vary").is_none() {
+            return response;
+        }
+        assert!(Instant::now() < give_up, "the siblings of {target} are not checked");
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }
 
 /// The tag of `target`. On a busy machine, a large file's first replies may have none.

@@ -79,9 +79,10 @@ on_both_backends!(
 
     fn cache_control_is_that_of_the_first_glob_that_matches_the_file_sent(backend: Backend) {
         let site = Site::new();
-        for name in ["assets/a/b.html", "docs/index.html", "a/b.css", "a/b.css.gz", "robots.txt"] {
+        for name in ["assets/a/b.html", "docs/index.html", "a/b.css", "robots.txt"] {
             site.write(name, "x");
         }
+        site.write("a/b.css.gz", super::packed("gzip", b"x"));
         let files = site.files().fallback("index.html").unwrap();
         let files = files.cache_control("/assets/*", "immutable").unwrap();
         let files = files.cache_control("*.{html,css}", "no-cache").unwrap();

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use corelane::Backend;
 
-use super::{LARGE, Site, get, tag};
+use super::{LARGE, SIBLINGS, Site, get, get_checked, packed, tag};
 use crate::common::{Client, on_both_backends};
 use crate::support::{head, pattern};
 
@@ -170,9 +170,12 @@ on_both_backends!(
 
     fn sibling_is_sent_to_a_client_that_takes_it(backend: Backend) {
         let site = Site::new();
-        site.write("a.css", "identity").write("a.css.gz", "gzip").write("a.css.br", "br");
-        site.write("a.css.zst", "zstd");
+        site.write("a.css", "identity");
+        for (coding, suffix) in SIBLINGS {
+            site.write(format!("a.css{suffix}"), packed(coding, b"identity"));
+        }
         for (_server, mut client) in [site.serve(backend), site.serve_uncached(backend)] {
+            SIBLINGS.iter().for_each(|(coding, _)| _ = get_checked(&mut client, "/a.css", coding));
             let mut tags = std::collections::BTreeSet::new();
             for (accepted, coding) in [
                 ("", "identity"),
@@ -182,37 +185,40 @@ on_both_backends!(
                 ("deflate\r\nAccept-Encoding: gzip", "gzip"),
                 ("br;q=0.5, gzip ; Q=0.8", "gzip"),
                 ("*", "br"),
-                ("gzip, zstd", "zstd"),
+                ("gzip, zstd", SIBLINGS[1].0),
                 ("*, br;q=0, zstd;q=0", "gzip"),
                 ("gzip;q=0.000, brotli", "identity"),
                 ("gzip;q=0.5, identity", "identity"),
             ] {
                 let response =
                     get(&mut client, "/a.css", &[&format!("Accept-Encoding: {accepted}")]);
+                let body =
+                    if coding == "identity" { coding.into() } else { packed(coding, b"identity") };
                 assert_eq!(
-                    (response.text(), response.header("content-encoding").unwrap_or("identity")),
-                    (coding, coding),
+                    (&response.body, response.header("content-encoding").unwrap_or("identity")),
+                    (&body, coding),
                     "{accepted}"
                 );
                 assert_eq!(response.header("content-type"), Some("text/css; charset=utf-8"));
                 assert_eq!(response.header("vary"), Some("Accept-Encoding"));
                 tags.insert(response.header("etag").unwrap().to_owned());
             }
-            assert_eq!(tags.len(), 4, "each coding has a tag of its own");
+            assert_eq!(tags.len(), SIBLINGS.len() + 1, "each coding has a tag of its own");
             let known = get(&mut client, "/a.css", &["If-None-Match: *"]);
             assert_eq!((known.status, known.header("vary")), (304, Some("Accept-Encoding")));
             assert_eq!(
-                get(&mut client, "/a.css", &["Accept-Encoding: gzip", "Range: bytes=1-"]).text(),
-                "zip"
+                get(&mut client, "/a.css", &["Accept-Encoding: gzip", "Range: bytes=1-"]).body,
+                packed("gzip", b"identity")[1..]
             );
         }
     }
 
     fn sibling_needs_its_file_which_may_be_large(backend: Backend) {
         let site = Site::new();
-        site.write("large", pattern(LARGE)).write("large.gz", "packed").write("alone.gz", "packed");
+        let sibling = packed("gzip", &pattern(LARGE));
+        site.write("large", pattern(LARGE)).write("large.gz", &sibling).write("alone.gz", &sibling);
         let (_server, mut client) = site.serve(backend);
-        assert_eq!(get(&mut client, "/large", &["Accept-Encoding: gzip"]).text(), "packed");
+        assert!(get_checked(&mut client, "/large", "gzip").body == sibling);
         assert_eq!(client.get("/large").body.len(), LARGE);
         assert_eq!(get(&mut client, "/alone", &["Accept-Encoding: gzip"]).status, 404);
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use corelane::http::Request;
 use corelane::{Files, Router, TestClient};
 
-use super::{LARGE, Site, get, tag};
+use super::{LARGE, Site, get, get_checked, packed, tag};
 use crate::common::{self, Client, on_both_backends};
 use crate::support::{head, pattern, request, serve};
 
@@ -260,7 +260,7 @@ on_both_backends!(
         assert_eq!(["/gone", "/new", "/"].map(|target| client.get(target).status), [200, 404, 200]);
 
         let modified = fs::metadata(site.path("same")).unwrap().modified().unwrap();
-        site.write("same", "new").write("new", "x").write("index.html.gz", "packed");
+        site.write("same", "new").write("new", "x").write("index.html.gz", packed("gzip", b"home"));
         File::open(site.path("same")).unwrap().set_modified(modified).unwrap();
         fs::remove_file(site.path("gone")).unwrap();
         assert_eq!(client.get("/new").status, 200, "a 404 is not cached");
@@ -269,7 +269,7 @@ on_both_backends!(
         let condition = format!("If-None-Match: {}", old.header("etag").unwrap());
         assert_eq!(get(&mut client, "/same", &[&condition]).text(), "new");
         assert_eq!(client.get("/gone").status, 404);
-        assert_eq!(get(&mut client, "/", &["Accept-Encoding: gzip"]).text(), "packed");
+        assert_eq!(get_checked(&mut client, "/", "gzip").body, packed("gzip", b"home"));
     }
 
     fn folder_can_be_a_symlink_that_is_switched(backend: Backend) {

@@ -1,10 +1,9 @@
 //! Which precompressed siblings are up to date.
 
 use std::fs::File;
-use std::io::Write;
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::{LARGE, Site, get, tag};
+use super::{LARGE, SIBLINGS, Site, get, get_checked, packed};
 use crate::common::on_both_backends;
 use crate::support::pattern;
 
@@ -12,60 +11,76 @@ use crate::support::pattern;
 const BUILT: u64 = 1_700_000_000_500;
 const WEEK: u64 = 7 * 86_400_000;
 
-fn gzip(content: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(content).unwrap();
-    encoder.finish().unwrap()
-}
-
-/// Writes two files, one a moment after the other.
-fn write_pair(site: &Site, pair: [(&str, &[u8], u64); 2]) {
-    for (name, content, modified) in pair {
-        let file = File::open(site.write(name, content).path(name)).unwrap();
-        file.set_modified(UNIX_EPOCH + Duration::from_millis(modified)).unwrap();
-        std::thread::sleep(Duration::from_millis(25));
-    }
+fn write_at(site: &Site, name: &str, content: &[u8], modified: u64) {
+    let file = File::open(site.write(name, content).path(name)).unwrap();
+    file.set_modified(UNIX_EPOCH + Duration::from_millis(modified)).unwrap();
 }
 
 on_both_backends!(
-    fn gzip_sibling_is_used_if_it_holds_the_file_whatever_their_times(backend: Backend) {
+    fn sibling_is_used_if_it_holds_the_file_whatever_their_times(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve_uncached(backend);
-        for len in [100, LARGE] {
+        for (&(coding, suffix), len) in SIBLINGS.iter().flat_map(|it| [(it, 100), (it, LARGE)]) {
             let (old, new) = (vec![0; len], pattern(len));
-            for (packed, coding) in [(gzip(&old), None), (gzip(&new), Some("gzip"))] {
+            for (sibling, used) in [(packed(coding, &old), false), (packed(coding, &new), true)] {
                 for times in
                     [(BUILT - WEEK, BUILT), (BUILT - 1, BUILT), (0, 0), (BUILT, BUILT - WEEK)]
                 {
-                    write_pair(&site, [("a.js.gz", &packed, times.0), ("a.js", &new, times.1)]);
-                    ["/a.js", "/a.js.gz"]
-                        .into_iter()
-                        .for_each(|target| _ = tag(&mut client, target));
-                    let response = get(&mut client, "/a.js", &["Accept-Encoding: gzip"]);
-                    assert_eq!(response.header("content-encoding"), coding, "{len}, {times:?}");
-                    assert!(response.body == *if coding.is_some() { &packed } else { &new });
+                    write_at(&site, &format!("{coding}.js{suffix}"), &sibling, times.0);
+                    write_at(&site, &format!("{coding}.js"), &new, times.1);
+                    let response = get_checked(&mut client, &format!("/{coding}.js"), coding);
+                    let sent = response.header("content-encoding");
+                    assert_eq!(sent, used.then_some(coding), "{len}, {times:?}");
+                    assert!(response.body == *if used { &sibling } else { &new });
                 }
             }
         }
     }
 
-    fn old_gzip_that_was_copied_after_its_file_is_passed_over_with_its_build(backend: Backend) {
+    fn hot_sibling_is_passed_over_while_its_file_differs(backend: Backend) {
+        let site = Site::new();
+        for (coding, suffix) in SIBLINGS {
+            write_at(&site, &format!("a.js{suffix}"), &packed(coding, b"one"), 0);
+        }
+        let (_server, mut client) = site.serve(backend);
+        for content in ["one", "two", "longer", "one"] {
+            write_at(&site, "a.js", content.as_bytes(), 0);
+            site.settle();
+            for &(coding, _) in SIBLINGS.iter().chain(SIBLINGS) {
+                let expected =
+                    if content == "one" { packed(coding, b"one") } else { content.into() };
+                assert_eq!(get_checked(&mut client, "/a.js", coding).body, expected, "{coding}");
+            }
+        }
+    }
+
+    fn each_sibling_is_judged_by_itself(backend: Backend) {
+        let site = Site::new();
+        site.write("a.js", "new").write("a.js.gz", packed("gzip", b"new"));
+        site.write("a.js.br", packed("br", b"old"));
+        let (_server, mut client) = site.serve(backend);
+        get_checked(&mut client, "/a.js", "gzip");
+        let response = get(&mut client, "/a.js", &["Accept-Encoding: br, gzip"]);
+        assert_eq!(response.header("content-encoding"), Some("gzip"));
+        assert_eq!(client.get("/a.js.br").body, packed("br", b"old"));
+    }
+
+    fn sibling_that_is_cut_empty_or_not_compressed_is_passed_over(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve_uncached(backend);
-        // A checkout or `cp -r` writes each file just before its siblings.
-        write_pair(&site, [("a.js", b"new", BUILT), ("a.js.gz", &gzip(b"old"), BUILT + 1)]);
-        site.write("a.js.br", "br");
-        let brotli = File::open(site.path("a.js.br")).unwrap();
-        for (packed_at, expected) in [(BUILT + 2, "new"), (BUILT + 60_000, "br")] {
-            brotli.set_modified(UNIX_EPOCH + Duration::from_millis(packed_at)).unwrap();
-            assert_eq!(get(&mut client, "/a.js", &["Accept-Encoding: gzip"]).body, b"new");
-            assert_eq!(get(&mut client, "/a.js", &["Accept-Encoding: br"]).text(), expected);
+        for &(coding, suffix) in SIBLINGS {
+            let whole = packed(coding, b"plain");
+            for sibling in [&whole[..whole.len() - 1], b"", b"plain"] {
+                site.write(coding, "plain").write(format!("{coding}{suffix}"), sibling);
+                let response = get_checked(&mut client, &format!("/{coding}"), coding);
+                assert_eq!((response.text(), response.header("content-encoding")), ("plain", None));
+            }
         }
     }
 
     fn real_svgz_stays_its_own_sibling(backend: Backend) {
         let site = Site::new();
-        let (_server, mut client) = site.write("a.svgz", gzip(b"<svg/>")).serve(backend);
+        let (_server, mut client) = site.write("a.svgz", packed("gzip", b"<svg/>")).serve(backend);
         let response = get(&mut client, "/a.svgz", &["Accept-Encoding: gzip"]);
         assert_eq!(response.header("content-encoding"), Some("gzip"));
     }
@@ -77,25 +92,16 @@ on_both_backends!(
         for _ in 0..3 {
             assert_eq!(get(&mut client, "/sub/a.js", &["Accept-Encoding: br"]).text(), "plain");
         }
-        site.write("sub/a.js.br", "packed");
-        assert_eq!(get(&mut client, "/sub/a.js", &["Accept-Encoding: br"]).text(), "packed");
+        site.write("sub/a.js.br", packed("br", b"plain"));
+        assert_eq!(get_checked(&mut client, "/sub/a.js", "br").body, packed("br", b"plain"));
     }
 
-    fn other_sibling_is_used_unless_it_is_clearly_older(backend: Backend) {
+    #[cfg(not(feature = "zstd"))]
+    fn sibling_that_this_build_cannot_unpack_is_passed_over(backend: Backend) {
         let site = Site::new();
-        let (_server, mut client) = site.serve_uncached(backend);
-        for (packed_at, plain_at, expected) in [
-            (BUILT, BUILT, "packed"),
-            (BUILT + 60_000, BUILT, "packed"),
-            (BUILT - 1500, BUILT, "packed"),
-            (0, 0, "packed"),
-            (BUILT - 60_000, BUILT, "plain"),
-            (BUILT - WEEK, BUILT, "plain"),
-        ] {
-            write_pair(&site, [("a.js.br", b"packed", packed_at), ("a.js", b"plain", plain_at)]);
-            assert_eq!(get(&mut client, "/a.js", &["Accept-Encoding: br"]).text(), expected);
-        }
-        site.write("a.js.br", "");
-        assert_eq!(get(&mut client, "/a.js", &["Accept-Encoding: br"]).text(), "plain");
+        // A frame of one raw block (RFC 8878, 3.1.1).
+        site.write("a.js", "old").write("a.js.zst", b"\x28\xb5\x2f\xfd\x20\x03\x19\0\0old");
+        let (_server, mut client) = site.write("a.js", "new").serve(backend);
+        assert_eq!(get(&mut client, "/a.js", &["Accept-Encoding: zstd"]).text(), "new");
     }
 );

@@ -96,6 +96,16 @@ on_both_backends!(
         }
     }
 
+    fn route_for_one_segment_leaves_its_folder_to_the_files_as_in_axum(backend: Backend) {
+        let site = Site::new();
+        site.write("blog/index.html", "posts").write("blog/draft", "secret");
+        let files = site.files();
+        let (_server, mut client) =
+            serve(backend, move || files.router().get("/blog/{post}", |_, _| Err(forbidden())));
+        assert_eq!(client.get("/blog/draft").status, 403);
+        assert_eq!(client.get("/blog/").text(), "posts");
+    }
+
     fn middleware_sees_one_spelling(backend: Backend) {
         let site = site();
         let files = site.files().compress(true);
