@@ -4,10 +4,16 @@
 
 mod connection;
 mod ending;
+#[cfg(feature = "http2")]
+mod fields;
 mod first_request;
+#[cfg(feature = "http2")]
+mod flood;
 pub(crate) mod h1;
 #[cfg_attr(not(feature = "http2"), path = "no_h2.rs")]
 pub(crate) mod h2;
+#[cfg(feature = "http2")]
+mod stream_waker;
 mod upgraded;
 #[cfg(feature = "websocket")]
 pub(crate) mod websocket;

@@ -2,14 +2,12 @@
 //! timers and its end.
 
 use super::encode::{Encoder, HEADROOM, SendHalf, Sender};
-use super::flood::{FloodGuard, Waste};
 use super::frame::{
     self, ACK, BAD_PADDING, BAD_SIZE, ConnectionError, END_HEADERS, END_STREAM, ErrorCode,
     FrameHeader, HAS_PRIORITY, MAX_PAYLOAD, PADDED, PREFACE, SELF_DEPENDENCY, WINDOW_OVERFLOW,
     fault, kind, read_u31, window_of,
 };
 use super::goaway::GoAway;
-use super::head::{self, BlockError, HeadBuilder, Trailers, Verdict};
 use super::hpack::HpackDecoder;
 use super::liveness::Liveness;
 use super::partial_block::PartialBlock;
@@ -22,7 +20,9 @@ use crate::logging;
 use crate::message::{BodyLength, RequestHead, Tunneling};
 use crate::metrics::{Refused, TimedOut};
 use crate::proto::ending::Ending;
+use crate::proto::fields::head::{self, BlockError, HeadBuilder, Trailers, Verdict};
 use crate::proto::first_request::first_request_deadline;
+use crate::proto::flood::{FloodGuard, Waste};
 use crate::service::{self, ConnContext, RequestLine};
 use crate::state::WorkerState;
 use crate::sys::Time;

@@ -5,7 +5,8 @@ use http::{HeaderMap, StatusCode};
 use super::frame::{self, DEFAULT_WINDOW, END_STREAM, ErrorCode, MAX_PAYLOAD, MAX_WINDOW, kind};
 use super::hpack::HpackEncoder;
 use crate::buffer::{BodyChunk, Output};
-use crate::message::{Framing, ResponseHead, is_framing_header, is_named};
+use crate::message::{Framing, ResponseHead, is_framing_header};
+use crate::proto::fields::literal::is_only_for_http1;
 use crate::service::{ConnContext, Responder};
 
 /// Control frames and the starts of responses may take the output this far past its room. So they
@@ -344,16 +345,10 @@ impl Responder for Encoder<'_> {
     }
 }
 
-/// RFC 9113, 8.2: headers about the connection, and whitespace around a value, would make the
-/// response malformed.
+/// RFC 9113, 8.2.1: whitespace around a value would make the response malformed.
 #[inline]
 fn write_header(name: &[u8], value: &[u8], hpack: &mut HpackEncoder, block: &mut Vec<u8>) {
-    let is_for_http1 = is_named(name, b"keep-alive")
-        || is_named(name, b"proxy-connection")
-        || is_named(name, b"te")
-        || is_named(name, b"upgrade")
-        || is_named(name, b"sec-websocket-accept");
-    if !is_for_http1 {
+    if !is_only_for_http1(name) {
         hpack.write_header(name, value.trim_ascii(), block);
     }
 }

@@ -1,8 +1,8 @@
 //! A header block that goes on in CONTINUATION frames (RFC 9113, 6.10).
 
 use super::frame::FrameHeader;
-use super::head::{self, BlockError};
 use crate::buffer::Reservation;
+use crate::proto::fields::head::{self, BlockError};
 use crate::state::WorkerState;
 
 /// How far unfinished blocks may take a worker past its limit on input. A block cannot be refused

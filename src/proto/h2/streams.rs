@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use super::encode::{Blocked, SendHalf, Sender};
-use super::flood::{FloodGuard, Waste};
 use super::frame::{ConnectionError, ErrorCode, fault};
 use super::recv_half::RecvHalf;
 use super::stream::{Stream, Turn};
 use crate::config::Limits;
+use crate::proto::flood::{FloodGuard, Waste};
 use crate::service::{ConnContext, Exchange};
 use crate::state::Wakeup;
 use crate::sys::Time;

@@ -1,10 +1,12 @@
 //! Decoding a header block into records.
 
+use http::Version;
+
 use super::dynamic_table::{DynamicTable, ENTRY_OVERHEAD, TABLE_SIZE};
 use super::static_table::{ENTRIES, FIRST_DYNAMIC};
-use super::{huffman, integer};
-use crate::message::{RECORD_PREFIX, push_record, record_prefix, split_record};
-use crate::proto::h2::field::{Field, Name};
+use crate::message::{push_record, split_record};
+use crate::proto::fields::field::{Field, Name};
+use crate::proto::fields::{FieldDecoder, integer, literal};
 
 /// Decodes the header blocks of one connection. After a failure it is of no further use.
 #[derive(Debug)]
@@ -34,38 +36,6 @@ impl HpackDecoder {
         Some(fields)
     }
 
-    /// Consumes the updates of the table's size with which a block may start (RFC 7541, 6.3).
-    #[inline(always)]
-    pub(in crate::proto::h2) fn begin(&mut self, block: &mut &[u8]) -> Option<()> {
-        while let [first @ 0x20..0x40, rest @ ..] = *block {
-            *block = rest;
-            let limit = integer::read(*first, 0x1f, block).filter(|&limit| limit <= TABLE_SIZE)?;
-            self.table.set_limit(limit);
-        }
-        Some(())
-    }
-
-    /// Consumes a field, and appends its record to `records`. The methods and the schemes of the
-    /// static table get no record, since the [`Field`] says all.
-    #[inline(always)]
-    pub(in crate::proto::h2) fn next(
-        &mut self,
-        block: &mut &[u8],
-        records: &mut Vec<u8>,
-    ) -> Option<Field> {
-        let first = *block.split_off_first()?;
-        match first {
-            0x82 => Some(Field::Get),
-            0x83 => Some(Field::Post),
-            0x86 | 0x87 => Some(Field::Scheme),
-            // RFC 7541, 6.1 to 6.3: the first bits tell the representation.
-            0x80.. => self.indexed(integer::read(first, 0x7f, block)?, records),
-            0x40..0x80 => self.literal(integer::read(first, 0x3f, block)?, true, block, records),
-            0x20..0x40 => None,
-            ..0x20 => self.literal(integer::read(first, 0x0f, block)?, false, block, records),
-        }
-    }
-
     #[inline(always)]
     fn indexed(&self, index: usize, records: &mut Vec<u8>) -> Option<Field> {
         if let Some(position) = index.checked_sub(FIRST_DYNAMIC) {
@@ -87,20 +57,9 @@ impl HpackDecoder {
     ) -> Option<Field> {
         let start = records.len();
         let name = self.read_name(name_index, block, records)?;
-        let value_start = records.len();
-        read_string(block, records)?;
-        let size = records.len() - start - RECORD_PREFIX + ENTRY_OVERHEAD;
-        if let [b' ' | b'\t', ..] | [.., b' ' | b'\t'] = records[value_start..]
-            && !name.is_pseudo_header()
-        {
-            trim(records, value_start);
-        }
-        let value = &records[value_start..];
-        let field = Field::of(name, value);
-        let prefix = record_prefix(value_start - start - RECORD_PREFIX, value.len());
-        records[start..start + RECORD_PREFIX].copy_from_slice(&prefix);
+        let (field, len) = literal::read_value(name, start, block, records)?;
         if is_added {
-            self.table.insert(&records[start..], size, name, field);
+            self.table.insert(&records[start..], len + ENTRY_OVERHEAD, name, field);
         }
         Some(field)
     }
@@ -114,7 +73,7 @@ impl HpackDecoder {
             0 => {
                 push_record(records, b"", b"");
                 let start = records.len();
-                read_string(block, records)?;
+                literal::read_string(*block.split_off_first()?, 0x7f, block, records)?;
                 return Some(Name::of(&records[start..]));
             }
             PATH => {
@@ -132,26 +91,32 @@ impl HpackDecoder {
     }
 }
 
-#[inline(always)]
-fn read_string(block: &mut &[u8], out: &mut Vec<u8>) -> Option<()> {
-    let first = *block.split_off_first()?;
-    let len = integer::read(first, 0x7f, block)?;
-    let string = block.split_off(..len)?;
-    if first >= 0x80 {
-        return huffman::decode(string, out);
-    }
-    out.extend_from_slice(string);
-    Some(())
-}
+impl FieldDecoder for HpackDecoder {
+    const VERSION: Version = Version::HTTP_2;
 
-/// Removes spaces and tabs around the value, as HTTP/1.1 does. RFC 9113 forbids them, but clients
-/// pass on whatever their programs give them. A pseudo-header keeps them and is refused for them,
-/// since a proxy in front may have judged `/admin ` as another path than `/admin`.
-#[cold]
-fn trim(records: &mut Vec<u8>, value_start: usize) {
-    let is_blank = |byte: &&u8| matches!(byte, b' ' | b'\t');
-    let trailing = records[value_start..].iter().rev().take_while(is_blank).count();
-    records.truncate(records.len() - trailing);
-    let leading = records[value_start..].iter().take_while(is_blank).count();
-    records.drain(value_start..value_start + leading);
+    /// Consumes the updates of the table's size with which a block may start (RFC 7541, 6.3).
+    #[inline(always)]
+    fn begin(&mut self, block: &mut &[u8]) -> Option<()> {
+        while let [first @ 0x20..0x40, rest @ ..] = *block {
+            *block = rest;
+            let limit = integer::read(*first, 0x1f, block).filter(|&limit| limit <= TABLE_SIZE)?;
+            self.table.set_limit(limit);
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn next(&mut self, block: &mut &[u8], records: &mut Vec<u8>) -> Option<Field> {
+        let first = *block.split_off_first()?;
+        match first {
+            0x82 => Some(Field::Get),
+            0x83 => Some(Field::Post),
+            0x86 | 0x87 => Some(Field::Scheme),
+            // RFC 7541, 6.1 to 6.3: the first bits tell the representation.
+            0x80.. => self.indexed(integer::read(first, 0x7f, block)?, records),
+            0x40..0x80 => self.literal(integer::read(first, 0x3f, block)?, true, block, records),
+            0x20..0x40 => None,
+            ..0x20 => self.literal(integer::read(first, 0x0f, block)?, false, block, records),
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::proto::h2::field::{Field, Name};
+use crate::proto::fields::field::{Field, Name};
 
 /// The size of each dynamic table, unless the client asks for a smaller one of ours.
 pub(super) const TABLE_SIZE: usize = 4096;

@@ -7,9 +7,9 @@
 use http::StatusCode;
 
 use super::dynamic_table::{ENTRY_OVERHEAD, TABLE_SIZE};
-use super::integer;
 use super::static_table::{FIRST_DYNAMIC, index_of};
 use crate::message::{ResponseHead, SERVER};
+use crate::proto::fields::integer;
 
 /// How many of the program's headers are remembered, and the longest name and value together.
 const REMEMBERED: usize = 12;

@@ -1,6 +1,6 @@
 //! The static table (RFC 7541, appendix A).
 
-use crate::proto::h2::field::Name;
+use crate::proto::fields::field::Name;
 
 pub(super) struct StaticEntry {
     pub(super) name: &'static [u8],

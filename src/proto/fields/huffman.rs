@@ -64,7 +64,7 @@ static CODE: Code = {
 };
 
 /// Appends the decoded string to `out`.
-pub(super) fn decode(mut coded: &[u8], out: &mut Vec<u8>) -> Option<()> {
+pub(in crate::proto) fn decode(mut coded: &[u8], out: &mut Vec<u8>) -> Option<()> {
     out.reserve(coded.len() * 8 / 5);
     // The `count` bits that are yet to be decoded are the highest of `bits`.
     let (mut bits, mut count) = (0u64, 0);

@@ -2,7 +2,7 @@
 
 /// Reads the integer whose first byte is `first`, of which the bits in `mask` count.
 #[inline(always)]
-pub(super) fn read(first: u8, mask: u8, input: &mut &[u8]) -> Option<usize> {
+pub(in crate::proto) fn read(first: u8, mask: u8, input: &mut &[u8]) -> Option<usize> {
     let prefix = usize::from(first & mask);
     if prefix < usize::from(mask) { Some(prefix) } else { Some(prefix + read_rest(input)?) }
 }
@@ -22,7 +22,7 @@ fn read_rest(input: &mut &[u8]) -> Option<usize> {
 
 /// Writes `value` in the bits of `mask`, with `tag` in those above.
 #[inline(always)]
-pub(super) fn write(tag: u8, mask: u8, value: usize, out: &mut Vec<u8>) {
+pub(in crate::proto) fn write(tag: u8, mask: u8, value: usize, out: &mut Vec<u8>) {
     match value.checked_sub(usize::from(mask)) {
         None => out.push(tag | value as u8),
         Some(mut rest) => {

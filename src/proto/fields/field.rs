@@ -1,11 +1,11 @@
 //! What a field of a header block is to the server. It is worked out once, when the field is
-//! decoded, and kept with it in the HPACK table.
+//! decoded, and HPACK keeps it in its table.
 
 use crate::message::{is_host, is_token};
 
 /// What a field's name says about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Name {
+pub(in crate::proto) enum Name {
     Method,
     Scheme,
     Path,
@@ -22,7 +22,7 @@ pub(super) enum Name {
 }
 
 impl Name {
-    pub(super) fn of(name: &[u8]) -> Self {
+    pub(in crate::proto) fn of(name: &[u8]) -> Self {
         match Self::of_valid(name) {
             Self::Other if !is_token(name) || name.iter().any(u8::is_ascii_uppercase) => {
                 Self::Forbidden
@@ -31,12 +31,12 @@ impl Name {
         }
     }
 
-    pub(super) fn is_pseudo_header(self) -> bool {
+    pub(in crate::proto) fn is_pseudo_header(self) -> bool {
         matches!(self, Self::Method | Self::Scheme | Self::Path | Self::Authority | Self::Protocol)
     }
 
     /// For a name that is known to be a pseudo-header's, or a token in lower case.
-    pub(super) const fn of_valid(name: &[u8]) -> Self {
+    pub(in crate::proto) const fn of_valid(name: &[u8]) -> Self {
         match name {
             b":method" => Self::Method,
             b":scheme" => Self::Scheme,
@@ -60,7 +60,7 @@ impl Name {
 
 /// What a name and a value are together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Field {
+pub(in crate::proto) enum Field {
     Get,
     Post,
     OtherMethod,
@@ -84,7 +84,7 @@ pub(super) enum Field {
 impl Field {
     /// A header's `value` is without the whitespace around it.
     #[inline(always)]
-    pub(super) fn of(name: Name, value: &[u8]) -> Self {
+    pub(in crate::proto) fn of(name: Name, value: &[u8]) -> Self {
         let in_path = |byte: &u8| byte.is_ascii_graphic() & (*byte != b'?') & (*byte != b'#');
         if name == Name::Path && value.starts_with(b"/") && value.iter().all(in_path) {
             return Self::Path;

@@ -1,11 +1,12 @@
-//! A header block as a request's head or as its trailers (RFC 9113, 8.2, 8.3 and 8.5).
+//! A header block as a request's head or as its trailers (RFC 9113, 8.2, 8.3 and 8.5). HTTP/3
+//! has the same rules (RFC 9114, 4.2 to 4.4).
 
 use std::ops::Range;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 
+use super::decoder::FieldDecoder;
 use super::field::Field;
-use super::hpack::HpackDecoder;
 use crate::config::Limits;
 use crate::message::{
     BodyLength, Coding, ControlHeaders, Headers, Layout, RECORD_PREFIX, Refusal, RequestHead, Span,
@@ -13,9 +14,9 @@ use crate::message::{
 };
 use crate::service::MAX_TRAILERS;
 
-/// Why a header block was not decoded to its end. Either leaves the HPACK table out of step.
+/// Why a header block was not decoded to its end. Each leaves an HPACK table out of step.
 #[derive(Clone, Copy)]
-pub(super) enum BlockError {
+pub(in crate::proto) enum BlockError {
     Corrupt,
     /// It is larger than [`largest_block`].
     Oversized,
@@ -34,12 +35,12 @@ const RECORD_EXCESS: usize = RECORD_PREFIX - ": \r\n".len();
 
 /// A block has to be decoded to its end, to keep the table in step. Up to this size that is done
 /// for the sake of a 431, and beyond it the connection ends.
-pub(super) fn largest_block(limits: &Limits) -> usize {
+pub(in crate::proto) fn largest_block(limits: &Limits) -> usize {
     limits.max_head.saturating_mul(4).clamp(64 * 1024, i32::MAX as usize)
 }
 
 /// What a header block has turned out to be.
-pub(super) enum Verdict {
+pub(in crate::proto) enum Verdict {
     Request,
     /// A CONNECT, plain or extended. The stream's data is the tunnel's, and no body.
     Tunnel,
@@ -61,7 +62,7 @@ const PROTOCOL: u8 = 16;
 ///
 /// Once the request is refused or malformed, records may be dropped. Only the target is sure to be
 /// kept, for the access log, so no other span may be read then.
-pub(super) struct HeadBuilder<'a> {
+pub(in crate::proto) struct HeadBuilder<'a> {
     head: &'a mut RequestHead,
     raw: &'a mut Vec<u8>,
     limits: &'a Limits,
@@ -83,9 +84,12 @@ pub(super) struct HeadBuilder<'a> {
 
 impl<'a> HeadBuilder<'a> {
     #[inline(always)]
-    pub(super) fn new(head: &'a mut RequestHead, raw: &'a mut Vec<u8>, limits: &'a Limits) -> Self {
+    pub(in crate::proto) fn new(
+        head: &'a mut RequestHead,
+        raw: &'a mut Vec<u8>,
+        limits: &'a Limits,
+    ) -> Self {
         raw.clear();
-        head.version = Version::HTTP_2;
         head.layout = Layout::Records;
         head.tunneling = Tunneling::ByUpgrade;
         head.path = Span::default();
@@ -111,12 +115,13 @@ impl<'a> HeadBuilder<'a> {
 
     /// Returns the verdict, and the size that the block has decoded to.
     #[inline(always)]
-    pub(super) fn build(
+    pub(in crate::proto) fn build<D: FieldDecoder>(
         mut self,
         mut block: &[u8],
         ends_stream: bool,
-        decoder: &mut HpackDecoder,
+        decoder: &mut D,
     ) -> Result<(Verdict, usize), BlockError> {
+        self.head.version = D::VERSION;
         decoder.begin(&mut block).ok_or(BlockError::Corrupt)?;
         while !block.is_empty() {
             let start = self.raw.len();
@@ -352,16 +357,16 @@ impl<'a> HeadBuilder<'a> {
     }
 }
 
-pub(super) enum Trailers {
+pub(in crate::proto) enum Trailers {
     Valid(HeaderMap),
     Refused(Refusal),
     Malformed,
 }
 
 /// Returns the trailers, and the size that the block has decoded to. `record` is a buffer to work in.
-pub(super) fn decode_trailers(
+pub(in crate::proto) fn decode_trailers(
     mut block: &[u8],
-    decoder: &mut HpackDecoder,
+    decoder: &mut impl FieldDecoder,
     record: &mut Vec<u8>,
     limits: &Limits,
 ) -> Result<(Trailers, usize), BlockError> {
