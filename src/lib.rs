@@ -50,6 +50,7 @@
         feature = "cli",
         feature = "grpc",
         feature = "gzip",
+        feature = "http3",
         feature = "tls",
         feature = "websocket",
         feature = "zstd"
@@ -131,6 +132,12 @@ pub mod internal {
     pub mod files {
         pub use crate::files::path::decode;
         pub use crate::files::range::{Selection, select};
+    }
+
+    /// HTTP/3's frames and its header compression.
+    #[cfg(feature = "http3")]
+    pub mod http3 {
+        pub use crate::proto::h3::{FrameReader, Piece, decode_fields, encode_fields};
     }
 
     /// A machine as data.

@@ -11,6 +11,7 @@ use super::listeners::{Accepted, ListenSocket, NewSocket};
 use super::table::ConnId;
 use crate::buffer::{MemoryBound, Output};
 use crate::state::Clock;
+use crate::sys::udp::{Inbox, Outbox};
 use crate::sys::{EventFd, Time, queues};
 
 /// A send above this size is tried at once. So if its buffer does not come back, the send has stalled.
@@ -20,6 +21,8 @@ pub(crate) const LARGE_SEND: usize = 64 * 1024;
 #[derive(Clone)]
 pub(crate) struct Setup {
     pub(crate) listeners: Vec<ListenSocket>,
+    /// The UDP sockets, which the backend only watches.
+    pub(crate) udp_sockets: Vec<Arc<Socket>>,
     /// The eventfd by which another thread ends a wait.
     pub(crate) event_fd: Arc<EventFd>,
     /// The thread sleeps in a runtime that watches the backend's descriptor, not in the backend.
@@ -54,6 +57,8 @@ pub(crate) enum IoEvent {
     /// This listener has connections to [accept](IoBackend::accept). It is reported in each batch
     /// for as long as it has.
     Incoming(usize),
+    /// Datagrams have reached this UDP socket. It is reported again only when more do.
+    Datagrams(usize),
     /// The bytes are in [`IoBackend::received`].
     Received(ConnId),
     /// Input, or its end, has reached a connection that is in [manual](IoBackend::read_manually) mode.
@@ -169,6 +174,21 @@ pub(crate) trait IoBackend {
 
     /// Whether [`IoEvent::Incoming`] may still come.
     fn is_listening(&self) -> bool;
+
+    /// The UDP socket with this index, which the two methods below use.
+    fn udp_socket(&self, _index: usize) -> Option<&Socket> {
+        None
+    }
+
+    /// Fills `inbox` from a UDP socket, and returns whether that may have more.
+    fn receive_datagrams(&mut self, index: usize, inbox: &mut Inbox) -> bool {
+        self.udp_socket(index).is_some_and(|socket| inbox.receive(socket))
+    }
+
+    /// Sends from `outbox` as much as a UDP socket has room for.
+    fn send_datagrams(&mut self, index: usize, outbox: &mut Outbox) {
+        self.udp_socket(index).into_iter().for_each(|socket| outbox.send(socket));
+    }
 
     /// The connection's socket, which the methods below query.
     fn socket(&self, conn: ConnId) -> Option<&Socket>;

@@ -169,6 +169,25 @@ impl Kind for PacketCount {
     }
 }
 
+pub(super) struct Port;
+
+impl Kind for Port {
+    type Value = u16;
+    const NAME: &str = "PORT";
+
+    fn accepted(&self) -> String {
+        "a port from 1 to 65535".into()
+    }
+
+    fn parse(&self, text: &str) -> Result<u16, String> {
+        text.parse().map_err(|_| self.accepted())
+    }
+
+    fn check(&self, port: &u16, _: Source) -> Result<(), String> {
+        require(*port > 0, self.accepted())
+    }
+}
+
 /// A limit on bytes. A variable may not be 0, which other servers read as no limit.
 pub(super) struct Size {
     least: usize,

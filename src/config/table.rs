@@ -22,7 +22,7 @@ use super::choices::{Backend, Steering};
 use super::generate;
 use super::kinds::{
     AddressList, AddressOrOff, Choice, Count, CpuList, Delay, Header, Kind, LogTarget, OrAuto,
-    PacketCount, PemFile, PemFiles, Permissions, PollTime, ProxyList, Size, Switch, Timeout,
+    PacketCount, PemFile, PemFiles, Permissions, PollTime, Port, ProxyList, Size, Switch, Timeout,
     WorkerCount,
 };
 use super::setting::{Origin, Setting, Source};
@@ -55,6 +55,10 @@ generate::settings! {
             never_empty(), needs("tls", cfg!(feature = "tls")), set_by("Server::tls");
         /// Speak HTTP/2, by ALPN and by prior knowledge.
         "CORELANE_HTTP2" http2: bool = "on", Switch, needs("http2", cfg!(feature = "http2"));
+        /// Speak HTTP/3 too, on the UDP port of each address that has TLS.
+        "CORELANE_HTTP3" http3: bool = "off", Switch, needs("http3", cfg!(feature = "http3"));
+        /// The UDP port that Alt-Svc names, behind a port mapping. auto is the listener's own.
+        "CORELANE_ALT_SVC_PORT" alt_svc_port: Option<u16> = "auto", OrAuto(Port);
 
         /// The number of workers. auto is one for each usable CPU, within the cgroup's quota.
         "CORELANE_WORKERS" workers: Option<usize> = "auto", OrAuto(WorkerCount);
@@ -150,13 +154,13 @@ generate::limits! {
         "CORELANE_MAX_CONNECTIONS" max_connections: usize = "25000", Count { least: 1 };
         /// The length of each listener's queue. The kernel caps it at net.core.somaxconn.
         "CORELANE_BACKLOG" backlog: usize = "off", Count { least: 0 };
-        /// The most requests that one HTTP/2 connection may have under way.
+        /// The most requests that one HTTP/2 or HTTP/3 connection may have under way.
         "CORELANE_HTTP2_MAX_STREAMS" http2_max_streams: usize = "256", Count { least: 1 };
-        /// The most request body that an HTTP/2 client may send ahead on one stream. It is never
-        /// less than 65,535 bytes.
+        /// The most request body that an HTTP/2 or HTTP/3 client may send ahead on one stream. It is
+        /// never less than 65,535 bytes.
         "CORELANE_HTTP2_STREAM_WINDOW" http2_stream_window: usize = "2MiB", Size::at_least(0);
-        /// The most request body that may be on its way on one HTTP/2 connection. It is never less
-        /// than 65,535 bytes.
+        /// The most request body that may be on its way on one HTTP/2 or HTTP/3 connection. It is
+        /// never less than 65,535 bytes.
         "CORELANE_HTTP2_CONNECTION_WINDOW" http2_connection_window: usize = "8MiB", Size::at_least(0);
 
         /// The time for a request head, from its first byte, and for a handshake. Then 408.

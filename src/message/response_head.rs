@@ -59,6 +59,8 @@ pub(crate) struct ResponseHead {
     pub(crate) asks_to_close: bool,
     /// The value of `Date`.
     pub(crate) date: [u8; 29],
+    /// The port that `Alt-Svc` names. The worker sets it for a connection, and `reset` leaves it.
+    pub(crate) http3_port: Option<u16>,
 }
 
 impl ResponseHead {
@@ -66,6 +68,26 @@ impl ResponseHead {
         let date = httpdate::HttpDate::from(now.max(SystemTime::UNIX_EPOCH));
         let written = write!(&mut self.date[..], "{date}");
         debug_assert!(written.is_ok(), "a date has a fixed width");
+    }
+
+    #[inline(always)]
+    pub(crate) fn advertises_http3(&self) -> bool {
+        cfg!(feature = "http3") && self.http3_port.is_some()
+    }
+
+    /// Calls `write` with the value of `Alt-Svc` (RFC 7838), unless the program has set its own.
+    #[inline(always)]
+    pub(crate) fn with_alt_svc(&self, write: impl FnOnce(&[u8])) {
+        if let Some(port) = self.http3_port.filter(|_| cfg!(feature = "http3"))
+            && !self.headers.has(b"alt-svc")
+        {
+            let (mut digits, mut value) = (itoa::Buffer::new(), *b"h3=\":00000\"");
+            let digits = digits.format(port).as_bytes();
+            let quote = b"h3=\":".len() + digits.len();
+            value[quote - digits.len()..quote].copy_from_slice(digits);
+            value[quote] = b'"';
+            write(&value[..=quote]);
+        }
     }
 
     /// Makes it a 200 without headers.

@@ -2,9 +2,10 @@
 
 use std::cell::OnceCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use http::StatusCode;
+use socket2::Socket;
 
 use super::peak::RecentPeak;
 use crate::buffer::MemoryAccount;
@@ -99,6 +100,8 @@ pub(crate) struct Counters {
     pub(crate) evicted: Counter,
     /// Connections that were closed at the bound on memory.
     pub(crate) shed: Counter,
+    /// QUIC clients that were asked to prove their address.
+    pub(crate) quic_retries: Counter,
     pub(crate) panics: Counter,
     /// How long requests have waited for the worker.
     pub(crate) queue_delay: RecentPeak,
@@ -106,6 +109,8 @@ pub(crate) struct Counters {
     pub(crate) timeouts: [Counter; TimedOut::LABELS.len()],
     /// The worker's account, once it has started.
     pub(crate) memory: OnceLock<Arc<MemoryAccount>>,
+    /// The worker's UDP sockets, for which the kernel counts.
+    pub(crate) udp_sockets: OnceLock<Vec<Weak<Socket>>>,
 }
 
 impl Counters {

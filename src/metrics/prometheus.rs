@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::counters::Counter;
 use super::histogram::BOUNDS;
 use super::{Counters, Refused, TimedOut, WorkerMetrics};
-use crate::sys::Time;
+use crate::sys::{Time, udp};
 
 /// The metrics page, which `Display` writes.
 pub(crate) struct Page<'a> {
@@ -81,11 +81,25 @@ impl Display for Page<'_> {
                 Some(it.log.as_ref()?.0.dropped())
             })?;
         }
+        self.quic(f)?;
         self.latency(f)
     }
 }
 
 impl Page<'_> {
+    fn quic(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.workers.iter().filter_map(|it| it.counters.udp_sockets.get()).all(Vec::is_empty) {
+            return Ok(());
+        }
+        let help = "QUIC clients that were asked to prove their address.";
+        self.per_worker(f, "quic_retries_total", help, |it| Some(it.counters.quic_retries.get()))?;
+        let help = "Datagrams that the kernel has dropped from the worker's UDP sockets.";
+        self.per_worker(f, "udp_dropped_total", help, |it| {
+            let sockets = it.counters.udp_sockets.get()?.iter().filter_map(Weak::upgrade);
+            Some(sockets.filter_map(|socket| udp::drops(&socket).ok()).map(u64::from).sum::<u64>())
+        })
+    }
+
     fn process(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         family(f, "build_info", "The version of the corelane crate.")?;
         writeln!(f, "corelane_build_info{{version=\"{}\"}} 1", env!("CARGO_PKG_VERSION"))?;

@@ -26,6 +26,9 @@ const CANCEL_PERIOD: Duration = Duration::from_millis(100);
 /// A low limit on streams does not make a cancellation dearer than this share of the period.
 const MIN_CANCELS_PER_PERIOD: usize = 256;
 
+/// An ordinary header block decodes to its strings and, once, to each entry of the tables.
+const ORDINARY_EXPANSION: usize = 8 * 1024;
+
 /// Work that has served nobody.
 #[derive(Clone, Copy)]
 pub(super) enum Waste {
@@ -103,6 +106,16 @@ impl FloodGuard {
         let excess = self.debt_ends.since(now).saturating_sub(MAX_DEBT);
         if !excess.is_zero() {
             self.pause_ends = Some(now + excess.max(MIN_PAUSE));
+        }
+    }
+
+    /// Charges for a header block of `block_len` bytes that has decoded to `size`.
+    #[inline(always)]
+    pub(super) fn charge_expansion(&mut self, block_len: usize, size: usize, worker: &WorkerState) {
+        if size > ORDINARY_EXPANSION {
+            // Huffman's code and the records' prefixes make less than twice as much of a string.
+            let excess = size.saturating_sub(2 * block_len + ORDINARY_EXPANSION);
+            self.charge_waste(Waste::Expansion(excess), worker);
         }
     }
 

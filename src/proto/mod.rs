@@ -12,6 +12,8 @@ mod flood;
 pub(crate) mod h1;
 #[cfg_attr(not(feature = "http2"), path = "no_h2.rs")]
 pub(crate) mod h2;
+#[cfg(feature = "http3")]
+pub(crate) mod h3;
 #[cfg(feature = "http2")]
 mod stream_waker;
 mod upgraded;

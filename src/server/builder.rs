@@ -115,6 +115,22 @@ impl Server {
         self
     }
 
+    /// Sets whether HTTP/3 is spoken too. Each address with TLS then also listens on UDP, and its
+    /// replies over TCP say so in `Alt-Svc`. It is off by default, and an error without TLS.
+    #[cfg(feature = "http3")]
+    pub fn http3(mut self, enabled: bool) -> Self {
+        set!(self.config, http3 = enabled);
+        self
+    }
+
+    /// Sets the UDP port that `Alt-Svc` names, for a server that clients reach through a port
+    /// mapping. By default, and on a [`Listener`] always, it is the address's own.
+    #[cfg(feature = "http3")]
+    pub fn alt_svc_port(mut self, port: u16) -> Self {
+        set!(self.config, alt_svc_port = Some(port));
+        self
+    }
+
     /// Sets whether every connection has to start with a PROXY header, version 1 or 2. Handlers
     /// then see the client that it names. Only a balancer that you trust may reach such a port.
     pub fn proxy_protocol(mut self, required: bool) -> Self {

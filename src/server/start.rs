@@ -18,6 +18,7 @@ use super::listen::label::{Origin, Role};
 use super::listen::named::Listener;
 use super::listen::plan::{self, ListenPlan};
 use super::listen::tls::ListenerTls;
+use super::listen::udp::UdpListeners;
 use super::listen::{given, steering};
 use super::memory;
 use super::placement;
@@ -40,7 +41,7 @@ use crate::config::{Backend, Config};
 use crate::metrics::{AccessLog, WorkerMetrics};
 use crate::runtime::Pool;
 use crate::transport::Layers;
-use crate::worker::{Control, Rescuer, Reserve, ReserveUse};
+use crate::worker::{ConnectionQuota, Control, Rescuer, Reserve, ReserveUse};
 use crate::{host, logging, sys};
 
 /// The descriptors that are needed besides those of connections.
@@ -139,10 +140,14 @@ fn assemble(
     // A program with a runtime of its own expects that runtime's end to wait for blocking tasks.
     let limits = &config.limits;
     let grace = if runtime_keeper.is_some() { limits.shutdown_timeout } else { limits.drain_grace };
+    let mut inherited_udp = Vec::new();
     let mut plan = match listener {
         Some(listener) => plan_around(listener, &config, additions, &mut placement)?,
         None => {
-            let inherited = if predecessor.is_some() { listeners } else { systemd.listeners()? };
+            let mut inherited =
+                if predecessor.is_some() { listeners } else { systemd.listeners()? };
+            inherited_udp
+                .extend(inherited.extract_if(.., |socket| socket.label.role.is_for_quic()));
             let inherited = ListenerGroup::gather(inherited)?;
             ListenPlan::new(&config, &additions.tls, &additions.named, inherited)?
         }
@@ -151,6 +156,12 @@ fn assemble(
         discard_stale(&mut plan, systemd);
     }
     let mut groups = plan.open(&config, placement.len())?;
+    // A second server could join a UDP group unnoticed, so TCP is bound first.
+    let mut udp = UdpListeners::plan(&config, &mut groups, inherited_udp)?;
+    if predecessor.is_none() {
+        systemd.remove_from_store(&udp.take_stale());
+    }
+    udp.open(placement.len())?;
     let served = || groups.iter().filter(|group| group.role == Role::Serve);
     let decide = |group| steering::decide(group, &config, &placement);
     let steering = served().map(decide).collect::<Result<Vec<_>, _>>()?;
@@ -167,6 +178,7 @@ fn assemble(
     let spawner = Spawner {
         config: &config,
         groups: &groups,
+        udp: &udp,
         health: &health,
         events: &events,
         memory: &memory,
@@ -188,6 +200,7 @@ fn assemble(
     for (group, decision) in served().zip(&steering) {
         decision.apply(group)?;
     }
+    udp.steer()?;
     if let Some(predecessor) = predecessor {
         predecessor.take_over()?;
     }
@@ -200,8 +213,10 @@ fn assemble(
     });
 
     discard_stale(&mut plan, systemd);
+    systemd.remove_from_store(&udp.take_stale());
+    systemd.store(udp.new_sockets().filter(|_| stores_listeners));
     for group in groups.iter_mut().filter(|_| stores_listeners) {
-        systemd.store(group);
+        systemd.store(&group.listeners[group.inherited..]);
         // A stored socket outlives this process, and needs its file.
         group.own_file(!systemd.is_present());
     }
@@ -223,6 +238,7 @@ fn assemble(
         admin,
         unfinished_work: reports.iter().filter(|report| report.has_shutdown_work).count(),
         groups,
+        udp,
         access_log,
         _signals: signals,
         health,
@@ -264,7 +280,7 @@ fn discard_stale(plan: &mut ListenPlan, systemd: &Systemd) {
             "closing the inherited listeners of {}, which do not fit the settings",
             group.address
         );
-        systemd.remove_from_store(group);
+        systemd.remove_from_store(&group.listeners);
     }
     plan.close_stale();
 }
@@ -326,6 +342,7 @@ fn await_reports(
 struct Spawner<'a> {
     config: &'a Arc<Config>,
     groups: &'a [ListenerGroup],
+    udp: &'a UdpListeners,
     health: &'a Arc<Health>,
     events: &'a Sender<SupervisorEvent>,
     memory: &'a Arc<MemoryBound>,
@@ -343,6 +360,7 @@ impl Spawner<'_> {
     ) -> Result<WorkerThreads, ServerError> {
         let mut threads = WorkerThreads::default();
         let reserve = self.reserve.cloned().map_or(ReserveUse::None, ReserveUse::Respects);
+        let quota = ConnectionQuota::new(self.memory);
         for (index, &cpu) in placement.iter().enumerate() {
             let metrics = Arc::clone(&self.health.workers[index]);
             let spec = WorkerSpec {
@@ -358,6 +376,7 @@ impl Spawner<'_> {
                 config: Arc::clone(self.config),
                 memory: Arc::clone(self.memory),
                 listeners: resources.listeners(index),
+                quic: resources.quic(index, self.udp, &quota),
                 intake: resources.intake(index, reserve.clone(), self.has_admin()),
                 supervision: self.supervision(resources.control(index), metrics),
                 blocking_tasks: self.blocking_tasks.clone(),
@@ -385,6 +404,7 @@ impl Spawner<'_> {
             // A probe has to be answered when the memory is full. Small limits bound what it holds.
             memory: admin::config().limits.memory_bound(1),
             listeners: resources.listeners(0),
+            quic: Vec::new(),
             intake: resources.intake(0, reserve, false),
             supervision: self.supervision(resources.control(0), WorkerMetrics::new(false, None)),
             blocking_tasks: self.blocking_tasks.clone(),

@@ -135,7 +135,7 @@ fn start_worker(backend: SimBackend, router: Router, limits: Limits) -> EventLoo
         counts_local: false,
     };
     let resources = Resources::new(router.into_routes().unwrap(), worker);
-    EventLoop::new(backend, resources, intake, Control::new().unwrap())
+    EventLoop::new(backend, resources, intake, Default::default(), Control::new().unwrap())
 }
 
 fn encode(number: usize, is_http2: bool, is_first: bool) -> Vec<u8> {

@@ -138,7 +138,13 @@ impl Machine {
             worker.memory.set_waker(Arc::clone(&wake_flag).into());
             let control = Control::new().unwrap();
             let resources = Resources::new(routes, worker);
-            let worker = EventLoop::new(backend, resources, intake, Arc::clone(&control));
+            let worker = EventLoop::new(
+                backend,
+                resources,
+                intake,
+                Default::default(),
+                Arc::clone(&control),
+            );
             worker.state().wakes.set_worker(Arc::clone(&wake_flag).into());
             threads.push(Thread {
                 worker,

@@ -75,6 +75,13 @@ impl Time {
         instant + self.since(time) - time.since(self)
     }
 
+    pub(crate) fn of_instant(point: Instant) -> Self {
+        let (instant, time) = *SAME_POINT;
+        point
+            .checked_duration_since(instant)
+            .map_or_else(|| time - (instant - point), |later| time + later)
+    }
+
     /// How long after `earlier` this is, or zero.
     #[inline]
     pub fn since(self, earlier: Self) -> Duration {

@@ -87,8 +87,11 @@ pub(crate) fn inode(fd: RawFd) -> io::Result<u64> {
     Ok(unsafe { status.assume_init() }.st_ino)
 }
 
-/// The stream listeners among `LISTEN_FDS`, with their names. Only the first call gets them.
-pub(crate) fn take_passed_listeners() -> io::Result<Vec<(Socket, String)>> {
+/// The stream listeners among `LISTEN_FDS`, and the sockets whose names are `is_ours`, with their
+/// names. Only the first call gets them.
+pub(crate) fn take_passed_listeners(
+    is_ours: fn(&str) -> bool,
+) -> io::Result<Vec<(Socket, String)>> {
     static TAKEN: AtomicBool = AtomicBool::new(false);
     if TAKEN.swap(true, Ordering::Relaxed) {
         return Ok(Vec::new());
@@ -100,7 +103,7 @@ pub(crate) fn take_passed_listeners() -> io::Result<Vec<(Socket, String)>> {
         let listens = socket.is_listener().ok()? && socket.r#type().ok()? == Type::STREAM;
         // SAFETY: the service manager gave it to this process, whose listeners are the server's
         // to own (see `Server::systemd`), and this runs once.
-        listens.then(|| (unsafe { Socket::from_raw_fd(fd) }, name))
+        (listens || is_ours(&name)).then(|| (unsafe { Socket::from_raw_fd(fd) }, name))
     };
     // The names are paired here, because sd-notify fails on names that were meant for an ancestor
     // process.

@@ -14,7 +14,9 @@ pub(crate) mod file;
 mod header_value;
 #[cfg_attr(not(target_env = "gnu"), path = "no_heap.rs")]
 mod heap;
+pub(crate) mod id_steering;
 mod interfaces;
+pub(crate) mod lock;
 mod memory;
 mod process;
 pub(crate) mod queues;
@@ -25,10 +27,11 @@ mod successor;
 mod thread_clock;
 #[cfg(feature = "tokio")]
 pub(crate) mod tokio;
+pub(crate) mod udp;
 mod wakeup;
 
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 pub(crate) use append::{SpareCapacity, append, append_with};
 pub use clock::Time;
@@ -71,4 +74,22 @@ unsafe fn own(result: libc::c_int) -> io::Result<OwnedFd> {
 
 fn timespec(span: std::time::Duration) -> libc::timespec {
     libc::timespec { tv_sec: span.as_secs() as _, tv_nsec: span.subsec_nanos().into() }
+}
+
+fn set_option<T>(
+    socket: &impl AsRawFd,
+    level: libc::c_int,
+    name: libc::c_int,
+    value: &T,
+) -> io::Result<()> {
+    let (at, len) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: `at` is valid for `len` bytes. The kernel only reads them, and what they point to.
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, at, len) }).map(drop)
+}
+
+/// Bytes from the kernel's generator, which gives up to 256 in one piece.
+pub(crate) fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    // SAFETY: the kernel writes at most `N` bytes there.
+    check(unsafe { libc::getrandom(bytes.as_mut_ptr().cast(), N, 0) } as i64).map(|_| bytes)
 }

@@ -1,7 +1,6 @@
 //! The classic BPF programs that pick a listener from a reuseport group.
 
 use std::io;
-use std::os::fd::AsRawFd;
 
 use libc::{
     BPF_A, BPF_ABS, BPF_ALU, BPF_IMM, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_MOD, BPF_RET, BPF_W,
@@ -9,7 +8,7 @@ use libc::{
 };
 use socket2::Socket;
 
-use super::check;
+use super::set_option;
 
 /// An index out of range makes the kernel use its hash.
 const BY_HASH: u32 = u32::MAX;
@@ -47,7 +46,7 @@ pub(crate) fn spread_over_first(member: &Socket, count: usize) -> io::Result<()>
 
 /// Returns the group to the kernel's hash. An inherited group may still have a program.
 pub(crate) fn stop_steering(member: &Socket) -> io::Result<()> {
-    match set_option(member, libc::SO_DETACH_REUSEPORT_BPF, &0) {
+    match set_option(member, libc::SOL_SOCKET, libc::SO_DETACH_REUSEPORT_BPF, &0) {
         Err(error) if error.raw_os_error() == Some(libc::ENOENT) => Ok(()),
         result => result,
     }
@@ -57,7 +56,7 @@ fn at_random(count: usize) -> [sock_filter; 3] {
     [load(libc::SKF_AD_RANDOM), op(BPF_ALU | BPF_MOD | BPF_K, count as u32), op(BPF_RET | BPF_A, 0)]
 }
 
-fn op(code: u32, k: u32) -> sock_filter {
+pub(super) fn op(code: u32, k: u32) -> sock_filter {
     sock_filter { code: code as u16, jt: 0, jf: 0, k }
 }
 
@@ -65,21 +64,14 @@ fn load(ancillary: libc::c_int) -> sock_filter {
     op(BPF_LD | BPF_W | BPF_ABS, (libc::SKF_AD_OFF + ancillary) as u32)
 }
 
-fn skip_unless(equals: u32, count: u8) -> sock_filter {
+pub(super) fn skip_unless(equals: u32, count: u8) -> sock_filter {
     sock_filter { jf: count, ..op(BPF_JMP | BPF_JEQ | BPF_K, equals) }
 }
 
-fn attach(member: &Socket, code: &mut [sock_filter]) -> io::Result<()> {
+pub(super) fn attach(member: &Socket, code: &mut [sock_filter]) -> io::Result<()> {
     let len = u16::try_from(code.len()).map_err(|_| io::ErrorKind::InvalidInput)?;
     let program = libc::sock_fprog { len, filter: code.as_mut_ptr() };
-    set_option(member, libc::SO_ATTACH_REUSEPORT_CBPF, &program)
-}
-
-fn set_option<T>(socket: &Socket, name: libc::c_int, value: &T) -> io::Result<()> {
-    let (at, len) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
-    // SAFETY: `at` is valid for `len` bytes. The kernel only reads them, and what they point to.
-    check(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, at, len) })
-        .map(drop)
+    set_option(member, libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF, &program)
 }
 
 #[cfg(test)]

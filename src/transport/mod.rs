@@ -1,7 +1,10 @@
-//! What stands between a socket and HTTP: the PROXY header, and TLS.
+//! What stands between a socket and HTTP: the PROXY header, TLS and QUIC.
 
 mod error;
+mod generation;
 mod proxy;
+#[cfg(feature = "http3")]
+mod quic;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 mod tls;
 
@@ -11,6 +14,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use self::error::TransportError;
+pub(crate) use self::generation::{Generation, QuicSettings};
 use self::proxy::Header;
 pub use self::proxy::read_proxy_header;
 #[cfg(feature = "tls")]
@@ -19,6 +23,8 @@ use self::tls::{TlsConfig, TlsSession};
 pub(crate) use self::tls::{
     check_certificates_for_upgrade, export_ticket_keys, import_ticket_key, reload_certificates,
 };
+#[cfg(feature = "http3")]
+pub(crate) use self::{quic::Acceptor, tls::QuicHandshake};
 use crate::buffer::{MemoryAccount, Output, Reservation};
 use crate::message::ConnectionInfo;
 use crate::metrics::Refused;
@@ -33,6 +39,8 @@ pub(crate) struct Layers {
     /// A PROXY header of version 2 may come first, but need not.
     pub(crate) proxy_optional: bool,
     pub(crate) tls: Option<Arc<TlsConfig>>,
+    /// The UDP port on which clients reach the same routes over HTTP/3.
+    pub(crate) http3_port: Option<u16>,
 }
 
 impl Layers {
@@ -66,6 +74,7 @@ impl std::fmt::Display for Layers {
         if let Some(tls) = &self.tls {
             f.write_str(if tls.has_client_ca() { " (mutual TLS)" } else { " (TLS)" })?;
         }
+        f.write_str(if self.http3_port.is_some() { " (HTTP/3)" } else { "" })?;
         f.write_str(if self.proxy { " (PROXY)" } else { "" })
     }
 }
@@ -93,6 +102,7 @@ enum ProxyState {
 pub(crate) struct Transport {
     proxy: ProxyState,
     tls: Option<TlsSession>,
+    pub(crate) http3_port: Option<u16>,
     /// What the protocol has written. It is empty between calls, unless some is yet to be encrypted.
     pub(crate) plain_output: Output,
     /// Counts the input of a header, a handshake or a record that is not whole yet.
@@ -113,6 +123,7 @@ impl Transport {
             Box::new(Self {
                 proxy,
                 tls: layers.tls.as_ref().map(TlsSession::new),
+                http3_port: layers.http3_port,
                 plain_output: Output::default(),
                 unfinished: Reservation::for_input(0, memory),
             })

@@ -11,6 +11,7 @@ use super::cut_guard::CutGuard;
 use super::idle::IdleConnections;
 use super::orphans::Orphans;
 use super::pressure::{self, Pressure};
+use super::quic::QuicPorts;
 use super::release::{self, MemoryRelease};
 use super::reserve::ReserveUse;
 use super::resources::Resources;
@@ -19,7 +20,7 @@ use super::slot::Slot;
 use super::warnings::Warnings;
 use crate::backend::{Accepted, ConnId, IoBackend, IoEvent, NewSocket, is_listener_dead};
 use crate::buffer::Backlog;
-use crate::buffer::{Shortage, Ticket};
+use crate::buffer::{Shortage, StallJudge, Ticket};
 use crate::handler::ResponseFuture;
 use crate::logging;
 use crate::metrics::TimedOut;
@@ -77,6 +78,7 @@ pub(crate) struct EventLoop<B: IoBackend> {
     /// Indexed like the backend's own table.
     slots: Vec<Option<Slot>>,
     orphans: Orphans,
+    quic: QuicPorts,
     resources: Resources,
     intake: Intake<B::Socket>,
     control: Arc<Control>,
@@ -105,6 +107,7 @@ impl<B: IoBackend> EventLoop<B> {
         backend: B,
         mut resources: Resources,
         intake: Intake<B::Socket>,
+        quic: QuicPorts,
         control: Arc<Control>,
     ) -> Self {
         resources.worker.wakes.set_worker(control.waker());
@@ -124,6 +127,7 @@ impl<B: IoBackend> EventLoop<B> {
             backend,
             slots: Vec::with_capacity(crate::backend::FIRST_CAPACITY),
             orphans: Orphans::default(),
+            quic,
             resources,
             intake,
             control,
@@ -161,6 +165,7 @@ impl<B: IoBackend> EventLoop<B> {
             RunState::Draining { .. } => {
                 self.open == 0
                     && self.orphans.is_empty()
+                    && self.quic.is_drained()
                     && !self.backend.is_listening()
                     && !self.has_mail()
             }
@@ -180,6 +185,7 @@ impl<B: IoBackend> EventLoop<B> {
             || !self.resources.deferred.is_empty()
             || !self.resources.worker.wakes.is_empty()
             || !self.resources.newcomers.is_empty()
+            || self.quic.has_work()
     }
 
     /// Waits for at most `timeout`, then does all that has become possible. Returns whether the
@@ -227,6 +233,9 @@ impl<B: IoBackend> EventLoop<B> {
             // The batch has reported the sends that were over, which a connection has to know.
             self.announce_drain();
         }
+        if self.quic.is_on() {
+            self.quic.receive(&mut self.backend, &self.resources.worker);
+        }
         if !self.due.is_empty() || !self.resources.worker.wakes.is_empty() {
             self.run_due(events)?;
         } else if events > 0 {
@@ -235,6 +244,9 @@ impl<B: IoBackend> EventLoop<B> {
         }
         if now >= self.alarm {
             self.run_timers(now)?;
+        }
+        if self.quic.is_on() {
+            self.serve_quic()?;
         }
         if !self.resources.newcomers.is_empty() {
             self.serve_newcomers()?;
@@ -286,7 +298,8 @@ impl<B: IoBackend> EventLoop<B> {
             .timers
             .earliest()
             .min(self.release.deadline())
-            .min(self.pressure.deadline());
+            .min(self.pressure.deadline())
+            .min(self.quic.deadline());
         match self.accepting {
             Accepting::Yes => {}
             Accepting::Paused { until, .. } => next = next.min(until),
@@ -324,6 +337,7 @@ impl<B: IoBackend> EventLoop<B> {
             IoEvent::Failed(conn) => {
                 self.with_slot(conn, |slot, backend, _| slot.on_failed(backend))
             }
+            IoEvent::Datagrams(port) => self.quic.on_readable(port),
             IoEvent::Incoming(listener) => return self.accept(listener),
         }
         Ok(())
@@ -394,6 +408,7 @@ impl<B: IoBackend> EventLoop<B> {
                     self.with_slot(conn, Slot::on_woken);
                 }
                 self.orphans.advance(conn, &mut self.resources);
+                self.quic.on_due(conn);
                 self.end_step()?;
             }
             while let Some((conn, output)) = self.backend.next_held_send() {
@@ -405,6 +420,19 @@ impl<B: IoBackend> EventLoop<B> {
         }
         due.clear();
         self.due = due;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn serve_quic(&mut self) -> io::Result<()> {
+        if let due @ 1.. = self.quic.begin_steps() {
+            self.resources.share_room(due);
+            self.release.note_work(self.resources.worker.now);
+        }
+        while self.quic.step(&mut self.backend, &mut self.resources) {
+            self.end_step()?;
+        }
+        self.quic.flush(&mut self.backend, &self.resources.worker);
         Ok(())
     }
 
@@ -427,6 +455,7 @@ impl<B: IoBackend> EventLoop<B> {
         let due: Vec<_> = std::iter::from_fn(|| self.resources.timers.pop_due(now)).collect();
         for conn in due {
             self.with_slot(conn, Slot::on_timer);
+            self.quic.on_timer(conn, &self.resources.worker);
             self.orphans.advance(conn, &mut self.resources);
             self.end_step()?;
         }
@@ -484,6 +513,7 @@ impl<B: IoBackend> EventLoop<B> {
 
     #[cold]
     fn announce_drain(&mut self) {
+        self.quic.on_drain(self.resources.worker.now);
         for conn in self.ids() {
             self.with_slot(conn, Slot::on_drain);
         }
@@ -492,9 +522,10 @@ impl<B: IoBackend> EventLoop<B> {
     fn stop(&mut self) {
         self.run_state = RunState::Stopped;
         self.regulate_accepting();
-        if self.open > 0 {
-            logging::warn!("closing {} connections that did not finish in time", self.open);
+        if let open @ 1.. = self.open + self.quic.open() {
+            logging::warn!("closing {open} connections that did not finish in time");
         }
+        self.quic.stop(&mut self.backend, &mut self.resources);
         for conn in self.ids() {
             self.resources.worker.counters.timed_out(TimedOut::Shutdown);
             self.with_slot(conn, |slot, backend, _| slot.cut_off(backend));
@@ -878,14 +909,13 @@ impl<B: IoBackend> EventLoop<B> {
         let (memory, now) = (Arc::clone(&self.resources.worker.memory), self.resources.worker.now);
         let weigh = pressure::stall_scale(&memory);
         let (mut stalls, mut has_found_any) = (Vec::new(), false);
-        for slot in self.slots.iter_mut().flatten() {
-            let conn = slot.id();
+        for conn in [self.ids(), self.quic.ids()].concat() {
             let mut note = |stall| {
                 has_found_any = true;
                 stalls.extend(weigh(stall).map(|weight| (weight, conn)));
                 false
             };
-            slot.refuse_stalled(&mut note, &mut self.backend, &mut self.resources);
+            self.judge_stalls(conn, &mut note);
         }
         stalls.sort_unstable_by_key(|&(weight, _)| weight);
         let rival = memory.rival_claim(Shortage::Input, now);
@@ -901,13 +931,18 @@ impl<B: IoBackend> EventLoop<B> {
                 wanted = wanted.saturating_sub(if is_picked { stall.bytes } else { 0 });
                 is_picked
             };
-            self.with_slot(conn, |slot, backend, resources| {
-                slot.refuse_stalled(&mut pick, backend, resources)
-            });
+            self.judge_stalls(conn, &mut pick);
         }
         let heaviest = stalls.last().map_or(0, |&(weight, _)| weight);
         memory.claim(Shortage::Input, heaviest, pressure::claim_expiry(now));
         has_found_any
+    }
+
+    fn judge_stalls(&mut self, conn: ConnId, judge: &mut StallJudge) {
+        self.with_slot(conn, |slot, backend, resources| {
+            slot.refuse_stalled(judge, backend, resources)
+        });
+        self.quic.refuse_stalled(conn, judge, &mut self.backend, &mut self.resources);
     }
 
     /// Closes the connections that hold most and move least, until the memory is no longer full.
@@ -918,6 +953,7 @@ impl<B: IoBackend> EventLoop<B> {
         let slots = self.slots.iter_mut().flatten();
         let mut ranked: Vec<_> =
             slots.filter_map(|slot| Some((slot.rank(backend, worker)?, slot.id()))).collect();
+        ranked.extend(self.quic.ranks(worker));
         ranked.sort_unstable_by_key(|(rank, _)| std::cmp::Reverse(rank.weight));
         let (memory, now) = (Arc::clone(&worker.memory), worker.budget.now());
         let rival = memory.rival_claim(Shortage::Total, now);
@@ -927,6 +963,7 @@ impl<B: IoBackend> EventLoop<B> {
         for &(rank, conn) in &ranked {
             if memory.is_full() && may_shed(rank) && (is_emergency || rank.matches(rival)) {
                 self.with_slot(conn, |slot, backend, _| slot.shed(backend));
+                self.quic.shed(conn, &mut self.backend, &mut self.resources);
                 count += 1;
             } else {
                 heaviest = rank.weight.max(heaviest);

@@ -17,6 +17,9 @@ mod lag;
 mod newcomers;
 mod orphans;
 mod pressure;
+#[cfg_attr(not(feature = "http3"), path = "no_quic.rs")]
+mod quic;
+mod quic_quota;
 mod release;
 mod rescuer;
 mod reserve;
@@ -31,7 +34,9 @@ pub(crate) use control::{Control, Order};
 #[cfg(all(test, feature = "tokio"))]
 pub(crate) use event_loop::ACCEPT_RETRY;
 pub(crate) use event_loop::{EventLoop, Intake};
+pub(crate) use quic::QuicPorts;
+pub(crate) use quic_quota::ConnectionQuota;
 pub(crate) use rescuer::{Rescue, Rescuer, Watched};
 pub(crate) use reserve::{Reserve, ReserveUse};
 pub(crate) use resources::Resources;
-pub(crate) use served_address::{ServedAddress, Steered};
+pub(crate) use served_address::{QuicAddress, ServedAddress, Steered};

@@ -67,6 +67,10 @@ impl Resources {
         }
     }
 
+    pub(crate) fn worker(&self) -> &WorkerState {
+        &self.worker
+    }
+
     /// Shares out the room for output among `active` connections. Output counts in the account only
     /// once it has stalled, so this is what bounds it before.
     #[inline]

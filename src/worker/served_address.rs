@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::quic_quota::ConnectionQuota;
 use crate::backend::NewSocket;
 use crate::message::{ConnectionDetails, ConnectionInfo, TrustedProxies};
-use crate::transport::Layers;
+use crate::transport::{Layers, QuicSettings};
 
 #[derive(Clone, Debug)]
 pub(crate) struct ServedAddress {
@@ -57,6 +58,16 @@ impl ServedAddress {
         });
         ConnectionInfo::new(peer, Arc::clone(details))
     }
+}
+
+/// What a worker needs in order to serve QUIC on one address.
+#[derive(Clone)]
+pub(crate) struct QuicAddress {
+    pub(crate) address: SocketAddr,
+    pub(crate) layers: Layers,
+    pub(crate) proxies: Option<Arc<TrustedProxies>>,
+    pub(crate) settings: QuicSettings,
+    pub(crate) quota: Arc<ConnectionQuota>,
 }
 
 /// Which connections the kernel gives to the worker on the CPU that received them.

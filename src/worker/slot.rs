@@ -655,6 +655,7 @@ impl Slot {
         // A connection whose keys are running out ends as it would in a drain of the whole worker.
         let is_worker_draining = worker.draining;
         worker.draining |= transport.must_drain();
+        service.draft.head.http3_port = transport.http3_port;
         let mut context = ConnContext {
             routes,
             worker,
@@ -668,6 +669,7 @@ impl Slot {
         let written = self.connection.advance(plain.bytes, &mut context);
         self.blocked = context.is_full();
         worker.draining = is_worker_draining;
+        service.draft.head.http3_port = None;
         let has_reply = has_unencrypted || written == Written::Reply && transport.has_unencrypted();
         if transport.encrypt(room, &mut self.out).is_err() {
             self.state = SlotState::Finishing(Ending::Abort);

@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use libc::{EPOLLERR, EPOLLET, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP};
@@ -24,10 +25,11 @@ use super::write::{StalledSend, write_last, write_or_stall};
 use crate::buffer::Output;
 use crate::sys::{self, Alarm, Epoll, Readiness, Time};
 
-/// The low half of a token is a connection's slot, or one of these two values. A listener's token
-/// has the listener's index in its high half.
+/// The low half of a token is a connection's slot, or one of these values. The token of a listener or
+/// of a UDP socket has its index in the high half.
 const WAKEUP: u32 = u32::MAX;
 const LISTENER: u32 = u32::MAX - 1;
+const UDP_SOCKET: u32 = u32::MAX - 2;
 
 struct SocketState {
     socket: Socket,
@@ -50,6 +52,7 @@ pub(crate) struct EpollBackend {
     epoll: Epoll,
     alarm: Alarm,
     listeners: Listeners,
+    udp_sockets: Vec<Arc<Socket>>,
     conns: Table<SocketState>,
     ready: Vec<Readiness>,
     /// The entry of `ready` that is next.
@@ -75,11 +78,15 @@ impl EpollBackend {
         let alarm = Alarm::new()?;
         epoll.add(&alarm, EPOLLIN | EPOLLET, WAKEUP.into())?;
         epoll.add(&*setup.event_fd, EPOLLIN | EPOLLET, WAKEUP.into())?;
+        for (index, socket) in setup.udp_sockets.iter().enumerate() {
+            epoll.add(socket, EPOLLIN | EPOLLET, (index as u64) << 32 | u64::from(UDP_SOCKET))?;
+        }
         let (batch, read_size) = if setup.tiny { (1, 64) } else { (256, 64 * 1024) };
         Ok(Self {
             epoll,
             alarm,
             listeners: Listeners::new(&setup.listeners),
+            udp_sockets: setup.udp_sockets.clone(),
             conns: Table::new(),
             ready: Vec::with_capacity(batch),
             cursor: 0,
@@ -107,7 +114,10 @@ impl EpollBackend {
     #[inline(always)]
     fn on_connection(&mut self, ready: Readiness) -> Option<IoEvent> {
         let conn = ConnId::from_token(ready.token());
-        let state = self.conns.get_mut(conn)?;
+        let Some(state) = self.conns.get_mut(conn) else {
+            let index = (ready.token() >> 32) as usize;
+            return (ready.token() as u32 == UDP_SOCKET).then_some(IoEvent::Datagrams(index));
+        };
         if ready.has(EPOLLERR) {
             return Some(IoEvent::Failed(conn));
         }
@@ -398,6 +408,10 @@ impl IoBackend for EpollBackend {
             .map_or(0, StalledSend::offset)
     }
 
+    fn udp_socket(&self, index: usize) -> Option<&Socket> {
+        self.udp_sockets.get(index).map(Arc::as_ref)
+    }
+
     fn socket(&self, conn: ConnId) -> Option<&Socket> {
         Some(&self.conns.get(conn)?.socket)
     }
@@ -427,6 +441,7 @@ mod tests {
         let event_fd = sys::EventFd::new().unwrap().into();
         EpollBackend::new(&Setup {
             listeners: vec![],
+            udp_sockets: vec![],
             event_fd,
             on_runtime: false,
             tiny: false,

@@ -34,9 +34,10 @@ use crate::buffer::{MemoryBound, Output};
 use crate::logging;
 use crate::sys::{Alarm, EventFd, Time};
 
-/// The indexes that tell the two [`Op::Wakeup`] polls apart.
+/// The indexes that tell the [`Op::Wakeup`] polls apart. Each UDP socket has one.
 const EVENT_FD: usize = 0;
 const ALARM: usize = 1;
+const FIRST_UDP_SOCKET: usize = 2;
 
 /// The two buffer groups.
 const SMALL: usize = 0;
@@ -135,6 +136,7 @@ struct RingState {
     batch: Vec<Completion>,
     cursor: usize,
     lent: Option<LentBuffer>,
+    udp_sockets: Vec<Arc<Socket>>,
     listeners: Listeners,
     listener_polls: Vec<ListenerPoll>,
     /// The listeners are to close as soon as their polls have ended.
@@ -165,6 +167,7 @@ pub fn probe_io_uring() -> Result<(), String> {
         let event_fd = Arc::new(EventFd::new().map_err(|error| explain(&error))?);
         UringBackend::new(&Setup {
             listeners: Vec::new(),
+            udp_sockets: Vec::new(),
             event_fd,
             on_runtime: false,
             tiny: false,
@@ -244,6 +247,7 @@ impl RingState {
             batch: Vec::with_capacity(entries as usize * 4),
             cursor: 0,
             lent: None,
+            udp_sockets: setup.udp_sockets.clone(),
             listeners: Listeners::new(&setup.listeners),
             listener_polls: vec![ListenerPoll::Off; setup.listeners.len()],
             stops_listening: false,
@@ -251,14 +255,18 @@ impl RingState {
             event_fd: Arc::clone(&setup.event_fd),
             alarm: Alarm::new()?,
         };
-        state.arm_wakeup(EVENT_FD);
-        state.arm_wakeup(ALARM);
+        for which in 0..FIRST_UDP_SOCKET + setup.udp_sockets.len() {
+            state.arm_wakeup(which);
+        }
         Ok(state)
     }
 
     fn arm_wakeup(&mut self, which: usize) {
-        let fd =
-            if which == EVENT_FD { self.event_fd.as_fd() } else { self.alarm.as_fd() }.as_raw_fd();
+        let fd = match which {
+            EVENT_FD => self.event_fd.as_fd().as_raw_fd(),
+            ALARM => self.alarm.as_fd().as_raw_fd(),
+            _ => self.udp_sockets[which - FIRST_UDP_SOCKET].as_raw_fd(),
+        };
         let poll = opcode::PollAdd::new(Fd(fd), libc::POLLIN as u32).multi(true).build();
         // SAFETY: a poll points to no memory.
         unsafe { self.ring.push(&poll.user_data(Op::Wakeup.on(which))) };
@@ -319,9 +327,10 @@ impl RingState {
             Op::Watch => return self.on_watch(completion),
             Op::Listen => return self.on_listener(completion),
             Op::Wakeup if completion.is_last() => self.arm_wakeup(completion.index),
-            Op::Wakeup | Op::QuickSend | Op::Ignored => {}
+            Op::Wakeup => {}
+            Op::QuickSend | Op::Ignored => return None,
         }
-        None
+        completion.index.checked_sub(FIRST_UDP_SOCKET).map(IoEvent::Datagrams)
     }
 
     fn next_queued(&mut self) -> Option<IoEvent> {
@@ -850,6 +859,10 @@ impl IoBackend for UringBackend {
             .get(conn)
             .and_then(|state| state.stalled.as_deref())
             .map_or(0, StalledSend::offset)
+    }
+
+    fn udp_socket(&self, index: usize) -> Option<&Socket> {
+        self.0.udp_sockets.get(index).map(Arc::as_ref)
     }
 
     fn socket(&self, conn: ConnId) -> Option<&Socket> {

@@ -20,7 +20,7 @@ pub(super) enum Op {
     Watch,
     /// A poll of a listener.
     Listen,
-    /// A poll of the eventfd or of the alarm.
+    /// A poll of the eventfd, of the alarm or of a UDP socket.
     Wakeup,
     /// A cancel or a close, whose result changes nothing.
     Ignored,

@@ -47,6 +47,7 @@ fn listening_backend(on_runtime: bool) -> (UringBackend, SocketAddr) {
     let listeners = vec![ListenSocket { socket, address: 0, wakes_one: false }];
     let event_fd = Arc::new(EventFd::new().unwrap());
     let mut backend = UringBackend::new(&Setup {
+        udp_sockets: Vec::new(),
         listeners,
         event_fd,
         on_runtime,

@@ -58,6 +58,18 @@ impl Name {
     }
 }
 
+/// An entry of HPACK's or QPACK's static table.
+pub(in crate::proto) struct StaticEntry {
+    pub(in crate::proto) name: &'static [u8],
+    pub(in crate::proto) value: &'static [u8],
+    pub(in crate::proto) meaning: Name,
+}
+
+pub(in crate::proto) const fn entry(name: &'static str, value: &'static str) -> StaticEntry {
+    let (name, value) = (name.as_bytes(), value.as_bytes());
+    StaticEntry { name, value, meaning: Name::of_valid(name) }
+}
+
 /// What a name and a value are together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::proto) enum Field {

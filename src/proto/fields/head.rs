@@ -24,6 +24,9 @@ pub(in crate::proto) enum BlockError {
     NoRoom,
 }
 
+/// A head's buffer that has grown past this is not kept for the next.
+pub(in crate::proto) const LARGEST_SPARE: usize = 64 * 1024;
+
 const BAD_TARGET: Refusal = Refusal::malformed("the request's :path is not a valid path");
 const LONG_TARGET: Refusal =
     Refusal::new(StatusCode::URI_TOO_LONG, "the request's :path is longer than the limit");

@@ -283,6 +283,7 @@ impl Http1 {
         debug_assert!(self.is_idle());
         context.worker.arrival.begin_request(rest.len());
         encoder.is_last_of_drain = context.worker.draining && rest.is_empty();
+        encoder.advertises_http3 = context.service.draft.head.advertises_http3();
         match service::serve(head, raw, body, &mut encoder, context) {
             Some(exchange) => {
                 let decoder = body.is_none().then(|| Decoder::new(head.body));

@@ -35,6 +35,8 @@ pub(super) struct Encoder {
     pub(super) persistence: Persistence,
     /// The server is draining, and no request has come behind this one.
     pub(super) is_last_of_drain: bool,
+    /// The reply needs `Alt-Svc`, which a plain head lacks.
+    pub(super) advertises_http3: bool,
     /// The client may go on sending, whatever it has said about closing.
     pub(super) has_unread_body: bool,
     takes_chunks: bool,
@@ -47,6 +49,7 @@ impl Encoder {
     pub(super) const PLAIN: Self = Self {
         persistence: Persistence::Implied,
         is_last_of_drain: false,
+        advertises_http3: false,
         has_unread_body: false,
         takes_chunks: true,
         takes_trailers: false,
@@ -95,7 +98,7 @@ impl Responder for Encoder {
 
     #[inline(always)]
     fn takes_plain(&self) -> bool {
-        self.persistence == Persistence::Implied && !self.is_last_of_drain
+        self.persistence == Persistence::Implied && !self.is_last_of_drain && !self.advertises_http3
     }
 
     #[inline]
@@ -224,6 +227,7 @@ fn write_status_and_headers(head: &ResponseHead, out: &mut Vec<u8>) {
         append(out, [b"Server: ", SERVER.as_bytes(), b"\r\n"]);
     }
     append(out, [b"Date: ", &head.date, b"\r\n"]);
+    head.with_alt_svc(|value| append(out, [b"Alt-Svc: ", value, b"\r\n"]));
     for (name, value) in head.headers.iter() {
         append(out, [name, b": ", value, b"\r\n"]);
     }

@@ -27,12 +27,6 @@ use crate::service::{self, ConnContext, RequestLine};
 use crate::state::WorkerState;
 use crate::sys::Time;
 
-/// A head's buffer that has grown past this is not kept for the next.
-const LARGEST_SPARE: usize = 64 * 1024;
-
-/// An ordinary header block decodes to its strings and, once, to each entry of the tables.
-const ORDINARY_EXPANSION: usize = 8 * 1024;
-
 /// What the only response on a connection may send at once, without a stream's state.
 const LONE_QUANTUM: usize = 4 * MAX_PAYLOAD;
 
@@ -322,7 +316,7 @@ impl Http2 {
         let len = input.len();
         let result = self.read_frames(input, &mut batch, context);
         let worker = context.worker;
-        if batch.raw.capacity() <= LARGEST_SPARE {
+        if batch.raw.capacity() <= head::LARGEST_SPARE {
             context.service.decoded_head = batch.raw;
         }
         if input.len() < len {
@@ -625,9 +619,7 @@ impl Http2 {
             Ok(built) => built,
             Err(error) => return self.give_up_block(id, error, context),
         };
-        if size > ORDINARY_EXPANSION {
-            self.charge_expansion(block.len(), size, context);
-        }
+        self.flood.charge_expansion(block.len(), size, context.worker);
         if !self.admit(id, cancelled, context) {
             return Ok(());
         }
@@ -744,13 +736,6 @@ impl Http2 {
         cancelled
     }
 
-    #[cold]
-    fn charge_expansion(&mut self, block_len: usize, size: usize, context: &ConnContext<'_>) {
-        // Huffman's code and the records' prefixes make less than twice as much of a string.
-        let excess = size.saturating_sub(2 * block_len + ORDINARY_EXPANSION);
-        self.flood.charge_waste(Waste::Expansion(excess), context.worker);
-    }
-
     /// Takes a header block for a stream that is not new (RFC 9113, 8.1).
     #[inline(never)]
     fn handle_trailers(
@@ -766,7 +751,7 @@ impl Http2 {
                 Ok(decoded) => decoded,
                 Err(error) => return self.give_up_block(header.stream, error, context),
             };
-        self.charge_expansion(block.len(), size, context);
+        self.flood.charge_expansion(block.len(), size, context.worker);
         let id = header.stream;
         let Some(index) = self.streams.find(id)? else {
             return match id {

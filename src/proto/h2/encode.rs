@@ -233,6 +233,7 @@ impl<'a> Encoder<'a> {
             hpack.begin(block);
             HpackEncoder::write_status(status, block);
             hpack.write_own_headers(head, block);
+            head.with_alt_svc(|value| hpack.write_header(b"alt-svc", value, block));
             for (name, value) in head.headers.iter() {
                 write_header(name, value, hpack, block);
             }

@@ -17,7 +17,8 @@ use super::claim::{HandoverClaim, HandoverObstacle};
 use super::protocol::{self, HandoverError};
 use super::stop_notice::StopNotice;
 use crate::config::HANDOVER_VARIABLE;
-use crate::server::listen::group::{LabeledSocket, ListenerGroup};
+use crate::server::listen::group::LabeledSocket;
+use crate::server::listen::label::Label;
 use crate::sys::{self, SuccessorProcess};
 use crate::worker::Reserve;
 
@@ -60,6 +61,13 @@ fn program() -> io::Result<PathBuf> {
     sys::executed_path().filter(is_usable).map_or_else(env::current_exe, std::path::absolute)
 }
 
+/// A new process that is ready.
+pub(crate) struct Successor {
+    pub(crate) process: SuccessorProcess,
+    /// The sockets that it has not been given, since it is an earlier release.
+    pub(crate) left_out: Vec<Label>,
+}
+
 /// An upgrade that is under way. Dropping it calls the upgrade off.
 pub(crate) struct HandoverAttempt {
     channel: Arc<Socket>,
@@ -70,9 +78,9 @@ impl HandoverAttempt {
     /// Starts the successor. Another thread calls `on_end` when it is ready or has failed.
     pub(crate) fn begin(
         HandoverSetup { program, stop_notice, .. }: &HandoverSetup,
-        groups: &[ListenerGroup],
+        listeners: Vec<LabeledSocket>,
         time: Duration,
-        on_end: impl FnOnce(Result<SuccessorProcess, String>) + Send + 'static,
+        on_end: impl FnOnce(Result<Successor, String>) + Send + 'static,
         reserve: Option<&Reserve>,
     ) -> Result<Self, String> {
         if std::process::id() == 1 {
@@ -87,13 +95,6 @@ impl HandoverAttempt {
                 .into());
         }
         let stop_notice = Arc::clone(stop_notice);
-        let listeners = groups.iter().flat_map(|group| &group.listeners);
-        let listeners: Vec<_> = listeners
-            .map(|listener| LabeledSocket {
-                label: listener.label,
-                socket: Arc::clone(&listener.socket),
-            })
-            .collect();
         let spawn = || {
             let (ours, theirs) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
             Ok((ours, SuccessorProcess::spawn(command(program, &theirs)?, theirs.as_fd())?))
@@ -148,10 +149,13 @@ fn command(program: &Path, channel: &Socket) -> io::Result<Command> {
 
 fn accept_or_explain(
     mut successor: SuccessorProcess,
-    offered: Result<(), HandoverError>,
+    offered: Result<Vec<Label>, HandoverError>,
     time: Duration,
-) -> Result<SuccessorProcess, String> {
-    let Err(failure) = offered else { return Ok(successor) };
+) -> Result<Successor, String> {
+    let failure = match offered {
+        Ok(left_out) => return Ok(Successor { process: successor, left_out }),
+        Err(failure) => failure,
+    };
     let deadline = Instant::now() + EXIT_GRACE;
     while !matches!(failure, HandoverError::Late)
         && successor.exit_code().is_none()

@@ -8,7 +8,7 @@
 //! |---|---|---|
 //! | new | `hello 1 2` | the versions that it speaks, with spaces between |
 //! | old | `version 2` | the latest that both speak |
-//! | old | `listener LABEL` | comes with a descriptor, once for each listener |
+//! | old | `listener LABEL` | comes with a descriptor, once for each listener; version 1 has none of QUIC's |
 //! | old | `stop-notice` | comes with the eventfd of the [`StopNotice`]; not in version 1 |
 //! | old | `ticket-key CREATED HEX` | a secret key of TLS tickets, the oldest first; not in version 1 |
 //! | old | `end` | there are no more |
@@ -63,13 +63,14 @@ impl From<io::Error> for HandoverError {
     }
 }
 
-/// Runs the old process's side of the conversation, until the successor says `ready`.
+/// Runs the old process's side of the conversation, until the successor says `ready`. Returns the
+/// sockets that the successor's version has no place for.
 pub(crate) fn offer(
     channel: &Socket,
     listeners: &[LabeledSocket],
     stop_notice: &StopNotice,
     time: Duration,
-) -> Result<(), HandoverError> {
+) -> Result<Vec<Label>, HandoverError> {
     let began = Instant::now();
     // A timeout of zero would mean none.
     let left = || Some(time.saturating_sub(began.elapsed()).clamp(MIN_TIMEOUT, MAX_TIMEOUT));
@@ -97,7 +98,8 @@ pub(crate) fn offer(
         )));
     };
     send(&format!("version {version}"), None)?;
-    for LabeledSocket { label, socket } in listeners {
+    let is_known = |listener: &&LabeledSocket| listener.label.role.version() <= version;
+    for LabeledSocket { label, socket } in listeners.iter().filter(is_known) {
         send(&format!("listener {label}"), Some(socket.as_fd()))?;
     }
     if version != "1" {
@@ -107,7 +109,8 @@ pub(crate) fn offer(
         }
     }
     send("end", None)?;
-    expect("ready").map(drop)
+    expect("ready")?;
+    Ok(listeners.iter().filter(|listener| !is_known(listener)).map(|it| it.label).collect())
 }
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(1);

@@ -12,9 +12,15 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use crate::config::Address;
 use crate::server::error::{ServerError, ServerErrorKind};
 
+/// How long to retry a port that is in use. The io_uring of a process that has just died holds its
+/// port for some milliseconds more.
+pub(super) const RETRY_FOR: Duration = Duration::from_millis(250);
+/// systemd closes a stored listener some time after it was told to.
+pub(super) const RETRY_FOR_STORED: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// How the sockets of one address are made.
+#[derive(Default)]
 pub(crate) struct BindOptions {
     pub(crate) only_v6: bool,
     pub(crate) backlog: i32,
@@ -22,6 +28,8 @@ pub(crate) struct BindOptions {
     pub(crate) mode: Option<u32>,
     /// How long to wait for an address that is in use.
     pub(crate) retry_for: Duration,
+    /// A port that the kernel chooses has to be free for UDP too.
+    pub(crate) needs_udp: bool,
 }
 
 impl BindOptions {
@@ -30,9 +38,32 @@ impl BindOptions {
     /// With SO_REUSEPORT from the start, a second server would join the first and take half of its
     /// traffic. So this claims the address alone, and only then opens it to [`join`](Self::join).
     pub(crate) fn claim(&self, address: &Address) -> io::Result<Socket> {
+        self.retry(|| self.try_claim(address))
+    }
+
+    /// Makes a UDP socket, which becomes the last member of its reuseport group. The first one fails
+    /// if anybody has the address.
+    pub(crate) fn bind_udp(&self, address: SocketAddr, is_first: bool) -> io::Result<Socket> {
+        if is_first {
+            self.retry(|| self.try_bind_udp(address, false))?;
+        }
+        self.try_bind_udp(address, true)
+    }
+
+    fn try_bind_udp(&self, address: SocketAddr, reuse_port: bool) -> io::Result<Socket> {
+        let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(self.only_v6)?;
+        }
+        socket.set_reuse_port(reuse_port)?;
+        socket.bind(&address.into())?;
+        Ok(socket)
+    }
+
+    fn retry(&self, bind: impl Fn() -> io::Result<Socket>) -> io::Result<Socket> {
         let deadline = Instant::now() + self.retry_for;
         loop {
-            match self.try_claim(address) {
+            match bind() {
                 Err(error) if error.kind() == AddrInUse && Instant::now() < deadline => {
                     std::thread::sleep(RETRY_INTERVAL);
                 }
@@ -65,7 +96,11 @@ impl BindOptions {
     fn bind_first_tcp(&self, address: SocketAddr) -> io::Result<Socket> {
         let probe = self.bind_tcp(address, false)?;
         // For port 0 the probe chooses: with the option, the kernel may give another group's port.
+        let is_chosen = address.port() == 0;
         let address = probe.local_addr()?.as_socket().unwrap_or(address);
+        if is_chosen && self.needs_udp {
+            self.try_bind_udp(address, false)?;
+        }
         let socket = self.bind_tcp(address, true)?;
         socket.set_reuse_port(false)?;
         Ok(socket)
@@ -148,10 +183,19 @@ impl Drop for SocketFile {
 
 /// Turns a failure to bind or listen into an error that names the cure.
 pub(crate) fn explain(address: &Address, error: io::Error) -> ServerError {
-    let what = format!("cannot listen on {address}");
-    match (error.kind(), address.port()) {
-        (AddrInUse, port) => {
-            let ss = if port.is_some() { "ss -ltnp" } else { "ss -lxp" };
+    let ss = if address.port().is_some() { "ss -ltnp" } else { "ss -lxp" };
+    explain_with(format!("cannot listen on {address}"), address.port(), ss, error)
+}
+
+pub(crate) fn explain_udp(address: SocketAddr, error: io::Error) -> ServerError {
+    let what = format!("cannot listen for HTTP/3 on UDP {address}");
+    explain_with(what, Some(address.port()), "ss -lunp", error)
+}
+
+/// `ss` is the command that lists such sockets.
+fn explain_with(what: String, port: Option<u16>, ss: &str, error: io::Error) -> ServerError {
+    match (error.kind(), port) {
+        (AddrInUse, _) => {
             let why = format!("address in use (Address already in use); `{ss}` shows by whom");
             ServerError::new(ServerErrorKind::AddressInUse, format!("{what}: {why}"))
         }

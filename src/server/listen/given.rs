@@ -1,7 +1,6 @@
 //! A listener that the program has made itself.
 
 use std::io;
-use std::time::Duration;
 
 use socket2::Socket;
 
@@ -31,7 +30,7 @@ pub(crate) fn adopt(
         return Ok(group);
     }
     let only_v6 = address.is_ipv6() && group.first().only_v6()?;
-    let options = BindOptions { only_v6, backlog: 0, mode: None, retry_for: Duration::ZERO };
+    let options = BindOptions { only_v6, ..BindOptions::default() };
     let others = (1..placement.len()).map(|_| options.join(group.first(), address));
     match others.collect::<io::Result<Vec<_>>>() {
         Ok(others) => {

@@ -12,6 +12,7 @@ use crate::server::error::{ServerError, ServerErrorKind};
 use crate::sys;
 use crate::transport::Layers;
 
+#[derive(Clone)]
 pub(crate) struct LabeledSocket {
     pub(crate) label: Label,
     pub(crate) socket: Arc<Socket>,

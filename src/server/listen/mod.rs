@@ -9,3 +9,4 @@ pub(super) mod plan;
 pub(super) mod steering;
 #[cfg_attr(not(feature = "tls"), path = "no_tls.rs")]
 pub(super) mod tls;
+pub(super) mod udp;

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::bind::{self, BindOptions, SocketFile};
+use super::bind::{self, BindOptions, RETRY_FOR, RETRY_FOR_STORED, SocketFile};
 use super::group::ListenerGroup;
 use super::label::{Origin, Role};
 use super::named::{self, Listener};
@@ -13,12 +13,6 @@ use crate::config::{Address, Config};
 use crate::logging;
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::transport::Layers;
-
-/// How long to retry a port that is in use. The io_uring of a process that has just died holds its
-/// port for some milliseconds more.
-const RETRY_FOR: Duration = Duration::from_millis(250);
-/// systemd closes a stored listener some time after it was told to.
-const RETRY_FOR_STORED: Duration = Duration::from_secs(5);
 
 /// Which listeners a server will have.
 pub(crate) struct ListenPlan {
@@ -114,6 +108,7 @@ impl ListenPlan {
                 backlog: backlog(config),
                 mode: config.unix_socket_mode,
                 retry_for: self.retry_for,
+                needs_udp: config.http3 && group.layers.tls.is_some(),
             };
             let count = if group.role == Role::Serve { workers } else { 1 };
             complete(group, place, count, &options)

@@ -2,8 +2,8 @@
 
 use crate::config::Backend;
 use crate::server::error::ServerError;
+use crate::server::handover::attempt::Successor;
 use crate::server::listen::label::Role;
-use crate::sys::SuccessorProcess;
 
 pub(crate) enum SupervisorEvent {
     /// A worker has built its router and its backend, and waits until it may accept.
@@ -25,7 +25,7 @@ pub(crate) enum SupervisorEvent {
     /// SIGUSR2 has arrived.
     HandOver,
     /// The new process of an upgrade is ready, or has failed for this reason.
-    Successor(Result<SuccessorProcess, String>),
+    Successor(Result<Successor, String>),
 }
 
 /// A signal that asks the server to end.

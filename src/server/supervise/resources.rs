@@ -10,10 +10,11 @@ use crate::config::Config;
 use crate::message::TrustedProxies;
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
+use crate::server::listen::udp::{UdpGroup, UdpListeners};
 use crate::sys::EventFd;
 use crate::worker::{
-    Balancer, BalancerHandle, Control, Intake, Rescue, Reserve, ReserveUse, ServedAddress, Steered,
-    Watched,
+    Balancer, BalancerHandle, ConnectionQuota, Control, Intake, QuicAddress, Rescue, Reserve,
+    ReserveUse, ServedAddress, Steered, Watched,
 };
 
 /// The resources of the workers that serve the addresses of one role.
@@ -24,6 +25,7 @@ pub(crate) struct WorkerResources {
     addresses: Vec<ServedAddress>,
     /// The listeners of each worker.
     listeners: Vec<Vec<ListenSocket>>,
+    proxies: Option<Arc<TrustedProxies>>,
     /// The balancer, and the eventfd of its rescuer.
     balancing: Option<(Arc<Balancer<Socket>>, Arc<EventFd>)>,
 }
@@ -68,7 +70,7 @@ impl WorkerResources {
                 listeners.extend(sockets.map(|socket| ListenSocket { socket, address, wakes_one }));
             }
         }
-        Ok(Self { controls, addresses, listeners, balancing })
+        Ok(Self { controls, addresses, listeners, proxies, balancing })
     }
 
     pub(crate) fn control(&self, worker: usize) -> Arc<Control> {
@@ -77,6 +79,23 @@ impl WorkerResources {
 
     pub(crate) fn listeners(&self, worker: usize) -> Vec<ListenSocket> {
         self.listeners[worker].clone()
+    }
+
+    /// The addresses on which a worker speaks QUIC, each with that worker's socket.
+    pub(crate) fn quic(
+        &self,
+        worker: usize,
+        udp: &UdpListeners,
+        quota: &Arc<ConnectionQuota>,
+    ) -> Vec<(QuicAddress, Arc<Socket>)> {
+        let address = |group: &UdpGroup| QuicAddress {
+            address: group.address,
+            layers: self.addresses[group.served].layers.clone(),
+            proxies: self.proxies.clone(),
+            settings: udp.settings(group),
+            quota: Arc::clone(quota),
+        };
+        udp.groups.iter().map(|group| (address(group), group.socket_of(worker))).collect()
     }
 
     pub(crate) fn intake(

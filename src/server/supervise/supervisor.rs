@@ -17,14 +17,14 @@ use super::threads::{ThreadState, WorkerThreads};
 use crate::config::Config;
 use crate::metrics::AccessLog;
 use crate::server::error::{ServerError, ServerErrorKind};
-use crate::server::handover::attempt::{HandoverAttempt, HandoverSetup};
+use crate::server::handover::attempt::{HandoverAttempt, HandoverSetup, Successor};
 use crate::server::handover::claim::HandoverObstacle;
 use crate::server::handover::stop_notice::StopNotice;
 use crate::server::listen::group::ListenerGroup;
 use crate::server::listen::label::Role;
 use crate::server::listen::steering::SteeringDecision;
+use crate::server::listen::udp::UdpListeners;
 use crate::server::summary::Summary;
-use crate::sys::SuccessorProcess;
 use crate::worker::{Order, Rescuer, Reserve};
 use crate::{logging, transport};
 
@@ -35,8 +35,9 @@ const FINAL_GRACE: Duration = Duration::from_millis(250);
 /// How often `auto` steering looks at the host again.
 const STEERING_REVIEW: Duration = Duration::from_secs(5);
 
-/// How often a process that has handed over looks whether the service is stopping.
-const STOP_NOTICE_INTERVAL: Duration = Duration::from_millis(250);
+/// How often a process that has handed over looks whether the service is stopping, and its
+/// successor whether it has gone.
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The phases of a server's end, in order. Any of them may be skipped.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,6 +83,8 @@ pub(crate) struct RunningServer {
     /// The listeners. They are held for a successor, until they are handed over or the drain
     /// begins.
     pub(crate) groups: Vec<ListenerGroup>,
+    /// They are held to the end, since closing one would tell the other processes that its worker has gone.
+    pub(crate) udp: UdpListeners,
     pub(crate) access_log: Option<AccessLog>,
     pub(crate) _signals: Option<SignalForwarder>,
     pub(crate) health: Arc<Health>,
@@ -335,7 +338,12 @@ impl Supervisor {
             if stop_notice.is_some_and(StopNotice::is_given) {
                 return Some(SupervisorEvent::Shutdown);
             }
-            let next_look = stop_notice.map(|_| now + STOP_NOTICE_INTERVAL);
+            let awaits_notice = stop_notice.is_some();
+            let awaits_predecessor = self.may_steer() && self.running.udp.is_shared();
+            if awaits_predecessor {
+                self.steer_quic();
+            }
+            let next_look = (awaits_notice || awaits_predecessor).then(|| now + LOOK_INTERVAL);
             let next_check = self.stall_watch.as_ref().map(StallWatch::next_check);
             let wake = [self.deadline, next_check, next_look, self.next_review];
             let wake = wake.into_iter().flatten().min();
@@ -359,9 +367,19 @@ impl Supervisor {
         self.running.handover_setup.as_ref().map(HandoverSetup::stop_notice)
     }
 
+    /// A successor shares the listeners, and attaches programs of its own to them.
+    fn may_steer(&self) -> bool {
+        self.phase == Phase::Serving && self.attempt.is_none()
+    }
+
+    fn steer_quic(&mut self) {
+        if let Err(error) = self.running.udp.steer() {
+            logging::warn!("{error}");
+        }
+    }
+
     fn review_steering(&mut self) {
-        // A successor shares the listeners, and attaches a program of its own to them.
-        if self.phase == Phase::Serving && self.attempt.is_none() {
+        if self.may_steer() {
             let RunningServer { groups, steering, .. } = &mut self.running;
             let served = groups.iter().filter(|group| group.role == Role::Serve);
             let mut has_changed = false;
@@ -439,7 +457,8 @@ impl Supervisor {
             };
             return logging::warn!("SIGUSR2 is ignored: {why}");
         }
-        let RunningServer { handover_setup, groups, events, config, reserve, .. } = &self.running;
+        let RunningServer { handover_setup, groups, udp, events, config, reserve, .. } =
+            &self.running;
         let Some(handover_setup) = handover_setup else { return };
         let time = config.upgrade_timeout;
         let status = format!("upgrading to {:?}", handover_setup.program());
@@ -449,20 +468,34 @@ impl Supervisor {
         self.report(&states, &status);
         let events = events.clone();
         let on_end = move |result| _ = events.send(SupervisorEvent::Successor(result));
-        match HandoverAttempt::begin(handover_setup, groups, time, on_end, reserve.as_deref()) {
+        let listeners = groups.iter().flat_map(|group| &group.listeners).chain(udp.sockets());
+        udp.expect_successor();
+        match HandoverAttempt::begin(
+            handover_setup,
+            listeners.cloned().collect(),
+            time,
+            on_end,
+            reserve.as_deref(),
+        ) {
             Ok(attempt) => self.attempt = Some(attempt),
             Err(why) => self.report_failed_handover(&why),
         }
     }
 
-    fn end_handover(&mut self, result: Result<SuccessorProcess, String>) {
+    fn end_handover(&mut self, result: Result<Successor, String>) {
         let Some(attempt) = self.attempt.take() else { return };
-        let successor = match result {
+        let Successor { process, left_out } = match result {
             Ok(successor) => successor,
             Err(why) => return self.report_failed_handover(&why),
         };
-        let pid = successor.id();
-        successor.release();
+        let pid = process.id();
+        process.release();
+        if let Some(systemd) = self.ownership.systemd() {
+            // In the store, they would keep a later process from binding their address.
+            systemd.remove_from_store(
+                self.running.udp.sockets().filter(|it| left_out.contains(&it.label)),
+            );
+        }
         // systemd hears only the main process, so this has to be queued before the new one speaks.
         self.report(&[NotifyState::MainPid(pid), NotifyState::Ready], &self.running.status());
         if let Err(error) = attempt.commit() {
@@ -480,7 +513,9 @@ impl Supervisor {
     }
 
     /// Logs a failed upgrade. deploy/corelane-reload reads the status line, and fails with it.
-    fn report_failed_handover(&self, why: &str) {
+    fn report_failed_handover(&mut self, why: &str) {
+        // The successor may have had new connections steered to it already.
+        self.steer_quic();
         let status = format!("upgrade failed: {why}; the old process serves on");
         logging::error!("{status}");
         self.report(&[NotifyState::Ready], &status);

@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 
 use crate::config::Address;
 use crate::server::error::{ServerError, ServerErrorKind};
-use crate::server::listen::group::{LabeledSocket, ListenerGroup};
+use crate::server::listen::group::LabeledSocket;
 use crate::server::listen::label::{Label, Origin, Role};
 use crate::{logging, sys};
 
@@ -55,7 +55,11 @@ impl Systemd {
     pub(crate) fn listeners(&self) -> Result<Vec<LabeledSocket>, ServerError> {
         let unusable =
             |error| ServerError::caused_by(ServerErrorKind::Listen, "cannot use LISTEN_FDS", error);
-        let passed = if self.is_reporter { sys::take_passed_listeners() } else { Ok(Vec::new()) };
+        let passed = if self.is_reporter {
+            sys::take_passed_listeners(Label::resembles)
+        } else {
+            Ok(Vec::new())
+        };
         let mut listeners = Vec::new();
         for (group, (socket, name)) in passed.map_err(unusable)?.into_iter().enumerate() {
             let label = match Label::parse(&name) {
@@ -78,16 +82,19 @@ impl Systemd {
         Ok(listeners)
     }
 
-    /// Puts the listeners that this process has made into the descriptor store.
-    pub(crate) fn store(&self, group: &ListenerGroup) {
-        for LabeledSocket { label, socket } in &group.listeners[group.inherited..] {
+    /// Puts sockets into the descriptor store.
+    pub(crate) fn store<'a>(&self, sockets: impl IntoIterator<Item = &'a LabeledSocket>) {
+        for LabeledSocket { label, socket } in sockets {
             self.send(&format!("FDSTORE=1\nFDNAME={label}\n"), Some(socket.as_fd()));
         }
     }
 
-    pub(crate) fn remove_from_store(&self, group: &ListenerGroup) {
-        for listener in &group.listeners {
-            self.forget(&listener.label.to_string());
+    pub(crate) fn remove_from_store<'a>(
+        &self,
+        sockets: impl IntoIterator<Item = &'a LabeledSocket>,
+    ) {
+        for LabeledSocket { label, .. } in sockets {
+            self.forget(&label.to_string());
         }
     }
 

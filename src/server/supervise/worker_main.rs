@@ -24,7 +24,7 @@ use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::label::Role;
 use crate::state::WorkerState;
 use crate::sys::{self, Time};
-use crate::worker::{Control, EventLoop, Intake, Resources};
+use crate::worker::{Control, EventLoop, Intake, QuicAddress, QuicPorts, Resources};
 
 /// The worker that a router is built for.
 #[derive(Clone, Debug)]
@@ -92,6 +92,7 @@ pub(crate) struct WorkerSpec {
     pub(crate) config: Arc<Config>,
     pub(crate) memory: Arc<MemoryBound>,
     pub(crate) listeners: Vec<ListenSocket>,
+    pub(crate) quic: Vec<(QuicAddress, Arc<Socket>)>,
     pub(crate) intake: Intake<Socket>,
     pub(crate) supervision: Supervision,
     pub(crate) blocking_tasks: BlockingTasks,
@@ -132,8 +133,8 @@ impl WorkerSpec {
 
     fn name(&self) -> String {
         match self.role {
-            Role::Serve => format!("worker {}", self.worker.index),
             Role::Admin => "the admin listener".into(),
+            _ => format!("worker {}", self.worker.index),
         }
     }
 
@@ -169,7 +170,12 @@ impl WorkerSpec {
             });
         }
         let resources = Resources::new(routes, self.build_service());
+        let udp_sockets: Vec<Arc<Socket>> =
+            self.quic.iter().map(|(_, socket)| Arc::clone(socket)).collect();
+        let counters = &self.supervision.metrics.counters;
+        counters.udp_sockets.get_or_init(|| udp_sockets.iter().map(Arc::downgrade).collect());
         let setup = Setup {
+            udp_sockets,
             listeners: std::mem::take(&mut self.listeners),
             event_fd: self.supervision.control.event_fd(),
             on_runtime: runtime.is_on_worker(),
@@ -295,7 +301,10 @@ impl WorkerSpec {
     ) -> Result<(), ServerError> {
         let what = format!("{} failed", self.name());
         let failed = |error| ServerError::caused_by(ServerErrorKind::Worker, &what, error);
-        let Self { role, worker, config, intake, supervision, .. } = self;
+        let Self { role, worker, config, quic, intake, supervision, .. } = self;
+        let addresses = quic.into_iter().map(|(address, _)| address).collect();
+        let quic = QuicPorts::new(addresses, worker.index as u16, resources.worker())
+            .map_err(ServerError::config)?;
         let Supervision { control, metrics, events } = supervision;
         let apply = |settings| backend.busy_poll(settings);
         let polling = busy_poll::enable(&config, report.backend, runtime.is_on_worker(), apply)?;
@@ -310,7 +319,7 @@ impl WorkerSpec {
         {
             return Ok(());
         }
-        let event_loop = EventLoop::new(backend, resources, intake, control);
+        let event_loop = EventLoop::new(backend, resources, intake, quic, control);
         runtime.serve(event_loop, polling.wait).map_err(failed)
     }
 }

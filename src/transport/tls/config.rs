@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
-use rustls::server::{ClientHello, ServerSessionMemoryCache};
+use rustls::server::ServerSessionMemoryCache;
 use rustls::{NamedGroup, ServerConfig};
 
 use super::credentials::Credentials;
@@ -60,6 +60,14 @@ impl TlsConfig {
         }
     }
 
+    /// A copy whose sessions can be resumed only over QUIC, on the same listener.
+    pub(super) fn for_quic(&self) -> Self {
+        match self {
+            Self::Given(config) => Self::Given(Arc::clone(config)),
+            Self::Files(files) => self.for_listener(format!("{} QUIC", files.listener)),
+        }
+    }
+
     /// A worker's own copy, which agrees only on what that worker speaks.
     pub(crate) fn for_worker(&self, has_http2: bool) -> Self {
         match self {
@@ -69,9 +77,10 @@ impl TlsConfig {
     }
 
     /// The configuration for one handshake, and the credentials in it unless the program gave it.
-    pub(super) fn for_client(
+    /// `groups` are those that the client offers.
+    pub(super) fn for_groups(
         &self,
-        hello: &ClientHello<'_>,
+        groups: &[NamedGroup],
     ) -> Result<(Arc<ServerConfig>, Option<Arc<Credentials>>), rustls::Error> {
         use NamedGroup::{X25519, secp256r1, secp384r1};
         let files = match self {
@@ -85,11 +94,11 @@ impl TlsConfig {
             outdated => outdated.insert(files.prepare(&credentials)?),
         };
         // Groups come in the client's order of preference, and so do its shares (RFC 8446, 4.2.8).
-        let mut groups = hello.named_groups().unwrap_or_default().iter();
-        let config = match groups.find(|group| matches!(group, X25519 | secp256r1 | secp384r1)) {
-            Some(secp384r1) => &prepared.for_p384,
-            _ => &prepared.usual,
-        };
+        let config =
+            match groups.iter().find(|group| matches!(group, X25519 | secp256r1 | secp384r1)) {
+                Some(secp384r1) => &prepared.for_p384,
+                _ => &prepared.usual,
+            };
         Ok((Arc::clone(config), Some(credentials)))
     }
 

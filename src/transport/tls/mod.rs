@@ -5,6 +5,8 @@ mod certificate;
 mod config;
 mod credentials;
 mod pem;
+#[cfg(feature = "http3")]
+mod quic;
 mod records;
 mod renewal;
 mod resumption;
@@ -13,6 +15,8 @@ mod settings;
 mod ticket_keys;
 
 pub(crate) use config::TlsConfig;
+#[cfg(feature = "http3")]
+pub(crate) use quic::{QuicHandshake, QuicTls};
 pub(crate) use renewal::{check_certificates_for_upgrade, reload_certificates};
 pub(super) use session::TlsSession;
 pub use settings::Tls;

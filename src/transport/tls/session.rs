@@ -180,8 +180,8 @@ impl Hello {
         while !input.is_empty() {
             self.acceptor.read_tls(input).map_err(failed)?;
             let Some(accepted) = self.acceptor.accept().map_err(&mut refuse)? else { continue };
-            let (config, credentials) =
-                self.config.for_client(&accepted.client_hello()).map_err(failed)?;
+            let groups = accepted.client_hello().named_groups().unwrap_or_default();
+            let (config, credentials) = self.config.for_groups(groups).map_err(failed)?;
             let (authority, hosts) = credentials.map_or((None, None), |credentials| {
                 let hosts = credentials.certified_hosts(&accepted.client_hello());
                 (credentials.authority().cloned(), hosts)

@@ -205,10 +205,11 @@ impl HpackEncoder {
 
 /// None of these holds a secret, which a shared table could give away (RFC 7541, 7.1).
 fn tends_to_repeat(name: &[u8]) -> bool {
-    const NAMES: [&str; 14] = [
+    const NAMES: [&str; 15] = [
         "content-type",
         "accept-ranges",
         "access-control-allow-origin",
+        "alt-svc",
         "cache-control",
         "content-encoding",
         "content-language",

@@ -1,17 +1,6 @@
 //! The static table (RFC 7541, appendix A).
 
-use crate::proto::fields::field::Name;
-
-pub(super) struct StaticEntry {
-    pub(super) name: &'static [u8],
-    pub(super) value: &'static [u8],
-    pub(super) meaning: Name,
-}
-
-const fn entry(name: &'static str, value: &'static str) -> StaticEntry {
-    let (name, value) = (name.as_bytes(), value.as_bytes());
-    StaticEntry { name, value, meaning: Name::of_valid(name) }
-}
+use crate::proto::fields::field::{StaticEntry, entry};
 
 /// The index of the dynamic table's newest entry.
 pub(super) const FIRST_DYNAMIC: usize = 62;
