@@ -37,7 +37,7 @@ pub use error_kind::ErrorKind;
 pub(crate) use inline_handler::InlineFn;
 pub use inline_handler::InlineHandler;
 pub(crate) use label::{KeptLabel, Label};
-pub(crate) use origin::{MaxQueueDelay, Origin};
+pub(crate) use origin::{Origin, ShedTerms};
 pub(crate) use params::Params;
 pub(crate) use parsed_request::ParsedRequest;
 pub(crate) use reply::{ErrorHandler, Outcome, PlainOutput};

@@ -1,6 +1,7 @@
 //! What the server knows of an async handler's request besides its bytes.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use http::HeaderValue;
@@ -24,10 +25,14 @@ pub(crate) struct Origin {
     pub(crate) call: Option<Arc<CallState>>,
 }
 
-/// The route's limit, as an extension of a request that may also have to queue for the pool.
-#[derive(Clone, Copy)]
+/// When a request is shed, as an extension of one that may also have to queue for the pool.
+#[derive(Clone)]
 #[cfg_attr(not(feature = "tower"), expect(dead_code))]
-pub(crate) struct MaxQueueDelay(pub(crate) Duration);
+pub(crate) struct ShedTerms {
+    pub(crate) max_queue_delay: Duration,
+    /// Whether the client has closed its side. `None` if that drops the handler anyway.
+    pub(crate) has_closed: Option<Arc<AtomicBool>>,
+}
 
 /// The origin of a request that the program has made itself.
 static UNKNOWN: Origin = Origin {

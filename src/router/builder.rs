@@ -608,9 +608,9 @@ impl Router {
     /// `Content-Encoding`, a `CONNECT`, a whole URL, and a request without `Host`. Its future is
     /// dropped when its client closes, and its errors give a 500.
     ///
-    /// A call starts on the worker. If it waits, or if requests like it have proved costly, it runs on
-    /// a multi-threaded runtime that the workers share. So do the tasks that it spawns, and
-    /// `block_in_place` works.
+    /// A call runs on a multi-threaded runtime that the workers share, and so do the tasks that it
+    /// spawns. Once requests like it have proved cheap, it starts on the worker, and moves only if it
+    /// waits. One that is seen to call `block_in_place` never counts as cheap.
     ///
     /// An axum app has limits on bodies of its own, so it has the server's only if the program gives
     /// one. Any other service has the server's default too.

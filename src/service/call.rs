@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -13,8 +14,8 @@ use super::state::Service;
 use super::timing;
 use crate::buffer::Reservation;
 use crate::handler::{
-    AsyncHandler, AsyncRequest, Body, CallState, Error, MaxQueueDelay, Params, ParsedRequest,
-    Preset, RequestBody, ResponseFuture, panic,
+    AsyncHandler, AsyncRequest, Body, CallState, Error, Params, ParsedRequest, Preset, RequestBody,
+    ResponseFuture, ShedTerms, panic,
 };
 use crate::message::{Coding, Negotiation, Refusal, map_overhead};
 use crate::metrics::TimedOut;
@@ -34,6 +35,8 @@ pub(super) struct Call {
     /// `None` unless the route has async middleware.
     middleware: Option<Arc<CallState>>,
     deadline: Time,
+    /// Tells the pool that the client has closed, if that does not drop the handler.
+    has_closed: Option<Arc<AtomicBool>>,
 }
 
 /// What the request and its inline middleware have settled about the response.
@@ -89,9 +92,12 @@ impl Call {
             size += head.path(parsed.raw).len();
         }
 
-        let limit = route.max_queue_delay.unwrap_or(limits.max_queue_delay);
-        if limit != Duration::MAX && route.uses_pool {
-            request.extensions_mut().insert(MaxQueueDelay(limit));
+        let max_queue_delay = route.max_queue_delay.unwrap_or(limits.max_queue_delay);
+        let outlives_close = route.uses_pool && !route.cancels_on_close(context.worker);
+        let has_closed = outlives_close.then(Arc::default);
+        if outlives_close || route.uses_pool && max_queue_delay != Duration::MAX {
+            let terms = ShedTerms { max_queue_delay, has_closed: has_closed.clone() };
+            request.extensions_mut().insert(terms);
         }
 
         let mut deadline = Time::NEVER;
@@ -115,7 +121,7 @@ impl Call {
             negotiation: draft.negotiation,
             head_only: matches!(head.method, Method::HEAD),
         };
-        Self { work, terms, middleware, deadline }
+        Self { work, terms, middleware, deadline, has_closed }
     }
 
     /// The handler's result. The caller contains a panic, and then calls [`fail`](Self::fail).
@@ -162,8 +168,16 @@ impl Call {
             Work::Failed(error) => Poll::Ready(Err(error)),
             waiting => {
                 self.work = waiting;
+                self.note_close(context.worker);
                 Poll::Pending
             }
+        }
+    }
+
+    /// Lets the pool know if the client has closed.
+    pub(super) fn note_close(&self, worker: &WorkerState) {
+        if let Some(has_closed) = &self.has_closed {
+            has_closed.fetch_or(worker.arrival.has_client_closed(), Ordering::Relaxed);
         }
     }
 

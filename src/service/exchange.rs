@@ -258,6 +258,14 @@ impl Exchange {
         matches!(self.inbound, Inbound::Receiving(_))
     }
 
+    /// Says that the client has closed its side, to an exchange that is not being advanced.
+    #[cfg_attr(not(feature = "http2"), expect(dead_code))]
+    pub(crate) fn note_close(&self, worker: &WorkerState) {
+        if let Stage::Calling(call) = &self.stage {
+            call.note_close(worker);
+        }
+    }
+
     /// Whether the exchange is to be dropped when the client closes.
     pub(crate) fn cancels_on_close(&self) -> bool {
         self.cancels_on_close

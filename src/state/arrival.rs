@@ -7,7 +7,17 @@ use crate::buffer::InputTimes;
 use crate::sys::Time;
 
 /// A client that has closed its side, and has waited this long, is taken to have given up.
-const PATIENCE: Duration = Duration::from_secs(1);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Client {
+    #[default]
+    Present,
+    /// It has closed its side, and is not taking an earlier reply.
+    Closed,
+    /// It has closed, and the worker is overloaded.
+    Abandoned,
+}
 
 /// The worker sets it for each input, and the protocol for each request in it.
 #[derive(Default)]
@@ -16,8 +26,7 @@ pub(crate) struct Arrival {
     /// The times of the input, while that is a backlog which may stem from several reads.
     backlog: RefCell<InputTimes>,
     is_backlog: Cell<bool>,
-    /// The worker is overloaded, and the client has closed its side.
-    is_abandoned: Cell<bool>,
+    client: Cell<Client>,
     /// A deadline or a log counts from arrivals.
     is_needed: Cell<bool>,
 }
@@ -31,11 +40,15 @@ impl Arrival {
     #[inline(always)]
     pub(crate) fn begin_input(&self, at: Time) {
         self.at.set(at);
-        self.is_abandoned.set(false);
+        self.client.set(Client::Present);
     }
 
-    pub(crate) fn set_abandoned(&self) {
-        self.is_abandoned.set(true);
+    pub(crate) fn set_closed(&self, is_overloaded: bool) {
+        self.client.set(if is_overloaded { Client::Abandoned } else { Client::Closed });
+    }
+
+    pub(crate) fn has_client_closed(&self) -> bool {
+        self.client.get() != Client::Present
     }
 
     /// The input, of `len` bytes, is joined to a backlog with these times.
@@ -73,7 +86,7 @@ impl Arrival {
     /// Whether the request is to be shed, if it may wait for `limit`.
     pub(crate) fn is_overdue(&self, now: Time, limit: Duration) -> bool {
         let waited = now.since(self.at());
-        waited > limit || self.is_abandoned.get() && waited > PATIENCE
+        waited > limit || self.client.get() == Client::Abandoned && waited > PATIENCE
     }
 
     /// Has the worker look harder for time that input spends in the kernel.

@@ -1,5 +1,6 @@
 //! tower services and layers, and so axum and gRPC, as async handlers.
 
+mod blocking;
 mod body;
 mod costs;
 mod job;

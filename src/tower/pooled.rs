@@ -1,19 +1,19 @@
-//! Where the futures of a tower service run: on the worker while that is brief, and else on the pool.
+//! Where the futures of a tower service run: on the pool, or on the worker once they have proved brief.
 //!
-//! A worker polls a future at most once. One that has to wait goes on as a task of the pool, so a
-//! call that blocks the worker can never be waiting for another call that only this worker could run.
+//! A worker polls a future at most once. One that has to wait goes on as a task of the pool, so it
+//! needs no worker in order to release what another call blocks on.
 
 use std::cell::Cell;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
 
+use super::blocking::notice_blocking;
 use super::body::from_service;
-use super::costs::{Costs, Kind};
+use super::costs::{Costs, Kind, Trial};
 use super::job::{Job, Starter};
 use super::queueing::Queueing;
 use crate::handler::pipe::Pipe;
@@ -28,8 +28,8 @@ type Boxed<F> = Pin<Box<Option<F>>>;
 struct Answer<B> {
     /// `None` if the request had waited too long to be started.
     result: Option<Result<Response<B>, Error>>,
-    /// When the first poll began and how long it took, if that was on the pool.
-    first_poll: Option<(Time, Duration)>,
+    /// When the first poll began and what it has shown, if that was on the pool.
+    first_poll: Option<(Time, Trial)>,
 }
 
 /// What the calls of one service on one worker share. `F` is the service's future.
@@ -44,7 +44,7 @@ pub(super) struct Pooled<F> {
 impl<F> Pooled<F> {
     pub(super) fn new() -> Rc<Self> {
         Rc::new(Self {
-            costs: Costs::new(),
+            costs: Costs::default(),
             clock: Budget::new(Clock::Monotonic, Time::now()),
             spare_box: Cell::new(None),
             spare_starter: None.into(),
@@ -56,10 +56,9 @@ impl<F> Pooled<F> {
 pub(super) struct Placement<F> {
     service: Rc<Pooled<F>>,
     kind: Kind,
-    is_costly: bool,
     body: Option<Pipe>,
     /// `None` for a request that is sure to start on the worker.
-    queueing: Option<Queueing>,
+    queueing: Option<Box<Queueing>>,
 }
 
 impl<F, B, E> Placement<F>
@@ -70,11 +69,11 @@ where
 {
     #[inline(always)]
     pub(super) fn new(service: &Rc<Pooled<F>>, request: &Request<RequestBody>) -> Self {
-        let kind = Kind::of(request.method(), request.uri().path());
-        let (is_costly, body) = (service.costs.is_costly(kind), request.body().pipe());
-        let may_queue = is_costly || body.is_some() || !pool::may_block();
-        let queueing = may_queue.then(|| Queueing::of(request));
-        Self { service: Rc::clone(service), kind, is_costly, body, queueing }
+        let kind = service.costs.kind_of(request.method(), request.uri().path());
+        let body = request.body().pipe();
+        let may_queue = !kind.is_cheap() || body.is_some() || !pool::may_block();
+        let queueing = may_queue.then(|| Box::new(Queueing::of(request, service.clock.now())));
+        Self { service: Rc::clone(service), kind, body, queueing }
     }
 
     /// Runs the future that `call` makes.
@@ -89,7 +88,7 @@ where
     /// it would never end.
     #[inline(always)]
     fn starts_on_worker(&self) -> bool {
-        !self.is_costly && self.body.as_ref().is_none_or(Pipe::has_ended) && pool::may_block()
+        self.kind.is_cheap() && self.body.as_ref().is_none_or(Pipe::has_ended) && pool::may_block()
     }
 
     #[inline(never)]
@@ -98,10 +97,15 @@ where
             queueing.record_end(began);
         }
         let Some(result) = answer.result else {
-            return self.queueing.expect("only a request that has queued is overdue").shed();
+            return self
+                .queueing
+                .as_ref()
+                .expect("only a request that has queued is overdue")
+                .shed();
         };
-        if let Some((_, took)) = answer.first_poll {
-            self.service.costs.record(self.kind, took);
+        if let Some((_, trial)) = answer.first_poll {
+            let succeeded = result.as_ref().is_ok_and(|response| response.status().as_u16() < 400);
+            self.service.costs.record_trial(&self.kind, trial, succeeded);
         }
         result.map(from_service)
     }
@@ -143,14 +147,15 @@ where
             if starts_on_worker {
                 let (cx, began) = (&mut Context::from_waker(starter.waker()), service.clock.now());
                 let polled = pool::enter(|| poll_boxed(&mut future, cx, from_service));
-                service.costs.record(placement.kind, service.clock.now().since(began));
+                service.costs.record(&placement.kind, service.clock.now().since(began));
                 if polled.is_ready() {
                     service.spare_box.set(Some(future));
                     service.spare_starter.set(Some(starter));
                     return polled;
                 }
             }
-            *step = Step::OnPool(hand_over(future, starter, starts_on_worker, placement.queueing));
+            let queueing = placement.queueing.as_deref().filter(|_| !starts_on_worker).cloned();
+            *step = Step::OnPool(hand_over(future, starter, starts_on_worker, queueing));
         }
         let Step::OnPool(job) = step else { unreachable!("a future is not polled after its end") };
         let answer = ready!(Pin::new(job).poll(cx));
@@ -177,12 +182,19 @@ where
     }
     let mut first_poll = None;
     starter.into_job(move |cx| {
-        let began = (!was_polled && first_poll.is_none()).then(Time::now);
-        let polled = match began.zip(queueing) {
-            Some((now, queueing)) if queueing.is_overdue(now) => Poll::Ready(None),
-            _ => poll_boxed(&mut future, cx, |it| it).map(Some),
-        };
-        first_poll = first_poll.or(began.map(|began| (began, Time::now().since(began))));
+        let mut poll = || poll_boxed(&mut future, cx, |it| it).map(Some);
+        if was_polled || first_poll.is_some() {
+            return poll().map(|result| Answer { result, first_poll });
+        }
+        let began = Time::now();
+        let is_overdue = queueing.as_ref().is_some_and(|it| it.is_overdue(began));
+        let (polled, has_blocked) =
+            if is_overdue { (Poll::Ready(None), false) } else { notice_blocking(poll) };
+        let ended = Time::now();
+        if let Some(queueing) = &queueing {
+            queueing.note_work(began, ended);
+        }
+        first_poll = Some((began, Trial { took: ended.since(began), has_blocked }));
         polled.map(|result| Answer { result, first_poll })
     })
 }

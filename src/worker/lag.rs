@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::backend::{ConnId, IoBackend};
-use crate::state::{SLICE, WorkerState};
+use crate::state::{Lateness, SLICE, WorkerState};
 use crate::sys::Time;
 
 /// The kernel is asked about input that may have waited this long. It cannot tell much less.
@@ -23,15 +23,6 @@ const ALERT_TIME: Duration = Duration::from_millis(100);
 /// A shorter wait is not recorded.
 const LEAST_RECORDED: Duration = Duration::from_millis(5);
 
-/// Input that has waited this long is late.
-const LATE: Duration = Duration::from_millis(100);
-/// A worker that has served late input for this long is overloaded.
-const OVERLOADED_AFTER: Duration = Duration::from_secs(1);
-/// One call or one pause counts for this much of that time at most.
-const MOST_PER_STEP: Duration = Duration::from_millis(250);
-/// A worker that has had no late input for this long has caught up.
-const CAUGHT_UP_AFTER: Duration = Duration::from_millis(500);
-
 #[derive(Default)]
 pub(super) struct Lag {
     /// The work since the last look for input, if it was long.
@@ -45,11 +36,7 @@ pub(super) struct Lag {
     alert_until: Time,
     /// If the time is needed, the kernel is also asked whenever this count wraps around.
     reads: u8,
-    /// When late input was last served, and for how long that has gone on.
-    last_late: Time,
-    late_for: Duration,
-    /// For how long the worker has had nothing to do since `last_late`.
-    rested: Duration,
+    lateness: Lateness,
 }
 
 impl Lag {
@@ -64,9 +51,7 @@ impl Lag {
     /// Notes that the worker has had nothing to do from `since` until `now`.
     #[inline(always)]
     pub(super) fn note_rest(&mut self, since: Time, now: Time) {
-        if now <= self.last_late + CAUGHT_UP_AFTER {
-            self.rested += now.since(since);
-        }
+        self.lateness.note_rest(since, now);
     }
 
     #[inline(always)]
@@ -147,23 +132,12 @@ impl Lag {
         let (began, now) = (worker.budget.slice_began(), worker.budget.last_checked());
         let waited = began.since(worker.arrival.at());
         worker.counters.queue_delay.record(waited, now);
-        if waited < LATE {
-            return;
-        }
-        let rested = std::mem::take(&mut self.rested);
-        if began.since(self.last_late) > CAUGHT_UP_AFTER {
-            (self.last_late, self.late_for) = (began, Duration::ZERO);
-        }
-        // A worker that rests is not behind: the request has waited for those before it on its
-        // own connection.
-        let worked = now.since(self.last_late).saturating_sub(rested).min(MOST_PER_STEP);
-        self.late_for = (self.late_for + worked).saturating_sub(rested);
-        self.last_late = now;
+        self.lateness.note_work(waited, began, now);
     }
 
     /// Whether the worker has been running behind for a second, call after call.
     #[inline(always)]
     pub(super) fn is_overloaded(&self, now: Time) -> bool {
-        self.late_for >= OVERLOADED_AFTER && now.since(self.last_late) <= CAUGHT_UP_AFTER
+        self.lateness.is_overloaded(now)
     }
 }

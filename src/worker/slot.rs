@@ -231,12 +231,12 @@ impl Slot {
         let worker = &resources.worker;
         worker.arrival.begin_input(at);
         if resources.lag.is_overloaded(worker.budget.last_checked()) {
-            self.look_for_departure(backend, worker);
+            self.look_for_departure(backend, resources);
         }
     }
 
     #[cold]
-    fn look_for_departure(&self, backend: &impl IoBackend, worker: &WorkerState) {
+    fn look_for_departure(&self, backend: &impl IoBackend, resources: &Resources) {
         if self.delivery.is_watched() {
             // A client that had gone would have answered the output that waits with a reset.
             return;
@@ -245,8 +245,12 @@ impl Slot {
             || self.connection.has_input_ended()
             || backend.has_peer_shut_down(self.id)
         {
-            worker.arrival.set_abandoned();
-            worker.budget.watch();
+            let Resources { worker, lag, .. } = resources;
+            let is_overloaded = lag.is_overloaded(worker.budget.last_checked());
+            worker.arrival.set_closed(is_overloaded);
+            if is_overloaded {
+                worker.budget.watch();
+            }
         }
     }
 
@@ -542,6 +546,9 @@ impl Slot {
     fn proceed(&mut self, backend: &mut impl IoBackend, resources: &mut Resources) {
         if self.is_serving() {
             self.note_arrival(resources.worker.budget.now(), backend, resources);
+            if self.connection.has_input_ended() {
+                self.look_for_departure(backend, resources);
+            }
             self.advance(&mut [], resources);
         }
         self.flush_and_rearm(backend, resources);

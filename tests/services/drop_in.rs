@@ -74,11 +74,12 @@ fn allowed_cpus() -> usize {
     core_affinity::get_core_ids().unwrap().len()
 }
 
-/// An app that tells where it runs, and how many CPUs a thread may use that it starts there.
+/// An app that tells where it runs, and for a query how many CPUs a thread may use that it starts there.
 fn thread_starter() -> Router {
-    Router::new().fallback(async || {
+    Router::new().fallback(async |uri: axum::http::Uri| {
         let place = if is_on_worker() { "worker" } else { "pool" };
-        format!("{place} {}", std::thread::spawn(allowed_cpus).join().unwrap())
+        let cpus = uri.query().map(|_| std::thread::spawn(allowed_cpus).join().unwrap());
+        format!("{place} {}", cpus.unwrap_or_default())
     })
 }
 
@@ -243,18 +244,24 @@ on_both_backends!(
     }
 
     fn threads_may_use_every_cpu_unless_pinning_steers(backend: Backend) {
-        let program = Program::start(backend, thread_starter());
-        assert_eq!(program.connect().get("/").text(), format!("worker {}", allowed_cpus()));
+        let places = |program: Program| {
+            let mut client = program.connect();
+            let mut get = |target: &str| client.get(target).text().to_owned();
+            let first = get("/?start");
+            // Starting a thread can take long enough to count as costly, so other calls prove the kind.
+            let on_worker = (0..20_000).find_map(|_| {
+                let answer = get("/").starts_with("worker").then(|| get("/?start"));
+                answer.filter(|answer| answer.starts_with("worker"))
+            });
+            [first, on_worker.unwrap()]
+        };
+        let all = allowed_cpus();
+        let unpinned = places(Program::start(backend, thread_starter()));
+        assert_eq!(unpinned, [format!("pool {all}"), format!("worker {all}")]);
 
-        let steer = |server: Server| server.workers(allowed_cpus()).steering(Steering::Cpu);
-        let program = Program::with(backend, thread_starter(), steer);
-        assert_eq!(program.connect().get("/").text(), "worker 1");
-        // Starting a thread can take long enough to count as costly.
-        let right = ["worker 1".to_owned(), format!("pool {}", allowed_cpus())];
-        for _ in 0..20 {
-            let answer = program.connect().get("/").text().to_owned();
-            assert!(right.contains(&answer), "{answer}");
-        }
+        let steer = |server: Server| server.workers(all).steering(Steering::Cpu);
+        let pinned = places(Program::with(backend, thread_starter(), steer));
+        assert_eq!(pinned, [format!("pool {all}"), "worker 1".to_owned()]);
     }
 
     fn slow_head_times_out(backend: Backend) {

@@ -166,6 +166,30 @@ on_both_backends!(
         however_mounted(backend, app, |it| it.workers(1), test);
     }
 
+    fn handler_may_block_until_another_request_of_its_worker_comes(backend: Backend) {
+        let (stuck, gate) = (Count::default(), Count::default());
+        let (count, closed) = (stuck.clone(), gate.clone());
+        let wait = async move || {
+            let _held = count.hold();
+            block_in_place(|| common::eventually("the gate opens", || closed.get() == 0));
+        };
+        let app = Router::new().route("/wait", get(wait)).route("/quick", get(async || ()));
+        let test = |address| {
+            let [mut waiting, mut quick] = [(); 2].map(|()| Client::connect(address));
+            // It blocks at its first call, and again after many that were over at once.
+            for brief_calls in [0, 300] {
+                assert!((0..brief_calls).all(|_| waiting.get("/wait").status == 200));
+                let shut = gate.hold();
+                waiting.send(head("GET /wait", &[]));
+                stuck.reaches(1);
+                assert_eq!((quick.get("/quick").status, stuck.get()), (200, 1));
+                drop(shut);
+                assert_eq!(waiting.response().status, 200);
+            }
+        };
+        however_mounted(backend, app, |it| it.workers(1), test);
+    }
+
     fn costly_kind_of_request_leaves_the_worker_to_the_others(backend: Backend) {
         let (stuck, gate) = (Count::default(), Count::default());
         let (count, closed) = (stuck.clone(), gate.clone());
@@ -192,7 +216,7 @@ on_both_backends!(
 
     fn cheap_kind_of_request_stays_on_the_worker(backend: Backend) {
         let place = async |request: Request| {
-            if request.uri().path() == "/costly" {
+            if request.uri().query() == Some("costly") {
                 std::thread::sleep(Duration::from_millis(30));
             }
             is_on_worker().to_string()
@@ -207,10 +231,16 @@ on_both_backends!(
             corelane::Router::new().fallback_service(app.clone()).on_shutdown(async || {})
         });
         for mut client in [program.connect(), plain, mixed] {
-            assert_eq!([(); 2].map(|()| client.get("/costly").text() == "true"), [true, false]);
-            // On a busy machine a cheap call can be slow too, and is then away for a while.
-            assert!((0..5000).any(|_| client.get("/cheap").text() == "true"));
-            assert_eq!(client.get("/costly").text(), "false");
+            let mut is_in_place = |target: &str| client.get(target).text() == "true";
+            for path in ["/turns", "/stays"] {
+                assert!(!is_in_place(path));
+                // On a busy machine a cheap call can be slow too, and is then away for a while.
+                assert!((0..20_000).any(|_| is_in_place(path)));
+            }
+            assert!((0..20_000).any(|_| is_in_place("/turns")));
+            is_in_place("/turns?costly");
+            assert!(!is_in_place("/turns"));
+            assert!((0..20_000).any(|_| is_in_place("/stays")));
         }
     }
 
@@ -241,6 +271,42 @@ on_both_backends!(
         };
         let change = |it: Server| it.workers(1).limits(|it| it.max_queue_delay(limit));
         however_mounted(backend, Router::new().route("/", get(report)), change, test);
+    }
+
+    fn overloaded_pool_sheds_the_requests_of_clients_that_have_closed(backend: Backend) {
+        let app = Router::new().fallback(async || std::thread::sleep(Duration::from_millis(50)));
+        let change = |it: Server| it.workers(1).cancel_on_close(false);
+        let program = Program::with(backend, app, change);
+        let mut clients: Vec<_> = (0..60).map(|_| program.connect()).collect();
+        let stays = |index: usize| index % 10 == 9;
+        for (index, client) in clients.iter_mut().enumerate() {
+            client.send(head("GET /", &[]));
+            if !stays(index) {
+                client.half_close();
+            }
+        }
+        let statuses: Vec<_> = clients.iter_mut().map(|it| it.response().status).collect();
+        assert!(statuses.iter().enumerate().all(|(index, &it)| it == 200 || !stays(index)));
+        let count = |status| statuses.iter().filter(|&&it| it == status).count();
+        assert!(count(200) > 6 && count(503) > 20, "{statuses:?}");
+    }
+
+    fn pool_that_one_handler_has_blocked_sheds_nothing(backend: Backend) {
+        let begun = Count::default();
+        let count = begun.clone();
+        let block = async move || {
+            count.add(1);
+            std::thread::sleep(Duration::from_millis(1300));
+        };
+        let app = Router::new().route("/block", get(block)).route("/", get(async || ()));
+        let program = Program::with(backend, app, |it| it.workers(1).cancel_on_close(false));
+        let mut clients: Vec<_> = (0..20).map(|_| program.connect()).collect();
+        clients[0].send(head("GET /block", &[]));
+        begun.reaches(1);
+        for client in &mut clients[1..] {
+            client.send(head("GET /", &[])).half_close();
+        }
+        assert!(clients.iter_mut().all(|client| client.response().status == 200));
     }
 
     fn panic_after_a_wait_gives_a_500(backend: Backend) {

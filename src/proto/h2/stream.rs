@@ -219,6 +219,9 @@ impl Stream {
         if self.is_receiving() {
             self.end_input(Err(Refusal::CUT_SHORT), context.worker);
         }
+        if let Work::Exchange(exchange) = &self.work {
+            exchange.note_close(context.worker);
+        }
         let cancels = matches!(&self.work, Work::Exchange(exchange) if exchange.cancels_on_close());
         if !self.is_due && (self.is_waiting_for_credit(sender) || cancels) {
             self.reset(ErrorCode::Cancel, sender, context.out);
