@@ -1,10 +1,9 @@
 //! The codings that are compiled in, and the encoders that each thread keeps for them.
 
-use std::cell::RefCell;
 use std::io;
 
 use super::encoder::{Encoder, Flush};
-use crate::buffer::{Allowance, MemoryBound};
+use super::spare::Spare;
 use crate::message::ResponseCoding;
 
 /// The most input that is compressed before other connections get their turn. It takes about a
@@ -22,20 +21,13 @@ pub(crate) const CODINGS: &[ResponseCoding] = &[
 ];
 
 thread_local! {
-    /// One encoder of each coding. Making one costs more than compressing a small body does.
-    static SPARES: [RefCell<Spare>; 3] = Default::default();
-}
-
-#[derive(Default)]
-struct Spare {
-    encoder: Option<Box<dyn Encoder>>,
-    /// It stays while the encoder is in use, so that a request does not touch the bound.
-    allowance: Option<Allowance>,
+    /// One encoder of each coding.
+    static SPARES: [Spare<Box<dyn Encoder>>; 3] = Default::default();
 }
 
 /// An encoder that has begun a body.
 pub(super) fn take(coding: ResponseCoding, len: Option<u64>) -> io::Result<Box<dyn Encoder>> {
-    let spare = SPARES.with(|spares| spares[coding as usize].borrow_mut().encoder.take());
+    let spare = SPARES.with(|spares| spares[coding as usize].take());
     let mut encoder = spare.unwrap_or_else(|| new(coding));
     encoder.begin(len)?;
     Ok(encoder)
@@ -47,25 +39,15 @@ pub(super) fn give_back(coding: ResponseCoding, encoder: Box<dyn Encoder>) {
     if coding == ResponseCoding::Brotli {
         return;
     }
-    SPARES.with(|spares| {
-        let spare = &mut *spares[coding as usize].borrow_mut();
-        if spare.allowance.is_none()
-            && let Some(bound) = MemoryBound::current()
-        {
-            let mut allowance = Allowance::new(&bound);
-            if !allowance.try_grow(memory_bound(coding)) {
-                return;
-            }
-            spare.allowance = Some(allowance);
-        }
-        spare.encoder = Some(encoder);
-    });
+    SPARES.with(|spares| spares[coding as usize].keep(encoder, memory_bound(coding)));
 }
 
-/// Frees the calling thread's spare encoders, and returns about how much that is.
-pub(crate) fn free_spare_encoders() -> usize {
-    let free = |spare: &RefCell<Spare>| spare.take().allowance.map_or(0, |share| share.bytes());
-    SPARES.with(|spares| spares.iter().map(free).sum())
+/// Frees the calling thread's spare encoders and decoder, and returns about how much that is.
+pub(crate) fn free_spares() -> usize {
+    let freed: usize = SPARES.with(|spares| spares.iter().map(Spare::free).sum());
+    #[cfg(feature = "gzip")]
+    let freed = freed + super::gunzip::free_spare();
+    freed
 }
 
 fn new(coding: ResponseCoding) -> Box<dyn Encoder> {

@@ -13,9 +13,12 @@ mod codings;
 pub(crate) mod decoder;
 mod encoder;
 mod etag;
+#[cfg(feature = "gzip")]
+mod gunzip;
 #[cfg(any(feature = "gzip", feature = "files"))]
 mod gzip;
 mod policy;
+mod spare;
 mod stream;
 #[cfg(feature = "files")]
 mod unpacker;
@@ -24,7 +27,7 @@ mod zstd;
 
 #[cfg(all(test, feature = "files"))]
 pub(crate) use codings::CODINGS;
-pub(crate) use codings::{STEP, compress, free_spare_encoders};
+pub(crate) use codings::{STEP, compress, free_spares};
 pub(crate) use etag::{OriginalTags, with_coding};
 pub(crate) use policy::{MIN_LEN, forbids_transform, is_compressible};
 pub(crate) use policy::{coding_for, mark_compressed, negotiate};

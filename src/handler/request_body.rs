@@ -72,7 +72,7 @@ struct Stream {
     decoder_reservation: Option<Reservation>,
     /// Input that the decoder has yet to see.
     coded: Bytes,
-    /// The trailers, while the decoder's last output has to go first.
+    /// The trailers of a body that has been collected, which come after its bytes.
     trailers: Option<HeaderMap>,
     /// The trailers that [`RequestBody::chunk`] has passed over.
     skipped_trailers: Option<HeaderMap>,
@@ -255,28 +255,29 @@ impl RequestBody {
 }
 
 impl Stream {
+    fn end_decoding(&mut self) -> Result<(), BodyError> {
+        self.decoder_reservation = None;
+        self.decoder.take().map_or(Ok(()), |decoder| decoder.finish().map_err(counted))
+    }
+
     fn poll_decoded(&mut self, cx: &mut Context<'_>) -> Polled {
         while let Some(decoder) = &mut self.decoder {
-            let decoded = if self.coded.is_empty() {
-                match ready!(self.source.poll_frame(cx)).transpose()?.map(Frame::into_data) {
-                    Some(Ok(coded)) => {
-                        self.coded = coded;
-                        continue;
-                    }
-                    end => {
-                        self.trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
-                        let last = decoder.finish().map_err(counted)?;
-                        self.decoder = None;
-                        self.decoder_reservation = None;
-                        last
+            if self.coded.is_empty() {
+                let Some(frame) = ready!(self.source.poll_frame(cx)).transpose()? else {
+                    self.end_decoding()?;
+                    break;
+                };
+                match frame.into_data() {
+                    Ok(coded) => self.coded = coded,
+                    Err(trailers) => {
+                        self.end_decoding()?;
+                        return Poll::Ready(Some(Ok(trailers)));
                     }
                 }
-            } else {
-                let mut rest = &self.coded[..];
-                let decoded = decoder.step(&mut rest).map_err(counted)?;
-                self.coded.advance(self.coded.len() - rest.len());
-                decoded
-            };
+            }
+            let mut rest = &self.coded[..];
+            let decoded = decoder.step(&mut rest).map_err(counted)?;
+            self.coded.advance(self.coded.len() - rest.len());
             if !decoded.is_empty() {
                 return Poll::Ready(Some(Ok(Frame::data(decoded.into()))));
             }

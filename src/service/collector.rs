@@ -96,7 +96,7 @@ impl Collector {
         self.trailers = trailers;
         self.decoder_reservation = None;
         match self.decoder.take() {
-            Some(mut decoder) => self.keep(&decoder.finish()?),
+            Some(decoder) => Ok(decoder.finish()?),
             None => Ok(()),
         }
     }

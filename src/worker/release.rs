@@ -82,7 +82,7 @@ impl MemoryRelease {
 pub(super) fn shrink_pools(resources: &mut Resources) {
     let Resources { pool, service, plain_input, peeked_input, .. } = resources;
     pool.shrink();
-    pool.freed = pool.freed.saturating_add(compression::free_spare_encoders());
+    pool.freed = pool.freed.saturating_add(compression::free_spares());
     for scratch in [&mut service.draft.body, &mut service.decoded_head, plain_input, peeked_input] {
         if scratch.capacity() > CONNECTION_SIZE {
             pool.freed = pool.freed.saturating_add(std::mem::take(scratch).capacity());
