@@ -46,6 +46,8 @@ use crate::{host, logging, sys};
 
 /// The descriptors that are needed besides those of connections.
 const SPARE_DESCRIPTORS: usize = 1024;
+/// The kernel's table gets room for at most so many descriptors at the start, which takes 1 MiB.
+const FIRST_DESCRIPTORS: u64 = 128 * 1024;
 
 /// What a program gives a server besides the values in the table of settings.
 #[derive(Clone, Debug, Default)]
@@ -122,11 +124,13 @@ fn assemble(
     let mut placement = placement::place(&config, &sys::allowed_cpus(), quota)?;
     config.limits.max_memory.get_or_insert_with(|| memory::default_bound(placement.len()));
     let memory = config.limits.memory_bound(placement.len());
-    start_housekeeper(&memory).map_err(system("cannot start a thread"))?;
     let config = Arc::new(config);
     let connections = config.limits.max_connections.saturating_mul(placement.len());
-    sys::raise_descriptor_limit(connections.saturating_add(SPARE_DESCRIPTORS) as u64)
+    let wanted = connections.saturating_add(SPARE_DESCRIPTORS) as u64;
+    let limit = sys::raise_descriptor_limit(wanted)
         .map_err(system("cannot read the limit on descriptors"))?;
+    sys::grow_descriptor_table(limit.min(wanted).min(FIRST_DESCRIPTORS));
+    start_housekeeper(&memory).map_err(system("cannot start a thread"))?;
     let Inheritance { listeners, stop_notice } =
         predecessor.map(Predecessor::inheritance).transpose()?.unwrap_or_default();
     let handover_setup = claim.map(|claim| HandoverSetup::new(claim, stop_notice)).transpose();

@@ -47,8 +47,8 @@ pub(crate) use memory::{address_space_left, data_left, resident_memory};
 #[cfg(feature = "files")]
 pub(crate) use process::ignores_sigpipe;
 pub(crate) use process::{
-    allowed_cpus, block_file_size_signal, current_cpu, pin_to_cpu, raise_descriptor_limit,
-    stderr_stays_full,
+    allowed_cpus, block_file_size_signal, current_cpu, grow_descriptor_table, pin_to_cpu,
+    raise_descriptor_limit, stderr_stays_full,
 };
 pub(crate) use steering::{Loopback, spread_over_first, steer_by_cpu, stop_steering};
 pub(crate) use successor::{SuccessorProcess, executed_path};

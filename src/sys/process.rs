@@ -1,9 +1,10 @@
 //! What this process may use.
 
 use std::io;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::time::Duration;
 
-use super::check;
+use super::{EventFd, check};
 
 /// The CPUs that the calling thread may run on, in ascending order.
 pub(crate) fn allowed_cpus() -> Vec<usize> {
@@ -30,6 +31,23 @@ pub(crate) fn raise_descriptor_limit(wanted: u64) -> io::Result<u64> {
     // SAFETY: `raised` is valid for reading.
     let raise = || unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const raised) } == 0;
     Ok(if raised.rlim_cur > limit.rlim_cur && raise() { raised.rlim_cur } else { limit.rlim_cur })
+}
+
+/// Has the kernel make room for `count` descriptors now, if it can.
+///
+/// It doubles its table on demand. In a process with several threads, each doubling waits for an RCU
+/// grace period of 10 ms or more, and so does every thread that opens or accepts meanwhile.
+pub(crate) fn grow_descriptor_table(count: u64) {
+    let (Ok(any), Ok(last)) = (EventFd::new(), RawFd::try_from(count.saturating_sub(1))) else {
+        return;
+    };
+    // SAFETY: the calls take no pointer, and the copy that is closed belongs to nobody else.
+    unsafe {
+        let copy = libc::fcntl(any.as_fd().as_raw_fd(), libc::F_DUPFD_CLOEXEC, last);
+        if copy >= 0 {
+            libc::close(copy);
+        }
+    }
 }
 
 /// Makes the calling thread's writes past `RLIMIT_FSIZE` fail, where they would end the process.

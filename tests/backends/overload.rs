@@ -204,6 +204,17 @@ on_both_backends!(
         assert!(newcomers.iter_mut().all(|client| client.response().status == 200));
     }
 
+    // The kernel stops a worker for many milliseconds whenever it has to enlarge that table.
+    fn table_of_descriptors_has_room_for_a_storm_from_the_start(backend: Backend) {
+        let _site = Site::start(backend, common::limits());
+        let number_after = |file: &str, label: &str| -> usize {
+            let text = std::fs::read_to_string(file).unwrap();
+            text.split_once(label).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+        };
+        let limit = number_after("/proc/self/limits", "Max open files");
+        assert!(number_after("/proc/self/status", "FDSize:") >= limit.min(25_000));
+    }
+
     fn finished_reply_leaves_before_the_next_costly_task(backend: Backend) {
         let site = Site::start(backend, common::limits());
         let mut clients: Vec<_> = (0..20).map(|_| site.established()).collect();
