@@ -215,6 +215,12 @@ impl Error {
         error
     }
 
+    /// Runs the program's `code`, and makes an error of its panic.
+    #[inline(always)]
+    pub(crate) fn catch<T>(code: impl FnOnce() -> Result<T, Self>) -> Result<T, Self> {
+        panic::contain(code).map_err(Self::panicked)?
+    }
+
     pub(super) fn headers(&self) -> &HeaderList {
         &self.0.headers
     }

@@ -13,7 +13,16 @@ use super::error::Error;
 use super::reply::{Reply, Sent};
 use super::request::Request;
 
+/// An inline handler that has been [`contained`], and so does not panic.
 pub(crate) type InlineFn = dyn Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error>;
+
+/// Turns the handler's panics into errors. Here the compiler inlines that into the handler, where
+/// it costs nothing. Around the dynamic call it would be a call of its own.
+pub(crate) fn contained(
+    handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
+) -> Rc<InlineFn> {
+    Rc::new(move |request, reply| Error::catch(|| handler(request, reply)))
+}
 
 /// Any `Fn(&Request, Reply) -> Result<Sent, Error>`.
 ///
@@ -36,6 +45,6 @@ where
     F: Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
 {
     fn shared(self) -> Rc<InlineFn> {
-        Rc::new(self)
+        contained(self)
     }
 }

@@ -251,8 +251,8 @@ impl Reply<'_> {
 
 /// The server's side of a reply.
 impl Reply<'_> {
-    /// Lets the program's `code` finish the reply that has been begun in `draft`. If the code fails or panics, what it has written
-    /// to the output is taken back.
+    /// Lets `code`, which does not panic, finish the reply that has been begun in `draft`. If it
+    /// fails, what it has written to the output is taken back.
     #[inline(always)]
     pub(crate) fn lend(
         draft: &mut Draft,
@@ -262,14 +262,13 @@ impl Reply<'_> {
         let (id, start) = (draft.id, plain.as_ref().map_or(0, |plain| plain.buffer.len()));
         let lent =
             plain.as_mut().map(|PlainOutput { heads, buffer }| PlainOutput { heads, buffer });
-        let error = match panic::contain(|| code(Reply { draft, plain: lent })) {
-            Ok(Ok(sent)) if sent.reply_id == id => return Ok(sent.outcome),
-            Ok(Ok(stale)) => {
+        let error = match code(Reply { draft, plain: lent }) {
+            Ok(sent) if sent.reply_id == id => return Ok(sent.outcome),
+            Ok(stale) => {
                 let _ = panic::contain(|| drop(stale));
                 Error::internal("it returned the token of another reply")
             }
-            Ok(Err(error)) => error,
-            Err(panic) => Error::panicked(panic),
+            Err(error) => error,
         };
         if let Some(plain) = plain {
             plain.buffer.truncate(start);
@@ -289,7 +288,8 @@ impl Reply<'_> {
         let error = error.logged(request);
         if let Some(on_error) = on_error {
             draft.begin_error(&error);
-            let second = match Self::lend(draft, None, |reply| on_error(&error, reply)) {
+            let write = |reply: Reply<'_>| Error::catch(|| on_error(&error, reply));
+            let second = match Self::lend(draft, None, write) {
                 Ok(Outcome::Staged(_)) => return error,
                 Ok(_) => Error::internal("an error's reply cannot be passed on"),
                 Err(second) => second,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use crate::handler::{
-    AsyncHandler, Draft, Error, InlineFn, Outcome, PlainOutput, Reply, Request, Sent, panic,
+    AsyncHandler, Draft, Error, InlineFn, Outcome, PlainOutput, Reply, Request, Sent,
 };
 use crate::message::Refusal;
 
@@ -54,7 +54,7 @@ impl Handler {
     ) -> Result<Outcome, Error> {
         let is_delivered = Cell::new(false);
         let next = Next { handler: self, refusal, is_delivered: &is_delivered };
-        let result = Reply::lend(draft, plain, |reply| next.call(request, reply));
+        let result = Reply::lend(draft, plain, |reply| Error::catch(|| next.call(request, reply)));
         match refusal {
             Some(refusal) if !is_delivered.get() => Err(Error::refused(refusal)),
             _ => result,
@@ -81,7 +81,7 @@ impl Next<'_> {
     #[inline]
     pub fn run(self, req: &Request<'_>, mut reply: Reply<'_>) -> Result<Sent, Error> {
         reply.keep_headers()?;
-        panic::contain(|| self.call(req, reply)).map_err(Error::panicked)?
+        Error::catch(|| self.call(req, reply))
     }
 
     /// Like [`run`](Self::run), and both kinds of handler find `value` with

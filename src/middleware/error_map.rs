@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::chain::Handler;
-use crate::handler::{AsyncHandler, Error, Sent};
+use crate::handler::{AsyncHandler, Error, Sent, contained};
 
 /// All that [`map_error`](crate::Router::map_error) has given one route, the earliest first.
 #[derive(Clone, Default)]
@@ -22,9 +22,9 @@ impl ErrorMap {
         }
         let map = self.clone();
         match handler {
-            Handler::Inline(inner) => {
-                Handler::Inline(Rc::new(move |request, reply| map.of_result(inner(request, reply))))
-            }
+            Handler::Inline(inner) => Handler::Inline(contained(move |request, reply| {
+                map.of_result(inner(request, reply))
+            })),
             Handler::InlineMiddleware(middleware, inner) => Handler::InlineMiddleware(
                 Rc::new(move |request, reply, next| {
                     map.of_result(middleware(request, reply, next))

@@ -8,7 +8,9 @@ use http::StatusCode;
 
 use super::cost::RouteCost;
 use crate::config::Limits;
-use crate::handler::{AsyncHandler, Error, ErrorHandler, InlineFn, Reply, Request, Sent};
+use crate::handler::{
+    AsyncHandler, Error, ErrorHandler, InlineFn, Reply, Request, Sent, contained,
+};
 use crate::middleware::{AsyncNext, ErrorMap, Handler, MiddlewareFn};
 use crate::state::WorkerState;
 
@@ -121,7 +123,7 @@ impl Route {
     pub(super) fn builtin(
         handler: impl Fn(&Request<'_>, Reply<'_>) -> Result<Sent, Error> + 'static,
     ) -> Self {
-        Self::new(Handler::Inline(Rc::new(handler)), RouteKind::Builtin)
+        Self::new(Handler::Inline(contained(handler)), RouteKind::Builtin)
     }
 
     /// The 405 for a path that takes the methods in `allow`, or else the 404. An `Error` allocates,
