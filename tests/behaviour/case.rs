@@ -2,8 +2,9 @@
 
 use std::io;
 
+use crate::client::Caller;
 use crate::common::Response;
-use crate::common::any_client::{AnyClient, Length};
+use crate::common::any_client::Length;
 use crate::site::Site;
 
 pub struct Case {
@@ -107,7 +108,7 @@ impl Case {
         format!("{} {:.40} {header} with {} bytes", self.method, self.target, self.body.len())
     }
 
-    fn exchange(&self, client: &mut AnyClient) -> io::Result<Response> {
+    fn exchange(&self, client: &mut Caller) -> io::Result<Response> {
         let headers: Vec<_> =
             self.headers.iter().map(|(name, value)| (&**name, &**value)).collect();
         client.send_head(self.method, &self.target, &headers, self.length)?;
@@ -172,7 +173,7 @@ pub fn run_all(cases: Vec<Case>, site: &Site) {
 
         let response = result.ok();
         let stays_open = response.as_ref().is_some_and(|it| it.header("connection").is_none());
-        if !site.scheme.is_http2() && !stays_open {
+        if !site.column.has_streams() && !stays_open {
             client = site.connect();
         }
         lengths.push(response.map(|response| response.body.len() as u64));
@@ -185,5 +186,5 @@ pub fn run_all(cases: Vec<Case>, site: &Site) {
             faults.push(format!("{}: it was logged as {status} with {bytes} bytes", case.name()));
         }
     }
-    assert!(faults.is_empty(), "over {:?}:\n{}", site.scheme, faults.join("\n"));
+    assert!(faults.is_empty(), "over {:?}:\n{}", site.column, faults.join("\n"));
 }

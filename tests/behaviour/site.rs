@@ -17,7 +17,8 @@ use http_body_util::{BodyExt, Full, StreamBody};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::common::any_client::{AnyClient, Scheme, test_certificate};
+use crate::client::{Caller, Column};
+use crate::common::any_client::test_certificate;
 use crate::common::{self, Client, PATIENCE, eventually};
 
 pub const MAX_BODY: usize = 400_000;
@@ -28,7 +29,7 @@ pub const MAX_REQUEST_LINE: usize = 1000;
 const SHORT: Duration = Duration::from_millis(50);
 
 pub struct Site {
-    pub scheme: Scheme,
+    pub column: Column,
     handle: Mutex<Option<ServerHandle>>,
     addresses: Vec<std::net::SocketAddr>,
     admin: std::net::SocketAddr,
@@ -38,10 +39,11 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn start(backend: Backend, scheme: Scheme) -> Self {
+    pub fn start(backend: Backend, column: Column) -> Self {
         let (log, waiting) = (NamedTempFile::new().unwrap(), Arc::new(()));
         let server = common::server(backend)
             .listen_tls("127.0.0.1:0", test_certificate())
+            .http3(column == Column::Http3)
             .admin("127.0.0.1:0")
             .access_log(log.path())
             .access_log_format(LogFormat::Json)
@@ -52,11 +54,11 @@ impl Site {
         let weak = Arc::downgrade(&waiting);
         let handle = common::start(server, move || router(weak.clone()));
         let (addresses, admin) = (handle.local_addrs().to_vec(), handle.admin_addr().unwrap());
-        Self { scheme, handle: Mutex::new(Some(handle)), addresses, admin, log, waiting }
+        Self { column, handle: Mutex::new(Some(handle)), addresses, admin, log, waiting }
     }
 
-    pub fn connect(&self) -> AnyClient {
-        AnyClient::connect(self.scheme, &self.addresses)
+    pub fn connect(&self) -> Caller {
+        Caller::connect(self.column, &self.addresses)
     }
 
     pub fn waiting_handlers(&self) -> usize {

@@ -6,6 +6,8 @@ pub mod any_client;
 mod client;
 #[cfg(feature = "http2")]
 pub mod http2;
+#[cfg(feature = "http3")]
+pub mod http3;
 #[cfg(feature = "tls")]
 pub mod keys;
 #[cfg(all(feature = "http2", feature = "tls", feature = "websocket"))]
