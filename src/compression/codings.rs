@@ -44,10 +44,8 @@ pub(super) fn give_back(coding: ResponseCoding, encoder: Box<dyn Encoder>) {
 
 /// Frees the calling thread's spare encoders and decoder, and returns about how much that is.
 pub(crate) fn free_spares() -> usize {
-    let freed: usize = SPARES.with(|spares| spares.iter().map(Spare::free).sum());
-    #[cfg(feature = "gzip")]
-    let freed = freed + super::gunzip::free_spare();
-    freed
+    let encoders: usize = SPARES.with(|spares| spares.iter().map(Spare::free).sum());
+    encoders + super::gunzip::free_spare()
 }
 
 fn new(coding: ResponseCoding) -> Box<dyn Encoder> {

@@ -7,7 +7,6 @@ use http::StatusCode;
 use crate::buffer::{MemoryAccount, Reservation};
 use crate::message::{BodyError, Coding};
 
-#[cfg(feature = "gzip")]
 pub(crate) use super::gunzip::{DECODER_SIZE, Decoder};
 
 /// What a 415 offers in `Accept-Encoding` (RFC 9110, 12.5.3).
@@ -32,26 +31,4 @@ pub(crate) fn reserve(
     memory: &Arc<MemoryAccount>,
 ) -> Option<Reservation> {
     decoder.map(|_| Reservation::for_input(DECODER_SIZE, memory))
-}
-
-#[cfg(not(feature = "gzip"))]
-pub(crate) const DECODER_SIZE: usize = 0;
-
-/// Without the feature, there is none.
-#[cfg(not(feature = "gzip"))]
-pub(crate) enum Decoder {}
-
-#[cfg(not(feature = "gzip"))]
-impl Decoder {
-    fn new(_limit: u64) -> Option<Self> {
-        None
-    }
-
-    pub(crate) fn step(&mut self, _input: &mut &[u8]) -> Result<Vec<u8>, BodyError> {
-        match *self {}
-    }
-
-    pub(crate) fn finish(self) -> Result<(), BodyError> {
-        match self {}
-    }
 }

@@ -13,7 +13,7 @@ mod codings;
 pub(crate) mod decoder;
 mod encoder;
 mod etag;
-#[cfg(feature = "gzip")]
+#[cfg_attr(not(feature = "gzip"), path = "no_gunzip.rs")]
 mod gunzip;
 #[cfg(any(feature = "gzip", feature = "files"))]
 mod gzip;
