@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::fs::{SeekFrom, fstat, seek};
 
@@ -32,11 +33,15 @@ pub(super) struct OpenFile {
     fd: Option<OwnedFd>,
     medium: Medium,
     is_large: bool,
+    /// All of it has been found in the page cache. A hot file is opened anew within a second, and
+    /// the kernel seldom drops pages that have just been sent.
+    is_probed: AtomicBool,
 }
 
 impl OpenFile {
     pub(super) fn new(fd: OwnedFd, stamp: &Stamp, medium: Medium) -> Arc<Self> {
-        Arc::new(Self { fd: Some(fd), medium, is_large: stamp.len > LARGEST_QUICK_DELETE })
+        let is_large = stamp.len > LARGEST_QUICK_DELETE;
+        Arc::new(Self { fd: Some(fd), medium, is_large, is_probed: AtomicBool::new(false) })
     }
 
     pub(super) fn lane(&self) -> Lane {
@@ -80,15 +85,25 @@ impl OpenFile {
 
     /// A chunk for `sendfile`, if the file still has this stamp and `range` is in the page cache.
     pub(super) fn chunk(self: &Arc<Self>, range: Range<u64>, stamp: &Stamp) -> Option<BodyChunk> {
-        let mut byte = Vec::with_capacity(1);
-        for start in range.clone().step_by(PROBE_STEP as usize) {
-            byte.clear();
-            let last = range.end.min(start + PROBE_STEP) - 1;
-            self.append(&mut byte, last, 1, Wait::No).ok()?;
+        let is_whole = range == (0..stamp.len);
+        if !(is_whole && self.is_probed.load(Relaxed)) {
+            self.probe(&range).ok()?;
+            self.is_probed.fetch_or(is_whole, Relaxed);
         }
         let len = (range.end - range.start) as usize;
         let chunk = FileChunk { file: Arc::clone(self) as _, start: range.start, len };
         (self.stamp().ok()? == *stamp).then_some(BodyChunk::File(chunk))
+    }
+
+    /// Fails if `range` seems not to be in the page cache.
+    fn probe(&self, range: &Range<u64>) -> io::Result<()> {
+        let mut byte = Vec::with_capacity(1);
+        for start in range.clone().step_by(PROBE_STEP as usize) {
+            byte.clear();
+            let last = range.end.min(start + PROBE_STEP) - 1;
+            self.append(&mut byte, last, 1, Wait::No)?;
+        }
+        Ok(())
     }
 }
 
