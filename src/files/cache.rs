@@ -21,7 +21,7 @@ const SHARDS: usize = 64;
 /// The memory that an entry takes, with its share of a table that has just grown.
 const ENTRY_SIZE: usize = size_of::<Version>() + 112;
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Key(pub(super) u64);
@@ -39,12 +39,15 @@ struct Cache {
     keys: foldhash::quality::RandomState,
     shards: [Mutex<Shard>; SHARDS],
     is_sweep_due: AtomicBool,
+    /// Some version may hold a content or a coding.
+    has_contents: AtomicBool,
 }
 
 static CACHE: LazyLock<Cache> = LazyLock::new(|| Cache {
     keys: foldhash::quality::RandomState::default(),
     shards: std::array::from_fn(|_| Mutex::default()),
     is_sweep_due: AtomicBool::new(false),
+    has_contents: AtomicBool::new(false),
 });
 
 fn shard(key: Key) -> MutexGuard<'static, Shard> {
@@ -64,12 +67,21 @@ pub(super) fn version(key: Key, stamp: Stamp, bound: &Arc<MemoryBound>) -> Arc<V
     version
 }
 
-/// Frees the codings that no reply is using, at the price of hashing their files again.
-pub(super) fn forget_codings() {
+/// Notes that a version has been given a content or a coding.
+pub(super) fn note_content() {
+    CACHE.has_contents.store(true, SeqCst);
+}
+
+/// Frees the contents and codings that no reply is using. A file that had a coding is hashed again.
+pub(super) fn free_contents() {
+    if !CACHE.has_contents.swap(false, SeqCst) {
+        return;
+    }
     for shard in &CACHE.shards {
-        lock(shard)
-            .0
-            .retain(|_, (version, _)| Arc::strong_count(version) > 1 || !version.has_codings());
+        lock(shard).0.retain(|_, (version, _)| {
+            version.release_content();
+            Arc::strong_count(version) > 1 || !version.has_codings()
+        });
     }
 }
 
@@ -84,6 +96,7 @@ fn sweep() {
     for shard in &CACHE.shards {
         let mut shard = lock(shard);
         shard.forget_until(Time::now(), Time::now());
+        shard.release_cold_contents(Time::now());
         shard.0.shrink_to_fit();
         if !shard.0.is_empty() {
             schedule_sweep();
@@ -125,6 +138,11 @@ impl Shard {
         }
     }
 
+    fn release_cold_contents(&self, now: Time) {
+        let versions = self.0.values().map(|(version, _)| version);
+        versions.filter(|version| !version.is_warm(now)).for_each(|it| it.release_content());
+    }
+
     /// Forgets the versions that are kept only until `time`, unless they are in use.
     fn forget_until(&mut self, time: Time, now: Time) {
         self.0.retain(|_, (version, _)| {
@@ -137,6 +155,19 @@ impl Shard {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn content_stays_only_while_its_file_is_warm() {
+        let (mut shard, budget) = (Shard::default(), budget::Budget::new(100));
+        let version = shard.version(Key(0), Stamp::default(), 100, budget.bound());
+        version.note_request(Time::now());
+        version.share_content(budget.charge(50, false).unwrap().holding(vec![0; 50]), true);
+        shard.release_cold_contents(Time::now());
+        assert!(version.content().is_some() && budget.charge(1, false).is_none());
+        assert!(budget.charge(50, true).is_some(), "hot files still have room");
+        shard.release_cold_contents(Time::now() + Duration::from_secs(11));
+        assert!(version.content().is_none() && budget.charge(50, false).is_some());
+    }
 
     #[test]
     fn crawl_flushes_no_version_that_is_used_or_was_asked_for_again() {

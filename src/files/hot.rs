@@ -53,9 +53,11 @@ impl Shrink for Mutex<Table> {
     fn shrink(&self, _bytes: usize) {
         let entries = std::mem::take(&mut lock(self).entries);
         if !entries.is_empty() {
-            drop(entries);
-            cache::forget_codings();
+            // The versions that these have used may have codings.
+            cache::note_content();
         }
+        drop(entries);
+        cache::free_contents();
     }
 
     /// The table has a timer of its own, which also runs outside a server.

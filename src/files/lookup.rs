@@ -84,7 +84,8 @@ impl Lookup {
             _ if is_index && options.lists_folders => return Self::list(options, asked, access),
             Found::Folder | Found::Nothing => return Ok(Found::Nothing),
         };
-        let was_just_asked = plain.version.asked().is_some_and(|at| Time::now() < at + LIFETIME);
+        let now = Time::now();
+        let was_just_asked = plain.version.asked().is_some_and(|at| now < at + LIFETIME);
         let mut is_kept = (needs.is_hot || was_just_asked) && !options.budget.is_zero();
         is_kept = is_kept && plain.keep(options, access)?;
 
@@ -95,6 +96,12 @@ impl Lookup {
         }
         for sibling in &mut siblings {
             is_kept = is_kept && sibling.snapshot.keep(options, access)?;
+        }
+        if !is_kept && plain.version.is_warm(now) {
+            plain.keep_content(options, access, now)?;
+            for sibling in siblings.iter_mut().filter(|it| it.holds(&plain.version) == Some(true)) {
+                sibling.snapshot.keep_content(options, access, now)?;
+            }
         }
         Ok(Found::File(Self {
             content_type: content_type(name, options.charset.as_deref()),

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 
+use super::cache;
 use super::options::Options;
 use super::pool::{self, Lane};
 use super::snapshot::Snapshot;
@@ -129,5 +130,6 @@ impl Resource {
         };
         // After a failure the reply goes out plain, and the router compresses it.
         let _ = snapshot.version.coding(coding).get_or_try_init(make).await;
+        cache::note_content();
     }
 }

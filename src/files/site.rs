@@ -75,12 +75,13 @@ impl Site {
             return Err(error.with_header("Allow", "GET, HEAD"));
         }
         // Serving such a path directly would let it slip past middleware that guards the single slash.
-        if req.path().as_bytes().windows(2).any(|pair| pair == b"//") {
-            let location = path::location(req.path(), req.query());
+        let sent = req.path();
+        if sent.as_bytes().windows(2).any(|pair| pair == b"//") {
+            let location = path::location(sent, req.query());
             return redirect(StatusCode::PERMANENT_REDIRECT, location, reply);
         }
-        let with_slash = || path::with_slash(req.path(), req.query());
-        let Some(raw) = below_prefix(req) else {
+        let with_slash = || path::with_slash(sent, req.query());
+        let Some(raw) = below_prefix(req, sent) else {
             return redirect(StatusCode::MOVED_PERMANENTLY, with_slash(), reply);
         };
         let name = path::decode(raw).filter(|name| self.shows(name));
@@ -296,11 +297,11 @@ enum Delay {
 
 /// The path as it was sent, without the prefix that the router is nested under and the slash
 /// after that. `None` if it is the bare prefix.
-fn below_prefix<'a>(req: &Request<'a>) -> Option<&'a str> {
+fn below_prefix<'a>(req: &Request<'a>, sent: &'a str) -> Option<&'a str> {
     // Only a nested fallback has a pattern. `Request::param` would refuse what is not UTF-8.
     match req.matched_path() {
-        None => req.path().get(1..),
-        Some(_) => req.raw_param("_").or(req.path().ends_with('/').then_some("")),
+        None => sent.get(1..),
+        Some(_) => req.raw_param("_").or(sent.ends_with('/').then_some("")),
     }
 }
 

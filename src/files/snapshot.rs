@@ -11,7 +11,6 @@ use super::budget::{Budget, Content, DescriptorPermit};
 use super::cache::{self, Key};
 use super::digest::{Digest, Packing};
 use super::folder::Node;
-use super::lock::lock;
 use super::open_file::{OpenFile, Wait, is_change};
 use super::options::Options;
 use super::pool::Lane;
@@ -24,8 +23,8 @@ use crate::sys::Time;
 /// A file up to this size is hashed by the thread that finds it, from one read.
 const LARGEST_SMALL: u64 = 64 * 1024;
 
-/// A hot file up to this size is kept in memory.
-const LARGEST_KEPT: u64 = 256 * 1024;
+/// A file up to this size is kept in memory while it is in demand.
+const LARGEST_KEPT: u64 = 1 << 20;
 
 /// From this size on, `sendfile` costs less than a copy.
 const MIN_SENDFILE: u64 = 32 * 1024;
@@ -61,6 +60,8 @@ pub(super) enum Found<T> {
 pub(super) struct Snapshot {
     pub(super) version: Arc<Version>,
     bytes: Option<Bytes>,
+    /// The cache had the bytes when the file was opened.
+    is_cached: bool,
     pub(super) file: Option<Arc<OpenFile>>,
     /// The file may stay open between requests.
     permit: Option<DescriptorPermit>,
@@ -69,7 +70,7 @@ pub(super) struct Snapshot {
 impl Snapshot {
     pub(super) fn of_bytes(stamp: Stamp, bytes: Bytes) -> Self {
         let version = Version::of_bytes(stamp, &bytes);
-        Self { version, bytes: Some(bytes), file: None, permit: None }
+        Self { version, bytes: Some(bytes), is_cached: false, file: None, permit: None }
     }
 
     /// Opens the file `name`. If it is small and has no `packing`, its version then has a digest.
@@ -110,8 +111,9 @@ impl Snapshot {
         };
         let known = known.filter(|version| version.stamp == stamp);
         let version = known.unwrap_or_else(|| cache::version(key, stamp, options.budget.bound()));
-        let bytes = lock(&version.content).upgrade().map(|content| content.handle());
-        let mut snapshot = Self { version, bytes, file: Some(file), permit: None };
+        let bytes = version.content().map(|content| content.handle());
+        let mut snapshot =
+            Self { version, is_cached: bytes.is_some(), bytes, file: Some(file), permit: None };
         let needs_read = match snapshot.version.digest.get() {
             // A worker reads later, if the reply has a body.
             Some(_) => access.wait() == Wait::Yes,
@@ -146,6 +148,23 @@ impl Snapshot {
         self.version.stamp.len
     }
 
+    /// Puts the content of a warm file into the cache, if there is plenty of room.
+    pub(super) fn keep_content(
+        &mut self,
+        options: &Options,
+        access: Access,
+        now: Time,
+    ) -> io::Result<()> {
+        if let (Some(file), 1..) = (&self.file, self.len())
+            && !self.is_cached
+            && self.version.is_quiet(now)
+            && let Some(content) = self.shared_content(file, options, access.wait(), false)?
+        {
+            self.bytes = Some(content.handle());
+        }
+        Ok(())
+    }
+
     /// Gets the snapshot ready to serve later requests too, and returns whether it may.
     pub(super) fn keep(&mut self, options: &Options, access: Access) -> io::Result<bool> {
         // A file that is empty may be waiting for its writer.
@@ -153,7 +172,7 @@ impl Snapshot {
         if !self.version.is_quiet(Time::now()) {
             return Ok(false);
         }
-        let content = self.shared_content(file, options, access.wait())?;
+        let content = self.shared_content(file, options, access.wait(), true)?;
         let needs_file = content.is_none() || options.uses_sendfile && self.len() >= MIN_SENDFILE;
         // A file that is too small to stay open would only take a descriptor while memory is short.
         if needs_file && self.len() >= MIN_SENDFILE && file.lane() == Lane::Local {
@@ -174,21 +193,25 @@ impl Snapshot {
         file: &OpenFile,
         options: &Options,
         wait: Wait,
+        is_hot: bool,
     ) -> io::Result<Option<Arc<Content>>> {
-        if let Some(content) = lock(&self.version.content).upgrade() {
+        if let Some(content) = self.version.content() {
             return Ok(Some(content));
         }
-        let fits = self.len() <= LARGEST_KEPT && self.version.digest.get().is_some();
-        let charge = fits.then(|| options.budget.charge(self.len() as usize, true)).flatten();
-        let Some(charge) = charge else { return Ok(None) };
+        if self.len() > LARGEST_KEPT || self.version.digest.get().is_none() {
+            return Ok(None);
+        }
+        // What fits the warm files' share stays after the file has cooled, and the rest does not.
+        let charge = |is_hot| options.budget.charge(self.len() as usize, is_hot);
+        let warm = charge(false);
+        let stays = warm.is_some();
+        let Some(charge) = warm.or_else(|| is_hot.then(|| charge(true))?) else { return Ok(None) };
         let bytes = match &self.bytes {
             Some(bytes) => bytes.to_vec(),
             None => file.read(0..self.len(), &self.version.stamp, wait)?,
         };
-        let mut shared = lock(&self.version.content);
-        // Another worker may have read the file meanwhile.
-        let content = shared.upgrade().unwrap_or_else(|| charge.holding(bytes));
-        *shared = Arc::downgrade(&content);
+        let content = self.version.share_content(charge.holding(bytes), stays);
+        cache::note_content();
         Ok(Some(content))
     }
 
@@ -202,8 +225,10 @@ impl Snapshot {
     pub(super) fn slice(&self, range: &Range<u64>) -> Option<Bytes> {
         let whole = self.bytes.as_ref()?;
         let part = &whole[range.start as usize..range.end as usize];
-        // A shared part would keep the whole file alive, while only its own length is counted.
-        Some(if part.len() == whole.len() { whole.clone() } else { Bytes::copy_from_slice(part) })
+        // A small part should not keep the whole file alive. Only the cache has large files, and it
+        // counts them for as long as they live.
+        let is_shared = part.len() == whole.len() || part.len() as u64 > LARGEST_SMALL;
+        Some(if is_shared { whole.slice_ref(part) } else { Bytes::copy_from_slice(part) })
     }
 
     /// `range` as one chunk, or `None` if it has to be streamed. It fails rather than wait.

@@ -8,12 +8,16 @@ use tokio::sync::{OnceCell, watch};
 
 use super::budget::Content;
 use super::digest::{Digest, Hasher};
+use super::lock::lock;
 use super::stamp::Stamp;
 use crate::message::ResponseCoding;
 use crate::sys::Time;
 
 /// A file that has changed more recently than this may be halfway through a copy.
 const QUIET_TIME: Duration = Duration::from_secs(1);
+
+/// A file is *warm* for this long after a request. Another request then puts it into memory.
+const WARM_TIME: Duration = Duration::from_secs(10);
 
 /// How long a version is remembered after its first request, and after any later one.
 const KEPT_AFTER_FIRST: Duration = Duration::from_secs(30);
@@ -41,13 +45,33 @@ pub(super) enum Progress {
     Over,
 }
 
+/// How a version has its content.
+#[derive(Default)]
+enum Holding {
+    #[default]
+    None,
+    /// For as long as a worker has the file among its hot ones.
+    Hot(Weak<Content>),
+    /// Until it is [released](Version::release_content).
+    Warm(Arc<Content>),
+}
+
+impl Holding {
+    fn content(&self) -> Option<Arc<Content>> {
+        match self {
+            Self::None => None,
+            Self::Hot(content) => content.upgrade(),
+            Self::Warm(content) => Some(Arc::clone(content)),
+        }
+    }
+}
+
 pub(super) struct Version {
     pub(super) stamp: Stamp,
     /// It is set only from content that was read after the stamp had [settled](Self::unsettled_for).
     pub(super) digest: OnceLock<Digest>,
     pub(super) hashing: Mutex<HashingState>,
-    /// The content, for as long as any worker keeps it.
-    pub(super) content: Mutex<Weak<Content>>,
+    content: Mutex<Holding>,
     /// The latest look for siblings found none.
     pub(super) had_no_siblings: AtomicBool,
     /// A state of the file's folder in which no sibling's name existed, or zero.
@@ -97,6 +121,37 @@ impl Version {
     /// Whether the file has been left alone for so long that its writer has probably finished.
     pub(super) fn is_quiet(&self, now: Time) -> bool {
         self.age(now) >= QUIET_TIME.max(self.stamp.tick())
+    }
+
+    pub(super) fn is_warm(&self, now: Time) -> bool {
+        self.asked().is_some_and(|asked| now < asked + WARM_TIME)
+    }
+
+    /// The content, if the cache has it.
+    pub(super) fn content(&self) -> Option<Arc<Content>> {
+        lock(&self.content).content()
+    }
+
+    /// Offers `content` to other requests, and returns it, or the one that another worker has read
+    /// meanwhile. Unless it `stays`, it goes with its last user.
+    pub(super) fn share_content(&self, content: Arc<Content>, stays: bool) -> Arc<Content> {
+        let mut holding = lock(&self.content);
+        holding.content().unwrap_or_else(|| {
+            *holding = if stays {
+                Holding::Warm(Arc::clone(&content))
+            } else {
+                Holding::Hot(Arc::downgrade(&content))
+            };
+            content
+        })
+    }
+
+    /// Lets the content go with its last user.
+    pub(super) fn release_content(&self) {
+        let mut holding = lock(&self.content);
+        if let Holding::Warm(content) = &*holding {
+            *holding = Holding::Hot(Arc::downgrade(content));
+        }
     }
 
     /// Where the content in this coding is kept, once a client has asked for it.

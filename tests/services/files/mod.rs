@@ -25,7 +25,7 @@ use crate::common::{self, Client, Response};
 use crate::support::{head, serve};
 
 /// Too large to be kept in memory.
-const LARGE: usize = 1_000_003;
+const LARGE: usize = 1_100_003;
 
 /// The codings whose siblings this build uses, and their suffixes.
 const SIBLINGS: &[(&str, &str)] = &[

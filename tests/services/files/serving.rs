@@ -71,7 +71,40 @@ async fn hot_file_is_answered_from_memory_after_a_crawl_and_on_another_worker() 
     }
 }
 
+/// How many bytes this thread has read from files.
+fn bytes_read() -> usize {
+    let counters = fs::read_to_string("/proc/thread-self/io").unwrap();
+    counters.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse().unwrap()
+}
+
+#[tokio::test]
+async fn file_that_is_asked_for_now_and_then_is_checked_and_not_read_again() {
+    let site = Site(tempfile::tempdir_in("/dev/shm").unwrap());
+    let mut client = TestClient::new(site.write("file", pattern(50_000)).files().router());
+    let get = || Request::get("/file").body("").unwrap();
+    let mut reads = Vec::new();
+    for _ in 0..3 {
+        site.settle();
+        let before = bytes_read();
+        assert!(*client.send_async(get()).await.body() == pattern(50_000));
+        reads.push((bytes_read() - before) / 50_000);
+    }
+    assert_eq!(reads, [1, 1, 0]);
+    site.write("file", [7; 50_000]).settle();
+    assert!(*client.send_async(get()).await.body() == [7; 50_000][..]);
+}
+
 on_both_backends!(
+    fn ranges_of_a_file_in_memory_are_right(backend: Backend) {
+        let (site, content) = (Site::new(), pattern(700_000));
+        let (_server, mut client) = site.write("file", &content).settle().serve(backend);
+        tag(&mut client, "/file");
+        for range in [0..700_000, 0..700_000, 5..10, 1..700_000, 100_000..400_000] {
+            let header = format!("Range: bytes={}-{}", range.start, range.end - 1);
+            assert!(get(&mut client, "/file", &[&header]).body == content[range]);
+        }
+    }
+
     fn pipelined_files_and_ranges_arrive_intact_through_a_slow_client(backend: Backend) {
         let (site, sizes) = (Site::new(), [40_000, 600, LARGE, 100_000, 5_000_000]);
         let content: Vec<_> = (0..5_000_000).map(|at| (at % 251) as u8).collect();
@@ -119,7 +152,7 @@ on_both_backends!(
         (0..200).for_each(|name| _ = site.write(name.to_string(), vec![0; 300_000]));
         (0..200).for_each(|name| assert_eq!(client.get(&format!("/{name}")).status, 200));
         assert!(open() < 100);
-        site.settle();
+        site.write("0", pattern(LARGE)).settle();
         (0..3).for_each(|_| assert_eq!(client.get("/0").status, 200));
         crate::common::eventually("the files are closed", || open() == 0);
     }
@@ -199,7 +232,7 @@ on_both_backends!(
     fn file_of_any_size_arrives_intact_and_head_states_its_length(backend: Backend) {
         let site = Site::new();
         let (_server, mut client) = site.serve(backend);
-        for len in [0, 1, 20_000, 256 << 10, (256 << 10) + 1, 512 << 10, LARGE] {
+        for len in [0, 1, 20_000, 256 << 10, (256 << 10) + 1, 512 << 10, 1 << 20, LARGE] {
             site.write(len.to_string(), pattern(len));
             let lines =
                 ["HEAD", "GET", "HEAD", "GET"].map(|method| head(&format!("{method} /{len}"), &[]));
