@@ -245,7 +245,9 @@ impl Error {
 
     /// The message as one line, whatever it holds.
     pub(super) fn line(&self) -> String {
-        self.0.message.replace(char::is_control, " ") + "\n"
+        let mut line = String::with_capacity(self.0.message.len() + 1);
+        line.extend(self.0.message.chars().map(|it| if it.is_control() { ' ' } else { it }));
+        line + "\n"
     }
 }
 
