@@ -2,14 +2,14 @@
 
 use std::cell::OnceCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use http::StatusCode;
-use socket2::Socket;
 
 use super::peak::RecentPeak;
 use crate::buffer::MemoryAccount;
 use crate::message::{Late, Refusal};
+use crate::sys::udp::DropCounter;
 
 thread_local! {
     /// The counters of the worker that this thread runs.
@@ -109,8 +109,8 @@ pub(crate) struct Counters {
     pub(crate) timeouts: [Counter; TimedOut::LABELS.len()],
     /// The worker's account, once it has started.
     pub(crate) memory: OnceLock<Arc<MemoryAccount>>,
-    /// The worker's UDP sockets, for which the kernel counts.
-    pub(crate) udp_sockets: OnceLock<Vec<Weak<Socket>>>,
+    /// One for each of the worker's UDP sockets.
+    pub(crate) udp_drops: OnceLock<Vec<DropCounter>>,
 }
 
 impl Counters {

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::counters::Counter;
 use super::histogram::BOUNDS;
 use super::{Counters, Refused, TimedOut, WorkerMetrics};
-use crate::sys::{Time, udp};
+use crate::sys::Time;
+use crate::sys::udp::DropCounter;
 
 /// The metrics page, which `Display` writes.
 pub(crate) struct Page<'a> {
@@ -88,15 +89,14 @@ impl Display for Page<'_> {
 
 impl Page<'_> {
     fn quic(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.workers.iter().filter_map(|it| it.counters.udp_sockets.get()).all(Vec::is_empty) {
+        if self.workers.iter().filter_map(|it| it.counters.udp_drops.get()).all(Vec::is_empty) {
             return Ok(());
         }
         let help = "QUIC clients that were asked to prove their address.";
         self.per_worker(f, "quic_retries_total", help, |it| Some(it.counters.quic_retries.get()))?;
         let help = "Datagrams that the kernel has dropped from the worker's UDP sockets.";
         self.per_worker(f, "udp_dropped_total", help, |it| {
-            let sockets = it.counters.udp_sockets.get()?.iter().filter_map(Weak::upgrade);
-            Some(sockets.filter_map(|socket| udp::drops(&socket).ok()).map(u64::from).sum::<u64>())
+            Some(it.counters.udp_drops.get()?.iter().map(DropCounter::get).sum::<u64>())
         })
     }
 

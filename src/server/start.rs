@@ -217,13 +217,13 @@ fn assemble(
     });
 
     discard_stale(&mut plan, systemd);
-    systemd.remove_from_store(&udp.take_stale());
-    systemd.store(udp.new_sockets().filter(|_| stores_listeners));
     for group in groups.iter_mut().filter(|_| stores_listeners) {
         systemd.store(&group.listeners[group.inherited..]);
         // A stored socket outlives this process, and needs its file.
         group.own_file(!systemd.is_present());
     }
+    // These come last, since a store that is too small had better lack them than a listener.
+    systemd.store(udp.new_sockets().filter(|_| stores_listeners));
     let summary = summary::summarize(
         &groups,
         &placement,

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use libc::c_int;
@@ -49,8 +50,26 @@ pub(crate) fn prepare(socket: &Socket, address: SocketAddr) -> io::Result<()> {
     Ok(())
 }
 
-/// How many messages the kernel has dropped for this socket, nearly always for lack of room.
-pub(crate) fn drops(socket: &Socket) -> io::Result<u32> {
+/// Counts the messages that the kernel drops for a socket, nearly always for lack of room.
+#[derive(Debug)]
+pub(crate) struct DropCounter {
+    socket: Weak<Socket>,
+    /// The kernel's count goes on from earlier processes.
+    at_start: u32,
+}
+
+impl DropCounter {
+    pub(crate) fn new(socket: &Arc<Socket>) -> Self {
+        Self { socket: Arc::downgrade(socket), at_start: drops(socket).unwrap_or(0) }
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        let now = self.socket.upgrade().and_then(|socket| drops(&socket).ok());
+        now.map_or(0, |now| now.wrapping_sub(self.at_start).into())
+    }
+}
+
+fn drops(socket: &Socket) -> io::Result<u32> {
     let mut info = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
     let mut len = size_of_val(&info) as libc::socklen_t;
     let (fd, at) = (socket.as_raw_fd(), info.as_mut_ptr().cast());

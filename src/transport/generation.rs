@@ -1,5 +1,6 @@
 //! What a process knows of the others with which it shares QUIC's sockets.
 
+use std::net::SocketAddr;
 use std::sync::{Arc, PoisonError, RwLock};
 
 /// What all of a server's workers share for QUIC on one address.
@@ -8,6 +9,7 @@ pub(crate) struct QuicSettings {
     pub(crate) generation: Arc<Generation>,
     /// The keys for stateless resets and for Retry come from it. Every generation has the same.
     pub(crate) secret: [u8; 32],
+    pub(crate) address: SocketAddr,
 }
 
 /// A process among those that share a listener's UDP sockets.

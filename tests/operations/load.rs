@@ -24,11 +24,20 @@ pub struct Load {
 }
 
 impl Load {
+    /// Over HTTP/1.1.
     pub fn start(address: SocketAddr) -> Self {
+        Self::of(|index| poster(address, index))
+    }
+
+    /// `client` makes the function with which the client of an index has a body echoed.
+    pub fn of<P>(client: impl Fn(usize) -> P) -> Self
+    where
+        P: FnMut(&str) -> io::Result<()> + Send + 'static,
+    {
         let shared = Arc::<Shared>::default();
         let spawn = |index| {
-            let shared = Arc::clone(&shared);
-            thread::spawn(move || post(address, index, &shared))
+            let (shared, post) = (Arc::clone(&shared), client(index));
+            thread::spawn(move || run(index, &shared, post))
         };
         let clients = (0..CLIENTS).map(spawn).collect();
         Self { shared, clients }
@@ -60,22 +69,32 @@ impl Drop for Load {
     }
 }
 
-fn post(address: SocketAddr, index: usize, shared: &Shared) -> io::Result<()> {
-    let (mut kept, persistence) = (None, ["close", "keep-alive"][index % 2]);
+fn run(
+    index: usize,
+    shared: &Shared,
+    mut post: impl FnMut(&str) -> io::Result<()>,
+) -> io::Result<()> {
     while !shared.stop.load(Relaxed) {
-        let mut client = kept.take().map_or_else(|| Client::try_connect(address), Ok)?;
-        let body = format!("{index} {}", shared.answered[index].load(Relaxed));
-        let head = format!("POST /echo HTTP/1.1\r\nHost: test\r\nConnection: {persistence}");
-        let request = format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-        client.0.get_mut().write_all(request.as_bytes())?;
-        let response = client.try_response()?;
-        if (response.status, response.text()) != (200, &body) {
-            return Err(io::Error::other(format!("a wrong answer: {response:?}")));
-        }
+        post(&format!("{index} {}", shared.answered[index].load(Relaxed)))?;
         shared.answered[index].fetch_add(1, Relaxed);
-        kept = (response.header("connection") != Some("close")).then_some(client);
         // The server gets a CPU even on a small machine, and kept connections are idle at times.
         thread::sleep(Duration::from_micros(200 * index as u64 + 100));
     }
     Ok(())
+}
+
+fn poster(address: SocketAddr, index: usize) -> impl FnMut(&str) -> io::Result<()> {
+    let (mut kept, persistence) = (None, ["close", "keep-alive"][index % 2]);
+    move |body| {
+        let mut client = kept.take().map_or_else(|| Client::try_connect(address), Ok)?;
+        let head = format!("POST /echo HTTP/1.1\r\nHost: test\r\nConnection: {persistence}");
+        let request = format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        client.0.get_mut().write_all(request.as_bytes())?;
+        let response = client.try_response()?;
+        if (response.status, response.text()) != (200, body) {
+            return Err(io::Error::other(format!("a wrong answer: {response:?}")));
+        }
+        kept = (response.header("connection") != Some("close")).then_some(client);
+        Ok(())
+    }
 }

@@ -11,6 +11,8 @@ mod departures;
 mod examples;
 mod handover;
 mod hooks;
+#[cfg(feature = "http3")]
+mod http3;
 mod load;
 mod pinning;
 mod proxy;

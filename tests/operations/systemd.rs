@@ -1,7 +1,8 @@
 //! The service manager's protocol, with the test in systemd's place.
 
 use std::net::{Shutdown, TcpListener};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
@@ -11,14 +12,14 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use crate::common::{Client, PATIENCE, eventually, on_both_backends};
 use crate::service::{Service, assert_has, metric, samples};
 
-struct Manager {
+pub struct Manager {
     socket: Socket,
     name: String,
-    store: Vec<(String, Socket)>,
+    pub store: Vec<(String, Socket)>,
 }
 
 impl Manager {
-    fn new(service: &Service) -> Self {
+    pub fn new(service: &Service) -> Self {
         Self::at(service.path("notify").to_str().unwrap())
     }
 
@@ -42,40 +43,53 @@ impl Manager {
 
     /// Reads up to the message that has this line, and returns it.
     #[track_caller]
-    fn expect(&mut self, line: &str) -> String {
+    pub fn expect(&mut self, line: &str) -> String {
         let mut messages = std::iter::from_fn(|| self.next(PATIENCE));
         messages.find(|message| message.lines().any(|it| it == line)).expect(line)
     }
 
-    /// A command for the service, which gets what is in the store: two sockets at most.
+    /// A command for the service, which gets what is in the store.
     fn command(&self, service: &Service) -> Command {
         let mut command = service.command();
         command.env("NOTIFY_SOCKET", &self.name).env("CORELANE_ADMIN", "off");
         let names = Vec::from_iter(self.store.iter().map(|(name, _)| &**name));
         command.env("LISTEN_FDS", names.len().to_string()).env("LISTEN_FDNAMES", names.join(":"));
-        let mut copies = self.store.iter().map(|it| OwnedFd::from(it.1.try_clone().unwrap()));
-        copies.next().map(|fd| command.stdin(fd));
-        copies.next().map(|fd| command.stdout(fd));
-        assert!(copies.next().is_none());
+        pass_from_3_on(&mut command, self.store.iter().map(|it| it.1.as_raw_fd()).collect());
         let pass = if names.is_empty() { "" } else { "LISTEN_PID=$$" };
-        let run = "WATCHDOG_PID=$$ exec \"$0\" 3<&0 4<&1 </dev/null >/dev/null";
+        let run = "WATCHDOG_PID=$$ exec \"$0\" >/dev/null";
         service.install(&format!("ln -sf \"$ECHO\" \"$0\" && {pass} {run}"));
         command
     }
 
     /// Starts the service, and returns the message that says that it is ready.
     #[track_caller]
-    fn start(&mut self, service: &mut Service, variables: &[(&str, &str)]) -> String {
+    pub fn start(&mut self, service: &mut Service, variables: &[(&str, &str)]) -> String {
         service.spawn(self.command(service).envs(variables.iter().copied()));
         self.expect("READY=1")
     }
 
     /// Adds a socket as a socket unit would.
-    fn activate(&mut self, name: &str) -> std::net::SocketAddr {
+    pub fn activate(&mut self, name: &str) -> std::net::SocketAddr {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         self.store.push((name.to_owned(), listener.into()));
         address
+    }
+}
+
+/// Gives the command's process `descriptors` as 3, 4 and so on. They have to be open when it is spawned.
+#[allow(unsafe_code, reason = "the standard library passes only three descriptors")]
+fn pass_from_3_on(command: &mut Command, mut descriptors: Vec<RawFd>) {
+    let beyond = 3 + descriptors.len() as RawFd;
+    // SAFETY: between fork and exec this only copies descriptors, and allocates nothing.
+    unsafe {
+        command.pre_exec(move || {
+            for fd in &mut descriptors {
+                *fd = libc::fcntl(*fd, libc::F_DUPFD_CLOEXEC, beyond);
+            }
+            let is_passed = descriptors.iter().zip(3..).all(|(&fd, to)| libc::dup2(fd, to) == to);
+            if is_passed { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+        });
     }
 }
 

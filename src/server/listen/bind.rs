@@ -184,19 +184,22 @@ impl Drop for SocketFile {
 /// Turns a failure to bind or listen into an error that names the cure.
 pub(crate) fn explain(address: &Address, error: io::Error) -> ServerError {
     let ss = if address.port().is_some() { "ss -ltnp" } else { "ss -lxp" };
-    explain_with(format!("cannot listen on {address}"), address.port(), ss, error)
+    let hint = format!("`{ss}` shows by whom");
+    explain_with(format!("cannot listen on {address}"), address.port(), &hint, error)
 }
 
 pub(crate) fn explain_udp(address: SocketAddr, error: io::Error) -> ServerError {
     let what = format!("cannot listen for HTTP/3 on UDP {address}");
-    explain_with(what, Some(address.port()), "ss -lunp", error)
+    let hint = "`ss -lunp` shows by whom. A server that drains keeps its UDP port until it exits, \
+                and a socket unit must not name the port in ListenDatagram=";
+    explain_with(what, Some(address.port()), hint, error)
 }
 
-/// `ss` is the command that lists such sockets.
-fn explain_with(what: String, port: Option<u16>, ss: &str, error: io::Error) -> ServerError {
+/// `hint` says how to find who has an address that is in use.
+fn explain_with(what: String, port: Option<u16>, hint: &str, error: io::Error) -> ServerError {
     match (error.kind(), port) {
         (AddrInUse, _) => {
-            let why = format!("address in use (Address already in use); `{ss}` shows by whom");
+            let why = format!("address in use (Address already in use); {hint}");
             ServerError::new(ServerErrorKind::AddressInUse, format!("{what}: {why}"))
         }
         (io::ErrorKind::PermissionDenied, Some(1..1024)) => ServerError::caused_by(

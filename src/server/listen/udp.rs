@@ -43,7 +43,8 @@ pub(crate) struct UdpGroup {
 pub(crate) struct UdpListeners {
     pub(crate) groups: Vec<UdpGroup>,
     secret: Option<Secret>,
-    /// The sockets that were inherited, and that the settings no longer ask for.
+    /// The sockets that were inherited, and that the settings no longer ask for. While an earlier
+    /// process reads them, their address cannot be bound anew, so they are kept for a successor.
     stale: Vec<LabeledSocket>,
     has_closed_stale: bool,
 }
@@ -96,8 +97,11 @@ impl UdpListeners {
         Ok(this)
     }
 
-    /// Takes the sockets that are of no use, so that the caller closes them.
+    /// Takes the stale sockets if no process reads them, so that the caller closes them.
     pub(crate) fn take_stale(&mut self) -> Vec<LabeledSocket> {
+        if self.stale.iter().any(|stale| matches!(lock::mark_of(&stale.socket), Ok(Some(_)))) {
+            return Vec::new();
+        }
         self.has_closed_stale |= !self.stale.is_empty();
         std::mem::take(&mut self.stale)
     }
@@ -115,7 +119,7 @@ impl UdpListeners {
 
     pub(crate) fn settings(&self, group: &UdpGroup) -> QuicSettings {
         let secret = self.secret.as_ref().expect("a server with a group has a secret").bytes;
-        QuicSettings { generation: Arc::clone(&group.generation), secret }
+        QuicSettings { generation: Arc::clone(&group.generation), secret, address: group.address }
     }
 
     /// Has new connections come to this process, and leaves every other live process its own.
@@ -129,9 +133,14 @@ impl UdpListeners {
         Ok(())
     }
 
-    /// Whether another process still reads some of the sockets, as far as the programs know.
+    /// Whether another process read some of the sockets when this one last looked.
     pub(crate) fn is_shared(&self) -> bool {
-        self.groups.iter().any(|group| !group.others.is_empty())
+        !self.stale.is_empty() || self.groups.iter().any(|group| !group.others.is_empty())
+    }
+
+    /// Whether the programs still name a process that has gone.
+    pub(crate) fn is_steering_outdated(&self) -> bool {
+        self.groups.iter().any(|group| group.live_banks().is_ok_and(|live| live != group.others))
     }
 
     /// Notes that a successor is starting, whose connections must draw no reset from this process.
@@ -142,7 +151,7 @@ impl UdpListeners {
     /// All that a successor gets.
     pub(crate) fn sockets(&self) -> impl Iterator<Item = &LabeledSocket> {
         let holder = self.secret.as_ref().map(|secret| &secret.holder);
-        self.groups.iter().flat_map(|group| &group.sockets).chain(holder)
+        self.groups.iter().flat_map(|group| &group.sockets).chain(holder).chain(&self.stale)
     }
 
     /// Those of the sockets that this process has made.

@@ -83,7 +83,7 @@ pub(crate) struct RunningServer {
     /// The listeners. They are held for a successor, until they are handed over or the drain
     /// begins.
     pub(crate) groups: Vec<ListenerGroup>,
-    /// They are held to the end, since closing one would tell the other processes that its worker has gone.
+    /// The UDP sockets. They are held to the end, since a close takes away this process's mark.
     pub(crate) udp: UdpListeners,
     pub(crate) access_log: Option<AccessLog>,
     pub(crate) _signals: Option<SignalForwarder>,
@@ -341,7 +341,7 @@ impl Supervisor {
             let awaits_notice = stop_notice.is_some();
             let awaits_predecessor = self.may_steer() && self.running.udp.is_shared();
             if awaits_predecessor {
-                self.steer_quic();
+                self.forget_ended_predecessors();
             }
             let next_look = (awaits_notice || awaits_predecessor).then(|| now + LOOK_INTERVAL);
             let next_check = self.stall_watch.as_ref().map(StallWatch::next_check);
@@ -372,9 +372,19 @@ impl Supervisor {
         self.phase == Phase::Serving && self.attempt.is_none()
     }
 
+    /// Has new QUIC connections come here. A successor that never took over may have drawn them away.
     fn steer_quic(&mut self) {
         if let Err(error) = self.running.udp.steer() {
             logging::warn!("{error}");
+        }
+    }
+
+    fn forget_ended_predecessors(&mut self) {
+        if self.running.udp.is_steering_outdated() {
+            self.steer_quic();
+        }
+        if let Some(systemd) = self.ownership.systemd() {
+            systemd.remove_from_store(&self.running.udp.take_stale());
         }
     }
 
@@ -445,6 +455,7 @@ impl Supervisor {
         }
         if self.attempt.take().is_some() {
             logging::warn!("the upgrade is called off, since the server is stopping");
+            self.steer_quic();
         }
     }
 
@@ -514,7 +525,6 @@ impl Supervisor {
 
     /// Logs a failed upgrade. deploy/corelane-reload reads the status line, and fails with it.
     fn report_failed_handover(&mut self, why: &str) {
-        // The successor may have had new connections steered to it already.
         self.steer_quic();
         let status = format!("upgrade failed: {why}; the old process serves on");
         logging::error!("{status}");

@@ -23,6 +23,7 @@ use crate::runtime::{Pool, Runtime};
 use crate::server::error::{ServerError, ServerErrorKind};
 use crate::server::listen::label::Role;
 use crate::state::WorkerState;
+use crate::sys::udp::DropCounter;
 use crate::sys::{self, Time};
 use crate::worker::{Control, EventLoop, Intake, QuicAddress, QuicPorts, Resources};
 
@@ -173,7 +174,7 @@ impl WorkerSpec {
         let udp_sockets: Vec<Arc<Socket>> =
             self.quic.iter().map(|(_, socket)| Arc::clone(socket)).collect();
         let counters = &self.supervision.metrics.counters;
-        counters.udp_sockets.get_or_init(|| udp_sockets.iter().map(Arc::downgrade).collect());
+        counters.udp_drops.get_or_init(|| udp_sockets.iter().map(DropCounter::new).collect());
         let setup = Setup {
             udp_sockets,
             listeners: std::mem::take(&mut self.listeners),

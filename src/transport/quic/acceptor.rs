@@ -51,7 +51,11 @@ impl Acceptor {
         config.transport_config(Arc::new(transport_config(worker)));
         config.max_incoming(most_waiting).incoming_buffer_size(LARGEST_HELLO);
 
-        let reset_key = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &settings.secret), b"reset");
+        // With one key for all addresses, a packet that is copied to another would draw a reset that
+        // ends its connection (RFC 9000, 21.11).
+        let purpose = format!("reset {}", settings.address);
+        let reset_key =
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &settings.secret), purpose.as_bytes());
         let mut endpoint =
             EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, reset_key.as_ref())));
         let ids = Ids::new(&settings.generation, index);
