@@ -4,6 +4,12 @@
 //! The peer has to see a reset. On TCP, a linger time of zero makes every close send one. A Unix
 //! socket ignores that option, and is reset only by a close with unread input. So its input is
 //! peeked at, and the request's last byte stays in the socket until the reply is complete.
+//!
+//! No byte is kept while more of the request has to come. The kernel charges a whole write to the
+//! peer's send buffer until its last byte is read, and wakes the peer only once three quarters of
+//! that buffer are free. A peer with a small buffer, or one that uses `sendfile`, would never send
+//! the rest, and it cannot be told from one that pauses. If the process dies meanwhile, the peer
+//! reads a plain end, and its next write fails.
 
 use std::io;
 
