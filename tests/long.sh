@@ -1,7 +1,7 @@
 #!/bin/bash
 # The long forms of the reliability tests. docs/reliability.md says what each one shows.
 #
-#   tests/long.sh [simulation] [properties] [pressure] [soak] [sanitizer] [fuzz]
+#   tests/long.sh [simulation] [properties] [pressure] [mixed] [soak] [sanitizer] [fuzz]
 #
 # With no argument it runs them all, which takes about two hours. The last two need a nightly
 # compiler, and fuzz needs cargo-fuzz.
@@ -13,7 +13,7 @@ optimised() {
     cargo test --all-features --config profile.dev.package.corelane.opt-level=2 "$@"
 }
 
-[ $# -gt 0 ] || set -- simulation properties pressure soak sanitizer fuzz
+[ $# -gt 0 ] || set -- simulation properties pressure mixed soak sanitizer fuzz
 for part in "$@"; do
     echo "== $part"
     case $part in
@@ -26,6 +26,12 @@ for part in "$@"; do
         ;;
     pressure)
         PRESSURE_FULL=1 optimised --test pressure -- --nocapture --test-threads 1 --skip soak
+        ;;
+    mixed)
+        cargo build --release --all-features --bin corelane --example chat
+        cargo build --release --package corelane-api-example
+        PROGRAMS=$(realpath "${CARGO_TARGET_DIR:-target}/release") \
+            optimised --test pressure mixed -- --ignored --nocapture
         ;;
     soak)
         PRESSURE_FULL=1 optimised --test pressure soak -- --nocapture --test-threads 2

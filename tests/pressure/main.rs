@@ -13,6 +13,7 @@ mod growth;
 #[cfg(all(feature = "tls", feature = "http2", feature = "websocket"))]
 mod live_bytes;
 mod memory;
+mod mixed;
 mod scarcity;
 mod soak;
 mod subject;
