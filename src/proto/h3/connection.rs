@@ -1,6 +1,7 @@
 //! An HTTP/3 connection: it takes QUIC's events, starts the requests, and looks after its own
 //! timers and its end.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use quinn_proto::{Connection, ConnectionError, Dir, Event, StreamEvent, StreamId, VarInt};
@@ -8,11 +9,13 @@ use quinn_proto::{Connection, ConnectionError, Dir, Event, StreamEvent, StreamId
 use super::control::ControlStream;
 use super::error::{Close, ErrorCode};
 use super::goaway::GoAway;
-use super::input::{FIRST_WINDOW, Input, stream_window};
+use super::input::{Demand, FIRST_WINDOW, Input, stream_window};
+use super::kept_queues::KeptQueues;
 use super::peer_streams::{CRITICAL_STREAM_CLOSED, PeerStreams};
 use super::sender::Sender;
 use super::stream::{Link, Stream};
 use super::streams::Streams;
+use super::waiting_frames::WaitingFrames;
 use crate::buffer::{Reservation, StallJudge};
 use crate::metrics::{Refused, TimedOut};
 use crate::proto::first_request::first_request_deadline;
@@ -43,9 +46,12 @@ pub(crate) struct Http3 {
     streams: Streams,
     /// How many request streams the client has opened.
     opened: u64,
+    /// The frames of the streams that follow those. It is empty between two calls.
+    ahead: VecDeque<WaitingFrames>,
     /// Covers the streams that are allowed beyond the first limit, once that has been raised.
     raised_limit: Option<Reservation>,
     input: Input,
+    kept_queues: KeptQueues,
     sender: Sender,
     flood: FloodGuard,
     goaway: GoAway,
@@ -69,8 +75,10 @@ impl Http3 {
             peer_streams: PeerStreams::default(),
             streams: Streams::default(),
             opened: 0,
+            ahead: VecDeque::new(),
             raised_limit: None,
             input: Input::new(worker.now),
+            kept_queues: KeptQueues::default(),
             sender: Sender::default(),
             flood: FloodGuard::new(worker),
             goaway: GoAway::NotSent,
@@ -119,22 +127,26 @@ impl Http3 {
     ///
     /// # Errors
     ///
-    /// It has picked the input that QUIC holds behind gaps, which only a close can free.
+    /// It has picked input behind the gaps of a control stream, which only a close can free.
     pub(crate) fn refuse_stalled(
         &mut self,
         judge: &mut StallJudge,
         quic: &mut Connection,
         worker: &WorkerState,
     ) -> Result<bool, Close> {
-        let is_server_behind = self.streams.iter().any(Stream::has_unread_input);
-        if !is_server_behind && self.input.stall(worker.now).is_some_and(&mut *judge) {
+        let refuses_gaps = self.input.stall(worker.now).is_some_and(&mut *judge);
+        if refuses_gaps && self.peer_streams.waiting_bytes(stream_window(worker)) > FIRST_WINDOW / 2
+        {
             worker.counters.refused(Refused::NoMemory);
             return Err(Close::NO_MEMORY);
         }
         let (streams, mut link) = self.split(quic);
-        Ok(streams
-            .iter_mut()
-            .fold(false, |any, stream| stream.refuse_stalled(judge, &mut link, worker) | any))
+        if refuses_gaps {
+            streams.iter_mut().for_each(|stream| stream.refuse_if_behind_gap(&mut link, worker));
+        }
+        Ok(streams.iter_mut().fold(refuses_gaps, |any, stream| {
+            stream.refuse_stalled(judge, &mut link, worker) | any
+        }))
     }
 
     /// Tells the client at once that no request will be served which has yet to arrive.
@@ -226,10 +238,9 @@ impl Http3 {
             Event::Stream(StreamEvent::Opened { dir: Dir::Uni }) => {
                 self.peer_streams.is_readable = true
             }
-            Event::Stream(StreamEvent::Readable { id }) => match self.streams.find(id) {
-                Some(stream) => stream.note_readable(arrived),
-                None => self.peer_streams.is_readable |= id.dir() == Dir::Uni,
-            },
+            Event::Stream(StreamEvent::Readable { id }) => {
+                self.note_frame(id, quic, arrived, worker)
+            }
             Event::Stream(StreamEvent::Writable { id }) => {
                 self.streams
                     .find(id)
@@ -243,6 +254,31 @@ impl Http3 {
             _ => {}
         }
         Ok(())
+    }
+
+    #[inline]
+    fn note_frame(
+        &mut self,
+        id: StreamId,
+        quic: &mut Connection,
+        arrived: Time,
+        worker: &WorkerState,
+    ) {
+        let waiting = if id.dir() == Dir::Uni {
+            self.peer_streams.note_readable(id, quic)
+        } else if let Some(place) = id.index().checked_sub(self.opened).map(|it| it as usize) {
+            // The limit on streams bounds the place.
+            self.ahead.resize(self.ahead.len().max(place + 1), WaitingFrames::OPENING);
+            self.ahead.get_mut(place)
+        } else {
+            self.streams.find(id).map(|stream| {
+                stream.note_readable(arrived);
+                &mut stream.waiting
+            })
+        };
+        if let Some(waiting) = waiting {
+            waiting.note_frame(&mut self.kept_queues, worker);
+        }
     }
 
     /// The client wants no more of a response, which may be before the server has seen the request.
@@ -315,7 +351,8 @@ impl Http3 {
     ) -> Option<Stream> {
         let id = quic.streams().accept(Dir::Bi)?;
         self.opened += 1;
-        let mut stream = Stream::new(id, arrived);
+        let mut stream =
+            Stream::new(id, self.ahead.pop_front().unwrap_or(WaitingFrames::OPENING), arrived);
         if self.goaway.rejects(id.into()) {
             self.flood.charge_waste(Waste::Request, worker);
             stream.reset(ErrorCode::RequestRejected, &mut self.split(quic).1);
@@ -348,6 +385,7 @@ impl Http3 {
                 streams.add(stream, context);
             }
         }
+        self.ahead = VecDeque::new();
         Ok(())
     }
 
@@ -364,13 +402,19 @@ impl Http3 {
 
     #[inline]
     fn review_memory(&mut self, quic: &mut Connection, worker: &WorkerState) {
-        let mut wanted = None;
-        if !self.streams.is_empty() {
+        let mut demand = Demand::default();
+        if !self.streams.is_empty() || self.peer_streams.has_waiting_frames {
             let window = stream_window(worker);
-            let wishes = self.streams.iter().filter_map(|stream| stream.wanted_window(window));
-            wanted = wishes.reduce(usize::saturating_add);
+            demand.behind_gaps = self.peer_streams.waiting_bytes(window);
+            self.streams.iter().for_each(|stream| stream.add_demand(window, &mut demand));
         }
-        self.input.review(wanted, quic, worker);
+        self.input.review(demand, quic, worker);
+        if self.kept_queues.is_worth_replacing()
+            && worker.memory.is_full()
+            && !self.goaway.is_sent()
+        {
+            self.goaway.announce(&mut self.control, quic, worker);
+        }
         let streams = unacknowledged_responses(quic);
         self.sender.count_streams(streams, &worker.memory);
         if streams > FIRST_STREAM_LIMIT / 2 && self.raised_limit.is_none() {

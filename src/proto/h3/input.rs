@@ -2,14 +2,11 @@
 //!
 //! QUIC holds whatever a window lets in: data behind a gap, and data for a handler that does not
 //! read. So the connection's window starts narrow, and widens only by what is in the account.
-//! quinn-proto does not say how much it holds. Each STREAM frame becomes one chunk, though, so the
-//! frames that it has counted and the chunks that have been read tell how many are waiting.
-
-use std::time::Duration;
 
 use bytes::Bytes;
 use quinn_proto::{Connection, ReadError, StreamId, VarInt};
 
+use super::waiting_frames::{HELD_PER_FRAME, WaitingFrames};
 use crate::buffer::{Reservation, Stall};
 use crate::state::WorkerState;
 use crate::sys::Time;
@@ -20,12 +17,12 @@ pub(crate) const FIRST_WINDOW: usize = 64 * 1024;
 /// A stream's turn reads this much at most.
 pub(super) const READ_SIZE: usize = 32 * 1024;
 
-/// A frame that waits keeps its whole datagram in memory.
-const HELD_PER_FRAME: usize = 1600;
+/// A duplicate is reported but never read, so a few frames are taken for a miscount. They are part
+/// of what any connection costs.
+const UNCOUNTED_FRAMES: usize = 4;
 
-/// A frame that was a duplicate, or whose stream was reset, is never read. So the count is cut to
-/// this whenever no request expects input.
-const MOST_WAITING_WHEN_IDLE: u64 = 64;
+/// Fewer frames behind gaps are no reason to refuse anything.
+const LEAST_STALLED_FRAMES: usize = 32;
 
 /// Windows widen for speed only while the server holds less than this part of the input that it may.
 const SPARE_INPUT_DIVISOR: usize = 4;
@@ -61,27 +58,38 @@ impl Read {
     }
 }
 
+/// What a connection's streams need, and what QUIC holds for them, in bytes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Demand {
+    /// The window that the bodies which are under way could use.
+    pub(super) wanted: usize,
+    /// Input that the server has not taken.
+    pub(super) unread: usize,
+    /// Input that cannot be read until the client has sent what comes before it.
+    pub(super) behind_gaps: usize,
+}
+
 pub(super) struct Input {
-    /// QUIC's count of STREAM frames, at the last look.
-    frames_seen: u64,
-    waiting_frames: u64,
-    /// The chunks that have been read since that look.
-    chunks_read: u64,
-    /// How much the connection's window is wider than the first.
+    /// How much the connection's window is to be wider than the first.
     widened: usize,
-    /// Since when the frames have waited without half of them being read, and how many have been.
+    /// The window that QUIC has. It lags behind while it narrows.
+    window: usize,
+    /// What has been read since the last review.
+    newly_read: usize,
+    behind_gaps: usize,
+    /// Since when input has waited behind gaps without half as much being read, and how much has been.
     still_since: Time,
-    trickled: u64,
+    trickled: usize,
     reservation: Option<Reservation>,
 }
 
 impl Input {
     pub(super) fn new(now: Time) -> Self {
         Self {
-            frames_seen: 0,
-            waiting_frames: 0,
-            chunks_read: 0,
             widened: 0,
+            window: FIRST_WINDOW,
+            newly_read: 0,
+            behind_gaps: 0,
             still_since: now,
             trickled: 0,
             reservation: None,
@@ -90,7 +98,13 @@ impl Input {
 
     /// Reads about `wanted` bytes at most.
     #[inline]
-    pub(super) fn read(&mut self, quic: &mut Connection, id: StreamId, wanted: usize) -> Read {
+    pub(super) fn read(
+        &mut self,
+        quic: &mut Connection,
+        id: StreamId,
+        waiting: &mut WaitingFrames,
+        wanted: usize,
+    ) -> Read {
         let mut read = Read { first: Bytes::new(), joined: Vec::new(), rest: Rest::Reset };
         let mut stream = quic.recv_stream(id);
         let Ok(mut chunks) = stream.read(true) else { return read };
@@ -104,7 +118,7 @@ impl Input {
                 Err(ReadError::Blocked) => break Rest::Awaited,
                 Err(ReadError::Reset(_)) => break Rest::Reset,
             };
-            self.chunks_read += 1;
+            waiting.note_read();
             if read.first.is_empty() {
                 read.first = chunk;
                 continue;
@@ -115,53 +129,49 @@ impl Input {
             }
             read.joined.extend_from_slice(&chunk);
         };
-        // The end may have come in an empty frame of its own.
-        self.chunks_read += u64::from(read.rest == Rest::Finished);
+        self.newly_read += read.bytes().len();
         read
     }
 
-    /// Counts what QUIC holds, and sets the window. `wanted` is how much the bodies that are under
-    /// way could use, or `None` if no request expects input.
+    /// Counts what QUIC holds, and sets the window.
     #[inline]
-    pub(super) fn review(
-        &mut self,
-        wanted: Option<usize>,
-        quic: &mut Connection,
-        worker: &WorkerState,
-    ) {
-        let frames = quic.stats().frame_rx.stream;
-        let new = frames - std::mem::replace(&mut self.frames_seen, frames);
-        let read = std::mem::take(&mut self.chunks_read);
-        self.waiting_frames = (self.waiting_frames + new).saturating_sub(read);
-        self.trickled += read;
-        if self.trickled >= self.waiting_frames / 2 {
+    pub(super) fn review(&mut self, demand: Demand, quic: &mut Connection, worker: &WorkerState) {
+        let read = std::mem::take(&mut self.newly_read);
+        self.behind_gaps = demand.behind_gaps;
+        self.trickled = self.trickled.saturating_add(read);
+        if !self.has_many_gaps() || self.trickled >= self.behind_gaps / 2 {
             (self.still_since, self.trickled) = (worker.now, 0);
         }
-        if wanted.is_none() {
-            self.waiting_frames = self.waiting_frames.min(MOST_WAITING_WHEN_IDLE);
-        }
-        if wanted.is_some() || self.waiting_frames > 0 || self.reservation.is_some() {
-            self.resize(wanted, quic, worker);
+        let is_at_rest = self.window == FIRST_WINDOW && self.reservation.is_none();
+        if !is_at_rest || demand.wanted + demand.unread + demand.behind_gaps > 0 {
+            self.resize(demand, read, quic, worker);
         }
     }
 
     #[inline(never)]
-    fn resize(&mut self, wanted: Option<usize>, quic: &mut Connection, worker: &WorkerState) {
+    fn resize(&mut self, demand: Demand, read: usize, quic: &mut Connection, worker: &WorkerState) {
         let WorkerState { limits, memory, .. } = worker;
-        let waiting = self.waiting_bytes();
         let held_by_others = memory.input().saturating_sub(self.held_bytes());
         let spare = (memory.input_limit() / SPARE_INPUT_DIVISOR).saturating_sub(held_by_others);
-        let for_speed = wanted.unwrap_or(0).min(spare).min(limits.http2_connection_window);
+        let for_speed = demand.wanted.min(spare).min(limits.http2_connection_window);
         // Data that waits for one handler must not shut the window for other requests.
         let is_crowded = memory.excess_input() > 0;
-        let for_waiting = if wanted.is_none() || is_crowded { 0 } else { waiting };
-        let target = for_speed.max(for_waiting).next_multiple_of(FIRST_WINDOW);
+        let for_unread =
+            if is_crowded || demand.unread < FIRST_WINDOW / 4 { 0 } else { demand.unread };
+        let target = for_speed.max(for_unread).next_multiple_of(FIRST_WINDOW);
         if target > self.widened || target < self.widened / 2 {
             self.widened = target;
-            // QUIC announces credit only once that is an eighth of the window.
-            let window = FIRST_WINDOW + target + target / 4;
+        }
+        // QUIC announces credit only once that is an eighth of the window.
+        let wanted = FIRST_WINDOW + self.widened + self.widened / 4;
+        // Credit cannot be taken back, and QUIC grants anew whatever a window widens by. So one that
+        // narrowed faster than it is read would leave the client more credit each time.
+        let window = wanted.max(self.window.saturating_sub(read));
+        if std::mem::replace(&mut self.window, window) != window {
             quic.set_receive_window(VarInt::try_from(window).unwrap_or(VarInt::MAX));
         }
+        let waiting =
+            (demand.unread + demand.behind_gaps).saturating_sub(UNCOUNTED_FRAMES * HELD_PER_FRAME);
         match (self.widened.max(waiting), &mut self.reservation) {
             (0, _) => self.reservation = None,
             (held, Some(reservation)) => reservation.set(held),
@@ -169,18 +179,17 @@ impl Input {
         }
     }
 
-    fn waiting_bytes(&self) -> usize {
-        (self.waiting_frames as usize).saturating_mul(HELD_PER_FRAME)
-    }
-
     pub(super) fn held_bytes(&self) -> usize {
         self.reservation.as_ref().map_or(0, Reservation::bytes)
     }
 
-    /// The input that waits, if there is more than miscounting could explain.
+    fn has_many_gaps(&self) -> bool {
+        self.behind_gaps >= LEAST_STALLED_FRAMES * HELD_PER_FRAME
+    }
+
+    /// The input behind gaps, if there is more than miscounting could explain.
     pub(super) fn stall(&self, now: Time) -> Option<Stall> {
-        let still_for: Duration = now.since(self.still_since);
-        (self.waiting_frames > MOST_WAITING_WHEN_IDLE)
-            .then(|| Stall { bytes: self.waiting_bytes(), still_for })
+        let stall = Stall { bytes: self.behind_gaps, still_for: now.since(self.still_since) };
+        self.has_many_gaps().then_some(stall)
     }
 }

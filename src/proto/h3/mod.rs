@@ -14,12 +14,14 @@ mod error;
 mod frame;
 mod goaway;
 mod input;
+mod kept_queues;
 mod peer_streams;
 mod qpack;
 mod send_half;
 mod sender;
 mod stream;
 mod streams;
+mod waiting_frames;
 
 pub(crate) use connection::{FIRST_STREAM_LIMIT, Http3};
 pub(crate) use error::Close;

@@ -6,13 +6,14 @@ use quinn_proto::{Connection, Dir, StreamId};
 use super::error::{Close, ErrorCode};
 use super::frame::{self, FrameReader, Piece, kind};
 use super::input::{Input, READ_SIZE, Rest};
+use super::waiting_frames::WaitingFrames;
 use crate::proto::flood::FloodGuard;
 use crate::state::WorkerState;
 
 /// A real client's SETTINGS frame has a few dozen bytes.
 const LARGEST_CONTROL_FRAME: u64 = 1024;
 
-/// A read of QPACK's instructions or of an unknown frame costs a token, and another for this many bytes.
+/// A read costs a token for each of its frames, or for each run of this many bytes if that is more.
 const BYTES_PER_TOKEN: usize = 256;
 
 const CONTROL: u64 = 0x00;
@@ -40,6 +41,7 @@ enum Purpose {
 
 struct PeerStream {
     id: StreamId,
+    waiting: WaitingFrames,
     purpose: Purpose,
 }
 
@@ -50,9 +52,34 @@ pub(super) struct PeerStreams {
     seen: u8,
     /// One of the streams may have input, or may be new.
     pub(super) is_readable: bool,
+    pub(super) has_waiting_frames: bool,
 }
 
 impl PeerStreams {
+    fn accept(&mut self, quic: &mut Connection) {
+        while let Some(id) = quic.streams().accept(Dir::Uni) {
+            let (waiting, purpose) = (WaitingFrames::OPENING, Purpose::Unknown(Vec::new()));
+            self.streams.push(PeerStream { id, waiting, purpose });
+        }
+    }
+
+    /// Notes that a stream has input, and returns its count of frames unless it is ignored.
+    #[inline(never)]
+    pub(super) fn note_readable(
+        &mut self,
+        id: StreamId,
+        quic: &mut Connection,
+    ) -> Option<&mut WaitingFrames> {
+        self.accept(quic);
+        (self.is_readable, self.has_waiting_frames) = (true, true);
+        self.streams.iter_mut().find(|stream| stream.id == id).map(|stream| &mut stream.waiting)
+    }
+
+    /// What QUIC holds for the streams, each of which has this window.
+    pub(super) fn waiting_bytes(&self, window: usize) -> usize {
+        self.streams.iter().map(|stream| stream.waiting.bytes(window)).sum()
+    }
+
     /// Gives each stream one read.
     #[inline(never)]
     pub(super) fn read(
@@ -63,17 +90,14 @@ impl PeerStreams {
         worker: &WorkerState,
     ) -> Result<(), Close> {
         self.is_readable = false;
-        while let Some(id) = quic.streams().accept(Dir::Uni) {
-            self.streams.push(PeerStream { id, purpose: Purpose::Unknown(Vec::new()) });
-        }
+        self.accept(quic);
         for stream in &mut self.streams {
-            let read = input.read(quic, stream.id, READ_SIZE);
+            let read = input.read(quic, stream.id, &mut stream.waiting, READ_SIZE);
             let mut bytes = read.bytes();
-            if !bytes.is_empty() {
-                (0..=bytes.len() / BYTES_PER_TOKEN).for_each(|_| flood.charge_frame(worker));
-            }
             stream.read_type(&mut bytes, &mut self.seen)?;
-            stream.check(bytes)?;
+            let frames = stream.check(bytes)?;
+            let tokens = frames.max(read.bytes().len().div_ceil(BYTES_PER_TOKEN));
+            (0..tokens).for_each(|_| flood.charge_frame(worker));
             match (&stream.purpose, read.rest) {
                 (Purpose::Ignored, _) => {
                     // This fails only if the stream has ended.
@@ -89,6 +113,7 @@ impl PeerStreams {
             }
         }
         self.streams.retain(|stream| !matches!(stream.purpose, Purpose::Ignored));
+        self.has_waiting_frames = self.streams.iter().any(|it| !it.waiting.is_empty());
         Ok(())
     }
 }
@@ -120,10 +145,13 @@ impl PeerStream {
         Ok(())
     }
 
-    fn check(&mut self, mut bytes: &[u8]) -> Result<(), Close> {
+    /// Returns how many frames start in `bytes`.
+    fn check(&mut self, mut bytes: &[u8]) -> Result<usize, Close> {
+        let mut frames = 0;
         match &mut self.purpose {
             Purpose::Control(reader) => {
                 while let Some(piece) = reader.frames.next(&mut bytes) {
+                    frames += usize::from(piece.is_first);
                     reader.check(piece)?;
                 }
             }
@@ -149,7 +177,7 @@ impl PeerStream {
             }
             Purpose::QpackEncoder | Purpose::Unknown(_) | Purpose::Ignored => {}
         }
-        Ok(())
+        Ok(frames)
     }
 }
 
@@ -157,6 +185,9 @@ impl PeerStream {
 struct ControlReader {
     frames: FrameReader,
     has_settings: bool,
+    /// The ids in the client's last GOAWAY and its last MAX_PUSH_ID.
+    goaway: Option<u64>,
+    max_push_id: u64,
     /// The start of a frame that is checked once it is whole.
     payload: Vec<u8>,
 }
@@ -186,26 +217,30 @@ impl ControlReader {
             return Ok(());
         }
         let payload = std::mem::take(&mut self.payload);
+        if !std::mem::replace(&mut self.has_settings, true) {
+            return check_settings(&payload);
+        }
         let mut rest = &payload[..];
-        if std::mem::replace(&mut self.has_settings, true) {
-            return frame::read_integer(&mut rest)
-                .filter(|_| rest.is_empty())
-                .map(drop)
-                .ok_or(BAD_PAYLOAD);
-        }
-        let mut names = Vec::new();
-        while !rest.is_empty() {
-            let name = frame::read_integer(&mut rest).ok_or(BAD_PAYLOAD)?;
-            frame::read_integer(&mut rest).ok_or(BAD_PAYLOAD)?;
-            // RFC 9114, 7.2.4.1.
-            if matches!(name, 0x00 | 0x02..=0x05) || names.contains(&name) {
-                return Err(Close::new(
-                    ErrorCode::Settings,
-                    "a setting is repeated, or is HTTP/2's",
-                ));
-            }
-            names.push(name);
-        }
-        Ok(())
+        let id = frame::read_integer(&mut rest).filter(|_| rest.is_empty()).ok_or(BAD_PAYLOAD)?;
+        // RFC 9114, 5.2 and 7.2.7.
+        let is_in_order = match piece.kind {
+            kind::GOAWAY => self.goaway.replace(id).is_none_or(|last| id <= last),
+            _ => std::mem::replace(&mut self.max_push_id, id) <= id,
+        };
+        is_in_order.then_some(()).ok_or(Close::new(ErrorCode::Id, "an id has moved the wrong way"))
     }
+}
+
+fn check_settings(mut payload: &[u8]) -> Result<(), Close> {
+    let mut names = Vec::new();
+    while !payload.is_empty() {
+        let name = frame::read_integer(&mut payload).ok_or(BAD_PAYLOAD)?;
+        frame::read_integer(&mut payload).ok_or(BAD_PAYLOAD)?;
+        // RFC 9114, 7.2.4.1.
+        if matches!(name, 0x00 | 0x02..=0x05) || names.contains(&name) {
+            return Err(Close::new(ErrorCode::Settings, "a setting is repeated, or is HTTP/2's"));
+        }
+        names.push(name);
+    }
+    Ok(())
 }

@@ -28,8 +28,8 @@ pub(super) struct SendHalf {
     pub(super) state: SendState,
     /// The response has more to send, once the connection has room.
     pub(super) wants_room: bool,
-    /// Counted chunks that QUIC has not taken yet.
-    unsent: Vec<Bytes>,
+    /// What QUIC has yet to take of each counted chunk, and the chunk's whole length.
+    unsent: Vec<(Bytes, usize)>,
 }
 
 impl SendHalf {
@@ -67,7 +67,8 @@ impl SendHalf {
     }
 
     pub(super) fn queue(&mut self, bytes: Bytes, sender: &mut Sender, memory: &Arc<MemoryAccount>) {
-        self.unsent.push(sender.count(bytes, memory));
+        let len = bytes.len();
+        self.unsent.push((sender.count(bytes, memory), len));
     }
 
     /// Gives QUIC what is queued, and then `buffer`, which it leaves empty.
@@ -107,12 +108,10 @@ impl SendHalf {
             return self.reset(ErrorCode::Internal, quic, sender);
         }
         // Only a write that is refused makes QUIC report the next credit.
-        while !self.unsent.is_empty() {
-            match quic.send_stream(self.id).write_chunks(&mut self.unsent) {
-                Ok(written) => {
-                    sender.note_sent(written.bytes);
-                    self.unsent.drain(..written.chunks);
-                }
+        while let Some((rest, _)) = self.unsent.first_mut() {
+            match quic.send_stream(self.id).write_chunks(std::slice::from_mut(rest)) {
+                Ok(written) if written.chunks == 0 => {}
+                Ok(_) => sender.note_sent(self.unsent.remove(0).1),
                 Err(WriteError::Blocked) => return,
                 Err(WriteError::Stopped(_) | WriteError::ClosedStream) => {
                     return self.reset(ErrorCode::RequestCancelled, quic, sender);
@@ -129,7 +128,7 @@ impl SendHalf {
 
     /// Gives up the response, unless QUIC has all of it.
     pub(super) fn reset(&mut self, code: ErrorCode, quic: &mut Connection, sender: &mut Sender) {
-        sender.note_sent(self.unsent.drain(..).map(|chunk| chunk.len()).sum());
+        self.unsent.drain(..).for_each(|(_, len)| sender.note_sent(len));
         self.wants_room = false;
         if std::mem::replace(&mut self.state, SendState::Closed) != SendState::Closed {
             // This fails only if the stream has been reset already.

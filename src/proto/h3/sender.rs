@@ -50,7 +50,7 @@ pub(super) struct Sender {
     /// The size of the counted chunks that exist, and of all that ever have.
     held: Option<Arc<AtomicUsize>>,
     counted: u64,
-    /// How many bytes of those chunks wait for the client's windows.
+    /// The size of those chunks of which some part waits for the client's windows.
     unsent: usize,
     /// How much may be in QUIC's hands, and how much a stream may add in one turn.
     limit: usize,
@@ -92,7 +92,7 @@ impl Sender {
         let total = Arc::clone(self.held.get_or_insert_default());
         total.fetch_add(bytes.len() + CHUNK_OVERHEAD, Relaxed);
         self.counted += (bytes.len() + CHUNK_OVERHEAD) as u64;
-        self.unsent += bytes.len();
+        self.unsent += bytes.len() + CHUNK_OVERHEAD;
         let chunk = BodyChunk::Memory(bytes);
         let _reservations = [
             Reservation::for_chunk(&chunk, memory),
@@ -101,9 +101,9 @@ impl Sender {
         Bytes::from_owner(Counted { bytes: chunk.into_bytes(), total, _reservations })
     }
 
-    /// Notes that counted bytes no longer wait for a window.
+    /// Notes that no part of a counted chunk of this length waits for a window any more.
     pub(super) fn note_sent(&mut self, len: usize) {
-        self.unsent -= len;
+        self.unsent -= len + CHUNK_OVERHEAD;
     }
 
     #[inline]

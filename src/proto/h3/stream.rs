@@ -8,10 +8,11 @@ use quinn_proto::{Connection, StreamId};
 use super::encode::Encoder;
 use super::error::{Close, ErrorCode};
 use super::frame::{self, FrameReader, Piece, kind};
-use super::input::{FIRST_WINDOW, Input, READ_SIZE, Rest};
+use super::input::{Demand, FIRST_WINDOW, Input, READ_SIZE, Rest};
 use super::qpack::QpackDecoder;
 use super::send_half::{SendHalf, SendState};
 use super::sender::Sender;
+use super::waiting_frames::WaitingFrames;
 use crate::buffer::{Reservation, Stall, StallJudge};
 use crate::config::Limits;
 use crate::message::{BodyLength, Refusal, RequestHead, Tunneling};
@@ -81,6 +82,7 @@ struct PartialBlock {
 
 pub(super) struct Stream {
     send: SendHalf,
+    pub(super) waiting: WaitingFrames,
     frames: FrameReader,
     reading: Reading,
     block: Option<Box<PartialBlock>>,
@@ -97,9 +99,10 @@ pub(super) struct Stream {
 
 impl Stream {
     #[inline]
-    pub(super) fn new(id: StreamId, arrived: Time) -> Self {
+    pub(super) fn new(id: StreamId, waiting: WaitingFrames, arrived: Time) -> Self {
         Self {
             send: SendHalf::new(id),
+            waiting,
             frames: FrameReader::default(),
             reading: Reading::Head,
             block: None,
@@ -142,17 +145,20 @@ impl Stream {
         held + self.block.as_ref().map_or(0, |block| block.reservation.bytes())
     }
 
-    /// How much of the connection's window the body could use, or `None` if no input is expected.
-    pub(super) fn wanted_window(&self, stream_window: usize) -> Option<usize> {
+    /// Adds what the stream needs of the connection's window, and what QUIC holds for it.
+    pub(super) fn add_demand(&self, stream_window: usize, demand: &mut Demand) {
         match self.reading {
             // As in a slow start, a client earns its window by sending.
             Reading::Body { expected, received } if received >= FIRST_WINDOW as u64 / 4 => {
                 let useful = expected.unwrap_or(u64::MAX).min(received.saturating_mul(8));
-                Some(useful.min(stream_window as u64) as usize)
+                demand.wanted += useful.min(stream_window as u64) as usize;
             }
-            Reading::Closed => None,
-            _ => Some(0),
+            Reading::Closed => return,
+            _ => {}
         }
+        let held =
+            if self.has_unread_input() { &mut demand.unread } else { &mut demand.behind_gaps };
+        *held += self.waiting.bytes(stream_window);
     }
 
     pub(super) fn note_readable(&mut self, arrived: Time) {
@@ -233,6 +239,23 @@ impl Stream {
         }
         self.is_due |= is_refused;
         is_refused
+    }
+
+    /// Gives the request up if QUIC holds input of it behind a gap.
+    pub(super) fn refuse_if_behind_gap(&mut self, link: &mut Link<'_>, worker: &WorkerState) {
+        if self.has_unread_input()
+            || self.waiting.is_empty()
+            || matches!(self.reading, Reading::Closed)
+        {
+            return;
+        }
+        match &mut self.work {
+            Work::AwaitingHead => return self.reject_for_memory(link, worker),
+            Work::Exchange(exchange) => exchange.recv_error(Refusal::NO_MEMORY, worker),
+            Work::Answered { .. } => {}
+        }
+        self.stop_reading(ErrorCode::NoError, link.quic);
+        self.is_due = true;
     }
 
     fn reject_for_memory(&mut self, link: &mut Link<'_>, worker: &WorkerState) {
@@ -368,7 +391,7 @@ impl Stream {
         context: &mut ConnContext<'_>,
     ) -> Result<(), Close> {
         let worker = context.worker;
-        let read = link.input.read(link.quic, self.id(), wanted);
+        let read = link.input.read(link.quic, self.id(), &mut self.waiting, wanted);
         worker.arrival.begin_input(self.readable_since.unwrap_or(worker.now));
         self.readable_since.take_if(|_| read.rest != Rest::Unread);
         if read.rest == Rest::Reset {

@@ -78,6 +78,8 @@ impl QuicTls {
 
 fn adapt(mut config: ServerConfig) -> Result<Arc<QuicServerConfig>, rustls::Error> {
     config.alpn_protocols = vec![b"h3".to_vec()];
+    // An early request can be replayed, and its address is not proved yet.
+    config.max_early_data_size = 0;
     let config = Arc::new(config);
     // quinn-proto would panic at the first client if this failed.
     ServerConnection::new(Arc::clone(&config), Version::V1, Vec::new())?;

@@ -172,11 +172,6 @@ impl Http3Client {
         self.socket = socket_for(self.quic.remote_address());
     }
 
-    /// Leaves without a word.
-    pub fn vanish(mut self) {
-        self.loses_next = usize::MAX;
-    }
-
     /// Opens a request's stream, once the server allows that, and queues `bytes` on it.
     #[track_caller]
     pub fn open(&mut self, bytes: &[u8]) -> StreamId {
@@ -195,7 +190,6 @@ impl Http3Client {
             opened.is_some()
         })?;
         let id = opened.unwrap();
-        self.answers.insert(id, Answer::default());
         self.queue(id, bytes);
         Ok(id)
     }
@@ -252,7 +246,7 @@ impl Http3Client {
     }
 
     pub fn answer(&mut self, id: StreamId) -> &mut Answer {
-        self.answers.get_mut(&id).expect("the client has opened the stream")
+        self.answers.entry(id).or_default()
     }
 
     /// Waits until the answer meets `condition`. A reset before that is an error.

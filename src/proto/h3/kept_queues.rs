@@ -1,0 +1,38 @@
+//! The queues in which QUIC keeps the frames of a connection's streams.
+//!
+//! quinn-proto hands the queue of a stream that has ended to a later one, and never shrinks it. So a
+//! connection that has carried large bodies stays larger, up to one long queue for each stream that
+//! it allows.
+
+use crate::buffer::Reservation;
+use crate::state::WorkerState;
+
+const ENTRY_SIZE: usize = 56;
+
+/// A connection that keeps more than this is asked to make way for a new one when memory is short.
+const WORTH_REPLACING: usize = 256 * 1024;
+
+#[derive(Default)]
+pub(super) struct KeptQueues {
+    /// The entries that all streams have added, and the most that one has had.
+    added: usize,
+    longest: usize,
+    reservation: Option<Reservation>,
+}
+
+impl KeptQueues {
+    /// A stream's queue, which had room for `len` frames, has doubled.
+    #[cold]
+    pub(super) fn note_doubling(&mut self, len: usize, worker: &WorkerState) {
+        self.longest = self.longest.max(2 * len);
+        let most = self.longest.saturating_mul(worker.limits.http2_max_streams);
+        self.added = (self.added + len).min(most);
+        let new = || Reservation::for_output(0, &worker.memory);
+        self.reservation.get_or_insert_with(new).set(self.added * ENTRY_SIZE);
+    }
+
+    #[inline]
+    pub(super) fn is_worth_replacing(&self) -> bool {
+        self.added * ENTRY_SIZE > WORTH_REPLACING
+    }
+}
