@@ -2,9 +2,14 @@
 //!
 //! The seed is fixed. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` choose other and more cases.
 
+#[cfg(all(feature = "http3", feature = "tokio"))]
+#[path = "../common/mod.rs"]
+mod common;
 mod heads;
 #[cfg(all(feature = "http2", feature = "tokio"))]
 mod http2;
+#[cfg(all(feature = "http3", feature = "tokio"))]
+mod http3;
 mod memory;
 #[cfg(feature = "tokio")]
 mod replies;
