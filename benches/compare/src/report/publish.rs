@@ -23,7 +23,11 @@ use crate::binaries::WORKSPACE;
 use crate::results::{Figures, Results};
 
 /// Each page, with the path from it to the plots.
-const PAGES: [(&str, &str); 2] = [("README.md", "docs/plots"), ("docs/benchmark.md", "plots")];
+const PAGES: [(&str, &str); 3] = [
+    ("README.md", "docs/plots"),
+    ("docs/benchmark.md", "plots"),
+    ("docs/benchmark-figures.md", "plots"),
+];
 const ALL_TABLES: &str = "benchmark-tables.md";
 
 /// These have blocks of their own, and are part of no summary.
