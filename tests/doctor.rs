@@ -39,7 +39,7 @@ fn untuned_host_gets_its_findings_worst_first_and_is_not_changed() {
 fn each_fault_is_found_with_its_evidence() {
     const LIMITS: &str = "proc/self/limits";
     type Files<'a> = &'a [(&'a str, &'a str)];
-    let cases: [(&str, Files, &str); 15] = [
+    let cases: [(&str, Files, &str); 17] = [
         ("seccomp", &[("proc/self/status", "Seccomp:\t2\nSeccomp_filters:\t1")], "Seccomp: 2"),
         ("audit", &[("proc/9/comm", "auditd")], "auditd is running"),
         ("netfilter", &[("proc/modules", "iptable_nat 1 0 - Live")], "iptable_nat"),
@@ -60,6 +60,19 @@ fn each_fault_is_found_with_its_evidence() {
             "listen-overflows",
             &[("proc/net/netstat", "TcpExt: Other ListenOverflows\nTcpExt: 1 33")],
             "ListenOverflows 33",
+        ),
+        (
+            "udp-overflows",
+            &[(
+                "proc/net/snmp",
+                "Udp: InErrors RcvbufErrors\nUdp: 9 7\nUdpLite: RcvbufErrors\nUdpLite: 0",
+            )],
+            "RcvbufErrors 7 since boot, over all programs; net.core.rmem_max is 4194304",
+        ),
+        (
+            "udp-overflows",
+            &[("proc/net/snmp6", "Udp6InErrors \t9\nUdp6RcvbufErrors \t5")],
+            "Udp6RcvbufErrors 5",
         ),
         ("softnet", &[("proc/net/softnet_stat", "ff 0 a\nff 1 10")], "dropped 1, time_squeeze 26"),
         (

@@ -157,7 +157,7 @@ fn link_out_of_the_root_is_not_written_through() {
     tree.link("proc/sys/net/core", outside.path("proc/sys/net/core").to_str().unwrap());
     tree.link("etc/default", outside.path("etc").to_str().unwrap());
     let ran = tree.corelane("tune apply --only backlog,mitigations");
-    assert_eq!((ran.status, ran.stderr.matches("leads out of --root").count()), (2, 3), "{ran:?}");
+    assert_eq!((ran.status, ran.stderr.matches("leads out of --root").count()), (2, 5), "{ran:?}");
     assert_eq!(outside.changes_since(&before), [""; 0]);
 }
 

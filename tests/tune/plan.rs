@@ -98,7 +98,7 @@ fn limits_are_only_ever_raised() {
     host.set("ens5", "rx", "8192");
     tree.write("proc/sys/net/core/somaxconn", 1_000_000);
     let plan = plan(&host, &only(&[Step::Rings, Step::Backlog]));
-    assert_eq!(plan.changes().count(), 4);
+    assert_eq!(plan.changes().count(), 6);
     assert!(lines(&plan).iter().all(|line| !line.contains("somaxconn") && !line.contains("ring")));
 }
 

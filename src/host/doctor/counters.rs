@@ -22,6 +22,8 @@ pub(super) struct Counters {
     pub softnet_squeezed: u64,
     /// The kernel's counters of connections that found a listener's queue full.
     pub listen_overflows: Vec<(&'static str, u64)>,
+    /// The kernel's counters of datagrams that found a UDP socket's receive buffer full.
+    pub udp_overflows: Vec<(&'static str, u64)>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +51,7 @@ impl Counters {
             softnet_dropped: column(1),
             softnet_squeezed: column(2),
             listen_overflows: read_listen_overflows(machine.root()),
+            udp_overflows: read_udp_overflows(machine.root()),
         }
     }
 
@@ -60,12 +63,28 @@ impl Counters {
 
 fn read_listen_overflows(root: &Root) -> Vec<(&'static str, u64)> {
     let text = root.read("/proc/net/netstat").unwrap_or_default();
-    let counter = |name| {
-        let mut rows = text.lines().filter_map(|line| line.strip_prefix("TcpExt:"));
-        let column = rows.next()?.split_whitespace().position(|heading| heading == name)?;
-        Some((name, rows.next()?.split_whitespace().nth(column)?.parse().ok()?))
-    };
+    let counter = |name| Some((name, snmp_counter(&text, "TcpExt:", name)?));
     ["ListenOverflows", "TCPReqQFullDrop"].into_iter().filter_map(counter).collect()
+}
+
+fn read_udp_overflows(root: &Root) -> Vec<(&'static str, u64)> {
+    let (v4_name, v6_name) = ("RcvbufErrors", "Udp6RcvbufErrors");
+    let v4 = root.read("/proc/net/snmp").and_then(|text| snmp_counter(&text, "Udp:", v4_name));
+    // This file has a line for each counter.
+    let v6 = root.read("/proc/net/snmp6").and_then(|text| {
+        text.lines().find_map(|line| line.strip_prefix(v6_name)?.trim().parse().ok())
+    });
+    [(v4_name, v4), (v6_name, v6)]
+        .into_iter()
+        .filter_map(|(name, count)| Some((name, count?)))
+        .collect()
+}
+
+/// Reads a file that has two lines for each `protocol`: one of names, and one of values.
+fn snmp_counter(text: &str, protocol: &str, name: &str) -> Option<u64> {
+    let mut rows = text.lines().filter_map(|line| line.strip_prefix(protocol));
+    let column = rows.next()?.split_whitespace().position(|heading| heading == name)?;
+    rows.next()?.split_whitespace().nth(column)?.parse().ok()
 }
 
 impl NicCounters {
@@ -124,6 +143,7 @@ pub(super) fn findings(counters: &Counters, root: &Root, cures: &Cures<'_>) -> V
         findings.extend(ena_express(nic));
     }
     findings.extend(listen_overflows(counters, cures));
+    findings.extend(udp_overflows(counters, root, cures));
     findings.extend(softnet(counters, cures));
     findings.extend(conntrack(root, cures));
     findings
@@ -211,6 +231,22 @@ fn listen_overflows(counters: &Counters, cures: &Cures<'_>) -> Option<Finding> {
         Finding::new("listen-overflows", 40, "connections were dropped before they were accepted")
             .evidence(format!("{lost} since boot, over all listeners"))
             .cure(cures.apply_or(Step::Backlog, beyond));
+    Some(finding)
+}
+
+fn udp_overflows(counters: &Counters, root: &Root, cures: &Cures<'_>) -> Option<Finding> {
+    let lost = nonzero(&counters.udp_overflows)?;
+    let limit = root.number("/proc/sys/net/core/rmem_max");
+    let limit = limit.map(|bytes| format!("; net.core.rmem_max is {bytes}")).unwrap_or_default();
+    let beyond = "reload a server that was started before the limit was raised, or look for a \
+                  handler that blocks its worker";
+    let finding =
+        Finding::new("udp-overflows", 25, "datagrams have found a UDP socket's buffer full")
+            .evidence(format!("{lost} since boot, over all programs{limit}"))
+            .cure(format!(
+                "if the server's corelane_udp_dropped_total rises: {}",
+                cures.apply_or(Step::Backlog, beyond)
+            ));
     Some(finding)
 }
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::host::tune::Step;
 
 /// The ids that are not the name of a step.
-const OTHER_IDS: [&str; 22] = [
+const OTHER_IDS: [&str; 23] = [
     "broken-lane",
     "conntrack-full",
     "cpu-quota",
@@ -27,6 +27,7 @@ const OTHER_IDS: [&str; 22] = [
     "seccomp",
     "softnet",
     "tuned",
+    "udp-overflows",
     "xen-vif",
 ];
 

@@ -4,6 +4,7 @@ use super::goals::Goals;
 use super::{Slice, device, routes};
 use crate::host::tune::key::{ABSENT, PRESENT};
 use crate::host::tune::{Host, Key, Step, access};
+use crate::sys::udp::WANTED_BUFFER;
 
 const GRUB_TEXT: &str = "GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX mitigations=off\"\n";
 
@@ -11,10 +12,13 @@ const MOST_CONNTRACK_ENTRIES: u64 = 1 << 20;
 const CONNTRACK_ENTRY_BYTES: u64 = 256;
 
 /// Limits, which are only ever raised.
-const FLOORS: [(Step, &str, u64); 5] = [
+const FLOORS: [(Step, &str, u64); 7] = [
     (Step::Backlog, "net.core.somaxconn", 65535),
     (Step::Backlog, "net.ipv4.tcp_max_syn_backlog", 65535),
     (Step::Backlog, "net.core.netdev_max_backlog", 16384),
+    // These two only cap what a program asks for, as HTTP/3 does.
+    (Step::Backlog, "net.core.rmem_max", WANTED_BUFFER as u64),
+    (Step::Backlog, "net.core.wmem_max", WANTED_BUFFER as u64),
     // This is the kernel's default, but some images set 0.
     (Step::Arp, "net.ipv4.neigh.default.gc_thresh1", 128),
     (Step::Rfs, "net.core.rps_sock_flow_entries", device::RFS_FLOWS as u64),
