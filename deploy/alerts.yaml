@@ -49,6 +49,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The server has closed connections at CORELANE_MAX_MEMORY.
+      - alert: CorelaneDatagramsDropped
+        expr: sum without (worker) (rate(corelane_udp_dropped_total[2m])) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: HTTP/3 keeps losing packets to full receive buffers. `corelane doctor` gives the cure.
       - alert: CorelaneRestarting
         expr: changes(corelane_start_time_seconds[15m]) > 3
         labels: {severity: warning}

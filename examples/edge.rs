@@ -13,6 +13,8 @@
 //! | `EDGE_HTTP` (8080) | any | ACME's challenges in `acme/`, and otherwise a redirect to https |
 //! | `EDGE_STAFF` (9443) | any | `/status` and `POST /announce`, for clients of `staff-ca.pem` |
 //!
+//! `CORELANE_HTTP3=on` adds HTTP/3 on both addresses that have TLS.
+//!
 //! SIGUSR2 upgrades it. The old process then ends its event streams and WebSockets, and their
 //! clients connect to the new one.
 

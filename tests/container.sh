@@ -1,14 +1,16 @@
 #!/bin/bash
 # Builds the Containerfile, and runs the image with the Kubernetes manifest's settings.
 #
-# It needs root, and Debian's buildah, mmdebstrap, iproute2, python3-yaml, curl and jq. It pulls no
-# image: mmdebstrap makes the two bases, and the build borrows this machine's Rust and target folder.
+# It needs root, and Debian's buildah, mmdebstrap, iproute2, ngtcp2-client, python3-yaml, curl and jq.
+# It pulls no image: mmdebstrap makes the two bases, and the build borrows this machine's Rust and target folder.
 # buildah runs the image in a chroot, which needs no cgroups.
 # $GUEST_CACHE and $GUEST_MIRROR are as for tests/guest/image.sh.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=tests/fixtures/check.sh
 source tests/fixtures/check.sh
+# shellcheck source=tests/fixtures/ngtcp2.sh
+source tests/fixtures/ngtcp2.sh
 
 cache=${GUEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/corelane-guest}
 if [[ ${1:-} != inside ]]; then
@@ -112,6 +114,12 @@ for backend in io_uring epoll; do
     start $work/strict.json corelane serve --list /usr
     has "it lists a folder" corelane-server "$(get 8080/local/bin/)"
     exits 0 cmp <(get 8080/local/bin/corelane) "$(buildah mount "$container")/usr/local/bin/corelane"
+    stop
+    variables+=(--volume "$PWD/tests/fixtures/tls:/tls:ro" --env CORELANE_HTTP3=on
+        --env CORELANE_TLS_CERT=/tls/ec.pem --env CORELANE_TLS_KEY=/tls/ec-key.pem)
+    start $work/strict.json "$default"
+    same "it serves HTTP/3" '{"message":"Hello, World!"}' "$(h3 127.0.0.1 8080 /json)"
+    exits 0 get 9090/metrics
     stop
 done
 

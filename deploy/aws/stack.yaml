@@ -98,12 +98,16 @@ Resources:
   ServerGroup:
     Type: AWS::EC2::SecurityGroup
     Properties:
-      GroupDescription: SSH and HTTP from one address, and HTTP from the client
+      GroupDescription: SSH, HTTP, HTTPS and HTTP/3 from one address, and all but SSH from the client
       VpcId: !Ref Network
       SecurityGroupIngress:
         - {IpProtocol: tcp, FromPort: 22, ToPort: 22, CidrIp: !Sub "${YourAddress}/32"}
         - {IpProtocol: tcp, FromPort: 80, ToPort: 80, CidrIp: !Sub "${YourAddress}/32"}
         - {IpProtocol: tcp, FromPort: 80, ToPort: 80, SourceSecurityGroupId: !Ref ClientGroup}
+        - {IpProtocol: tcp, FromPort: 443, ToPort: 443, CidrIp: !Sub "${YourAddress}/32"}
+        - {IpProtocol: tcp, FromPort: 443, ToPort: 443, SourceSecurityGroupId: !Ref ClientGroup}
+        - {IpProtocol: udp, FromPort: 443, ToPort: 443, CidrIp: !Sub "${YourAddress}/32"}
+        - {IpProtocol: udp, FromPort: 443, ToPort: 443, SourceSecurityGroupId: !Ref ClientGroup}
 
   Cluster:
     Type: AWS::EC2::PlacementGroup

@@ -1,4 +1,6 @@
 # Set `image` to where you have pushed the Containerfile's image. docs/containers.md explains the rest.
+# For HTTPS and HTTP/3, make the TLS secret `corelane`, and remove each `#` that no space follows.
+# Then use `kubectl apply --server-side`, which can tell a TCP and a UDP port of one number apart.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -21,6 +23,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+      #volumes: [{name: tls, secret: {secretName: corelane}}]
       containers:
         - name: corelane
           image: corelane:0.3.0
@@ -28,8 +31,14 @@ spec:
             # It serves on while the proxies and balancers learn that the pod is ending.
             - {name: CORELANE_SHUTDOWN_DELAY, value: 10s}
             - {name: CORELANE_SHUTDOWN_TIMEOUT, value: 25s}
+            #- {name: CORELANE_TLS_CERT, value: /tls/tls.crt}
+            #- {name: CORELANE_TLS_KEY, value: /tls/tls.key}
+            #- {name: CORELANE_HTTP3, value: "on"}
+            #- {name: CORELANE_ALT_SVC_PORT, value: "443"}
+          #volumeMounts: [{name: tls, mountPath: /tls, readOnly: true}]
           ports:
             - {name: http, containerPort: 8080}
+            #- {name: quic, containerPort: 8080, protocol: UDP}
             - {name: admin, containerPort: 9090}
           readinessProbe:
             httpGet: {path: /ready, port: admin}
@@ -58,6 +67,8 @@ spec:
   selector: {app.kubernetes.io/name: corelane}
   ports:
     - {name: http, port: 80, targetPort: http}
+    #- {name: https, port: 443, targetPort: http}
+    #- {name: quic, port: 443, targetPort: quic, protocol: UDP}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -15,6 +15,9 @@ trap 'rm -rf "$work"' EXIT
 
 exits 0 $venv/bin/kubernetes-validate --strict deploy/container/kubernetes.yaml
 same "each object was validated" 3 "$(grep -c 'passed for resource' <<<"$output")"
+sed -E 's/^( *)#([^ ])/\1\2/' deploy/container/kubernetes.yaml >"$work/http3.yaml"
+same "with HTTP/3, the pod and the service have a UDP port" 2 "$(grep -c '^ *- .*protocol: UDP' "$work/http3.yaml")"
+exits 0 $venv/bin/kubernetes-validate --strict "$work/http3.yaml"
 sed s/readOnlyRootFilesystem/readOnlyRoot/ deploy/container/kubernetes.yaml >"$work/misspelt.yaml"
 exits 1 $venv/bin/kubernetes-validate --strict "$work/misspelt.yaml"
 
