@@ -7,7 +7,9 @@ import { chromium } from "playwright-core";
 
 const site = process.argv[2];
 const executablePath = execSync("command -v chromium").toString().trim();
-const browser = await chromium.launch({ executablePath, args: ["--disable-quic"] });
+// Chromium looks up its maker's hosts even without background networking.
+const onlyLoopback = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
+const browser = await chromium.launch({ executablePath, args: ["--disable-quic", ...onlyLoopback] });
 const page = await browser.newPage();
 const ranges = [];
 page.on("response", (response) => {
