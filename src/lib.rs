@@ -23,6 +23,7 @@
 //! | `files` | static files |
 //! | `tls` | TLS 1.2 and 1.3 |
 //! | `http2` | HTTP/2 |
+//! | `http3` | HTTP/3, for a server that turns it on |
 //! | `grpc` | gRPC services, such as those of tonic |
 //! | `websocket` | WebSocket |
 //! | `cli` (default) | the `corelane` command; a library turns it off with `default-features = false` |
@@ -33,9 +34,9 @@
 //!
 //! # Stability
 //!
-//! A program that is written against one release keeps working in every later one. That does not
-//! cover the text of errors and log lines, `Debug` output, what these pages hide, such as the module
-//! `internal`, or the oldest Rust that builds the crate.
+//! A program that follows one release's docs keeps working in the next, apart from the upgrade steps
+//! in the changelog. That does not cover the text of errors and log lines, `Debug` output, what these
+//! pages hide, such as the module `internal`, or the oldest Rust that builds the crate.
 //!
 //! The API has types and traits of http 1, http-body 1, bytes 1, serde 1, futures-core 0.3,
 //! futures-sink 0.3, tower-service 0.3, tower-layer 0.3, axum 0.8 and rustls 0.23. Async handlers run

@@ -215,8 +215,8 @@ impl Server {
     /// Sets whether an async handler, or the body that it streams, is dropped when its client
     /// closes the connection. [A route](crate::Router::cancel_on_close) can have its own setting.
     ///
-    /// By default only an axum app is dropped, as under axum. Other handlers finish, because a client
-    /// that has only half-closed looks the same, and still wants its answer.
+    /// By default only a tower service is dropped, as under hyper. Other handlers finish, because a
+    /// client that has only half-closed looks the same, and still wants its answer.
     pub fn cancel_on_close(mut self, enabled: bool) -> Self {
         set!(self.config, cancel_on_close = Some(enabled));
         self
