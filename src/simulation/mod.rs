@@ -1,7 +1,7 @@
 //! Real workers against seeded clients, on a virtual clock.
 //!
 //! Only `h1`, `h2` and `websocket` know a protocol. They join the rest through
-//! [`conversation::Conversation`].
+//! [`conversation::Conversation`]. `h3` has no TCP, and so has a run of its own.
 //!
 //! `SIM_SEEDS=100000` sets how many seeds are run. `SIM_SEED=7` replays one, with a trace.
 
@@ -12,6 +12,7 @@ mod conversation;
 mod fairness;
 mod h1;
 mod h2;
+mod h3;
 mod invariants;
 mod kinds;
 mod machine;

@@ -5,6 +5,7 @@
 //! moves the clock when none is.
 
 mod network;
+mod udp;
 mod wire;
 
 use std::cell::{RefCell, RefMut};
@@ -14,6 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 pub(crate) use network::Network;
+pub(crate) use udp::UdpSocket;
 pub(crate) use wire::{Closure, Path, Progress, Transfer, Wire};
 
 use crate::backend::{Accepted, ConnId, IoBackend, IoEvent, NewSocket, Table};
@@ -21,6 +23,7 @@ use crate::buffer::Output;
 use crate::state::Clock;
 use crate::sys::Time;
 use crate::sys::counting_allocator::Counting;
+use crate::sys::udp::{Inbox, Outbox};
 
 /// A worker that turns this often with no event, no send and no sleep is spinning.
 const MOST_EMPTY_TURNS: usize = 100;
@@ -60,6 +63,7 @@ struct SocketState {
 #[derive(Clone, Copy, PartialEq)]
 enum Ready {
     Listener,
+    Datagrams,
     Input(ConnId),
     Output(ConnId),
     Broken(ConnId),
@@ -78,6 +82,7 @@ pub(crate) struct SimBackend {
     released: Vec<ConnId>,
     buffers_left: usize,
     received: Vec<u8>,
+    pub(crate) udp: UdpSocket,
     accepting: bool,
     pub(crate) stopped_listening: Time,
     pub(crate) alarm: Time,
@@ -107,6 +112,7 @@ impl SimBackend {
             released: Vec::new(),
             buffers_left: 0,
             received: Vec::new(),
+            udp: UdpSocket::default(),
             accepting: false,
             stopped_listening: Time::NEVER,
             alarm: Time::NEVER,
@@ -199,6 +205,9 @@ impl SimBackend {
         if self.accepting && self.has_queue() {
             self.batch.push(Ready::Listener);
         }
+        if self.udp.has_news {
+            self.batch.push(Ready::Datagrams);
+        }
         self.batch.len() > unannounced
     }
 
@@ -290,6 +299,9 @@ impl IoBackend for SimBackend {
         loop {
             let event = match self.batch.pop()? {
                 Ready::Listener => self.accepting.then_some(IoEvent::Incoming(0)),
+                Ready::Datagrams => {
+                    std::mem::take(&mut self.udp.has_news).then_some(IoEvent::Datagrams(0))
+                }
                 Ready::Input(conn) => self.on_input(conn),
                 Ready::Output(conn) => self.on_output(conn),
                 Ready::Broken(conn) => self.conns.get(conn).map(|_| IoEvent::Failed(conn)),
@@ -434,6 +446,15 @@ impl IoBackend for SimBackend {
 
     fn is_listening(&self) -> bool {
         self.stopped_listening == Time::NEVER || self.has_queue()
+    }
+
+    fn receive_datagrams(&mut self, _: usize, inbox: &mut Inbox) -> bool {
+        self.udp.receive(inbox)
+    }
+
+    fn send_datagrams(&mut self, _: usize, outbox: &mut Outbox) {
+        self.empty_turns = 0;
+        self.udp.send(outbox, &mut self.rng);
     }
 
     fn stalled_offset(&self, conn: ConnId) -> usize {
