@@ -10,15 +10,17 @@ import sys
 import time
 from typing import Any
 
-FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
+FLAGS = """--headless --disable-gpu --no-first-run --disable-background-networking
 --disable-component-update --disable-sync --ignore-certificate-errors --remote-debugging-pipe""".split()
 # Chromium looks up its maker's hosts even without background networking.
-ONLY_LOOPBACK = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"]
+# QUIC tries only the first address of a name, which for localhost would be ::1.
+ONLY_LOOPBACK = ["--no-proxy-server", "--host-resolver-rules=MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 def main(url: str, profile: str, *more: str) -> None:
     sandbox = ["--no-sandbox"] if os.getuid() == 0 else []
-    flags = [*FLAGS, *ONLY_LOOPBACK, *sandbox, f"--user-data-dir={profile}", *more]
+    quic = [] if "--enable-quic" in more else ["--disable-quic"]
+    flags = [*FLAGS, *ONLY_LOOPBACK, *sandbox, *quic, f"--user-data-dir={profile}", *more]
     # The DevTools protocol runs over descriptors 3 and 4, as JSON that ends with a NUL.
     command = ["sh", "-c", 'exec chromium "$@" 3<&0 4>&1 >/dev/null 2>&1', "sh", *flags]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as browser:
