@@ -12,7 +12,7 @@ set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
 packages=systemd,systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,procps,iproute2,ethtool,curl
-packages+=,jq,irqbalance,auditd,iptables,rpm,wrk
+packages+=,jq,irqbalance,auditd,iptables,rpm,wrk,ngtcp2-client
 
 cache=${GUEST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/corelane-guest}
 image=$cache/$(cat "$here"/{image.sh,guest-job,guest-job.service} | sha256sum | cut -c1-12)

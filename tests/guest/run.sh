@@ -16,8 +16,8 @@
 #         The peer's status is ignored: it makes traffic, and the job judges.
 # --timeout  for all boots together (default 900).
 #
-# The guest has curl, jq, wrk, rpm, ethtool, iproute2, procps and iptables, and irqbalance and auditd, both
-# disabled; image.sh builds and caches it. Needs root, and the Debian packages qemu-system-x86,
+# The guest has curl, gtlsclient, jq, wrk, rpm, ethtool, iproute2, procps and iptables, and irqbalance and
+# auditd, both disabled; image.sh builds and caches it. Needs root, and the Debian packages qemu-system-x86,
 # mmdebstrap, e2fsprogs, iproute2, binutils and systemd.
 set -euo pipefail
 

@@ -3,6 +3,8 @@
 set -euo pipefail
 # shellcheck source=tests/fixtures/check.sh
 source tests/fixtures/check.sh
+# shellcheck source=tests/fixtures/ngtcp2.sh
+source tests/fixtures/ngtcp2.sh
 [[ -n ${GUEST_BOOT:-} ]] || fail "this installs on the machine that it runs on: use tests/guest/service.sh"
 trap '[[ $? == @(0|75) ]] || { journalctl --sync; journalctl -n 40 -u corelane; }' EXIT
 
@@ -295,6 +297,63 @@ busy_polling() {
     ip netns delete client
 }
 
+serves_http3() { same "$1" "$(show MainPID)" "$(h3 192.0.2.2 443 /inspect | jq .pid)"; }
+udp_sockets() { ss -Hlun sport = 443 | wc -l; }
+
+http3() {
+    local pid
+    echo "# HTTP/3"
+    exits 0 deploy/install.sh $echo
+    cp $settings /run/settings
+    install -m 640 -g corelane tests/fixtures/tls/ec{,-key}.pem /etc/corelane/
+    printf '%s\n' CORELANE_LISTEN=0.0.0.0:443 CORELANE_HTTP3=on CORELANE_DRAIN_GRACE=10s \
+        CORELANE_TLS_CERT=/etc/corelane/ec.pem CORELANE_TLS_KEY=/etc/corelane/ec-key.pem >>$settings
+    systemctl restart corelane
+    serves_http3 "it is served in the sandbox"
+    # Four listeners, the admin's, four UDP sockets and the secret.
+    soon "its sockets are stored" 30 stores 10
+
+    rm -f /run/stop
+    h3_load 443 /run/stop &
+    load=($!)
+    hold_download 443
+    reload
+    reload
+    resume_download
+    same "a download outlasts two reloads" whole "$outcome"
+    for _ in 1 2 3; do
+        soon "the old processes end" 90 is_alone
+        reload
+    done
+    same "the sockets are used again" 12 "$(udp_sockets)"
+    soon "and all are stored" 30 stores 18
+    serves_http3 "the last process serves"
+    systemctl restart corelane
+    serves_http3 "and so does one after a restart"
+    end_load "HTTP/3 through reloads and a restart"
+
+    reload
+    hold_download 443
+    pid=$(show MainPID)
+    kill -KILL "$pid"
+    soon "systemd starts it again after a crash" 90 has_replaced "$pid"
+    resume_download
+    has "a client of the dead process gets a reset" ERR_DRAINING "$outcome"
+    serves_http3 "and a new one is served"
+
+    systemctl stop corelane
+    printf '%s\n' '[Socket]' ListenStream=443 >/run/systemd/system/corelane.socket
+    systemctl daemon-reload
+    systemctl start corelane.socket corelane.service
+    reload
+    serves_http3 "it binds UDP beside a socket unit"
+    systemctl stop corelane.socket corelane.service
+    rm /run/systemd/system/corelane.socket /etc/corelane/ec{,-key}.pem
+    systemctl daemon-reload
+    cp /run/settings $settings
+    same "a stop frees the port" 0 "$(udp_sockets)"
+}
+
 watchdog() {
     local pid
     echo "# the watchdog"
@@ -357,6 +416,7 @@ if ((GUEST_BOOT == 1)); then
     stop_after_reloads
     restart_after_reload
     busy_polling
+    http3
     watchdog
     options
     exit 75
