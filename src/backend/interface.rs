@@ -150,6 +150,16 @@ pub(crate) trait IoBackend {
     /// Stops or resumes reading. Bytes that were on their way may still arrive.
     fn set_reading(&mut self, conn: ConnId, reading: bool);
 
+    /// Makes reads so small that a connection gets little more than `most` bytes before the worker
+    /// can stop reading it. That is at least 4 KiB, and `usize::MAX` lifts the limit.
+    fn limit_reads(&mut self, _most: usize) {}
+
+    /// Gives the memory of the receive buffers back to the kernel, until they are filled again.
+    /// Returns `false` if some are in use, so that it has to be tried later.
+    fn shrink_buffers(&mut self) -> bool {
+        true
+    }
+
     /// Leaves a new connection's reading to the caller, who gets [`IoEvent::Readable`] at each
     /// arrival, or takes it back and resumes reading.
     fn read_manually(&mut self, conn: ConnId, is_manual: bool);

@@ -7,12 +7,13 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
 use super::bound::{MemoryBound, lock};
+use super::line::{Line, Totals};
 use super::member::{Claim, Member, Shortage};
 use super::ranges::RangeUnion;
 use crate::sys::Time;
 
 /// A request may always hold this much, so that large ones cannot lock out small ones.
-const ALWAYS_GRANTED: usize = 8 * 1024;
+pub(crate) const ALWAYS_GRANTED: usize = 8 * 1024;
 
 /// An account draws on the bound a step at a time, so most reservations touch nothing shared. The
 /// limits and totals that it tells are those of the whole server.
@@ -80,30 +81,63 @@ impl MemoryAccount {
         (self.limit() / 2).saturating_sub(self.total().saturating_sub(left_out))
     }
 
-    /// How much more input fits.
+    /// How much more input fits. What connections hold while they wait in line does not count
+    /// against those that are read.
     pub(crate) fn available(&self) -> usize {
-        self.bound.input_limit().saturating_sub(self.input())
+        self.input_limit().saturating_sub(self.unparked_input())
     }
 
-    /// Whether a request that holds `held` bytes of input may take `more`.
+    fn unparked_input(&self) -> usize {
+        self.input().saturating_sub(self.bound.parked_input())
+    }
+
+    /// Whether a request that holds `held` bytes of input may take `more`. Connections stop being
+    /// read well before this says no, so it refuses only input that nothing could slow down.
     pub(crate) fn admits(&self, held: usize, more: usize) -> bool {
-        held.saturating_add(more) <= ALWAYS_GRANTED || more <= self.available()
+        let (needed, limit) = (held.saturating_add(more), self.input_limit());
+        let ceiling = limit.saturating_add(limit / 4);
+        needed <= ALWAYS_GRANTED
+            || needed <= limit && self.unparked_input().saturating_add(more) <= ceiling
     }
 
-    /// Whether a body of this announced length is worth starting on. Its first part has to fit now,
-    /// and stalled requests make room for the rest.
-    pub(crate) fn admits_announced(&self, len: usize) -> bool {
-        let limit = self.input_limit();
-        self.admits(0, if len > limit { len } else { len.min(limit / 4) })
+    /// How much input a buffer may take beyond its need, so that it has to grow less often.
+    pub(super) fn spare_input(&self) -> usize {
+        let is_short = self.is_input_short();
+        if is_short { 0 } else { self.bound.crowded_input().saturating_sub(self.input()) }
     }
 
-    /// How much input has to go, for newcomers to have room.
+    /// Whether input is read in small steps, and large requests wait in line.
+    #[inline]
+    pub(crate) fn is_input_short(&self) -> bool {
+        self.is_alerted() && self.bound.is_input_short()
+    }
+
+    /// Whether input is so short that narrow windows are not enough.
+    pub(crate) fn is_input_nearly_full(&self) -> bool {
+        self.bound.with_line(|line, input| {
+            input.held.saturating_sub(line.totals().exempt) > input.promise_limit()
+        })
+    }
+
+    /// Whether any connection of the server waits in line.
+    pub(crate) fn has_line(&self) -> bool {
+        self.bound.parked_input() > 0
+    }
+
+    /// Wakes the connections in line for which there is room now.
+    pub(crate) fn call_up_line(&self) {
+        self.bound.with_line(Line::call_up);
+    }
+
+    /// How much input has to go, for newcomers and the connections in line to have room.
     pub(crate) fn excess_input(&self) -> usize {
-        self.input().saturating_sub(self.bound.crowded_input())
-    }
-
-    pub(crate) fn crowding(&self) -> usize {
-        self.bound.crowding(self.bound.drawn_input())
+        let wanted = if self.has_line() {
+            let Totals { exempt, promised, .. } = self.bound.with_line(|line, _| line.totals());
+            self.bound.drawn_input().saturating_sub(exempt) + promised
+        } else {
+            self.input()
+        };
+        wanted.saturating_sub(self.bound.crowded_input())
     }
 
     /// Whether memory may be short. It touches nothing shared.

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
+use super::line::{Input, Line};
 use super::member::{Claim, Member, Shortage};
 use super::ranges::RangeUnion;
 use crate::sys::{FreeBlocks, Time};
@@ -51,6 +52,9 @@ pub(crate) struct MemoryBound {
     /// The greatest of [`Replies::oversized`], or zero.
     largest_reply: AtomicUsize,
     replies: Mutex<Replies>,
+    line: Mutex<Line>,
+    /// The input that the connections in `line` hold while they wait, as far as the limit excuses it.
+    parked_input: AtomicUsize,
     members: Mutex<Vec<Arc<Member>>>,
     caches: Mutex<Vec<Weak<dyn Shrink>>>,
     pub(super) housekeeper: OnceLock<Sender<Chore>>,
@@ -87,6 +91,8 @@ impl MemoryBound {
             loose: AtomicUsize::new(0),
             largest_reply: AtomicUsize::new(0),
             replies: Mutex::default(),
+            line: Mutex::default(),
+            parked_input: AtomicUsize::new(0),
             members: Mutex::default(),
             caches: Mutex::default(),
             housekeeper: OnceLock::new(),
@@ -133,16 +139,28 @@ impl MemoryBound {
         self.fixed.load(Relaxed)
     }
 
-    /// Above this much input, requests that stand still give way. The rest of the limit on input is
-    /// what newcomers use meanwhile.
-    pub(crate) fn crowded_input(&self) -> usize {
+    /// Above this much input, connections wait in line to be read, and requests that stand still
+    /// give way.
+    pub(super) fn crowded_input(&self) -> usize {
         self.input_limit - self.input_limit / 4
     }
 
-    /// How crowded so much `input` is, from 0 on. The workers act at once when that rises, or a fast
-    /// newcomer would run out of room between two of their surveys.
-    pub(super) fn crowding(&self, input: usize) -> usize {
-        input.saturating_sub(self.crowded_input()).div_ceil(self.input_limit / 16 + 1)
+    pub(super) fn is_input_short(&self) -> bool {
+        self.drawn_input() > self.crowded_input() || self.parked_input() > 0
+    }
+
+    pub(super) fn parked_input(&self) -> usize {
+        self.parked_input.load(SeqCst)
+    }
+
+    pub(super) fn with_line<T>(&self, act: impl FnOnce(&mut Line, Input) -> T) -> T {
+        let mut line = lock(&self.line);
+        let input = Input { held: self.drawn_input(), limit: self.input_limit };
+        let result = act(&mut line, input);
+        let totals = line.totals();
+        let most = input.promise_limit().saturating_add(totals.exempt);
+        self.parked_input.store(totals.parked.min(most), SeqCst);
+        result
     }
 
     /// The excess that is tolerated for a moment, before connections are shed.
@@ -188,7 +206,7 @@ impl MemoryBound {
     /// Whether the workers have anything to do about memory.
     pub(super) fn is_short(&self) -> bool {
         self.drawn().saturating_sub(self.largest_reply()) > self.limit
-            || self.drawn_input() > self.crowded_input()
+            || self.is_input_short()
             || self.has_too_much_loose()
     }
 
@@ -271,12 +289,8 @@ impl MemoryBound {
     }
 
     pub(super) fn draw_input(&self, old: usize, new: usize) {
-        let change = new.wrapping_sub(old);
-        let before = self.drawn_input.fetch_add(change, SeqCst);
+        self.drawn_input.fetch_add(new.wrapping_sub(old), SeqCst);
         self.alert_if_short(new > old);
-        if new > old && self.crowding(before.wrapping_add(change)) > self.crowding(before).max(1) {
-            lock(&self.members).iter().for_each(|member| member.wake());
-        }
     }
 
     pub(super) fn resize_kept(&self, old: usize, new: usize) {

@@ -25,12 +25,8 @@ pub(super) struct Member {
 impl Member {
     pub(super) fn alert(&self) {
         if !self.is_alerted.load(SeqCst) && !self.is_alerted.swap(true, SeqCst) {
-            self.wake();
+            self.waker.get().into_iter().for_each(Waker::wake_by_ref);
         }
-    }
-
-    pub(super) fn wake(&self) {
-        self.waker.get().into_iter().for_each(Waker::wake_by_ref);
     }
 }
 
@@ -53,6 +49,13 @@ pub(super) struct Claim {
 pub(crate) struct Stall {
     pub(crate) bytes: usize,
     pub(crate) still_for: Duration,
+}
+
+impl Stall {
+    /// The stall of a client that has been free to send only for `longest`.
+    pub(crate) fn at_most(self, longest: Duration) -> Self {
+        Self { still_for: self.still_for.min(longest), ..self }
+    }
 }
 
 /// Says whether a stalled request is to be refused.

@@ -10,13 +10,15 @@ mod bound;
 mod chunk;
 mod housekeeper;
 mod input_times;
+mod line;
 mod member;
 mod output;
+mod place;
 mod pool;
 mod ranges;
 mod reservation;
 
-pub(crate) use account::MemoryAccount;
+pub(crate) use account::{ALWAYS_GRANTED, MemoryAccount};
 pub(crate) use allowance::Allowance;
 pub(crate) use backlog::Backlog;
 #[cfg(feature = "websocket")]
@@ -33,5 +35,6 @@ pub(crate) use input_times::InputTimes;
 pub(crate) use member::{Shortage, Stall, StallJudge};
 pub use output::Output;
 pub(crate) use output::SMALLEST_SPLICE;
+pub(crate) use place::Place;
 pub(crate) use pool::Pool;
 pub(crate) use reservation::Reservation;

@@ -83,6 +83,11 @@ impl Reservation {
         self.account.admits(self.bytes, more)
     }
 
+    /// See [`MemoryAccount::is_input_short`].
+    pub(crate) fn is_input_short(&self) -> bool {
+        self.account.is_input_short()
+    }
+
     /// Appends input to the buffer that this reservation stands for, unless the account has no
     /// room for it. The buffer is not expected to pass `most` bytes.
     #[must_use]
@@ -90,9 +95,10 @@ impl Reservation {
         debug_assert_eq!(self.kind, Kind::Input);
         let needed = buffer.len() + bytes.len();
         if needed > buffer.capacity() {
-            let affordable = self.bytes + self.account.available();
+            let least_growth = (self.bytes / 8).min(self.account.available());
+            let affordable = self.bytes + self.account.spare_input().max(least_growth);
             let doubled = (buffer.capacity() * 2).min(usize::try_from(most).unwrap_or(usize::MAX));
-            let capacity = doubled.min(affordable).max(needed);
+            let capacity = doubled.min(affordable).min(self.account.input_limit()).max(needed);
             if !self.may_grow(capacity.saturating_sub(self.bytes))
                 || buffer.try_reserve_exact(capacity - buffer.len()).is_err()
             {

@@ -12,6 +12,8 @@ use crate::message::{BodyError, map_overhead};
 
 /// The connection stops reading while this much waits for the reader.
 const CAPACITY: usize = 64 * 1024;
+/// The capacity while input is short. A request may always hold as much.
+const TIGHT_CAPACITY: usize = 4 * 1024;
 
 /// About what a chunk that has been lent holds besides its bytes.
 const LOAN_OVERHEAD: usize = 128;
@@ -24,6 +26,7 @@ pub(crate) fn pipe(memory: &Arc<MemoryAccount>) -> (Writer, Reader) {
         collected_reservation: Reservation::for_input(0, memory),
         lent: None,
         has_lent: false,
+        is_full: false,
         end: None,
         trailers_reservation: Reservation::for_input(0, memory),
         demand: Demand::Unasked,
@@ -52,6 +55,8 @@ struct Queue {
     /// The chunks that the reader still holds, if they are [counted](Writer::count_lent_chunks).
     lent: Option<Reservation>,
     has_lent: bool,
+    /// The connection has been told that nothing more fits.
+    is_full: bool,
     /// The trailers, if any are still to be read, or why the body broke off.
     end: Option<Result<Option<HeaderMap>, BodyError>>,
     trailers_reservation: Reservation,
@@ -119,10 +124,14 @@ impl Writer {
     pub(crate) fn poll_room(&self, waker: &Waker) -> (Demand, usize) {
         let mut queue = self.0.lock();
         queue.writer = Some(waker.clone());
-        (queue.demand, CAPACITY.saturating_sub(queue.data.len()))
+        let is_tight = queue.demand != Demand::Buffering && queue.reservation.is_input_short();
+        let capacity = if is_tight { TIGHT_CAPACITY } else { CAPACITY };
+        let room = capacity.saturating_sub(queue.data.len());
+        queue.is_full |= room == 0;
+        (queue.demand, room)
     }
 
-    /// Takes all of `bytes`, even beyond the capacity, unless the worker has no room for them.
+    /// Takes all of `bytes`, even beyond the capacity, unless the account refuses them.
     pub(crate) fn write(&self, bytes: &[u8]) -> Result<(), BodyError> {
         let queue = &mut *self.0.lock();
         if queue.demand != Demand::Gone && !bytes.is_empty() {
@@ -176,7 +185,9 @@ impl Reader {
             wake(&mut queue.writer);
         }
         if !queue.data.is_empty() {
-            if queue.data.len() >= CAPACITY {
+            // A connection that waits in line for memory may no longer have to.
+            let may_wait = queue.data.len() >= CAPACITY || queue.reservation.is_input_short();
+            if std::mem::take(&mut queue.is_full) || may_wait {
                 wake(&mut queue.writer);
             }
             queue.reservation.set(0);

@@ -210,7 +210,7 @@ impl RequestBody {
     ///
     /// # Errors
     ///
-    /// Those of [`chunk`](Self::chunk), and a 503 if the worker buffers too much already.
+    /// Those of [`chunk`](Self::chunk), and a 503 if the body cannot fit in memory.
     pub async fn bytes(&mut self) -> Result<Bytes, BodyError> {
         let Some(stream) = &self.stream else { return Ok(std::mem::take(&mut self.ready)) };
         let collection = match &stream.source {

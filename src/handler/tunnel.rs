@@ -40,6 +40,11 @@ pub(crate) trait Tunnel {
 
     fn held_bytes(&self) -> usize;
 
+    /// What the tunnel holds of a message that has yet to become whole.
+    fn arriving_bytes(&self) -> usize {
+        0
+    }
+
     /// Gives up input that has stalled, if `judge` says so. Returns whether it did, and then
     /// [`advance`](Self::advance) follows.
     fn refuse_stalled(&mut self, _judge: &mut StallJudge, _worker: &WorkerState) -> bool {

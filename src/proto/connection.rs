@@ -125,7 +125,7 @@ impl Connection {
             Protocol::Upgraded(_) => backlog.unused().len() < TUNNEL_LOOKAHEAD,
             Protocol::Over(_) => false,
         };
-        needs_more || backlog.unused().len() < READ_AHEAD && worker.memory.available() > 0
+        needs_more || backlog.unused().len() < READ_AHEAD && !worker.memory.is_input_short()
     }
 
     /// Notes that the peer will send no more. [`advance`](Self::advance) has to follow.
@@ -178,6 +178,18 @@ impl Connection {
         held + self.backlog.as_ref().map_or(0, |backlog| backlog.held_bytes())
     }
 
+    /// What the connection holds of heads, bodies and messages that have yet to become whole.
+    pub(crate) fn arriving_bytes(&self) -> usize {
+        let backlog = self.backlog.as_ref().map_or(0, |backlog| backlog.held_bytes());
+        match &self.protocol {
+            Protocol::Http1(http1) if http1.is_within_head() => backlog,
+            Protocol::Http1(http1) => http1.exchange().map_or(0, Exchange::arriving_bytes),
+            Protocol::Http2(http2) => http2.arriving_bytes() + backlog,
+            Protocol::Upgraded(upgraded) => upgraded.tunnel.arriving_bytes(),
+            Protocol::Undecided { .. } | Protocol::Over(_) => 0,
+        }
+    }
+
     /// Whether going on might start a request, and would free little.
     pub(crate) fn can_wait_for_memory(&self) -> bool {
         match &self.protocol {
@@ -200,6 +212,12 @@ impl Connection {
     pub(crate) fn is_waiting_for_credit(&mut self) -> bool {
         let Protocol::Http2(http2) = &mut self.protocol else { return false };
         http2.is_waiting_for_credit()
+    }
+
+    /// Whether a window is kept shut for lack of memory. If so, [`advance`](Self::advance) has to
+    /// follow the end of the shortage.
+    pub(crate) fn withholds_credit(&self) -> bool {
+        matches!(&self.protocol, Protocol::Http2(http2) if http2.withholds_credit())
     }
 
     /// Shows `judge` each request that waits for more from the peer, and refuses those that it

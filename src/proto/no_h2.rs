@@ -35,6 +35,14 @@ impl Http2 {
         match *self {}
     }
 
+    pub(super) fn arriving_bytes(&self) -> usize {
+        match *self {}
+    }
+
+    pub(super) fn withholds_credit(&self) -> bool {
+        match *self {}
+    }
+
     pub(super) fn take_has_written_reply(&mut self) -> bool {
         match *self {}
     }

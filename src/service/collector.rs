@@ -38,7 +38,7 @@ impl Collector {
         let ParsedRequest { head, raw, params, .. } = *request;
         let body_len = match head.body {
             // Memory is set aside only as bytes arrive, so that a claim alone cannot use it up.
-            BodyLength::Exactly(len) if !worker.memory.admits_announced(len as usize) => {
+            BodyLength::Exactly(len) if len > worker.memory.input_limit() as u64 => {
                 return Err(Refusal::NO_MEMORY);
             }
             BodyLength::Exactly(len) if decoder.is_none() => len,

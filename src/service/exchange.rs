@@ -282,14 +282,22 @@ impl Exchange {
 
     pub(crate) fn held_bytes(&self) -> usize {
         let own = self.reservation.as_ref().map_or(0, Reservation::bytes);
-        let input =
-            if let Inbound::Receiving(body) = &self.inbound { body.held_bytes() } else { 0 };
         let response = match &self.stage {
             Stage::Calling(call) => call.held_bytes(),
             Stage::Sending(body) => body.held_bytes(),
             _ => 0,
         };
-        own + input + response
+        own + self.arriving_bytes() + response
+    }
+
+    /// What the exchange holds of a body that has yet to become whole.
+    pub(crate) fn arriving_bytes(&self) -> usize {
+        if let Inbound::Receiving(body) = &self.inbound { body.held_bytes() } else { 0 }
+    }
+
+    /// Whether the body is still arriving, and stays in memory until it is whole.
+    pub(crate) fn is_collecting(&self) -> bool {
+        matches!(&self.inbound, Inbound::Receiving(body) if body.is_collected())
     }
 
     /// Refuses the body if it has stalled and `judge` says so. Returns whether it did.

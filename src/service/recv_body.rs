@@ -44,6 +44,8 @@ pub(super) struct RecvBody {
     total_timeout: Duration,
     /// Since when the server has been waiting for the client, if it is.
     waiting_since: Option<Time>,
+    /// The reader wants the whole body in memory.
+    is_collected: bool,
     /// The end of the time for the whole body, once it is being collected.
     total_deadline: Time,
     /// Like `waiting_since`, but a trickle does not start it anew.
@@ -88,6 +90,7 @@ impl RecvBody {
             timeout: route.body_timeout.unwrap_or(worker.limits.body_timeout),
             total_timeout: route.body_total_timeout.unwrap_or(worker.limits.body_total_timeout),
             waiting_since: None,
+            is_collected: false,
             total_deadline: Time::NEVER,
             still_since: Time::NEVER,
             trickled: 0,
@@ -107,10 +110,13 @@ impl RecvBody {
         }
     }
 
+    pub(super) fn is_collected(&self) -> bool {
+        self.is_collected
+    }
+
     /// The part that has been collected, if only the client keeps the rest from coming.
     pub(super) fn stall(&self, now: Time) -> Option<Stall> {
-        let is_collected = self.total_deadline != Time::NEVER;
-        (is_collected && self.still_since < now)
+        (self.is_collected && self.still_since < now)
             .then(|| Stall { bytes: self.held_bytes(), still_for: now.since(self.still_since) })
     }
 
@@ -152,8 +158,10 @@ impl RecvBody {
             self.send_100_continue(responder, out);
         }
         if demand == Demand::Buffering {
+            self.is_collected = true;
             self.total_deadline = self.total_deadline.min(now + self.total_timeout);
         } else if demand == Demand::Streaming {
+            self.is_collected = false;
             self.total_deadline = Time::NEVER;
         }
         // A client that is held up by the handler is not late.

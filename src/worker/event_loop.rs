@@ -467,7 +467,7 @@ impl<B: IoBackend> EventLoop<B> {
         if matches!(self.run_state, RunState::Draining { until } if until <= now) {
             self.stop();
         }
-        self.release.on_timer(self.open, &mut self.resources, now);
+        self.release.on_timer(self.open, &mut self.backend, &mut self.resources, now);
         self.watch_memory();
         Ok(())
     }
@@ -877,6 +877,13 @@ impl<B: IoBackend> EventLoop<B> {
         if !*is_overfull && !awaiting_memory.is_empty() {
             deferred.extend(std::mem::take(awaiting_memory));
         }
+        let read_limit = pressure::read_limit(&worker.memory, self.open);
+        if read_limit == usize::MAX {
+            self.resources.deferred.extend(std::mem::take(&mut self.resources.withholding_credit));
+        }
+        if std::mem::replace(&mut self.resources.read_limit, read_limit) != read_limit {
+            self.backend.limit_reads(read_limit);
+        }
     }
 
     /// Frees memory, if a survey is due. It ends a turn, so that all input has been seen.
@@ -892,7 +899,7 @@ impl<B: IoBackend> EventLoop<B> {
             let memory = &self.resources.worker.memory;
             memory.bound().shrink_caches(memory.excess());
         }
-        let has_stalls = self.resources.worker.memory.excess_input() > 0 && self.refuse_stalled();
+        let has_stalls = self.resources.worker.memory.is_input_short() && self.refuse_stalled();
         let has_holders = self.resources.worker.memory.is_full() && self.shed();
         release::release_if_wanted(&mut self.resources);
         self.pressure.plan_survey(
@@ -907,7 +914,7 @@ impl<B: IoBackend> EventLoop<B> {
     /// whether any stands still.
     fn refuse_stalled(&mut self) -> bool {
         let (memory, now) = (Arc::clone(&self.resources.worker.memory), self.resources.worker.now);
-        let weigh = pressure::stall_scale(&memory);
+        let weigh = self.pressure.stall_scale(&memory, now);
         let (mut stalls, mut has_found_any) = (Vec::new(), false);
         for conn in [self.ids(), self.quic.ids()].concat() {
             let mut note = |stall| {
@@ -932,7 +939,11 @@ impl<B: IoBackend> EventLoop<B> {
                 is_picked
             };
             self.judge_stalls(conn, &mut pick);
+            if is_found {
+                self.pressure.note_shedding(now);
+            }
         }
+        memory.call_up_line();
         let heaviest = stalls.last().map_or(0, |&(weight, _)| weight);
         memory.claim(Shortage::Input, heaviest, pressure::claim_expiry(now));
         has_found_any

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::in_line::InLine;
 use crate::buffer::Reservation;
 use crate::state::WorkerState;
 use crate::sys::Time;
@@ -48,6 +49,7 @@ pub(super) struct Holding {
     buffers: Reservation,
     /// Only a worker whose memory is full looks at how fast its peers are.
     pace: Option<Pace>,
+    pub(super) in_line: Option<Box<InLine>>,
 }
 
 struct Pace {
@@ -62,7 +64,8 @@ struct Pace {
 
 impl Holding {
     pub(super) fn new(worker: &WorkerState) -> Box<Self> {
-        Box::new(Self { buffers: Reservation::for_output(0, &worker.memory), pace: None })
+        let buffers = Reservation::for_output(0, &worker.memory);
+        Box::new(Self { buffers, pace: None, in_line: None })
     }
 
     /// Counts output buffers of this capacity in the account.

@@ -13,6 +13,7 @@ mod half_closed;
 mod held_back;
 mod holding;
 mod idle;
+mod in_line;
 mod lag;
 mod newcomers;
 mod orphans;

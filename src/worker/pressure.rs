@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::holding::Rank;
-use crate::buffer::{MemoryAccount, Stall};
+use crate::buffer::{ALWAYS_GRANTED, MemoryAccount, Stall};
 use crate::sys::Time;
 
 /// How often the connections are looked at, if any holds much or waits, and otherwise.
@@ -17,7 +17,7 @@ const SURVEY_DIVISOR: u32 = 10;
 /// How far a peer may fall behind: while the excess is within the margin, while requests wait for
 /// memory, and once that has taken shedding, since more such peers are likely to be among them.
 const PATIENCE: Duration = Duration::from_secs(1);
-const SHORT_PATIENCE: Duration = Duration::from_millis(250);
+pub(super) const SHORT_PATIENCE: Duration = Duration::from_millis(250);
 const LEAST_PATIENCE: Duration = Duration::from_millis(50);
 
 /// Requests wait no longer than this for peers that keep up. Then another margin's worth is let in.
@@ -25,13 +25,18 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 /// A stalled request that holds less is not worth refusing.
 const LEAST_REFUSED: usize = 1024;
+/// How long a request may stand still that holds no more than any may, such as a TLS handshake.
+const PATIENCE_WITH_SMALL: Duration = Duration::from_secs(5);
+
+/// Reads are no smaller than this, however many connections share a worker.
+const LEAST_READ: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Pressure {
     is_on: bool,
     next_survey: Time,
-    /// How crowded the input was at the last look.
-    crowding: usize,
+    /// The next survey is no sooner than this, even if connections begin to wait in line.
+    rested_at: Time,
     /// The excess that waiting has failed to clear.
     tolerated: usize,
     wait: Option<Wait>,
@@ -54,15 +59,15 @@ impl Pressure {
     }
 
     pub(super) fn end(&mut self) {
-        (self.is_on, self.crowding, self.tolerated, self.wait) = (false, 0, 0, None);
+        (self.is_on, self.tolerated, self.wait) = (false, 0, None);
     }
 
     /// Takes note of the excess, and returns whether new requests have to wait.
     pub(super) fn update(&mut self, memory: &MemoryAccount, now: Time) -> bool {
         let excess = memory.excess();
         self.is_on = true;
-        if std::mem::replace(&mut self.crowding, memory.crowding()) < self.crowding {
-            self.next_survey = now;
+        if memory.has_line() {
+            self.next_survey = self.next_survey.min(self.rested_at);
         }
         self.tolerated = self.tolerated.min(excess);
         if excess <= self.tolerated + memory.margin() {
@@ -103,6 +108,22 @@ impl Pressure {
         }
     }
 
+    /// Returns what weighs a stalled request, or gives `None` for one that is not to be refused. It
+    /// gets less time if others wait in line, and stalled requests have just had to give way.
+    pub(super) fn stall_scale(
+        &self,
+        memory: &MemoryAccount,
+        now: Time,
+    ) -> impl Fn(Stall) -> Option<u64> + use<> {
+        let is_urgent = now < self.impatient_until && memory.has_line();
+        let patience = if is_urgent { SHORT_PATIENCE } else { PATIENCE };
+        move |Stall { bytes, still_for }| {
+            let patience = if bytes > ALWAYS_GRANTED { patience } else { PATIENCE_WITH_SMALL };
+            (bytes >= LEAST_REFUSED && still_for >= patience)
+                .then(|| (bytes as u64).saturating_mul(still_for.as_millis() as u64))
+        }
+    }
+
     pub(super) fn note_shedding(&mut self, now: Time) {
         self.impatient_until = now + PATIENCE;
     }
@@ -120,8 +141,9 @@ impl Pressure {
     /// Plans the next survey, after one that has lasted from `began` until `now`.
     pub(super) fn plan_survey(&mut self, has_found_any: bool, began: Time, now: Time) {
         let is_busy = has_found_any || self.wait.is_some();
+        self.rested_at = now + SURVEY_INTERVAL.max(now.since(began) * SURVEY_DIVISOR);
         let interval = if is_busy { SURVEY_INTERVAL } else { QUIET_SURVEY_INTERVAL };
-        self.next_survey = now + interval.max(now.since(began) * SURVEY_DIVISOR);
+        self.next_survey = self.rested_at.max(now + interval);
     }
 }
 
@@ -129,18 +151,16 @@ fn ceiling(memory: &MemoryAccount) -> usize {
     memory.excess() + (memory.limit() / 2).max(4 * memory.largest_reply())
 }
 
+/// The most that one read may take, on a worker with `open` connections. Each of them may get one
+/// more before it waits in line.
+pub(super) fn read_limit(memory: &MemoryAccount, open: usize) -> usize {
+    if !memory.is_input_short() {
+        return usize::MAX;
+    }
+    1 << (memory.bound().worker_share() / open.max(1)).max(LEAST_READ).ilog2()
+}
+
 /// Until when the other workers heed a claim that is made now.
 pub(super) fn claim_expiry(now: Time) -> Time {
     now + 4 * SURVEY_INTERVAL
-}
-
-/// Returns what weighs a stalled request, or gives `None` for one that is not to be refused. The
-/// less room there is left for newcomers, the less time a request gets.
-pub(super) fn stall_scale(memory: &MemoryAccount) -> impl Fn(Stall) -> Option<u64> + use<> {
-    let (room, excess) = (memory.available() as f64, memory.excess_input() as f64);
-    let patience = PATIENCE.mul_f64(room / (room + excess + 1.0)).max(LEAST_PATIENCE);
-    move |Stall { bytes, still_for }| {
-        (bytes >= LEAST_REFUSED && still_for >= patience)
-            .then(|| (bytes as u64).saturating_mul(still_for.as_millis() as u64))
-    }
 }

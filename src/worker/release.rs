@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::resources::Resources;
+use crate::backend::IoBackend;
 use crate::compression;
 use crate::sys::Time;
 
@@ -14,8 +15,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// Less than this is not worth releasing, unless the worker's share of the memory is smaller still.
 const WORTH_RELEASING: usize = 4 << 20;
 
-/// A worker that has sent less than this in an interval can do without its pools.
-const QUIET_OUTPUT: u64 = 256 << 10;
+/// A worker that has moved less than this in an interval can do without its pools and buffers.
+const QUIET_TRAFFIC: u64 = 256 << 10;
 
 /// About what an idle connection takes at most, which the account does not count.
 const CONNECTION_SIZE: usize = 16 << 10;
@@ -24,8 +25,8 @@ const CONNECTION_SIZE: usize = 16 << 10;
 pub(super) struct MemoryRelease {
     /// The end of the interval, if the worker has had anything to do.
     next_look: Option<Time>,
-    /// The worker's count of bytes sent, at the last look.
-    sent: u64,
+    /// The worker's count of bytes sent and received, at the last look.
+    moved: u64,
     /// The most connections since the last release, and since the last look.
     most_open: usize,
     recently_open: usize,
@@ -51,12 +52,20 @@ impl MemoryRelease {
         self.note_work(now);
     }
 
-    pub(super) fn on_timer(&mut self, open: usize, resources: &mut Resources, now: Time) {
+    pub(super) fn on_timer(
+        &mut self,
+        open: usize,
+        backend: &mut impl IoBackend,
+        resources: &mut Resources,
+        now: Time,
+    ) {
         if self.next_look.take_if(|at| *at <= now).is_none() {
             return;
         }
-        let sent = resources.worker.counters.bytes_sent.get();
-        let is_quiet = sent - std::mem::replace(&mut self.sent, sent) < QUIET_OUTPUT;
+        let counters = &resources.worker.counters;
+        let moved = counters.bytes_sent.get() + counters.bytes_received.get();
+        let is_quiet = moved - std::mem::replace(&mut self.moved, moved) < QUIET_TRAFFIC;
+        let has_shrunk = is_quiet && backend.shrink_buffers();
         if is_quiet {
             shrink_pools(resources);
         }
@@ -72,7 +81,7 @@ impl MemoryRelease {
         }
         // What was still needed in this interval may not be in the next.
         let loose = resources.worker.memory.loose() + (self.most_open - open) * CONNECTION_SIZE;
-        if !is_quiet || loose >= worth_releasing(resources) {
+        if !has_shrunk || loose >= worth_releasing(resources) {
             self.note_work(now);
         }
     }

@@ -1,6 +1,6 @@
 //! The parts of a worker that its connections use, apart from the backend.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use super::half_closed::HalfClosed;
 use super::held_back::HeldBack;
@@ -31,6 +31,10 @@ pub(crate) struct Resources {
     pub(super) held_back: HeldBack,
     /// How much output a connection may have unsent, which is less than its limit when memory is short.
     pub(super) room: usize,
+    /// The most that one read takes. It is `usize::MAX` unless input is short.
+    pub(super) read_limit: usize,
+    /// The connections that have windows to open when the shortage ends.
+    pub(super) withholding_credit: BTreeSet<u64>,
     /// No request is started, until memory has been freed.
     pub(super) is_overfull: bool,
     /// The connections that wait for that.
@@ -58,6 +62,8 @@ impl Resources {
             lag: Lag::default(),
             newcomers: Newcomers::default(),
             held_back: HeldBack::default(),
+            read_limit: usize::MAX,
+            withholding_credit: BTreeSet::new(),
             is_overfull: false,
             awaiting_memory: VecDeque::new(),
             deferred: Vec::new(),

@@ -6,11 +6,13 @@ use super::cut_guard::{CutGuard, PEEK_SIZE, Peeked};
 use super::delivery::Delivery;
 use super::grace::Grace;
 use super::holding::{Holding, NEGLIGIBLE, Rank};
+use super::in_line::InLine;
 use super::newcomers::FirstInput;
 use super::orphans::Orphan;
+use super::pressure::SHORT_PATIENCE;
 use super::resources::Resources;
 use crate::backend::{ConnId, IoBackend, LARGE_SEND};
-use crate::buffer::{Output, Stall, StallJudge};
+use crate::buffer::{ALWAYS_GRANTED, Output, Stall, StallJudge};
 use crate::config::Limits;
 use crate::logging;
 use crate::message::ConnectionInfo;
@@ -198,6 +200,7 @@ impl Slot {
         resources.timers.set(self.id, &mut self.timer, Time::NEVER);
         resources.half_closed.remove(self.id);
         resources.held_back.remove(self.id);
+        resources.withholding_credit.remove(&self.id.token());
         self.leave_newcomers(resources);
         let Self { id, mut connection, info, state, out, .. } = self;
         resources.pool.put(out);
@@ -350,7 +353,8 @@ impl Slot {
         }
         let mut buffer = std::mem::take(&mut resources.peeked_input);
         buffer.resize(PEEK_SIZE, 0);
-        match self.cut_guard.peek(self.id, backend, &mut buffer) {
+        let size = resources.read_limit.min(PEEK_SIZE);
+        match self.cut_guard.peek(self.id, backend, &mut buffer[..size]) {
             Peeked::Input(input) => {
                 let len = input.len();
                 self.take_input(input, resources);
@@ -358,7 +362,7 @@ impl Slot {
                 self.cut_guard.consume(len, holds_byte, self.id, backend, &mut buffer);
                 if !self.connection.may_reply_until_close() {
                     self.cut_guard.stop_peeking(self.id, backend);
-                } else if is_end_ahead || len + 1 >= PEEK_SIZE {
+                } else if is_end_ahead || len + 1 >= size {
                     // No event will announce what is behind this input.
                     self.defer(resources);
                 }
@@ -766,10 +770,15 @@ impl Slot {
         }
         // Even TLS records can draw answers, so reading stops while the peer takes no output.
         let is_jammed = self.stalled && self.out.len() > resources.worker.limits.max_unsent;
-        let reading = !self.is_serving()
+        let wants_input = !self.is_serving()
             || self.connection.wants_input(&resources.worker)
                 && !is_jammed
                 && resources.held_back.may_read(self.id);
+        let reading = if resources.worker.memory.is_alerted() || self.in_line().is_some() {
+            self.wait_in_line(wants_input, resources)
+        } else {
+            wants_input
+        };
         if std::mem::replace(&mut self.reading, reading) != reading {
             if self.cut_guard.is_peeking() {
                 self.defer(resources);
@@ -833,6 +842,13 @@ impl Slot {
         }
         if self.has_request_under_way() {
             self.probe(backend, resources);
+        }
+        if self.expires_at() <= now
+            && let Some(in_line) = self.in_line().filter(|in_line| in_line.is_waiting())
+        {
+            // The peer is not late. Its input goes on out of turn, and is refused if it cannot fit.
+            in_line.let_through();
+            self.rearm(backend, resources);
         }
         if self.expires_at() <= now {
             if !self.grant_grace(backend, now) {
@@ -1138,6 +1154,40 @@ impl Slot {
         has_to_wait
     }
 
+    fn in_line(&self) -> Option<&InLine> {
+        self.holding.as_ref()?.in_line.as_deref()
+    }
+
+    /// Takes, keeps or gives up a place in the line for input. Returns whether to read.
+    #[cold]
+    fn wait_in_line(&mut self, wants_input: bool, resources: &mut Resources) -> bool {
+        let worker = &resources.worker;
+        let arriving = match (&self.state, &self.transport) {
+            (SlotState::Handshaking { .. }, Some(transport)) => transport.held_bytes(),
+            (SlotState::Serving, _) => self.connection.arriving_bytes(),
+            _ => 0,
+        };
+        if self.connection.withholds_credit() {
+            resources.withholding_credit.insert(self.id.token());
+        }
+        let place = self.holding.as_mut().and_then(|holding| holding.in_line.take());
+        if !wants_input || arriving <= ALWAYS_GRANTED || !worker.memory.is_input_short() {
+            return wants_input;
+        }
+        let held = arriving.max(self.connection.held_bytes());
+        let place = place.filter(|place| !place.is_served(held, self.received, worker));
+        // Windows slow a stream down by itself, where a pause would hold up all the others.
+        if place.is_none()
+            && self.connection.is_multiplexed()
+            && !worker.memory.is_input_nearly_full()
+        {
+            return true;
+        }
+        let place = place.unwrap_or_else(|| InLine::new(self.id, self.received, worker));
+        let holding = self.holding.get_or_insert_with(|| Holding::new(worker));
+        holding.in_line.insert(place).may_read(held, self.received, worker)
+    }
+
     /// Shows `judge` the input that waits for more from the peer, and refuses what it picks.
     pub(super) fn refuse_stalled(
         &mut self,
@@ -1145,13 +1195,21 @@ impl Slot {
         backend: &mut impl IoBackend,
         resources: &mut Resources,
     ) {
-        if !self.reading || self.queued != Queued::No {
+        let (id, worker) = (self.id, &resources.worker);
+        if let Some(holding) = &mut self.holding {
+            holding.in_line.take_if(|place| place.is_idle(worker.now));
+        }
+        let is_waiting = self.in_line().is_some_and(InLine::is_waiting);
+        if !self.reading && !is_waiting || self.queued != Queued::No {
             return;
         }
-        let (id, is_multiplexed, worker) =
-            (self.id, self.connection.is_multiplexed(), &resources.worker);
-        // Input that waits in the socket may be another stream's.
-        let mut judge = |stall| judge(stall) && (is_multiplexed || backend.unread(id) == 0);
+        let read_for = self.in_line().map_or(Duration::MAX, |place| place.read_for(worker.now));
+        // Input that waits in the socket may be another stream's, so it only earns more time.
+        let is_shared = self.connection.is_multiplexed() && !is_waiting;
+        let mut judge = |stall: Stall| match stall.at_most(read_for) {
+            stall if stall.still_for < SHORT_PATIENCE || backend.unread(id) == 0 => judge(stall),
+            stall => is_shared && judge(stall.at_most(stall.still_for / 4)),
+        };
         match (&self.state, &self.transport) {
             (SlotState::Handshaking { deadline }, Some(transport)) => {
                 let still_for =
@@ -1172,7 +1230,7 @@ impl Slot {
     fn count_memory(&mut self, worker: &WorkerState) {
         let is_waiting =
             self.delivery.sending() > 0 && (self.stalled || self.delivery.sending() > LARGE_SEND);
-        if !is_waiting && self.held_bytes() <= NEGLIGIBLE {
+        if !is_waiting && self.held_bytes() <= NEGLIGIBLE && self.in_line().is_none() {
             self.holding = None;
             return;
         }
@@ -1194,7 +1252,9 @@ impl Slot {
             return None;
         }
         let held = self.held_bytes().max(self.holding.as_deref().map_or(0, Holding::counted));
-        let waits_for_peer = self.stalled || self.connection.is_waiting_for_credit();
+        // Credit may be among the input that waits in line.
+        let is_read = !self.in_line().is_some_and(InLine::is_waiting);
+        let waits_for_peer = self.stalled || is_read && self.connection.is_waiting_for_credit();
         if held <= NEGLIGIBLE || !waits_for_peer || self.queued == Queued::ForMemory {
             self.holding.iter_mut().for_each(|holding| holding.excuse());
             return None;

@@ -1,11 +1,12 @@
 //! Where wrappers, limits and async handlers meet.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
 use corelane::http::Request;
 use corelane::{Router, TestClient, response};
 
-use crate::common::{self, Client, eventually, on_both_backends};
+use crate::common::{self, Client, on_both_backends};
 
 #[test]
 fn a_wrapper_never_sees_a_streaming_body_even_if_all_of_it_is_there() {
@@ -130,11 +131,14 @@ on_both_backends!(
     }
 
     fn a_body_counts_against_the_worker_while_its_handler_waits(backend: Backend) {
-        let router = || {
+        let (collected, has_collected) = mpsc::channel();
+        let router = move || {
+            let collected = collected.clone();
             Router::new().post("/inline", |_req, reply| reply.empty()).post_async(
                 "/wait",
-                async |mut req| {
+                async move |mut req| {
                     let _body = req.body_mut().bytes().await?;
+                    collected.send(()).unwrap();
                     std::future::pending().await
                 },
             )
@@ -143,18 +147,14 @@ on_both_backends!(
             common::server(backend).limits(|_| common::limits().max_memory(1_400_000)),
             router,
         );
-        let ask = |path: &str, rest: &str| {
-            let mut client = Client::connect(server.local_addr());
-            client.send(format!(
-                "POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: 600000\r\n{rest}"
-            ));
-            client
-        };
-        let has_room = || ask("/inline", "Expect: 100-continue\r\n\r\n").response().status == 100;
-        let waiting = ask("/wait", &format!("\r\n{}", "b".repeat(600_000)));
-        std::thread::sleep(Duration::from_millis(200));
-        eventually("the body is counted", || !has_room());
+        let (address, body) = (server.local_addr(), "b".repeat(600_000));
+        let mut waiting = Client::connect(address);
+        waiting.send(common::request("POST /wait", &[], &body));
+        has_collected.recv_timeout(common::PATIENCE).unwrap();
+        let next = std::thread::spawn(move || Client::connect(address).post("/inline", body));
+        std::thread::sleep(Duration::from_millis(300));
+        assert!(!next.is_finished(), "the next body waits for the memory");
         waiting.reset();
-        eventually("the body is let go", has_room);
+        assert_eq!(next.join().unwrap().status, 200);
     }
 );

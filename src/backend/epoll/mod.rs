@@ -335,6 +335,10 @@ impl IoBackend for EpollBackend {
         self.queue_if_unread(conn);
     }
 
+    fn limit_reads(&mut self, most: usize) {
+        self.round.limit_reads(most);
+    }
+
     fn read_manually(&mut self, conn: ConnId, is_manual: bool) {
         if let Some(state) = self.conns.get_mut(conn) {
             state.is_manual = is_manual;

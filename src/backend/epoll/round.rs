@@ -14,6 +14,7 @@ const MAX_BYTES: usize = 16 * 1024;
 pub(super) struct Round {
     /// The round's input, with room for one whole read after [`MAX_BYTES`].
     buffer: Box<[u8]>,
+    read_size: usize,
     filled: usize,
     /// Each read's connection, and where it ends in `buffer`.
     reads: Vec<(ConnId, usize)>,
@@ -40,6 +41,7 @@ impl Round {
         Self {
             buffer: vec![0; MAX_BYTES + read_size].into(),
             reads: Vec::with_capacity(MAX_READS),
+            read_size,
             filled: 0,
             phase: Phase::Reading,
             reported: 0,
@@ -71,8 +73,11 @@ impl Round {
     #[inline(always)]
     pub(super) fn space(&mut self) -> &mut [u8] {
         debug_assert!(!self.is_full());
-        let read_size = self.buffer.len() - MAX_BYTES;
-        &mut self.buffer[self.filled..self.filled + read_size]
+        &mut self.buffer[self.filled..self.filled + self.read_size]
+    }
+
+    pub(super) fn limit_reads(&mut self, most: usize) {
+        self.read_size = most.min(self.buffer.len() - MAX_BYTES);
     }
 
     #[inline(always)]

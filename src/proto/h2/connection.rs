@@ -138,6 +138,15 @@ impl Http2 {
         block + self.streams.held_bytes()
     }
 
+    pub(in crate::proto) fn arriving_bytes(&self) -> usize {
+        let block = if let Reading::Block(block) = &self.reading { block.held_bytes() } else { 0 };
+        block + self.streams.arriving_bytes()
+    }
+
+    pub(in crate::proto) fn withholds_credit(&self) -> bool {
+        self.streams.withholds_credit()
+    }
+
     /// Whether stopping the connection frees nothing later than otherwise. One that holds more has
     /// to go on, and holds back its new streams instead.
     pub(in crate::proto) fn can_wait_for_memory(&self) -> bool {
@@ -163,9 +172,7 @@ impl Http2 {
                 return true;
             }
         }
-        self.streams
-            .iter_mut()
-            .fold(false, |any, stream| stream.refuse_stalled(judge, worker) | any)
+        self.streams.refuse_stalled(judge, worker)
     }
 
     /// If the connection is idle: when it is closed for that, and whether it has had a request.

@@ -2,7 +2,7 @@
 //!
 //! The server has to hold whatever a window lets in, even if the handler stops reading. So a window
 //! starts narrow. It widens only for a fast upload, and only by what the memory account can spare.
-//! While input is crowded, it narrows further.
+//! While input is short, it narrows further.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::sys::Time;
 
 const NARROW_WINDOW: usize = 256 * 1024;
 
-/// The window while stalled requests have to give way.
+/// The window while input is short.
 const CROWDED_WINDOW: u32 = 32 * 1024;
 
 /// A client that takes longer than this to use half of its window gains nothing from a wider one.
@@ -24,9 +24,20 @@ const FAST_UPLOAD: Duration = Duration::from_secs(1);
 /// Windows widen only while the server holds less than this part of the input that it may hold.
 const SPARE_INPUT_DIVISOR: usize = 4;
 
-/// The window with which each stream starts.
+/// The window with which each stream starts. Under a small bound on memory it is narrower, since a
+/// client may fill those of all its streams at once.
 pub(super) fn initial_window(limits: &Limits) -> u32 {
-    window_of(limits.http2_stream_window.min(NARROW_WINDOW))
+    let share = limits.max_memory.unwrap_or(usize::MAX) / 8 / limits.http2_max_streams;
+    window_of(limits.http2_stream_window.min(NARROW_WINDOW).min(share))
+}
+
+/// Whether a stream that is collected gets credit while input is short.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Credit {
+    NotAsked,
+    Withheld,
+    /// The window opens once more.
+    Released,
 }
 
 /// Exists while the client may send on the stream.
@@ -40,13 +51,21 @@ pub(super) struct RecvHalf {
     reservation: Option<Reservation>,
     /// How much more the request's `content-length` has promised.
     expected: Option<u64>,
+    pub(super) credit: Credit,
 }
 
 impl RecvHalf {
     pub(super) fn new(length: BodyLength, worker: &WorkerState) -> Self {
         let expected = if let BodyLength::Exactly(len) = length { Some(len) } else { None };
         let window = initial_window(&worker.limits);
-        Self { window, full_window: window, opened_at: worker.now, reservation: None, expected }
+        Self {
+            window,
+            full_window: window,
+            opened_at: worker.now,
+            reservation: None,
+            expected,
+            credit: Credit::NotAsked,
+        }
     }
 
     /// Counts a DATA frame of `len` bytes, of which `data_len` are not padding.
@@ -67,6 +86,15 @@ impl RecvHalf {
         self.window <= self.full_window / 2
     }
 
+    pub(super) fn is_shut(&self) -> bool {
+        self.window == 0
+    }
+
+    /// How long the client has been free to send.
+    pub(super) fn open_for(&self, now: Time) -> Duration {
+        if self.is_shut() { Duration::ZERO } else { now.since(self.opened_at) }
+    }
+
     pub(super) fn reserved_bytes(&self) -> usize {
         self.reservation.as_ref().map_or(0, Reservation::bytes)
     }
@@ -82,14 +110,14 @@ impl RecvHalf {
     pub(super) fn reopen(&mut self, may_widen: bool, worker: &WorkerState) -> u32 {
         let is_fast = worker.now.since(self.opened_at) < FAST_UPLOAD;
         let initial = initial_window(&worker.limits);
-        self.full_window = if worker.memory.is_alerted() && worker.memory.excess_input() > 0 {
+        self.full_window = if worker.memory.is_input_short() {
             CROWDED_WINDOW
         } else if may_widen && is_fast {
             self.widest_window(worker)
         } else {
             initial
         };
-        self.opened_at = worker.now;
+        (self.opened_at, self.credit) = (worker.now, Credit::NotAsked);
         let credit = self.full_window.saturating_sub(self.window);
         self.window += credit;
         self.reservation = (self.window > initial)

@@ -6,9 +6,9 @@ use http::HeaderMap;
 
 use super::encode::{Blocked, Encoder, SendHalf, SendState, Sender};
 use super::frame::{self, ErrorCode, MAX_PAYLOAD};
-use super::recv_half::RecvHalf;
+use super::recv_half::{Credit, RecvHalf};
 use super::stream_tunnel::StreamTunnel;
-use crate::buffer::{Backlog, Output, StallJudge};
+use crate::buffer::{Backlog, Output, Stall, StallJudge};
 use crate::config::Limits;
 use crate::handler::TUNNEL_LOOKAHEAD;
 use crate::message::Refusal;
@@ -133,7 +133,40 @@ impl Stream {
         held + window + self.tunnel_input.as_ref().map_or(0, |input| input.held_bytes())
     }
 
+    pub(super) fn arriving_bytes(&self) -> usize {
+        match &self.work {
+            Work::Exchange(exchange) => exchange.arriving_bytes(),
+            Work::Tunnel(tunnel) => tunnel.arriving_bytes(),
+            Work::Discarding { .. } | Work::Closed => 0,
+        }
+    }
+
+    /// Whether a body or a message is arriving that stays in memory until it is whole.
+    pub(super) fn is_collected(&self) -> bool {
+        match &self.work {
+            Work::Exchange(exchange) => exchange.is_collecting(),
+            _ => self.arriving_bytes() > 0,
+        }
+    }
+
+    pub(super) fn is_credit_withheld(&self) -> bool {
+        self.recv.as_ref().is_some_and(|recv| recv.credit == Credit::Withheld)
+    }
+
+    /// Has the stream's next turn open a window that was kept shut for lack of memory.
+    pub(super) fn release_credit(&mut self, now: Time) {
+        if let Some(recv) = self.recv.as_mut().filter(|recv| recv.credit == Credit::Withheld) {
+            recv.credit = Credit::Released;
+            self.note_input_is_waiting(now);
+            self.waker.waker().wake_by_ref();
+        }
+    }
+
     pub(super) fn refuse_stalled(&mut self, judge: &mut StallJudge, worker: &WorkerState) -> bool {
+        let Some(open_for) = self.recv.as_ref().map(|recv| recv.open_for(worker.now)) else {
+            return false;
+        };
+        let judge = &mut |stall: Stall| judge(stall.at_most(open_for));
         let is_refused = match &mut self.work {
             Work::Exchange(exchange) => exchange.refuse_stalled(judge, worker),
             Work::Tunnel(tunnel) => tunnel.refuse_stalled(judge, worker),
@@ -325,6 +358,7 @@ impl Stream {
 
     /// Opens the client's window again, unless earlier data is still waiting for its reader.
     fn give_credit(&mut self, context: &mut ConnContext<'_>) {
+        let has_to_ask = context.worker.memory.is_input_short() && self.is_collected();
         let Some(recv) = &mut self.recv else { return };
         recv.release_used_window(&context.worker.limits);
         if !recv.is_half_used() {
@@ -340,7 +374,9 @@ impl Stream {
                 .is_some_and(|input| input.unused().len() >= TUNNEL_LOOKAHEAD),
         };
         let may_widen = !matches!(self.work, Work::Discarding { .. });
-        if !is_reader_behind && let credit @ 1.. = recv.reopen(may_widen, context.worker) {
+        if has_to_ask && recv.credit != Credit::Released {
+            recv.credit = Credit::Withheld;
+        } else if !is_reader_behind && let credit @ 1.. = recv.reopen(may_widen, context.worker) {
             frame::write_window_update(self.send.id(), credit, &mut context.out.buffer);
         }
     }
@@ -380,6 +416,10 @@ impl Stream {
             return;
         }
         self.is_due = true;
+        if self.is_credit_withheld() && self.recv.as_ref().is_some_and(RecvHalf::is_shut) {
+            // The client is not late. Its body goes on out of turn, and is refused if it cannot fit.
+            return self.release_credit(worker.now);
+        }
         match &mut self.work {
             Work::Exchange(exchange) => exchange.expire(worker),
             Work::Tunnel(tunnel) => tunnel.expire(worker.now),

@@ -32,6 +32,10 @@ impl StreamTunnel {
         IDLE_SIZE + self.out.len() + self.tunnel.as_ref().map_or(0, |tunnel| tunnel.held_bytes())
     }
 
+    pub(super) fn arriving_bytes(&self) -> usize {
+        self.tunnel.as_ref().map_or(0, |tunnel| tunnel.arriving_bytes())
+    }
+
     pub(super) fn refuse_stalled(&mut self, judge: &mut StallJudge, worker: &WorkerState) -> bool {
         self.tunnel.as_mut().is_some_and(|tunnel| tunnel.refuse_stalled(judge, worker))
     }

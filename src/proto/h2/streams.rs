@@ -1,15 +1,17 @@
 //! The streams of one connection: their ids (RFC 9113, 5.1.1), and the turns that they take.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::encode::{Blocked, SendHalf, Sender};
 use super::frame::{ConnectionError, ErrorCode, fault};
 use super::recv_half::RecvHalf;
 use super::stream::{Stream, Turn};
+use crate::buffer::StallJudge;
 use crate::config::Limits;
 use crate::proto::flood::{FloodGuard, Waste};
 use crate::service::{ConnContext, Exchange};
-use crate::state::Wakeup;
+use crate::state::{Wakeup, WorkerState};
 use crate::sys::Time;
 
 /// Whether the streams can still get data and credit from the client.
@@ -39,6 +41,8 @@ pub(super) struct Streams {
     last_sender: u32,
     /// When any stream last sent data.
     last_data: Time,
+    /// How many of the streams that are collected get credit while input is short.
+    favoured: u16,
     /// Made when the first stream has to wait.
     wakeup: Option<Wakeup>,
 }
@@ -52,6 +56,7 @@ impl Streams {
             skipped_ids: 0..0,
             last_sender: 0,
             last_data: Time::ZERO,
+            favoured: 1,
             wakeup: None,
         }
     }
@@ -144,6 +149,40 @@ impl Streams {
         self.list.iter().map(Stream::held_bytes).sum()
     }
 
+    pub(super) fn arriving_bytes(&self) -> usize {
+        self.list.iter().map(Stream::arriving_bytes).sum()
+    }
+
+    pub(super) fn withholds_credit(&self) -> bool {
+        self.list.iter().any(Stream::is_credit_withheld)
+    }
+
+    /// Returns whether `judge` has picked any stream.
+    pub(super) fn refuse_stalled(&mut self, judge: &mut StallJudge, worker: &WorkerState) -> bool {
+        let refuse = |any, stream: &mut Stream| stream.refuse_stalled(judge, worker) | any;
+        let has_refused = self.iter_mut().fold(false, refuse);
+        if has_refused {
+            // The others may stand still too, which shows only once they have credit.
+            self.favoured = self.favoured.saturating_mul(2);
+        }
+        has_refused
+    }
+
+    /// Lets streams go on whose credit is withheld: all if input is no longer short, and otherwise
+    /// those that hold most, so that some body becomes whole.
+    #[cold]
+    fn release_credit(&mut self, worker: &WorkerState) {
+        let favoured = if worker.memory.is_input_short() {
+            self.favoured.into()
+        } else {
+            self.favoured = 1;
+            usize::MAX
+        };
+        let mut collected: Vec<_> = self.iter_mut().filter(|it| it.is_collected()).collect();
+        collected.sort_by_cached_key(|stream| Reverse(stream.arriving_bytes()));
+        collected.into_iter().take(favoured).for_each(|stream| stream.release_credit(worker.now));
+    }
+
     #[inline]
     pub(super) fn deadline(&self, limits: &Limits) -> Time {
         let deadlines = self.list.iter().map(|stream| stream.deadline(self.last_data, limits));
@@ -190,6 +229,8 @@ impl Streams {
         if self.list.is_empty() {
             // An idle connection owns no buffer.
             self.list = Vec::new();
+        } else if self.withholds_credit() {
+            self.release_credit(context.worker);
         }
     }
 

@@ -351,6 +351,10 @@ impl<E: Endpoint> Tunnel for WebSocketTunnel<E> {
         self.reader.held_bytes() + self.endpoint.held_bytes()
     }
 
+    fn arriving_bytes(&self) -> usize {
+        self.reader.held_bytes()
+    }
+
     fn refuse_stalled(&mut self, judge: &mut StallJudge, worker: &WorkerState) -> bool {
         let is_refused = self.is_open() && self.reader.stall(worker.now).is_some_and(judge);
         if is_refused {

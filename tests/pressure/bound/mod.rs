@@ -7,6 +7,7 @@ mod clients;
 mod giving_way;
 pub mod server;
 mod streams;
+mod waiting;
 
 use std::thread;
 use std::time::Instant;

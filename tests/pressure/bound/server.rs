@@ -60,6 +60,14 @@ pub fn add_routes(router: Router) -> Router {
         })
         .get_async("/wait/{tag}", async |_req| std::future::pending().await)
         .post_async("/unread", async |_req| std::future::pending().await)
+        .post_async("/slowly", async |mut req| {
+            let mut len = 0;
+            while let Some(chunk) = req.body_mut().chunk().await? {
+                len += chunk.len();
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+            Ok(corelane::response::text(len.to_string()))
+        })
         .get("/subscribers", |_req, reply| reply.display(ROOM.subscriber_count()))
         .post("/say/{times}", |req, reply| {
             let say = |_| ROOM.send(Message::Binary(req.body().to_vec().into()));
