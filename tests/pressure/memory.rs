@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use corelane::Backend;
 
-use crate::common::{Client, PATIENCE, Process, on_both_backends};
+use crate::common::{Client, PATIENCE, Process, eventually, on_both_backends};
 use crate::subject::{self, get, post, resident, take_turn};
 use crate::witness::Witness;
 use crate::{KIB, MIB, scaled};
@@ -25,6 +25,25 @@ on_both_backends!(
 
     fn burst_of_bodies_for_async_handlers_stays_under_the_cap_and_is_given_back(backend: Backend) {
         burst(backend, "/collect");
+    }
+
+    fn idle_worker_keeps_few_receive_buffers_and_they_still_work(backend: Backend) {
+        let _turn = take_turn();
+        let server = Process::start(&mut subject::command(backend, "exec"));
+        let mut client = server.connect();
+        let mut echo = |times: u8, len: usize| {
+            for byte in 0..times {
+                assert!(client.post("/echo", vec![byte; len]).body == vec![byte; len]);
+            }
+        };
+        // The first of each make what every worker keeps.
+        echo(2, 60 * KIB);
+        echo(2, 3500);
+        let before = resident(server.id());
+        echo(30, 60 * KIB);
+        echo(100, 3500);
+        eventually("they shrink", || resident(server.id()) <= before + 100 * KIB);
+        echo(100, 3500);
     }
 
     fn each_limit_is_refused_at_once_under_a_memory_cap(backend: Backend) {

@@ -21,7 +21,11 @@ pub(super) struct Buffers {
     layout: Layout,
     count: usize,
     size: usize,
+    /// How much of each buffer the kernel may fill.
+    offered: usize,
     tail: u16,
+    /// What `tail` was when the pages were last discarded.
+    discarded_at: u16,
 }
 
 impl Buffers {
@@ -40,7 +44,15 @@ impl Buffers {
             NonNull::new(unsafe { alloc::alloc(layout) }).ok_or(io::ErrorKind::OutOfMemory)?;
         // SAFETY: the entries lie within the allocation, and all zeros is a valid entry.
         unsafe { memory.cast::<BufRingEntry>().write_bytes(0, count.into()) };
-        let mut buffers = Self { memory, layout, count: count.into(), size, tail: 0 };
+        let mut buffers = Self {
+            memory,
+            layout,
+            count: count.into(),
+            size,
+            offered: size,
+            tail: 0,
+            discarded_at: count,
+        };
         for id in 0..count {
             buffers.give_back(id);
         }
@@ -56,8 +68,41 @@ impl Buffers {
     }
 
     #[inline]
-    pub(super) fn size(&self) -> usize {
-        self.size
+    pub(super) fn offered(&self) -> usize {
+        self.offered
+    }
+
+    /// Lets the kernel fill at most `len` bytes of each buffer, even in a recv that is armed already.
+    pub(super) fn offer(&mut self, len: usize) {
+        self.offered = len.min(self.size);
+        for index in 0..self.count {
+            let offered = self.offered as u32;
+            self.entry(index).set_len(offered);
+        }
+    }
+
+    /// Whether any buffer has been filled since the last [`discard`](Self::discard).
+    pub(super) fn has_been_used(&self) -> bool {
+        self.tail != self.discarded_at
+    }
+
+    /// Gives the buffers' pages back to the kernel.
+    ///
+    /// # Safety
+    ///
+    /// No buffer has bytes that are still needed, and the kernel fills none meanwhile.
+    pub(super) unsafe fn discard(&mut self) {
+        self.discarded_at = self.tail;
+        let len = (self.layout.size() - PAGE) / PAGE * PAGE;
+        // SAFETY: these are whole pages of the allocation, behind the entries.
+        unsafe { libc::madvise(self.start(0).as_ptr().cast(), len, libc::MADV_DONTNEED) };
+    }
+
+    #[inline]
+    fn entry(&mut self, index: usize) -> &mut BufRingEntry {
+        // SAFETY: the index is masked. The kernel reads entries only while this thread is in it,
+        // and the setters leave alone the field of the first entry that holds the tail.
+        unsafe { self.memory.cast::<BufRingEntry>().add(index & (self.count - 1)).as_mut() }
     }
 
     #[inline]
@@ -83,12 +128,10 @@ impl Buffers {
     #[inline]
     pub(super) fn give_back(&mut self, id: u16) {
         let address = self.start(id).as_ptr().expose_provenance() as u64;
-        let index = usize::from(self.tail) & (self.count - 1);
-        // SAFETY: the index is in range. The kernel reads entries only while this thread is in it,
-        // and these setters leave alone the field of the first entry that holds the tail.
-        let entry = unsafe { self.memory.cast::<BufRingEntry>().add(index).as_mut() };
+        let offered = self.offered as u32;
+        let entry = self.entry(self.tail.into());
         entry.set_addr(address);
-        entry.set_len(self.size as u32);
+        entry.set_len(offered);
         entry.set_bid(id);
         self.tail = self.tail.wrapping_add(1);
     }

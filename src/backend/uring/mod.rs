@@ -32,31 +32,24 @@ use super::table::{ConnId, Table};
 use super::write::{StalledSend, write_last, write_or_stall};
 use crate::buffer::{MemoryBound, Output};
 use crate::logging;
-use crate::sys::{Alarm, EventFd, Time};
+use crate::sys::{self, Alarm, EventFd, Time};
 
 /// The indexes that tell the [`Op::Wakeup`] polls apart. Each UDP socket has one.
 const EVENT_FD: usize = 0;
 const ALARM: usize = 1;
 const FIRST_UDP_SOCKET: usize = 2;
 
-/// The two buffer groups.
-const SMALL: usize = 0;
-const LARGE: usize = 1;
+/// The id of the ring's group of buffers.
+const GROUP: u16 = 0;
 
 /// This many small reads in a row end bulk mode. One alone may be just the tail of a large request.
 const SMALL_READS_TO_END_BULK: u8 = 2;
 
 /// The buffer that the latest event lends to the worker.
 #[derive(Clone, Copy)]
-struct LentBuffer {
-    group: usize,
-    id: u16,
-    len: usize,
-}
-
-/// The group that a recv of this kind takes its buffer from.
-fn group_of(recv: Op) -> usize {
-    if recv == Op::BulkRecv { LARGE } else { SMALL }
+enum LentBuffer {
+    Provided { id: u16, len: usize },
+    Bulk { len: usize },
 }
 
 /// The state of one listener's poll.
@@ -72,7 +65,7 @@ enum ListenerPoll {
 struct SocketState {
     /// `None` once the connection is closed.
     socket: Option<Socket>,
-    /// The kind of recv that is in the kernel, if there is one.
+    /// The recv that is in the kernel, or the poll in its place, if there is one.
     recv: Option<Op>,
     stalled: Option<Box<StalledSend>>,
     registration: Registration,
@@ -109,7 +102,7 @@ impl SocketState {
         (self.reading && !self.ended).then_some(match self.bulk_reads_left {
             _ if !self.has_received => Op::FirstRecv,
             0 => Op::Recv,
-            _ => Op::BulkRecv,
+            _ => Op::BulkPoll,
         })
     }
 }
@@ -118,7 +111,10 @@ impl SocketState {
 /// ended.
 struct RingState {
     ring: Ring,
-    buffers: [Buffers; 2],
+    buffers: Buffers,
+    /// The one buffer that all the connections in bulk mode read into, and how much of it they may fill.
+    bulk_buffer: Box<[u8]>,
+    bulk_read_size: usize,
     conns: Table<SocketState>,
     /// The quick sends that were queued since the ring's last turn.
     queued_sends: Vec<(ConnId, Vec<u8>)>,
@@ -128,8 +124,8 @@ struct RingState {
     deferred: Vec<IoEvent>,
     /// The connections whose operations may have to change before the next enter.
     to_arm: Vec<ConnId>,
-    /// For each group, the connections whose recv found it empty, oldest first.
-    starved: [VecDeque<ConnId>; 2],
+    /// The connections whose recv found no buffer, oldest first.
+    starved: VecDeque<ConnId>,
     /// The same for new connections, which must not make the established ones wait.
     starved_new: VecDeque<ConnId>,
     /// The completions of this batch, and the next one's index.
@@ -210,39 +206,34 @@ fn small_buffers(share: usize) -> (u16, usize) {
     (1 << (share / 5 / SIZE).clamp(8, 64).ilog2(), SIZE)
 }
 
-/// The large buffers get the rest. They become fewer first, and then smaller.
-fn large_buffers(share: usize) -> (u16, usize) {
-    let total = 1 << (share / 5 * 4).clamp(32 << 10, 1 << 20).ilog2();
-    let size = usize::min(total / 2, 64 << 10);
-    ((total / size) as u16, size)
+/// The buffer for bulk mode gets the rest.
+fn bulk_size(share: usize) -> usize {
+    1 << (share / 5 * 4).clamp(16 << 10, 64 << 10).ilog2()
 }
 
 impl RingState {
     fn new(setup: &Setup) -> io::Result<Self> {
         let share = setup.memory.worker_share();
         // Small rings and pools stay in cache, and measure faster than large ones.
-        let (entries, small, large) = match setup.tiny {
-            false => (256, small_buffers(share), large_buffers(share)),
-            true => (2, (2, 64), (1, 256)),
+        let (entries, (count, size), bulk_size) = match setup.tiny {
+            false => (256, small_buffers(share), bulk_size(share)),
+            true => (2, (2, 64), 256),
         };
         let ring = Ring::new(entries, setup.on_runtime)?;
         // SAFETY: no recv is armed until a `UringBackend` owns these, and its `drop` ends them all.
-        let buffers = unsafe {
-            [
-                Buffers::new(&ring, SMALL as u16, small.0, small.1)?,
-                Buffers::new(&ring, LARGE as u16, large.0, large.1)?,
-            ]
-        };
-        setup.memory.set_aside_for_worker(buffers.iter().map(|it| it.count() * it.size()).sum());
+        let buffers = unsafe { Buffers::new(&ring, GROUP, count, size)? };
+        setup.memory.set_aside_for_worker(usize::from(count) * size + bulk_size);
         let mut state = Self {
             ring,
             buffers,
+            bulk_buffer: vec![0; bulk_size].into(),
+            bulk_read_size: bulk_size,
             conns: Table::new(),
             queued_sends: Vec::with_capacity(entries as usize),
             submitted_sends: Vec::with_capacity(entries as usize),
             deferred: Vec::new(),
             to_arm: Vec::new(),
-            starved: Default::default(),
+            starved: VecDeque::new(),
             starved_new: VecDeque::new(),
             batch: Vec::with_capacity(entries as usize * 4),
             cursor: 0,
@@ -276,12 +267,8 @@ impl RingState {
     #[inline]
     fn prepare(&mut self) -> bool {
         self.take_back_buffer();
-        for buffers in &mut self.buffers {
-            buffers.publish();
-        }
-        let is_starved = |state: &Self| {
-            !state.starved_new.is_empty() || state.starved.iter().any(|queue| !queue.is_empty())
-        };
+        self.buffers.publish();
+        let is_starved = |state: &Self| !state.starved_new.is_empty() || !state.starved.is_empty();
         if !self.to_arm.is_empty() || is_starved(self) {
             self.arm_receives();
         }
@@ -290,8 +277,8 @@ impl RingState {
 
     #[inline(always)]
     fn take_back_buffer(&mut self) {
-        if let Some(LentBuffer { group, id, .. }) = self.lent.take() {
-            self.buffers[group & 1].give_back(id);
+        if let Some(LentBuffer::Provided { id, .. }) = self.lent.take() {
+            self.buffers.give_back(id);
         }
     }
 
@@ -323,7 +310,7 @@ impl RingState {
 
     fn on_completion(&mut self, completion: Completion) -> Option<IoEvent> {
         match completion.op {
-            Op::FirstRecv | Op::Recv | Op::BulkRecv => return self.on_recv(completion),
+            Op::FirstRecv | Op::Recv | Op::BulkPoll => return self.on_recv(completion),
             Op::Watch => return self.on_watch(completion),
             Op::Listen => return self.on_listener(completion),
             Op::Wakeup if completion.is_last() => self.arm_wakeup(completion.index),
@@ -355,7 +342,9 @@ impl RingState {
     //
     // A connection has a multishot recv into small buffers. That has no back-pressure, and would let
     // one fast sender take every buffer in every turn. So a connection that fills a buffer moves to
-    // *bulk*: one recv into a large buffer per turn, until its reads are small again.
+    // *bulk* mode, until its reads are small again. There the ring only polls it. It gets one plain
+    // read in each turn, right before it is served, and its output is sent at once. So its bytes
+    // pass through one buffer in each direction, which stays in the CPU's cache.
     //
     // The first recv is a single one too. A connection that closes after one request then has nothing
     // to cancel.
@@ -372,13 +361,12 @@ impl RingState {
     #[inline(never)]
     fn arm_receives(&mut self) {
         // To arm more than there are buffers for would only starve them again, in every turn.
-        let [small, large] = self.buffers.each_ref().map(Buffers::count);
+        let count = self.buffers.count();
         // New connections get what the established ones leave, and a quarter at least.
-        let new = small.saturating_sub(self.starved[SMALL].len()).max(small.div_ceil(4));
+        let new = count.saturating_sub(self.starved.len()).max(count.div_ceil(4));
         let new = new.min(self.starved_new.len());
-        self.arm_starved(small - new, |state| state.starved[SMALL].pop_front());
+        self.arm_starved(count - new, |state| state.starved.pop_front());
         self.arm_starved(new, |state| state.starved_new.pop_front());
-        self.arm_starved(large, |state| state.starved[LARGE].pop_front());
         let mut to_arm = std::mem::take(&mut self.to_arm);
         for conn in to_arm.drain(..) {
             if let Some(state) = self.conns.get_mut(conn) {
@@ -419,11 +407,13 @@ impl RingState {
         match (state.recv, wanted) {
             (None, Some(op)) if !state.starved => {
                 state.recv = wanted;
-                let entry = if op == Op::Recv {
-                    opcode::RecvMulti::new(fd, SMALL as u16).build()
-                } else {
-                    let recv = opcode::Recv::new(fd, std::ptr::null_mut(), 0);
-                    recv.buf_group(group_of(op) as u16).build().flags(Flags::BUFFER_SELECT)
+                let entry = match op {
+                    Op::Recv => opcode::RecvMulti::new(fd, GROUP).build(),
+                    Op::BulkPoll => opcode::PollAdd::new(fd, libc::POLLIN as u32).build(),
+                    _ => {
+                        let recv = opcode::Recv::new(fd, std::ptr::null_mut(), 0);
+                        recv.buf_group(GROUP).build().flags(Flags::BUFFER_SELECT)
+                    }
                 };
                 // SAFETY: the buffers are not freed until every slot's recv is over.
                 unsafe { self.ring.push(&entry.user_data(op.on(index))) };
@@ -441,33 +431,43 @@ impl RingState {
     fn next_usual_recv(&mut self) -> Option<ConnId> {
         let completion =
             self.batch.get(self.cursor).filter(|next| next.op == Op::Recv && !next.is_last())?;
-        let len =
-            Some(completion.result as usize).filter(|&len| len < self.buffers[SMALL].size())?;
+        let len = Some(completion.result as usize).filter(|&len| len < self.buffers.offered())?;
         let (conn, _) =
             self.conns.at(completion.index).filter(|(_, state)| state.socket.is_some())?;
         self.lent =
-            Some(LentBuffer { group: SMALL, id: cqueue::buffer_select(completion.flags)?, len });
+            Some(LentBuffer::Provided { id: cqueue::buffer_select(completion.flags)?, len });
         self.cursor += 1;
         Some(conn)
     }
 
     fn on_recv(&mut self, completion: Completion) -> Option<IoEvent> {
-        let group = group_of(completion.op);
         let len = completion.result.max(0) as usize;
-        self.lent = cqueue::buffer_select(completion.flags).map(|id| LentBuffer { group, id, len });
+        self.lent =
+            cqueue::buffer_select(completion.flags).map(|id| LentBuffer::Provided { id, len });
         let (conn, state) = self.conns.at(completion.index)?;
         if completion.is_last() {
             state.recv = None;
             state.cancelling = false;
         }
-        if state.socket.is_none() {
+        let Some(socket) = &state.socket else {
             self.release_if_unused(conn);
             return None;
-        }
-        let event = match completion.result {
+        };
+        let result = match completion.result {
+            result if completion.op != Op::BulkPoll || result < 0 => result,
+            _ if !state.reading => -libc::EAGAIN,
+            _ => match sys::socket::recv(socket, &mut self.bulk_buffer[..self.bulk_read_size]) {
+                Ok(len) => {
+                    self.lent = Some(LentBuffer::Bulk { len });
+                    len as i32
+                }
+                Err(error) => -error.raw_os_error().unwrap_or(libc::EIO),
+            },
+        };
+        let event = match result {
             len @ 1.. => {
                 state.has_received = true;
-                let is_large = len as usize >= self.buffers[SMALL].size();
+                let is_large = len as usize >= self.buffers.offered();
                 state.bulk_reads_left = if is_large {
                     SMALL_READS_TO_END_BULK
                 } else {
@@ -484,7 +484,7 @@ impl RingState {
                 if completion.op == Op::FirstRecv {
                     self.starved_new.push_back(conn);
                 } else {
-                    self.starved[group].push_back(conn);
+                    self.starved.push_back(conn);
                 }
                 None
             }
@@ -536,7 +536,7 @@ impl RingState {
     fn send(&mut self, conn: ConnId, output: Output) -> Option<Output> {
         let (fd, state) = self.conns.get_mut(conn).and_then(SocketState::open)?;
         let buffer = match output.into_buffer() {
-            Ok(buffer) if buffer.len() <= LARGE_SEND => buffer,
+            Ok(buffer) if buffer.len() <= LARGE_SEND && state.bulk_reads_left == 0 => buffer,
             Ok(buffer) => return self.send_directly(conn, buffer.into()),
             Err(output) => return self.send_directly(conn, output),
         };
@@ -735,9 +735,12 @@ impl IoBackend for UringBackend {
 
     #[inline]
     fn received(&mut self) -> &mut [u8] {
-        let Some(LentBuffer { group, id, len }) = self.0.lent else { return &mut [] };
-        // SAFETY: `lent` is what a completion reported, and is cleared when it is given back.
-        unsafe { self.0.buffers[group & 1].filled(id, len) }
+        match self.0.lent {
+            // SAFETY: `lent` is what a completion reported, and is cleared when it is given back.
+            Some(LentBuffer::Provided { id, len }) => unsafe { self.0.buffers.filled(id, len) },
+            Some(LentBuffer::Bulk { len }) => &mut self.0.bulk_buffer[..len],
+            None => &mut [],
+        }
     }
 
     fn set_alarm(&mut self, at: Time) {
@@ -786,6 +789,26 @@ impl IoBackend for UringBackend {
             state.reading = reading;
         }
         self.0.arm_later(conn);
+    }
+
+    fn limit_reads(&mut self, most: usize) {
+        // One multishot recv can take all the small buffers.
+        self.0.buffers.offer(most / 8);
+        self.0.bulk_read_size = most.min(self.0.bulk_buffer.len());
+    }
+
+    fn shrink_buffers(&mut self) -> bool {
+        let RingState { ring, buffers, batch, cursor, lent, .. } = &mut *self.0;
+        if ring.completes_at_any_time() || !buffers.has_been_used() {
+            return true;
+        }
+        let are_empty = lent.is_none() && *cursor == batch.len() && !ring.has_completions();
+        if are_empty {
+            // SAFETY: every buffer that was filled has been given back, and this ring fills them
+            // only in an enter.
+            unsafe { buffers.discard() };
+        }
+        are_empty
     }
 
     fn read_manually(&mut self, conn: ConnId, is_manual: bool) {

@@ -14,7 +14,8 @@ use crate::backend::interface::BusyPoll;
 pub(super) enum Op {
     FirstRecv,
     Recv,
-    BulkRecv,
+    /// A poll for the input of a connection in bulk mode.
+    BulkPoll,
     QuickSend,
     /// A poll for room to send, and for errors on a connection that has no recv to report them.
     Watch,
@@ -31,7 +32,7 @@ impl Op {
     const ALL: [Self; 8] = [
         Self::FirstRecv,
         Self::Recv,
-        Self::BulkRecv,
+        Self::BulkPoll,
         Self::QuickSend,
         Self::Watch,
         Self::Listen,
@@ -216,6 +217,18 @@ impl Ring {
             || self.broken.is_some()
             || self.needs_enter()
             || !self.inner.completion().is_empty())
+    }
+
+    /// Whether the kernel can complete a recv at any moment, and not only in an enter.
+    pub(super) fn completes_at_any_time(&self) -> bool {
+        self.on_runtime
+    }
+
+    /// Whether a completion waits, in the ring or taken from it.
+    pub(super) fn has_completions(&mut self) -> bool {
+        !self.completions.is_empty()
+            || self.inner.submission().cq_overflow()
+            || !self.inner.completion().is_empty()
     }
 
     #[cold]
