@@ -57,7 +57,7 @@ pub struct Server {
     backend: Option<String>,
 }
 
-const PROGRAMS: [(&str, Program); 32] = [
+const PROGRAMS: [(&str, Program); 33] = [
     ("json_server", Program::Example("json_server")),
     ("async_service", Program::Example("async_service")),
     ("axum_app", Program::Example("axum_app")),
@@ -81,6 +81,7 @@ const PROGRAMS: [(&str, Program); 32] = [
     ("axum-bidder", Program::Peer("axum-bidder")),
     ("axum-dynamic", Program::Peer("axum-dynamic")),
     ("axum-threads", Program::Peer("axum-threads")),
+    ("quinn", Program::Peer("quinn")),
     ("tonic", Program::Tonic),
     ("fastwebsockets", Program::Peer("fastwebsockets")),
     ("libh2o", Program::Libh2o),
@@ -202,6 +203,7 @@ impl Launcher {
                 None if workload.path.starts_with("/bytes/") => it.arg("vectored"),
                 None => it.arg("flatten"),
             }),
+            Program::Peer("quinn") => with(built(self.peers.join("quinn"))?, |it| it.args(&tls)),
             Program::Peer(name) => built(self.peers.join(name))?,
             Program::Costly { server, .. } => {
                 with(built(self.corelane.join("costly"))?, |it| it.arg(server))
@@ -232,6 +234,7 @@ impl Launcher {
             tls.iter().flat_map(|pem| [("CORELANE_TLS_CERT", pem), ("CORELANE_TLS_KEY", pem)]),
         );
         command.envs(workload.protocol.is_http2().then_some(("CORELANE_HTTP2", "on")));
+        command.envs((workload.protocol == Protocol::Http3).then_some(("CORELANE_HTTP3", "on")));
         Ok(command)
     }
 

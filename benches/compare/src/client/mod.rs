@@ -4,6 +4,7 @@ mod compressed;
 mod crawl;
 mod http1;
 mod http2;
+mod http3;
 mod reply;
 mod socket;
 mod websocket;
@@ -11,6 +12,7 @@ mod websocket;
 use anyhow::Result;
 
 pub use compressed::Coding;
+pub use http3::Http3;
 pub use reply::{Checker, Expect};
 pub use socket::{SERVER_NAME, Socket, tls_config, tls_session};
 
@@ -46,6 +48,7 @@ pub fn dialogue(workload: &Workload) -> Box<dyn Dialogue + '_> {
             Box::new(compressed::Compressed::new(workload, coding))
         }
         (Protocol::Http2 | Protocol::Grpc, _) => Box::new(http2::Http2::new(workload)),
+        (Protocol::Http3, _) => unreachable!("HTTP/3 is no dialogue on one stream of bytes"),
         (Protocol::WebSocket, _) => Box::new(websocket::WebSocket::new(workload)),
     }
 }

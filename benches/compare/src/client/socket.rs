@@ -17,7 +17,7 @@ pub const SERVER_NAME: &str = "bench.test";
 
 /// It offers one version, cipher and group, so that all servers do the same work. No session is
 /// resumed.
-pub fn tls_config(certificate: &Path, is_http2: bool) -> Result<Arc<ClientConfig>> {
+pub fn tls_config(certificate: &Path, alpn: &str) -> Result<Arc<ClientConfig>> {
     let provider = CryptoProvider {
         cipher_suites: vec![aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256],
         kx_groups: vec![aws_lc_rs::kx_group::X25519],
@@ -30,7 +30,7 @@ pub fn tls_config(certificate: &Path, is_http2: bool) -> Result<Arc<ClientConfig
         .with_root_certificates(roots)
         .with_no_client_auth();
     config.resumption = Resumption::disabled();
-    config.alpn_protocols = vec![if is_http2 { "h2" } else { "http/1.1" }.into()];
+    config.alpn_protocols = vec![alpn.into()];
     Ok(config.into())
 }
 

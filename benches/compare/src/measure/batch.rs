@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use rustls::ClientConfig;
 
 use super::Bench;
-use crate::client::{self, Dialogue, Socket};
+use crate::client::{self, Dialogue, Http3, Socket};
 use crate::rig::Running;
 use crate::workloads::{Protocol, Workload};
 
@@ -19,9 +19,40 @@ use crate::workloads::{Protocol, Workload};
 pub const BUFFER_SIZE: usize = 256 << 10;
 
 struct Connection<'a> {
-    socket: Socket,
-    dialogue: Box<dyn Dialogue + 'a>,
+    link: Link<'a>,
     owed: usize,
+}
+
+enum Link<'a> {
+    Tcp(Socket, Box<dyn Dialogue + 'a>),
+    Quic(Box<Http3<'a>>),
+}
+
+impl Link<'_> {
+    fn send(&mut self, requests: usize) -> Result<()> {
+        match self {
+            Self::Tcp(socket, dialogue) => {
+                (0..requests).for_each(|_| dialogue.ask(&mut socket.unsent));
+                socket.flush()
+            }
+            Self::Quic(http3) => {
+                (0..requests).for_each(|_| http3.ask());
+                http3.flush()
+            }
+        }
+    }
+
+    /// Returns how many replies a read completes, or `None` if nothing has arrived.
+    fn receive(&mut self, buffer: &mut [u8]) -> Result<Option<usize>> {
+        match self {
+            Self::Tcp(socket, dialogue) => {
+                let Some(len) = socket.receive(buffer)? else { return Ok(None) };
+                let replies = dialogue.feed(&buffer[..len], &mut socket.unsent)?;
+                socket.flush().map(|()| Some(replies))
+            }
+            Self::Quic(http3) => http3.receive(buffer),
+        }
+    }
 }
 
 pub struct Batcher<'a> {
@@ -33,9 +64,9 @@ pub struct Batcher<'a> {
 
 impl<'a> Batcher<'a> {
     pub fn new(bench: &Bench, server: &'a Running, workload: &'a Workload) -> Result<Self> {
-        let tls = workload.tls.then(|| {
-            client::tls_config(&bench.launcher.certificate()?, workload.protocol.is_http2())
-        });
+        let tls = workload
+            .tls
+            .then(|| client::tls_config(&bench.launcher.certificate()?, workload.protocol.alpn()));
         Ok(Self { server, workload, tls: tls.transpose()?, connections: Vec::new() })
     }
 
@@ -46,10 +77,7 @@ impl<'a> Batcher<'a> {
             self.collect(buffer)?;
         }
         for connection in &mut self.connections {
-            for _ in 0..self.workload.depth {
-                connection.dialogue.ask(&mut connection.socket.unsent);
-            }
-            connection.socket.flush()?;
+            connection.link.send(self.workload.depth)?;
             connection.owed = self.workload.depth;
         }
         self.collect(buffer)?;
@@ -63,7 +91,8 @@ impl<'a> Batcher<'a> {
 
     /// The length of the latest body as it was sent, if it was compressed.
     pub fn compressed_len(&self) -> Option<usize> {
-        self.connections.first()?.dialogue.compressed_len()
+        let Link::Tcp(_, dialogue) = &self.connections.first()?.link else { return None };
+        dialogue.compressed_len()
     }
 
     fn connect(&mut self) -> Result<()> {
@@ -73,13 +102,22 @@ impl<'a> Batcher<'a> {
             if count % 128 == 127 {
                 yield_now();
             }
-            let mut socket = Socket::new(self.server.connect()?, self.tls.as_ref())?;
-            let mut dialogue = client::dialogue(self.workload);
-            let owed = dialogue.open(&mut socket.unsent);
-            socket.flush()?;
-            self.connections.push(Connection { socket, dialogue, owed });
+            let mut connection = self.open()?;
+            connection.link.send(0)?;
+            self.connections.push(connection);
         }
         Ok(())
+    }
+
+    fn open(&self) -> Result<Connection<'a>> {
+        if let (Protocol::Http3, Some(tls)) = (self.workload.protocol, &self.tls) {
+            let http3 = Http3::connect(self.server.address, tls, self.workload)?;
+            return Ok(Connection { link: Link::Quic(Box::new(http3)), owed: 1 });
+        }
+        let mut socket = Socket::new(self.server.connect()?, self.tls.as_ref())?;
+        let mut dialogue = client::dialogue(self.workload);
+        let owed = dialogue.open(&mut socket.unsent);
+        Ok(Connection { link: Link::Tcp(socket, dialogue), owed })
     }
 
     fn collect(&mut self, buffer: &mut [u8]) -> Result<()> {
@@ -87,13 +125,11 @@ impl<'a> Batcher<'a> {
         while self.connections.iter().any(|it| it.owed > 0) {
             yield_now();
             let mut has_news = false;
-            for Connection { socket, dialogue, owed } in &mut self.connections {
+            for Connection { link, owed } in &mut self.connections {
                 while *owed > 0 {
-                    let Some(len) = socket.receive(buffer)? else { break };
-                    let replies = dialogue.feed(&buffer[..len], &mut socket.unsent)?;
+                    let Some(replies) = link.receive(buffer)? else { break };
                     ensure!(replies <= *owed, "it sent a reply too many");
                     *owed -= replies;
-                    socket.flush()?;
                     has_news = true;
                 }
             }

@@ -34,7 +34,7 @@ pub fn measure(
     progress: &ProgressBar,
 ) -> Result<Figures> {
     progress.set_length(servers.len() as u64 * u64::from(bench.long_rounds()));
-    let tls = tls_config(&bench.launcher.certificate()?, false)?;
+    let tls = tls_config(&bench.launcher.certificate()?, workload.protocol.alpn())?;
     let connections = workload.connections / if bench.quick { 10 } else { 1 };
     let workload = &Workload { connections, ..workload.clone() };
     let mut all: Vec<Vec<Round>> = servers.iter().map(|_| Vec::new()).collect();

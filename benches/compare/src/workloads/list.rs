@@ -8,7 +8,7 @@ use flate2::read::GzEncoder;
 use super::Method::{
     Cpu, Ladder, Latency, Memory, OneConnection, Overload, RoundTrip, Storm, Sweep, Uneven,
 };
-use super::Protocol::{Grpc, Http1, Http1Close, Http2, WebSocket};
+use super::Protocol::{Grpc, Http1, Http1Close, Http2, Http3, WebSocket};
 use super::{JSON, LARGE, RECORDS, Site, TEXT, Workload, index_html};
 use crate::client::{Coding, Expect};
 
@@ -61,6 +61,7 @@ pub fn all() -> Vec<Workload> {
         sites(),
         uploads(),
         tls_and_http2(),
+        http3(),
         websocket(),
         memory(),
         latency(),
@@ -227,6 +228,18 @@ fn tls_and_http2() -> Vec<Workload> {
             headers: &[("content-type", "application/grpc"), ("te", "trailers")],
             servers: "grpc tonic", against: "tonic", ..http2("grpc", "gRPC, 10 streams", 10, 32)
         },
+    ]
+}
+
+#[rustfmt::skip]
+fn http3() -> Vec<Workload> {
+    let http3 = |name, about, depth, connections, in_overview| Workload {
+        name, about, depth, connections, in_overview, protocol: Http3,
+        servers: "json_server json_server:epoll async_service quinn", against: "quinn", ..tls()
+    };
+    vec![
+        http3("http3-1", "HTTP/3, 1 stream", 1, 64, false),
+        http3("http3", "HTTP/3, 10 streams", 10, 32, true),
     ]
 }
 

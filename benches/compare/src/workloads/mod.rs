@@ -50,6 +50,7 @@ pub enum Protocol {
     /// HTTP/1.1 with one request on each connection.
     Http1Close,
     Http2,
+    Http3,
     Grpc,
     WebSocket,
 }
@@ -57,6 +58,15 @@ pub enum Protocol {
 impl Protocol {
     pub fn is_http2(self) -> bool {
         matches!(self, Self::Http2 | Self::Grpc)
+    }
+
+    /// Its name in a TLS handshake.
+    pub fn alpn(self) -> &'static str {
+        match self {
+            Self::Http1 | Self::Http1Close | Self::WebSocket => "http/1.1",
+            Self::Http2 | Self::Grpc => "h2",
+            Self::Http3 => "h3",
+        }
     }
 }
 
