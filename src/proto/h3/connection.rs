@@ -12,6 +12,7 @@ use super::goaway::GoAway;
 use super::input::{Demand, FIRST_WINDOW, Input, stream_window};
 use super::kept_queues::KeptQueues;
 use super::peer_streams::{CRITICAL_STREAM_CLOSED, PeerStreams};
+use super::qpack::RecentFields;
 use super::sender::Sender;
 use super::stream::{Link, Stream};
 use super::streams::Streams;
@@ -52,6 +53,7 @@ pub(crate) struct Http3 {
     raised_limit: Option<Reservation>,
     input: Input,
     kept_queues: KeptQueues,
+    recent_fields: RecentFields,
     sender: Sender,
     flood: FloodGuard,
     goaway: GoAway,
@@ -79,6 +81,7 @@ impl Http3 {
             raised_limit: None,
             input: Input::new(worker.now),
             kept_queues: KeptQueues::default(),
+            recent_fields: RecentFields::default(),
             sender: Sender::default(),
             flood: FloodGuard::new(worker),
             goaway: GoAway::NotSent,
@@ -157,9 +160,9 @@ impl Http3 {
 
     #[inline]
     fn split<'a>(&'a mut self, quic: &'a mut Connection) -> (&'a mut Streams, Link<'a>) {
-        let Self { streams, input, sender, flood, .. } = self;
+        let Self { streams, input, sender, flood, recent_fields, .. } = self;
         let other_streams = streams.len();
-        (streams, Link { quic, input, sender, flood, other_streams })
+        (streams, Link { quic, input, sender, flood, recent_fields, other_streams })
     }
 
     /// Does all that can be done now. `arrived` is when the first datagram since the last call did.

@@ -9,7 +9,7 @@ use super::encode::Encoder;
 use super::error::{Close, ErrorCode};
 use super::frame::{self, FrameReader, Piece, kind};
 use super::input::{Demand, FIRST_WINDOW, Input, READ_SIZE, Rest};
-use super::qpack::QpackDecoder;
+use super::qpack::{QpackDecoder, RecentFields};
 use super::send_half::{SendHalf, SendState};
 use super::sender::Sender;
 use super::waiting_frames::WaitingFrames;
@@ -34,6 +34,7 @@ pub(super) struct Link<'a> {
     pub(super) input: &'a mut Input,
     pub(super) sender: &'a mut Sender,
     pub(super) flood: &'a mut FloodGuard,
+    pub(super) recent_fields: &'a mut RecentFields,
     pub(super) other_streams: usize,
 }
 
@@ -520,8 +521,11 @@ impl Stream {
         let worker = context.worker;
         let mut head = RequestHead::default();
         let builder = HeadBuilder::new(&mut head, raw, &worker.limits);
-        let (verdict, size) =
-            builder.build(block, body.is_some_and(<[u8]>::is_empty), &mut QpackDecoder)?;
+        let (verdict, size) = builder.build(
+            block,
+            body.is_some_and(<[u8]>::is_empty),
+            &mut QpackDecoder::new(link.recent_fields),
+        )?;
         link.flood.earn_for_request();
         link.flood.charge_expansion(block.len(), size, worker);
         let expected = if let BodyLength::Exactly(len) = head.body { Some(len) } else { None };
@@ -585,8 +589,12 @@ impl Stream {
         link: &mut Link<'_>,
         worker: &WorkerState,
     ) -> Result<(), BlockError> {
-        let (trailers, size) =
-            head::decode_trailers(block, &mut QpackDecoder, scratch, &worker.limits)?;
+        let (trailers, size) = head::decode_trailers(
+            block,
+            &mut QpackDecoder::new(link.recent_fields),
+            scratch,
+            &worker.limits,
+        )?;
         link.flood.charge_expansion(block.len(), size, worker);
         let trailers = match trailers {
             Trailers::Valid(map) => Ok((!map.is_empty()).then_some(map)),
