@@ -149,7 +149,7 @@ generate::limits! {
         "CORELANE_MAX_MEMORY" max_memory(usize): Option<usize> = "auto", OrAuto(Size::at_least(64 << 10));
         /// The unsent output at which a connection's requests and streams have to wait.
         // Without this bound, a stream that is always ready would fill the memory.
-        "CORELANE_MAX_UNSENT" max_unsent: usize = "64KiB", Size::at_least(1).never_off();
+        "CORELANE_MAX_UNSENT" max_unsent: usize = "62KiB", Size::at_least(1).never_off();
         /// The most connections of one worker. Idle ones give way to more, which otherwise wait.
         "CORELANE_MAX_CONNECTIONS" max_connections: usize = "25000", Count { least: 1 };
         /// The length of each listener's queue. The kernel caps it at net.core.somaxconn.

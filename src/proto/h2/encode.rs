@@ -13,6 +13,9 @@ use crate::service::{ConnContext, Responder};
 /// are not held up by a download that keeps it full.
 pub(super) const HEADROOM: usize = 16 * 1024;
 
+/// A frame that is cut to fit the room keeps at least this much data.
+const LEAST_CUT_FRAME: usize = 1024;
+
 /// What a connection's streams share for sending.
 pub(super) struct Sender {
     hpack: HpackEncoder,
@@ -294,8 +297,16 @@ impl Responder for Encoder<'_> {
             self.stream.blocked = Blocked::Window;
             return 0;
         }
+        if !self.has_room(context) {
+            return 0;
+        }
         // The last frame of a turn is a full one too.
-        if self.has_room(context) { len.min(window).min(self.quantum.max(MAX_PAYLOAD)) } else { 0 }
+        let len = len.min(window).min(self.quantum.max(MAX_PAYLOAD));
+        if self.stream.state != SendState::SendingData {
+            return len;
+        }
+        // A download fills the room and little more, so that one write is one packet to the kernel.
+        len.min(context.room.saturating_sub(context.out.len()).max(LEAST_CUT_FRAME))
     }
 
     #[inline(always)]
