@@ -752,6 +752,10 @@ impl Slot {
                 let is_awaited = self.is_waiting_for_send() || self.connection.has_input_ended();
                 resources.must_not_sleep |= !self.stalled && is_awaited;
             }
+            // A large reply has filled the output, but nothing waits behind it.
+            SlotState::Serving if self.blocked && self.awaits_plain_request() => {
+                self.blocked = false
+            }
             SlotState::Handshaking { .. } | SlotState::Serving if self.blocked => {
                 self.defer(resources);
             }
@@ -790,6 +794,15 @@ impl Slot {
             self.watch_for_departure(resources);
         }
         self.arm_timer(resources);
+    }
+
+    /// Whether only new input can give this plain HTTP/1.1 connection more to do.
+    fn awaits_plain_request(&self) -> bool {
+        self.queued == Queued::No
+            && self.transport.is_none()
+            && self.connection.idle_deadline().is_some()
+            && !self.connection.is_multiplexed()
+            && !self.connection.has_input_ended()
     }
 
     // Deadlines.
