@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::buffer::{MemoryAccount, MemoryBound, Reservation};
 
-/// What QUIC and TLS keep for a connection, even while it is idle.
-const CONNECTION_SIZE: usize = 36 * 1024;
+/// What QUIC and TLS keep for a connection in its handshake, or with its first few streams.
+const CONNECTION_SIZE: usize = 32 * 1024;
 
 /// Connections may take this part of the bound on memory.
 const SHARE_DIVISOR: usize = 4;

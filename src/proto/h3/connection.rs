@@ -412,6 +412,8 @@ impl Http3 {
             self.streams.iter().for_each(|stream| stream.add_demand(window, &mut demand));
         }
         self.input.review(demand, quic, worker);
+        let used = self.opened.min(FIRST_STREAM_LIMIT.min(worker.limits.http2_max_streams) as u64);
+        self.kept_queues.count_streams(used as usize, worker);
         if self.kept_queues.is_worth_replacing()
             && worker.memory.is_full()
             && !self.goaway.is_sent()
@@ -429,7 +431,7 @@ impl Http3 {
     fn raise_stream_limit(&mut self, quic: &mut Connection, worker: &WorkerState) {
         // QUIC allocates for every stream that it allows, so the limit cannot be lifted altogether.
         let limit = worker.limits.http2_max_streams.min(u16::MAX.into());
-        let held = limit * HELD_PER_ALLOWED_STREAM;
+        let held = limit.saturating_sub(FIRST_STREAM_LIMIT) * HELD_PER_ALLOWED_STREAM;
         if held <= worker.memory.spare() {
             self.raised_limit = Some(Reservation::for_output(held, &worker.memory));
             quic.set_max_concurrent_streams(Dir::Bi, VarInt::from_u32(limit as u32));

@@ -9,6 +9,10 @@ use crate::state::WorkerState;
 
 const ENTRY_SIZE: usize = 56;
 
+/// What stays of any stream, with its shortest queue. So many are part of what a connection costs.
+const STREAM_SIZE: usize = 448;
+const UNCOUNTED_STREAMS: usize = 16;
+
 /// A connection that keeps more than this is asked to make way for a new one when memory is short.
 const WORTH_REPLACING: usize = 256 * 1024;
 
@@ -17,6 +21,7 @@ pub(super) struct KeptQueues {
     /// The entries that all streams have added, and the most that one has had.
     added: usize,
     longest: usize,
+    streams: usize,
     reservation: Option<Reservation>,
 }
 
@@ -27,8 +32,22 @@ impl KeptQueues {
         self.longest = self.longest.max(2 * len);
         let most = self.longest.saturating_mul(worker.limits.http2_max_streams);
         self.added = (self.added + len).min(most);
+        self.reserve(worker);
+    }
+
+    /// The client has used so many of the streams that it is allowed at once.
+    #[inline]
+    pub(super) fn count_streams(&mut self, used: usize, worker: &WorkerState) {
+        if used > self.streams + UNCOUNTED_STREAMS {
+            self.streams = used - UNCOUNTED_STREAMS;
+            self.reserve(worker);
+        }
+    }
+
+    fn reserve(&mut self, worker: &WorkerState) {
         let new = || Reservation::for_output(0, &worker.memory);
-        self.reservation.get_or_insert_with(new).set(self.added * ENTRY_SIZE);
+        let held = self.added * ENTRY_SIZE + self.streams * STREAM_SIZE;
+        self.reservation.get_or_insert_with(new).set(held);
     }
 
     #[inline]

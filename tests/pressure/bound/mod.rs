@@ -5,6 +5,7 @@
 mod allocator;
 mod clients;
 mod giving_way;
+mod quic;
 pub mod server;
 mod streams;
 mod waiting;
