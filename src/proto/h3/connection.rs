@@ -9,15 +9,15 @@ use quinn_proto::{Connection, ConnectionError, Dir, Event, StreamEvent, StreamId
 use super::control::ControlStream;
 use super::error::{Close, ErrorCode};
 use super::goaway::GoAway;
-use super::input::{Demand, FIRST_WINDOW, Input, stream_window};
+use super::input::{Demand, FIRST_WINDOW, Input, Ration, stream_window};
 use super::kept_queues::KeptQueues;
 use super::peer_streams::{CRITICAL_STREAM_CLOSED, PeerStreams};
 use super::qpack::RecentFields;
 use super::sender::Sender;
-use super::stream::{Link, Stream};
+use super::stream::{LONGEST_PAUSE, Link, Stream};
 use super::streams::Streams;
 use super::waiting_frames::WaitingFrames;
-use crate::buffer::{Reservation, StallJudge};
+use crate::buffer::{Reservation, Stall, StallJudge};
 use crate::metrics::{Refused, TimedOut};
 use crate::proto::first_request::first_request_deadline;
 use crate::proto::flood::{FloodGuard, Waste};
@@ -120,6 +120,28 @@ impl Http3 {
         in_streams + self.input.held_bytes() + self.sender.held_bytes()
     }
 
+    /// The input that the connection holds of requests that have yet to become whole.
+    pub(crate) fn arriving_bytes(&self) -> usize {
+        self.streams.iter().map(Stream::arriving_bytes).sum::<usize>() + self.input.unread
+    }
+
+    /// All the input that has been read.
+    pub(crate) fn received(&self) -> u64 {
+        self.input.received
+    }
+
+    /// It applies from the next [`advance`](Self::advance) on.
+    #[inline]
+    pub(crate) fn set_ration(&mut self, ration: Ration) {
+        self.input.ration = ration;
+    }
+
+    /// Whether a body waits for the shortage of input to end.
+    #[inline]
+    pub(crate) fn holds_back(&self) -> bool {
+        self.streams.holds_back
+    }
+
     /// If output waits for the client: how much the client has taken in all.
     pub(crate) fn taken_if_behind(&self) -> Option<u64> {
         (self.sender.held_bytes() > 0).then(|| self.sender.taken())
@@ -127,6 +149,7 @@ impl Http3 {
 
     /// Shows `judge` each request that waits for more from the client, and refuses those that it
     /// picks. Returns whether it picked any, and then [`advance`](Self::advance) has to follow.
+    /// The client has been free to send for `read_for`.
     ///
     /// # Errors
     ///
@@ -134,6 +157,7 @@ impl Http3 {
     pub(crate) fn refuse_stalled(
         &mut self,
         judge: &mut StallJudge,
+        read_for: Duration,
         quic: &mut Connection,
         worker: &WorkerState,
     ) -> Result<bool, Close> {
@@ -147,6 +171,7 @@ impl Http3 {
         if refuses_gaps {
             streams.iter_mut().for_each(|stream| stream.refuse_if_behind_gap(&mut link, worker));
         }
+        let judge = &mut |stall: Stall| judge(stall.at_most(read_for));
         Ok(streams.iter_mut().fold(refuses_gaps, |any, stream| {
             stream.refuse_stalled(judge, &mut link, worker) | any
         }))
@@ -212,6 +237,9 @@ impl Http3 {
         self.start_requests(quic, arrived, context)?;
         if worker.draining && !self.goaway.is_sent() {
             self.begin_drain(quic, worker);
+        }
+        if self.input.ration != Ration::All || self.streams.holds_back {
+            self.streams.share_input(self.input.ration, worker.now);
         }
         if !self.streams.is_empty() {
             let (streams, mut link) = self.split(quic);
@@ -462,6 +490,12 @@ impl Http3 {
             if self.next_ping <= now {
                 quic.ping();
                 self.next_ping = now + PING_INTERVAL;
+            }
+            if self.streams.holds_back {
+                // The body that has gone ahead may stop, or may have just become whole.
+                let is_next_due =
+                    self.input.ration == Ration::One && !self.streams.has_favoured(now);
+                deadline = deadline.min(if is_next_due { now } else { now + LONGEST_PAUSE });
             }
             deadline = deadline.min(self.next_ping).min(self.deadline_of_streams(worker));
         } else if !self.goaway.is_sent() && self.idle_deadline > now {

@@ -27,9 +27,24 @@ const LEAST_STALLED_FRAMES: usize = 32;
 /// Windows widen for speed only while the server holds less than this part of the input that it may.
 const SPARE_INPUT_DIVISOR: usize = 4;
 
-/// Each stream's window, which cannot change within a connection.
+const LEAST_STREAM_WINDOW: usize = 16 * 1024;
+
+/// Each stream's window, which cannot change within a connection. Under a small bound on memory it
+/// is narrower, since a client may fill those of all its streams at once.
 pub(crate) fn stream_window(worker: &WorkerState) -> usize {
-    worker.limits.http2_stream_window.min(worker.memory.input_limit() / 64).max(FIRST_WINDOW)
+    let WorkerState { limits, memory, .. } = worker;
+    let share = memory.input_limit() / limits.http2_max_streams.clamp(64, 256);
+    limits.http2_stream_window.max(FIRST_WINDOW).min(share.max(LEAST_STREAM_WINDOW))
+}
+
+/// How many of a connection's bodies may grow, of those that stay in memory until they are whole.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ration {
+    All,
+    /// Input is short, so the largest goes on, and the others follow when it is whole.
+    One,
+    /// The connection waits in line for memory, and its window does not widen.
+    None,
 }
 
 /// What lies behind the bytes that have been read.
@@ -70,12 +85,17 @@ pub(super) struct Demand {
 }
 
 pub(super) struct Input {
+    pub(super) ration: Ration,
+    /// All that has been read, up to the last review.
+    pub(super) received: u64,
     /// How much the connection's window is to be wider than the first.
     widened: usize,
     /// The window that QUIC has. It lags behind while it narrows.
     window: usize,
     /// What has been read since the last review.
     newly_read: usize,
+    /// As of the last review.
+    pub(super) unread: usize,
     behind_gaps: usize,
     /// Since when input has waited behind gaps without half as much being read, and how much has been.
     still_since: Time,
@@ -86,6 +106,9 @@ pub(super) struct Input {
 impl Input {
     pub(super) fn new(now: Time) -> Self {
         Self {
+            ration: Ration::All,
+            received: 0,
+            unread: 0,
             widened: 0,
             window: FIRST_WINDOW,
             newly_read: 0,
@@ -137,7 +160,8 @@ impl Input {
     #[inline]
     pub(super) fn review(&mut self, demand: Demand, quic: &mut Connection, worker: &WorkerState) {
         let read = std::mem::take(&mut self.newly_read);
-        self.behind_gaps = demand.behind_gaps;
+        self.received += read as u64;
+        (self.unread, self.behind_gaps) = (demand.unread, demand.behind_gaps);
         self.trickled = self.trickled.saturating_add(read);
         if !self.has_many_gaps() || self.trickled >= self.behind_gaps / 2 {
             (self.still_since, self.trickled) = (worker.now, 0);
@@ -155,9 +179,11 @@ impl Input {
         let spare = (memory.input_limit() / SPARE_INPUT_DIVISOR).saturating_sub(held_by_others);
         let for_speed = demand.wanted.min(spare).min(limits.http2_connection_window);
         // Data that waits for one handler must not shut the window for other requests.
-        let is_crowded = memory.excess_input() > 0;
-        let for_unread =
-            if is_crowded || demand.unread < FIRST_WINDOW / 4 { 0 } else { demand.unread };
+        let for_unread = if self.ration == Ration::None || demand.unread < FIRST_WINDOW / 4 {
+            0
+        } else {
+            demand.unread
+        };
         let target = for_speed.max(for_unread).next_multiple_of(FIRST_WINDOW);
         if target > self.widened || target < self.widened / 2 {
             self.widened = target;

@@ -26,5 +26,5 @@ mod waiting_frames;
 pub(crate) use connection::{FIRST_STREAM_LIMIT, Http3};
 pub(crate) use error::Close;
 pub use frame::{FrameReader, Piece};
-pub(crate) use input::{FIRST_WINDOW, stream_window};
+pub(crate) use input::{FIRST_WINDOW, Ration, stream_window};
 pub use qpack::{decode_fields, encode_fields};

@@ -1,6 +1,7 @@
 //! A request's stream (RFC 9114, 4.1).
 
 use std::task::Waker;
+use std::time::Duration;
 
 use http::HeaderMap;
 use quinn_proto::{Connection, StreamId};
@@ -13,7 +14,7 @@ use super::qpack::{QpackDecoder, RecentFields};
 use super::send_half::{SendHalf, SendState};
 use super::sender::Sender;
 use super::waiting_frames::WaitingFrames;
-use crate::buffer::{Reservation, Stall, StallJudge};
+use crate::buffer::{ALWAYS_GRANTED, Reservation, Stall, StallJudge};
 use crate::config::Limits;
 use crate::message::{BodyLength, Refusal, RequestHead, Tunneling};
 use crate::metrics::{Refused, TimedOut};
@@ -27,6 +28,9 @@ const CORRUPT_BLOCK: Close =
     Close::new(ErrorCode::QpackDecompression, "a header block does not decode");
 const UNEXPECTED_FRAME: Close =
     Close::new(ErrorCode::FrameUnexpected, "a request's frames are out of order");
+
+/// A body that has brought nothing for this long no longer keeps the others waiting.
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// What a stream uses of its connection, during one call.
 pub(super) struct Link<'a> {
@@ -92,6 +96,9 @@ pub(super) struct Stream {
     opened_at: Time,
     /// When its latest input arrived, if QUIC may hold some.
     readable_since: Option<Time>,
+    read_at: Time,
+    /// Input is short, and it is not this body's turn to grow.
+    pub(super) is_held_back: bool,
     /// A window has opened, or something else has happened that `work` has to hear of.
     is_due: bool,
     /// Since when a shut window has held the stream up, or `Time::NEVER`.
@@ -110,6 +117,8 @@ impl Stream {
             work: Work::AwaitingHead,
             opened_at: arrived,
             readable_since: Some(arrived),
+            read_at: arrived,
+            is_held_back: false,
             is_due: true,
             shut_since: Time::NEVER,
         }
@@ -144,6 +153,24 @@ impl Stream {
         let held =
             if let Work::Exchange(exchange) = &self.work { exchange.held_bytes() } else { 0 };
         held + self.block.as_ref().map_or(0, |block| block.reservation.bytes())
+    }
+
+    /// What the stream holds of a head or a body that has yet to become whole.
+    pub(super) fn arriving_bytes(&self) -> usize {
+        match &self.work {
+            Work::Exchange(exchange) => exchange.arriving_bytes(),
+            _ => self.held_bytes(),
+        }
+    }
+
+    /// Whether a body keeps arriving that stays in memory until it is whole.
+    pub(super) fn is_growing(&self, now: Time) -> bool {
+        matches!(&self.work, Work::Exchange(exchange) if exchange.is_collecting())
+            && (self.has_unread_input() || now < self.read_at + LONGEST_PAUSE)
+    }
+
+    pub(super) fn set_held_back(&mut self, is_held_back: bool) {
+        self.is_due |= std::mem::replace(&mut self.is_held_back, is_held_back) && !is_held_back;
     }
 
     /// Adds what the stream needs of the connection's window, and what QUIC holds for it.
@@ -309,7 +336,7 @@ impl Stream {
             self.flush(link, context);
         }
         if self.has_unread_input()
-            && let wanted @ 1.. = self.capacity(waker)
+            && let wanted @ 1.. = self.capacity(waker, context.worker.now)
         {
             self.read(wanted, link, context)?;
         }
@@ -328,13 +355,17 @@ impl Stream {
             }
         }
         self.flush(link, context);
-        self.is_due = self.has_unread_input() && self.capacity(waker) > 0;
+        self.is_due = self.has_unread_input() && self.capacity(waker, context.worker.now) > 0;
         Ok(())
     }
 
-    /// How much to read. If it is zero, `waker` is woken when that changes.
-    fn capacity(&self, waker: &Waker) -> usize {
+    /// How much to read. If it is zero, the stream gets a turn when that changes.
+    fn capacity(&self, waker: &Waker, now: Time) -> usize {
         match &self.work {
+            // At its deadline a body goes on out of turn, since the client is not late.
+            Work::Exchange(exchange) if self.is_held_back && now < exchange.deadline() => {
+                ALWAYS_GRANTED.saturating_sub(exchange.arriving_bytes())
+            }
             Work::Exchange(exchange) if exchange.is_receiving() => {
                 exchange.recv_capacity(waker).min(READ_SIZE)
             }
@@ -393,6 +424,7 @@ impl Stream {
     ) -> Result<(), Close> {
         let worker = context.worker;
         let read = link.input.read(link.quic, self.id(), &mut self.waiting, wanted);
+        self.read_at = worker.now;
         worker.arrival.begin_input(self.readable_since.unwrap_or(worker.now));
         self.readable_since.take_if(|_| read.rest != Rest::Unread);
         if read.rest == Rest::Reset {

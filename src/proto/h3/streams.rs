@@ -1,12 +1,16 @@
 //! The requests of one connection that could not be finished at once, and the turns that they take.
 
+use std::cmp::Reverse;
+
 use quinn_proto::StreamId;
 
 use super::error::Close;
+use super::input::Ration;
 use super::stream::{Link, Stream};
 use crate::proto::stream_waker::StreamWaker;
 use crate::service::ConnContext;
 use crate::state::Wakeup;
+use crate::sys::Time;
 
 #[derive(Default)]
 pub(super) struct Streams {
@@ -16,6 +20,8 @@ pub(super) struct Streams {
     next_turn: u64,
     /// Made when the first stream has to wait.
     wakeup: Option<Wakeup>,
+    /// Some body is not read, because input is short.
+    pub(super) holds_back: bool,
 }
 
 impl Streams {
@@ -57,6 +63,26 @@ impl Streams {
             // An idle connection owns no buffer.
             self.list = Vec::new();
         }
+    }
+
+    /// Decides which of the bodies that grow in memory are read.
+    #[cold]
+    pub(super) fn share_input(&mut self, ration: Ration, now: Time) {
+        let growing = self.iter().filter(|stream| stream.is_growing(now));
+        let largest = growing.max_by_key(|stream| (stream.arriving_bytes(), Reverse(stream.id())));
+        let favoured = largest.map(Stream::id).filter(|_| ration == Ration::One);
+        self.holds_back = false;
+        for (stream, _) in &mut self.list {
+            let waits =
+                ration != Ration::All && stream.is_growing(now) && Some(stream.id()) != favoured;
+            stream.set_held_back(waits);
+            self.holds_back |= waits;
+        }
+    }
+
+    /// Whether the bodies that are held back wait for one that is growing.
+    pub(super) fn has_favoured(&self, now: Time) -> bool {
+        self.iter().any(|stream| stream.is_growing(now) && !stream.is_held_back)
     }
 
     /// Lets the streams do all that they can while there is time, and removes those that are closed.

@@ -1,21 +1,23 @@
 //! One QUIC connection as the worker holds it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use quinn_proto::{Connection, ConnectionError, ConnectionEvent, Event};
 
 use crate::backend::ConnId;
-use crate::buffer::{Output, StallJudge, Ticket};
+use crate::buffer::{ALWAYS_GRANTED, Output, StallJudge, Ticket};
 use crate::logging;
 use crate::message::{ConnectionDetails, ConnectionInfo};
 use crate::metrics::{Refused, TimedOut};
-use crate::proto::h3::{Close, Http3};
+use crate::proto::h3::{Close, Http3, Ration};
 use crate::service::ConnContext;
 use crate::state::WorkerState;
 use crate::sys::Time;
 use crate::transport::QuicHandshake;
 use crate::worker::holding::{Holding, NEGLIGIBLE, Rank};
+use crate::worker::in_line::InLine;
 use crate::worker::quic_quota::Place;
 use crate::worker::resources::Resources;
 
@@ -44,6 +46,7 @@ pub(super) struct QuicSlot {
     /// The slot is among the connections that wait for memory.
     awaits_memory: bool,
     holding: Option<Box<Holding>>,
+    in_line: Option<Box<InLine>>,
     _place: Place,
 }
 
@@ -71,6 +74,7 @@ impl QuicSlot {
             is_queued: false,
             awaits_memory: false,
             holding: None,
+            in_line: None,
             _place: place,
         })
     }
@@ -127,6 +131,12 @@ impl QuicSlot {
         if resources.is_overfull && !std::mem::replace(&mut self.awaits_memory, true) {
             resources.awaiting_memory.push_back(self.id.token());
         }
+        let is_short = resources.worker.memory.is_input_short();
+        if is_short {
+            http3.set_ration(wait_in_line(&mut self.in_line, self.id, http3, &resources.worker));
+        } else {
+            http3.set_ration(Ration::All);
+        }
         let may_start = !resources.is_overfull && resources.held_back.may_read(self.id);
         let Resources { routes, worker, service, room, .. } = resources;
         let (room, info, token) = (if may_start { *room } else { 0 }, &self.info, self.id.token());
@@ -140,10 +150,26 @@ impl QuicSlot {
                 self.close(close, worker);
             }
         }
+        if is_short || self.in_line.is_some() {
+            self.review_place(resources);
+        }
         if Ticket::is_issued()
             && let Some(ticket) = Ticket::take()
         {
             resources.held_back.insert(self.id, ticket, &resources.worker);
+        }
+    }
+
+    /// Leaves the line if the slice has made an end of the need.
+    #[cold]
+    fn review_place(&mut self, resources: &mut Resources) {
+        match &self.state {
+            SlotState::Serving(http3) if needs_input(http3, &resources.worker) => {}
+            _ => self.in_line = None,
+        }
+        if matches!(&self.state, SlotState::Serving(http3) if http3.holds_back() || self.in_line.is_some())
+        {
+            resources.withholding_credit.insert(self.id.token());
         }
     }
 
@@ -216,6 +242,7 @@ impl QuicSlot {
     pub(super) fn release(&mut self, resources: &mut Resources) {
         resources.timers.set(self.id, &mut self.timer, Time::NEVER);
         resources.held_back.remove(self.id);
+        resources.withholding_credit.remove(&self.id.token());
     }
 
     /// Returns whether `judge` has picked anything, and then the slot has to be advanced.
@@ -225,7 +252,9 @@ impl QuicSlot {
         worker: &WorkerState,
     ) -> Result<bool, Close> {
         let SlotState::Serving(http3) = &mut self.state else { return Ok(false) };
-        http3.refuse_stalled(judge, &mut self.quic, worker)
+        self.in_line.take_if(|place| place.is_idle(worker.now));
+        let read_for = self.in_line.as_ref().map_or(Duration::MAX, |it| it.read_for(worker.now));
+        http3.refuse_stalled(judge, read_for, &mut self.quic, worker)
     }
 
     /// How the connection stands, if it holds much that waits for its client.
@@ -239,4 +268,27 @@ impl QuicSlot {
         let holding = self.holding.get_or_insert_with(|| Holding::new(worker));
         Some(holding.rank(held, taken, worker.budget.now(), worker))
     }
+}
+
+fn needs_input(http3: &Http3, worker: &WorkerState) -> bool {
+    worker.memory.is_input_short() && http3.arriving_bytes() > ALWAYS_GRANTED
+}
+
+/// Takes, keeps or gives up a place in the line, while input is short.
+#[cold]
+fn wait_in_line(
+    in_line: &mut Option<Box<InLine>>,
+    conn: ConnId,
+    http3: &Http3,
+    worker: &WorkerState,
+) -> Ration {
+    let (held, received) = (http3.held_bytes(), http3.received());
+    let needs_input = needs_input(http3, worker);
+    in_line.take_if(|place| !needs_input || place.is_served(held, received, worker));
+    // A window that stays shut can hold up all the streams, so that comes last.
+    if in_line.is_none() && !(needs_input && worker.memory.is_input_nearly_full()) {
+        return Ration::One;
+    }
+    let place = in_line.get_or_insert_with(|| InLine::new(conn, received, worker));
+    if place.may_read(held, received, worker) { Ration::One } else { Ration::None }
 }

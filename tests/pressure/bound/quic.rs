@@ -4,6 +4,7 @@
 #![cfg(feature = "http3")]
 
 use std::sync::Arc;
+use std::thread;
 
 use corelane::Backend;
 use quinn_proto::StreamId;
@@ -209,4 +210,28 @@ fn clients_that_hold_too_much_give_way_and_a_bystander_does_not() {
         assert_eq!(bystander.response(waiting).status, 200);
         server.witness.finish();
     }
+}
+
+#[test]
+fn uploads_that_pass_the_bound_together_are_all_taken() {
+    const LEN: usize = 400 * KIB;
+    let server = start(Backend::Auto, BOUND, 2);
+    let address = server.addresses[1];
+    for (connections, streams) in [(30, 1), (1, 30)] {
+        let upload = || {
+            let mut client = Http3Client::connect(address);
+            let ask = |path| {
+                let head = wire::head("POST", path, &[("content-length", &LEN.to_string())]);
+                client.ask_with(&[head, wire::data(&[b'x'; LEN])].concat())
+            };
+            let ids: Vec<_> =
+                ["/length", "/collect"].into_iter().cycle().take(streams).map(ask).collect();
+            for id in ids {
+                assert_eq!(client.response(id).text(), LEN.to_string());
+            }
+        };
+        thread::scope(|scope| (0..connections).for_each(|_| drop(scope.spawn(upload))));
+    }
+    server.assert_within_bound("uploads", 30, 0);
+    server.witness.finish();
 }
