@@ -63,10 +63,13 @@ fn each_fault_is_found_with_its_evidence() {
         ),
         (
             "udp-overflows",
-            &[(
-                "proc/net/snmp",
-                "Udp: InErrors RcvbufErrors\nUdp: 9 7\nUdpLite: RcvbufErrors\nUdpLite: 0",
-            )],
+            &[
+                (
+                    "proc/net/snmp",
+                    "Udp: InErrors RcvbufErrors\nUdp: 9 7\nUdpLite: RcvbufErrors\nUdpLite: 0",
+                ),
+                ("proc/sys/net/core/rmem_max", "4194304"),
+            ],
             "RcvbufErrors 7 since boot, over all programs; net.core.rmem_max is 4194304",
         ),
         (

@@ -4,6 +4,7 @@ mod client;
 mod relay;
 
 use std::net::{SocketAddr, UdpSocket};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -52,10 +53,14 @@ fn install_with(service: &Service, assignments: &str) {
     service.install(&format!("ln -sf \"$ECHO\" \"$0\" && {assignments} exec \"$0\""));
 }
 
-/// How many UDP sockets the kernel has on `address`.
-fn udp_sockets(address: SocketAddr) -> usize {
+/// Checks how many UDP sockets the kernel has on `address`. One reading of its table can miss a row
+/// while other sockets come and go.
+#[track_caller]
+fn expect_udp_sockets(address: SocketAddr, count: RangeInclusive<usize>) {
     let local = format!(": {:08X}:{:04X} ", u32::from_ne_bytes([127, 0, 0, 1]), address.port());
-    fs::read_to_string("/proc/net/udp").unwrap().matches(&local).count()
+    eventually(&format!("{count:?} UDP sockets"), || {
+        count.contains(&fs::read_to_string("/proc/net/udp").unwrap().matches(&local).count())
+    });
 }
 
 fn alt_svc(address: SocketAddr) -> Option<String> {
@@ -124,7 +129,7 @@ on_both_backends!(
         }
         load.expect_no_failure();
         // At most six processes have been alive at once.
-        assert!((6..=12).contains(&udp_sockets(address)), "{}", udp_sockets(address));
+        expect_udp_sockets(address, 6..=12);
 
         assert!(is_alive(first));
         assert_eq!(downloaded + download.read(usize::MAX).unwrap().len(), SIZE);
@@ -152,7 +157,7 @@ on_both_backends!(
         }
         upload.finish();
         load.expect_no_failure();
-        assert_eq!(udp_sockets(address), 10);
+        expect_udp_sockets(address, 10..=10);
     }
 
     fn a_failed_upgrade_changes_nothing(backend: Backend) {
@@ -169,7 +174,7 @@ on_both_backends!(
             service.install(script);
             assert_has(&service.fail_to_upgrade(), why);
             assert_eq!([kept.pid(), Connection::open(address).pid()], [service.pid; 2]);
-            assert_eq!(udp_sockets(address), 2);
+            expect_udp_sockets(address, 2..=2);
             load.advance();
         }
         service.link(echo());
@@ -213,7 +218,8 @@ on_both_backends!(
         of_crashed.expect_stateless_reset();
         assert_eq!(newcomer.join().unwrap(), service.pid);
         load(address).expect_no_failure();
-        assert_eq!((stored_for_quic(&manager), udp_sockets(address)), (5, 4));
+        assert_eq!(stored_for_quic(&manager), 5);
+        expect_udp_sockets(address, 4..=4);
     }
 
     fn a_client_that_comes_during_a_restart_is_served(backend: Backend) {
@@ -230,7 +236,7 @@ on_both_backends!(
         let newcomer = thread::spawn(move || Connection::open(address).pid());
         manager.start(&mut service, &variables(backend, &[]));
         assert_eq!(newcomer.join().unwrap(), service.pid);
-        assert_eq!(udp_sockets(address), 2);
+        expect_udp_sockets(address, 2..=2);
     }
 );
 
@@ -241,9 +247,11 @@ fn an_upgrade_turns_it_on_and_off() {
     let turn = |service: &mut Service, value: &str| {
         install_with(service, &format!("CORELANE_HTTP3={value}"));
         service.upgrade();
-        assert_eq!(alt_svc(address).is_some(), value == "on");
+        // The old process may take one more connection over TCP.
+        eventually("Alt-Svc follows", || alt_svc(address).is_some() == (value == "on"));
     };
-    assert_eq!((alt_svc(address), udp_sockets(address)), (None, 0));
+    assert_eq!(alt_svc(address), None);
+    expect_udp_sockets(address, 0..=0);
     turn(&mut service, "on");
     let upload = Upload::begin(address);
 
@@ -254,7 +262,7 @@ fn an_upgrade_turns_it_on_and_off() {
     assert_eq!(Connection::open(address).pid(), service.pid);
     turn(&mut service, "off");
     upload.finish();
-    eventually("the UDP port is free", || udp_sockets(address) == 0);
+    expect_udp_sockets(address, 0..=0);
     turn(&mut service, "on");
     assert_eq!(Connection::open(address).pid(), service.pid);
 }
@@ -268,7 +276,7 @@ fn the_store_keeps_no_socket_that_the_settings_do_not_want() {
     install_with(&service, "CORELANE_HTTP3=off");
     upgrade_under(&mut manager, &mut service);
     (0..3).for_each(|_| _ = manager.expect("FDSTOREREMOVE=1"));
-    eventually("the UDP port is free", || udp_sockets(address) == 0);
+    expect_udp_sockets(address, 0..=0);
 
     for (value, stored) in [("on", 3), ("off", 0)] {
         service.kill();
@@ -276,7 +284,7 @@ fn the_store_keeps_no_socket_that_the_settings_do_not_want() {
         manager.start(&mut service, &variables(Backend::Epoll, &[("CORELANE_HTTP3", value)]));
         assert_eq!(stored_for_quic(&manager), stored);
     }
-    assert_eq!(udp_sockets(address), 0);
+    expect_udp_sockets(address, 0..=0);
 }
 
 #[test]
@@ -290,7 +298,8 @@ fn a_group_that_the_store_has_lost_a_socket_of_is_bound_anew() {
     assert_eq!(stored_for_quic(&manager), 3);
     manager.start(&mut service, &variables);
     load(service.address()).expect_no_failure();
-    assert_eq!((stored_for_quic(&manager), udp_sockets(service.address())), (4, 3));
+    assert_eq!(stored_for_quic(&manager), 4);
+    expect_udp_sockets(service.address(), 3..=3);
 }
 
 #[test]
@@ -324,7 +333,7 @@ fn a_second_server_cannot_join_the_port() {
     service.signal("TERM");
     eventually("TCP is refused", || std::net::TcpStream::connect(address).is_err());
     assert_has(&start_second(address), &format!("HTTP/3 on UDP {address}: address in use"));
-    assert_eq!(udp_sockets(address), 2);
+    expect_udp_sockets(address, 2..=2);
     upload.finish();
     assert!(service.wait().success());
 
@@ -383,5 +392,6 @@ fn a_process_counts_only_its_own_dropped_datagrams() {
         await_end(old);
     }
     // The third process reads the socket of the first.
-    assert_eq!((udp_sockets(address), metric(admin, "corelane_udp_dropped_total")), (2, 0.0));
+    expect_udp_sockets(address, 2..=2);
+    assert_eq!(metric(admin, "corelane_udp_dropped_total"), 0.0);
 }
