@@ -2,7 +2,6 @@
 //!
 //! The seed is fixed. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` choose other and more cases.
 
-#[cfg(all(feature = "http3", feature = "tokio"))]
 #[path = "../common/mod.rs"]
 mod common;
 mod heads;

@@ -1,8 +1,5 @@
 //! An echo answers a client's frames as one on tungstenite does, however the bytes are split.
 
-#[path = "../common/websocket.rs"]
-mod frames;
-
 use std::io::{self, Read, Write};
 
 use corelane::internal::Session;
@@ -12,7 +9,7 @@ use proptest::prelude::*;
 use tungstenite::protocol::{Role, WebSocketConfig};
 use tungstenite::{Error, Message, WebSocket};
 
-use self::frames::{FINAL, frame, upgrade};
+use crate::common::websocket::{FINAL, frame, upgrade};
 
 const MAX_MESSAGE: usize = 70_000;
 

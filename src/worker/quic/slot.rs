@@ -271,7 +271,7 @@ impl QuicSlot {
 }
 
 fn needs_input(http3: &Http3, worker: &WorkerState) -> bool {
-    worker.memory.is_input_short() && http3.arriving_bytes() > ALWAYS_GRANTED
+    worker.memory.is_input_short() && !http3.is_lost() && http3.arriving_bytes() > ALWAYS_GRANTED
 }
 
 /// Takes, keeps or gives up a place in the line, while input is short.

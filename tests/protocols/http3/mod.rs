@@ -48,7 +48,9 @@ struct Site {
 }
 
 fn server(backend: Backend) -> Server {
-    common::server(backend).tls(test_certificate()).http3(true).admin("127.0.0.1:0")
+    // The windows follow the bound, which would otherwise follow the machine.
+    let server = common::server(backend).limits(|limits| limits.max_memory(1024 * MIB));
+    server.tls(test_certificate()).http3(true).admin("127.0.0.1:0")
 }
 
 impl Site {
