@@ -142,9 +142,14 @@ impl Http3 {
         self.streams.holds_back
     }
 
-    /// If output waits for the client: how much the client has taken in all.
-    pub(crate) fn taken_if_behind(&self) -> Option<u64> {
-        (self.sender.held_bytes() > 0).then(|| self.sender.taken())
+    /// If memory waits for the client: how much, and how far the client has come in all.
+    pub(crate) fn held_for_client(&self) -> Option<(usize, u64)> {
+        let (held, taken) = (self.held_bytes(), self.sender.taken());
+        // Only the connection's end frees its queues, and one open request can put that off.
+        if self.kept_queues.is_worth_replacing() && !self.holds_back() {
+            return Some((held + self.kept_queues.held_bytes(), taken + self.received()));
+        }
+        (self.sender.held_bytes() > 0).then_some((held, taken))
     }
 
     /// Shows `judge` each request that waits for more from the client, and refuses those that it

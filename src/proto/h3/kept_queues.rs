@@ -50,6 +50,10 @@ impl KeptQueues {
         self.reservation.get_or_insert_with(new).set(held);
     }
 
+    pub(super) fn held_bytes(&self) -> usize {
+        self.reservation.as_ref().map_or(0, Reservation::bytes)
+    }
+
     #[inline]
     pub(super) fn is_worth_replacing(&self) -> bool {
         self.added * ENTRY_SIZE > WORTH_REPLACING

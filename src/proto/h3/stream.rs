@@ -9,7 +9,7 @@ use quinn_proto::{Connection, StreamId};
 use super::encode::Encoder;
 use super::error::{Close, ErrorCode};
 use super::frame::{self, FrameReader, Piece, kind};
-use super::input::{Demand, FIRST_WINDOW, Input, READ_SIZE, Rest};
+use super::input::{Demand, FIRST_WINDOW, Input, READ_SIZE, Ration, Rest};
 use super::qpack::{QpackDecoder, RecentFields};
 use super::send_half::{SendHalf, SendState};
 use super::sender::Sender;
@@ -404,6 +404,13 @@ impl Stream {
         if self.shut_since + worker.limits.write_timeout <= worker.now {
             worker.counters.timed_out(TimedOut::Write);
             return self.reset(ErrorCode::RequestCancelled, link);
+        }
+        if let (Work::Exchange(exchange), Ration::None) = (&mut self.work, link.input.ration) {
+            // The other streams may have used up the window while the connection waits in line.
+            exchange.excuse_pause(worker.now);
+            if exchange.deadline() > worker.now {
+                return;
+            }
         }
         match &mut self.work {
             Work::AwaitingHead => {

@@ -260,8 +260,8 @@ impl QuicSlot {
     /// How the connection stands, if it holds much that waits for its client.
     pub(super) fn rank(&mut self, worker: &WorkerState) -> Option<Rank> {
         let SlotState::Serving(http3) = &self.state else { return None };
-        let held = http3.held_bytes();
-        let Some(taken) = http3.taken_if_behind().filter(|_| held > NEGLIGIBLE) else {
+        let Some((held, taken)) = http3.held_for_client().filter(|&(held, _)| held > NEGLIGIBLE)
+        else {
             self.holding = None;
             return None;
         };

@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use corelane::Backend;
-use quinn_proto::StreamId;
 use quinn_proto::congestion::CubicConfig;
+use quinn_proto::{Dir, StreamId};
 
 use super::server::{BOUND, Bounded};
 use crate::common::eventually;
@@ -210,6 +211,43 @@ fn clients_that_hold_too_much_give_way_and_a_bystander_does_not() {
         assert_eq!(bystander.response(waiting).status, 200);
         server.witness.finish();
     }
+}
+
+#[test]
+fn open_request_does_not_let_a_connection_keep_long_queues() {
+    let server = start(Backend::Auto, 2 * MIB, 1);
+    let mut bystander = served(&server, Options::default());
+    let waiting = bystander.open(&wire::head("POST", "/length", &[]));
+    let grow = |_| {
+        let mut options = Options::default();
+        let mut unlimited = CubicConfig::default();
+        unlimited.initial_window(1 << 30);
+        options.transport.congestion_controller_factory(Arc::new(unlimited));
+        let mut client = served(&server, options);
+        client.ask("/wait/a");
+        for _ in 0..45 {
+            let Ok(id) = client.try_open(Dir::Bi, &wire::head("POST", "/length", &[])) else {
+                break;
+            };
+            client.loses_next = 1;
+            client.flush();
+            for _ in 0..70 {
+                client.queue(id, &[0]);
+                client.flush();
+            }
+            client.cancel(id);
+            client.idle_for(Duration::from_millis(5));
+        }
+        client
+    };
+    let _clients: Vec<_> = thread::scope(|scope| {
+        let threads: Vec<_> = (0..8).map(|index| scope.spawn(move || grow(index))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    });
+    bystander.until("some give way", |_| server.shed() > 0);
+    bystander.end(waiting);
+    assert_eq!(bystander.response(waiting).status, 200);
+    server.witness.finish();
 }
 
 #[test]
