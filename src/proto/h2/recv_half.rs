@@ -51,6 +51,9 @@ pub(super) struct RecvHalf {
     reservation: Option<Reservation>,
     /// How much more the request's `content-length` has promised.
     expected: Option<u64>,
+    /// How much more the client has to send before its window may widen. So it cannot tie up much
+    /// with little, even where the first window is narrow.
+    unproven: u32,
     pub(super) credit: Credit,
 }
 
@@ -64,12 +67,14 @@ impl RecvHalf {
             opened_at: worker.now,
             reservation: None,
             expected,
+            unproven: (NARROW_WINDOW / 2) as u32,
             credit: Credit::NotAsked,
         }
     }
 
     /// Counts a DATA frame of `len` bytes, of which `data_len` are not padding.
     pub(super) fn count_data(&mut self, len: usize, data_len: usize) -> Result<(), ErrorCode> {
+        self.unproven = self.unproven.saturating_sub(len as u32);
         self.window = self.window.checked_sub(len as u32).ok_or(ErrorCode::FlowControl)?;
         // RFC 9113, 8.1.1: a body that differs from its stated length is malformed.
         if let Some(expected) = &mut self.expected {
@@ -112,7 +117,7 @@ impl RecvHalf {
         let initial = initial_window(&worker.limits);
         self.full_window = if worker.memory.is_input_short() {
             CROWDED_WINDOW
-        } else if may_widen && is_fast {
+        } else if may_widen && is_fast && self.unproven == 0 {
             self.widest_window(worker)
         } else {
             initial
