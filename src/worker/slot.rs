@@ -1184,7 +1184,9 @@ impl Slot {
             resources.withholding_credit.insert(self.id.token());
         }
         let place = self.holding.as_mut().and_then(|holding| holding.in_line.take());
-        if !wants_input || arriving <= ALWAYS_GRANTED || !worker.memory.is_input_short() {
+        // One that pauses for its reader keeps its place, or all bodies would grow in turns.
+        let needs_place = wants_input || place.is_some();
+        if !needs_place || arriving <= ALWAYS_GRANTED || !worker.memory.is_input_short() {
             return wants_input;
         }
         let held = arriving.max(self.connection.held_bytes());
@@ -1194,11 +1196,11 @@ impl Slot {
             && self.connection.is_multiplexed()
             && !worker.memory.is_input_nearly_full()
         {
-            return true;
+            return wants_input;
         }
         let place = place.unwrap_or_else(|| InLine::new(self.id, self.received, worker));
         let holding = self.holding.get_or_insert_with(|| Holding::new(worker));
-        holding.in_line.insert(place).may_read(held, self.received, worker)
+        holding.in_line.insert(place).may_read(held, self.received, worker) && wants_input
     }
 
     /// Shows `judge` the input that waits for more from the peer, and refuses what it picks.

@@ -215,10 +215,11 @@ fn clients_that_hold_too_much_give_way_and_a_bystander_does_not() {
 
 #[test]
 fn open_request_does_not_let_a_connection_keep_long_queues() {
-    let server = start(Backend::Auto, 2 * MIB, 1);
+    let server = start(Backend::Auto, 4 * MIB, 1);
     let mut bystander = served(&server, Options::default());
     let waiting = bystander.open(&wire::head("POST", "/length", &[]));
-    let grow = |_| {
+    let mut clients = Vec::new();
+    while server.shed() == 0 && clients.len() < 15 {
         let mut options = Options::default();
         let mut unlimited = CubicConfig::default();
         unlimited.initial_window(1 << 30);
@@ -236,14 +237,13 @@ fn open_request_does_not_let_a_connection_keep_long_queues() {
                 client.flush();
             }
             client.cancel(id);
-            client.idle_for(Duration::from_millis(5));
+            client.idle_for(Duration::from_millis(2));
         }
-        client
-    };
-    let _clients: Vec<_> = thread::scope(|scope| {
-        let threads: Vec<_> = (0..8).map(|index| scope.spawn(move || grow(index))).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
-    });
+        // It acknowledges all, so it has no output to be shed for.
+        client.idle_for(Duration::from_millis(100));
+        bystander.idle_for(Duration::from_millis(1));
+        clients.push(client);
+    }
     bystander.until("some give way", |_| server.shed() > 0);
     bystander.end(waiting);
     assert_eq!(bystander.response(waiting).status, 200);

@@ -47,6 +47,20 @@ pub fn add_routes(router: Router) -> Router {
     };
     #[cfg(feature = "gzip")]
     let router = router.nest("/gzip", Router::new().get_async("/", never_ending_text).compress());
+    #[cfg(feature = "tower")]
+    let router = if std::env::var_os("SUBJECT_TOWER").is_some() {
+        let length = axum::routing::post(async |body: axum::body::Body| {
+            let (mut chunks, mut kept) = (body.into_data_stream(), Vec::new());
+            while let Some(Ok(chunk)) = futures_util::StreamExt::next(&mut chunks).await {
+                kept.push(chunk);
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+            kept.iter().map(Bytes::len).sum::<usize>().to_string()
+        });
+        router.nest_service("/axum", axum::Router::new().route("/length", length))
+    } else {
+        router
+    };
     static BODY: LazyLock<Bytes> = LazyLock::new(|| vec![b'x'; SHARED].into());
     static ROOM: LazyLock<Broadcast> = LazyLock::new(Broadcast::new);
     let shared = BODY.clone();

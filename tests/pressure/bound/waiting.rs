@@ -106,3 +106,14 @@ on_both_backends!(
         server.witness.finish();
     }
 );
+
+#[cfg(feature = "tower")]
+on_both_backends!(
+    fn uploads_keep_their_places_while_their_readers_lag(backend: Backend) {
+        let server = Bounded::start_with(backend, BOUND, &[("SUBJECT_TOWER", "1")]);
+        let uploads = [Upload::Body(Scheme::Http1, "/axum/length"); 64];
+        complete_all(&server, &uploads, || {});
+        assert_eq!(server.metric("refusals_total"), 0);
+        server.witness.finish();
+    }
+);
