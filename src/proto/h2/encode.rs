@@ -1,5 +1,7 @@
 //! A response in HTTP/2's frames, within the client's windows and the stream's turn.
 
+use std::num::NonZeroU16;
+
 use http::{HeaderMap, StatusCode};
 
 use super::frame::{self, DEFAULT_WINDOW, END_STREAM, ErrorCode, MAX_PAYLOAD, MAX_WINDOW, kind};
@@ -137,6 +139,8 @@ pub(super) struct SendHalf {
     window: i64,
     state: SendState,
     blocked: Blocked,
+    /// What is left of a turn that the room has cut short. The stream is the next to send.
+    owed: Option<NonZeroU16>,
     /// The request was a CONNECT, for which any 2xx opens a tunnel.
     is_connect: bool,
 }
@@ -145,7 +149,24 @@ impl SendHalf {
     #[inline(always)]
     pub(super) fn new(id: u32, sender: &Sender) -> Self {
         let window = sender.initial_window.into();
-        Self { id, window, state: SendState::AwaitingHead, blocked: Blocked::No, is_connect: false }
+        Self {
+            id,
+            window,
+            state: SendState::AwaitingHead,
+            blocked: Blocked::No,
+            owed: None,
+            is_connect: false,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn owed(&self) -> Option<usize> {
+        self.owed.map(|owed| owed.get().into())
+    }
+
+    /// `bytes` is less than a full frame.
+    pub(super) fn set_owed(&mut self, bytes: usize) {
+        self.owed = NonZeroU16::new(bytes as u16);
     }
 
     #[inline]
@@ -301,7 +322,7 @@ impl Responder for Encoder<'_> {
             return 0;
         }
         // The last frame of a turn is a full one too.
-        let len = len.min(window).min(self.quantum.max(MAX_PAYLOAD));
+        let len = len.min(window).min(self.stream.owed().unwrap_or(self.quantum.max(MAX_PAYLOAD)));
         if self.stream.state != SendState::SendingData {
             return len;
         }

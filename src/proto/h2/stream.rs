@@ -149,6 +149,10 @@ impl Stream {
         }
     }
 
+    pub(super) fn is_turn_unfinished(&self) -> bool {
+        self.send.owed().is_some()
+    }
+
     pub(super) fn is_credit_withheld(&self) -> bool {
         self.recv.as_ref().is_some_and(|recv| recv.credit == Credit::Withheld)
     }
@@ -293,7 +297,8 @@ impl Stream {
         let (window_before, state_before) = (self.send.window(), self.send.state());
         self.send.set_blocked(Blocked::No);
         let waker = self.waker.waker();
-        let mut encoder = Encoder::new(sender, &mut self.send, MAX_PAYLOAD, other_streams);
+        let quantum = self.send.owed().unwrap_or(MAX_PAYLOAD);
+        let mut encoder = Encoder::new(sender, &mut self.send, quantum, other_streams);
         let mut is_done = false;
         if let Work::Exchange(exchange) = &mut self.work {
             match exchange.advance(waker, &mut encoder, context) {
@@ -321,6 +326,14 @@ impl Stream {
 
         let sent = window_before - self.send.window();
         let has_sent = sent > 0;
+        if has_sent {
+            let is_cut_short = other_streams > 0 && self.send.blocked() == Blocked::Turn;
+            self.send.set_owed(if is_cut_short {
+                quantum.saturating_sub(sent as usize)
+            } else {
+                0
+            });
+        }
         if has_sent || self.send.state() != state_before {
             self.sent_mark = sender.sent_bytes();
         }

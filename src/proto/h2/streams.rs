@@ -260,7 +260,7 @@ impl Streams {
             }
             let turn = stream.advance(other_streams, sender, context);
             if turn != Turn::NoData {
-                self.last_sender = stream.id();
+                self.last_sender = stream.id() - u32::from(stream.is_turn_unfinished());
                 self.last_data = context.worker.now;
             }
             if turn == Turn::Dribbled {
