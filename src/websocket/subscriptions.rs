@@ -12,7 +12,7 @@ use crate::proto::websocket::{Closed, POLICY, write_frame, write_spliced};
 
 /// A socket whose output is full for so many calls in a row waits for its client. The calls span
 /// several turns of the worker, in which a socket that has room would have taken the output.
-const TRIES: u8 = 6;
+const TRIES: u8 = 16;
 
 /// A socket that closes may always copy this much of what waits for it.
 const ALWAYS_FINISHED: usize = 64 * 1024;
