@@ -313,7 +313,9 @@ fn every_line_of_the_environment_file_is_valid_once_uncommented() {
         lines.filter(|it| it.starts_with("CORELANE_")).filter_map(|it| it.split_once('='))
     {
         assert!(table().iter().any(|setting| setting.variable == name), "{name} is unknown");
-        if cfg!(feature = "tls") || !name.starts_with("CORELANE_TLS") {
+        let lacks_feature = !cfg!(feature = "tls") && name.starts_with("CORELANE_TLS")
+            || !cfg!(feature = "http3") && name == "CORELANE_HTTP3";
+        if !lacks_feature {
             let pair = [("CORELANE_TLS_CERT".into(), "cert".into()), (name.into(), value.into())];
             let skipped = usize::from(name != "CORELANE_TLS_KEY");
             drop(with_variables(Server::new(), pair.into_iter().skip(skipped)).unwrap());
