@@ -159,15 +159,29 @@ impl<'a> Http3<'a> {
 
 /// A HEADERS frame with a GET for https. No string is Huffman-coded (RFC 9204, 4.5).
 fn request(workload: &Workload) -> Result<Vec<u8>> {
-    ensure!(workload.headers.is_empty(), "this client sends no headers");
     let (mut block, mut frame) = (vec![0, 0, 0xd1, 0xd7], vec![HEADERS as u8]);
     // These bytes name the static entries for `:authority` and `:path`.
     for (name, value) in [(0x50, SERVER_NAME), (0x51, &*workload.path)] {
-        ensure!(value.len() < 0x7f, "'{value}' is too long for this client");
-        block.extend([name, value.len() as u8].iter().chain(value.as_bytes()));
+        block.push(name);
+        write_string(0, 0x7f, value, &mut block)?;
+    }
+    for (name, value) in workload.headers {
+        write_string(0x20, 0x07, &name.to_ascii_lowercase(), &mut block)?;
+        write_string(0, 0x7f, value, &mut block)?;
     }
     VarInt::try_from(block.len())?.encode(&mut frame);
     Ok([frame, block].concat())
+}
+
+/// The length starts in the bits of `first` that are in `mask`.
+fn write_string(first: u8, mask: u8, text: &str, block: &mut Vec<u8>) -> Result<()> {
+    match text.len().checked_sub(mask.into()) {
+        None => block.push(first | text.len() as u8),
+        Some(rest @ ..0x80) => block.extend([first | mask, rest as u8]),
+        Some(_) => bail!("'{text}' is too long for this client"),
+    }
+    block.extend_from_slice(text.as_bytes());
+    Ok(())
 }
 
 fn check(mut reply: &[u8], workload: &Workload) -> Result<()> {
