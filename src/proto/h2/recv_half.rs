@@ -18,6 +18,10 @@ const NARROW_WINDOW: usize = 256 * 1024;
 /// The window while input is short.
 const CROWDED_WINDOW: u32 = 32 * 1024;
 
+/// A window widens only after so much has come. So a client cannot tie up much with little, even
+/// where the first window is narrow.
+const PROOF: u32 = 96 * 1024;
+
 /// A client that takes longer than this to use half of its window gains nothing from a wider one.
 const FAST_UPLOAD: Duration = Duration::from_secs(1);
 
@@ -51,8 +55,7 @@ pub(super) struct RecvHalf {
     reservation: Option<Reservation>,
     /// How much more the request's `content-length` has promised.
     expected: Option<u64>,
-    /// How much more the client has to send before its window may widen. So it cannot tie up much
-    /// with little, even where the first window is narrow.
+    /// How much more the client has to send before its window may widen.
     unproven: u32,
     pub(super) credit: Credit,
 }
@@ -67,7 +70,7 @@ impl RecvHalf {
             opened_at: worker.now,
             reservation: None,
             expected,
-            unproven: (NARROW_WINDOW / 2) as u32,
+            unproven: PROOF,
             credit: Credit::NotAsked,
         }
     }
