@@ -9,10 +9,11 @@ use super::log::{Entry, Key, Log, Pace};
 use crate::buffer::{SMALLEST_SPLICE, Ticket};
 use crate::handler::TunnelContext;
 use crate::proto::websocket::{Closed, POLICY, write_frame, write_spliced};
+use crate::sys::Time;
 
-/// A socket whose output is full for so many calls in a row waits for its client. The calls span
-/// several turns of the worker, in which a socket that has room would have taken the output.
-const TRIES: u8 = 16;
+/// A socket whose output is full in so many of the worker's turns in a row waits for its client. One
+/// that has room would have taken the output meanwhile.
+const TRIES: u8 = 4;
 
 /// A socket that closes may always copy this much of what waits for it.
 const ALWAYS_FINISHED: usize = 64 * 1024;
@@ -23,8 +24,9 @@ pub(super) struct Subscriptions {
     list: Vec<Subscription>,
     /// The socket has sent too fast, and is not read until this is due.
     ticket: Option<Box<Ticket>>,
-    /// How many calls in a row have found the output full, while messages waited.
+    /// How many turns in a row have found the output full while messages waited, and when the last began.
     failed_tries: u8,
+    last_try: Option<Time>,
 }
 
 struct Subscription {
@@ -94,7 +96,9 @@ impl Subscriptions {
         context: &mut TunnelContext<'_>,
     ) -> Result<(), Closed> {
         let has_room = !context.out.is_full(context.room);
-        self.failed_tries = if has_room { 0 } else { TRIES.min(self.failed_tries + 1) };
+        let is_new_turn = self.last_try.replace(context.worker.now) != Some(context.worker.now);
+        self.failed_tries =
+            if has_room { 0 } else { TRIES.min(self.failed_tries + u8::from(is_new_turn)) };
         let pace = if self.failed_tries < TRIES { Pace::KeepsUp } else { Pace::Behind };
         if self.write(pace, waker, context, |context| {
             !context.is_full() && context.worker.budget.allows_step()
