@@ -18,7 +18,6 @@ mod lock;
 mod lookup;
 mod media_type;
 mod medium;
-mod misses;
 mod multipart;
 mod open_file;
 mod options;

@@ -15,7 +15,6 @@ use super::cache::Key;
 use super::folder::{ENTER, Folder, Node, READ};
 use super::lock::lock;
 use super::medium::Medium;
-use super::misses::Misses;
 use super::stamp::Stamp;
 
 /// The served folder, as it was when it was opened.
@@ -24,7 +23,6 @@ pub(super) struct Root {
     medium: Medium,
     /// The [states](Self::folder_state) that have been read, by their folders' names.
     folders: Mutex<foldhash::HashMap<Key, Option<Key>>>,
-    pub(super) misses: Misses,
 }
 
 impl Root {
@@ -40,7 +38,7 @@ impl Root {
         if makedev(stat.stx_dev_major, stat.stx_dev_minor) != known_device {
             return Err(Errno::XDEV.into());
         }
-        Ok(Self { fd, medium, folders: Mutex::default(), misses: Misses::default() })
+        Ok(Self { fd, medium, folders: Mutex::default() })
     }
 
     /// A value that changes whenever the folder that holds the file `name` gains or loses an entry.

@@ -169,19 +169,13 @@ impl Site {
         };
         let needs = Needs { accepts_coding: conditions.accepts_coding(), is_hot };
         let root = self.hot.root(&self.options, now).map_err(|_| Delay::Lookup(needs))?;
-        if root.misses.has(name) {
-            return Ok(Found::Nothing);
-        }
         match Lookup::new(&self.options, name, needs, Access::Worker(&root)) {
             Ok(Found::File(lookup)) if lookup.is_hashed() => {
                 Ok(Found::File((Arc::new(lookup.into_resource()), Some(now))))
             }
             Ok(Found::File(lookup)) => Err(Delay::Hashing(Box::new(lookup))),
             Ok(Found::Folder) => Ok(Found::Folder),
-            Ok(Found::Nothing) => {
-                root.misses.note(name);
-                Ok(Found::Nothing)
-            }
+            Ok(Found::Nothing) => Ok(Found::Nothing),
             Err(_) => Err(Delay::Lookup(needs)),
         }
     }

@@ -105,17 +105,6 @@ on_both_backends!(
         }
     }
 
-    fn name_that_was_often_missing_shows_within_a_second(backend: Backend) {
-        let site = Site::new();
-        let (_server, mut client) = site.serve(backend);
-        for _ in 0..10 {
-            assert_eq!(["/new", "/"].map(|target| client.get(target).status), [404, 200]);
-        }
-        site.write("new", "here");
-        std::thread::sleep(Duration::from_secs(1));
-        assert_eq!(client.get("/new").text(), "here");
-    }
-
     fn pipelined_files_and_ranges_arrive_intact_through_a_slow_client(backend: Backend) {
         let (site, sizes) = (Site::new(), [40_000, 600, LARGE, 100_000, 5_000_000]);
         let content: Vec<_> = (0..5_000_000).map(|at| (at % 251) as u8).collect();
@@ -307,7 +296,7 @@ on_both_backends!(
         site.write("same", "new").write("new", "x").write("index.html.gz", packed("gzip", b"home"));
         File::open(site.path("same")).unwrap().set_modified(modified).unwrap();
         fs::remove_file(site.path("gone")).unwrap();
-        assert_eq!(client.get("/new").status, 200, "a single 404 is not cached");
+        assert_eq!(client.get("/new").status, 200, "a 404 is not cached");
         std::thread::sleep(Duration::from_secs(1));
 
         let condition = format!("If-None-Match: {}", old.header("etag").unwrap());
