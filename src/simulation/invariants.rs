@@ -123,12 +123,19 @@ pub(super) fn check_balance(machine: &Machine) {
     let network = machine.network.borrow();
     let is_draining =
         |worker: usize, at| machine.threads[worker].worker.backend().stopped_listening <= at;
+    let mut are_loads_known = true;
     for (rank, acceptance) in network.acceptances.iter().enumerate() {
-        let at = acceptance.at;
+        let (at, wire) = (acceptance.at, &network.wires[acceptance.wire]);
         // A stop has found it in a mailbox, and the record does not say in whose.
-        let Some(chosen) = network.wires[acceptance.wire].worker else { return };
+        let Some(chosen) = wire.worker else { return };
         if !machine.scenario.balances || is_draining(acceptance.worker, at) {
             assert_eq!(chosen, acceptance.worker, "a connection has moved");
+            continue;
+        }
+        // Nor does it say from whose mailbox a worker that began to drain has taken one.
+        let drain = machine.threads[chosen].worker.backend().stopped_listening;
+        are_loads_known &= !(at..=wire.adopted).contains(&drain);
+        if !are_loads_known {
             continue;
         }
         let earlier = |worker| {

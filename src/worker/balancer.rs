@@ -163,6 +163,22 @@ impl<S> Balancer<S> {
         self.loads[worker].fetch_or(CLOSED, Relaxed);
     }
 
+    /// Moves the mail of the workers that have not begun to drain to `worker`, as far as it has room.
+    fn collect_mail(&self, worker: usize) {
+        let load = |worker: usize| self.loads[worker].load(Relaxed);
+        for other in (0..self.loads.len()).filter(|&other| load(other) & CLOSED == 0) {
+            while load(worker) & !(BLOCKED | CLOSED) < self.limit
+                && let Some(accepted) = self.receive(other)
+            {
+                self.add_load(other, -1);
+                self.add_load(worker, 1);
+                let mailbox = &self.mailboxes[worker];
+                mailbox.lock().push_back(accepted);
+                mailbox.has_mail.store(true, SeqCst);
+            }
+        }
+    }
+
     pub(super) fn wants_descriptor(&self, worker: usize) -> bool {
         self.mailboxes[worker].wants_descriptor.load(SeqCst)
     }
@@ -249,9 +265,11 @@ impl<S> BalancerHandle<S> {
         }
     }
 
-    /// Has no more connections posted to this worker.
+    /// Has no more connections posted to this worker. It takes over those that wait for others,
+    /// since those may be blocked, and the rescuer has ended.
     pub(super) fn leave(&self) {
         self.balancer.close(self.index);
+        self.balancer.collect_mail(self.index);
     }
 
     /// Tells the others whether this worker has a half-closed connection.
@@ -346,6 +364,27 @@ mod tests {
             let stayed = arrivals.filter(|&at| balancer.claim(at, Affinity::Cpu) == at).count();
             assert!(stayed >= 450, "{stayed} of 500 have stayed with {workers} workers");
         }
+    }
+
+    #[test]
+    fn worker_that_drains_takes_over_the_mail_of_a_blocked_one_up_to_its_limit() {
+        let (balancer, _) = balancer(3);
+        let [mut nearly_full, mut other, blocked] =
+            [0, 1, 2].map(|index| BalancerHandle::new(Arc::clone(&balancer), index));
+        nearly_full.publish_load(998);
+        other.publish_load(10);
+        for address in 0..5 {
+            let accepted = Accepted { socket: (), address, peer: None };
+            assert!(other.assign(accepted, Affinity::None).is_none());
+        }
+        nearly_full.leave();
+        other.leave();
+        let mail = |worker: &mut BalancerHandle<()>| -> Vec<usize> {
+            std::iter::from_fn(|| worker.receive()).map(|accepted| accepted.address).collect()
+        };
+        assert!(nearly_full.has_mail() && other.has_mail() && !blocked.has_mail());
+        assert_eq!(mail(&mut nearly_full), [0, 1]);
+        assert_eq!(mail(&mut other), [2, 3, 4]);
     }
 
     #[test]
