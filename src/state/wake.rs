@@ -1,7 +1,7 @@
 //! How a future or a body that becomes ready gets its connection looked at again.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Wake, Waker};
 
@@ -43,9 +43,15 @@ impl WakeQueue {
         tokens.append(&mut inner.tokens);
     }
 
-    fn push(&self, token: u64) {
+    /// Adds the signal's token, unless it is there already. It is if input has had a connection
+    /// run while that waited here.
+    fn push(&self, WakeSignal { token, position, .. }: &WakeSignal) {
         let mut inner = self.lock();
-        inner.tokens.push(token);
+        if inner.tokens.get(position.load(Relaxed) as usize) == Some(token) {
+            return;
+        }
+        position.store(inner.tokens.len() as u32, Relaxed);
+        inner.tokens.push(*token);
         if !self.has_tokens.swap(true, AcqRel)
             && let Some(worker) = &inner.worker
         {
@@ -64,6 +70,8 @@ struct WakeSignal {
     queue: Arc<WakeQueue>,
     token: u64,
     state: AtomicU8,
+    /// Where in the queue the token was last put. The queue's lock guards it.
+    position: AtomicU32,
 }
 
 const ASLEEP: u8 = 0;
@@ -76,7 +84,9 @@ const PASSES: usize = 2;
 
 impl Wakeup {
     pub(crate) fn new(queue: &Arc<WakeQueue>, token: u64) -> Self {
-        let signal = Arc::new(WakeSignal { queue: Arc::clone(queue), token, state: ASLEEP.into() });
+        let queue = Arc::clone(queue);
+        let signal =
+            Arc::new(WakeSignal { queue, token, state: ASLEEP.into(), position: 0.into() });
         Self { waker: Arc::clone(&signal).into(), signal }
     }
 
@@ -91,7 +101,7 @@ impl Wakeup {
         budget: &Budget,
         mut poll: impl FnMut(&Waker) -> Option<T>,
     ) -> Option<T> {
-        let WakeSignal { queue, token, state } = &*self.signal;
+        let WakeSignal { queue, state, .. } = &*self.signal;
         for _ in 0..PASSES {
             state.swap(RUNNING, AcqRel);
             let result = poll(&self.waker);
@@ -103,7 +113,7 @@ impl Wakeup {
                 break;
             }
         }
-        queue.push(*token);
+        queue.push(&self.signal);
         None
     }
 }
@@ -115,7 +125,32 @@ impl Wake for WakeSignal {
 
     fn wake_by_ref(self: &Arc<Self>) {
         if self.state.swap(WOKEN, AcqRel) == ASLEEP {
-            self.queue.push(self.token);
+            self.queue.push(self);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::Clock;
+    use crate::sys::Time;
+
+    #[test]
+    fn connection_that_keeps_waking_itself_is_queued_once() {
+        let (queue, budget) = (Arc::default(), Budget::new(Clock::Stopped, Time::ZERO));
+        let wakeups = [7, 8].map(|token| Wakeup::new(&queue, token));
+        let wake_again = |waker: &Waker| {
+            waker.wake_by_ref();
+            None::<()>
+        };
+        for _turn in 0..3 {
+            for wakeup in wakeups.iter().cycle().take(10) {
+                wakeup.run(&budget, wake_again);
+            }
+            let mut tokens = Vec::new();
+            queue.drain_into(&mut tokens);
+            assert_eq!(tokens, [7, 8]);
         }
     }
 }
