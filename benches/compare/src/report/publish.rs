@@ -8,7 +8,6 @@
 //! | `machine` | where and how the run was made |
 //! | `machine WORKLOAD` | the same, for a workload that can be published by itself |
 //! | `losses` | every place where a peer does better |
-//! | `standings` | each of corelane's servers beside the best peer |
 //! | `ratios WORKLOAD/SERVER/OTHER ...` | those ratios of CPU per request |
 //! | `table WORKLOAD` | that workload's table |
 //! | `plot NAME CAPTION` | that plot, which is saved in docs/plots |
@@ -71,7 +70,6 @@ fn text(results: &Results, request: &str) -> Result<String> {
         }
         ["machine", workload] => results.section(workload).map(|_| tables::machine(results))?,
         ["losses"] => losses::all(results),
-        ["standings"] => tables::verdicts(&standing::all(results)),
         ["table", workload] => tables::body(results.section(workload)?, &[]),
         ["ratios", ref wanted @ ..] => {
             let rows = wanted.iter().map(|it| ratio(results, it)).collect::<Result<Vec<_>>>()?;
