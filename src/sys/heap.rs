@@ -9,15 +9,19 @@ const BLOCK_SIZES: [usize; 3] = [8 << 20, 1 << 20, 256 << 10];
 const MOST_BLOCKS: usize = 128;
 /// A multiple of every page size.
 const PAGE: usize = 64 * 1024;
+const LEAST_SPARE: usize = 2 << 20;
+/// Room for 16 bodies of the default limit's size.
+const MOST_SPARE: usize = 16 << 20;
 
-/// Has glibc keep 2 MiB free at the end of a heap.
+/// Has glibc keep `bytes` free at the end of a heap, within [`LEAST_SPARE`] and [`MOST_SPARE`].
 ///
 /// At first it keeps 128 KiB, so a worker that allocates and frees more in each turn pays for fresh
 /// pages in each turn. glibc raises that to twice the size of any mapped block that is freed, unless
 /// the program has set its thresholds, which `mallopt` would overrule.
-pub(crate) fn keep_spare_memory() {
+pub(crate) fn keep_spare_memory(bytes: usize) {
+    let size = bytes.clamp(LEAST_SPARE, MOST_SPARE) / 2;
     // SAFETY: the block comes from `malloc`, and is freed once. Null may be freed too.
-    unsafe { libc::free(std::hint::black_box(libc::malloc(1 << 20))) };
+    unsafe { libc::free(std::hint::black_box(libc::malloc(size))) };
 }
 
 /// Returns the free memory of all heaps to the kernel. glibc keeps all that lies below its last

@@ -1,6 +1,6 @@
 //! musl returns freed memory to the kernel by itself.
 
-pub(crate) fn keep_spare_memory() {}
+pub(crate) fn keep_spare_memory(_bytes: usize) {}
 
 pub(crate) fn trim_heaps() {}
 

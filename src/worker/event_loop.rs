@@ -122,7 +122,7 @@ impl<B: IoBackend> EventLoop<B> {
         let limits = &mut resources.worker.limits;
         limits.idle_timeout = limits.idle_timeout.min(LONGEST_TIMEOUT);
         limits.head_timeout = limits.head_timeout.min(LONGEST_TIMEOUT);
-        crate::sys::keep_spare_memory();
+        crate::sys::keep_spare_memory(resources.worker.memory.bound().worker_share());
         let mut event_loop = Self {
             backend,
             slots: Vec::with_capacity(crate::backend::FIRST_CAPACITY),
