@@ -6,6 +6,7 @@
 use bytes::Bytes;
 use quinn_proto::{Connection, ReadError, StreamId, VarInt};
 
+use super::error::ErrorCode;
 use super::waiting_frames::{HELD_PER_FRAME, WaitingFrames};
 use crate::buffer::{Reservation, Stall};
 use crate::state::WorkerState;
@@ -35,6 +36,16 @@ pub(crate) fn stream_window(worker: &WorkerState) -> usize {
     let WorkerState { limits, memory, .. } = worker;
     let share = memory.input_limit() / limits.http2_max_streams.clamp(64, 256);
     limits.http2_stream_window.max(FIRST_WINDOW).min(share.max(LEAST_STREAM_WINDOW))
+}
+
+/// Discards a stream's input, and asks the client to send no more of it.
+pub(super) fn stop_sending(quic: &mut Connection, id: StreamId, code: ErrorCode) {
+    let mut stream = quic.recv_stream(id);
+    // A reset has given the client credit for the unread input. quinn-proto would give it again.
+    if stream.received_reset() == Ok(None) {
+        // This fails only if the input has ended.
+        let _ = stream.stop(code.into());
+    }
 }
 
 /// How many of a connection's bodies may grow, of those that stay in memory until they are whole.

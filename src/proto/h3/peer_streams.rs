@@ -5,7 +5,7 @@ use quinn_proto::{Connection, Dir, StreamId};
 
 use super::error::{Close, ErrorCode};
 use super::frame::{self, FrameReader, Piece, kind};
-use super::input::{Input, READ_SIZE, Rest};
+use super::input::{Input, READ_SIZE, Rest, stop_sending};
 use super::waiting_frames::WaitingFrames;
 use crate::proto::flood::FloodGuard;
 use crate::state::WorkerState;
@@ -99,10 +99,7 @@ impl PeerStreams {
             let tokens = frames.max(read.bytes().len().div_ceil(BYTES_PER_TOKEN));
             (0..tokens).for_each(|_| flood.charge_frame(worker));
             match (&stream.purpose, read.rest) {
-                (Purpose::Ignored, _) => {
-                    // This fails only if the stream has ended.
-                    let _ = quic.recv_stream(stream.id).stop(ErrorCode::StreamCreation.into());
-                }
+                (Purpose::Ignored, _) => stop_sending(quic, stream.id, ErrorCode::StreamCreation),
                 (_, Rest::Unread) => self.is_readable = true,
                 (_, Rest::Awaited) => {}
                 (Purpose::Unknown(_), Rest::Finished | Rest::Reset) => {

@@ -9,7 +9,7 @@ use quinn_proto::{Connection, StreamId};
 use super::encode::Encoder;
 use super::error::{Close, ErrorCode};
 use super::frame::{self, FrameReader, Piece, kind};
-use super::input::{Demand, FIRST_WINDOW, Input, READ_SIZE, Ration, Rest};
+use super::input::{Demand, FIRST_WINDOW, Input, READ_SIZE, Ration, Rest, stop_sending};
 use super::qpack::{QpackDecoder, RecentFields};
 use super::send_half::{SendHalf, SendState};
 use super::sender::Sender;
@@ -235,8 +235,7 @@ impl Stream {
     }
 
     fn stop_reading(&mut self, code: ErrorCode, quic: &mut Connection) {
-        // This fails only if the input has ended.
-        let _ = quic.recv_stream(self.id()).stop(code.into());
+        stop_sending(quic, self.id(), code);
         (self.reading, self.block, self.readable_since) = (Reading::Closed, None, None);
     }
 

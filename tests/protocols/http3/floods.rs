@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use quinn_proto::{ConnectionError, TransportErrorCode};
+use quinn_proto::{ConnectionError, Dir, TransportErrorCode};
 
-use super::{Site, millis, server};
+use super::{MIB, Site, millis, server};
 use crate::common::http3::wire::{self, EXCESSIVE_LOAD, NO_ERROR, RESERVED};
 use crate::common::http3::{Http3Client, Options};
 use crate::common::{eventually, on_both_backends};
@@ -26,6 +26,27 @@ fn flood_of_cancellations_is_slowed_down_and_costs_no_other_request() {
     site.probe.gate.add_permits(1);
     assert_eq!(client.response(bystander).status, 200);
     assert_eq!(client.goaways, [0; 0]);
+}
+
+#[test]
+fn uploads_that_are_broken_off_leave_the_client_no_growing_credit() {
+    let site = Site::usual();
+    let mut client = site.connect();
+    let head = wire::head("POST", "/echo", &[("content-length", "1000000")]);
+    for _ in 0..200 {
+        let id = client.open(&[&head[..], &wire::data(&[0; 100_000])].concat());
+        client.until("the window has widened", |client| client.unsent(id) == 0);
+        client.cancel(id);
+        client.post("/echo", b"the window may narrow");
+    }
+    // QUIC takes as much as the client has credit for. None of it is sent.
+    let mut credit = 0;
+    while let Some(id) = client.quic.streams().open(Dir::Bi)
+        && let Ok(taken) = client.quic.send_stream(id).write(&[0; 100_000])
+    {
+        credit += taken;
+    }
+    assert!((1..2 * MIB).contains(&credit), "the client may send {credit} bytes");
 }
 
 #[test]
