@@ -17,7 +17,8 @@ const MOST_SPARE: usize = 16 << 20;
 ///
 /// At first it keeps 128 KiB, so a worker that allocates and frees more in each turn pays for fresh
 /// pages in each turn. glibc raises that to twice the size of any mapped block that is freed, unless
-/// the program has set its thresholds, which `mallopt` would overrule.
+/// the program has set its thresholds, which `mallopt` would overrule. From then on, smaller blocks
+/// than the freed one come from a heap, in all threads, and get no mapping of their own.
 pub(crate) fn keep_spare_memory(bytes: usize) {
     let size = bytes.clamp(LEAST_SPARE, MOST_SPARE) / 2;
     // SAFETY: the block comes from `malloc`, and is freed once. Null may be freed too.

@@ -14,6 +14,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Less than this is not worth releasing, unless the worker's share of the memory is smaller still.
 const WORTH_RELEASING: usize = 4 << 20;
+/// The same for a worker that is quiet, and so will not take it again soon.
+const WORTH_RELEASING_IF_QUIET: usize = 1 << 20;
 
 /// A worker that has moved less than this in an interval can do without its pools and buffers.
 const QUIET_TRAFFIC: u64 = 256 << 10;
@@ -75,13 +77,15 @@ impl MemoryRelease {
         let Resources { worker, pool, .. } = &*resources;
         let from_pools = if is_quiet { pool.freed } else { 0 };
         let unneeded = worker.memory.take_unneeded() + closed(needed) + from_pools;
-        if unneeded >= worth_releasing(resources) {
+        let worth = worth_releasing(resources);
+        let worth_if_quiet = worth.min(WORTH_RELEASING_IF_QUIET);
+        if unneeded >= if is_quiet { worth_if_quiet } else { worth } {
             self.most_open = needed;
             release(unneeded, resources);
         }
         // What was still needed in this interval may not be in the next.
         let loose = resources.worker.memory.loose() + (self.most_open - open) * CONNECTION_SIZE;
-        if !has_shrunk || loose >= worth_releasing(resources) {
+        if !has_shrunk || loose >= worth_if_quiet {
             self.note_work(now);
         }
     }

@@ -27,6 +27,22 @@ on_both_backends!(
         burst(backend, "/collect");
     }
 
+    fn a_few_bodies_are_given_back_too(backend: Backend) {
+        let _turn = take_turn();
+        let server = Process::start(&mut subject::command(backend, "exec"));
+        let mut clients = [(); 3].map(|()| server.connect());
+        assert_eq!(clients[0].post("/length", vec![0; 60 * KIB]).status, 200);
+        let before = resident(server.id());
+        for client in &mut clients {
+            client.send(post("/length", MIB)).send(vec![0; MIB - 1]);
+        }
+        eventually("they are held", || resident(server.id()) >= before + 2 * MIB);
+        for client in &mut clients {
+            assert_eq!(client.send("x").response().status, 200);
+        }
+        eventually("they are given back", || resident(server.id()) <= before + MIB);
+    }
+
     fn idle_worker_keeps_few_receive_buffers_and_they_still_work(backend: Backend) {
         let _turn = take_turn();
         let server = Process::start(&mut subject::command(backend, "exec"));
