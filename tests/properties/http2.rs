@@ -8,15 +8,17 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
-use corelane::http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
+use corelane::http::{HeaderMap, HeaderName, HeaderValue, Request};
 use corelane::internal::Session;
-use corelane::{Body, Bytes, Limits, Router};
+use corelane::{Bytes, Limits};
 use futures_util::future::{Either, join_all, select as either};
 use h2::client::SendRequest;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::echo::{router, sent_back};
 
 /// No conversation here takes so many polls.
 const MOST_POLLS: usize = 200_000;
@@ -119,32 +121,6 @@ fn converse(settings: &Settings, limits: Limits, client: impl AsyncFnOnce(SendRe
     while conversation.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
         polls.next().expect("the conversation is stuck");
     }
-}
-
-/// Whether a header is one of those that are generated.
-fn is_sent_back(name: &str) -> bool {
-    name.starts_with('x') || matches!(name, "vary" | "cache-control" | "etag")
-}
-
-fn sent_back(headers: &HeaderMap) -> HeaderMap {
-    let ours = headers.iter().filter(|(name, _)| is_sent_back(name.as_str()));
-    ours.map(|(name, value)| (name.clone(), value.clone())).collect()
-}
-
-fn router() -> Router {
-    Router::new()
-        .post("/inline", |req, mut reply| {
-            for (name, value) in req.headers().filter(|(name, _)| is_sent_back(name)) {
-                reply = reply.header(name, value);
-            }
-            reply.bytes(req.body())
-        })
-        .post_async("/relay", async |req| {
-            let headers = sent_back(req.headers());
-            let mut response = Response::new(Body::new(req.into_body()));
-            *response.headers_mut() = headers;
-            Ok(response)
-        })
 }
 
 /// Returns the status. A 200 is checked against the call.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Buf;
-use corelane::http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
+use corelane::http::{HeaderMap, HeaderName, HeaderValue, Request};
 use corelane::internal::http3::{FrameReader, decode_fields, encode_fields};
-use corelane::{Backend, Body, Bytes, Router};
+use corelane::{Backend, Bytes};
 use futures_util::future::{join, join_all};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -15,6 +15,7 @@ use proptest::test_runner::{Config, TestRunner};
 use crate::common::any_client::test_certificate;
 use crate::common::http3::{Options, qpack, socket_for, wire};
 use crate::common::{self, PATIENCE};
+use crate::echo::{router, sent_back};
 
 const STATIC_ENTRIES: u8 = 99;
 
@@ -167,27 +168,6 @@ struct Call {
     /// The lengths of the body's pieces.
     pieces: Vec<usize>,
     trailers: HeaderMap,
-}
-
-fn sent_back(headers: &HeaderMap) -> HeaderMap {
-    let ours = headers.iter().filter(|(name, _)| name.as_str().starts_with('x'));
-    ours.map(|(name, value)| (name.clone(), value.clone())).collect()
-}
-
-fn router() -> Router {
-    Router::new()
-        .post("/inline", |req, mut reply| {
-            for (name, value) in req.headers().filter(|(name, _)| name.starts_with('x')) {
-                reply = reply.header(name, value);
-            }
-            reply.bytes(req.body())
-        })
-        .post_async("/relay", async |req| {
-            let headers = sent_back(req.headers());
-            let mut response = Response::new(Body::new(req.into_body()));
-            *response.headers_mut() = headers;
-            Ok(response)
-        })
 }
 
 /// Checks that all of the call comes back.

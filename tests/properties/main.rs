@@ -4,6 +4,8 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[cfg(all(any(feature = "http2", feature = "http3"), feature = "tokio"))]
+mod echo;
 mod heads;
 #[cfg(all(feature = "http2", feature = "tokio"))]
 mod http2;
