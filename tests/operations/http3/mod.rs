@@ -288,6 +288,15 @@ fn the_store_keeps_no_socket_that_the_settings_do_not_want() {
 }
 
 #[test]
+fn a_store_that_is_too_small_gets_the_listeners_first() {
+    let mut service = Service::new();
+    let mut manager = Manager::new(&service);
+    manager.start(&mut service, &variables(Backend::Epoll, &[]));
+    let is_for_quic = manager.store.iter().map(|(name, _)| name.starts_with("corelane.2.quic"));
+    assert_eq!(Vec::from_iter(is_for_quic), [false, false, true, true, true]);
+}
+
+#[test]
 fn a_group_that_the_store_has_lost_a_socket_of_is_bound_anew() {
     let mut service = Service::new();
     let mut manager = Manager::new(&service);
@@ -332,7 +341,9 @@ fn a_second_server_cannot_join_the_port() {
     // A drain gives up the TCP port at once.
     service.signal("TERM");
     eventually("TCP is refused", || std::net::TcpStream::connect(address).is_err());
-    assert_has(&start_second(address), &format!("HTTP/3 on UDP {address}: address in use"));
+    let log = start_second(address);
+    assert_has(&log, &format!("HTTP/3 on UDP {address}: address in use"));
+    assert_has(&log, "A server that drains keeps its UDP port until it exits");
     expect_udp_sockets(address, 2..=2);
     upload.finish();
     assert!(service.wait().success());
