@@ -43,8 +43,8 @@ impl WakeQueue {
         tokens.append(&mut inner.tokens);
     }
 
-    /// Adds the signal's token, unless it is there already. It is if input has had a connection
-    /// run while that waited here.
+    /// Adds the signal's token, unless it is there already. Input may run a connection that waits
+    /// here, and the connection may then wake itself again.
     fn push(&self, WakeSignal { token, position, .. }: &WakeSignal) {
         let mut inner = self.lock();
         if inner.tokens.get(position.load(Relaxed) as usize) == Some(token) {

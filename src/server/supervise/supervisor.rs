@@ -151,7 +151,7 @@ impl Supervisor {
         self.supervise_while_any(ThreadState::Serving);
         let stuck = self.running.workers.count(ThreadState::Serving);
         if stuck > 0 {
-            let message = format!("{stuck} workers are stuck in a handler, and did not stop");
+            let message = format!("workers that are stuck in a handler, and did not stop: {stuck}");
             self.fail(ServerError::new(ServerErrorKind::Worker, message));
         }
         if self.phase == Phase::HandedOver {
