@@ -1060,6 +1060,11 @@ impl<B: IoBackend> EventLoop<B> {
         self.slots.iter().flatten().map(Slot::unsent)
     }
 
+    #[cfg(feature = "http3")]
+    pub(crate) fn has_quic_work(&self) -> bool {
+        self.quic.has_work()
+    }
+
     pub(crate) fn has_timer(&mut self) -> bool {
         self.resources.timers.pop_due(Time::NEVER).is_some()
     }

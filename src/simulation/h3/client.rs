@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fastrand::Rng;
 use quinn_proto::coding::Codec;
+use quinn_proto::congestion::CubicConfig;
 use quinn_proto::crypto::rustls::QuicClientConfig;
 use quinn_proto::{
     ClientConfig, Connection, ConnectionError, ConnectionHandle, DatagramEvent, Dir, Endpoint,
@@ -319,6 +320,10 @@ fn config(rng: &mut Rng) -> ClientConfig {
     let mut transport = TransportConfig::default();
     transport.stream_receive_window(rng.choice([8000_u32, 1 << 20]).unwrap().into());
     transport.receive_window(rng.choice([20_000_u32, 1 << 24]).unwrap().into());
+    // quinn-proto never repeats a lost Finished if its first requests fill the congestion window.
+    let mut congestion = CubicConfig::default();
+    congestion.initial_window(256 << 10);
+    transport.congestion_controller_factory(Arc::new(congestion));
     let mut config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
     config.transport_config(Arc::new(transport));
     config

@@ -71,7 +71,9 @@ impl World {
         let start = Time::ZERO + Duration::from_secs(100);
         let network = Rc::new(RefCell::new(Network::new(1, 0)));
         network.borrow_mut().now = start;
+        // Losses in a handshake can make a client back off for longer than the default.
         let limits = Limits::new()
+            .head_timeout(Duration::from_secs(60))
             .http2_max_streams(rng.choice([2, 256]).unwrap())
             .http2_stream_window(rng.choice([0, 1 << 20]).unwrap())
             .max_unsent(rng.choice([1, 64 << 10]).unwrap());
@@ -116,6 +118,10 @@ impl World {
             && next != Time::NEVER
         {
             assert!(next < end, "a connection never ends");
+            let counters = &self.worker.state().counters;
+            if counters.accepted.get() == counters.closed.get() && !self.worker.has_quic_work() {
+                assert!(self.worker.held_bytes() <= at_rest, "a closed connection holds memory");
+            }
             let later = next.max(self.now() + Duration::from_nanos(1));
             self.network.borrow_mut().now = later;
         }

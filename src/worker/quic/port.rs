@@ -78,7 +78,7 @@ pub(super) struct Port {
     /// The slots that have something to do.
     queue: VecDeque<usize>,
     waiting: VecDeque<Waiting>,
-    /// How many slots are in their handshake, and how many are not closing.
+    /// How many slots are in their handshake, and how many there are in all.
     handshaking: usize,
     open: usize,
     intake: Intake,
@@ -322,18 +322,13 @@ impl Port {
         if self.open < resources.worker.limits.max_connections && !self.spec.quota.is_used_up() {
             return true;
         }
-        let is_at_limit = self.open >= resources.worker.limits.max_connections;
-        let rank = |(index, slot): (usize, &mut Option<Box<QuicSlot>>)| match slot.as_mut()? {
-            slot if slot.is_closing() => (!is_at_limit).then_some((None, index)),
-            slot => Some((Some(slot.idle_deadline()?), index)),
+        let rank = |(index, slot): (usize, &mut Option<Box<QuicSlot>>)| {
+            Some((slot.as_mut()?.idle_deadline()?, index))
         };
-        let Some((idle_deadline, index)) = self.slots.iter_mut().enumerate().filter_map(rank).min()
-        else {
+        let Some((_, index)) = self.slots.iter_mut().enumerate().filter_map(rank).min() else {
             return false;
         };
-        if idle_deadline.is_some() {
-            resources.worker.counters.evicted.add(1);
-        }
+        resources.worker.counters.evicted.add(1);
         self.cut_off(index, Close::GRACEFUL, backend, resources);
         true
     }
@@ -421,7 +416,7 @@ impl Port {
         if self.unsent_since + SLICE <= worker.budget.last_checked() {
             self.flush(backend, worker);
         }
-        if slot.is_closing() && slot.quic.is_drained() {
+        if slot.is_closed() {
             return self.remove(index, slot, resources);
         }
         slot.set_timer(resources);
@@ -439,13 +434,9 @@ impl Port {
         resources: &mut Resources,
         change: impl FnOnce(&mut QuicSlot, &mut Resources),
     ) {
-        let (was_handshaking, was_closing) = (slot.is_handshaking(), slot.is_closing());
+        let was_handshaking = slot.is_handshaking();
         change(slot, resources);
         self.handshaking -= usize::from(was_handshaking && !slot.is_handshaking());
-        if slot.is_closing() && !was_closing {
-            self.open -= 1;
-            resources.worker.counters.closed.add(1);
-        }
     }
 
     /// Returns whether the slot has more to send than there was time or room for.
@@ -473,8 +464,7 @@ impl Port {
         }
     }
 
-    /// Closes a connection and forgets it at once, so that its memory is free. If the client misses
-    /// the close, its next packet draws a stateless reset.
+    /// Closes a connection, so that its memory is free.
     #[cold]
     pub(super) fn cut_off(
         &mut self,
@@ -493,7 +483,10 @@ impl Port {
         self.remove(index, slot, resources);
     }
 
+    /// If the client has missed the close, its next packet draws a stateless reset.
     fn remove(&mut self, index: usize, mut slot: Box<QuicSlot>, resources: &mut Resources) {
+        self.open -= 1;
+        resources.worker.counters.closed.add(1);
         slot.release(resources);
         self.endpoint.handle_event(ConnectionHandle(index), EndpointEvent::drained());
     }

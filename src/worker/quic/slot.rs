@@ -27,8 +27,9 @@ enum SlotState {
         deadline: Time,
     },
     Serving(Box<Http3>),
-    /// QUIC repeats the close for a while, in case the client has missed it.
-    Closing,
+    /// The slot is dropped once its close is sent. QUIC would wait three probe timeouts with all
+    /// its buffers, and the client can make those as long as it likes.
+    Closed,
 }
 
 pub(super) struct QuicSlot {
@@ -87,8 +88,8 @@ impl QuicSlot {
         matches!(self.state, SlotState::Handshaking { .. })
     }
 
-    pub(super) fn is_closing(&self) -> bool {
-        matches!(self.state, SlotState::Closing)
+    pub(super) fn is_closed(&self) -> bool {
+        matches!(self.state, SlotState::Closed)
     }
 
     /// If closing the connection would lose no request: when it is closed anyway. Handlers whose
@@ -143,7 +144,7 @@ impl QuicSlot {
         let mut context =
             ConnContext { routes, worker, service, out, room, direct: false, info, token };
         match http3.advance(&mut self.quic, self.arrived.take(), &mut context) {
-            Ok(()) if http3.is_lost() && !http3.has_requests() => self.state = SlotState::Closing,
+            Ok(()) if http3.is_lost() && !http3.has_requests() => self.state = SlotState::Closed,
             Ok(()) => {}
             Err(close) => {
                 out.clear();
@@ -194,7 +195,7 @@ impl QuicSlot {
                     ) {
                         worker.counters.refused(Refused::Tls);
                     }
-                    self.state = SlotState::Closing;
+                    self.state = SlotState::Closed;
                 }
                 Some(_) => {}
                 None if *deadline <= worker.now => {
@@ -222,7 +223,7 @@ impl QuicSlot {
         }
         let reason = Bytes::from_static(close.reason.as_bytes());
         self.quic.close(worker.budget.now().to_instant(), close.code(), reason);
-        self.state = SlotState::Closing;
+        self.state = SlotState::Closed;
     }
 
     /// Makes sure that the slot is called at its next deadline.
@@ -231,7 +232,7 @@ impl QuicSlot {
         let own = match &self.state {
             SlotState::Handshaking { deadline, .. } => *deadline,
             SlotState::Serving(http3) => http3.deadline(),
-            SlotState::Closing => Time::NEVER,
+            SlotState::Closed => Time::NEVER,
         };
         let deadline = self.quic.poll_timeout().map_or(Time::NEVER, Time::of_instant).min(own);
         if deadline < self.timer {
