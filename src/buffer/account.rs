@@ -191,6 +191,12 @@ impl MemoryAccount {
         self.member.total.held()
     }
 
+    /// The part of [`own`](Self::own) that is input.
+    #[cfg(all(test, feature = "tokio"))]
+    pub(crate) fn own_input(&self) -> usize {
+        self.member.input.held()
+    }
+
     /// What this worker has freed and has not needed again since the last call.
     pub(crate) fn take_unneeded(&self) -> usize {
         let drawn = self.member.total.drawn();

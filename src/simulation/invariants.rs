@@ -19,11 +19,10 @@ const FOR_EACH_CONNECTION: usize = 16 * 1024;
 
 /// Holds the account to the allocator. `handlers_before` were alive when the step began.
 pub(super) fn check_account(machine: &Machine, handlers_before: usize) {
-    let memory = &machine.threads[0].worker.state().memory;
     // A chunk of output counts by its length, and may have been made in a buffer that had doubled.
-    let mut allowed =
-        (2 * memory.bound().held()).saturating_sub(memory.input()).max(memory.bound().held());
+    let mut allowed = 2 * machine.threads[0].worker.state().memory.bound().held();
     for Thread { worker, .. } in &machine.threads {
+        allowed -= worker.state().memory.own_input();
         allowed += FOR_EACH_WORKER + worker.open_connections() * FOR_EACH_CONNECTION;
         allowed += worker.spare_bytes();
     }
