@@ -78,12 +78,14 @@ on_both_backends!(
         if !has_descriptors(count) {
             return;
         }
-        let server = Bounded::start_with(backend, 4 * BOUND, &WORKERS);
+        // Each subscriber that does not read keeps an output buffer of about 8 KiB.
+        let server = Bounded::start_with(backend, scaled(4, 16) * BOUND, &WORKERS);
         let (clients, before) = (server.subscribers(count), server.live());
         server.process.connect().post("/say/1000", "x".repeat(1000));
         eventually("the messages wait", || server.held() >= 500 * KIB);
         server.settle();
         let each = server.live().saturating_sub(before) / count;
+        println!("each subscriber takes {each} bytes");
         assert!(each <= 64 * KIB, "1 MB of messages take {each} bytes for each subscriber");
         assert_eq!(server.shed(), 0);
         server.dismiss(clients);
