@@ -12,4 +12,4 @@ built=$(cargo test --no-run --message-format=json-render-diagnostics "$@" |
 mapfile -t tests < <(xargs -d '\n' realpath --relative-to=. <<<"$built")
 cargo build --examples
 exec tests/guest/run.sh --timeout 1500 tests/guest/suite-job.sh \
-    "${tests[@]}" target/debug/examples/{async_service,echo,json_server}
+    "${tests[@]}" target/debug/examples/{async_service,dynamic,echo,json_server}

@@ -93,6 +93,14 @@ impl Service {
         self.log().rsplit(words).next().unwrap().lines().next().unwrap_or_default().to_owned()
     }
 
+    /// A warning of a slow handler does not count, since any handler is slow on an emulated CPU.
+    #[track_caller]
+    pub fn expect_no_warning(&self) {
+        for line in self.log().lines().filter(|line| !line.contains("keeps holding its worker")) {
+            assert!(!line.contains("WARN") && !line.contains("ERROR"), "{line}");
+        }
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.await_log("listening on ", 1).split([',', ';', ' ']).next().unwrap().parse().unwrap()
     }

@@ -27,7 +27,7 @@ on_both_backends!(
         eventually("the old processes end", || !old.iter().any(|&pid| is_alive(pid)));
         assert_eq!((service.address(), service.admin()), (address, admin));
         assert_eq!(service.serving_pid(), service.pid);
-        assert!(!service.log().contains("WARN") && !service.log().contains("ERROR"));
+        service.expect_no_warning();
     }
 
     fn the_number_of_workers_may_change(backend: Backend) {

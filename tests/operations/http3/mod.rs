@@ -135,7 +135,7 @@ on_both_backends!(
         assert_eq!(downloaded + download.read(usize::MAX).unwrap().len(), SIZE);
         drop(downloader);
         assert!(service.wait().success());
-        assert!(!service.log().contains("WARN") && !service.log().contains("ERROR"));
+        service.expect_no_warning();
     }
 
     fn the_number_of_workers_may_change(backend: Backend) {
