@@ -290,10 +290,12 @@ impl Connection {
         }
     }
 
-    /// Notes that the socket is not being read, so the bodies that streams wait for are not late.
+    /// Notes that the socket is not being read, so the bodies that requests wait for are not late.
     pub(crate) fn note_input_is_waiting(&mut self, worker: &WorkerState) {
-        if let Protocol::Http2(http2) = &mut self.protocol {
-            http2.note_input_is_waiting(worker);
+        match &mut self.protocol {
+            Protocol::Http1(http1) => http1.note_input_is_waiting(worker),
+            Protocol::Http2(http2) => http2.note_input_is_waiting(worker),
+            Protocol::Undecided { .. } | Protocol::Upgraded(_) | Protocol::Over(_) => {}
         }
     }
 

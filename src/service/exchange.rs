@@ -249,6 +249,8 @@ impl Exchange {
             // The next call of `advance` ends the handler unless it has finished, or cuts the body off.
             Stage::Calling(call) if call.deadline() <= worker.now => {}
             Stage::Sending(body) if body.deadline() <= worker.now => {}
+            // The pause has been excused.
+            _ if self.deadline() > worker.now => {}
             _ => self.recv_error(Refusal::BODY_TIMEOUT, worker),
         }
     }

@@ -90,6 +90,14 @@ fn every_client_gets_its_due_whatever_the_seed() {
     assert!(seeds < FEWEST_SEEDS || has_met_all, "a fate is never met");
 }
 
+/// In this seed, a relayed body waits in the socket for longer than its timeout, behind output that
+/// the client is slow to take. Fewer than one in 50,000 get there.
+#[test]
+fn body_that_the_server_leaves_unread_is_not_late() {
+    let outcome = run(98217, false);
+    assert!(!outcome.fates.contains(&Fate::BrokeOff), "{outcome:?}");
+}
+
 #[test]
 fn seed_replays_to_the_nanosecond() {
     for seed in 0..20 {

@@ -87,6 +87,13 @@ impl Http1 {
         matches!(&self.state, Http1State::Pending(it) if it.encoder.ending_if_cut() == Ending::Abort)
     }
 
+    pub(in crate::proto) fn note_input_is_waiting(&mut self, worker: &WorkerState) {
+        if let Http1State::Pending(pending) = &mut self.state {
+            pending.exchange.excuse_pause(worker.now);
+            self.deadline = pending.exchange.deadline();
+        }
+    }
+
     pub(in crate::proto) fn expire(&mut self, worker: &WorkerState) {
         match &mut self.state {
             Http1State::Idle => {
