@@ -71,9 +71,10 @@ impl World {
         let start = Time::ZERO + Duration::from_secs(100);
         let network = Rc::new(RefCell::new(Network::new(1, 0)));
         network.borrow_mut().now = start;
-        // Losses in a handshake can make a client back off for longer than the default.
+        // Losses in a handshake can make a client back off for longer than the defaults.
         let limits = Limits::new()
             .head_timeout(Duration::from_secs(60))
+            .shutdown_timeout(Duration::from_secs(120))
             .http2_max_streams(rng.choice([2, 256]).unwrap())
             .http2_stream_window(rng.choice([0, 1 << 20]).unwrap())
             .max_unsent(rng.choice([1, 64 << 10]).unwrap());

@@ -240,6 +240,15 @@ impl<'a> Case<'a> {
                 assert!(at + SLACK >= self.opened() + limits.body_total_timeout, "it was in time");
                 Fate::BodyTimeout
             }
+            (1011, "the handler did not answer in time") => {
+                let cause = self.spoken().1.expect("the client has not closed");
+                let patience = limits.linger_total_timeout;
+                let given_up = (delivered.time_of(cause.end) + patience).min(timeline.drain);
+                assert!(script.form == Form::Task && at + SLACK >= given_up, "it was in time");
+                assert!(previous.has_stalled, "the output had room, and no answer was owed");
+                self.check_nothing_is_lost(unanswered, cause.header.start);
+                Fate::SocketClosedByHandler
+            }
             (1013, _) => {
                 assert!(scenario.is_short_of_memory, "there was room for the message");
                 Fate::SocketRefused
