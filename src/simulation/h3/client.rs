@@ -318,7 +318,8 @@ fn config(rng: &mut Rng) -> ClientConfig {
     let mut tls = tls.with_root_certificates(roots).with_no_client_auth();
     tls.alpn_protocols = vec![b"h3".into()];
     let mut transport = TransportConfig::default();
-    transport.max_idle_timeout(None);
+    // It outlasts the server's timeouts, but ends a client that comes once the server has gone.
+    transport.max_idle_timeout(Duration::from_secs(200).try_into().ok());
     transport.stream_receive_window(rng.choice([8000_u32, 1 << 20]).unwrap().into());
     transport.receive_window(rng.choice([20_000_u32, 1 << 24]).unwrap().into());
     // quinn-proto never repeats a lost Finished if its first requests fill the congestion window.
