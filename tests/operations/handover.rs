@@ -21,6 +21,11 @@ fn start(backend: Backend, variables: &[(&str, &str)]) -> Service {
 /// A request that ends when the client sends two more bytes.
 fn begin_upload(service: &Service) -> Client {
     let mut client = Client::connect(service.address());
+    // For a moment after an upgrade, the old process still takes connections.
+    eventually("the newest process has the connection", || {
+        client = Client::connect(service.address());
+        client.get("/inspect").json()["pid"] == service.pid
+    });
     client.send("POST / HTTP/1.1\r\nHost: test\r\nExpect: 100-continue\r\n");
     assert_eq!(client.send("Content-Length: 2\r\n\r\n").head().status, 100);
     client
