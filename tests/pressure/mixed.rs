@@ -33,7 +33,9 @@ type Visit<'a> = &'a (dyn Fn() + Sync);
 /// Starts a program with the bound that `auto` gives where there is [`MEMORY`].
 fn start(backend: Backend, program: &str, arguments: &[&str]) -> Process {
     let folder = PathBuf::from(std::env::var_os("PROGRAMS").expect("PROGRAMS names a folder"));
-    let mut command = Command::new(folder.join(program));
+    // `api` logs to stdout.
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"exec "$0" "$@" >&2"#]).arg(folder.join(program));
     command.args(arguments).env("RUST_LOG", "warn,corelane=info").env("API_TOKENS", "ada:secret");
     command.env("CORELANE_LISTEN", "127.0.0.1:0").env("CORELANE_BACKEND", backend.to_string());
     command.env("CORELANE_WORKERS", "64").env("CORELANE_MAX_MEMORY", (MEMORY / 3).to_string());
