@@ -1,10 +1,9 @@
-//! What files may keep between requests: memory, and open descriptors.
+//! The memory that files may keep between requests.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 use crate::buffer::{Allowance, MemoryAccount, MemoryBound};
-use crate::sys;
 
 /// The most memory that the table of versions takes, however large the bound is.
 const MAX_VERSIONS_SIZE: usize = 64 << 20;
@@ -137,40 +136,5 @@ impl DecoderPermit {
 impl Drop for DecoderPermit {
     fn drop(&mut self) {
         DECODERS.fetch_sub(1, Relaxed);
-    }
-}
-
-/// Each download holds a descriptor besides its connection's, and an HTTP/2 connection has many.
-const WANTED_DESCRIPTORS: u64 = 1 << 20;
-
-/// The process's limit on descriptors, which is raised on first use.
-pub(super) static DESCRIPTOR_LIMIT: LazyLock<u64> =
-    LazyLock::new(|| sys::raise_descriptor_limit(WANTED_DESCRIPTORS).unwrap_or(0));
-
-static KEPT_DESCRIPTORS: AtomicUsize = AtomicUsize::new(0);
-
-/// The right to keep one file open that no reply is reading.
-pub(super) struct DescriptorPermit(());
-
-impl DescriptorPermit {
-    pub(super) fn for_hashing() -> Option<Self> {
-        Self::take((*DESCRIPTOR_LIMIT / 8).min(4096))
-    }
-
-    /// Hot files get only half of the permits, so that they never keep a file from its tag.
-    pub(super) fn for_hot_file() -> Option<Self> {
-        Self::take((*DESCRIPTOR_LIMIT / 16).min(2048))
-    }
-
-    fn take(limit: u64) -> Option<Self> {
-        let kept = KEPT_DESCRIPTORS.fetch_add(1, Relaxed) as u64;
-        let permit = Self(());
-        (kept < limit).then_some(permit)
-    }
-}
-
-impl Drop for DescriptorPermit {
-    fn drop(&mut self) {
-        KEPT_DESCRIPTORS.fetch_sub(1, Relaxed);
     }
 }

@@ -3,11 +3,11 @@
 //! Whoever takes a version from here opens the file too, and compares the stamps. So a key can be
 //! a mere hash, and folders with different rules can share the table.
 
-use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
+use super::key::Key;
 use super::lock::lock;
 use super::stamp::Stamp;
 use super::version::Version;
@@ -23,20 +23,10 @@ const ENTRY_SIZE: usize = size_of::<Version>() + 112;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Key(pub(super) u64);
-
-impl Key {
-    pub(super) fn of(name: impl Hash) -> Self {
-        Self(CACHE.keys.hash_one(name))
-    }
-}
-
 #[derive(Default)]
 struct Shard(foldhash::HashMap<Key, (Arc<Version>, Allowance)>);
 
 struct Cache {
-    keys: foldhash::quality::RandomState,
     shards: [Mutex<Shard>; SHARDS],
     is_sweep_due: AtomicBool,
     /// Some version may hold a content or a coding.
@@ -44,7 +34,6 @@ struct Cache {
 }
 
 static CACHE: LazyLock<Cache> = LazyLock::new(|| Cache {
-    keys: foldhash::quality::RandomState::default(),
     shards: std::array::from_fn(|_| Mutex::default()),
     is_sweep_due: AtomicBool::new(false),
     has_contents: AtomicBool::new(false),

@@ -6,15 +6,19 @@ use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::cache::{self, Key};
+use super::cache;
+use super::descriptors;
 use super::digest::Hasher;
 use super::hashing;
+use super::key::Key;
 use super::open_file::{OpenFile, Wait, change, is_change};
 use super::options::Options;
 use super::pool;
+use super::shared_file::SharedFile;
 use super::snapshot::{MAX_SENDFILE, Snapshot};
 use super::version::{Progress, Version};
 use crate::buffer::{BodyChunk, MemoryAccount, MemoryBound, Reservation};
@@ -31,6 +35,9 @@ const MIN_READ: usize = 16 * 1024;
 
 /// What a read on the pool takes although no memory is spare.
 const MIN_SLOW_READ: usize = 4096;
+
+/// How long a download whose file has been closed waits for a descriptor, before it is cut.
+const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(30);
 
 /// About what the allocator adds to a small block.
 const ALLOCATION_OVERHEAD: usize = 32;
@@ -57,7 +64,7 @@ impl Segment {
 /// A response's body that is made of ranges of a file, and of bytes between them.
 pub(super) struct FileBody {
     /// `None` only if every segment is in memory.
-    file: Option<Arc<OpenFile>>,
+    file: Option<Arc<SharedFile>>,
     version: Arc<Version>,
     uses_sendfile: bool,
     bound: Arc<MemoryBound>,
@@ -75,7 +82,7 @@ impl FileBody {
     pub(super) fn new(snapshot: &Snapshot, segments: Vec<Segment>, options: &Options) -> Self {
         debug_assert!(segments.iter().all(|segment| segment.len() > 0));
         Self {
-            file: snapshot.file.clone(),
+            file: snapshot.shared_file(&options.folder),
             version: Arc::clone(&snapshot.version),
             uses_sendfile: options.uses_sendfile,
             bound: Arc::clone(options.budget.bound()),
@@ -109,17 +116,18 @@ impl FileBody {
         let (mut read, reservation) = match self.slow_read.take() {
             Some(under_way) => under_way,
             None => {
-                let file = self.file.as_ref().expect("a range of a file comes with that file");
-                let stamp = &self.version.stamp;
+                let shared = self.file.as_ref().expect("a range of a file comes with that file");
+                let (file, stamp) = (shared.get(), &self.version.stamp);
                 let first = |len: u64| range.start..range.end.min(range.start + len);
                 if self.uses_sendfile
                     && demand.takes_file
+                    && let Some(file) = &file
                     && let Some(chunk) = file.chunk(first(MAX_SENDFILE), stamp)
                 {
                     return Poll::Ready(Ok(chunk));
                 }
                 let part = first(self.read_size(demand.window, Wait::No));
-                if let Ok(bytes) = file.read(part, stamp, Wait::No) {
+                if let Some(Ok(bytes)) = file.map(|file| file.read(part, stamp, Wait::No)) {
                     return Poll::Ready(Ok(BodyChunk::Memory(bytes.into())));
                 }
                 let part = first(self.read_size(demand.window, Wait::Yes));
@@ -127,7 +135,7 @@ impl FileBody {
                 let reservation =
                     self.memory.as_ref().map(|(it, _)| Reservation::for_output(len, it));
                 let read = read_on_pool(
-                    Arc::clone(file),
+                    Arc::clone(shared),
                     Arc::clone(&self.version),
                     part,
                     Arc::clone(&self.bound),
@@ -145,15 +153,19 @@ impl FileBody {
 }
 
 async fn read_on_pool(
-    file: Arc<OpenFile>,
+    shared: Arc<SharedFile>,
     mut version: Arc<Version>,
     range: Range<u64>,
     bound: Arc<MemoryBound>,
 ) -> io::Result<(Vec<u8>, Arc<Version>)> {
     loop {
-        let (reader, range, stamp) = (Arc::clone(&file), range.clone(), version.stamp);
-        match pool::run(file.lane(), move || reader.read(range, &stamp, Wait::Yes)).await {
+        let read = || {
+            let (file, range, stamp) = (Arc::clone(&shared), range.clone(), version.stamp);
+            pool::run(shared.lane(), move || file.get_or_reopen()?.read(range, &stamp, Wait::Yes))
+        };
+        match descriptors::retry(DESCRIPTOR_PATIENCE, read).await {
             Err(error) if is_change(&error) => {
+                let file = shared.get().ok_or(error)?;
                 version = with_same_content(&file, &version, &bound).await?
             }
             result => return Ok((result?, version)),

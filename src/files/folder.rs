@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, fstat, openat, statat};
 use rustix::io::Errno;
 
-use super::cache::Key;
+use super::key::Key;
 use super::lock::lock;
 use super::medium::Medium;
 use super::open_file::OpenFile;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::budget::DescriptorPermit;
+use super::descriptors::DescriptorPermit;
 use super::digest::Hasher;
 use super::lock::lock;
 use super::open_file::{OpenFile, Wait};
@@ -119,7 +119,7 @@ impl Hashing {
     fn is_wanted(&self) -> bool {
         // The version has one receiver, and each reply that waits has another.
         self.progress.receiver_count() > 1
-            || Arc::strong_count(&self.file) > 1
+            || self.version.has_shared_file()
             || self.version.asked().is_some_and(|asked| Time::now() < asked + LINGER)
     }
 

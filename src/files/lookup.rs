@@ -3,12 +3,12 @@
 use std::io::{self, ErrorKind};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::budget::{Budget, DecoderPermit};
-use super::cache::Key;
+use super::budget::DecoderPermit;
 use super::digest::{Hasher, Packing};
 use super::folder::Node;
 use super::hashing;
 use super::hot::LIFETIME;
+use super::key::Key;
 use super::listing::Listing;
 use super::media_type::content_type;
 use super::options::Options;
@@ -146,12 +146,21 @@ impl Lookup {
     }
 
     /// Has the files hashed, and waits a moment for that.
-    pub(super) async fn hash(&self, budget: &Budget) {
+    pub(super) async fn hash(&mut self, options: &Options) {
+        // Many requests may wait for one file, and should not have a descriptor each.
+        let siblings = self.siblings.iter_mut().map(|sibling| &mut sibling.snapshot);
+        let share = |snapshot: &mut Snapshot| {
+            let shared = snapshot.shared_file(&options.folder)?;
+            snapshot.file = Some(shared.get()?);
+            Some(shared)
+        };
+        let _shared: Vec<_> = siblings.chain([&mut self.plain]).map(share).collect();
+        let bound = options.budget.bound();
         let begin = |(snapshot, packing): (&Snapshot, Option<Packing>)| {
             let new_hasher = || {
                 let Some(packing) = packing else { return Some(Hasher::default()) };
                 let memory = Unpacker::memory(packing.coding, packing.plain_len);
-                Some(Hasher::of_sibling(packing, DecoderPermit::new(memory, budget.bound())?))
+                Some(Hasher::of_sibling(packing, DecoderPermit::new(memory, bound)?))
             };
             let (file, version) = (snapshot.file.as_ref()?, &snapshot.version);
             Some(hashing::until(Progress::Overdue, file, version, &new_hasher))

@@ -2,17 +2,20 @@
 //!
 //! A [`site`] answers a request from its worker's [`hot`] files, or else by a [`lookup`]. That opens
 //! the file, by the [`root`] on the worker or by the [`folder`] on the [`pool`], and finds its
-//! [`version`] in the process's [`cache`]. Each read is then held to that version's [`stamp`].
+//! [`version`] in the process's [`cache`]. Each read is then held to that version's [`stamp`]. What is
+//! too large for one read is sent by a [`file_body`], from the version's [`shared_file`].
 
 mod budget;
 mod cache;
 mod conditions;
+mod descriptors;
 mod digest;
 mod file_body;
 mod file_reply;
 mod folder;
 mod hashing;
 mod hot;
+mod key;
 mod listing;
 mod lock;
 mod lookup;
@@ -26,6 +29,7 @@ mod pool;
 pub(crate) mod range;
 mod resource;
 mod root;
+mod shared_file;
 mod site;
 mod snapshot;
 mod stamp;
@@ -211,7 +215,7 @@ impl Files {
     /// routes, which win over files, or be [nested](Router::nest) under a prefix. It takes no
     /// second fallback.
     pub fn router(&self) -> Router {
-        LazyLock::force(&budget::DESCRIPTOR_LIMIT);
+        LazyLock::force(&descriptors::LIMIT);
         let mut options = self.options.clone();
         options.budget.join_worker();
         // `sendfile` has no `MSG_NOSIGNAL`. Rust programs ignore the signal unless they opt out.

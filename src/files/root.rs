@@ -11,8 +11,8 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags}
 use rustix::fs::{fstat, makedev, openat2, statx};
 use rustix::io::Errno;
 
-use super::cache::Key;
 use super::folder::{ENTER, Folder, Node, READ};
+use super::key::Key;
 use super::lock::lock;
 use super::medium::Medium;
 use super::stamp::Stamp;

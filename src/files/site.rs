@@ -3,12 +3,13 @@
 use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::header::{HeaderValue, LOCATION, VARY};
 use http::{Method, Response, StatusCode};
-use rustix::io::Errno;
 
 use super::conditions::Conditions;
+use super::descriptors;
 use super::file_reply::FileReply;
 use super::hot::{Hit, HotFiles};
 use super::lookup::{Lookup, Needs};
@@ -21,6 +22,9 @@ use super::snapshot::{Access, Found};
 use crate::handler::{AsyncHandler, Body, Error, Reply, Request, RequestBody, Sent};
 use crate::message::ResponseCoding;
 use crate::sys::Time;
+
+/// How long a request waits for a descriptor to become free.
+const DESCRIPTOR_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Site {
     options: Arc<Options>,
@@ -192,7 +196,7 @@ impl Site {
             Ok(found) => return Ok(found),
             Err(delay) => delay,
         };
-        let lookup = match delay {
+        let mut lookup = match delay {
             Delay::Hashing(lookup) => *lookup,
             Delay::Lookup(needs) => match self.look_up_on_pool(name, needs).await? {
                 Found::File(lookup) => lookup,
@@ -200,7 +204,7 @@ impl Site {
                 Found::Nothing => return Ok(Found::Nothing),
             },
         };
-        lookup.hash(&self.options.budget).await;
+        lookup.hash(&self.options).await;
         Ok(Found::File((Arc::new(lookup.into_resource()), Some(begun))))
     }
 
@@ -249,7 +253,8 @@ impl Site {
             return self.respond(*role, resource, &conditions, pending.coding).await;
         }
         for (role, name) in self.candidates(pending.name.as_deref(), &conditions) {
-            match self.find(name, &conditions).await.map_err(|error| failure(name, &error))? {
+            let found = descriptors::retry(DESCRIPTOR_PATIENCE, || self.find(name, &conditions));
+            match found.await.map_err(|error| failure(name, &error))? {
                 Found::File((resource, begun)) => {
                     self.remember(name, &resource, begun);
                     return self.respond(role, &resource, &conditions, pending.coding).await;
@@ -313,7 +318,7 @@ fn failure(name: &[u8], error: &io::Error) -> Error {
     let cause = format!("cannot read the file {}: {error}", name.escape_ascii());
     let is_passing = is_change(error)
         || error.kind() == ErrorKind::OutOfMemory
-        || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE));
+        || descriptors::are_lacking(error);
     if error.kind() == ErrorKind::PermissionDenied {
         Error::new(StatusCode::FORBIDDEN, "the server may not read this file")
     } else if is_passing {

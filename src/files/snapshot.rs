@@ -7,14 +7,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::budget::{Budget, Content, DescriptorPermit};
-use super::cache::{self, Key};
+use super::budget::{Budget, Content};
+use super::cache;
+use super::descriptors::DescriptorPermit;
 use super::digest::{Digest, Packing};
-use super::folder::Node;
+use super::folder::{Folder, Node};
+use super::key::Key;
 use super::open_file::{OpenFile, Wait, is_change};
 use super::options::Options;
 use super::pool::Lane;
 use super::root::Root;
+use super::shared_file::SharedFile;
 use super::stamp::Stamp;
 use super::version::Version;
 use crate::buffer::BodyChunk;
@@ -63,6 +66,8 @@ pub(super) struct Snapshot {
     /// The cache had the bytes when the file was opened.
     is_cached: bool,
     pub(super) file: Option<Arc<OpenFile>>,
+    /// The name that the file was opened by.
+    name: Box<[u8]>,
     /// The file may stay open between requests.
     permit: Option<DescriptorPermit>,
 }
@@ -70,7 +75,8 @@ pub(super) struct Snapshot {
 impl Snapshot {
     pub(super) fn of_bytes(stamp: Stamp, bytes: Bytes) -> Self {
         let version = Version::of_bytes(stamp, &bytes);
-        Self { version, bytes: Some(bytes), is_cached: false, file: None, permit: None }
+        let (bytes, name) = (Some(bytes), Box::default());
+        Self { version, bytes, is_cached: false, file: None, name, permit: None }
     }
 
     /// Opens the file `name`. If it is small and has no `packing`, its version then has a digest.
@@ -112,8 +118,8 @@ impl Snapshot {
         let known = known.filter(|version| version.stamp == stamp);
         let version = known.unwrap_or_else(|| cache::version(key, stamp, options.budget.bound()));
         let bytes = version.content().map(|content| content.handle());
-        let mut snapshot =
-            Self { version, is_cached: bytes.is_some(), bytes, file: Some(file), permit: None };
+        let (is_cached, file, name) = (bytes.is_some(), Some(file), name.into());
+        let mut snapshot = Self { version, is_cached, bytes, file, name, permit: None };
         let needs_read = match snapshot.version.digest.get() {
             // A worker reads later, if the reply has a body.
             Some(_) => access.wait() == Wait::Yes,
@@ -213,6 +219,15 @@ impl Snapshot {
         let content = self.version.share_content(charge.holding(bytes), stays);
         cache::note_content();
         Ok(Some(content))
+    }
+
+    /// The file, for a reply that needs it for a while. `None` if the snapshot has only bytes.
+    pub(super) fn shared_file(&self, folder: &Folder) -> Option<Arc<SharedFile>> {
+        let (file, stamp) = (self.file.as_ref()?, self.version.stamp);
+        let new = || SharedFile::new(folder, &self.name, stamp, file.lane());
+        let shared = self.version.shared_file(new);
+        shared.offer(file);
+        Some(shared)
     }
 
     /// Whether a snapshot that was kept can still give its version.

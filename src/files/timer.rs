@@ -5,6 +5,8 @@ use std::io;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use tokio::sync::oneshot;
+
 use super::lock::lock;
 use super::pool::{Job, spawn_thread};
 use crate::sys::Time;
@@ -38,6 +40,13 @@ pub(super) fn after(delay: Duration, job: impl FnOnce() + Send + 'static) {
     if timers.jobs.keys().next() == Some(&key) {
         FIRST_HAS_CHANGED.notify_one();
     }
+}
+
+/// tokio's own `sleep` would need a runtime that has timers, and whose clock is not paused.
+pub(super) async fn sleep(delay: Duration) {
+    let (alarm, rings) = oneshot::channel::<()>();
+    after(delay, || drop(alarm));
+    let _ = rings.await;
 }
 
 fn run() {

@@ -9,6 +9,7 @@ use tokio::sync::{OnceCell, watch};
 use super::budget::Content;
 use super::digest::{Digest, Hasher};
 use super::lock::lock;
+use super::shared_file::SharedFile;
 use super::stamp::Stamp;
 use crate::message::ResponseCoding;
 use crate::sys::Time;
@@ -72,6 +73,7 @@ pub(super) struct Version {
     pub(super) digest: OnceLock<Digest>,
     pub(super) hashing: Mutex<HashingState>,
     content: Mutex<Holding>,
+    shared_file: Mutex<Weak<SharedFile>>,
     /// The latest look for siblings found none.
     pub(super) had_no_siblings: AtomicBool,
     /// A state of the file's folder in which no sibling's name existed, or zero.
@@ -92,6 +94,7 @@ impl Version {
             digest: OnceLock::new(),
             hashing: Mutex::default(),
             content: Mutex::default(),
+            shared_file: Mutex::default(),
             had_no_siblings: AtomicBool::new(false),
             folder_without_siblings: AtomicU64::new(0),
             codings: OnceLock::new(),
@@ -152,6 +155,20 @@ impl Version {
         if let Holding::Warm(content) = &*holding {
             *holding = Holding::Hot(Arc::downgrade(content));
         }
+    }
+
+    /// The file that the downloads of this version share, for as long as there are any.
+    pub(super) fn shared_file(&self, new: impl FnOnce() -> Arc<SharedFile>) -> Arc<SharedFile> {
+        let mut current = lock(&self.shared_file);
+        current.upgrade().unwrap_or_else(|| {
+            let shared = new();
+            *current = Arc::downgrade(&shared);
+            shared
+        })
+    }
+
+    pub(super) fn has_shared_file(&self) -> bool {
+        lock(&self.shared_file).strong_count() > 0
     }
 
     /// Where the content in this coding is kept, once a client has asked for it.

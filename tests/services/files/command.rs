@@ -198,25 +198,6 @@ fn unreadable_file_gives_a_403() {
 }
 
 #[test]
-fn lack_of_descriptors_gives_a_503_and_passes() {
-    let site = Site::new();
-    File::create(site.path("huge")).unwrap().set_len(1 << 30).unwrap();
-    let mut command = Command::new("/bin/sh");
-    command.env_clear().args(["-c", r#"ulimit -n 200 && exec "$@""#, "sh", CORELANE, "serve"]);
-    command.arg(site.path("")).args(["--listen", "127.0.0.1:0", "--workers", "1"]);
-    let server = Process::start(&mut command);
-
-    // Each download holds a socket and a file.
-    let mut clients: Vec<_> = (0..110).map(|_| server.connect()).collect();
-    let mut statuses = clients.iter_mut().map(|it| it.send(head("GET /huge", &[])).head().status);
-    assert_eq!(statuses.find(|&status| status != 200), Some(503));
-    for client in clients {
-        client.reset();
-    }
-    common::eventually("files are served again", || server.connect().get("/").status == 200);
-}
-
-#[test]
 fn limit_on_the_size_of_written_files_stops_no_download() {
     let site = Site::new();
     let content = "0123456789".repeat(10_000);

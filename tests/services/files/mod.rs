@@ -5,6 +5,7 @@
 mod command;
 mod compression;
 mod confinement;
+mod descriptors;
 mod options;
 mod protocol;
 mod serving;
