@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use corelane::http::header::CONTENT_TYPE;
 use corelane::http::{Request, Response};
-use corelane::{Body, Error, RequestBody, Router, StatusCode, response};
-use futures_util::TryStreamExt;
+use corelane::{Body, BodyError, Bytes, Error, RequestBody, Router, StatusCode, response};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http_body_util::BodyExt;
 use multer::{Field, Multipart};
 use serde::Serialize;
@@ -16,6 +16,7 @@ use serde::Serialize;
 const MAX_UPLOAD_BYTES: usize = 32 << 20;
 const MAX_PARTS: usize = 16;
 const MAX_PART_HEAD_BYTES: usize = 16 << 10;
+const PIECE_BYTES: usize = 4 << 10;
 
 #[derive(Serialize)]
 struct Part {
@@ -36,7 +37,7 @@ async fn upload(req: Request<RequestBody>) -> Result<Response<Body>, Error> {
         Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "an upload is multipart/form-data")
     })?;
     let taken = AtomicUsize::new(0);
-    let chunks = req.into_body().into_data_stream().inspect_ok(|chunk| {
+    let chunks = in_pieces(req.into_body()).inspect_ok(|chunk| {
         taken.fetch_add(chunk.len(), Ordering::Relaxed);
     });
     let mut multipart = Multipart::new(chunks, boundary);
@@ -53,6 +54,19 @@ async fn upload(req: Request<RequestBody>) -> Result<Response<Body>, Error> {
         parts.push(part);
     }
     response::json(&parts)
+}
+
+/// multer copies all that is ready into a buffer that never shrinks, and that the server's bound on
+/// memory does not cover. So it gets the body in small pieces, with a pause before each.
+fn in_pieces(body: RequestBody) -> impl Stream<Item = Result<Bytes, BodyError>> {
+    let split = |chunk: Bytes| {
+        let starts = (0..chunk.len()).step_by(PIECE_BYTES);
+        stream::iter(starts.map(move |at| Ok(chunk.slice(at..chunk.len().min(at + PIECE_BYTES)))))
+    };
+    body.into_data_stream().map_ok(split).try_flatten().then(async |piece| {
+        tokio::task::yield_now().await;
+        piece
+    })
 }
 
 /// multer keeps all that comes before a part's content, and searches it again for each chunk. So
