@@ -1,6 +1,7 @@
 //! A multipart upload, which is read as it arrives.
 
 use std::future::poll_fn;
+use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
 use std::time::Duration;
@@ -57,15 +58,22 @@ async fn upload(req: Request<RequestBody>) -> Result<Response<Body>, Error> {
 }
 
 /// multer copies all that is ready into a buffer that never shrinks, and that the server's bound on
-/// memory does not cover. So it gets the body in small pieces, with a pause before each.
+/// memory does not cover. So it gets the body in small pieces, with a pause after each.
 fn in_pieces(body: RequestBody) -> impl Stream<Item = Result<Bytes, BodyError>> {
     let split = |chunk: Bytes| {
         let starts = (0..chunk.len()).step_by(PIECE_BYTES);
         stream::iter(starts.map(move |at| Ok(chunk.slice(at..chunk.len().min(at + PIECE_BYTES)))))
     };
-    body.into_data_stream().map_ok(split).try_flatten().then(async |piece| {
-        tokio::task::yield_now().await;
-        piece
+    let mut pieces = body.into_data_stream().map_ok(split).try_flatten();
+    let mut is_pause_due = false;
+    stream::poll_fn(move |cx| {
+        if mem::take(&mut is_pause_due) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let polled = pieces.poll_next_unpin(cx);
+        is_pause_due = polled.is_ready();
+        polled
     })
 }
 

@@ -109,9 +109,14 @@ async fn upload_is_read_part_by_part() {
     let head =
         || as_ada("POST", "/v1/uploads").header("content-type", "multipart/form-data; boundary=B");
     let start = "--B\r\nContent-Disposition: form-data; name=\"file\"; filename=\"a.txt\"\r\n\r\n";
-    let body = format!("{start}{}\r\n--B--\r\n", "x".repeat(2_000_000));
-    let response = send(client, head(), &body).await;
-    assert_eq!(json_of(&response), json!([{"file_name": "a.txt", "bytes": 2_000_000}]));
+    // The body is read in pieces of 4 KiB, so a boundary falls on each side of their ends.
+    let around_4_kib = || 4000..4100;
+    let sizes = [0, 1, 2_000_000].into_iter().chain(around_4_kib()).map(|len| (0, len));
+    for (preamble, len) in sizes.chain(around_4_kib().map(|preamble| (preamble, 1))) {
+        let body = format!("{}{start}{}\r\n--B--\r\n", "\n".repeat(preamble), "x".repeat(len));
+        let response = send(client, head(), &body).await;
+        assert_eq!(json_of(&response), json!([{"file_name": "a.txt", "bytes": len}]));
+    }
     assert_eq!(send(client, head(), start).await.status(), 400);
 }
 
