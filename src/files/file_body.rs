@@ -11,7 +11,6 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::cache;
-use super::descriptors;
 use super::digest::Hasher;
 use super::hashing;
 use super::key::Key;
@@ -19,6 +18,7 @@ use super::open_file::{OpenFile, Wait, change, is_change};
 use super::options::Options;
 use super::pool;
 use super::shared_file::SharedFile;
+use super::shortage;
 use super::snapshot::{MAX_SENDFILE, Snapshot};
 use super::version::{Progress, Version};
 use crate::buffer::{BodyChunk, MemoryAccount, MemoryBound, Reservation};
@@ -161,9 +161,11 @@ async fn read_on_pool(
     loop {
         let read = || {
             let (file, range, stamp) = (Arc::clone(&shared), range.clone(), version.stamp);
-            pool::run(shared.lane(), move || file.get_or_reopen()?.read(range, &stamp, Wait::Yes))
+            pool::run(shared.lane(), move || {
+                file.get_or_reopen(&stamp)?.read(range, &stamp, Wait::Yes)
+            })
         };
-        match descriptors::retry(DESCRIPTOR_PATIENCE, read).await {
+        match shortage::retry(DESCRIPTOR_PATIENCE, read).await {
             Err(error) if is_change(&error) => {
                 let file = shared.get().ok_or(error)?;
                 version = with_same_content(&file, &version, &bound).await?
@@ -213,6 +215,7 @@ impl FileSource for FileBody {
             Some(Segment::File(range)) => {
                 let range = range.clone();
                 let chunk = ready!(self.poll_file(cx, &range, demand))?;
+                self.file.iter().for_each(|file| file.note_read(chunk.len()));
                 let rest = range.start + chunk.len() as u64..range.end;
                 (chunk, rest)
             }

@@ -28,8 +28,8 @@ const READS_PER_TURN: usize = 32;
 const LINGER: Duration = Duration::from_secs(5);
 
 /// Has `file` hashed unless that is done or under way, and returns the future of its reaching
-/// `progress`. If too many files are being hashed, this one is not, and the future is ready at once.
-/// `new_hasher` gives `None` for that reason too.
+/// `progress`. If that is short of the end and too many files are being hashed, this one is not, and
+/// the future is ready at once. `new_hasher` gives `None` for that reason too.
 pub(super) fn until(
     progress: Progress,
     file: &Arc<OpenFile>,
@@ -38,9 +38,14 @@ pub(super) fn until(
 ) -> impl Future<Output = ()> + use<> {
     let mut state = lock(&version.hashing);
     let mut begun = None;
+    // A caller that waits for the end keeps the file open anyway.
+    let permit = || match progress {
+        Progress::Over => Some(None),
+        _ => DescriptorPermit::for_hashing().map(Some),
+    };
     if !matches!(*state, HashingState::Running(_))
         && version.digest.get().is_none()
-        && let Some(permit) = DescriptorPermit::for_hashing()
+        && let Some(permit) = permit()
         && let Some(hasher) = match std::mem::take(&mut *state) {
             HashingState::Paused(hasher) => Some(hasher),
             _ => new_hasher().map(Box::new),
@@ -68,7 +73,7 @@ struct Hashing {
     version: Arc<Version>,
     hasher: Box<Hasher>,
     progress: watch::Sender<Progress>,
-    _permit: DescriptorPermit,
+    _permit: Option<DescriptorPermit>,
 }
 
 impl Hashing {

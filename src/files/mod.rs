@@ -30,6 +30,7 @@ pub(crate) mod range;
 mod resource;
 mod root;
 mod shared_file;
+mod shortage;
 mod site;
 mod snapshot;
 mod stamp;

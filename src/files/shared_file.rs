@@ -1,7 +1,7 @@
 //! The one descriptor that all downloads of a version read from.
 //!
 //! A client can begin hundreds of downloads on one connection, and read none. So when too many files
-//! are open, the one that has gone unread for longest is closed. Its next read opens it again.
+//! are open, the one whose downloads move least is closed. Its next read opens it again.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,36 +12,41 @@ use std::time::Duration;
 use super::descriptors;
 use super::folder::{Folder, Node};
 use super::lock::lock;
-use super::open_file::{OpenFile, change};
+use super::open_file::OpenFile;
 use super::pool::Lane;
 use super::stamp::Stamp;
 use crate::sys::Time;
 
-/// A read moves a file to the end of [`OPEN`] at most this often, since all workers share that lock.
-const REQUEUE_INTERVAL: Duration = Duration::from_millis(100);
+/// Socket buffers hold seconds of a download, so a file may go unread while its client is busy. Its
+/// next read is due when a client with this many bytes a second would have taken all earlier ones.
+const SLOW_RATE: f64 = 64.0 * 1024.0;
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// The files that are open, by the time of their last read and by their address. A file's own lock
+/// A file's place in [`OPEN`] may be this far out of date, since all workers share that lock.
+const PRECISION: Duration = Duration::from_millis(100);
+
+/// The files that are open, by when their next read is due and by their address. A file's own lock
 /// is taken before this one.
 static OPEN: Mutex<BTreeMap<(Time, usize), Weak<SharedFile>>> = Mutex::new(BTreeMap::new());
 
 pub(super) struct SharedFile {
     folder: Folder,
     name: Box<[u8]>,
-    stamp: Stamp,
     lane: Lane,
     state: Mutex<State>,
 }
 
-enum State {
-    Open { file: Arc<OpenFile>, last_read: Time },
-    Closed,
+struct State {
+    next_read_due: Time,
+    /// The file unless it is closed, and the time that it has in [`OPEN`].
+    open: Option<(Arc<OpenFile>, Time)>,
 }
 
 impl SharedFile {
     /// It is closed until it is [offered](Self::offer) a file.
-    pub(super) fn new(folder: &Folder, name: &[u8], stamp: Stamp, lane: Lane) -> Arc<Self> {
-        let state = Mutex::new(State::Closed);
-        Arc::new(Self { folder: folder.clone(), name: name.into(), stamp, lane, state })
+    pub(super) fn new(folder: &Folder, name: &[u8], lane: Lane) -> Arc<Self> {
+        let state = Mutex::new(State { next_read_due: Time::now(), open: None });
+        Arc::new(Self { folder: folder.clone(), name: name.into(), lane, state })
     }
 
     pub(super) fn lane(&self) -> Lane {
@@ -49,60 +54,67 @@ impl SharedFile {
     }
 
     /// The file for one read, unless it has been closed.
-    pub(super) fn get(self: &Arc<Self>) -> Option<Arc<OpenFile>> {
-        let State::Open { file, last_read } = &mut *lock(&self.state) else { return None };
-        let now = Time::now();
-        if now >= *last_read + REQUEUE_INTERVAL {
-            let mut open = lock(&OPEN);
-            open.remove(&self.place(*last_read));
-            open.insert(self.place(now), Arc::downgrade(self));
-            *last_read = now;
-        }
-        Some(Arc::clone(file))
+    pub(super) fn get(&self) -> Option<Arc<OpenFile>> {
+        lock(&self.state).open.as_ref().map(|(file, _)| Arc::clone(file))
     }
 
-    /// The file for one read. This blocks if it has been closed, and fails if its name has come to
-    /// stand for anything else meanwhile.
-    pub(super) fn get_or_reopen(self: &Arc<Self>) -> io::Result<Arc<OpenFile>> {
+    /// The file for one read. If it has been closed, this blocks, and fails unless the name still
+    /// stands for a file with this stamp.
+    pub(super) fn get_or_reopen(self: &Arc<Self>, stamp: &Stamp) -> io::Result<Arc<OpenFile>> {
         if let Some(file) = self.get() {
             return Ok(file);
         }
         match self.folder.open(&self.name)? {
-            Node::File(file, stamp) if stamp == self.stamp => {
+            Node::File(file, found) if found == *stamp => {
                 self.offer(&file);
                 Ok(file)
             }
-            _ => Err(change()),
+            _ => Err(io::Error::other("the file was closed to free a descriptor, and has changed")),
         }
     }
 
-    /// Takes `file`, which was opened with this stamp, unless another is open.
+    /// Takes `file`, unless another is open.
     pub(super) fn offer(self: &Arc<Self>, file: &Arc<OpenFile>) {
         let mut state = lock(&self.state);
-        if let State::Open { .. } = *state {
+        if state.open.is_some() {
             return;
         }
-        let last_read = Time::now();
-        *state = State::Open { file: Arc::clone(file), last_read };
+        let due = state.next_read_due.max(Time::now());
+        state.open = Some((Arc::clone(file), due));
         let mut open = lock(&OPEN);
-        open.insert(self.place(last_read), Arc::downgrade(self));
-        let is_full = open.len() > descriptors::most_for_downloads();
+        let is_full = open.len() >= descriptors::most_for_downloads();
         let stillest = if is_full { open.pop_first() } else { None };
+        open.insert(self.place(due), Arc::downgrade(self));
         drop((open, state));
         if let Some(stillest) = stillest.and_then(|(_, shared)| shared.upgrade()) {
             stillest.close();
         }
     }
 
-    fn close(&self) {
-        let state = std::mem::replace(&mut *lock(&self.state), State::Closed);
-        if let State::Open { last_read, .. } = state {
-            lock(&OPEN).remove(&self.place(last_read));
+    pub(super) fn note_read(self: &Arc<Self>, len: usize) {
+        let (mut state, now) = (lock(&self.state), Time::now());
+        let pause = Duration::from_secs_f64(len as f64 / SLOW_RATE);
+        let due = (state.next_read_due.max(now) + pause).min(now + LONGEST_PAUSE);
+        state.next_read_due = due;
+        if let Some((_, listed)) = &mut state.open
+            && due >= *listed + PRECISION
+        {
+            let mut open = lock(&OPEN);
+            open.remove(&self.place(*listed));
+            open.insert(self.place(due), Arc::downgrade(self));
+            *listed = due;
         }
     }
 
-    fn place(&self, last_read: Time) -> (Time, usize) {
-        (last_read, ptr::from_ref(self).addr())
+    fn close(&self) {
+        let mut state = lock(&self.state);
+        if let Some((_file, listed)) = state.open.take() {
+            lock(&OPEN).remove(&self.place(listed));
+        }
+    }
+
+    fn place(&self, due: Time) -> (Time, usize) {
+        (due, ptr::from_ref(self).addr())
     }
 }
 
@@ -110,4 +122,13 @@ impl Drop for SharedFile {
     fn drop(&mut self) {
         self.close();
     }
+}
+
+/// Closes the file whose next read is most overdue, and returns whether any was.
+pub(super) fn close_overdue() -> bool {
+    let now = Time::now();
+    let first = lock(&OPEN).first_entry().filter(|it| it.key().0 < now).map(|it| it.remove());
+    let Some(overdue) = first.and_then(|shared| shared.upgrade()) else { return false };
+    overdue.close();
+    true
 }

@@ -9,7 +9,6 @@ use http::header::{HeaderValue, LOCATION, VARY};
 use http::{Method, Response, StatusCode};
 
 use super::conditions::Conditions;
-use super::descriptors;
 use super::file_reply::FileReply;
 use super::hot::{Hit, HotFiles};
 use super::lookup::{Lookup, Needs};
@@ -18,6 +17,7 @@ use super::options::Options;
 use super::path;
 use super::pool::{self, Lane};
 use super::resource::Resource;
+use super::shortage;
 use super::snapshot::{Access, Found};
 use crate::handler::{AsyncHandler, Body, Error, Reply, Request, RequestBody, Sent};
 use crate::message::ResponseCoding;
@@ -253,7 +253,7 @@ impl Site {
             return self.respond(*role, resource, &conditions, pending.coding).await;
         }
         for (role, name) in self.candidates(pending.name.as_deref(), &conditions) {
-            let found = descriptors::retry(DESCRIPTOR_PATIENCE, || self.find(name, &conditions));
+            let found = shortage::retry(DESCRIPTOR_PATIENCE, || self.find(name, &conditions));
             match found.await.map_err(|error| failure(name, &error))? {
                 Found::File((resource, begun)) => {
                     self.remember(name, &resource, begun);
@@ -318,7 +318,7 @@ fn failure(name: &[u8], error: &io::Error) -> Error {
     let cause = format!("cannot read the file {}: {error}", name.escape_ascii());
     let is_passing = is_change(error)
         || error.kind() == ErrorKind::OutOfMemory
-        || descriptors::are_lacking(error);
+        || shortage::lacks_descriptor(error);
     if error.kind() == ErrorKind::PermissionDenied {
         Error::new(StatusCode::FORBIDDEN, "the server may not read this file")
     } else if is_passing {

@@ -223,9 +223,8 @@ impl Snapshot {
 
     /// The file, for a reply that needs it for a while. `None` if the snapshot has only bytes.
     pub(super) fn shared_file(&self, folder: &Folder) -> Option<Arc<SharedFile>> {
-        let (file, stamp) = (self.file.as_ref()?, self.version.stamp);
-        let new = || SharedFile::new(folder, &self.name, stamp, file.lane());
-        let shared = self.version.shared_file(new);
+        let file = self.file.as_ref()?;
+        let shared = self.version.shared_file(|| SharedFile::new(folder, &self.name, file.lane()));
         shared.offer(file);
         Some(shared)
     }

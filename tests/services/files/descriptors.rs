@@ -3,15 +3,16 @@
 #![cfg(all(feature = "cli", feature = "http2"))]
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 
 use corelane::Backend;
 
-use super::Site;
+use super::{LARGE, Site, tag};
 use crate::common::http2::{self, RawClient};
-use crate::common::{self, Process, on_both_backends};
+use crate::common::{self, Client, Process, on_both_backends};
 use crate::support::head;
 
 const LIMIT: usize = 200;
@@ -86,6 +87,21 @@ fn replace(site: &Site, number: usize) {
     fs::rename(site.path("new"), site.path(number.to_string())).unwrap();
 }
 
+/// A client that the server has accepted, without opening a file.
+fn accepted(server: &Process) -> Client {
+    let mut client = server.connect();
+    assert_eq!(client.send(head("DELETE /", &[])).response().status, 405);
+    client
+}
+
+/// Connections that take all the descriptors that are left.
+fn crowd(server: &Process) -> Vec<Client> {
+    let crowd = (0..LIMIT).map(|_| server.connect()).collect();
+    let is_open = |fd| fs::read_link(format!("/proc/{}/fd/{fd}", server.id())).is_ok();
+    common::eventually("no descriptor is left", || (0..LIMIT).all(is_open));
+    crowd
+}
+
 on_both_backends!(
     fn downloads_of_one_file_share_a_descriptor_and_outlast_a_deploy(backend: Backend) {
         let site = Site::new();
@@ -156,24 +172,60 @@ on_both_backends!(
         }
     }
 
-    fn request_waits_a_moment_for_a_descriptor_and_then_gets_a_503(backend: Backend) {
+    fn steady_download_keeps_its_file_while_others_stall(backend: Backend) {
+        let site = large_site();
+        let film = content("film").repeat(300);
+        let server = serve(backend, site.write("film", &film), &[]);
+        let mut viewer = server.connect();
+        assert_eq!(viewer.send(head("GET /film", &[])).head().status, 200);
+        let mut seen = vec![0; film.len()];
+        let (start, rest) = seen.split_at_mut(4 << 20);
+        viewer.0.read_exact(start).unwrap();
+        let _stalled = stall(&server, |number| number);
+        fs::remove_file(site.path("film")).unwrap();
+        viewer.0.read_exact(rest).unwrap();
+        assert!(seen == film.as_bytes());
+    }
+
+    fn deploy_of_many_files_cuts_no_download(backend: Backend) {
+        const FILES: usize = LIMIT / 3;
         let site = Site::new();
-        for number in 0..LIMIT {
-            File::create(site.path(number.to_string())).unwrap().set_len(1 << 28).unwrap();
+        // Each is too large to be kept in memory, and takes a while to hash.
+        for number in 0..FILES {
+            File::create(site.path(number.to_string())).unwrap().set_len(LARGE as u64).unwrap();
         }
         let server = serve(backend, &site, &[]);
-        // Each download holds a socket and a file.
-        let mut clients: Vec<_> = (0..LIMIT * 11 / 20).map(|_| server.connect()).collect();
-        let ask = |client: &mut common::Client, number: usize| {
-            client.send(head(&format!("GET /{number}"), &[])).head().status
-        };
-        let mut statuses = clients.iter_mut().enumerate().map(|(number, it)| ask(it, number));
-        assert_eq!(statuses.find(|&status| status != 200), Some(503));
+        let paths: Vec<_> = (0..FILES).map(|number| format!("/{number}")).collect();
+        paths.iter().for_each(|path| _ = tag(&mut server.connect(), path));
+        let mut client = RawClient::new(server.connect().0.into_inner(), http2::opening(0));
+        let ids = http2::ids(1, FILES);
+        client.send(ids.clone().zip(&paths).flat_map(|(id, path)| http2::get(id, path)));
+        client.read_until(|seen| ids.clone().all(|id| seen.answer(id).status == 200));
+        (0..FILES).for_each(|number| replace(&site, number));
+        client.send(http2::window_update(0, 1 << 30));
+        client.send(ids.clone().flat_map(|id| http2::window_update(id, 2 << 20)));
+        for id in ids {
+            assert!(client.answer(id).body == [0; LARGE], "stream {id}");
+        }
+    }
 
-        let mut last = clients.pop().unwrap();
-        last.send(head("GET /", &[]));
+    fn stalled_download_gives_its_descriptor_up_when_none_is_left(backend: Backend) {
+        let site = large_site();
+        let server = serve(backend, &site, &[]);
+        let (mut client, _stalled) = (accepted(&server), stall(&server, |number| number));
+        let _crowd = crowd(&server);
+        // The crowd may get the descriptor first, and a download is not stalled in its first second.
+        common::eventually("a file is served", || client.get("/").status == 200);
+    }
+
+    fn request_waits_a_moment_for_a_descriptor_and_then_gets_a_503(backend: Backend) {
+        let site = Site::new();
+        let server = serve(backend, &site, &[]);
+        let (mut client, crowd) = (accepted(&server), crowd(&server));
+        assert_eq!(client.get("/").status, 503);
+        client.send(head("GET /", &[]));
         std::thread::sleep(Duration::from_millis(50));
-        clients.into_iter().for_each(common::Client::reset);
-        assert_eq!(last.response().text(), "home");
+        crowd.into_iter().for_each(Client::reset);
+        assert_eq!(client.response().text(), "home");
     }
 );
