@@ -147,6 +147,9 @@ impl Lookup {
 
     /// Has the files hashed, and waits a moment for that.
     pub(super) async fn hash(&mut self, options: &Options) {
+        if self.is_hashed() {
+            return;
+        }
         // Many requests may wait for one file, and should not have a descriptor each.
         let siblings = self.siblings.iter_mut().map(|sibling| &mut sibling.snapshot);
         let share = |snapshot: &mut Snapshot| {
